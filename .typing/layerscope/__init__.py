@@ -1,0 +1,1 @@
+../../src/layerscope/__init__.py

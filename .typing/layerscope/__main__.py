@@ -1,0 +1,1 @@
+../../src/layerscope/__main__.py

@@ -1,0 +1,1 @@
+"""The panes of the window. They share the state and never import each other."""

@@ -1,0 +1,1 @@
+"""Models, plans, engines and analyses. Nothing here imports Qt."""

@@ -1,0 +1,1 @@
+"""What is learnt by running a model: profiles, differences, findings and fixes."""

@@ -1,0 +1,8 @@
+"""Where the build put the CPU libraries and the compiled shaders."""
+
+from importlib.resources import files
+from pathlib import Path
+
+
+def native_path(*parts: str) -> Path:
+    return Path(str(files("layerscope") / "_native")).joinpath(*parts)

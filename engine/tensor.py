@@ -1,0 +1,78 @@
+"""Tensors as the planner sees them: a shape and a type, and for constants a way to get the values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+"""Extents, outermost first, without a batch."""
+
+UNKNOWN = -1
+"""An extent that only a run can tell, such as the number of detections."""
+
+
+def format_shape(shape: Shape) -> str:
+    return "x".join("?" if extent == UNKNOWN else str(extent) for extent in shape)
+
+
+class DType(StrEnum):
+    FLOAT = "float"  # stored in whatever precision the configuration asks for
+    FLOAT32 = "float32"  # kept in fp32 under every configuration: scales, coordinates, sums of squares
+    INT8 = "int8"
+    INT32 = "int32"
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype("float32" if self is DType.FLOAT else self.value)
+
+    @staticmethod
+    def of(array: Array) -> "DType":
+        if array.dtype.kind == "f":
+            return DType.FLOAT
+        return DType.INT8 if array.dtype == np.int8 else DType.INT32
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value that is written once. Two tensors are the same only if they are one object."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Tensor):
+    """A tensor known while planning. Its values are fetched on each `read`, so that weights can be streamed."""
+
+    source: Callable[[], Array]
+
+    def read(self) -> Array:
+        """The values, which the caller must not change."""
+        return np.asarray(self.source(), self.dtype.numpy).reshape(self.shape)
+
+    def map(
+        self, function: Callable[[Array], Array], shape: Shape | None = None, dtype: DType | None = None
+    ) -> "Constant":
+        return Constant(shape or self.shape, dtype or self.dtype, lambda: function(self.read()))
+
+    def reshape(self, shape: Shape) -> "Constant":
+        return Constant(shape, self.dtype, self.source)
+
+    @staticmethod
+    def of(values: ArrayLike, dtype: DType | None = None) -> "Constant":
+        array = np.atleast_1d(values)
+        return Constant(array.shape, dtype or DType.of(array), lambda: array)

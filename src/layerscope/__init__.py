@@ -1,0 +1,1 @@
+"""A profiler for neural networks in ncnn's format."""
