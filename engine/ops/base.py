@@ -1,50 +1,20 @@
 """What a layer type is: parameters, weights, shapes, cost, a NumPy reference and a lowering."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 from math import prod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_type_hints
 
 from ..tensor import Array, Constant, DType, Shape, Tensor
 from .builder import NotLowered
+from .params import LayerFault, Param, ParamValue, param
 
-ParamValue = int | float | str | tuple[int | float, ...]
+__all__ = ["MANY", "Block", "LayerFault", "Op", "Param", "ParamValue", "Role", "param"]
 
-
-class LayerFault(Exception):
-    """A layer's parameters or inputs cannot work.
-
-    It is read out as `expects {expected}, but blob "…" has {found} (shape)`, about the layer's input number
-    `input`; without one, as `expects {expected}, but has {found}`.
-    """
-
-    def __init__(self, expected: str, found: object, input: int | None = None, advice: str = "") -> None:
-        super().__init__(f"expects {expected}, but has {found}")
-        self.expected, self.found, self.input, self.advice = expected, str(found), input, advice
-
-
-@dataclass(frozen=True)
-class Param:
-    """One numbered parameter. Its type is the annotation of the attribute that it is assigned to."""
-
-    id: int
-    default: Any = None
-    default_from: str | None = None
-    minimum: float | None = None
-    float_bits: bool = False  # integers in this array are the bits of floats
-
-
-def param(
-    id: int,
-    default: Any = None,
-    *,
-    default_from: str | None = None,
-    minimum: float | None = None,
-    float_bits: bool = False,
-) -> Any:
-    """Declares a parameter. Without a default it is its type's zero, or empty."""
-    return Param(id, default, default_from, minimum, float_bits)
+MANY = 2**31
+"""The end of a range of input or output counts that has no limit."""
 
 
 class Role(Enum):
@@ -84,6 +54,45 @@ class Op:
         """Raises `LayerFault` for parameters that cannot work."""
         self.input_count, self.output_count = input_count, output_count
         self.weights: Mapping[str, Constant] = {}  # by `Block.name`; the loader fills it in
+        self._written = params
+        for name, declared in self.declared().items():
+            if declared.id in params:
+                value = declared.resolve(params[declared.id])
+            elif declared.default_from:
+                value = getattr(self, declared.default_from)
+            elif declared.default is None:
+                value = () if declared.is_array else "" if declared.element is str else declared.resolve(0)
+            else:
+                value = declared.default
+            setattr(self, name, value)
+        _check_count("input", input_count, self.input_counts)
+        _check_count("output", output_count, self.output_counts)
+        self.configure()
+
+    @classmethod
+    def declared(cls) -> Mapping[str, Param]:
+        """The layer type's parameters by name, those of its base classes first."""
+        return _declared(cls)
+
+    def settings(self) -> dict[str, object]:
+        """The resolved parameters by name."""
+        return {name: getattr(self, name) for name in self.declared()}
+
+    def configure(self) -> None:
+        """Checks the resolved parameters against each other and the blob counts, and derives what it needs."""
+
+    def is_written(self, name: str) -> bool:
+        return self.declared()[name].id in self._written
+
+    def fault(self, name: str, expected: str, advice: str = "") -> LayerFault:
+        """Reads: expects name (parameter id) to be `expected`, but has its value."""
+        return LayerFault(f"{self.declared()[name]} to be {expected}", getattr(self, name), advice=advice)
+
+    def expect_inputs(self, least: int, most: int | None = None) -> None:
+        _check_count("input", self.input_count, range(least, (most or least) + 1))
+
+    def expect_outputs(self, least: int, most: int | None = None) -> None:
+        _check_count("output", self.output_count, range(least, (most or least) + 1))
 
     def blocks(self) -> list[Block]:
         """The layer's weights, in file order."""
@@ -105,6 +114,27 @@ class Op:
         """The outputs in plain NumPy. It never changes its inputs, and never goes through `lower`."""
         raise NotImplementedError
 
+    def largest_partial_sum(self, *inputs: Any, **_: Any) -> float | None:
+        """For a layer that accumulates, the greatest magnitude that an accumulator can reach on these arrays."""
+        return None
+
     def lower(self, *builder_and_inputs: Any, **_: Any) -> list[Tensor]:
         """Adds primitives to a `Builder` and returns the outputs, which may be inputs or constants."""
         raise NotLowered("this layer type has no kernel")
+
+
+@cache
+def _declared(cls: type) -> dict[str, Param]:
+    return {
+        name: replace(value, name=name, annotation=annotation)
+        for name, annotation in get_type_hints(cls).items()
+        if isinstance(value := getattr(cls, name, None), Param)
+    }
+
+
+def _check_count(what: str, count: int, allowed: range) -> None:
+    if count in allowed:
+        return
+    least, most = allowed[0], allowed[-1]
+    amount = str(least) if least == most else f"at least {least}" if allowed.stop == MANY else f"{least} to {most}"
+    raise LayerFault(f"{amount} {what}{'' if amount.split()[-1] == '1' else 's'}", count)
