@@ -1,0 +1,1 @@
+"""Model files and input files, read and written."""

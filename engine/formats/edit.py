@@ -1,0 +1,102 @@
+"""Changes layers' parameters in a graph file, and leaves every other byte of it as it was."""
+
+from collections.abc import Mapping
+
+from ..files import StrPath, replacing
+from ..graph import MASK_ID, Model
+from ..ops import OPS
+from ..ops.base import ParamValue
+from ..problems import InputError
+from .binary import BINARY_MAGIC, edit_binary_layer
+from .load import parse_graph
+from .records import Notes, Record
+from .text import COMMENT, LINE, PAIR, encoding_of, end_of_words
+from .values import format_pair, pair_id
+
+Changes = Mapping[int, Mapping[int, ParamValue | None]]
+"""By layer index, then by parameter id. None removes a parameter."""
+
+
+def edited(model: Model, changes: Changes) -> bytes:
+    """The model's graph file as it was when it was opened, with these changes."""
+    source = model.source
+    records = parse_graph(source, OPS, Notes(model.path)).records
+    for index in changes:
+        if index not in range(len(records)):
+            raise InputError(f"{model.path}: there is no layer number {index}.")
+    if source.startswith(BINARY_MAGIC):
+        result = _edit_binary(source, records, changes)
+    else:
+        result = _edit_text(source, records, changes)
+    _verify(model, result, records, changes)
+    return result
+
+
+def write_edited(model: Model, path: StrPath, changes: Changes) -> None:
+    source = edited(model, changes)
+    with replacing(path) as file:
+        file.write(source)
+
+
+def mask_changes(masks: Mapping[int, int]) -> Changes:
+    """The changes that give layers these masks, as `Model.with_masks` does in memory."""
+    return {index: {MASK_ID: int(mask) or None} for index, mask in masks.items()}
+
+
+def _edit_binary(source: bytes, records: list[Record], changes: Changes) -> bytes:
+    parts, done = [], 0
+    for index in sorted(changes):
+        start, end = records[index].offset, records[index].end
+        parts += [source[done:start], edit_binary_layer(source[start:end], changes[index])]
+        done = end
+    return b"".join([*parts, source[done:]])
+
+
+def _edit_text(source: bytes, records: list[Record], changes: Changes) -> bytes:
+    bom, codec = encoding_of(source)
+    errors = "surrogateescape" if codec == "utf-8" else "surrogatepass"  # so that undecodable bytes come back
+    try:
+        whole = source[len(bom) :].decode(codec, errors)
+    except UnicodeError:
+        raise InputError(f"The graph cannot be edited, since it is not valid {codec.upper()}.") from None
+    text = whole.rstrip("\0\x1a")
+    lines = [[match[1], match[2]] for match in LINE.finditer(text)]
+    for index, values in changes.items():
+        record = records[index]
+        assert record.line
+        pending = dict(values)
+        for number in range(record.line, record.end + 1):
+            names = 4 + len(record.inputs) + len(record.outputs) if number == record.line else 0
+            lines[number - 1][0] = _edit_line(lines[number - 1][0], names, values, pending, number == record.end)
+    return bom + ("".join(line + end for line, end in lines) + whole[len(text) :]).encode(codec, errors)
+
+
+def _edit_line(
+    line: str, names: int, values: Mapping[int, ParamValue | None], pending: dict[int, ParamValue | None], is_last: bool
+) -> str:
+    """A pair is replaced where it first stands, and what is still `pending` goes after the layer's last pair."""
+    done = end_of_words(line, names)
+    parts = [line[:done]]
+    for match in PAIR.finditer(line, done):
+        if match[0].startswith(COMMENT):
+            break
+        id = pair_id(match[0])
+        if id is None or id not in values:
+            parts.append(line[done : match.end()])
+        elif (value := pending.pop(id, None)) is not None:
+            parts.append(line[done : match.start()] + format_pair(id, value))
+        done = match.end()
+    if is_last:
+        parts += [f" {format_pair(id, value)}" for id, value in pending.items() if value is not None]
+    return "".join([*parts, line[done:]])
+
+
+def _verify(model: Model, result: bytes, before: list[Record], changes: Changes) -> None:
+    """Reads the result back, since a line that loading had to tidy may not come apart where it seems to."""
+    after = parse_graph(result, OPS, Notes(model.path)).records
+    for index, values in changes.items():
+        old, new = before[index], after[min(index, len(after) - 1)]
+        ids = {id for id in (*old.params, *values) if values.get(id, 0) is not None}
+        kept = all(repr(new.params.get(id)) == repr(old.params[id]) for id in ids - set(values))
+        if not (kept and set(new.params) == ids and new.outputs == old.outputs and (old.fault or not new.fault)):
+            raise InputError(f"{model.path}:{old.line}: {old} cannot be edited until its line is tidied.")

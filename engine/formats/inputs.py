@@ -1,0 +1,225 @@
+"""What a model is fed: images, .npy arrays or seeded random values, and the shapes that follow from them."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from ..files import StrPath
+from ..graph import Model
+from ..problems import InputError, Problem, Severity
+from ..shapes import MAX_RANK, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
+from ..tensor import Array, Shape, format_shape
+from .arrays import StoredArray, as_array, check_extents, converted
+from .content import NPY, read_head, recognise
+from .images import MODES, image_size, read_image
+
+_MOST_NAMES = 8
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """Where an input comes from. Several may apply to one blob: later ones, and exact names, override the rest."""
+
+    blob: str = ""  # a name, a pattern such as cache_*, or "" for the only input
+    file: StrPath | None = None  # an image or a .npy array; without one, random values
+    shape: Shape | None = None
+    mean: tuple[float, ...] = ()  # an image becomes (pixel − mean) × norm; one value, or one for each channel
+    norm: tuple[float, ...] = ()
+    bgr: bool = False
+    seed: int = 0
+
+
+def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
+    """Those that can be known: the given shape, else the array's, else the model's, else the image's."""
+    return _shapes(model, _by_blob(model, specs))
+
+
+def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] | None = None) -> dict[str, Array]:
+    """The values of the inputs among `needed`, by default of all."""
+    by_blob = _by_blob(model, specs)
+    shapes = _shapes(model, by_blob)
+    wanted = set(model.inputs if needed is None else needed)
+    blobs = [blob for blob in model.inputs if blob in wanted]
+    if unknown := [blob for blob in blobs if blob not in shapes]:
+        example = f"{unknown[0]}=3x224x224" if len(model.inputs) > 1 else "3x224x224"
+        raise InputError(
+            f"{model.path}: the model declares no shape for input {_listed(unknown)}. "
+            f"Give a shape, such as --shape {example}, or an image or a .npy file."
+        )
+    size = sum(4 * prod(shapes[blob]) for blob in blobs)
+    shortage = InputError(f"The inputs need {size / 2**30:,.1f} GiB of memory, which is more than there is.")
+    if size > psutil.virtual_memory().available:
+        raise shortage
+    try:
+        return {blob: _read(model, blob, by_blob[blob], shapes[blob]) for blob in blobs}
+    except MemoryError:
+        raise shortage from None
+
+
+def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
+    """Where an array is taken in a way that ncnn would not take it."""
+    by_blob = _by_blob(model, specs)
+    shapes, problems = _shapes(model, by_blob), []
+    for blob, spec in by_blob.items():
+        if stored := _stored_array(spec):
+            file, dtype = str(stored.path), input_type(model, blob).numpy
+            if len(stored.shape) > len(shapes[blob]):
+                message = f'The batch axis of {format_shape(stored.shape)} is dropped for input "{blob}".'
+                problems.append(Problem(Severity.WARNING, file, message, "ncnn takes blobs without one."))
+            if stored.dtype != dtype:
+                message = f'The {stored.dtype} values are converted to {dtype} for input "{blob}".'
+                problems.append(Problem(Severity.WARNING, file, message, "ncnn does not convert them."))
+    return problems
+
+
+def conform(model: Model, blob: str, array: object, shape: Shape | None = None) -> Array:
+    """A caller's array as the model takes it: contiguous, of the input's type, and without a batch axis of 1."""
+    if blob not in model.inputs:
+        raise _no_such_input(model, blob)
+    subject = f'The array for input "{blob}"'
+    values = as_array(array, subject)
+    check_extents(values.shape, subject)
+    shape = without_batch(model, {blob: values.shape})[blob] if shape is None else tuple(shape)
+    _check_match(values.shape, shape, subject)
+    return converted(values.reshape(shape), input_type(model, blob), subject)
+
+
+def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """Drops a leading 1 where it is a batch, which the graph has to tell, since 1x3x8x8 is also a blob of rank 4.
+
+    A batch other than 1 is refused.
+    """
+    for blob, shape in shapes.items():
+        if blob not in model.inputs:
+            raise _no_such_input(model, blob)
+        check_extents(shape, f'Input "{blob}"')
+    declared = declared_shapes(model)
+    best = dict(shapes)
+    for blob, shape in shapes.items():
+        if len(shape) > MAX_RANK or (shape[0] == 1 and len(shape) - 1 == len(declared.get(blob, ())) > 0):
+            best[blob] = _one_sample(blob, shape)
+    doubtful = [blob for blob, shape in best.items() if shape == shapes[blob] and len(shape) > 1]
+    if not doubtful or fits(model, declared | best):
+        return best
+
+    def progress(dropped: Sequence[str]) -> tuple[bool, int]:
+        inference = infer(model, declared | best | {blob: best[blob][1:] for blob in dropped})
+        return not inference.problems, len(inference.shapes)
+
+    ones = [blob for blob in doubtful if best[blob][0] == 1]
+    images = [blob for blob in doubtful if len(best[blob]) == MAX_RANK]
+    # In a tie the first wins, so a failing 1xHxWx3 is still explained as an image in HWC order.
+    choices = [[blob for blob in images if blob in ones], [], ones, images, *([blob] for blob in ones[:_MOST_NAMES])]
+    return best | {blob: _one_sample(blob, best[blob]) for blob in max(choices, key=progress)}
+
+
+def _one_sample(blob: str, shape: Shape) -> Shape:
+    if shape[0] != 1:
+        raise InputError(
+            f'Input "{blob}" has a batch of {shape[0]} ({format_shape(shape)}), and only a batch of 1 is supported. '
+            f"Give one sample, {format_shape(shape[1:])}."
+        )
+    return shape[1:]
+
+
+def _check_match(found: Shape, shape: Shape, subject: str) -> None:
+    if found in (shape, (1, *shape)):
+        return
+    advice = ""
+    if found[1:] == shape:
+        advice = f" It is a batch of {found[0]}, and only a batch of 1 is supported."
+    elif looks_like_hwc(found[-3:]) and (found[-1], *found[-3:-1]) == shape:
+        advice = " It seems to be in HWC order: put the channels first."
+    raise InputError(f"{subject} has shape {format_shape(found)}, not {format_shape(shape)}.{advice}")
+
+
+def _by_blob(model: Model, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
+    merged = {blob: InputSpec(blob) for blob in model.inputs}
+    for spec in sorted(specs, key=lambda spec: (spec.blob in merged, bool(spec.blob))):
+        given = {item.name: value for item in fields(spec)[1:] if (value := getattr(spec, item.name))}
+        if spec.blob in merged:
+            blobs = [spec.blob]
+        elif spec.blob:
+            blobs = [blob for blob in merged if fnmatchcase(blob, spec.blob)]
+            if not blobs:
+                raise _no_such_input(model, spec.blob)
+        elif len(merged) == 1 or not (spec.file or spec.shape):
+            blobs = list(merged)
+        else:
+            advice = (
+                f": say which is meant, as in {model.inputs[0]}=…. They are {_listed(model.inputs)}" if merged else ""
+            )
+            raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
+        merged |= {blob: replace(merged[blob], **given) for blob in blobs}
+    return merged
+
+
+def _no_such_input(model: Model, name: str) -> InputError:
+    return InputError(f'{model.path}: there is no input "{name}". The model has {_listed(model.inputs) or "none"}.')
+
+
+def _listed(blobs: Sequence[str]) -> str:
+    more = f" and {len(blobs) - _MOST_NAMES} more" if len(blobs) > _MOST_NAMES else ""
+    return ", ".join(f'"{blob}"' for blob in blobs[:_MOST_NAMES]) + more
+
+
+def _stored_array(spec: InputSpec) -> StoredArray | None:
+    is_array = spec.file and recognise(read_head(Path(spec.file))) is NPY
+    return StoredArray.open(Path(spec.file)) if spec.file and is_array else None
+
+
+def _shapes(model: Model, specs: Mapping[str, InputSpec]) -> dict[str, Shape]:
+    arrays = {blob: stored for blob, spec in specs.items() if (stored := _stored_array(spec))}
+    given = {blob: stored.shape for blob, stored in arrays.items()}
+    given |= {blob: tuple(spec.shape) for blob, spec in specs.items() if spec.shape}
+    shapes = declared_shapes(model) | without_batch(model, given)
+    for blob, spec in specs.items():
+        if blob in arrays:
+            _check_match(arrays[blob].shape, shapes[blob], f'{spec.file}: the array for input "{blob}"')
+        elif spec.file and blob not in shapes:
+            size = image_size(Path(spec.file))
+            choices = [(channels, *size) for channels in MODES]
+            shapes[blob] = next((shape for shape in choices if fits(model, shapes | {blob: shape})), choices[0])
+    return {blob: shapes[blob] for blob in model.inputs if blob in shapes}
+
+
+def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
+    if not spec.file:
+        return _random(model, blob, spec.seed, shape)
+    stored = _stored_array(spec)
+    values = stored.read() if stored else _picture(Path(spec.file), blob, spec, shape)
+    return converted(values.reshape(shape), input_type(model, blob), f'{spec.file}: the array for input "{blob}"')
+
+
+def _picture(path: Path, blob: str, spec: InputSpec, shape: Shape) -> Array:
+    channels = shape[0] if len(shape) == 3 else 1
+    if len(shape) not in (2, 3) or channels not in MODES:
+        advice = " Put the channels first." if looks_like_hwc(shape) else ""
+        raise InputError(
+            f'{path}: an image gives 1, 3 or 4 channels (CxHxW), but input "{blob}" is {format_shape(shape)}.{advice}'
+        )
+    for name, values in (("mean", spec.mean), ("norm", spec.norm)):
+        if len(values) not in (0, 1, channels) or not np.isfinite(values).all():
+            raise InputError(f'The {name} for input "{blob}" takes one finite value, or one a channel ({channels}).')
+    pixels = read_image(path, channels, *shape[-2:])
+    if spec.bgr and channels > 1:
+        pixels[[0, 2]] = pixels[[2, 0]]
+    normalised: Array = (pixels - np.reshape(spec.mean or 0, (-1, 1, 1))) * np.reshape(spec.norm or 1, (-1, 1, 1))
+    return normalised
+
+
+def _random(model: Model, blob: str, seed: int, shape: Shape) -> Array:
+    generator = np.random.default_rng([seed % 2**64, zlib.crc32(blob.encode())])
+    reader = integer_reader(model, blob)
+    if reader is None:
+        return generator.standard_normal(shape, np.float32)
+    if reader.type == "Crop":
+        raise InputError(f'Input "{blob}" is the region that {reader} cuts, so it cannot be random: give a .npy file.')
+    low, high = (0, reader.blocks[0].shape[0]) if reader.type == "Embed" and reader.blocks else (-127, 128)
+    return generator.integers(low, max(high, 1), shape).astype(input_type(model, blob).numpy)

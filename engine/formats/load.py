@@ -1,0 +1,104 @@
+"""Opens a model: as much of it as can be shown, with a list of what is wrong."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from ..files import StrPath
+from ..graph import Model
+from ..ops import OPS
+from ..ops.base import Op
+from ..problems import ModelError
+from . import content
+from .assemble import assemble
+from .binary import BINARY_MAGIC, parse_binary
+from .convert import convert, is_convertible
+from .plugins import Plugin, plugin_types
+from .records import MAX_GRAPH_BYTES, Graph, Notes, refusal
+from .seeded import seed_weights
+from .text import encoding_of, parse_text
+from .weights import attach_weights
+
+
+def load(
+    path: StrPath,
+    weights: StrPath | None = None,
+    plugins: Iterable[Plugin] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Model:
+    """Opens a .param or .param.bin file, or an ONNX or TorchScript file through pnnx.
+
+    The weights are `weights`, else the .bin beside the graph, else seeded. `plugins` are `CustomLayer` classes, or
+    Python files that define some. `progress` is told what a conversion is doing.
+    Raises `ModelError` only if nothing can be shown; otherwise the model's `problems` say what is wrong.
+    """
+    graph_path, weights_path = Path(path), None if weights is None else Path(weights)
+    types = {**OPS, **plugin_types(plugins)}
+    head = content.read_head(graph_path)
+    if is_convertible(graph_path, head):
+        graph_path = convert(graph_path, progress)
+    else:
+        _check_is_graph(graph_path, head, weights_path)
+    source = _read_source(graph_path)
+    notes = Notes(graph_path)
+    graph = parse_graph(source, types, notes)
+    if graph.records[0].type == "pnnx.Input":
+        advice = "Open the .ncnn.param file that pnnx wrote beside it."
+        raise refusal(graph_path, "This is pnnx's intermediate graph, not an ncnn one.", advice)
+    layers = assemble(graph.records, types, notes)
+    beside = weights_beside(graph_path)
+    weights_path = weights_path or next(filter(os.path.lexists, beside), None)
+    weight_problems = []
+    if weights_path:
+        weight_problems = attach_weights(layers, weights_path, graph.lacking)
+    elif seed_weights(layers):
+        message = f'The weights are seeded, since there is no "{beside[0].name}" beside the graph.'
+        notes.warn(message, "Times and memory hold, but the outputs are not a trained model's.")
+    return Model(graph_path, tuple(layers), weights_path, (*notes.problems(), *weight_problems), source)
+
+
+def parse_graph(source: bytes, types: Mapping[str, type[Op]], notes: Notes) -> Graph:
+    return parse_binary(source, types, notes) if source.startswith(BINARY_MAGIC) else parse_text(source, notes)
+
+
+def weights_beside(graph: Path) -> list[Path]:
+    """Where a graph's weights may be, the usual place first."""
+    stem = graph.with_suffix("")
+    if stem.suffix.lower() == ".param":  # .param.bin, or the .param.txt of a browser
+        stem = stem.with_suffix("")
+    elif graph.suffix.lower() == ".bin":
+        stem = graph
+    return [stem.with_name(stem.name + suffix) for suffix in (".bin", ".BIN")]
+
+
+def _check_is_graph(path: Path, head: bytes, weights: Path | None) -> None:
+    kind = content.recognise(head)
+    if kind is content.GRAPH:
+        return
+    if kind:
+        raise refusal(path, content.mistaken(kind, "an ncnn graph"), kind.advice)
+    if encoding_of(head)[1] != "utf-8" or not any(byte < 9 for byte in head):
+        return
+    other = weights or weights_beside(path)[0]
+    if _holds_graph(other):
+        raise refusal(
+            path, f'The graph and the weights are swapped: the graph is in "{other.name}".', "Swap them back."
+        )
+    graph = next(filter(_holds_graph, [path.with_suffix(".param"), path.with_suffix(".param.bin")]), None)
+    advice = f'Open "{graph.name}" instead.' if graph else "Open the model's .param file instead."
+    raise refusal(path, "The file holds binary data, such as weights or an encrypted graph, not an ncnn graph.", advice)
+
+
+def _holds_graph(path: Path) -> bool:
+    try:
+        return content.recognise(content.read_head(path)) is content.GRAPH
+    except ModelError:
+        return False
+
+
+def _read_source(path: Path) -> bytes:
+    with content.reading(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_GRAPH_BYTES:
+            raise refusal(path, f"The file has {size:,} bytes; the limit for a graph is {MAX_GRAPH_BYTES >> 20} MiB.")
+        return file.read(size)

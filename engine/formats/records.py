@@ -1,0 +1,123 @@
+"""What the graph parsers give: layers as written, and a list of what is wrong with them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..graph import Layer
+from ..ops.base import LayerFault, ParamValue
+from ..problems import ModelError, Problem, Severity
+
+MAGIC = 7767517
+IDS = range(32)
+ARRAY_KEY = -23300
+"""The key of a counted array is this, less the parameter's id."""
+MAX_STRING = 255
+MAX_GRAPH_BYTES = 256 << 20
+MAX_LAYERS = 1_000_000
+
+_MOST_ALIKE = 5
+
+
+@dataclass(slots=True)
+class Record:
+    """A layer as it stands in a file, before anything is known of its type."""
+
+    index: int
+    type: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    params: dict[int, ParamValue] = field(default_factory=dict)
+    fault: LayerFault | None = None  # the first of its parameters that could not be read
+    line: int | None = None
+    offset: int | None = None
+    text: str = ""
+    end: int = 0  # its last line, or the offset just past it
+
+    def __str__(self) -> str:
+        return f'{self.type} "{self.name}"'
+
+
+@dataclass
+class Graph:
+    records: list[Record]
+    lacking: int = 0  # layers that the header promises, together with their blobs, and that are not there
+
+
+class Notes:
+    """Collects one file's problems. A mistake that is made on every line is listed a few times, then counted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._problems: list[Problem] = []
+        self._counts: Counter[tuple[Severity, str]] = Counter()
+
+    def add(self, problem: Problem) -> None:
+        blocks_one_layer = problem.severity is Severity.ERROR and problem.layer_index is not None
+        if not blocks_one_layer:
+            kind = (problem.severity, problem.advice)
+            self._counts[kind] += 1
+            if self._counts[kind] > _MOST_ALIKE:
+                return
+        self._problems.append(problem)
+
+    def warn(
+        self,
+        message: str,
+        advice: str = "",
+        at: Record | Layer | int | None = None,
+        expected: str = "",
+        found: str = "",
+    ) -> None:
+        """`at` is a layer or a line."""
+        self.add(self.problem(Severity.WARNING, message, advice, at, expected, found))
+
+    def error(
+        self,
+        message: str,
+        advice: str = "",
+        at: Record | Layer | int | None = None,
+        expected: str = "",
+        found: str = "",
+    ) -> None:
+        self.add(self.problem(Severity.ERROR, message, advice, at, expected, found))
+
+    def problem(
+        self, severity: Severity, message: str, advice: str, at: Record | Layer | int | None, expected: str, found: str
+    ) -> Problem:
+        if at is None or isinstance(at, int):
+            return Problem(severity, str(self.path), message, advice, at, expected=expected, found=found)
+        return Problem(
+            severity, str(self.path), message, advice, at.line, at.offset, at.index, at.name, expected, found
+        )
+
+    def problems(self) -> list[Problem]:
+        """In file order."""
+        listed = sorted(self._problems, key=lambda problem: problem.line or problem.offset or 0)
+        return listed + [
+            Problem(
+                severity, str(self.path), f"The same advice applies in {count - _MOST_ALIKE:,} more places:", advice
+            )
+            for (severity, advice), count in self._counts.items()
+            if count > _MOST_ALIKE
+        ]
+
+
+def refusal(path: Path, message: str, advice: str = "") -> ModelError:
+    """For a file of which nothing can be shown."""
+    return ModelError(Problem(Severity.ERROR, str(path), message, advice))
+
+
+def too_many_layers(path: Path) -> ModelError:
+    return refusal(path, f"The graph has more than {MAX_LAYERS:,} layers, which is the limit.")
+
+
+def quoted(text: str, length: int = 60) -> str:
+    """A piece of a file, fit for a message."""
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text[:length])
+    return f'"{shown}{"…" if len(text) > length else ""}"'
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,139 @@
+"""Writes a model, or some of its layers, as files that ncnn reads as we do."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..files import StrPath, replacing
+from ..graph import HINTS_ID, Encoding, Layer, Model
+from ..ops import OPS
+from ..problems import InputError, ModelError, Severity
+from ..tensor import Shape
+from .assemble import respelled
+from .binary import format_binary
+from .blocks import write_block
+from .load import weights_beside
+from .records import MAGIC, Record
+from .values import format_pair
+
+_FLOAT_ENCODINGS = (Encoding.FP32, Encoding.FP16, Encoding.BF16)
+
+
+def write_model(
+    model: Model,
+    path: StrPath,
+    layers: Iterable[Layer] | None = None,
+    shapes: Mapping[str, Shape] | None = None,
+    encoding: Encoding | None = None,
+) -> tuple[Path, Path]:
+    """Writes the graph, in binary if `path` ends in .param.bin, and its weights beside it. Returns both paths.
+
+    The other arguments are those of `graph_text` and `write_weights`.
+    """
+    graph, chosen = Path(path), _choose(model, layers)
+    records = _records(chosen, shapes)
+    source = format_binary(records) if graph.name.lower().endswith(".param.bin") else format_text(records).encode()
+    weights = weights_beside(graph)[0]
+    with replacing(graph) as file:  # around the weights, so that a failure in either leaves both as they were
+        file.write(source)
+        write_weights(model, weights, chosen, encoding)
+    return graph, weights
+
+
+def graph_text(model: Model, layers: Iterable[Layer] | None = None, shapes: Mapping[str, Shape] | None = None) -> str:
+    """The text of a graph of `layers`, by default all. It has none of the liberties that loading forgives.
+
+    A blob that they read and do not make gets an Input layer, and one that several of them read gets a Split.
+    Inputs declare their shapes from `shapes`; shape hints, which those could make stale, are then left out.
+    """
+    return format_text(_records(_choose(model, layers), shapes))
+
+
+def write_weights(
+    model: Model, path: StrPath, layers: Iterable[Layer] | None = None, encoding: Encoding | None = None
+) -> None:
+    """Writes the weights of `layers`, one block in memory at a time.
+
+    Blocks that may be compressed are written in `encoding` (fp32, fp16 or bf16); by default no value changes.
+    """
+    if encoding not in (None, *_FLOAT_ENCODINGS):
+        raise InputError(f"Weights are written as {', '.join(_FLOAT_ENCODINGS)}, not as {encoding}.")
+    chosen = _choose(model, layers)
+    with replacing(path) as file:
+        for layer in chosen:
+            assert layer.op
+            stored = {block.name: block.encoding for block in layer.blocks if block.encoding in _FLOAT_ENCODINGS}
+            for block in layer.op.blocks():
+                floats = Encoding(encoding or stored.get(block.name, Encoding.FP32))
+                write_block(file, block, layer.op.weights[block.name].read(), floats)
+
+
+def format_text(records: Sequence[Record]) -> str:
+    lines = [str(MAGIC), f"{len(records)} {sum(len(record.outputs) for record in records)}"]
+    for record in records:
+        links = [str(len(record.inputs)), str(len(record.outputs)), *record.inputs, *record.outputs]
+        pairs = [format_pair(id, value) for id, value in record.params.items()]
+        lines.append(" ".join([f"{record.type:24} {record.name:24}", *links, *pairs]))
+    return "\n".join(lines) + "\n"
+
+
+def with_splits(records: Sequence[Record]) -> list[Record]:
+    """Adds a Split after the maker of each blob that several layers read."""
+    readers = Counter(blob for record in records for blob in set(record.inputs))
+    taken = {blob for record in records for blob in record.outputs}
+    copies: dict[str, list[str]] = {}
+    result = []
+    for record in records:
+        mine = {blob: copies[blob].pop() for blob in set(record.inputs) if blob in copies}
+        result.append(replace(record, inputs=[mine.get(blob, blob) for blob in record.inputs]))
+        for blob in record.outputs:
+            if readers[blob] > 1:
+                names = [_unused(f"{blob}_{number}", taken) for number in range(readers[blob])]
+                result.append(Record(record.index, "Split", f"{blob}_split", [blob], names))
+                copies[blob] = names[::-1]
+    return result
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _choose(model: Model, layers: Iterable[Layer] | None) -> list[Layer]:
+    """In the model's order, and with its masks. Broken layers are refused, since their weights would be lost."""
+    indices = {layer.index for layer in (model.layers if layers is None else layers)}
+    if not indices:
+        raise InputError(f"{model.path}: there are no layers to write.")
+    errors = [problem for problem in model.problems if problem.severity is Severity.ERROR]
+    if blocking := [error for error in errors if error.layer_index is None or error.layer_index in indices]:
+        raise ModelError(*blocking)
+    return [model.layers[index] for index in sorted(indices)]
+
+
+def _records(layers: Sequence[Layer], shapes: Mapping[str, Shape] | None) -> list[Record]:
+    made = {blob for layer in layers for blob in layer.outputs}
+    fed = dict.fromkeys(blob for layer in layers for blob in layer.inputs if blob not in made)
+    records = [Record(0, "Input", blob, [], [blob]) for blob in fed]
+    for layer in layers:
+        inputs, outputs = list(layer.inputs), list(layer.outputs)
+        records.append(Record(layer.index, layer.type, layer.name, inputs, outputs, respelled(layer)))
+    if shapes is not None:
+        for record in records:
+            record.params.pop(HINTS_ID, None)
+            if record.type == "Input":
+                _declare(record, {shapes.get(blob) for blob in record.outputs})
+    return with_splits(records)
+
+
+def _declare(record: Record, shapes: set[Shape | None]) -> None:
+    if shapes == {None}:
+        return
+    ids = {name: param.id for name, param in OPS["Input"].declared().items()}
+    record.params = {id: value for id, value in record.params.items() if id not in ids.values()}
+    shape = shapes.pop()
+    if shape and not shapes and min(shape) > 0:
+        names = "whdc" if len(shape) == 4 else "whc"
+        record.params |= {ids[name]: extent for name, extent in zip(names, shape[::-1], strict=False)}

@@ -1,0 +1,153 @@
+"""Small networks to try the product on. They are graphs alone, so they open with seeded weights and say so."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from .files import StrPath, replacing
+from .formats.records import Record
+from .formats.write import format_text, with_splits
+from .ops.base import ParamValue
+from .problems import InputError
+
+_Params = dict[int, ParamValue]
+
+_LINEAR: _Params = {}
+_RELU: _Params = {9: 1}
+_HARD_SWISH: _Params = {9: 6, 10: (1 / 6, 0.5)}
+_SIGMOID: _Params = {9: 4}
+_ADD: _Params = {0: 0}
+_MULTIPLY: _Params = {0: 2}
+_GLOBAL_AVERAGE: _Params = {0: 1, 4: 1}
+_HALVING_MAXIMUM: _Params = {0: 0, 1: 2, 2: 2}
+
+
+@dataclass(frozen=True)
+class _Blob:
+    name: str
+    channels: int
+
+
+class _Network:
+    """Builds a graph whose blobs are named after their layers."""
+
+    def __init__(self, size: int) -> None:
+        self.records: list[Record] = []
+        self.image = self.add("Input", "image", {0: size, 1: size, 2: 3}, channels=3)
+
+    def add(self, type: str, name: str, params: _Params, *inputs: _Blob, channels: int = 0) -> _Blob:
+        self.records.append(Record(len(self.records), type, name, [x.name for x in inputs], [name], params))
+        return _Blob(name, channels or inputs[0].channels)
+
+    def conv(self, name: str, x: _Blob, channels: int, kernel: int, then: _Params, stride: int = 1) -> _Blob:
+        params = _window(channels, x.channels, kernel, stride) | then
+        return self.add("Convolution", name, params, x, channels=channels)
+
+    def depthwise(self, name: str, x: _Blob, kernel: int, then: _Params, stride: int) -> _Blob:
+        return self.add(
+            "ConvolutionDepthWise", name, _window(x.channels, 1, kernel, stride) | {7: x.channels} | then, x
+        )
+
+    def dense(self, name: str, x: _Blob, channels: int, then: _Params) -> _Blob:
+        params: _Params = {0: channels, 1: 1, 2: channels * x.channels}
+        return self.add("InnerProduct", name, params | then, x, channels=channels)
+
+    def concat(self, name: str, *parts: _Blob) -> _Blob:
+        return self.add("Concat", name, {}, *parts, channels=sum(part.channels for part in parts))
+
+    def classify(self, x: _Blob, classes: int) -> list[Record]:
+        pooled = self.add("Pooling", "pool", _GLOBAL_AVERAGE, x)
+        self.add("Softmax", "prob", {}, self.dense("logits", pooled, classes, _LINEAR))
+        return self.records
+
+
+def _window(outputs: int, inputs: int, kernel: int, stride: int) -> _Params:
+    return {0: outputs, 1: kernel, 3: stride, 4: kernel // 2, 5: 1, 6: outputs * inputs * kernel**2}
+
+
+def _mobile() -> list[Record]:
+    net = _Network(96)
+    x = net.conv("stem", net.image, 16, 3, _HARD_SWISH, stride=2)
+    blocks = [(48, 24, 3, 2), (72, 24, 3, 1), (96, 40, 5, 2), (160, 40, 5, 1)]
+    for number, (hidden, channels, kernel, stride) in enumerate(blocks, 1):
+        name, activation = f"block{number}", _HARD_SWISH if kernel == 5 else _RELU
+        y = net.conv(f"{name}_expand", x, hidden, 1, activation)
+        y = net.depthwise(f"{name}_depthwise", y, kernel, activation, stride)
+        if kernel == 5:
+            gate = net.add("Pooling", f"{name}_squeeze", _GLOBAL_AVERAGE, y)
+            gate = net.dense(f"{name}_reduce", gate, hidden // 4, _RELU)
+            y = net.add("BinaryOp", f"{name}_excite", _MULTIPLY, y, net.dense(f"{name}_gate", gate, hidden, _SIGMOID))
+        y = net.conv(f"{name}_project", y, channels, 1, _LINEAR)
+        x = net.add("BinaryOp", f"{name}_add", _ADD, x, y) if stride == 1 else y
+    return net.classify(net.conv("head", x, 192, 1, _HARD_SWISH), 100)
+
+
+def _residual() -> list[Record]:
+    net = _Network(64)
+    x = net.add("Pooling", "stem_pool", _HALVING_MAXIMUM, net.conv("stem", net.image, 16, 5, _RELU))
+    for number, (channels, stride) in enumerate([(16, 1), (32, 2), (32, 1), (64, 2)], 1):
+        name = f"block{number}"
+        y = net.conv(f"{name}_conv1", x, channels, 3, _RELU, stride)
+        y = net.conv(f"{name}_conv2", y, channels, 3, _LINEAR)
+        if stride > 1:
+            x = net.conv(f"{name}_shortcut", x, channels, 1, _LINEAR, stride)
+        x = net.add("ReLU", f"{name}_relu", {}, net.add("BinaryOp", f"{name}_add", _ADD, x, y))
+    return net.classify(x, 10)
+
+
+def _overflow() -> list[Record]:
+    """Softplus spelt as ln(1 + eˣ), as exporters do. Its result is small, but eˣ is past fp16 from x = 11.1."""
+    net = _Network(64)
+    x = net.conv("stem", net.image, 16, 3, _RELU, stride=2)
+    x = net.concat("mix", net.conv("mix_1x1", x, 16, 1, _RELU), net.conv("mix_3x3", x, 16, 3, _RELU))
+    x = net.add("Pooling", "mix_pool", _HALVING_MAXIMUM, x)
+    y = net.conv("features", x, 32, 3, _LINEAR)
+    y = net.add("InstanceNorm", "norm", {0: y.channels, 1: 1e-5, 2: 0}, y)
+    y = net.add("Log", "softplus_log", {2: 1.0}, net.add("Exp", "softplus_exp", {1: 5.0}, y))
+    x = net.add("BinaryOp", "add", _ADD, x, net.conv("project", y, 32, 1, _LINEAR))
+    x = net.add("Swish", "head_swish", {}, net.conv("head", x, 64, 3, _LINEAR, stride=2))  # ReLU could hide a NaN
+    return net.classify(x, 10)
+
+
+@dataclass(frozen=True)
+class Sample:
+    title: str
+    description: str
+    build: Callable[[], list[Record]]
+
+
+SAMPLES: Mapping[str, Sample] = {
+    "mobile": Sample(
+        "Mobile network (seeded weights)",
+        "Inverted residual blocks with depthwise convolutions and squeeze-and-excite gates, in the style of MobileNet.",
+        _mobile,
+    ),
+    "residual": Sample(
+        "Residual network (seeded weights)",
+        "Four blocks of 3×3 convolutions with shortcuts, in the style of ResNet.",
+        _residual,
+    ),
+    "overflow": Sample(
+        "Overflow in fp16 (seeded weights)",
+        "Ordinary in fp32, but NaN in fp16. Find the two layers that are to blame, and keep them in fp32.",
+        _overflow,
+    ),
+}
+
+
+def write_sample(name: str, folder: StrPath | None = None) -> Path:
+    """Writes a sample's .param file, by default to the user's cache folder, and returns its path."""
+    if name not in SAMPLES:
+        raise InputError(f'There is no sample "{name}". Choose from {", ".join(SAMPLES)}.')
+    path = Path(folder or platformdirs.user_cache_path("layerscope") / "samples", f"{name}.param")
+    source = format_text(with_splits(SAMPLES[name].build())).encode()
+    with suppress(OSError):  # writing says what is wrong
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.read_bytes() == source:
+            return path
+    with replacing(path) as file:
+        file.write(source)
+    return path
