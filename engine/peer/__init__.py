@@ -1,0 +1,1 @@
+"""Real ncnn as an engine, through the optional `ncnn` package."""
