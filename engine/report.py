@@ -1,10 +1,12 @@
 """Runs as files: the CSV, and the JSON that is also the window's document."""
 
+import codecs
 import csv
 import io
 import json
 import math
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -52,17 +54,30 @@ class Report:
 
         document = _read_document(path)
         try:
-            models = msgspec.convert(document.get("models"), tuple[ModelInfo, ...], dec_hook=_decode)
+            models = msgspec.convert(document.get("models"), tuple[ModelInfo, ...])
             runs = []
             for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
                 if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
                     raise ValueError(f"run {len(runs) + 1} belongs to no model")
-                runs.append(msgspec.convert(run | {"info": models[index]}, Run, dec_hook=_decode))
+                runs.append(msgspec.convert(run | {"info": models[index]}, Run))
             report = Report(tuple(runs), models)
             _check_references(report)
         except (msgspec.ValidationError, ValueError) as error:
             raise InputError(f"{path}: the report is damaged: {error}.") from None
         return report
+
+
+def is_report(path: StrPath) -> bool:
+    """Whether the file is meant to be a report rather than a model, whole or not."""
+    return Path(path).suffix.lower() == ".json" or _head(path).lstrip(codecs.BOM_UTF8).startswith(b'{"format"')
+
+
+def _head(path: StrPath) -> bytes:
+    with suppress(OSError):
+        if Path(path).is_file():
+            with open(path, "rb") as file:
+                return file.read(16)
+    return b""
 
 
 def spreadsheet_cell(value: object) -> str:
@@ -88,10 +103,6 @@ def _plain(value: Any) -> Any:
     if is_dataclass(value):
         return {item.name: _plain(getattr(value, item.name)) for item in fields(value)}
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else str(value)
-
-
-def _decode(kind: type, value: Any) -> Any:
-    return kind(value)
 
 
 def _read_document(path: StrPath) -> dict[str, Any]:

@@ -35,6 +35,10 @@ class LayerInfo:
     line: int | None = None
     text: str = ""
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(block.bytes for block in self.weights)
+
 
 @dataclass(frozen=True)
 class BlobInfo:
@@ -64,7 +68,7 @@ class ModelInfo:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(block.bytes for layer in self.layers for block in layer.weights)
+        return sum(layer.weight_bytes for layer in self.layers)
 
 
 class Kind(StrEnum):
@@ -125,7 +129,15 @@ class Step:
     transformed_bytes: int = 0  # how much of `weight_bytes` a transform, such as Winograd's, added
     traffic_bytes: int = 0  # the inputs, weights and outputs of its kernels, each counted once
 
+    @property
+    def lane(self) -> str:
+        """Where a timeline draws it: one of `LANES`."""
+        if self.kind in (Kind.UPLOAD, Kind.DOWNLOAD):
+            return "Transfers"
+        return "GPU" if "vulkan" in self.engine and self.kind is not Kind.OTHER else "CPU"
 
+
+LANES = ("CPU", "GPU", "Transfers")
 COLUMNS: dict[str, Column] = {item.name: item.metadata["column"] for item in fields(Step) if item.metadata}
 
 
@@ -181,3 +193,14 @@ class Run:
     untimed_samples_ms: tuple[float, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     findings: tuple[Finding, ...] = ()  # the most important first
+
+
+HEADLINES = {
+    "total_ms": Column("Time", Unit.MILLISECONDS, "The median wall time of the runs that gave the rows"),
+    "untimed_total_ms": Column("Without clocks", Unit.MILLISECONDS, "The same without a clock for each step"),
+    "first_run_ms": Column("First run", Unit.MILLISECONDS, "The first inference after loading"),
+    "load_ms": Column("Load", Unit.MILLISECONDS, "Planning, reading the weights, and building the kernels"),
+    "peak_bytes": Column("Peak memory", Unit.BYTES, "Weights, blobs and workspace at the high-water mark"),
+    "output_error": Column("Output error", Unit.ERROR, "The worst relative L2 error of the judged blobs"),
+}
+"""The fields of `Run` that sum it up."""

@@ -1,0 +1,150 @@
+"""What each command does. The engines run in the worker; this process reads flags, prints and writes files."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..engine.analysis.device_log import import_log
+from ..engine.analysis.matching import counterpart, steady_ms
+from ..engine.config import Config
+from ..engine.exports.arrays import write_arrays
+from ..engine.exports.page import write_page
+from ..engine.exports.trace import write_trace
+from ..engine.problems import InputError, ModelError, Severity
+from ..engine.report import Report, is_report
+from ..engine.results import ModelInfo, Run
+from ..engine.subject import Subject
+from ..engine.units import format_error, format_time
+from . import arguments, tasks, terminal
+from .worker import Worker
+
+T = TypeVar("T")
+
+_LIMIT_NOT_MET = 1
+
+
+class Commands:
+    """A method for each command, which returns the exit status."""
+
+    def __init__(self, worker: Worker, flags: argparse.Namespace) -> None:
+        self._worker, self._flags = worker, flags
+
+    def devices(self) -> int:
+        terminal.print_devices(self._call(tasks.devices), self._call(tasks.unavailable))
+        return 0
+
+    def sample(self) -> int:
+        print(self._call(tasks.sample, self._flags.name, self._flags.out).path)
+        return 0
+
+    def info(self) -> int:
+        subject = arguments.subject_of(self._flags)
+        model = self._call(tasks.describe, subject)
+        self._check_outputs(subject, model, self._flags.json)
+        if self._flags.json:
+            Report(models=(model,)).to_json(self._flags.json)
+        terminal.print_model(model)
+        terminal.warn_of(model.problems)
+        if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
+            raise ModelError(*errors)
+        return 0
+
+    def run(self) -> int:
+        Config.parse(self._flags.config)
+        subject, _ = self._open(self._flags.out)
+        write_arrays(self._flags.out, self._call(tasks.run, subject, self._flags.config))
+        return 0
+
+    def profile(self) -> int:
+        flags = self._flags
+        if flags.max_slowdown is not None and not flags.against:
+            raise InputError("--max-slowdown needs --against, the saved report to compare with.")
+        old = Report.from_json(flags.against).runs if flags.against else ()
+        configs = flags.config or list(dict.fromkeys(run.config for run in old if run.baseline))
+        configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else ["cpu"])]
+        Config.parse(flags.baseline)
+        writers: list[tuple[str | None, Callable[[Report, str], None]]] = [
+            (flags.csv, Report.to_csv),
+            (flags.json, Report.to_json),
+            (flags.trace, write_trace),
+            (flags.html, write_page),
+        ]
+        subject, model = self._open(*(path for path, _ in writers))
+        earlier = {config: self._counterpart(old, model, config) for config in configs if flags.against}
+        imported = [import_log(path, model) for path in flags.import_log]
+        runs: list[Run] = []
+        try:
+            for config in configs:
+                runs.append(self._call(tasks.profile, subject, config, flags.baseline, flags.runs, title=config))
+        finally:  # a configuration that fails does not lose those before it
+            if report := Report((*runs, *imported)) if runs or not configs else None:
+                for path, write in writers:
+                    if path:
+                        write(report, path)
+                terminal.print_runs(report.runs, flags.all)
+        kept = [self._within_error(run) for run in runs]
+        kept += [self._within_time(run, earlier[run.config]) for run in runs if flags.against]
+        return 0 if all(kept) else _LIMIT_NOT_MET
+
+    def show(self) -> int:
+        """What the window would have shown, for a machine that cannot open it."""
+        flags = self._flags
+        if flags.model and is_report(flags.model):
+            terminal.print_runs(Report.from_json(flags.model).runs, every_step=False)
+            return 0
+        flags.model = flags.model or self._call(tasks.sample, flags.sample or "mobile").path
+        subject, model = self._open()
+        if model.unshaped_inputs:
+            terminal.print_model(model)
+        else:
+            terminal.print_runs([self._call(tasks.profile, subject, "cpu")], every_step=False)
+        return 0
+
+    def _call(self, task: Callable[..., T], *values: Any, title: str = "", **options: Any) -> T:
+        with terminal.progress_bar(title) as progress:
+            return self._worker.call(task, *values, progress=progress, **options)
+
+    def _open(self, *outputs: str | None) -> tuple[Subject, ModelInfo]:
+        subject = arguments.subject_of(self._flags)
+        model = self._call(tasks.describe, subject)
+        terminal.warn_of(model.problems)
+        self._check_outputs(subject, model, *outputs)
+        return subject, model
+
+    def _check_outputs(self, subject: Subject, model: ModelInfo, *outputs: str | None) -> None:
+        """Before the work, not after it."""
+        sources = [subject.path, model.weights_path, *subject.plugins, *(spec.file for spec in subject.inputs)]
+        sources += getattr(self._flags, "import_log", [])
+        taken = {os.path.realpath(source): "this command reads it" for source in sources if source}
+        for path in filter(None, outputs):
+            target = Path(os.path.realpath(path))
+            reason = taken.get(str(target))
+            if target.is_dir() or not target.parent.is_dir():
+                reason = "it is a folder" if target.is_dir() else "its folder does not exist"
+            if reason:
+                raise InputError(f"{path}: cannot be written: {reason}.")
+            taken[str(target)] = "another flag writes it too"
+
+    def _counterpart(self, old: tuple[Run, ...], model: ModelInfo, config: str) -> Run:
+        if run := counterpart(old, model.name, config):
+            return run
+        held = ", ".join(f'"{run.config}"' for run in old) or "no run"
+        raise InputError(f'{self._flags.against}: there is no timed run of "{config}". The report holds {held}.')
+
+    def _within_error(self, run: Run) -> bool:
+        limit = self._flags.max_error
+        if limit is None or (run.output_error or 0) <= limit:
+            return True
+        terminal.tell(f"{run.config}: the outputs' error, {format_error(run.output_error or 0)}, is above {limit:g}.")
+        return False
+
+    def _within_time(self, run: Run, earlier: Run) -> bool:
+        now, before, limit = steady_ms(run), steady_ms(earlier), self._flags.max_slowdown
+        if run.device != earlier.device:
+            terminal.tell(f"warning: the saved run of {run.config} was measured on {earlier.device}.")
+        within = limit is None or now / before <= limit
+        verdict = "" if within else f", which is above the limit of {limit:g}×"
+        terminal.tell(f"{run.config}: {format_time(now)} against {format_time(before)}: {now / before:.2f}×{verdict}.")
+        return within

@@ -1,0 +1,55 @@
+"""The engines' devices. An engine's package is imported only when it is used: Vulkan's loads the system's loader."""
+
+from importlib import import_module
+from typing import Any
+
+from . import reference
+from .backend import Backend, Device, Unavailable
+from .config import ENGINES, Config
+
+_PACKAGES = {"cpu": ".cpu", "vulkan": ".gpu", "ncnn": ".peer", "ncnn-vulkan": ".peer"}
+
+
+def package_of(engine: str) -> Any:
+    return import_module(_PACKAGES[engine], __package__)
+
+
+def devices_of(engine: str) -> list[Device]:
+    if engine == "reference":
+        return [reference.DEVICE]
+    return [device for device in package_of(engine).devices() if device.engine == engine]
+
+
+def all_devices() -> list[Device]:
+    return [device for engine in ENGINES for device in devices_of(engine)]
+
+
+def open_backend(config: Config) -> Backend[Any]:
+    backend: Backend[Any] = package_of(config.engine).open_backend(config)
+    return backend
+
+
+def why_unavailable(engine: str) -> str | None:
+    """If the engine has no device here: why, and how to get one."""
+    if devices_of(engine):
+        return None
+    if engine == "ncnn-vulkan" and devices_of("ncnn"):
+        return why_unavailable("vulkan") or "The installed ncnn package finds no Vulkan device."
+    if engine.startswith("ncnn"):
+        return 'The ncnn package is not installed. Add it with: pip install "layerscope[ncnn]"'
+    try:
+        open_backend(Config(engine))
+    except Unavailable as reason:
+        return str(reason)
+    return None
+
+
+def host_bytes_available() -> int:
+    import psutil
+
+    available: int = psutil.virtual_memory().available
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            available = min(available, limit - process.memory_info().vms)
+    return max(available, 0)

@@ -1,0 +1,1 @@
+"""Runs and blobs in the forms that other programs open."""

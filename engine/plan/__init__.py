@@ -1,0 +1,1 @@
+"""Everything that is decided before a model runs: lowering, fusion, kernels, conversions and memory."""

@@ -1,0 +1,186 @@
+"""`fuse=on`: merges a primitive with the one that feeds it, where nothing else needs the value between them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..primitives import (
+    IDENTITY,
+    Border,
+    Convolution,
+    Dense,
+    Elementwise,
+    Function,
+    Operation,
+    Pad,
+    Primitive,
+    Unary,
+    Weighted,
+)
+from ..tensor import Constant, DType, Tensor
+from .lowering import Node
+
+_GATED = {Unary.SIGMOID: Unary.SWISH, Unary.HARD_SIGMOID: Unary.HARD_SWISH}
+
+
+def fuse(nodes: Sequence[Node], wanted: Iterable[Tensor]) -> None:
+    """Changes the nodes' primitives, and notes on each where its work went."""
+    fusion = _Fusion(nodes, wanted)
+    for node in nodes:
+        for primitive in list(node.primitives):
+            fusion.visit(node, primitive)
+    fusion.annotate()
+
+
+class _Fusion:
+    def __init__(self, nodes: Sequence[Node], wanted: Iterable[Tensor]) -> None:
+        self._readers = Counter([*wanted, *(x for node in nodes for x in node.reads)])
+        self._positions = {y: (node.layer.index, 0) for node in nodes for y in node.outputs if node.evaluated}
+        self._writers: dict[Tensor, tuple[Node, Primitive]] = {}
+        self._merged: dict[Node, Node] = {}
+
+    def visit(self, node: Node, primitive: Primitive) -> None:
+        primitive = self._absorb_earlier(node, primitive)
+        self._record(node, primitive)
+        if not isinstance(primitive, Elementwise):
+            return
+        # Of a sum's two terms, only the later one's kernel can read the other.
+        x = max(primitive.inputs, key=lambda tensor: self._positions.get(tensor, (-1, 0)))
+        if x.shape == primitive.y.shape and (writer := self._sole_writer(x, node)):
+            host, earlier = writer
+            if merged := _append(earlier, primitive):
+                host.primitives[host.primitives.index(earlier)] = merged
+                self._remove(node, primitive, into=host)
+                self._record(host, merged)
+
+    def _absorb_earlier(self, node: Node, primitive: Primitive) -> Primitive:
+        for x in primitive.inputs:
+            if (writer := self._sole_writer(x, node)) and (merged := _prepend(writer[1], primitive)):
+                self._readers.subtract([*writer[1].inputs, *primitive.inputs])
+                self._readers.update(merged.inputs)
+                self._remove(*writer, into=node)
+                node.primitives[node.primitives.index(primitive)] = merged
+                return merged
+        return primitive
+
+    def _sole_writer(self, x: Tensor, reader: Node) -> tuple[Node, Primitive] | None:
+        writer = self._writers.get(x)
+        return writer if writer and self._readers[x] == 1 and writer[0].config == reader.config else None
+
+    def _record(self, node: Node, primitive: Primitive) -> None:
+        self._writers[primitive.y] = node, primitive
+        self._positions[primitive.y] = node.layer.index, node.primitives.index(primitive)
+
+    def _remove(self, node: Node, primitive: Primitive, into: Node) -> None:
+        node.primitives.remove(primitive)
+        if node is not into:
+            self._merged[node] = into
+
+    def annotate(self) -> None:
+        guests: dict[Node, list[str]] = {}
+        for node, host in self._merged.items():
+            while not host.primitives:
+                host = self._merged[host]
+            node.notes.append(f"{'partly ' if node.primitives else ''}merged into {host.layer.name}")
+            guests.setdefault(host, []).append(f"part of {node.layer.name}" if node.primitives else node.layer.name)
+        for host, names in guests.items():
+            host.notes.append(f"includes {', '.join(names)}")
+
+
+def _prepend(earlier: Primitive, later: Primitive) -> Primitive | None:
+    """`later` doing the work of `earlier` too."""
+    match earlier, later:
+        case Pad(border=Border.CONSTANT, before=(0, top, left), value=float(value)), Convolution():
+            same_channels = earlier.x.shape[0] == earlier.y.shape[0]
+            if later.x is earlier.y and same_channels and value == later.pad_value and min(top, left) >= 0:
+                return replace(later, x=earlier.x, pad=(later.pad[0] + top, later.pad[1] + left))
+        case Elementwise(operation=Operation.COPY, operands=(x,)), Elementwise(operation=Operation.MULTIPLY):
+            gate = earlier.function
+            if gate.kind in _GATED and set(later.operands) == {x, earlier.y} and later.function == IDENTITY:
+                function = replace(gate, kind=_GATED[gate.kind])
+                return replace(later, operation=Operation.COPY, operands=(x,), function=function)
+    return None
+
+
+def _append(earlier: Primitive, later: Elementwise) -> Primitive | None:
+    """`earlier` doing the work of `later` too."""
+    if earlier.y.dtype is not DType.FLOAT:
+        return None
+    if later.y.dtype is DType.INT8 and isinstance(earlier, Weighted):
+        return _requantize(earlier, later)
+    if later.y.dtype is not DType.FLOAT:
+        return None
+    if isinstance(earlier, Elementwise) and earlier.function == IDENTITY and later.operation is Operation.COPY:
+        return replace(earlier, y=later.y, function=later.function)
+    if not isinstance(earlier, Weighted) or not later.function.is_activation:
+        return None
+    merged = earlier if later.operation is Operation.COPY else _affine(earlier, later) or _residual(earlier, later)
+    merged = merged and _activate(merged, later.function)
+    return merged and replace(merged, y=later.y)
+
+
+def _activate(host: Weighted, function: Function) -> Weighted | None:
+    if function == IDENTITY:
+        return host
+    epilogue = host.epilogue
+    if epilogue.residual is None and epilogue.activation == IDENTITY:
+        return replace(host, epilogue=replace(epilogue, activation=function))
+    if epilogue.residual is not None and epilogue.after == IDENTITY:
+        return replace(host, epilogue=replace(epilogue, after=function))
+    return None
+
+
+def _others(host: Primitive, later: Elementwise) -> list[Tensor | float]:
+    return [operand for operand in later.operands if operand is not host.y]
+
+
+def _residual(host: Weighted, later: Elementwise) -> Weighted | None:
+    if later.operation is not Operation.ADD or host.epilogue.residual is not None:
+        return None
+    (other,) = _others(host, later)
+    if isinstance(other, Tensor) and other.shape == host.y.shape and other.dtype is DType.FLOAT:
+        return replace(host, epilogue=replace(host.epilogue, residual=other))
+    return None
+
+
+def _affine(host: Weighted, later: Elementwise) -> Weighted | None:
+    """Folds a scale and a shift for each channel into the weights and the bias."""
+    epilogue, others = host.epilogue, _others(host, later)
+    if epilogue.activation != IDENTITY or epilogue.residual is not None:
+        return None
+    if later.operation is Operation.MULTIPLY_ADD and later.operands[2] is not host.y:
+        terms = others
+    elif later.operation in (Operation.MULTIPLY, Operation.ADD):
+        terms = [others[0], 0.0] if later.operation is Operation.MULTIPLY else [1.0, others[0]]
+    else:
+        return None
+    scale, shift = (_per_channel(term, host) for term in terms)
+    if scale is None or shift is None:
+        return None
+    bias = epilogue.bias
+    epilogue = replace(epilogue, bias=shift if bias is None else bias.map(lambda b: b * scale.read() + shift.read()))
+    if epilogue.dequantize is not None:
+        return replace(host, epilogue=replace(epilogue, dequantize=epilogue.dequantize.map(lambda d: d * scale.read())))
+    column = scale.reshape((scale.size, *[1] * (host.weights.rank - 1)))
+    return replace(host, epilogue=epilogue, weights=host.weights.map(lambda weights: weights * column.read()))
+
+
+def _per_channel(term: Tensor | float, host: Weighted) -> Constant | None:
+    channels = host.weights.shape[0]
+    if not isinstance(term, Tensor):
+        return Constant.of(np.full(channels, term, np.float32))
+    axis = -1 if isinstance(host, Dense) else 0
+    if isinstance(term, Constant) and term.size == term.shape[axis]:
+        return term.map(lambda values: np.broadcast_to(values.ravel(), channels), (channels,), DType.FLOAT)
+    return None
+
+
+def _requantize(host: Weighted, later: Elementwise) -> Weighted | None:
+    if host.epilogue.dequantize is None or later.operation is not Operation.MULTIPLY or later.function != IDENTITY:
+        return None
+    scale = _per_channel(_others(host, later)[0], host)
+    if scale is None or len(values := np.unique(scale.read())) != 1:
+        return None
+    return replace(host, y=later.y, epilogue=replace(host.epilogue, requantize=float(values[0])))

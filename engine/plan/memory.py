@@ -1,0 +1,80 @@
+"""Gives every slot an offset, so that those that are not alive together share memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..backend import Slot
+from .lowering import Backends
+from .schedule import Action
+
+Arena = tuple[str, str]
+"""An engine, and one of its kinds of storage."""
+
+
+@dataclass(eq=False)
+class Life:
+    """When a slot that is no view must keep its contents. A moment is a launch or a transfer."""
+
+    slot: Slot
+    arena: Arena
+    first_moment: int
+    last_moment: int
+    first_action: int
+    last_action: int
+
+
+def lay_out(actions: Sequence[Action], backends: Backends, reuse: bool) -> tuple[list[Life], dict[Arena, int]]:
+    """Sets the slots' offsets, and returns their lives and the size of each arena."""
+    lives: dict[Slot, Life] = {}
+    slots: set[Slot] = set()
+    moment = 0
+    for moment, (position, touched) in enumerate(_moments(actions)):
+        slots.update(touched)
+        for root in (slot.root for slot in touched):
+            arena = actions[position].engine, root.layout.storage
+            life = lives.setdefault(root, Life(root, arena, moment, moment, position, position))
+            life.last_moment, life.last_action = moment, position
+    arenas: dict[Arena, list[Life]] = defaultdict(list)
+    for life in lives.values():
+        if life.slot.constant or not reuse:
+            life.first_moment, life.last_moment, life.last_action = 0, moment, len(actions) - 1
+        arenas[life.arena].append(life)
+    sizes = {arena: _pack(members, backends(arena[0]).alignment) for arena, members in arenas.items()}
+    for slot in slots:
+        slot.offset = _offset(slot)
+    return list(lives.values()), sizes
+
+
+def _moments(actions: Sequence[Action]) -> Iterator[tuple[int, list[Slot]]]:
+    for position, action in enumerate(actions):
+        yield position, list(action.reads)
+        for launch in action.launches:
+            yield position, [*launch.inputs, launch.output, *filter(None, [launch.workspace])]
+        yield position, list(action.writes.values())
+
+
+def _offset(slot: Slot) -> int:
+    offset = 0
+    while slot.parent is not None:
+        offset, slot = offset + slot.offset_in_parent, slot.parent
+    return offset + slot.offset
+
+
+def _pack(lives: list[Life], alignment: int) -> int:
+    """Largest first, each into the lowest gap that is free for its whole life."""
+    lives = sorted(lives, key=lambda life: (-life.slot.nbytes, life.first_moment))
+    first = np.array([life.first_moment for life in lives])
+    last = np.array([life.last_moment for life in lives])
+    starts, stops = np.zeros((2, len(lives)), np.int64)
+    for number, life in enumerate(lives):
+        rivals = np.flatnonzero((first[:number] <= life.last_moment) & (last[:number] >= life.first_moment))
+        rivals = rivals[np.argsort(starts[rivals])]
+        size = -(-life.slot.nbytes // alignment) * alignment
+        free_from = np.concatenate([[0], np.maximum.accumulate(stops[rivals])])
+        fits = np.append(starts[rivals] - free_from[:-1] >= size, True)
+        life.slot.offset = int(free_from[fits.argmax()])
+        starts[number], stops[number] = life.slot.offset, life.slot.offset + size
+    return int(stops.max())

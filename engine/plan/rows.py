@@ -1,0 +1,134 @@
+"""What a plan says of itself in a report: everything but times and errors."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from ..backend import Slot
+from ..results import Allocation, Kind, Step
+from ..tensor import UNKNOWN, Array, Constant, DType, Tensor, format_shape
+from .plan import Plan
+from .schedule import Action
+
+HOST = "host"
+"""The storage of NumPy arrays, which lie in no arena."""
+
+
+class Rows:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        layers = [action for action in plan.actions if action.kind is Kind.LAYER]
+        self._homes = {tensor: slot for action in layers for tensor, slot in action.writes.items()}
+        self._on_host = {*plan.inputs.values(), *(y for a in layers if a.node.evaluated for y in a.node.outputs)}
+        self._workspaces = {launch.workspace for launches in plan.launches.values() for launch in launches}
+        self._counted: set[Slot] = set()
+        self.allocations = tuple(self._allocations())
+        host_live = self._live(self._host_lives())
+        blobs = [(a.first_step, a.last_step, a.bytes) for a in self.allocations if not a.workspace]
+        live = self._live(blobs) + host_live
+        self.steps = tuple(
+            replace(self._layer_row(action) if action.kind is Kind.LAYER else self._move_row(action), live_bytes=alive)
+            for action, alive in zip(plan.actions, live.tolist(), strict=True)
+        )
+        host_weights = sum(_host_weight_bytes(action) for action in layers)
+        self.host_bytes = int(host_live.max(initial=0)) + host_weights
+
+    def _allocations(self) -> Iterable[Allocation]:
+        actions = self._plan.actions
+        names = {slot: self._plan.names.get(tensor, "") for action in actions for tensor, slot in action.writes.items()}
+        for life in self._plan.lives:
+            slot = life.slot
+            if not slot.constant:
+                padding = slot.nbytes - prod(slot.shape) * slot.layout.element.size
+                place = " ".join(life.arena), slot.offset, slot.nbytes, padding
+                span = life.first_action, life.last_action
+                yield Allocation(names.get(slot, ""), *place, *span, workspace=slot in self._workspaces)
+
+    def _host_lives(self) -> Iterable[tuple[int, int, int]]:
+        """Of the arrays that the reference reads or writes."""
+        first: dict[Tensor, int] = {}
+        for position, action in enumerate(self._plan.actions):
+            if action.node.evaluated:
+                for tensor in action.node.inputs + action.node.outputs:
+                    first.setdefault(tensor, position)
+        last = self._plan.last_host_use
+        return [(start, last[tensor], _host_bytes(tensor)) for tensor, start in first.items() if tensor in last]
+
+    def _live(self, lives: Iterable[tuple[int, int, int]]) -> Array:
+        changes = np.zeros(len(self._plan.actions) + 2, np.int64)
+        for first, last, size in lives:
+            changes[first] += size
+            changes[last + 1] -= size
+        return np.cumsum(changes[:-2])
+
+    def _kernel_row(self, action: Action) -> Step:
+        kernels = [launch.kernel for launch in action.launches]
+        constants = {slot for slot in action.reads if slot.constant} - self._counted
+        self._counted |= constants
+        weights = sum(kernel.weight_bytes for kernel in kernels)
+        touched = sum(slot.nbytes for launch in action.launches for slot in {*launch.inputs, launch.output})
+        notes = action.node.notes if action.kind is Kind.LAYER else []
+        return Step(
+            kind=action.kind,
+            layer_index=action.layer.index,
+            layer=action.layer.name,
+            engine=action.engine,
+            kernel=" + ".join(dict.fromkeys(kernel.name for kernel in kernels)),
+            precision=action.main.precision if action.main else "",
+            weight_bytes=weights + sum(slot.nbytes for slot in constants),
+            workspace_bytes=max((kernel.workspace_bytes for kernel in kernels), default=0),
+            note="; ".join(dict.fromkeys(filter(None, [*notes, *(kernel.note for kernel in kernels)]))),
+            transformed_bytes=sum(kernel.transformed_bytes for kernel in kernels),
+            traffic_bytes=weights + touched,
+        )
+
+    def _layer_row(self, action: Action) -> Step:
+        node, layer = action.node, action.layer
+        row = replace(
+            self._kernel_row(action),
+            type=layer.type,
+            output=";".join(layer.outputs),
+            shape=";".join(format_shape(y.shape) for y in node.outputs),
+            flops=self._plan.inference.flops.get(layer.index),
+        )
+        if node.evaluated:
+            weights, quantized = _host_weight_bytes(action), any(block.dtype is DType.INT8 for block in layer.blocks)
+            traffic = weights + sum(map(_host_bytes, node.inputs + node.outputs))
+            precision = "int8" if quantized else "fp32"
+            row = replace(row, kernel="numpy", precision=precision, weight_bytes=weights, traffic_bytes=traffic)
+        elif node.primitives and not action.launches:
+            row = replace(row, kernel="view", note=row.note or "shares its input's memory")
+        if slots := [self._homes[y] for y in node.outputs if y in self._homes] or list(action.writes.values()):
+            return _stored_in(row, slots)
+        if all(y in self._on_host or isinstance(y, Constant) for y in node.outputs):
+            return replace(row, pack=1, storage=HOST, output_bytes=sum(map(_host_bytes, node.outputs)))
+        return row
+
+    def _move_row(self, action: Action) -> Step:
+        """A conversion or a transfer has one tensor, in one or two slots."""
+        moved = [*((tensor, slot) for slot, tensor in action.reads.items()), *action.writes.items()]
+        tensor, slot = moved[-1]
+        row = replace(
+            self._kernel_row(action), output=self._plan.names.get(tensor, ""), shape=format_shape(tensor.shape)
+        )
+        if action.kind is Kind.CONVERT:
+            return _stored_in(replace(row, note=f"{moved[0][1].layout} to {slot.layout}"), [slot])
+        row = replace(row, kernel="copy", precision=slot.layout.element.value, traffic_bytes=2 * slot.nbytes)
+        row = _stored_in(row, [slot])
+        return replace(row, storage=HOST) if action.kind is Kind.DOWNLOAD else row
+
+
+def _stored_in(row: Step, slots: list[Slot]) -> Step:
+    layout = slots[0].layout
+    return replace(row, pack=layout.pack, storage=layout.storage, output_bytes=sum(slot.nbytes for slot in slots))
+
+
+def _host_bytes(tensor: Tensor) -> int:
+    return 0 if UNKNOWN in tensor.shape else tensor.size * tensor.dtype.numpy.itemsize
+
+
+def _host_weight_bytes(action: Action) -> int:
+    op = action.layer.op
+    return sum(map(_host_bytes, op.weights.values())) if op and action.node.evaluated else 0
