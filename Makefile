@@ -1,0 +1,56 @@
+# Each target does all its own set-up. `make run MODEL=net.param` opens that model.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
+# One build folder serves the editable install and the wheel, so each kernel is compiled once.
+BUILD := --quiet --no-build-isolation --config-settings build-dir=build/native
+REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
+
+.PHONY: run test lint test-wheel test-exhaustive test-cross test-sanitizers clean
+.NOTPARALLEL:
+
+run: system-run .venv/built
+	@"$(BIN)/layerscope" $(if $(MODEL),"$$MODEL",--sample mobile)
+
+test: lint
+	"$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov
+	$(MAKE) --no-print-directory test-wheel
+
+lint: system-test .venv/tools
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check --quiet
+	"$(BIN)/mypy"
+	cd .typing && "$(BIN)/lint-imports" --config ../pyproject.toml --no-cache
+	find engine/simd \( -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
+
+test-wheel: system-test .venv/built
+	rm -rf dist
+	"$(BIN)/pip" wheel $(BUILD) --no-deps --wheel-dir dist .
+	scripts/check-wheel "$(BIN)/python" dist/*.whl
+
+test-exhaustive: system-test .venv/tools
+	"$(BIN)/pytest" --numprocesses auto --quiet -m exhaustive
+
+system-%:
+	@scripts/system-packages $*
+
+.venv/created: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=.")'
+	$(PYTHON) -m venv .venv
+	@"$(BIN)/python" -c '$(REQUIRES)' > .venv/build-requirements.txt
+	"$(BIN)/python" -m pip install --quiet --upgrade pip cmake ninja --requirement .venv/build-requirements.txt
+	@touch $@
+
+.venv/built: .venv/created $(NATIVE)
+	@echo "Building the kernels. The first time, this takes a few minutes."
+	"$(BIN)/pip" install $(BUILD) --editable .
+	@touch $@
+
+.venv/tools: .venv/built
+	"$(BIN)/pip" install $(BUILD) --editable '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf .venv build dist
