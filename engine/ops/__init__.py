@@ -2,10 +2,62 @@
 
 from collections.abc import Mapping
 
-from . import sources
+from . import (
+    activation,
+    affine,
+    arithmetic,
+    attention,
+    audio,
+    convolution,
+    deconvolution,
+    dense,
+    detection,
+    einsum,
+    gemm,
+    interp,
+    normalization,
+    patches,
+    pooling,
+    priors,
+    quantization,
+    rearranging,
+    recurrent,
+    reduction,
+    regions,
+    reshaping,
+    sampling,
+    slicing,
+    sources,
+)
 from .base import Op
 
-_FAMILIES = (sources,)
+_FAMILIES = (
+    activation,
+    affine,
+    arithmetic,
+    attention,
+    audio,
+    convolution,
+    deconvolution,
+    dense,
+    detection,
+    einsum,
+    gemm,
+    interp,
+    normalization,
+    patches,
+    pooling,
+    priors,
+    quantization,
+    rearranging,
+    recurrent,
+    reduction,
+    regions,
+    reshaping,
+    sampling,
+    slicing,
+    sources,
+)
 
 OPS: Mapping[str, type[Op]] = {
     name: value

@@ -11,10 +11,12 @@ from ..tensor import Array, Constant, DType, Shape, Tensor
 from .builder import NotLowered
 from .params import LayerFault, Param, ParamValue, param
 
-__all__ = ["MANY", "Block", "LayerFault", "Op", "Param", "ParamValue", "Role", "param"]
+__all__ = ["ANY_TYPE", "MANY", "Block", "LayerFault", "Mover", "Op", "Param", "ParamValue", "Role", "param"]
 
 MANY = 2**31
 """The end of a range of input or output counts that has no limit."""
+
+ANY_TYPE = (DType.FLOAT, DType.INT8, DType.INT32)
 
 
 class Role(Enum):
@@ -49,6 +51,7 @@ class Op:
     input_counts: ClassVar[range] = range(1, 2)
     output_counts: ClassVar[range] = range(1, 2)
     reads_shapes_only: ClassVar[bool] = False  # its outputs do not depend on its inputs' values
+    reference_only_forms: ClassVar[str] = ""  # for the manual: when a type that has a lowering raises `NotLowered`
 
     def __init__(self, params: Mapping[int, ParamValue], input_count: int = 1, output_count: int = 1) -> None:
         """Raises `LayerFault` for parameters that cannot work."""
@@ -102,9 +105,26 @@ class Op:
         """From the inputs' shapes. Raises `LayerFault` for any that the layer cannot work on."""
         return [inputs[0]]
 
+    def accepted_types(self, input: int) -> tuple[DType, ...]:
+        """The types that an input may have. A graph input that goes here is fed as the first of them."""
+        return ANY_TYPE if self.reads_shapes_only else (DType.FLOAT,)
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        return DType.FLOAT
+
     def output_types(self, inputs: Sequence[DType]) -> list[DType]:
         """FLOAT, INT8 or INT32 for each output. Raises `LayerFault` for types that the layer cannot work on."""
-        return [DType.FLOAT] * self.output_count
+        for index, dtype in enumerate(inputs):
+            if dtype not in (accepted := self.accepted_types(index)):
+                raise LayerFault(f"{' or '.join(accepted)} values", f"{dtype} values", index)
+        for block in self.blocks() if self.weights else ():
+            if self.weights[block.name].dtype is DType.INT8 and not (block.quantized or block.role is Role.PACKED):
+                advice = "The weights file is probably that of a quantized version of this model."
+                raise LayerFault(f"float values in its {block.name} block", "int8 values", advice=advice)
+        return [self.result_type(inputs)] * self.output_count
+
+    def read(self, block: str) -> Array:
+        return self.weights[block].read()
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         """Operations of the direct algorithm; a multiply-add is 2."""
@@ -115,12 +135,25 @@ class Op:
         raise NotImplementedError
 
     def largest_partial_sum(self, *inputs: Any, **_: Any) -> float | None:
-        """For a layer that accumulates, the greatest magnitude that an accumulator can reach on these arrays."""
+        """For a layer that accumulates, the greatest magnitude that a sum can reach on these arrays, in any order."""
         return None
 
     def lower(self, *builder_and_inputs: Any, **_: Any) -> list[Tensor]:
         """Adds primitives to a `Builder` and returns the outputs, which may be inputs or constants."""
         raise NotLowered("this layer type has no kernel")
+
+
+class Mover(Op):
+    """A layer that only moves the values of its first input, whatever their type."""
+
+    def accepted_types(self, input: int) -> tuple[DType, ...]:
+        return ANY_TYPE
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        return inputs[0]
+
+    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return 0
 
 
 @cache

@@ -1,0 +1,279 @@
+"""Attention, and the rotary position embedding that goes with it."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import TypeVar
+
+import numpy as np
+
+from ..primitives import Operation
+from ..tensor import Array, Constant, Shape, Tensor
+from .base import Block, LayerFault, Op, Role, param
+from .builder import Builder, NotLowered, lift, strides_of
+from .expect import expect_extent, expect_rank, expect_shape
+from .matrices import DYNAMIC_SCALES, WithMatrices, dynamic_product, quantized_product, scaled, stored_int8
+from .numeric import largest_sum, quantize_dynamically, softmax
+
+T = TypeVar("T")
+
+
+def _plain_product(a: Array, b: Array) -> Array:
+    return np.asarray(a @ b.mT)
+
+
+def _attend(q: Array, k: Array, v: Array, mask: Array | None, scale: float, is_int8: bool) -> Array:
+    """`[H,L,E]`, `[G,S,E]` and `[G,S,Ev]` to `[H,L,Ev]`, a head at a time to keep the scores small."""
+    product: Callable[[Array, Array], Array] = dynamic_product if is_int8 else _plain_product
+    y = np.empty((*q.shape[:2], v.shape[2]), np.float32)
+    for head in range(len(q)):
+        group = head // (len(q) // len(k))
+        scores = product(q[head], k[group]) * scale
+        if mask is not None:
+            scores += mask if mask.ndim == 2 else mask[head % len(mask)]
+        y[head] = product(softmax(scores, 1), v[group].T)
+    return y
+
+
+def _largest_score_sum(q: Array, k: Array) -> float:
+    return max(largest_sum(np.inner, head, k[index // (len(q) // len(k))]) for index, head in enumerate(q))
+
+
+def _probabilities(builder: Builder, scores: Tensor, mask: Tensor | None) -> Tensor:
+    shift = 0.0 if mask is None else builder.reshape(mask, lift(mask.shape, 3))
+    return builder.softmax(builder.affine(scores, shift=shift), 2)
+
+
+class _Attention(Op):
+    """Its inputs are some sequences, then a mask if `attn_mask`, then past keys and values if `kv_cache`."""
+
+    input_counts = range(1, 7)
+    output_counts = range(1, 4)
+    reference_only_forms = "int8"
+
+    attn_mask: bool = param(5)
+    scale: float = param(6)
+    kv_cache: bool = param(7)
+
+    def expect_sequences(self, least: int) -> None:
+        extras = self.attn_mask + 2 * self.kv_cache
+        self.expect_inputs(least + extras, 3 + extras)
+        self.expect_outputs(3 if self.kv_cache else 1)
+        self.sequences = self.input_count - extras
+
+    def parts(self, inputs: Sequence[T]) -> tuple[T, T, T, T | None, Sequence[T]]:
+        """Queries, keys, values, the mask and the caches."""
+        q, k, v = (inputs[min(index, self.sequences - 1)] for index in range(3))
+        return q, k, v, inputs[self.sequences] if self.attn_mask else None, inputs[self.sequences + self.attn_mask :]
+
+    def expect_mask(self, mask: Shape | None, heads: int, queries: int, keys: int) -> None:
+        if mask is not None:
+            expect_shape(mask, (queries, keys), (heads, queries, keys), (1, queries, keys), input=self.sequences)
+
+
+class SDPA(_Attention):
+    """Scaled dot-product attention on separate heads, which may share keys and values in groups."""
+
+    int8_scale_term: bool = param(18)
+
+    def configure(self) -> None:
+        self.expect_sequences(3)
+
+    def output_shapes(self, *inputs: Shape) -> list[Shape]:
+        q, k, v, mask, past = self.parts(inputs)
+        for index, shape in enumerate((q, k, v)):
+            expect_rank(shape, 3, input=index)
+        if q[0] % k[0]:
+            raise LayerFault(f"a number of heads that divides the queries' {q[0]}", k[0], 1)
+        expect_extent(k, 2, q[2], "features, as the queries have", 1)
+        expect_shape(v, (*k[:2], v[2]), input=2)
+        earlier = lift(past[0], 3)[1] if past else 0
+        for index, (cache, new) in enumerate(zip(past, (k, v), strict=False), self.input_count - 2):
+            expect_shape(cache, (new[0], earlier, new[2]), input=index)
+        self.expect_mask(mask, *q[:2], earlier + k[1])
+        return [(*q[:2], v[2]), *((new[0], earlier + new[1], new[2]) for new in (k, v) if past)]
+
+    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        q, keys = inputs[0], (outputs if self.kv_cache else inputs)[1][1]
+        return 2 * q[0] * q[1] * keys * (q[2] + outputs[0][2])
+
+    def reference(self, *inputs: Array) -> list[Array]:
+        q, k, v, mask, past = self.parts(inputs)
+        if past:
+            k, v = np.concatenate([past[0], k], 1), np.concatenate([past[1], v], 1)
+        return [_attend(q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.int8_scale_term), k, v][
+            : self.output_count
+        ]
+
+    def largest_partial_sum(self, *inputs: Array) -> float | None:
+        q, k, _, _, past = self.parts(inputs)
+        return None if self.int8_scale_term else _largest_score_sum(q, np.concatenate([*past[:1], k], 1))
+
+    def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
+        if self.int8_scale_term:
+            raise NotLowered(DYNAMIC_SCALES)
+        q, k, v, mask, past = self.parts(inputs)
+        if past:
+            k, v = builder.concat([past[0], k], 1), builder.concat([past[1], v], 1)
+        scores = builder.matmul(q, k, transpose_b=True, scale=self.scale or q.shape[2] ** -0.5)
+        return [builder.matmul(_probabilities(builder, scores, mask), v), k, v][: self.output_count]
+
+
+class MultiHeadAttention(_Attention, WithMatrices):
+    """Projects one, two or three sequences, attends in several heads, and projects the result back."""
+
+    embed_dim: int = param(0, minimum=1)
+    heads: int = param(1, 1, minimum=1)
+    weight_data_size: int = param(2, minimum=1)
+    key_dim: int = param(3, default_from="embed_dim", minimum=1)
+    value_dim: int = param(4, default_from="embed_dim", minimum=1)
+
+    def configure(self) -> None:
+        super().configure()
+        self.expect_sequences(1)
+        if self.embed_dim % self.heads:
+            raise self.fault("heads", f"a divisor of the {self.embed_dim} features")
+        if self.weight_data_size % self.embed_dim:
+            raise self.fault("weight_data_size", f"a multiple of the {self.embed_dim} features")
+        self.head_dim, query_dim = self.embed_dim // self.heads, self.weight_data_size // self.embed_dim
+        if not self.is_written("scale"):
+            self.scale = self.head_dim**-0.5
+        self._matrices: dict[str, Shape] = {
+            "query": (self.embed_dim, query_dim),
+            "key": (self.embed_dim, self.key_dim),
+            "value": (self.embed_dim, self.value_dim),
+            "output": (query_dim, self.embed_dim),
+        }
+
+    def blocks(self) -> list[Block]:
+        blocks, scales = [], []
+        for name, shape in self._matrices.items():
+            blocks += [self.matrix_block(name, shape, shape[1]), Block(f"{name}_bias", shape[:1], Role.BIAS)]
+            scales.append(Block(f"{name}_scale", (1,) if name == "output" else shape[:1], Role.WEIGHT_SCALE))
+        return blocks + (scales if self.is_int8 else self.block_scales(self._matrices))
+
+    @property
+    def _projects_keys(self) -> bool:
+        """Cross-attention uses its cache as it is."""
+        return not self.kv_cache or self.sequences == 1
+
+    def output_shapes(self, *inputs: Shape) -> list[Shape]:
+        q, k, v, mask, past = self.parts(inputs)
+        for index, (shape, matrix) in enumerate(zip((q, k, v), self._matrices.values(), strict=False)):
+            position = min(index, self.sequences - 1)
+            if prod(shape[:-2]) != 1:
+                raise LayerFault("a sequence of rank 2", f"rank {len(shape)}", position)
+            expect_extent(shape, -1, matrix[1], "features", position)
+        queries, keys = prod(q[:-1]), prod(k[:-1])
+        expect_extent(lift(v, 2), -2, keys, "values, one for each key", self.sequences - 1)
+        for index, cache in enumerate(past, self.input_count - 2):
+            expect_shape(cache, (self.heads, lift(past[0], 2)[-2], self.head_dim), input=index)
+        keys = keys * self._projects_keys + (past[0][1] if past else 0)
+        self.expect_mask(mask, self.heads, queries, keys)
+        return [(queries, q[-1]), *[(self.heads, keys, self.head_dim)] * len(past)]
+
+    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        q, k, v, _, past = self.parts(inputs)
+        keys = outputs[1][1] if past else prod(k[:-1])
+        return 2 * self.embed_dim * (2 * prod(q) + (prod(k) + prod(v)) * self._projects_keys + 2 * outputs[0][0] * keys)
+
+    def _project(self, name: str, x: Array) -> Array:
+        x = x.reshape(-1, x.shape[-1])
+        if self.is_int8:
+            weights = stored_int8(self.read(name), self.read(f"{name}_scale"))
+            y = quantized_product(quantize_dynamically(x, 1 if name == "output" else None), weights)
+        else:
+            y = x @ self.real_matrix(name, x.shape[1]).read().T
+        return np.asarray(y + self.read(f"{name}_bias"))
+
+    def _heads(self, inputs: Sequence[Array]) -> list[Array]:
+        """Queries, keys and values, each `[head, position, feature]`."""
+        q, k, v, _, past = self.parts(inputs)
+        sequences = {"query": q, "key": k, "value": v} if self._projects_keys else {"query": q}
+        q, *new = (
+            self._project(*item).reshape(-1, self.heads, self.head_dim).swapaxes(0, 1) for item in sequences.items()
+        )
+        joined = [np.concatenate(pair, 1) for pair in zip(past, new, strict=False)]
+        return [q * self.scale, *(joined or new or past)]
+
+    def reference(self, *inputs: Array) -> list[Array]:
+        q, k, v = self._heads(inputs)
+        y = _attend(q, k, v, self.parts(inputs)[3], 1.0, self.is_int8)
+        return [self._project("output", y.swapaxes(0, 1).reshape(-1, self.embed_dim)), k, v][: self.output_count]
+
+    def largest_partial_sum(self, *inputs: Array) -> float | None:
+        if self.is_int8:
+            return None
+        projections = (
+            largest_sum(np.inner, x, self.real_matrix(name, x.shape[-1]).read())
+            for name, x in zip(self._matrices, self.parts(inputs)[:3], strict=False)
+        )
+        return max(*projections, _largest_score_sum(*self._heads(inputs)[:2]))
+
+    def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
+        if self.is_int8:
+            raise NotLowered(DYNAMIC_SCALES)
+
+        def project(name: str, x: Tensor, scale: float = 1.0) -> Tensor:
+            weights, bias = self.real_matrix(name, x.shape[-1]), self.weights[f"{name}_bias"]
+            return builder.dense(builder.reshape(x, lift(x.shape, 2)[-2:]), scaled(weights, scale), scaled(bias, scale))
+
+        def split(x: Tensor) -> Tensor:
+            return builder.transpose(x, (1, 0, 2), (x.shape[0], self.heads, self.head_dim))
+
+        q, k, v, mask, past = self.parts(inputs)
+        q = split(project("query", q, self.scale))
+        if self._projects_keys:
+            k = builder.concat([*past[:1], split(project("key", k))], 1)
+            v = builder.concat([*past[1:], split(project("value", v))], 1)
+        else:
+            k, v = past
+        y = builder.matmul(_probabilities(builder, builder.matmul(q, k, transpose_b=True), mask), v)
+        y = builder.transpose(y, (1, 0, 2), shape=(y.shape[1], self.embed_dim))
+        return [project("output", y), k, v][: self.output_count]
+
+
+class RotaryEmbed(Op):
+    """Rotates pairs of features by the angles whose cosines and sines are inputs 1 and 2."""
+
+    input_counts = range(3, 4)
+
+    interleaved: bool = param(0)
+
+    def output_shapes(self, x: Shape, *tables: Shape) -> list[Shape]:
+        expect_rank(x, 2, 3)
+        length, features = x[-2:]
+        if features % 2:
+            raise LayerFault("an even number of features", features, 0)
+        rows, width = lift(tables[0], 2)[-2:]
+        if prod(tables[0]) != rows * width or rows < length or width not in (features // 2, features):
+            raise LayerFault(f"a table of {length}x{features // 2}", "another shape", 1)
+        expect_shape(tables[1], tables[0], input=2)
+        return [x]
+
+    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return 3 * prod(outputs[0])
+
+    def _views(self, x: Shape, width: int) -> tuple[Shape, Shape, int]:
+        """The input and a table with an axis for the two members of a pair, and that axis."""
+        heads, length, features = lift(x, 3)
+        half = features // 2
+        if self.interleaved:
+            return (heads, length, half, 2), (1, length, half, 1), 3
+        return (heads, length, 2, half), (1, length, width // half, half), 2
+
+    def reference(self, x: Array, *tables: Array) -> list[Array]:
+        view, used, axis = self._views(x.shape, tables[0].shape[-1])
+        cos, sin = (np.atleast_2d(table)[..., : used[1], : prod(used[2:])].reshape(used) for table in tables)
+        first, second = np.split(x.reshape(view), 2, axis)
+        return [(x.reshape(view) * cos + np.concatenate([-second, first], axis) * sin).reshape(x.shape)]
+
+    def lower(self, builder: Builder, x: Tensor, *tables: Tensor) -> list[Tensor]:
+        width = tables[0].shape[-1]
+        view, used, axis = self._views(x.shape, width)
+        cos, sin = (builder.copy(table, used, (used[1], prod(used[2:])), (width, 1)) for table in tables)
+        steps = list(strides_of(view))
+        steps[axis] *= -1
+        partners = builder.copy(x, view, view, tuple(steps), -steps[axis])
+        signs = Constant.of(np.float32([-1, 1])).reshape((1, 1, 1, 2) if self.interleaved else (1, 1, 2, 1))
+        turned = builder.elementwise(Operation.MULTIPLY, partners, builder.affine(sin, signs))
+        return [builder.reshape(builder.affine(builder.reshape(x, view), cos, turned), x.shape)]

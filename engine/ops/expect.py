@@ -1,0 +1,36 @@
+"""Checks of input shapes that many layers share. Each raises `LayerFault` about input number `input`."""
+
+from ..tensor import Shape, format_shape
+from .params import LayerFault
+
+MAX_RANK = 4
+
+
+def expect_rank(shape: Shape, *ranks: int, input: int = 0) -> None:
+    if len(shape) not in ranks:
+        raise LayerFault(f"rank {' or '.join(map(str, ranks))}", f"rank {len(shape)}", input)
+
+
+def expect_axis(shape: Shape, axis: int, input: int = 0) -> int:
+    """The axis, counted from the outermost."""
+    if not -len(shape) <= axis < len(shape):
+        advice = "Axes count from 0, without a batch axis."
+        raise LayerFault(f"an input with an axis {axis}", f"rank {len(shape)}", input, advice)
+    return axis % len(shape)
+
+
+def expect_channels(shape: Shape, count: int, input: int = 0) -> None:
+    if shape[0] != count:
+        channels_last = len(shape) == 3 and shape[-1] == count
+        advice = "It seems to be in HWC order; put the channels first (CHW)." if channels_last else ""
+        raise LayerFault(f"{count} input channel{'s' * (count != 1)}", shape[0], input, advice)
+
+
+def expect_extent(shape: Shape, axis: int, extent: int, what: str, input: int = 0) -> None:
+    if shape[axis] != extent:
+        raise LayerFault(f"{extent} {what}", shape[axis], input)
+
+
+def expect_shape(shape: Shape, *allowed: Shape, input: int = 0) -> None:
+    if shape not in allowed:
+        raise LayerFault(f"the shape {' or '.join(map(format_shape, dict.fromkeys(allowed)))}", "another", input)

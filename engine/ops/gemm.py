@@ -1,0 +1,227 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from math import prod
+
+import numpy as np
+
+from ..tensor import Array, Constant, Shape, Tensor, format_shape
+from .base import Block, LayerFault, Op, Role, param
+from .builder import Builder, NotLowered, lift
+from .expect import expect_extent, expect_shape
+from .matrices import DYNAMIC_SCALES, WithMatrices, quantized_product, scaled, stored_int8
+from .numeric import largest_sum, quantize_dynamically
+
+
+class BiasLayout(IntEnum):
+    NONE = -1
+    SCALAR = 0
+    PER_ROW = 1
+    COLUMN_VECTOR = 2
+    FULL = 3
+    PER_COLUMN = 4
+
+
+def _matrix(shape: Shape, input: int) -> Shape:
+    if len(shape) > 3 or (len(shape) == 3 and shape[1] != 1):
+        raise LayerFault("a matrix, or rank 3 with a middle extent of 1", "another shape", input)
+    return prod(shape[:-1]), shape[-1]
+
+
+class Gemm(WithMatrices):
+    """α·(A·B + β·C). The inputs are those of A, B and C that are not stored."""
+
+    input_counts = range(4)
+    reference_only_forms = "int8"
+
+    alpha: float = param(0, 1.0)
+    beta: float = param(1, 1.0)
+    transpose_a: bool = param(2)
+    transpose_b: bool = param(3)
+    constant_a: bool = param(4)
+    constant_b: bool = param(5)
+    constant_c: bool = param(6)
+    m: int = param(7)
+    n: int = param(8)
+    k: int = param(9)
+    c_layout: BiasLayout = param(10)
+    output_n1m: bool = param(11)
+    output_elempack: int = param(12)
+    output_elemtype: int = param(13)
+    output_transpose: bool = param(14)
+    tile_m: int = param(20)
+    tile_n: int = param(21)
+    tile_k: int = param(22)
+
+    def configure(self) -> None:
+        super().configure()
+        self._operands = 2 - self.constant_a - self.constant_b
+        self.expect_inputs(self._operands, self._operands + (not self.constant_c))
+        self._stores_c = self.constant_c and self.c_layout is not BiasLayout.NONE
+        for name in "mk" * self.constant_a + "nk" * self.constant_b:
+            if getattr(self, name) < 1:
+                raise self.fault(name, "at least 1 for a stored matrix")
+        if self._stores_c and min(self._stored_c_shape()) < 1:
+            raise LayerFault("positive m and n for a stored C", f"m = {self.m} and n = {self.n}")
+        if self.block_format and (self.constant_a or self.transpose_a or not (self.constant_b and self.transpose_b)):
+            raise self.fault("quantize_term", "below 400, unless A is an input and B is stored and transposed")
+
+    def _stored_c_shape(self) -> Shape:
+        by_row = self.c_layout in (BiasLayout.PER_ROW, BiasLayout.COLUMN_VECTOR, BiasLayout.FULL)
+        return self.m if by_row else 1, self.n if self.c_layout >= BiasLayout.FULL else 1
+
+    def blocks(self) -> list[Block]:
+        blocks, scales = [], []
+        if self.constant_a:
+            blocks.append(self.matrix_block("a", (self.k, self.m) if self.transpose_a else (self.m, self.k), self.k))
+            scales.append(Block("a_scale", (self.m,), Role.WEIGHT_SCALE))
+        if self.constant_b:
+            blocks.append(self.matrix_block("b", (self.n, self.k) if self.transpose_b else (self.k, self.n), self.k))
+            scales.append(Block("b_scale", (1,), Role.WEIGHT_SCALE))
+        if self._stores_c:
+            blocks.append(Block("c", self._stored_c_shape(), Role.BIAS, True))
+        return blocks + (scales if self.is_int8 else self.block_scales({"b": (self.n, self.k)}))
+
+    def _extents(self, inputs: Sequence[Shape]) -> tuple[int, int, int]:
+        """M, N and K."""
+        last = self._operands - 1
+        m, k = (self.m, self.k) if self.constant_a else _matrix(inputs[0], 0)[:: -1 if self.transpose_a else 1]
+        n, k_of_b = (
+            (self.n, self.k) if self.constant_b else _matrix(inputs[last], last)[:: 1 if self.transpose_b else -1]
+        )
+        if k != k_of_b:
+            wanted, found = (k_of_b, k) if self.constant_b else (k, k_of_b)
+            raise LayerFault(f"an inner extent of {wanted}", found, last)
+        return m, n, k
+
+    def _c_shape(self, c: Shape, m: int, n: int) -> Shape:
+        """How an input C lines up with `[M,N]`."""
+        if prod(c) == 1:
+            return 1, 1
+        expect_shape(c, (n,), (m,), (m, 1), (1, n), (m, n), input=self._operands)
+        return (1, n) if c == (n,) else (m, 1) if c == (m,) else c
+
+    def output_shapes(self, *inputs: Shape) -> list[Shape]:
+        m, n, _ = self._extents(inputs)
+        if len(inputs) > self._operands:
+            self._c_shape(inputs[-1], m, n)
+        elif self._stores_c and any(
+            stored not in (1, extent) for stored, extent in zip(self._stored_c_shape(), (m, n), strict=True)
+        ):
+            raise LayerFault(f"a product that fits its C of {format_shape(self._stored_c_shape())}", f"one of {m}x{n}")
+        rows, columns = (n, m) if self.output_transpose else (m, n)
+        return [(rows, 1, columns) if self.output_n1m else (rows, columns)]
+
+    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return 2 * prod(self._extents(inputs))
+
+    def _factors(self, inputs: Sequence[Array]) -> tuple[Array, Array]:
+        """A as `[M,K]` and B as `[N,K]`."""
+        given = [x.reshape(-1, x.shape[-1]) for x in inputs[: self._operands]]
+        a = self.read("a") if self.constant_a else given[0]
+        b = self.real_matrix("b", self.k).read() if self.constant_b else given[-1]
+        return a.T if self.transpose_a else a, b if self.transpose_b else b.T
+
+    def reference(self, *inputs: Array) -> list[Array]:
+        a, b = self._factors(inputs)
+        if self.is_int8:
+            left = stored_int8(a, self.read("a_scale")) if self.constant_a else quantize_dynamically(a, 1)
+            right = stored_int8(b, self.read("b_scale")) if self.constant_b else quantize_dynamically(b)
+            y = quantized_product(left, right)
+        else:
+            y = a @ b.T
+        if self._stores_c:
+            y += self.beta * self.read("c")
+        elif len(inputs) > self._operands:
+            y += self.beta * inputs[-1].reshape(self._c_shape(inputs[-1].shape, *y.shape))
+        y *= self.alpha
+        [shape] = self.output_shapes(*(x.shape for x in inputs))
+        return [np.ascontiguousarray(y.T if self.output_transpose else y).reshape(shape)]
+
+    def largest_partial_sum(self, *inputs: Array) -> float | None:
+        return None if self.is_int8 else largest_sum(np.inner, *self._factors(inputs))
+
+    def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
+        if self.is_int8:
+            raise NotLowered(DYNAMIC_SCALES)
+        shapes = [x.shape for x in inputs]
+        m, n, _ = self._extents(shapes)
+        given = [builder.reshape(x, _matrix(x.shape, 0)) for x in inputs[: self._operands]]
+        a = self.weights["a"] if self.constant_a else given[0]
+        b = self.real_matrix("b", self.k) if self.constant_b else given[-1]
+        c: Tensor | None = self.weights.get("c")
+        if len(inputs) > self._operands:
+            c = builder.reshape(inputs[-1], self._c_shape(shapes[-1], m, n))
+        operands = [(a, self.transpose_a), (b, not self.transpose_b)]
+        # Dense wants its weights on the right, and Bᵀ·Aᵀ is the transposed product.
+        swapped = not isinstance(b, Constant) and (isinstance(a, Constant) or self.output_transpose)
+        if swapped:
+            operands.reverse()
+            c = c and builder.transpose(c, (1, 0))
+        y = self._lower_product(builder, *operands[0], *operands[1], c)
+        if swapped != self.output_transpose:
+            y = builder.transpose(y, (1, 0))
+        return [builder.reshape(y, self.output_shapes(*shapes)[0])]
+
+    def _lower_product(
+        self, builder: Builder, a: Tensor, a_is_k_major: bool, b: Tensor, b_is_k_major: bool, c: Tensor | None
+    ) -> Tensor:
+        a = builder.transpose(a, (1, 0)) if a_is_k_major else a
+        if isinstance(b, Constant):
+            weights = scaled(b.map(np.transpose, b.shape[::-1]) if b_is_k_major else b, self.alpha)
+            if isinstance(c, Constant) and c.shape == (1, weights.shape[0]):
+                return builder.dense(a, weights, scaled(c, self.alpha * self.beta).reshape((c.size,)))
+            y = builder.dense(a, weights)
+        else:
+            y = builder.matmul(a, b, not b_is_k_major, self.alpha)
+            y = builder.reshape(y, y.shape[1:])
+        return y if c is None else builder.affine(c, self.alpha * self.beta, y)
+
+
+class MatMul(Op):
+    """The matrix product of two blobs, by NumPy's rules."""
+
+    input_counts = range(2, 3)
+
+    transpose_b: bool = param(0)
+
+    def _matrices(self, a: Shape, b: Shape) -> tuple[Shape, Shape, bool]:
+        """Both operands at rank 4, and whether the second is `[…,N,K]`."""
+        return lift(a, 4), lift(b, 4), self.transpose_b or len(b) == 1
+
+    def _product_shape(self, a: Shape, b: Shape) -> Shape:
+        """At rank 4."""
+        left, right, transposed = self._matrices(a, b)
+        expect_extent(right, -1 if transposed else -2, left[-1], "as its inner extent", 1)
+        if any(x != y and 1 not in (x, y) for x, y in zip(left[:2], right[:2], strict=True)):
+            raise LayerFault(f"outer extents that broadcast with {format_shape(a[:-2])}", "others", 1)
+        return *map(max, left[:2], right[:2]), left[2], right[-2 if transposed else -1]
+
+    def output_shapes(self, a: Shape, b: Shape) -> list[Shape]:
+        *batch, m, n = self._product_shape(a, b)[-max(len(a), len(b), 2) :]
+        return [(*batch, *[m] * (len(a) > 1), *[n] * (len(b) > 1)) or (1,)]
+
+    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return 2 * prod(outputs[0]) * inputs[0][-1]
+
+    def reference(self, a: Array, b: Array) -> list[Array]:
+        return [np.atleast_1d(a @ (b.mT if self.transpose_b and b.ndim > 1 else b))]
+
+    def largest_partial_sum(self, a: Array, b: Array) -> float:
+        return largest_sum(lambda *factors: self.reference(*factors)[0], a, b)
+
+    def lower(self, builder: Builder, a: Tensor, b: Tensor) -> list[Tensor]:
+        [shape], batch = self.output_shapes(a.shape, b.shape), self._product_shape(a.shape, b.shape)[:2]
+        left, right, transposed = self._matrices(a.shape, b.shape)
+        if isinstance(b, Constant) and right[:2] == (1, 1):
+            matrix = b.reshape(right[2:])
+            weights = matrix if transposed else matrix.map(np.transpose, matrix.shape[::-1])
+            return [builder.reshape(builder.dense(builder.reshape(a, (prod(left[:3]), left[3])), weights), shape)]
+
+        def batched(x: Tensor, view: Shape) -> Tensor:
+            if view[0] < batch[0] and view[1] > 1:  # the primitive repeats neighbours, not the whole batch
+                x, view = builder.broadcast(x, view, batch + view[2:]), batch + view[2:]
+            return builder.reshape(x, (prod(view[:2]), *view[2:]))
+
+        return [builder.reshape(builder.matmul(batched(a, left), batched(b, right), transposed), shape)]

@@ -1,0 +1,90 @@
+"""NumPy arithmetic that several references share."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..tensor import Array
+
+FLT_MAX = float(np.finfo(np.float32).max)
+INT8_LIMIT = 127
+
+
+def sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def softplus(x: Array) -> Array:
+    return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
+
+
+def mish(x: Array) -> Array:
+    return np.asarray(x * np.tanh(softplus(x)))
+
+
+def leaky_relu(x: Array, slope: float | Array) -> Array:
+    return np.asarray(np.maximum(x, 0) + np.minimum(x, 0) * slope)
+
+
+def hard_sigmoid(x: Array, alpha: float, beta: float) -> Array:
+    return np.clip(x * alpha + beta, 0, 1)
+
+
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    points = np.linspace(-6, 6, 2**16 + 1)
+    return points, np.array([math.erf(point) for point in points])
+
+
+def erf(x: Array) -> Array:
+    """As float64, within 5e-9. NumPy has none."""
+    return np.asarray(np.interp(x, *_erf_table()))
+
+
+def softmax(x: Array, axis: int) -> Array:
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
+
+
+def round_away(x: ArrayLike) -> Array:
+    """Rounds halves away from zero."""
+    return np.asarray(np.trunc(np.add(x, np.copysign(0.5, x))))
+
+
+def to_int8(x: Array) -> Array:
+    return round_away(np.clip(x, -INT8_LIMIT, INT8_LIMIT)).astype(np.int8)
+
+
+def quantize_dynamically(x: Array, axis: int | tuple[int, ...] | None = None) -> tuple[Array, Array]:
+    """int8 values that fill their range along `axis`, and the scales that took them there."""
+    largest = np.abs(x).max(axis, keepdims=True)
+    scale = INT8_LIMIT / np.where(largest == 0, INT8_LIMIT, largest)
+    return to_int8(x * scale), scale
+
+
+def inverse(scale: Array) -> Array:
+    """1 / scale, and 0 for a scale of 0."""
+    return np.asarray(np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0))
+
+
+def exact_type(terms: int) -> type[np.floating]:
+    """The narrowest float in which BLAS sums that many int8 products without rounding."""
+    return np.float32 if terms * (INT8_LIMIT + 1) ** 2 <= 2**24 else np.float64
+
+
+def int8_matmul(a: Array, b: Array) -> Array:
+    wide = exact_type(a.shape[-1])
+    return np.asarray(a.astype(wide) @ b.astype(wide), np.float32)
+
+
+def outer(values: Array, x: Array) -> Array:
+    """`values` lined up with axis 0 of `x`."""
+    return values.reshape(-1, *[1] * (x.ndim - 1))
+
+
+def largest_sum(total: Callable[..., Array], *factors: Array) -> float:
+    """The larger of a sum's positive and its negative terms, which no order of adding them exceeds."""
+    return float(np.max(total(*map(np.abs, factors)) / 2 + np.abs(total(*factors)) / 2))
