@@ -99,7 +99,8 @@ def _link(records: list[Record], notes: Notes) -> None:
             if uses[blob] > 1:
                 message = f'{record} reuses the name of blob "{blob}", which {first_maker[blob]} has made.'
                 advice = "ncnn would give later layers the first of the two: give each blob a name of its own."
-                notes.error(message, advice, record, "a new blob name", blob)
+                if not record.fault:  # which is then the likelier cause, and is reported
+                    notes.error(message, advice, record, "a new blob name", blob)
                 record.outputs[position] = f"{blob} ({uses[blob]})"
             current[blob] = record.outputs[position]
 

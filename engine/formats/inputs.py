@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
 from math import prod
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import psutil
@@ -27,7 +28,7 @@ class InputSpec:
     """Where an input comes from. Several may apply to one blob: later ones, and exact names, override the rest."""
 
     blob: str = ""  # a name, a pattern such as cache_*, or "" for the only input
-    file: StrPath | None = None  # an image or a .npy array; without one, random values
+    file: str | None = None  # an image or a .npy array; without one, random values
     shape: Shape | None = None
     mean: tuple[float, ...] = ()  # an image becomes (pixel − mean) × norm; one value, or one for each channel
     norm: tuple[float, ...] = ()
@@ -35,14 +36,24 @@ class InputSpec:
     seed: int = 0
 
 
+class HasInputs(Protocol):
+    """A model, or a description of one."""
+
+    @property
+    def path(self) -> StrPath: ...
+
+    @property
+    def inputs(self) -> Sequence[str]: ...
+
+
 def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
     """Those that can be known: the given shape, else the array's, else the model's, else the image's."""
-    return _shapes(model, _by_blob(model, specs))
+    return _shapes(model, specs_by_blob(model, specs))
 
 
 def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] | None = None) -> dict[str, Array]:
     """The values of the inputs among `needed`, by default of all."""
-    by_blob = _by_blob(model, specs)
+    by_blob = specs_by_blob(model, specs)
     shapes = _shapes(model, by_blob)
     wanted = set(model.inputs if needed is None else needed)
     blobs = [blob for blob in model.inputs if blob in wanted]
@@ -64,7 +75,7 @@ def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] 
 
 def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
     """Where an array is taken in a way that ncnn would not take it."""
-    by_blob = _by_blob(model, specs)
+    by_blob = specs_by_blob(model, specs)
     shapes, problems = _shapes(model, by_blob), []
     for blob, spec in by_blob.items():
         if stored := _stored_array(spec):
@@ -139,7 +150,8 @@ def _check_match(found: Shape, shape: Shape, subject: str) -> None:
     raise InputError(f"{subject} has shape {format_shape(found)}, not {format_shape(shape)}.{advice}")
 
 
-def _by_blob(model: Model, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
+def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
+    """For each input, all that applies to it, merged."""
     merged = {blob: InputSpec(blob) for blob in model.inputs}
     for spec in sorted(specs, key=lambda spec: (spec.blob in merged, bool(spec.blob))):
         given = {item.name: value for item in fields(spec)[1:] if (value := getattr(spec, item.name))}
@@ -160,7 +172,7 @@ def _by_blob(model: Model, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
     return merged
 
 
-def _no_such_input(model: Model, name: str) -> InputError:
+def _no_such_input(model: HasInputs, name: str) -> InputError:
     return InputError(f'{model.path}: there is no input "{name}". The model has {_listed(model.inputs) or "none"}.')
 
 

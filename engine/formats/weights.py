@@ -43,12 +43,17 @@ class _Slot:
 
 def attach_weights(layers: Sequence[Layer], path: Path, lacking: int = 0) -> list[Problem]:
     """Gives each layer its weights, unread. `lacking` layers are missing from the end of the graph."""
-    with reading(path) as file:
-        source = WeightsFile.of(path, file)
-        head = file.read(HEAD_BYTES)
-        slots = _lay_out(layers, file, source.size)
-        end = slots[-1].end if slots else 0
-        next_tag = _tag_at(file, end, source.size)
+    try:
+        with reading(path) as file:
+            source = WeightsFile.of(path, file)
+            head = file.read(HEAD_BYTES)
+            slots = _lay_out(layers, file, source.size)
+            end = slots[-1].end if slots else 0
+            next_tag = _tag_at(file, end, source.size)
+    except ModelError as error:
+        for op in (layer.op for layer in layers if layer.op):
+            op.weights = {block.name: _missing(block, error.problems[0]) for block in op.blocks()}
+        return list(error.problems)
     usable, problems, unusable = len(slots), [], None
     if end != source.size:
         kind = recognise(head) if slots else None
