@@ -127,7 +127,9 @@ def serve() -> None:
 
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     while True:
-        _send(answers, _perform(*inbox.get(), _throttled(lambda *state: _send(answers, ("progress", state)))))
+        task, arguments, options = inbox.get()
+        progress = _throttled(lambda *state: _send(answers, ("progress", state)))
+        _send(answers, _perform(task, arguments, options, progress))
 
 
 def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:

@@ -55,7 +55,7 @@ class Report:
         document = _read_document(path)
         try:
             models = msgspec.convert(document.get("models"), tuple[ModelInfo, ...])
-            runs = []
+            runs: list[Run] = []
             for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
                 if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
                     raise ValueError(f"run {len(runs) + 1} belongs to no model")

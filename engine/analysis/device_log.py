@@ -11,6 +11,7 @@ import numpy as np
 from ..files import StrPath
 from ..formats.text import encoding_of
 from ..problems import InputError
+from ..progress import Progress, silent
 from ..results import Finding, Importance, Kind, LayerInfo, ModelInfo, Run, Step
 from ..tensor import format_shape
 from .timing import with_times
@@ -31,8 +32,9 @@ class _Line:
     rest: str
 
 
-def import_log(path: StrPath, model: ModelInfo) -> Run:
+def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> Run:
     """Layers are matched by name and type, and get the median of the log's loops. Findings list the rest."""
+    progress("Reading the log", 0)
     namesakes = defaultdict(list)
     for layer in model.layers:
         namesakes[layer.name].append(layer)

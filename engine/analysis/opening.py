@@ -59,7 +59,7 @@ def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Ite
     return ModelInfo(
         name=model.path.name,
         path=str(model.path),
-        weights_path=model.weights_path and str(model.weights_path),
+        weights_path=str(model.weights_path) if model.weights_path else None,
         layers=tuple(_describe_layer(layer, inference.flops.get(layer.index)) for layer in model.layers),
         blobs={blob: BlobInfo(shape, inference.dtypes[blob]) for blob, shape in inference.shapes.items()},
         inputs=model.inputs,

@@ -54,7 +54,8 @@ def timed_steps(steps: Sequence[Step], timing: Timing, engine: str) -> list[Step
     table = np.column_stack([table, np.maximum(timing.totals_ms - np.nansum(table, axis=1), 0)])
     clocked = ~np.isnan(table).any(axis=0)
     note = "calls, submits, waits and the clocks themselves" if clocked.all() else "all that has no clock of its own"
-    samples = [times if known else [] for times, known in zip(table.T.round(6).tolist(), clocked, strict=True)]
+    columns: list[list[float]] = table.T.round(6).tolist()
+    samples = [times if known else [] for times, known in zip(columns, clocked.tolist(), strict=True)]
     return with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=engine, note=note)], samples)
 
 

@@ -1,0 +1,148 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from graphs import conv, noise, source, write_graph
+from PIL import Image
+
+import layerscope
+from layerscope.app import arguments, worker
+from layerscope.app.cli import main
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    """Runs a command line in `tmp_path`, with the worker's tasks in this process to save starting one."""
+
+    def run(line):
+        try:
+            status = main(shlex.split(line))
+        except SystemExit as refusal:
+            status = refusal.code
+        return status, *capfd.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(worker.Worker, "start", lambda self: None)
+    monkeypatch.setattr(worker.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
+    write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
+    write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
+    return run
+
+
+def test_the_installed_command_runs_through_a_worker(tmp_path):
+    model = write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("a", "x", 3, 8))
+    words = [sys.executable, "-m", "layerscope", "profile", model, "--runs", "1"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "Convolution" in done.stdout
+    assert done.stderr.startswith("warning:")
+
+
+def test_devices_lists_each_engine_with_its_options(command):
+    status, out, _ = command("devices")
+    assert status == 0
+    assert all(text in out for text in ("cpu: ", "vulkan,device=0: ", "reference: ", "generic", "buffer image"))
+
+
+def test_info_shows_names_as_plain_text(command):
+    status, out, err = command("info net.param --json info.json")
+    assert (status, "seeded" in err) == (0, True)
+    assert r"[red]\x1b[2J" in out
+    assert "8x8x8" in out
+    assert len(layerscope.Report.from_json("info.json").models[0].layers) == 3
+
+
+def test_info_asks_for_a_missing_shape_and_fails_on_a_wrong_one(command):
+    assert "--shape" in command("info bare.param")[1]
+    status, out, err = command("info bare.param --shape 5x8x8")
+    assert (status, "Convolution" in out) == (2, True)
+    assert 'bare.param:4: Convolution "a" expects 3 input channels' in err
+
+
+def test_run_writes_the_blobs_that_are_asked_for(command):
+    np.save("a=b.npy", x := noise((3, 8, 8)))
+    assert command("run net.param --input x=a=b.npy --blob file --blob y --out out.npz")[0] == 0
+    expected = layerscope.prepare(layerscope.load("net.param"), blobs=["file", "y"]).run({"x": x})
+    np.testing.assert_equal(dict(np.load("out.npz")), expected)
+
+
+def test_an_image_is_normalised_as_the_flags_say(command):
+    Image.new("RGB", (20, 10), (255, 0, 51)).save("photo.png")
+    flags = "--input photo.png --shape 3x4x4 --bgr --mean -51,0,0 --norm 1/255"
+    assert command(f"run bare.param {flags} --blob x --out out.npz")[0] == 0
+    np.testing.assert_allclose(np.load("out.npz")["x"][:, 0, 0], [0.4, 0, 1], rtol=1e-6)
+
+
+def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
+    files = "--csv p.csv --json p.json --trace p.trace --html p.html"
+    status, out, err = command(f"profile net.param -c cpu,precision=bf16 -c cpu --runs 1 --max-error 1e-4 {files}")
+    assert status == 1
+    assert "cpu,precision=bf16: the outputs' error" in err
+    assert out.index("Run 1: net.param (seeded weights), cpu,precision=bf16") < out.index("Run 2:")
+    assert [run.config for run in layerscope.Report.from_json("p.json").runs] == ["cpu,precision=bf16", "cpu"]
+    assert len(list(tmp_path.glob("p.*"))) == 4
+
+
+def test_a_failing_configuration_does_not_lose_the_earlier_ones(command):
+    assert command("profile net.param -c cpu -c vulkan,device=200 --runs 1 --json p.json")[0] == 2
+    assert len(layerscope.Report.from_json("p.json").runs) == 1
+
+
+@pytest.mark.parametrize(("old_ms", "expected"), [(1e-6, 1), (1e6, 0)])
+def test_a_saved_report_guards_the_time(command, tmp_path, old_ms, expected):
+    command("profile net.param -c cpu,pack=1 --runs 1 --json old.json")
+    document = json.loads((tmp_path / "old.json").read_text())
+    document["runs"][0]["untimed_total_ms"] = old_ms
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    status, _, err = command("profile net.param --runs 1 --against old.json --max-slowdown 1.1")
+    assert (status, "cpu,pack=1: " in err) == (expected, True)
+    assert 'no timed run of "cpu"' in command("profile net.param -c cpu --against old.json")[2]
+
+
+def test_a_log_needs_no_shape_and_no_run(command, tmp_path):
+    (tmp_path / "phone.txt").write_text("Convolution a 1.50ms |\n")
+    assert command("profile bare.param --import-log phone.txt --json p.json")[0] == 0
+    assert [run.total_ms for run in layerscope.Report.from_json("p.json").runs] == [1.5]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("profil net.param", "unrecognized arguments"),
+        ("absent.param", "no such file or command"),
+        ("run absent.param --out o.npz", "absent.param"),
+        ("run net.param --out net.param", "this command reads it"),
+        ("run net.param --out no/o.npz", "its folder does not exist"),
+        ("run bare.param --out o.npz", "--shape"),
+        ("profile net.param --csv p --json p", "another flag writes it too"),
+        ("profile net.param --shape 3x0x8", "not a shape"),
+        ("profile net.param --shape 3x8x8 --shape 3x9x9", "given twice"),
+        ("profile net.param --runs 0", "from 1 up"),
+        ("profile net.param --max-error nan", "from 0 up"),
+        ("profile net.param --max-slowdown 1.1", "needs --against"),
+        ("profile net.param --mask 9=3", "no layer 9"),
+        ("profile net.param --baseline exact", 'no engine "exact"'),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(command, line, message):
+    status, _, err = command(line)
+    assert (status, message in err, "Traceback" in err) == (2, True, False), err
+
+
+def test_without_a_display_the_sample_is_printed(command, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    status, out, err = command("--sample mobile")
+    assert (status, "no display" in err, "Peak memory" in out) == (0, True, True)
+
+
+def test_a_subject_survives_its_command_line():
+    flags = (
+        "--weights 'my net.bin' --input 'a=my photo.png' --shape a=3x4x5 --mean a=-1.0,2.0 --bgr --blob y --mask 3=19"
+    )
+    subject = arguments.subject_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
+    again = arguments.parse(shlex.split(subject.command_line("vulkan,pack=4", "cpu"))[1:])
+    assert (arguments.subject_of(again), again.config, again.baseline) == (subject, ["vulkan,pack=4"], "cpu")

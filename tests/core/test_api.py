@@ -1,0 +1,112 @@
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from graphs import conv, graph, noise, source, write_graph
+
+import layerscope
+from layerscope.engine.config import OPTIONS, Config
+
+PROMISED = {
+    "load": "path weights plugins",
+    "prepare": "model config shapes blobs",
+    "profile": "model inputs configs baseline blobs runs",
+}
+PROMISED_KEYS = "precision weights pack storage conv fuse reuse isa threads device coopmat shared"
+
+
+def test_the_public_names_keep_their_arguments():
+    classes = "CustomLayer EngineError Error InputError Model ModelError Report Runner"
+    assert sorted(layerscope.__all__) == [*classes.split(), *PROMISED]
+    for name, arguments in PROMISED.items():
+        assert list(inspect.signature(getattr(layerscope, name)).parameters) == arguments.split()
+    assert list(OPTIONS) == PROMISED_KEYS.split()
+
+
+def test_importing_loads_no_toolkit_or_driver():
+    code = "import sys, layerscope; print(*{'PySide6', 'vulkan', 'ncnn'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+@pytest.fixture
+def model(tmp_path):
+    return graph(tmp_path, "Input x >x", conv("a", "x", 3, 8), "ReLU b a>b")
+
+
+def test_results_are_new_arrays(model):
+    runner = layerscope.prepare(model, "cpu", {"x": (3, 6, 6)}, blobs=["x", "a", "b"])
+    x = noise((3, 6, 6))
+    first = runner.run({"x": x})
+    kept = {blob: values.copy() for blob, values in first.items()}
+    runner.run({"x": -x})
+    np.testing.assert_equal(first, kept)
+    np.testing.assert_array_equal(first["b"], np.maximum(first["a"], 0))
+    assert not np.shares_memory(first["x"], x)
+
+
+@pytest.mark.parametrize("convert", [np.float64, np.asfortranarray, np.ndarray.tolist, lambda x: x[None]])
+def test_any_spelling_of_an_array_is_taken(model, convert):
+    runner, x = layerscope.prepare(model, "cpu", {"x": [1, 3, 6, 6]}), noise((3, 6, 6))
+    np.testing.assert_equal(runner.run({"x": convert(x)}), runner.run({"x": x}))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({}, '"x" is missing'),
+        ({"y": 1}, 'no input "y"'),
+        ({"x": noise((3, 7, 6))}, "3x7x6, not 3x6x6"),
+        ([], "mapping"),
+    ],
+)
+def test_wrong_inputs_are_named(model, inputs, message):
+    with pytest.raises(layerscope.InputError, match=message):
+        layerscope.prepare(model, "cpu", {"x": (3, 6, 6)}).run(inputs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, 'no shape for "x"'),
+        ({"shapes": {"x": "3x6x6"}}, "whole numbers"),
+        ({"shapes": {"x": (2, 3, 6, 6)}}, "batch"),
+        ({"shapes": {"x": (4, 6, 6)}}, r'net\.param:4: Convolution "a" expects 3 input channels'),
+        ({"blobs": ["bb"]}, 'no blob "bb". Did you mean "b"'),
+        ({"config": "gpu"}, 'no engine "gpu"'),
+        ({"config": "cpu,presicion=bf16"}, 'Did you mean "precision"'),
+        ({"config": "cpu,storage=image"}, "storage does not apply to cpu"),
+        ({"config": "cpu,precision=fp16p"}, "precision=fp16p does not apply to cpu"),
+        ({"config": "cpu,threads=0"}, "from 1 to"),
+        ({"config": "cpu,pack=1,pack=4"}, "given twice"),
+    ],
+)
+def test_wrong_requests_are_named(model, arguments, message):
+    with pytest.raises(layerscope.InputError, match=message):
+        layerscope.prepare(model, **arguments)
+
+
+def test_a_configuration_has_one_spelling():
+    assert (
+        str(Config.parse("vulkan, storage=image,pack=auto,precision=fp16s")) == "vulkan,precision=fp16s,storage=image"
+    )
+
+
+def test_a_closed_runner_refuses_to_run(model):
+    with layerscope.prepare(model, "cpu", {"x": (3, 6, 6)}) as runner:
+        pass
+    with pytest.raises(layerscope.InputError, match="closed"):
+        runner.run({"x": noise((3, 6, 6))})
+
+
+def test_a_broken_model_is_refused_on_loading(tmp_path):
+    with pytest.raises(layerscope.ModelError, match=r"net\.param:4"):
+        layerscope.load(write_graph(tmp_path / "net.param", source((3, 4, 4)), "ReLU a nowhere>a"))
+
+
+def test_what_does_not_depend_on_an_unknown_layer_runs(tmp_path):
+    model = graph(tmp_path, source((3, 4, 4)), "ReLU a x>a", "Mystery b a>b")
+    assert layerscope.prepare(model, blobs=["a"]).run({"x": -np.ones((3, 4, 4))})["a"].max() == 0
+    with pytest.raises(layerscope.ModelError, match="Mystery"):
+        layerscope.prepare(model)

@@ -1,0 +1,88 @@
+import math
+
+import numpy as np
+import pytest
+from graphs import conv, graph, layer_rows, noise, source
+
+import layerscope
+from layerscope.engine.analysis.compare import Difference, difference, worst
+
+INF, NAN = math.inf, math.nan
+
+
+@pytest.mark.parametrize(
+    ("values", "baseline", "expected"),
+    [
+        ([3, 4], [3, 4], (0, 0, 1)),
+        ([0, 5], [3, 4], (3, math.sqrt(10) / 5, 0.8)),
+        ([0, 0], [0, 0], (0, 0, 1)),
+        ([], [], (0, 0, 1)),
+        ([1, 0], [0, 0], (1, INF, None)),
+        ([1, 2], [1, 2, 3], (INF, INF, None)),
+        ([NAN, 1], [1, 1], (INF, INF, None)),
+        ([INF, 1], [1, 1], (INF, INF, None)),
+        ([-INF, NAN, 2], [-INF, NAN, 1], (1, 1, 1)),
+        ([3e38, 3e38], [-3e38, -3e38], (6e38, 2, -1)),
+    ],
+)
+def test_difference(values, baseline, expected):
+    found = difference(np.array(values, np.float32), np.array(baseline, np.float32))
+    assert (found.max_abs_error, found.rel_error, found.cosine) == pytest.approx(expected)
+
+
+def test_difference_of_a_large_blob_is_that_of_the_whole():
+    a, b = noise(200_001, 1), noise(200_001, 2)
+    assert difference(a, b).rel_error == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(b), rel=1e-5)
+
+
+def test_several_outputs_count_with_their_worst():
+    assert worst([Difference(1, 0.2, 0.9), Difference(2, 0.1, 0.99)]) == Difference(2, 0.2, 0.9)
+
+
+@pytest.fixture
+def chain(tmp_path):
+    return graph(tmp_path, source((8, 12, 12)), conv("a", "x", 8, 16), conv("b", "a", 16, 16), "ReLU c b>c")
+
+
+def test_rows_add_up_to_each_run(chain):
+    (run,) = layerscope.profile(chain, runs=4).runs
+    sums = np.sum([step.samples_ms for step in run.steps if step.samples_ms], axis=0)
+    np.testing.assert_allclose(sums, run.samples_ms, atol=1e-4)
+    assert len(run.samples_ms) == len(run.untimed_samples_ms) == 4
+    assert sum(step.time_share for step in run.steps) == pytest.approx(1)
+    assert all(step.time_min_ms <= step.time_ms <= step.time_p95_ms for step in run.steps)
+
+
+def test_flops_are_those_of_the_direct_algorithm(chain):
+    row = layer_rows(layerscope.profile(chain, None, "cpu,conv=winograd23", runs=1).runs[0])["b"]
+    assert row.flops == pytest.approx(2 * 9 * 16 * 16 * 12 * 12, rel=0.01)
+    assert row.gflops == pytest.approx(row.flops / row.time_ms / 1e6)
+
+
+def test_an_inherited_error_is_not_a_local_one(chain):
+    (run,) = layerscope.profile(chain.with_masks({2: 3, 3: 3}), None, "cpu,precision=fp16s", runs=1).runs
+    rows = layer_rows(run)
+    assert 1e-4 < rows["a"].local_rel_error == rows["a"].rel_error < 2e-3
+    assert rows["b"].local_rel_error < 1e-5 < 1e-4 < rows["b"].rel_error
+    assert rows["c"].local_rel_error == 0
+    assert run.output_error == rows["c"].rel_error
+
+
+def test_a_configuration_has_no_error_against_itself(chain):
+    (run,) = layerscope.profile(chain, None, "cpu,precision=bf16", baseline="cpu,precision=bf16", runs=1).runs
+    assert {step.rel_error for step in layer_rows(run).values()} == {0}
+
+
+def test_overflow_is_counted_and_infinite(tmp_path):
+    model = graph(tmp_path, source((4, 2, 2)), "BinaryOp big x>y 0=2 1=1 2=1000.0")
+    x = np.ones((4, 2, 2), np.float32)
+    x[0] = 100
+    row = layer_rows(layerscope.profile(model, {"x": x}, "cpu,precision=fp16s", runs=1).runs[0])["big"]
+    assert (row.nonfinite, row.rel_error) == (4, INF)
+
+
+def test_layers_that_are_not_needed_keep_a_row(chain):
+    rows = layer_rows(layerscope.profile(chain, blobs=["a"], runs=1).runs[0])
+    assert list(rows) == ["x", "a", "b", "c"]
+    assert rows["b"].time_ms is None
+    assert rows["b"].note.startswith("not run")
