@@ -1,0 +1,338 @@
+"""Paints any part of a scene, on the screen or into a file, with as much detail as the zoom lets one see."""
+
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from itertools import pairwise
+
+from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPolygonF
+
+from ....engine.problems import Severity
+from ....engine.results import Kind
+from ...layout import Point
+from ...theme import ink_on, mix, theme
+from ..figures import printable
+from .diagram import TAG_GAP, Area, Diagram
+from .scene import Focus, Scene
+
+LABELS, TITLES, CURVES = 0.5, 0.26, 0.1  # the least zoom at which each is drawn
+REACH = 150  # how far tags and labels may stand out from their card or link
+_MOST_DETAILED = 450  # cards in one frame
+_RADIUS = 6
+_PADDING = 8
+_FADED = 0.22
+_NO_PEN, _NO_BRUSH = Qt.PenStyle.NoPen, Qt.BrushStyle.NoBrush
+_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_CENTRE = Qt.AlignmentFlag.AlignCenter
+
+
+@cache
+def font(pixels: int, bold: bool = False) -> QFont:
+    chosen = QFont()
+    chosen.setPixelSize(pixels)
+    chosen.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+    chosen.setHintingPreference(QFont.HintingPreference.PreferNoHinting)  # so that text scales with its card
+    return chosen
+
+
+@lru_cache(8192)
+def fitted(text: str, pixels: int, bold: bool = False, room: float = 1e6) -> tuple[str, float]:
+    """`text`, shortened in the middle to fit the `room`, and its width."""
+    metrics = QFontMetricsF(font(pixels, bold))
+    shown = metrics.elidedText(printable(text), Qt.TextElideMode.ElideMiddle, room)
+    return shown, metrics.horizontalAdvance(shown)
+
+
+def write(
+    painter: QPainter,
+    box: QRectF,
+    text: str,
+    colour: QColor | str,
+    pixels: int,
+    bold: bool = False,
+    align: Qt.AlignmentFlag = _LEFT,
+) -> float:
+    """Writes one line within `box`, and returns its width."""
+    shown, width = fitted(text, pixels, bold, round(box.width()) + 1)
+    if shown:
+        spare = box.width() - width
+        left = box.left() + (0 if align == _LEFT else spare if align == _RIGHT else spare / 2)
+        painter.setFont(font(pixels, bold))
+        painter.setPen(QColor(colour))
+        painter.drawText(QPointF(left, box.center().y() + pixels * 0.36), shown)
+    return width
+
+
+def rectangle(area: Area) -> QRectF:
+    return QRectF(area.left, area.top, *area.size)
+
+
+def draw_mark(painter: QPainter, kind: Kind, x: float, y: float) -> None:
+    """A diamond for a conversion; for a transfer, a triangle that points up to the GPU or down to the CPU."""
+    palette, tip = theme.palette, -1 if kind is Kind.UPLOAD else 1
+    if kind is Kind.CONVERT:
+        colour, corners = palette.warning, [(0.0, -6.5), (6.5, 0.0), (0.0, 6.5), (-6.5, 0.0)]
+    else:
+        colour, corners = palette.categories[6], [(0.0, 6.5 * tip), (7.5, -5.5 * tip), (-7.5, -5.5 * tip)]
+    painter.setPen(QPen(QColor(palette.canvas), 1.5))
+    painter.setBrush(QColor(colour))
+    painter.drawPolygon(QPolygonF([QPointF(x + across, y + down) for across, down in corners]))
+
+
+def draw_badge(painter: QPainter, text: str, colour: str, right: float, y: float) -> float:
+    """A small pill that ends at `right`. Returns its width."""
+    width = max(fitted(text, 9, True)[1] + 9, 14)
+    box = QRectF(right - width, y - 7, width, 14)
+    painter.setPen(QPen(QColor(theme.palette.canvas), 1))
+    painter.setBrush(QColor(colour))
+    painter.drawRoundedRect(box, 7, 7)
+    write(painter, box, text, theme.palette.on_accent, 9, True, _CENTRE)
+    return width
+
+
+class Shapes:
+    """A diagram's parts as Qt's shapes, each made when it is first seen."""
+
+    def __init__(self, diagram: Diagram) -> None:
+        self.diagram = diagram
+        self._paths: dict[int, QPainterPath] = {}
+        self._lines: dict[int, list[QLineF]] = {}
+        self._boxes: dict[int, QRectF] = {}
+
+    def box(self, card: int) -> QRectF:
+        if card not in self._boxes:
+            self._boxes[card] = rectangle(self.diagram.areas[card])
+        return self._boxes[card]
+
+    def lines(self, link: int) -> list[QLineF]:
+        if link not in self._lines:
+            self._lines[link] = [QLineF(*start, *end) for start, end in pairwise(self.diagram.routes[link])]
+        return self._lines[link]
+
+    def path(self, link: int) -> QPainterPath:
+        if link not in self._paths:
+            route = self.diagram.routes[link]
+            path = self._paths[link] = QPainterPath(QPointF(*route[0]))
+            for (x0, y0), (x1, y1) in pairwise(route):
+                if abs(x1 - x0) < 0.01:
+                    path.lineTo(x1, y1)
+                else:
+                    path.cubicTo(x0, y0 + (y1 - y0) * 0.6, x1, y1 - (y1 - y0) * 0.6, x1, y1)
+        return self._paths[link]
+
+    def anchor(self, link: int) -> Point:
+        """Where a link carries its label and its marks: in the last gap before its target, where it is alone."""
+        (x0, y0), (x1, y1) = self.diagram.routes[link][-2:]
+        return (x1, y1 - 18) if abs(x1 - x0) < 0.01 else ((x0 + x1) / 2, (y0 + y1) / 2)
+
+
+class Artist:
+    def __init__(self, scene: Scene, shapes: Shapes) -> None:
+        self.scene, self.diagram, self.shapes = scene, scene.diagram, shapes
+        self.palette = palette = theme.palette
+        self.focus = Focus()
+        self.hovered: int | None = None
+        self._wire = mix(palette.canvas, palette.muted, 0.62)
+        self._blank = mix(palette.canvas, palette.muted, 0.3)
+
+    def paint(self, painter: QPainter, area: Area, zoom: float) -> None:
+        """Paints what lies in `area`, with a painter that takes the diagram's coordinates."""
+        area = area.grown(REACH)
+        cards, links = self.diagram.cards_in(area), self.diagram.links_in(area)
+        if zoom < TITLES or len(cards) > _MOST_DETAILED:
+            self.sketch(painter, cards, links, zoom)
+        else:
+            self.draw_links(painter, links, zoom)
+            self.draw_labels(painter, links, zoom)
+            self.draw_cards(painter, cards, zoom)
+
+    def solid_colour(self, card: int) -> QColor:
+        layer, output = self.diagram.cards[card]
+        level = self.scene.colouring.levels.get(layer) if output is None else None
+        return self._blank if level is None else self.scene.colouring.colours[level]
+
+    def alarm(self, layer: int) -> str | None:
+        """The colour of the worst of a layer's problems."""
+        if problems := self.scene.problems.get(layer):
+            return self.palette.error if any(p.severity is Severity.ERROR for p in problems) else self.palette.warning
+        return None
+
+    def sketch(self, painter: QPainter, cards: list[int], links: list[int], zoom: float) -> None:
+        """Plain shapes in batches, for when there are too many, or they are too small, to read."""
+        curved = zoom >= CURVES and len(links) <= 2 * _MOST_DETAILED
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, curved)
+        painter.setPen(QPen(self._wire, 0))
+        painter.setBrush(_NO_BRUSH)
+        if curved:
+            for link in links:
+                painter.drawPath(self.shapes.path(link))
+        else:
+            painter.drawLines([line for link in links for line in self.shapes.lines(link)])
+        batches: dict[tuple[int | None, bool], list[int]] = {}
+        levels, lit = self.scene.colouring.levels, self.focus.lit
+        for card in cards:
+            layer, output = self.diagram.cards[card]
+            batches.setdefault((None if output else levels.get(layer), lit is None or card in lit), []).append(card)
+        for (_, bright), batch in batches.items():
+            colour = self.solid_colour(batch[0])
+            painter.setOpacity(1 if bright else _FADED)
+            painter.setPen(QPen(mix(colour, self.palette.muted, 0.3), 0) if curved else _NO_PEN)
+            painter.setBrush(colour)
+            painter.drawRects([self.shapes.box(card) for card in batch])
+        painter.setOpacity(1)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        for card in cards:
+            layer = self.diagram.cards[card].layer
+            if layer in self.scene.problems or layer in self.scene.masked:
+                self._ring(painter, card, self.alarm(layer) or self.palette.better, zoom, 1)
+        if self.focus.layer is not None:
+            self._ring(painter, self.diagram.card_of[self.focus.layer], self.palette.accent, zoom, 3)
+
+    def draw_links(self, painter: QPainter, links: Iterable[int], zoom: float) -> None:
+        for link in sorted(links, key=self._is_selected):
+            colour = QColor(self.palette.accent) if self._is_selected(link) else self._wire
+            width, (x, y) = self.scene.link_width(link), self.diagram.routes[link][-1]
+            painter.setOpacity(self._link_opacity(link))
+            painter.strokePath(self.shapes.path(link), QPen(colour, width, c=Qt.PenCapStyle.FlatCap))
+            if zoom >= LABELS:
+                self._arrow(painter, colour, width, x, y)
+        painter.setOpacity(1)
+
+    def _arrow(self, painter: QPainter, colour: QColor, width: float, x: float, y: float) -> None:
+        half = 2.8 + width / 2
+        painter.fillRect(QRectF(x - width / 2 - 0.5, y - 4, width + 1, 4), QColor(self.palette.canvas))
+        painter.setPen(_NO_PEN)
+        painter.setBrush(colour)
+        painter.drawPolygon(QPolygonF([QPointF(x, y), QPointF(x - half, y - 6.5), QPointF(x + half, y - 6.5)]))
+
+    def draw_labels(self, painter: QPainter, links: Iterable[int], zoom: float) -> None:
+        """The links' marks, and their shapes where there is room."""
+        taken: dict[int, list[QRectF]] = {}
+        for link in sorted(links, key=lambda link: link not in self.scene.marks):
+            kinds = list(dict.fromkeys(step.kind for step in self.scene.marks.get(link, ())))
+            text = self.scene.shape_of(self.diagram.links[link].blobs[0]) if zoom >= LABELS else ""
+            if not (text or kinds):
+                continue
+            (x, y), width = self.shapes.anchor(link), fitted(text, 10)[1]
+            # A flat curve carries its label; a steep one has it beside it, on the outer side.
+            lean = self.diagram.routes[link][-1][0] - x
+            slanting, beside = abs(lean) > 26, 7 + min(abs(lean) / 2, 7) + max(16 * len(kinds) - 12, 0)
+            leftwards = abs(lean) > 1 and x < self._hub(link)
+            left = x - width / 2 if slanting and not kinds else x - beside - width if leftwards else x + beside
+            box, near = QRectF(left - 3, y - 7, width + 6, 14), taken.setdefault(round(y / 80), [])
+            painter.setOpacity(self._link_opacity(link))
+            if text and not any(box.intersects(other) for other in near):
+                near.append(box)
+                if slanting:
+                    painter.setPen(_NO_PEN)
+                    painter.setBrush(QColor(self.palette.canvas))
+                    painter.drawRoundedRect(box, 5, 5)
+                write(painter, box, text, self.palette.muted, 10, align=_CENTRE)
+            for position, kind in enumerate(kinds):
+                draw_mark(painter, kind, x + (-16 if leftwards else 16) * position, y)
+        painter.setOpacity(1)
+
+    def _hub(self, index: int) -> float:
+        """The middle of the card at which a link forks or joins."""
+        link = self.diagram.links[index]
+        joins = len(self.diagram.graph.pred[link.target]) > 1
+        return self.diagram.areas[link.target if joins else link.source].centre[0]
+
+    def draw_cards(self, painter: QPainter, cards: Iterable[int], zoom: float) -> None:
+        for card in cards:
+            painter.setOpacity(1 if self.focus.lit is None or card in self.focus.lit else _FADED)
+            if (output := self.diagram.cards[card].output) is None:
+                self._draw_layer(painter, card, zoom)
+            else:
+                box = self.shapes.box(card)
+                painter.setPen(QPen(self._wire, 1))
+                painter.setBrush(QColor(self.palette.hover))
+                painter.drawRoundedRect(box, box.height() / 2, box.height() / 2)
+                if zoom >= LABELS:
+                    write(painter, box.adjusted(8, 0, -8, 0), output, self.palette.text, 11, align=_CENTRE)
+            if card in self.diagram.tags:
+                self._draw_tags(painter, card, zoom)
+        painter.setOpacity(1)
+
+    def _draw_layer(self, painter: QPainter, card: int, zoom: float) -> None:
+        palette, colouring, box = self.palette, self.scene.colouring, self.shapes.box(card)
+        layer = self.scene.model.layers[self.diagram.cards[card].layer]
+        colour, ink = self.solid_colour(card), QColor(palette.text)
+        if layer.index not in colouring.levels:
+            fill, edge = QColor(palette.surface), colour
+        elif colouring.is_scale:
+            fill, edge, ink = colour, mix(colour, palette.muted, 0.3), ink_on(colour)
+        else:
+            fill, edge = (
+                mix(palette.surface, colour, 0.2 if zoom >= LABELS else 0.32),
+                mix(palette.surface, colour, 0.8),
+            )
+        alarm = self.alarm(layer.index)
+        edge = QColor(alarm) if alarm else QColor(palette.text) if card == self.hovered else edge
+        painter.setPen(QPen(edge, 2 if alarm else 1 if zoom >= LABELS else 0))
+        painter.setBrush(fill)
+        painter.drawRoundedRect(box, _RADIUS, _RADIUS)
+        if layer.index == self.focus.layer:
+            self._ring(painter, card, palette.accent, zoom, 3)
+        inner = box.adjusted(_PADDING, 0, -_PADDING, 0)
+        if zoom >= LABELS:
+            shape = self.scene.shape_of(layer.outputs[0]) if layer.outputs else ""
+            shape += ", …" if shape and len(layer.outputs) > 1 else ""
+            quiet = mix(ink, fill, 0.24)
+            self._line(painter, inner.adjusted(0, 4, 0, -19), layer.type, colouring.figure(layer.index), ink, True)
+            self._line(painter, inner.adjusted(0, 20, 0, -4), layer.name, shape, quiet, False)
+        else:
+            figure = colouring.figure(layer.index) if colouring.is_scale else ""
+            write(painter, inner, figure or layer.type, ink, 22, align=_CENTRE)
+        self._draw_badges(painter, box, layer.index, alarm)
+
+    def _line(self, painter: QPainter, box: QRectF, left: str, right: str, ink: QColor, bold: bool) -> None:
+        used = write(painter, box.adjusted(box.width() * 0.35, 0, 0, 0), right, ink, 11 if bold else 10, align=_RIGHT)
+        write(painter, box.adjusted(0, 0, -used - 6 if used else 0, 0), left, ink, 12 if bold else 11, bold)
+
+    def _draw_badges(self, painter: QPainter, box: QRectF, layer: int, alarm: str | None) -> None:
+        right, step = box.right() + 4, self.scene.steps.get(layer)
+        if alarm:
+            right -= draw_badge(painter, "!", alarm, right, box.top() - 1) + 2
+        if step and step.nonfinite:
+            right -= draw_badge(painter, "NaN/∞", self.palette.error, right, box.top() - 2) + 2
+        if layer in self.scene.masked:
+            draw_badge(
+                painter, f"mask {self.scene.model.layers[layer].mask}", self.palette.better, right, box.top() - 2
+            )
+
+    def _draw_tags(self, painter: QPainter, card: int, zoom: float) -> None:
+        for tag, area in self.diagram.tag_areas(card):
+            selected = any(map(self._is_selected, tag.links))
+            colour, box = QColor(self.palette.accent) if selected else self._wire, rectangle(area)
+            start, y = area.right if tag.incoming else area.left - TAG_GAP, area.centre[1]
+            meeting = y + (self.diagram.areas[card].centre[1] - y) * 0.45
+            painter.setPen(QPen(colour, 1))
+            painter.drawLine(QLineF(start, y if tag.incoming else meeting, start + TAG_GAP, meeting))
+            painter.setBrush(QColor(self.palette.canvas))
+            painter.drawRoundedRect(box, box.height() / 2, box.height() / 2)
+            if zoom >= LABELS:
+                ink = self.palette.accent if selected else self.palette.muted
+                write(painter, box.adjusted(4, 0, -4, 0), tag.text, ink, 10, align=_CENTRE)
+            marks = (step.kind for link in tag.links for step in self.scene.marks.get(link, ()))
+            if tag.incoming and (kind := next(marks, None)):
+                draw_mark(painter, kind, start + TAG_GAP / 2, (y + meeting) / 2)
+
+    def _ring(self, painter: QPainter, card: int, colour: str, zoom: float, gap: float) -> None:
+        """Keeps its weight on the screen however far one zooms out."""
+        pixel = max(1 / zoom, 1)
+        painter.setPen(QPen(QColor(colour), 2 * pixel))
+        painter.setBrush(_NO_BRUSH)
+        radius = _RADIUS + gap * pixel
+        painter.drawRoundedRect(rectangle(self.diagram.areas[card].grown(gap * pixel)), radius, radius)
+
+    def _is_selected(self, index: int) -> bool:
+        layer, link, cards = self.focus.layer, self.diagram.links[index], self.diagram.cards
+        if self.focus.on_path:
+            return self._link_opacity(index) == 1
+        return layer in (cards[link.source].layer, cards[link.target].layer) or layer in link.splits
+
+    def _link_opacity(self, index: int) -> float:
+        lit, link = self.focus.lit, self.diagram.links[index]
+        return 1 if lit is None or (link.source in lit and link.target in lit) else 2 * _FADED

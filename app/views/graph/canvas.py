@@ -1,0 +1,239 @@
+"""The surface on which the graph is panned, zoomed and clicked."""
+
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QNativeGestureEvent,
+    QPainter,
+    QPainterPathStroker,
+    QPaintEvent,
+    QResizeEvent,
+    QWheelEvent,
+)
+from PySide6.QtWidgets import QApplication, QToolTip, QWidget
+
+from ...theme import theme
+from .artist import LABELS, REACH, TITLES, Artist, Shapes
+from .diagram import Area, Tag
+from .legend import Legend
+from .scene import Focus, Scene
+
+LEAST_ZOOM, READING_ZOOM, MOST_ZOOM = 0.02, 0.9, 3.0
+_EDGE = 10  # pixels between the legend and the canvas's edge
+_ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
+
+
+class Canvas(QWidget):
+    chosen = Signal(object)  # a layer's index, or None
+    moved = Signal()
+    restyled = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.artist: Artist | None = None
+        self.legend: Legend | None = None
+        self.shows_legend = True
+        self.zoom = READING_ZOOM
+        self.middle, self.top = 0.0, 0.0  # the point of the diagram at the middle of the top edge
+        self._press: QPointF | None = None
+        self._dragging = False
+        self.setAccessibleName("Graph")
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setMouseTracking(True)
+
+    def show_scene(self, scene: Scene | None) -> None:
+        kept = self.artist.shapes if self.artist and scene and self.artist.diagram is scene.diagram else None
+        self.artist = Artist(scene, kept or Shapes(scene.diagram)) if scene else None
+        self.legend = Legend(scene) if scene else None
+        self.update()
+
+    def set_focus(self, focus: Focus) -> None:
+        if self.artist:
+            self.artist.focus = focus
+        self.update()
+        self.restyled.emit()
+
+    @property
+    def visible(self) -> Area:
+        half = self.width() / 2 / self.zoom
+        return Area(self.middle - half, self.top, self.middle + half, self.top + self.height() / self.zoom)
+
+    def to_diagram(self, pixel: QPointF) -> QPointF:
+        return QPointF(self.visible.left, self.top) + pixel / self.zoom
+
+    def to_pixel(self, x: float, y: float) -> QPointF:
+        return QPointF(x - self.visible.left, y - self.top) * self.zoom
+
+    def move_to(self, middle: float, top: float) -> None:
+        """Pans, but never so far that the diagram is lost."""
+        if self.artist:
+            bounds, height = self.artist.diagram.bounds, self.height() / self.zoom
+            self.middle = min(max(middle, bounds.left), bounds.right)
+            self.top = min(max(top, bounds.top - height / 2), bounds.bottom - height / 2)
+        self.update()
+        self.moved.emit()
+
+    def centre_on(self, x: float, y: float) -> None:
+        self.move_to(x, y - self.height() / 2 / self.zoom)
+
+    def pan(self, pixels: QPointF) -> None:
+        self.move_to(self.middle - pixels.x() / self.zoom, self.top - pixels.y() / self.zoom)
+
+    def zoom_by(self, factor: float, around: QPointF | None = None) -> None:
+        around = QRectF(self.rect()).center() if around is None else around
+        fixed = self.to_diagram(around)
+        self.zoom = min(max(self.zoom * factor, LEAST_ZOOM), MOST_ZOOM)
+        self.pan(around - self.to_pixel(fixed.x(), fixed.y()))
+
+    def zoom_to_fit(self) -> None:
+        """Shows the whole diagram, or as much as can be made out."""
+        if self.artist:
+            bounds, y = self.artist.diagram.bounds, self.visible.centre[1]
+            self.zoom = min(max(min(self.width() / bounds.size[0], self.height() / bounds.size[1]), LEAST_ZOOM), 1)
+            half = min(self.height() / self.zoom, bounds.size[1]) / 2
+            self.centre_on(bounds.centre[0], min(max(y, bounds.top + half), bounds.bottom - half))
+
+    def go_to_start(self) -> None:
+        if self.artist and (diagram := self.artist.diagram).cards:
+            first = min(diagram.areas, key=lambda area: area.top)
+            self.zoom = READING_ZOOM
+            self.move_to(first.centre[0], first.top - 20)
+
+    def reveal(self, layer: int, readable: bool = False) -> None:
+        """Brings a layer into view, unless it is there already."""
+        if self.artist:
+            area, seen = self.artist.diagram.areas[self.artist.diagram.card_of[layer]].grown(8), self.visible
+            if readable and self.zoom < LABELS:
+                self.zoom = READING_ZOOM
+            elif seen.holds(area.left, area.top) and seen.holds(area.right, area.bottom):
+                return
+            self.centre_on(*area.centre)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), QColor(theme.palette.canvas))
+            if self.artist and self.legend:
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+                painter.scale(self.zoom, self.zoom)
+                painter.translate(-self.visible.left, -self.top)
+                self.artist.paint(painter, self.visible, self.zoom)
+                painter.resetTransform()
+                if self.shows_legend:
+                    self.legend.paint(painter, _EDGE, max(self.height() - self.legend.size.height() - _EDGE, _EDGE))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.moved.emit()
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
+            QToolTip.showText(event.globalPos(), self.tip_at(QPointF(event.pos())), self)
+            return True
+        if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
+            self.zoom_by(1 + event.value(), event.position())
+            return True
+        return super().event(event)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        turn = QPointF(event.angleDelta())
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.zoom_by(1.0015 ** turn.y(), event.position())
+            return
+        pixels = turn * 0.8 if event.pixelDelta().isNull() else QPointF(event.pixelDelta())
+        sideways = event.modifiers() & Qt.KeyboardModifier.ShiftModifier and not pixels.x()
+        self.pan(QPointF(pixels.y(), 0) if sideways else pixels)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() != Qt.MouseButton.RightButton:
+            self._press, self._dragging = event.position(), False
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        position = event.position()
+        if self._press is not None:
+            if self._dragging or (position - self._press).manhattanLength() >= QApplication.startDragDistance() / 2:
+                self.setCursor(Qt.CursorShape.ClosedHandCursor)
+                self.pan(position - self._press)
+                self._press, self._dragging = position, True
+        elif self.artist:
+            card = self.card_at(position)
+            clickable = card is not None or self.tag_at(position)
+            self.setCursor(Qt.CursorShape.PointingHandCursor if clickable else Qt.CursorShape.ArrowCursor)
+            if card != self.artist.hovered:
+                self.artist.hovered = card
+                self.update()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        clicked = self._press is not None and not self._dragging and event.button() == Qt.MouseButton.LeftButton
+        self._press = None
+        self.unsetCursor()
+        if clicked and self.artist:
+            diagram, card = self.artist.diagram, self.card_at(event.position())
+            if card is None and (tag := self.tag_at(event.position())):
+                link = diagram.links[tag.links[0]]
+                card = link.source if tag.incoming else link.target
+            self.chosen.emit(None if card is None else diagram.cards[card].layer)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.zoom_by(max(READING_ZOOM / self.zoom, 1), event.position())
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        key = event.key()
+        if not self.artist or not self.artist.diagram.cards:
+            super().keyPressEvent(event)
+        elif key in _ARROWS:
+            self._step(self.artist, *_ARROWS[Qt.Key(key)])
+        elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
+            self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
+        elif key in (Qt.Key.Key_Home, Qt.Key.Key_End):
+            self.chosen.emit(self.artist.diagram.cards[0 if key == Qt.Key.Key_Home else -1].layer)
+        elif key == Qt.Key.Key_Escape and self.artist.focus.layer is not None:
+            self.chosen.emit(None)
+        else:
+            super().keyPressEvent(event)
+
+    def _step(self, artist: Artist, across: int, down: int) -> None:
+        diagram, card = artist.diagram, None
+        if artist.focus.layer is None:
+            card = next(iter(diagram.cards_in(self.visible)), 0)
+        else:
+            card = diagram.neighbour(diagram.card_of[artist.focus.layer], across, down)
+        if card is not None:
+            # Just far enough, and before the selection would centre it.
+            area, seen = diagram.areas[card].grown(min(50, self.visible.size[1] / 4)), self.visible
+            dx = min(area.left - seen.left, 0) + max(area.right - seen.right, 0)
+            dy = min(area.top - seen.top, 0) + max(area.bottom - seen.bottom, 0)
+            self.move_to(self.middle + dx, self.top + dy)
+            self.chosen.emit(diagram.cards[card].layer)
+
+    def _around(self, pixel: QPointF) -> Area:
+        point = self.to_diagram(pixel)
+        return Area(point.x(), point.y(), point.x(), point.y())
+
+    def card_at(self, pixel: QPointF) -> int | None:
+        cards = self.artist.diagram.cards_in(self._around(pixel).grown(1 / self.zoom)) if self.artist else []
+        return next(iter(cards), None)
+
+    def tag_at(self, pixel: QPointF) -> Tag | None:
+        if not self.artist or self.zoom < TITLES:
+            return None
+        diagram, spot = self.artist.diagram, self._around(pixel)
+        tags = (pair for card in diagram.cards_in(spot.grown(REACH)) for pair in diagram.tag_areas(card))
+        return next((tag for tag, area in tags if area.holds(*spot.centre)), None)
+
+    def tip_at(self, pixel: QPointF) -> str:
+        if not (artist := self.artist):
+            return ""
+        if (card := self.card_at(pixel)) is not None:
+            return artist.scene.card_tip(card)
+        if tag := self.tag_at(pixel):
+            return artist.scene.tag_tip(tag)
+        stroker = QPainterPathStroker()
+        stroker.setWidth(16)
+        near = artist.diagram.links_in(self._around(pixel).grown(8))
+        for link in sorted(near, key=lambda link: link not in artist.scene.marks):
+            if stroker.createStroke(artist.shapes.path(link)).contains(self.to_diagram(pixel)):
+                return artist.scene.link_tip(link)
+        return ""

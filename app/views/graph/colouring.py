@@ -1,0 +1,155 @@
+"""The ways to colour the layers: by type, or by a figure of the current run."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from PySide6.QtGui import QColor
+
+from ....engine.results import ModelInfo, Step
+from ....engine.units import format_bytes, format_error, format_operations, format_time
+from ...changes import memory_of
+from ...layout_rows import Steps
+from ...state import State
+from ...theme import theme
+from ..families import Family, family_of
+from ..figures import added_time, run_title, signed_time
+
+_LEVELS = 25  # odd, so that a diverging scale has a middle
+_LEAST_ERROR = 1e-7  # fp32's rounding
+
+
+class Mode(Enum):
+    TYPE = "Type"
+    TIME = "Time"
+    MEMORY = "Memory"
+    FLOPS = "FLOPs"
+    ERROR = "Error"
+    OWN_ERROR = "Own error"
+    CHANGE = "Change"
+
+
+@dataclass(frozen=True)
+class Colouring:
+    title: str = ""
+    colours: tuple[QColor, ...] = ()
+    levels: dict[int, int] = field(default_factory=dict)  # by layer, an index into `colours`; absent: no figure
+    figure: Callable[[int], str] = lambda layer: ""
+    ticks: tuple[str, ...] = ()  # for a scale: what its start, middle and end stand for
+    keys: tuple[tuple[str, QColor], ...] = ()  # otherwise: what each colour stands for
+    note: str = ""
+    neutral: int = 0  # the level that least deserves attention
+
+    @property
+    def is_scale(self) -> bool:
+        return bool(self.ticks)
+
+
+def colour(state: State, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
+    steps, current, compared = state.steps(state.current), state.current, state.compared
+    if mode is Mode.TYPE:
+        return (yield from _by_type(model, steps))
+    if mode is Mode.FLOPS:
+        if not model.flops:
+            return Colouring("FLOPs", note="Give the input's shape to count them.")
+        return (yield from _by_size("FLOPs", {layer.index: layer.flops for layer in model.layers}, format_operations))
+    if current is None:
+        return Colouring(mode.value, note="Press Run (F5) to measure it.")
+    name = run_title(current)
+    if mode is Mode.TIME:
+        return (yield from _by_size("Time", {i: step.time_ms for i, step in steps.items()}, format_time, name))
+    if mode is Mode.MEMORY:
+        sizes = {index: memory_of(step) for index, step in steps.items()}
+        return (yield from _by_size("Weights, output and workspace", sizes, format_bytes, name))
+    if mode is Mode.CHANGE:
+        if compared is None:
+            return Colouring("Change in time", note="Change an option and run again.")
+        return (yield from _by_change(steps, state.steps(compared), f"{name}\nagainst {run_title(compared)}"))
+    errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
+    return (yield from _by_error(f"{mode.value} (relative)", errors, f"{name}\nagainst {current.run.baseline}"))
+
+
+def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Steps[Colouring]:
+    families = list(Family)
+    levels = {}
+    for layer in model.layers:
+        levels[layer.index] = families.index(family_of(layer.type))
+        yield
+    present = sorted(set(levels.values()))
+    return Colouring(
+        colours=tuple(family.colour for family in families),
+        levels=levels,
+        figure=lambda layer: format_time(time) if layer in steps and (time := steps[layer].time_ms) else "",
+        keys=tuple((families[level].value, families[level].colour) for level in present),
+        neutral=len(families) - 1,
+    )
+
+
+def _by_size(
+    title: str, sizes: Mapping[int, float | None], text: Callable[[float], str], note: str = ""
+) -> Steps[Colouring]:
+    """On a square-root scale, so that one large layer does not leave all the others pale."""
+    known = {layer: size for layer, size in sizes.items() if size and 0 < size < math.inf}
+    if not known:
+        return Colouring(title, note="This run has no such figures for its layers.")
+    most = max(known.values())
+    return Colouring(
+        title,
+        _ramp(theme.palette.sequential),
+        (yield from _levels(known, lambda size: math.sqrt(size / most))),
+        lambda layer: text(known[layer]) if layer in known else "",
+        ("0", text(most / 4), text(most)),
+        note=note,
+    )
+
+
+def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Steps[Colouring]:
+    """On one logarithmic scale for all runs, so that rounding never looks alarming."""
+    known = {layer: error for layer, error in errors.items() if error is not None}
+    if not known:
+        return Colouring(title, note="This run has no such figures for its layers.")
+
+    def share(error: float) -> float:
+        return 1 - math.log(max(error, _LEAST_ERROR)) / math.log(_LEAST_ERROR) if error < 1 else 1
+
+    return Colouring(
+        title,
+        _ramp(theme.palette.sequential),
+        (yield from _levels(known, share)),
+        lambda layer: format_error(known[layer]) if layer in known else "",
+        ("≤ 1e-07", "3e-04", "≥ 1"),
+        note=note,
+    )
+
+
+def _by_change(steps: Mapping[int, Step], before: Mapping[int, Step], note: str) -> Steps[Colouring]:
+    changes = {}
+    for layer, step in steps.items():
+        if layer in before and (change := added_time(step, before[layer])) and math.isfinite(change):
+            changes[layer] = change
+        yield
+    if not changes:
+        return Colouring("Change in time", note=f"No clear change in any layer.\n{note}")
+    most = max(map(abs, changes.values()))
+    return Colouring(
+        "Change in time",
+        _ramp(lambda share: theme.palette.diverging(2 * share - 1)),
+        (yield from _levels(changes, lambda change: 0.5 + math.copysign(math.sqrt(abs(change) / most), change) / 2)),
+        lambda layer: signed_time(changes[layer]) if layer in changes else "",
+        (signed_time(-most), "0", signed_time(most)),
+        note=f"{note}\nUncoloured: no clear change",
+        neutral=_LEVELS // 2,
+    )
+
+
+def _ramp(colour_at: Callable[[float], QColor]) -> tuple[QColor, ...]:
+    return tuple(colour_at(level / (_LEVELS - 1)) for level in range(_LEVELS))
+
+
+def _levels(values: Mapping[int, float], share: Callable[[float], float]) -> Steps[dict[int, int]]:
+    levels = {}
+    for layer, value in values.items():
+        levels[layer] = round(share(value) * (_LEVELS - 1))
+        yield
+    return levels

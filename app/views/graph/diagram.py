@@ -1,0 +1,244 @@
+"""What the drawing of a model consists of, and where each part lies. It depends on neither shapes nor runs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from ....engine.results import ModelInfo
+from ....engine.tensor import Array
+from ...layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
+from ...layout_rows import Steps
+
+CARD_HEIGHT = 40
+PILL_HEIGHT = 22
+TAG_HEIGHT = 15
+TAG_GAP = 14  # between a card and its tags
+MOST_TAGS = 4  # on one side of a card
+_LETTER = 6.8  # a generous width for a letter: the painter shortens what does not fit
+_SHAPE_ROOM = 96
+_MARGIN = 40
+
+
+class Area(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @property
+    def centre(self) -> Point:
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    @property
+    def size(self) -> Point:
+        return self.right - self.left, self.bottom - self.top
+
+    def grown(self, by: float) -> "Area":
+        return Area(self.left - by, self.top - by, self.right + by, self.bottom + by)
+
+    def holds(self, x: float, y: float) -> bool:
+        return self.left <= x <= self.right and self.top <= y <= self.bottom
+
+
+class Card(NamedTuple):
+    """A layer; or, if `output` names a blob, the pill of a model's output, which `layer` writes."""
+
+    layer: int
+    output: str | None = None
+
+
+class Link(NamedTuple):
+    source: int  # a card
+    target: int
+    blobs: tuple[str, ...]  # its names from the source to the target: more than one where Splits are folded
+    splits: tuple[int, ...] = ()
+
+
+class Tag(NamedTuple):
+    """A label beside a card that stands for links too long to draw."""
+
+    text: str
+    links: tuple[int, ...]
+    incoming: bool
+
+    @property
+    def width(self) -> float:
+        return min(len(self.text), 18) * _LETTER * 0.9 + 14
+
+
+@dataclass
+class Diagram:
+    cards: list[Card] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+    card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
+    graph: "nx.DiGraph[int]" = field(default_factory=nx.DiGraph)  # of the cards
+    tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
+    areas: list[Area] = field(default_factory=list)  # of the cards
+    routes: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # of the links that are drawn
+    bounds: Area = Area(0, 0, 1, 1)  # noqa: RUF009 - a tuple is immutable
+    card_areas: Array = field(default_factory=lambda: np.empty((0, 4)))
+    link_areas: Array = field(default_factory=lambda: np.empty((0, 4)))  # NaN for links that are not drawn
+
+    def cards_in(self, area: Area) -> list[int]:
+        return _touching(self.card_areas, area)
+
+    def links_in(self, area: Area) -> list[int]:
+        return _touching(self.link_areas, area)
+
+    def shows(self, layer: int) -> bool:
+        """Whether the layer has a card of its own."""
+        return self.cards[self.card_of[layer]].layer == layer
+
+    def tag_areas(self, card: int) -> list[tuple[Tag, Area]]:
+        """Incoming tags are stacked to the left of the card, and outgoing ones to the right."""
+        area, placed = self.areas[card], []
+        for incoming in (True, False):
+            tags = [tag for tag in self.tags.get(card, ()) if tag.incoming is incoming]
+            for position, tag in enumerate(tags):
+                top = area.centre[1] + (position - len(tags) / 2) * (TAG_HEIGHT + 2) + 1
+                left = area.left - TAG_GAP - tag.width if incoming else area.right + TAG_GAP
+                placed.append((tag, Area(left, top, left + tag.width, top + TAG_HEIGHT)))
+        return placed
+
+    def path_through(self, card: int) -> set[int]:
+        """The cards between the inputs and this one, and between it and the outputs."""
+        return {card} | nx.ancestors(self.graph, card) | nx.descendants(self.graph, card)
+
+    def neighbour(self, card: int, across: int, down: int) -> int | None:
+        """The layer's card to which an arrow key leads: along a link upwards or downwards, or else the nearest."""
+        x, y = self.areas[card].centre
+        linked = [] if across else (self.graph.succ if down > 0 else self.graph.pred)[card]
+        for candidates in (linked, range(len(self.cards))):
+            others = np.array([other for other in candidates if self.cards[other].output is None], int)
+            areas = self.card_areas[others]
+            dx, dy = (areas[:, 0] + areas[:, 2]) / 2 - x, (areas[:, 1] + areas[:, 3]) / 2 - y
+            ahead = (dx * across > 1) & (abs(dy) < 8 * CARD_HEIGHT) if across else dy * down > 1
+            if ahead.any():
+                return int(others[ahead][np.argmin((abs(dx) + 4 * abs(dy))[ahead])])
+        return None
+
+
+def foldable_splits(model: ModelInfo) -> frozenset[int]:
+    """The Splits with nothing of their own to show."""
+    troubled = {problem.layer_index for problem in model.problems}
+    plain = (layer for layer in model.layers if layer.type == "Split" and len(layer.inputs) == 1 and not layer.mask)
+    return frozenset(layer.index for layer in plain) - troubled
+
+
+def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Steps[Diagram]:
+    diagram = Diagram()
+    yield from _connect(diagram, model, folded)
+    forward: dict[int, Wire] = {}
+    bundles: dict[tuple[int, str], int] = {}
+    for index, (source, target, blobs, _) in enumerate(diagram.links):
+        if source < target:  # others belong to a broken model, and may form a cycle
+            forward[index] = Wire(source, target, bundles.setdefault((source, blobs[0]), index))
+            diagram.graph.add_edge(source, target)
+        yield
+    rows = yield from assign_rows(diagram.graph)
+    tangling = yield from tangling_wires(list(forward.values()), rows)
+    drawn = {index: wire for position, (index, wire) in enumerate(forward.items()) if position not in tangling}
+    yield from _tag(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
+    width, boxes = _card_width(model), []
+    for index, card in enumerate(diagram.cards):
+        boxes.append(_box(card, width, diagram.tags.get(index, ())))
+        yield
+    layout = yield from arrange(boxes, rows, list(drawn.values()))
+    diagram.routes = dict(zip(drawn, layout.routes, strict=True))
+    yield from _measure(diagram, boxes, layout.centres)
+    return diagram
+
+
+def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Steps[None]:
+    origins: dict[str, Link] = {}  # the start of a link for each blob written so far
+    early_readers: list[tuple[int, str]] = []
+
+    def add(card: Card, inputs: Iterable[str]) -> int:
+        index = len(diagram.cards)
+        diagram.cards.append(card)
+        diagram.graph.add_node(index)
+        for blob in inputs:
+            if blob in origins:
+                diagram.links.append(origins[blob]._replace(target=index))
+            else:
+                early_readers.append((index, blob))
+        return index
+
+    for layer in model.layers:
+        if layer.index in folded and (origin := origins.get(layer.inputs[0])):
+            card, blobs, splits = origin.source, origin.blobs, (*origin.splits[-8:], layer.index)
+            blobs = blobs if len(blobs) < 10 else (blobs[0], *blobs[-8:])  # a chain of Splits must not cost n²
+        else:
+            card, blobs, splits = add(Card(layer.index), layer.inputs), (), ()
+        diagram.card_of[layer.index] = card
+        origins.update((blob, Link(card, card, (*blobs, blob), splits)) for blob in layer.outputs)
+        yield
+    for blob in model.outputs:
+        if blob in origins:
+            add(Card(diagram.cards[origins[blob].source].layer, blob), [blob])
+            yield
+    diagram.links += [origins[blob]._replace(target=card) for card, blob in early_readers if blob in origins]
+
+
+def _tag(diagram: Diagram, links: Iterable[int]) -> Steps[None]:
+    arriving: dict[int, list[int]] = {}
+    leaving: dict[int, list[int]] = {}
+    for index in links:
+        arriving.setdefault(diagram.links[index].target, []).append(index)
+        leaving.setdefault(diagram.links[index].source, []).append(index)
+    for card, group in arriving.items():
+        named = group if len(group) <= MOST_TAGS else group[: MOST_TAGS - 1]
+        tags = diagram.tags[card] = [Tag(diagram.links[index].blobs[0], (index,), True) for index in named]
+        if rest := group[len(named) :]:
+            tags.append(Tag(f"{len(rest):,} more", tuple(rest), True))
+        yield
+    for card, group in leaving.items():
+        blobs = {diagram.links[index].blobs[0] for index in group}
+        count = len({diagram.links[index].target for index in group})
+        name = f"{blobs.pop()} " if len(blobs) == 1 else ""
+        diagram.tags.setdefault(card, []).append(Tag(f"{name}→ {count:,} more", tuple(group), False))
+        yield
+
+
+def _card_width(model: ModelInfo) -> float:
+    """One width for all cards, which holds most of the model's names."""
+    letters = [max(len(layer.name), len(layer.type) * 1.1 - 3) for layer in model.layers if layer.type != "Split"]
+    usual = sorted(letters)[len(letters) * 9 // 10] if letters else 0
+    return 2 * round(min(max(usual * _LETTER + _SHAPE_ROOM, 170), 250) / 2)
+
+
+def _box(card: Card, width: float, tags: Sequence[Tag]) -> Box:
+    left, right = (
+        max((tag.width + TAG_GAP for tag in tags if tag.incoming is incoming), default=0) for incoming in (True, False)
+    )
+    if card.output is None:
+        return Box(width, CARD_HEIGHT, left, right)
+    return Box(min(max(len(card.output) * _LETTER + 28, 76), width), PILL_HEIGHT, left, right)
+
+
+def _measure(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -> Steps[None]:
+    diagram.card_areas = np.empty((len(boxes), 4))
+    diagram.link_areas = np.full((len(diagram.links), 4), np.nan)
+    for index, ((width, height, _, _), (x, y)) in enumerate(zip(boxes, centres, strict=True)):
+        diagram.areas.append(Area(x - width / 2, y - height / 2, x + width / 2, y + height / 2))
+        diagram.card_areas[index] = diagram.areas[-1]
+        yield
+    for index, route in diagram.routes.items():
+        xs = [x for x, _ in route]
+        diagram.link_areas[index] = min(xs), route[0][1], max(xs), route[-1][1]
+        yield
+    if boxes:
+        beside = np.array([(-box.left, 0, box.right, 0) for box in boxes])
+        everything = np.vstack([diagram.card_areas + beside, diagram.link_areas])
+        corners = np.nanmin(everything[:, :2], axis=0).tolist() + np.nanmax(everything[:, 2:], axis=0).tolist()
+        diagram.bounds = Area(*corners).grown(_MARGIN)
+
+
+def _touching(areas: Array, area: Area) -> list[int]:
+    left, top, right, bottom = areas.T
+    inside = (right >= area.left) & (left <= area.right) & (bottom >= area.top) & (top <= area.bottom)
+    indices: list[int] = np.flatnonzero(inside).tolist()
+    return indices

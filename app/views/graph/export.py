@@ -1,0 +1,81 @@
+"""The whole graph, with its legend, as an SVG or a PNG file."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+from PySide6.QtCore import QBuffer, QIODevice, QRectF, QSize
+from PySide6.QtGui import QColor, QImage, QPaintDevice, QPainter
+
+from ....engine.files import replacing
+from ....engine.problems import InputError
+from ...layout_rows import Steps
+from ...theme import theme
+from ..figures import printable
+from .artist import LABELS, TITLES, Artist, Shapes
+from .legend import Legend
+from .scene import Scene
+
+_LONGEST_SIDE = 32_000  # Qt's painter, and many viewers, stop at 32,767
+_MOST_PIXELS = 40e6
+_BATCH = 50
+_GAP = 16
+
+
+def export(scene: Scene, path: Path) -> Steps[str]:
+    """Writes the file, and returns a remark for the user."""
+    suffix = path.suffix.lower()
+    if suffix not in (".svg", ".png"):
+        raise InputError(f"{path}: the graph can be written as .svg or .png; end the name with one of them.")
+    legend, bounds = Legend(scene), scene.diagram.bounds
+    width = bounds.size[0] + legend.size.width() + _GAP
+    height = max(bounds.size[1], legend.size.height() + 2 * _GAP)
+    buffer = QBuffer()
+    buffer.open(QIODevice.OpenModeFlag.WriteOnly)
+    if suffix == ".svg":
+        from PySide6.QtSvg import QSvgGenerator
+
+        scale, vectors = 1.0, QSvgGenerator()
+        vectors.setOutputDevice(buffer)
+        vectors.setTitle(printable(scene.model.name))
+        vectors.setDescription("Drawn by Layerscope")
+        vectors.setResolution(96)
+        vectors.setSize(QSize(math.ceil(width), math.ceil(height)))
+        vectors.setViewBox(QRectF(0, 0, width, height))
+        yield from _paint(scene, legend, vectors, scale)
+    else:
+        scale = min(2, _LONGEST_SIDE / max(width, height), math.sqrt(_MOST_PIXELS / (width * height)))
+        image = QImage(math.ceil(width * scale), math.ceil(height * scale), QImage.Format.Format_RGB32)
+        yield from _paint(scene, legend, image, scale)
+        with ThreadPoolExecutor(1) as pool:
+            encoding = pool.submit(image.save, buffer, "PNG")  # type: ignore[arg-type]
+            while not wait([encoding], 0.005).done:
+                yield
+        if not encoding.result():
+            raise InputError(f"{path}: there is not enough memory for a picture this large. Export it as .svg.")
+    with replacing(path) as file:
+        file.write(buffer.data().data())
+    return f"Wrote {path}." + (" The graph is too large for its names to fit; SVG keeps them." * (scale < LABELS))
+
+
+def _paint(scene: Scene, legend: Legend, device: QPaintDevice, scale: float) -> Steps[None]:
+    diagram = scene.diagram
+    artist, links, cards = Artist(scene, Shapes(diagram)), list(diagram.routes), list(range(len(diagram.cards)))
+    with QPainter(device) as painter:
+        for top in range(0, device.height(), 2048):
+            painter.fillRect(0, top, device.width(), 2049, QColor(theme.palette.canvas))
+            yield
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.scale(scale, scale)
+        legend.paint(painter, _GAP, _GAP)
+        painter.translate(legend.size.width() + _GAP - diagram.bounds.left, -diagram.bounds.top)
+        passes = [(artist.draw_links, links), (artist.draw_labels, links), (artist.draw_cards, cards)]
+        if scale < TITLES:
+            passes = [
+                (lambda painter, some, zoom: artist.sketch(painter, [], list(some), zoom), links),
+                (lambda painter, some, zoom: artist.sketch(painter, list(some), [], zoom), cards),
+            ]
+        for draw, parts in passes:
+            for start in range(0, len(parts), _BATCH):
+                draw(painter, parts[start : start + _BATCH], scale)
+                yield

@@ -1,0 +1,136 @@
+"""A diagram together with what the model and the run say of its parts."""
+
+import math
+from dataclasses import dataclass, field
+
+from ....engine.analysis.outcomes import mask_effect
+from ....engine.problems import Problem
+from ....engine.results import Kind, ModelInfo, Step
+from ....engine.units import format_bytes, format_operations, format_time
+from ...layout_rows import Steps
+from ...state import State
+from ...theme import tooltip
+from ..figures import printable, shape_text, step_lines, step_title
+from .colouring import Colouring, Mode, colour
+from .diagram import Diagram, Tag
+
+_THINNEST, _THICKEST = 1.1, 5.0
+_MOST_LINES = 8  # of a list in a tooltip
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What the user has singled out."""
+
+    layer: int | None = None
+    lit: frozenset[int] | None = None  # the cards that a search or a path leaves bright; None: all
+    on_path: bool = False
+
+
+@dataclass
+class Scene:
+    model: ModelInfo
+    diagram: Diagram
+    colouring: Colouring
+    steps: dict[int, Step]
+    before: dict[int, Step]
+    problems: dict[int, list[Problem]] = field(default_factory=dict)  # by layer
+    link_bytes: list[int] = field(default_factory=list)  # 0: unknown
+    most_bytes: int = 1
+    marks: dict[int, list[Step]] = field(default_factory=dict)  # by link: the conversions and transfers on it
+    masked: set[int] = field(default_factory=set)
+
+    def link_width(self, link: int) -> float:
+        return _THINNEST + (_THICKEST - _THINNEST) * math.sqrt(self.link_bytes[link] / self.most_bytes)
+
+    def shape_of(self, blob: str) -> str:
+        return shape_text(self.model.blobs[blob].shape) if blob in self.model.blobs else ""
+
+    def card_tip(self, index: int) -> str:
+        card = self.diagram.cards[index]
+        if card.output is not None:
+            return tooltip("An output of the model", self.shape_of(card.output), title=printable(card.output))
+        layer = self.model.layers[card.layer]
+        lines = [f"{printable(layer.type)}, layer {layer.index}"]
+        lines += _some([f"→ {printable(blob)}  {self.shape_of(blob)}" for blob in layer.outputs])
+        lines.append(f"FLOPs: {format_operations(layer.flops)}" if layer.flops else "")
+        if card.layer in self.steps:
+            lines += step_lines(self.steps[card.layer], self.before.get(card.layer))
+        if layer.mask:
+            lines.append(f"Mask {layer.mask}: runs {mask_effect(layer.mask)}")
+        lines += _some([f"{problem.message} {problem.advice}" for problem in self.problems.get(card.layer, ())])
+        return tooltip(*lines, title=printable(layer.name))
+
+    def link_tip(self, index: int) -> str:
+        link = self.diagram.links[index]
+        size = format_bytes(self.link_bytes[index]) if self.link_bytes[index] else ""
+        lines = [", ".join(filter(None, (self.shape_of(link.blobs[0]), size)))]
+        lines += [f"Through {printable(self.model.layers[split].name)}" for split in link.splits]
+        return tooltip(*lines, *self._mark_lines(index), title=printable(" → ".join(link.blobs)))
+
+    def tag_tip(self, tag: Tag) -> str:
+        lines = []
+        for index in tag.links:
+            link = self.diagram.links[index]
+            other = self.model.layers[self.diagram.cards[link.source if tag.incoming else link.target].layer]
+            lines.append(printable(f"{link.blobs[0]} {'from' if tag.incoming else 'to'} {other.name}"))
+            lines += self._mark_lines(index)
+        return tooltip(*_some(lines), "Click to go there.", title="Too long to draw")
+
+    def _mark_lines(self, link: int) -> list[str]:
+        lines = []
+        for step in self.marks.get(link, ()):
+            time = "" if step.time_ms is None else f": {format_time(step.time_ms)}"
+            lines += [step_title(step) + time, step.note or step.kernel]
+        return lines
+
+
+def compose(state: State, model: ModelInfo, diagram: Diagram, mode: Mode) -> Steps[Scene]:
+    current, steps, before = state.current, state.steps(state.current), state.steps(state.compared)
+    scene = Scene(model, diagram, (yield from colour(state, model, mode)), steps, before)
+    scene.masked = {layer.index for layer in model.layers if layer.mask}
+    for problem in model.problems:
+        if problem.layer_index in diagram.card_of and problem.layer_index is not None:
+            scene.problems.setdefault(problem.layer_index, []).append(problem)
+    for link in diagram.links:
+        scene.link_bytes.append(_bytes(scene, diagram.cards[link.source].layer, link.blobs[0]))
+        yield
+    scene.most_bytes = max([1, *scene.link_bytes])
+    if current:
+        moves = [step for step in current.run.steps if step.kind in (Kind.CONVERT, Kind.UPLOAD, Kind.DOWNLOAD)]
+        yield from _mark(scene, moves)
+    return scene
+
+
+def _bytes(scene: Scene, producer: int, blob: str) -> int:
+    """As the run stored the blob, or else as its type would."""
+    step = scene.steps.get(producer)
+    if step and step.output_bytes and step.output == blob:
+        return max(step.output_bytes, 0)
+    info = scene.model.blobs.get(blob)
+    return math.prod(map(abs, info.shape)) * info.dtype.numpy.itemsize if info else 0
+
+
+def _mark(scene: Scene, moves: list[Step]) -> Steps[None]:
+    """Puts each move on the link into the layer that it serves, or else on the nearest link that it concerns."""
+    diagram = scene.diagram
+    carrying: dict[str, list[int]] = {}
+    touching: dict[int, int] = {}
+    for index, link in enumerate(diagram.links if moves else ()):
+        for blob in link.blobs:
+            carrying.setdefault(blob, []).append(index)
+        touching.setdefault(diagram.cards[link.target].layer, index)
+        yield
+    for step in moves:
+        links = carrying.get(step.output, [])
+        served = (index for index in links if diagram.cards[diagram.links[index].target].layer == step.layer_index)
+        fallback = links[0] if links else None if step.layer_index is None else touching.get(step.layer_index)
+        if (chosen := next(served, fallback)) is not None:
+            scene.marks.setdefault(chosen, []).append(step)
+        yield
+
+
+def _some(lines: list[str]) -> list[str]:
+    return (
+        lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], f"and {len(lines) - _MOST_LINES + 1} more"]
+    )

@@ -1,0 +1,301 @@
+"""The graph with its controls: search, colouring, jumps and export."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QAction, QKeySequence, QShortcut
+from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QMenu, QStackedLayout, QToolButton, QWidget
+
+from ....engine.files import StrPath
+from ....engine.problems import Error
+from ...changes import memory_of
+from ...layout_rows import Steps
+from ...state import State
+from ...theme import tooltip
+from ...widgets import Placeholder, View, button, column, frame, icon, label, row
+from .canvas import Canvas
+from .colouring import Mode
+from .diagram import Diagram, build, foldable_splits
+from .export import export
+from .finding import first_wrong, ranked, search
+from .minimap import Minimap
+from .scene import Focus, Scene, compose
+from .slices import Slicer
+
+_ZOOM_STEP = 1.3
+_Keys = str | QKeySequence.StandardKey
+
+
+class GraphView(View):
+    drawn = Signal()  # the canvas has caught up with the state
+
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, state.model_changed, state.runs_changed)
+        self.setParent(parent)
+        self.scene: Scene | None = None
+        self.matches: list[int] = []
+        self._diagram: Diagram | None = None
+        self._folded: frozenset[int] | None = None  # what the diagram was, or is being, built with
+        self._landmark: int | None = None  # a layer to return to after laying the same graph out again
+        self._last_jump: object = None
+        self._arranging, self._composing, self._exporting = Slicer(self), Slicer(self), Slicer(self)
+        self.canvas = Canvas()
+        self.minimap = Minimap(self.canvas)
+        self.placeholder = Placeholder()
+        self.cancel_button = button("Cancel", self._cancel_or_resume)
+        self._add_actions()
+        self._pages = QStackedLayout()
+        self._pages.addWidget(frame(column(None, self.placeholder, row(None, self.cancel_button, None), None)))
+        self._pages.addWidget(frame(row(self.canvas, self.minimap, spacing=0)))
+        self.setLayout(column(self._strip(), self._pages))
+        self.setFocusProxy(self.canvas)
+        self.canvas.chosen.connect(state.select)
+        state.graph_changed.connect(self._forget)
+        state.selection_changed.connect(self._follow_selection)
+
+    @property
+    def busy(self) -> bool:
+        return self._arranging.busy or self._composing.busy or self._exporting.busy
+
+    def _action(self, text: str, keys: _Keys, slot: Callable[[], object], checked: bool | None = None) -> QAction:
+        action = QAction(text, self, checkable=checked is not None, checked=bool(checked))
+        action.setShortcuts([QKeySequence(keys)] if isinstance(keys, str) else QKeySequence.keyBindings(keys))
+        (action.triggered if checked is None else action.toggled).connect(lambda: slot())
+        self.addAction(action)
+        return action
+
+    def _add_actions(self) -> None:
+        keys, action = QKeySequence.StandardKey, self._action
+        finding = [
+            action("&Find in Graph", keys.Find, self.focus_search),
+            action("Find &Next", keys.FindNext, lambda: self._visit(self.matches)),
+            action("Find Pre&vious", keys.FindPrevious, lambda: self._visit(self.matches[::-1])),
+        ]
+        self.jumps = [
+            action("Go to &Slowest Layer", "Ctrl+Shift+1", self._go_to_slowest),
+            action("Go to &Largest Layer", "Ctrl+Shift+2", self._go_to_largest),
+            action("Go to First &Wrong Layer", "Ctrl+Shift+3", self._go_to_wrong),
+        ]
+        self.zooms = [
+            action("Zoom &In", keys.ZoomIn, self.zoom_in),
+            action("Zoom &Out", keys.ZoomOut, self.zoom_out),
+            action("Zoom to Fi&t", "Ctrl+0", self.zoom_to_fit),
+        ]
+        self.zooms[0].setShortcuts([*self.zooms[0].shortcuts(), QKeySequence("Ctrl+=")])
+        self.path_action = action("Highlight &Path to Inputs and Outputs", "Ctrl+Shift+H", self._refocus, False)
+        self.fold_action = action("Fol&d Split Layers", "", self.invalidate, True)
+        self.legend_action = action("Show Le&gend", "", self._show_aids, True)
+        self.minimap_action = action("Show &Minimap", "", self._show_aids, True)
+        self.options = [self.path_action, self.fold_action, self.legend_action, self.minimap_action]
+        self.menu_actions = [*finding, *self.jumps, *self.zooms, *self.options]
+        self.export_action = QAction("Export &Graph…", self)
+        self.export_action.triggered.connect(self._ask_where_to_export)
+
+    def _strip(self) -> QWidget:
+        self.search_box = QLineEdit(placeholderText="Find layer, blob or type", clearButtonEnabled=True)
+        self.search_box.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
+        self.search_box.setAccessibleName("Find in graph")
+        self.search_box.setMinimumWidth(110)
+        self.search_box.setMaximumWidth(220)
+        self.search_box.textChanged.connect(self._search)
+        self.search_box.returnPressed.connect(lambda: self._visit(self.matches))
+        here = Qt.ShortcutContext.WidgetShortcut
+        QShortcut(QKeySequence("Shift+Return"), self.search_box, lambda: self._visit(self.matches[::-1]), context=here)
+        QShortcut(QKeySequence("Escape"), self.search_box, self._end_search, context=here)
+        self.count = label("", "muted")
+        self.mode_box = QComboBox()
+        self.mode_box.setAccessibleName("Colour by")
+        self.mode_box.addItems([mode.value for mode in Mode])
+        self.mode_box.currentIndexChanged.connect(self.invalidate)
+        go = button("Go to", role="menu")
+        go.setMenu(self._menu(self.jumps))
+        tools = []
+        pictures = {"path": self.path_action, **dict(zip(("zoom-in", "zoom-out", "fit"), self.zooms, strict=True))}
+        for name, action in pictures.items():
+            action.setIcon(icon(name))
+            action.setIconVisibleInMenu(False)
+            action.setToolTip(tooltip(f"{action.iconText()} ({action.shortcut().toString()})"))
+            tools.append(QToolButton())
+            tools[-1].setDefaultAction(action)
+        more = QToolButton(icon=icon("more"), popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        more.setAccessibleName("More")
+        more.setMenu(self._menu([*self.options, self.export_action]))
+        parts = row(
+            self.search_box, self.count, None, label("Colour", "muted"), self.mode_box, go, margins=(8, 4, 6, 4)
+        )
+        parts.setStretch(0, 3)
+        parts.addLayout(row(*tools, more, spacing=0))
+        return frame(parts, "tabs")
+
+    def _menu(self, actions: list[QAction]) -> QMenu:
+        menu = QMenu(self)
+        menu.addActions(actions)
+        return menu
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(self.mode_box.currentText())
+
+    def colour_by(self, mode: Mode) -> None:
+        self.mode_box.setCurrentText(mode.value)
+
+    def focus_search(self) -> None:
+        self.search_box.setFocus()
+        self.search_box.selectAll()
+
+    def zoom_in(self) -> None:
+        self.canvas.zoom_by(_ZOOM_STEP)
+
+    def zoom_out(self) -> None:
+        self.canvas.zoom_by(1 / _ZOOM_STEP)
+
+    def zoom_to_fit(self) -> None:
+        self.canvas.zoom_to_fit()
+
+    def refresh(self) -> None:
+        model = self.state.model
+        if model is None or not model.layers:
+            self._wait("No graph to draw", "Open a model with File ▸ Open, or drop its .param file here.")
+            return
+        folded = foldable_splits(model) if self.fold_action.isChecked() else frozenset()
+        if folded != self._folded:
+            if self.scene and (seen := self.scene.diagram.cards_in(self.canvas.visible)):
+                self._landmark = self.scene.diagram.cards[seen[len(seen) // 2]].layer
+            self._folded, self._diagram = folded, None
+            self._composing.cancel()
+            self._arranging.start(build(model, folded), self._arranged)
+            if self._arranging.busy:
+                self._wait(f"Laying out {len(model.layers):,} layers…", offer="Cancel")
+        elif self._diagram:
+            self._composing.start(compose(self.state, model, self._diagram, self.mode), self._composed)
+
+    def _forget(self) -> None:
+        self._arranging.cancel()
+        self._composing.cancel()
+        self._diagram = self._folded = self._landmark = None
+        self._wait("")
+        self.search_box.clear()
+
+    def _wait(self, title: str, advice: str = "", offer: str = "") -> None:
+        self.scene = None
+        self.canvas.show_scene(None)
+        self.placeholder.say(title, advice)
+        self.cancel_button.setText(offer)
+        self.cancel_button.setVisible(bool(offer))
+        self.export_action.setEnabled(False)
+        self._pages.setCurrentIndex(0)
+
+    def _cancel_or_resume(self) -> None:
+        if self.busy:
+            self._arranging.cancel()
+            self._composing.cancel()
+            self._wait("The graph is not drawn", "The table and the charts work without it.", "Draw it")
+        else:
+            self._folded = None
+            self.invalidate()
+
+    def _arranged(self, diagram: Diagram) -> None:
+        self._diagram = diagram
+        if model := self.state.model:
+            self._composing.start(compose(self.state, model, diagram, self.mode), self._composed)
+
+    def _composed(self, scene: Scene) -> None:
+        first, self.scene = self.scene is None or self.scene.diagram is not scene.diagram, scene
+        self.canvas.show_scene(scene)
+        self.export_action.setEnabled(True)
+        self._pages.setCurrentIndex(1)
+        if first:
+            if self._landmark is None:
+                self.canvas.go_to_start()
+            else:
+                self.canvas.centre_on(*scene.diagram.areas[scene.diagram.card_of[self._landmark]].centre)
+            self._follow_selection()
+        else:
+            self._refocus()
+        self.drawn.emit()
+
+    def _show_aids(self) -> None:
+        self.minimap.setVisible(self.minimap_action.isChecked())
+        self.canvas.shows_legend = self.legend_action.isChecked()
+        self.canvas.update()
+
+    def _follow_selection(self) -> None:
+        self._refocus()
+        if self.state.selected is not None:
+            self.canvas.reveal(self.state.selected)
+
+    def _refocus(self) -> None:
+        selected, searching = self.state.selected, bool(self.search_box.text().strip())
+        position = f"{self.matches.index(selected) + 1:,} of " if selected in self.matches else ""
+        self.count.setText(f"{position}{len(self.matches):,}" if self.matches else "No match" if searching else "")
+        if self.scene:
+            diagram, focus = self.scene.diagram, Focus(selected)
+            if self.matches:
+                focus = Focus(selected, frozenset(diagram.card_of[layer] for layer in self.matches))
+            elif self.path_action.isChecked() and selected is not None:
+                focus = Focus(selected, frozenset(diagram.path_through(diagram.card_of[selected])), on_path=True)
+            self.canvas.set_focus(focus)
+
+    def _search(self, text: str) -> None:
+        self.matches = search(self.state.model, text) if self.state.model else []
+        self._visit(self.matches[:1])
+        self._refocus()
+
+    def _end_search(self) -> None:
+        self.search_box.clear()
+        self.canvas.setFocus()
+
+    def _visit(self, layers: list[int]) -> None:
+        """Selects the first of `layers`, or the one after the selected one."""
+        if layers:
+            selected = self.state.selected
+            layer = layers[(layers.index(selected) + 1) % len(layers) if selected in layers else 0]
+            self.state.select(layer)
+            self.canvas.reveal(layer, readable=True)
+
+    def _go_to_slowest(self) -> None:
+        steps = self.state.steps(self.state.current)
+        self._jump(ranked({layer: step.time_ms for layer, step in steps.items()}), "No layer has been timed.")
+
+    def _go_to_largest(self) -> None:
+        """By the run's memory, or without a run by the weights."""
+        layers = self.state.model.layers if self.state.model else ()
+        measured = ranked({layer: memory_of(step) for layer, step in self.state.steps(self.state.current).items()})
+        weighed = ranked({layer.index: layer.weight_bytes for layer in layers})
+        self._jump(measured or weighed, "No layer's size is known.")
+
+    def _jump(self, ranking: list[int], otherwise: str) -> None:
+        """Goes to the top of the ranking. Repeating the jump walks down it."""
+        if ranking:
+            self._visit(ranking if self._last_jump == (ranking, self.state.selected) else ranking[:1])
+            self._last_jump = ranking, self.state.selected
+        else:
+            self.state.notified.emit(f"{otherwise} Press Run (F5).")
+
+    def _go_to_wrong(self) -> None:
+        if self.state.current is None:
+            self.state.notified.emit("Nothing has been compared yet. Press Run (F5).")
+        elif (layer := first_wrong(self.state.current.run)) is None:
+            self.state.notified.emit("No layer of this run goes non-finite or diverges.")
+        else:
+            self._visit([layer])
+
+    def _ask_where_to_export(self) -> None:
+        if self.scene:
+            kinds = "SVG drawing (*.svg);;PNG picture (*.png)"
+            name, kind = QFileDialog.getSaveFileName(self, "Export Graph", f"{self.scene.model.name}.svg", kinds)
+            if name:
+                self.export(name if name.lower().endswith((".svg", ".png")) else name + kind[-5:-1])
+
+    def export(self, path: StrPath) -> None:
+        """Starts to write the graph as .svg or .png. The state's `notified` or `failed` tells how it ended."""
+        if self.scene:
+            self.state.notified.emit(f"Writing {path}…")
+            self._exporting.start(self._export(self.scene, Path(path)), lambda _: None)
+
+    def _export(self, scene: Scene, path: Path) -> Steps[None]:
+        try:
+            self.state.notified.emit((yield from export(scene, path)))
+        except Error as error:
+            self.state.failed.emit(error)

@@ -1,0 +1,1 @@
+"""The views that are drawn with pyqtgraph, which is slow to import: import them when they are first shown."""
