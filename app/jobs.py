@@ -39,6 +39,7 @@ class Lane(QObject):
         self.running: Job | None = None
         self._waiting: deque[Job] = deque()
         self._thread: threading.Thread | None = None
+        self._stopper: threading.Thread | None = None
         self._answered.connect(self._finish, Qt.ConnectionType.QueuedConnection)
         self._progressed.connect(self._report, Qt.ConnectionType.QueuedConnection)
 
@@ -71,28 +72,33 @@ class Lane(QObject):
     def _abandon(self) -> list[Job]:
         jobs = [job for job in (self.running, *self._waiting) if job and job.wanted]
         self._waiting.clear()
-        if self.running and self._thread:
+        if self.running:
             self.running.wanted = False
-            threading.Thread(target=self._interrupt, args=(self.running, self._thread), daemon=True).start()
+            if self._stopper is None:
+                self._stopper = threading.Thread(target=self._interrupt, args=(self._thread,), daemon=True)
+                self._stopper.start()
         return jobs
 
-    def _interrupt(self, job: Job, thread: threading.Thread) -> None:
+    def _interrupt(self, thread: threading.Thread) -> None:
         """Off the window's thread, because a process in a hung driver dies slowly."""
-        while thread.is_alive() and self.running is job:  # the job may not have started its process yet
+        while thread.is_alive():  # the job may not have started its process yet
             self.worker.cancel()
             thread.join(0.05)
 
     def _start_next(self) -> None:
         self.running = self._waiting.popleft() if self._waiting else None
         if self.running:
-            self._thread = threading.Thread(target=self._perform, args=(self.running,), daemon=True)
+            self._thread = threading.Thread(target=self._perform, args=(self.running, self._stopper), daemon=True)
+            self._stopper = None
             self._thread.start()
         self.busy_changed.emit()
 
-    def _perform(self, job: Job) -> None:
+    def _perform(self, job: Job, stopper: threading.Thread | None) -> None:
         def progress(activity: str, share: float) -> None:
             self._progressed.emit(job, activity, share)
 
+        if stopper:
+            stopper.join()  # or it might stop this job in place of the last
         result, error = None, None
         try:
             result = self.worker.call(job.task, *job.arguments, progress=progress, **job.options)

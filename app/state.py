@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
+from ..engine.analysis.matching import match_layers
 from ..engine.backend import Device
 from ..engine.problems import Error
 from ..engine.results import Kind, LayerInfo, ModelInfo, Run, Step
@@ -81,8 +82,8 @@ class State(QObject):
         if entry not in self._matches:
             own = entry.layer_steps
             if not same_graph(self.model, entry.run.info):
-                by_name = {step.layer: step for step in own.values()}
-                own = {layer.index: by_name[layer.name] for layer in self.model.layers if layer.name in by_name}
+                pairs = match_layers(self.model, entry.run.info).items()
+                own = {index: own[twin] for index, twin in pairs if twin in own}
             self._matches[entry] = own
         return self._matches[entry]
 
@@ -122,7 +123,9 @@ class State(QObject):
         self._show(model, subject, self.current if self.current in own else own[-1] if own else None)
 
     def show_run(self, entry: Entry) -> None:
-        self._show(entry.run.info, entry.run.subject, entry)
+        """A run without files of its own, such as a phone's log, leaves those of the same model open."""
+        same_model = self.model is not None and self.model.path == entry.run.info.path
+        self._show(entry.run.info, entry.run.subject or (self.subject if same_model else None), entry)
 
     def add_runs(self, runs: Iterable[Run]) -> None:
         """Appends runs to the list, and shows the last."""
@@ -140,13 +143,23 @@ class State(QObject):
         self.runs = tuple(entry for entry in self.runs if entry not in gone)
         self.pinned = None if self.pinned in gone else self.pinned
         self.unsaved = self.unsaved and bool(self.runs)
-        self._last_number = self._last_number if self.runs else 0
         self._matches.clear()
         self.show_model(self.model, self.subject)
+
+    def restore_run(self, entry: Entry, position: int) -> None:
+        self.runs, self.unsaved = (*self.runs[:position], entry, *self.runs[position:]), True
+        self.show_run(entry)
+
+    def clear(self) -> None:
+        self.runs, self.pinned, self.unsaved, self._last_number = (), None, False, 0
+        self._show(None, None, None)
 
     def pin(self, entry: Entry | None) -> None:
         self.pinned = entry
         self.runs_changed.emit()
+
+    def toggle_pin(self, entry: Entry | None) -> None:
+        self.pin(None if entry is self.pinned else entry)
 
     def set_devices(self, devices: Iterable[Device]) -> None:
         self.devices = tuple(devices)

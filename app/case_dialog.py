@@ -1,0 +1,40 @@
+"""Asks which layers go into a minimal case."""
+
+from PySide6.QtWidgets import QDialog, QGridLayout, QSpinBox, QWidget
+
+from ..engine.results import ModelInfo
+from .widgets import ShortLabel, button, column, label, row
+
+
+class CaseDialog(QDialog):
+    def __init__(self, model: ModelInfo, selected: int | None, config: str, parent: QWidget | None = None) -> None:
+        super().__init__(parent, windowTitle="Export a minimal case")
+        self.model = model
+        last = len(model.layers) - 1
+        self.first, self.last = (QSpinBox(maximum=last, value=last if selected is None else selected) for _ in range(2))
+        self._names = ShortLabel(role="muted"), ShortLabel(role="muted")
+        grid = QGridLayout(horizontalSpacing=12)
+        for line, (caption, box) in enumerate({"First layer": self.first, "Last layer": self.last}.items()):
+            box.setAccessibleName(caption)
+            box.setMinimumWidth(80)
+            box.valueChanged.connect(self._name_layers)
+            for place, widget in enumerate((label(caption), box, self._names[line])):
+                grid.addWidget(widget, line, place)
+        grid.setColumnStretch(2, 1)
+        purpose = f"Writes these layers with their real input, as files that show the difference under {config}."
+        export = button("Export…", self.accept, "primary")
+        export.setDefault(True)
+        buttons = row(None, button("Cancel", self.reject), export)
+        self.setLayout(column(label(purpose, wrap=True), grid, buttons, spacing=14, margins=(18,) * 4))
+        self.setMinimumWidth(460)
+        self._name_layers()
+
+    @property
+    def layers(self) -> list[int]:
+        """The first and the last, in order."""
+        return sorted((self.first.value(), self.last.value()))
+
+    def _name_layers(self) -> None:
+        for name, box in zip(self._names, (self.first, self.last), strict=True):
+            layer = self.model.layers[box.value()]
+            name.setText(f"{layer.name} ({layer.type})")

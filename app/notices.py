@@ -1,0 +1,54 @@
+"""Messages across the top of the window, which wait for the user without stopping them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QWidget
+
+from .widgets import button, column, frame, icon_button, label, picture, row
+
+_MOST_LINES = 4
+_MOST_CHARACTERS = 700
+
+
+@dataclass(frozen=True)
+class Notice:
+    topic: str  # a newer notice replaces the last on its topic
+    level: Literal["info", "warning", "error"]
+    text: str
+    actions: dict[str, Callable[[], object]] = field(default_factory=dict)  # the first is the obvious next step
+    details: str = ""
+
+
+class Notices(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.shown: dict[str, Notice] = {}
+        self._bars: dict[str, QWidget] = {}
+        self._column = column()
+        self.setLayout(self._column)
+
+    def post(self, notice: Notice) -> None:
+        self.withdraw(notice.topic)
+        brief = "\n".join(notice.text.splitlines()[:_MOST_LINES])[:_MOST_CHARACTERS]
+        text = label(brief if brief == notice.text else f"{brief} …", wrap=True)
+        text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        line = row(picture(notice.level), text, margins=(14, 4, 8, 4))
+        line.setStretch(1, 1)
+        for position, (name, action) in enumerate(notice.actions.items()):
+            line.addWidget(button(name, action, "" if position else "primary"))
+        if notice.details or brief != notice.text:
+            everything = f"{notice.text}\n{notice.details}"
+            line.addWidget(button("Copy details", lambda: QGuiApplication.clipboard().setText(everything)))
+        line.addWidget(icon_button("close", "Dismiss", lambda: self.withdraw(notice.topic)))
+        self.shown[notice.topic], self._bars[notice.topic] = notice, frame(line, f"notice-{notice.level}")
+        self._column.addWidget(self._bars[notice.topic])
+
+    def withdraw(self, topic: str) -> None:
+        if self.shown.pop(topic, None):
+            bar = self._bars.pop(topic)
+            bar.hide()
+            bar.deleteLater()

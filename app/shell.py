@@ -1,0 +1,163 @@
+"""The main window: the start page or the workbench, with the menus, the notices and the status bar."""
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+
+from PySide6.QtCore import QSize
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
+
+from ..engine.analysis.outcomes import Fix
+from ..engine.problems import Severity
+from .documents import Documents
+from .menus import Menus
+from .notices import Notice, Notices
+from .session import Session
+from .toolbar import Toolbar
+from .views.start import StartPage
+from .widgets import ShortLabel, button, column, frame, row
+from .workbench import Workbench
+
+_USUAL_SIZE = QSize(1500, 940)
+_MESSAGE_MS = 8000
+_PROGRESS_STEPS = 1000
+_MOST_NAMES = 4
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, session: Session) -> None:
+        super().__init__(acceptDrops=True)
+        self.session, self.state = session, session.state
+        self.documents = documents = Documents(session, self)
+        self.toolbar, self.notices, self.pages = Toolbar(session), Notices(), QStackedWidget()
+        self.start = StartPage(session, documents.choose_and_open, documents.open)
+        self.workbench = Workbench(session, documents.add_plugin)
+        self.menus = Menus(self, session, documents, self.workbench)
+        self.toolbar.open_button.clicked.connect(documents.choose_and_open)
+        self.toolbar.export_button.setMenu(self.menus.export)
+        self.pages.addWidget(self.start)
+        self.pages.addWidget(self.workbench)
+        body = column(self.toolbar, self.notices, self.pages)
+        body.setStretch(2, 1)
+        self.setCentralWidget(frame(body))
+        self._make_status_bar()
+        self._connect()
+        self._restore_places()
+        self._show_model()
+        if session.settings_file.problem:
+            self.notices.post(Notice("settings", "warning", session.settings_file.problem))
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        if paths := [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]:
+            event.acceptProposedAction()
+            self.documents.drop(paths)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self.documents.may_discard(self.close):
+            event.ignore()
+            return
+        settings = self.session.settings
+        settings.geometry = b64encode(self.saveGeometry().data()).decode()
+        settings.docks = b64encode(self.workbench.saved_layout()).decode()
+        self.session.save_settings()
+        self.documents.close()
+        self.state.close()
+
+    def _make_status_bar(self) -> None:
+        self.activity, self.progress = ShortLabel(role="muted"), QProgressBar(textVisible=False)
+        self.progress.setFixedWidth(180)
+        self.cancel_button = button("Cancel", self.state.main_lane.cancel, "link", "Shift+F5")
+        self.work = frame(row(self.activity, self.progress, self.cancel_button, spacing=12, margins=(0, 0, 10, 0)))
+        self.statusBar().setSizeGripEnabled(False)
+        self.statusBar().setFixedHeight(self.fontMetrics().height() + 12)
+        self.statusBar().setContentsMargins(6, 0, 0, 0)
+        self.statusBar().addPermanentWidget(self.work)
+        self._show_work()
+
+    def _connect(self) -> None:
+        session, state = self.session, self.state
+        session.posted.connect(self.notices.post)
+        session.withdrawn.connect(self.notices.withdraw)
+        session.input_needed.connect(self.documents.choose_input)
+        session.fixed.connect(self._show_cure)
+        state.model_changed.connect(self._show_model)
+        state.runs_changed.connect(self._show_title)
+        state.notified.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
+        state.main_lane.busy_changed.connect(self._show_work)
+        state.main_lane.progressed.connect(self._show_progress)
+        self.documents.saved.connect(self._show_title)
+
+    def _restore_places(self) -> None:
+        self.resize(_USUAL_SIZE.boundedTo(self.screen().availableSize() * 0.97))
+        with suppress(ValueError):
+            self.restoreGeometry(b64decode(self.session.settings.geometry))
+            self.workbench.restore_layout(b64decode(self.session.settings.docks))
+
+    def _show_title(self) -> None:
+        name = self.state.model.name.replace("[*]", "[*][*]") if self.state.model else ""
+        self.setWindowTitle(f"{name}[*] – Layerscope" if name else "Layerscope[*]")
+        self.setWindowModified(self.state.unsaved)
+
+    def _show_model(self) -> None:
+        model = self.state.model
+        self.toolbar.setVisible(model is not None)
+        self.pages.setCurrentWidget(self.workbench if model else self.start)
+        self._show_title()
+        for topic, notice in {"model": self._next_step(), "masks": self._unsaved_masks()}.items():
+            if notice:
+                self.notices.post(notice)
+            else:
+                self.notices.withdraw(topic)
+
+    def _next_step(self) -> Notice | None:
+        model, subject = self.state.model, self.state.subject
+        if model is None or subject is None:
+            return None
+        if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
+            more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
+            return Notice("model", "error", f"{errors[0].place}: {errors[0].message}{more}")
+        if model.unshaped_inputs and not subject.blobs:
+            text = f"The model declares no shape for {_listed(model.unshaped_inputs)}. Give it one, or an image."
+            return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
+        return None
+
+    def _unsaved_masks(self, text: str = "") -> Notice | None:
+        model, subject = self.state.model, self.state.subject
+        if model is None or subject is None or not subject.masks:
+            return None
+        names = tuple(model.layers[index].name for index, _ in subject.masks if 0 <= index < len(model.layers))
+        text = text or f"The masks of {_listed(names)} differ from the file's. Run (F5) to see their effect."
+        actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
+        return Notice("masks", "info", text, actions)
+
+    def _show_cure(self, fix: Fix) -> None:
+        lines = fix.lines()
+        names = _listed(tuple(layer.name for layer in fix.masks))
+        if notice := self._unsaved_masks(
+            " ".join([f"{lines[0]} {names}.", *lines[1 + len(fix.masks) :], *fix.warnings])
+        ):
+            self.notices.post(notice)
+            self.state.select(fix.masks[0].index)
+
+    def _show_work(self) -> None:
+        job = self.state.main_lane.running
+        self.work.setVisible(job is not None)
+        self.activity.setText(f"{job.title}…" if job else "")
+        self.progress.setRange(0, 0)
+        if job is None:  # not sooner, or it would slow the start and disturb a sample's times
+            self.session.find_devices()
+
+    def _show_progress(self, activity: str, share: float) -> None:
+        if job := self.state.main_lane.running:
+            self.activity.setText(f"{job.title}…" if job.title.startswith(activity) else f"{job.title}: {activity}…")
+        self.progress.setRange(0, _PROGRESS_STEPS if share > 0 else 0)
+        self.progress.setValue(round(share * _PROGRESS_STEPS))
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(f'"{name}"' for name in names[:_MOST_NAMES]) + more

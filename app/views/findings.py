@@ -1,0 +1,110 @@
+"""What is wrong with the model's files, and what the current run found. Each card leads to its layer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
+
+from ...engine.problems import Problem, Severity
+from ...engine.results import Finding, Importance
+from ..session import Session
+from ..widgets import Card, Placeholder, ShortLabel, View, button, column, frame, label, picture, row, set_role
+
+_AT_FIRST = 8
+_AT_A_TIME = 20
+_LONGEST_TEXT = 900
+_ICONS = {Importance.SERIOUS: "error", Importance.NOTABLE: "warning", Importance.ORDINARY: "info"}
+
+
+@dataclass(frozen=True)
+class Item:
+    icon: str
+    text: str
+    layer_index: int | None
+    advice: str = ""
+    place: str = ""
+    fixable: bool = False
+
+
+def _problem_item(problem: Problem) -> Item:
+    contrast = f"Expected {problem.expected}; found {problem.found}." if problem.expected and problem.found else ""
+    said = problem.expected in problem.message and problem.found in problem.message
+    advice = " ".join(filter(None, ["" if said else contrast, problem.advice]))
+    return Item(problem.severity.value, problem.message, problem.layer_index, advice, problem.place)
+
+
+def _finding_item(finding: Finding) -> Item:
+    return Item(_ICONS[finding.importance], finding.text, finding.layer_index, fixable=finding.fixable)
+
+
+class Findings(View):
+    def __init__(self, session: Session, add_plugin: Callable[[], object]) -> None:
+        super().__init__(session.state, session.state.runs_changed)
+        self.session, self._add_plugin = session, add_plugin
+        self.cards: list[Card] = []
+        self.fix_button: QPushButton | None = None
+        self._limit = _AT_FIRST
+        self.scroll_area = QScrollArea(widgetResizable=True)
+        self.scroll_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        set_role(self.scroll_area, "panel")
+        self.setLayout(column(self.scroll_area))
+        self.state.graph_changed.connect(lambda: setattr(self, "_limit", _AT_FIRST))
+
+    def items(self) -> list[Item]:
+        """Errors in the files come first, and warnings about them after what a run found."""
+        model, current = self.state.model, self.state.current
+        problems = model.problems if model else ()
+        return [
+            *(_problem_item(problem) for problem in problems if problem.severity is Severity.ERROR),
+            *map(_finding_item, current.run.findings if current else ()),
+            *(_problem_item(problem) for problem in problems if problem.severity is not Severity.ERROR),
+        ]
+
+    def refresh(self) -> None:
+        items, self.fix_button = self.items(), None
+        self.cards = [self._card(item) for item in items[: self._limit]]
+        content: QWidget
+        if items:
+            rest = len(items) - len(self.cards)
+            more = [button(f"Show more ({rest:,} left)", self._show_more, "link")] if rest else []
+            content = frame(column(*self.cards, *more, None, spacing=6, margins=(8, 8, 8, 8)), "panel")
+        elif self.state.current:
+            content = Placeholder("Nothing to report", "This run found no fault and no waste.")
+        else:
+            content = Placeholder("No problem in the files", "A run adds what it finds about accuracy and speed.")
+        if old := self.scroll_area.takeWidget():
+            old.deleteLater()  # one of its buttons may be the caller
+        self.scroll_area.setWidget(content)
+
+    def _show_more(self) -> None:
+        scrolled = self.scroll_area.verticalScrollBar().value()
+        self._limit += _AT_A_TIME
+        self.refresh()
+        self.scroll_area.verticalScrollBar().setValue(scrolled)
+
+    def _card(self, item: Item) -> Card:
+        body = column(label(item.text[:_LONGEST_TEXT], wrap=True), spacing=4)
+        if item.advice:
+            body.addWidget(label(item.advice[:_LONGEST_TEXT], "muted", wrap=True))
+        if item.place:
+            body.addWidget(ShortLabel(item.place, "caption", Qt.TextElideMode.ElideLeft))
+        if item.fixable and self.fix_button is None:
+            tip = "Find the fewest layers to keep in fp32, and run again with them masked"
+            self.fix_button = button("Fix with masks", self.session.fix, "primary", tip)
+            self.fix_button.setEnabled(bool(self.state.current and self.state.current.run.subject))
+            body.addLayout(row(self.fix_button, None, margins=(0, 2, 0, 0)))
+        elif "plugin" in item.advice and self.state.subject:
+            body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))
+        inside = row(column(picture(item.icon), None), body, margins=(9, 8, 9, 8))
+        inside.setStretch(1, 1)
+        card = Card(inside, partial(self._go_to, item.layer_index))
+        if item.layer_index is None:
+            card.unsetCursor()
+            set_role(card, "note")
+        return card
+
+    def _go_to(self, index: int | None) -> None:
+        if self.state.model and index is not None and 0 <= index < len(self.state.model.layers):
+            self.state.select(index)

@@ -1,0 +1,172 @@
+"""The inspector's text, as Qt's subset of HTML. Only `Page` writes markup, and it escapes all that it is given."""
+
+from collections import Counter
+from collections.abc import Mapping
+from html import escape
+
+from ....engine.results import COLUMNS, LayerInfo, ModelInfo, Step
+from ....engine.tensor import DType, format_shape
+from ....engine.units import format_bytes, format_number, format_operations
+from ...changes import Change, error_change, size_change, time_change
+from ...state import Entry, State
+from ...theme import theme
+from ...weight_summary import WeightSummary
+
+_FIGURES = (
+    *("time_ms", "time_share", "gflops", "rel_error", "local_rel_error", "max_abs_error", "nonfinite"),
+    *("weight_bytes", "output_bytes", "workspace_bytes", "engine", "kernel", "precision", "pack", "storage", "note"),
+)
+_MOST_ROWS = 24
+_LONGEST_VALUE = 600
+
+
+class Page:
+    def __init__(self) -> None:
+        self._rows: list[str] = []
+
+    def html(self) -> str:
+        return f"<table width='100%' cellspacing='0' cellpadding='2'>{''.join(self._rows)}</table>"
+
+    def section(self, title: str) -> None:
+        self._wide(f"<b>{escape(title)}</b>", f"padding-top:{12 if self._rows else 0}px")
+
+    def line(self, text: str, tone: str = "muted") -> None:
+        self._wide(_toned(text, tone))
+
+    def code(self, text: str) -> None:
+        self._wide(f"<code>{_toned(text, 'text')}</code>", f"background:{theme.palette.window}; padding:6px")
+
+    def image(self, name: str) -> None:
+        self._wide(f"<img src='{escape(name)}'>")
+
+    def pair(self, name: str, value: str, change: Change | None = None, link: str = "") -> None:
+        left = _toned(name, "muted")
+        if link:
+            left = f"<a href='{escape(link)}' style='text-decoration:none'>{_toned(name, 'accent')}</a>"
+        right = _toned(value, "text") + (f" &nbsp;{_toned(change.text, change.tone)}" if change and change.text else "")
+        self._rows.append(f"<tr><td width='42%'>{left}</td><td width='58%'>{right}</td></tr>")
+
+    def more(self, count: int) -> None:
+        if count > _MOST_ROWS:
+            self.line(f"and {count - _MOST_ROWS:,} more")
+
+    def _wide(self, markup: str, style: str = "") -> None:
+        self._rows.append(f"<tr><td colspan='2' style='{style}'>{markup}</td></tr>")
+
+
+def _toned(text: str, tone: str) -> str:
+    brief = text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]} …"
+    return f"<span style='color:{getattr(theme.palette, tone)}'>{escape(brief)}</span>"
+
+
+def model_page(model: ModelInfo) -> Page:
+    page = Page()
+    page.pair("Layers", format_number(len(model.layers)))
+    page.pair("FLOPs", "needs an input shape" if model.unshaped_inputs else format_operations(model.flops))
+    page.pair("Weights", format_bytes(model.weight_bytes) + ("" if model.weights_path else ", seeded"))
+    producers = _producers(model)
+    _blobs(page, "Inputs", model, model.inputs, producers)
+    _blobs(page, "Outputs", model, model.outputs, producers)
+    page.section("Layer types")
+    types = Counter(layer.type for layer in model.layers)
+    for name, count in types.most_common(_MOST_ROWS):
+        page.line(f"{count:,} × {name}", "text")
+    page.more(len(types))
+    page.section("Files")
+    for path in filter(None, (model.path, model.weights_path)):
+        page.line(path)
+    return page
+
+
+def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mapping[str, WeightSummary] | str) -> Page:
+    """`weights` may instead say why there are no statistics. A block's histogram is the image `weights:POSITION`."""
+    page = Page()
+    for problem in [problem for problem in model.problems if problem.layer_index == layer.index][:_MOST_ROWS]:
+        page.line(f"{problem.message} {problem.advice}", problem.severity.value)
+    _figures(page, state, layer)
+    consumers = {blob: other.index for other in reversed(model.layers) for blob in other.inputs}
+    _blobs(page, "Inputs", model, layer.inputs, _producers(model))
+    _blobs(page, "Outputs", model, layer.outputs, consumers)
+    if layer.parameters or layer.flops:
+        page.section("Parameters")
+    for name, value in layer.parameters.items():
+        page.pair(name, value)
+    if layer.flops:
+        page.pair("FLOPs", format_operations(layer.flops))
+    _weights(page, model, layer, weights)
+    _other_runs(page, state, layer)
+    if layer.text:
+        page.section("In the file" if layer.line is None else f"Line {layer.line} of the file")
+        page.code(layer.text)
+    return page
+
+
+def _producers(model: ModelInfo) -> dict[str, int]:
+    return {blob: layer.index for layer in model.layers for blob in layer.outputs}
+
+
+def _blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], targets: Mapping[str, int]) -> None:
+    if names:
+        page.section(title)
+    for name in names[:_MOST_ROWS]:
+        shape = "unknown shape"
+        if blob := model.blobs.get(name):
+            shape = format_shape(blob.shape) + ("" if blob.dtype is DType.FLOAT else f" {blob.dtype}")
+        page.pair(name, shape, link=f"layer:{targets[name]}" if name in targets else "")
+    page.more(len(names))
+
+
+def _figures(page: Page, state: State, layer: LayerInfo) -> None:
+    step = state.steps(state.current).get(layer.index)
+    if state.current is None or step is None:
+        return
+    before = state.steps(state.compared).get(layer.index)
+    page.section(f"Run #{state.current.number}" + (f" against #{state.compared.number}" if state.compared else ""))
+    page.line(state.current.run.device)
+    for key in _FIGURES:
+        value = getattr(step, key)
+        if value or (value == 0 and key in ("time_ms", "rel_error")):
+            page.pair(COLUMNS[key].label, COLUMNS[key].unit.format(value), before and _change(key, before, step))
+
+
+def _change(key: str, before: Step, step: Step) -> Change | None:
+    old, new = getattr(before, key), getattr(step, key)
+    if key == "time_ms":
+        return time_change(before, step)
+    if old == new:
+        return None
+    if key.endswith("_bytes"):
+        return size_change(old, new)
+    if key.endswith("_error"):
+        return error_change(old, new)
+    return Change(f"was {old}") if old and key in ("engine", "precision", "pack", "storage") else None
+
+
+def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
+    found: list[tuple[Entry, Step]] = []
+    for entry in state.runs[-_MOST_ROWS:]:
+        if entry is not state.current and (step := state.steps(entry).get(layer.index)):
+            found.append((entry, step))
+    for entry, step in reversed(found):
+        page.section(f"Run {entry.label}".replace(",", ", "))
+        page.line(entry.run.device)
+        for key in ("time_ms", "output_bytes", "rel_error", "kernel"):
+            if text := COLUMNS[key].unit.format(getattr(step, key)):
+                page.pair(COLUMNS[key].label, text)
+
+
+def _weights(page: Page, model: ModelInfo, layer: LayerInfo, summaries: Mapping[str, WeightSummary] | str) -> None:
+    for position, block in enumerate(layer.weights):
+        page.section(f"Weights: {block.name}" + ("" if model.weights_path else " (seeded)"))
+        page.pair("Shape", format_shape(block.shape))
+        page.pair("Stored as", f"{block.encoding}, {format_bytes(block.bytes)}")
+        if isinstance(summaries, str):
+            page.line(summaries)
+        elif summary := summaries.get(block.name):
+            if summary.histogram:
+                page.pair("Mean", f"{summary.mean:.3g} ± {summary.deviation:.3g}")
+                page.pair("Range", f"{summary.minimum:.4g} to {summary.maximum:.4g}")
+                page.pair("Zeros", f"{summary.zero_share:.1%}")
+                page.image(f"weights:{position}")
+            if summary.nonfinite:
+                page.line(f"{summary.nonfinite:,} values are NaN or infinite.", "error")

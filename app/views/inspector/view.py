@@ -1,0 +1,122 @@
+"""The inspector: the selected layer, or else the model as a whole."""
+
+from functools import partial
+
+from PySide6.QtCore import QPointF, QRectF, Qt, QUrl
+from PySide6.QtGui import QColor, QImage, QPainter, QResizeEvent, QTextDocument, QTextOption
+from PySide6.QtWidgets import QMenu, QTextBrowser
+
+from ....engine.config import Mask
+from ...session import Session
+from ...theme import theme
+from ...weight_summary import WeightSummary, summarize_weights
+from ...widgets import ShortLabel, View, button, column, row
+from .page import layer_page, model_page
+
+MASK_NAMES = {
+    Mask.FP16_ARITHMETIC: "No fp16 arithmetic",
+    Mask.FP16_STORAGE: "No fp16 storage",
+    Mask.BF16: "No bf16 storage",
+    Mask.INT8_OPTIONS: "No int8 packing, storage or arithmetic",
+    Mask.VULKAN: "Not on Vulkan",
+    Mask.GEMM: "No GEMM convolution",
+    Mask.WINOGRAD: "No Winograd convolution",
+    Mask.THREADS: "One thread",
+}
+_BARS_HEIGHT = 40
+
+
+class Inspector(View):
+    def __init__(self, session: Session) -> None:
+        state = session.state
+        super().__init__(state, state.runs_changed, state.selection_changed)
+        self.session = session
+        self._weights: dict[str, WeightSummary] | str = {}
+        self._weights_of: object = None
+        self._shown_layer: int | None = None
+        self.name, self.kind = ShortLabel(role="title"), ShortLabel(role="muted")
+        self.mask_button = button("Mask", role="menu", tip="Switch features off for this layer (parameter 31)")
+        self.mask_button.setMenu(menu := QMenu(self))
+        self.mask_actions = {bit: menu.addAction(f"{name}\t{int(bit)}") for bit, name in MASK_NAMES.items()}
+        for bit, action in self.mask_actions.items():
+            action.setCheckable(True)
+            action.triggered.connect(partial(self._toggle_mask, bit))
+        self.text = QTextBrowser(openLinks=False, accessibleName="Inspector")
+        self.text.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
+        self.text.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.text.document().setDocumentMargin(10)
+        self.text.anchorClicked.connect(lambda url: state.select(int(url.path())))
+        header = row(column(self.name, self.kind), self.mask_button, margins=(12, 6, 10, 0))
+        header.setStretch(0, 1)
+        self.setLayout(column(header, self.text))
+
+    def refresh(self) -> None:
+        model, layer = self.state.model, self.state.layer
+        scrolled = self.text.verticalScrollBar().value() if self.state.selected == self._shown_layer else 0
+        self._shown_layer = self.state.selected
+        self.mask_button.setVisible(layer is not None)
+        if model is None:
+            return
+        self.name.setText(layer.name if layer else model.name)
+        self.kind.setText(f"{layer.type} · layer {layer.index}" if layer else "Select a layer to inspect it")
+        self.text.clear()
+        if layer:
+            self._fetch_weights()
+            self.mask_button.setText(f"Mask {layer.mask}" if layer.mask else "Mask")
+            self.mask_button.setEnabled(self.state.subject is not None)
+            for bit, action in self.mask_actions.items():
+                action.setChecked(bool(layer.mask & bit))
+            for position, block in enumerate(layer.weights):
+                if isinstance(self._weights, dict) and (summary := self._weights.get(block.name)):
+                    kind, name = QTextDocument.ResourceType.ImageResource, QUrl(f"weights:{position}")
+                    self.text.document().addResource(kind, name, self._histogram(summary))
+        self.text.setHtml((layer_page(self.state, model, layer, self._weights) if layer else model_page(model)).html())
+        self.text.verticalScrollBar().setValue(scrolled)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if self._weights and event.size().width() != event.oldSize().width():
+            self.invalidate()
+
+    def _toggle_mask(self, bit: Mask, _checked: bool = False) -> None:
+        if layer := self.state.layer:
+            self.session.set_masks({layer.index: layer.mask ^ int(bit)})
+
+    def _fetch_weights(self) -> None:
+        subject, layer = self.state.subject, self.state.layer
+        wanted = (self.state.model, self.state.selected)
+        if wanted == self._weights_of:
+            return
+        self._weights_of, self._weights = wanted, {}
+
+        def arrived(weights: dict[str, WeightSummary] | str) -> None:
+            if self._weights_of is wanted:
+                self._weights = weights
+                self.invalidate()
+
+        if subject is None:
+            self._weights = "Statistics need the model's files."
+        elif layer and layer.weights:
+            self._weights = "Reading…"
+            self.state.ask(
+                "weights", summarize_weights, subject, layer.index, done=arrived, failed=lambda why: arrived(str(why))
+            )
+
+    def _histogram(self, summary: WeightSummary) -> QImage:
+        width, scale, colours = max(60, self.width() - 44), self.devicePixelRatioF(), theme.palette
+        height = _BARS_HEIGHT + self.fontMetrics().height() + 3
+        image = QImage(round(width * scale), round(height * scale), QImage.Format.Format_ARGB32_Premultiplied)
+        image.setDevicePixelRatio(scale)
+        image.fill(QColor(colours.surface))
+        pitch, tallest = width / max(1, len(summary.histogram)), max(summary.histogram, default=1)
+        with QPainter(image) as painter:
+            for position, count in enumerate(summary.histogram):
+                bar = max(1, _BARS_HEIGHT * count / tallest) if count else 0  # an outlier stays visible
+                painter.fillRect(QRectF(position * pitch, _BARS_HEIGHT - bar, pitch - 1, bar), QColor(colours.accent))
+            painter.setPen(QColor(colours.border))
+            painter.drawLine(QPointF(0, _BARS_HEIGHT + 0.5), QPointF(width, _BARS_HEIGHT + 0.5))
+            painter.setPen(QColor(colours.muted))
+            painter.setFont(self.font())
+            axis = QRectF(0, _BARS_HEIGHT + 2, width, height - _BARS_HEIGHT)
+            painter.drawText(axis, Qt.AlignmentFlag.AlignLeft, f"{summary.minimum:.3g}")
+            painter.drawText(axis, Qt.AlignmentFlag.AlignRight, f"{summary.maximum:.3g}")
+        return image

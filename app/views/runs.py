@@ -1,0 +1,196 @@
+"""The current run's headline figures, and the list of all runs."""
+
+from PySide6.QtCore import QAbstractItemModel, QEvent, QModelIndex, QPersistentModelIndex, QPoint, QRect, QSize, Qt
+from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
+from PySide6.QtWidgets import QGridLayout, QListWidget, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+
+from ...engine.results import Run
+from ...engine.units import Unit, format_time
+from ..changes import Change, error_change, size_change, time_change
+from ..session import Session
+from ..state import Entry
+from ..theme import theme, tooltip
+from ..widgets import Placeholder, ShortLabel, View, column, frame, icon, label, set_role
+
+Index = QModelIndex | QPersistentModelIndex
+_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_PIN_WIDTH = 24
+_ROWS_SHOWN = 3
+
+
+class Headline(View):
+    """Time, memory and error, beside those of the compared run."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.state, session.state.runs_changed)
+        names = ("Time", "Peak memory", "Output error")
+        self.values = {name: label(role="title") for name in names}
+        self.changes = {name: ShortLabel(cut=Qt.TextElideMode.ElideRight) for name in names}
+        self.title, self.device = label(role="heading"), label("", "caption", wrap=True)
+        self.footnote = label("", "caption", wrap=True)
+        grid = QGridLayout(horizontalSpacing=10, verticalSpacing=3)
+        for line, name in enumerate(names):
+            grid.addWidget(label(name, "muted"), line, 0)
+            grid.addWidget(self.values[name], line, 1, _RIGHT)
+            grid.addWidget(self.changes[name], line, 2)
+            self.changes[name].setAlignment(_RIGHT)
+        grid.setColumnStretch(2, 1)
+        heading = column(self.title, self.device)
+        self.figures = frame(column(heading, grid, self.footnote, spacing=5, margins=(12, 8, 12, 6)))
+        self.empty = Placeholder("No run yet", "Press Run (F5). Then change an option and run again to compare.")
+        self.empty.setMinimumHeight(110)
+        self.setLayout(column(self.figures, self.empty))
+
+    def refresh(self) -> None:
+        current, compared = self.state.current, self.state.compared
+        self.figures.setVisible(current is not None)
+        self.empty.setVisible(current is None)
+        if current is None:
+            return
+        run = current.run
+        self.title.setText(f"Run #{current.number}" + (f" against #{compared.number}" if compared else ""))
+        other_device = compared and compared.run.device != run.device
+        self.device.setText(run.device + (f", against {compared.run.device}" if compared and other_device else ""))
+        values = Unit.MILLISECONDS.format(run.total_ms), Unit.BYTES.format(run.peak_bytes), _error(run)
+        changes = _changes(compared.run, run) if compared else (Change(),) * 3
+        for name, value, change in zip(self.values, values, changes, strict=True):
+            self.values[name].setText(value or "–")
+            self.changes[name].setText(change.text)
+            set_role(self.changes[name], change.tone)
+        self.values["Output error"].setToolTip(tooltip(f"Relative to {run.baseline}" if run.baseline else ""))
+        self.footnote.setText(" · ".join(_asides(run)))
+
+
+def _changes(before: Run, run: Run) -> tuple[Change, ...]:
+    memory = size_change(before.peak_bytes, run.peak_bytes)
+    return time_change(before, run), memory, error_change(before.output_error, run.output_error)
+
+
+def _error(run: Run) -> str:
+    return Unit.ERROR.format(run.output_error)
+
+
+def _asides(run: Run) -> list[str]:
+    times = {"Load": run.load_ms, "first run": run.first_run_ms, "without clocks": run.untimed_total_ms}
+    parts = [f"{name} {format_time(time)}" for name, time in times.items() if time is not None]
+    if run.top5_agreement is not None:
+        parts.append(f"{run.top5_agreement} of the top 5 classes agree")
+    return [part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts]
+
+
+class _RunRow(QStyledItemDelegate):
+    def __init__(self, runs: "RunList") -> None:
+        super().__init__(runs)
+        self.runs = runs
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        return QSize(100, self.runs.row_height())
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        colours, state, entry = theme.palette, self.runs.state, self.runs.entries[index.row()]
+        box, hovered = option.rect.adjusted(6, 1, -6, -1), option.state & QStyle.StateFlag.State_MouseOver
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        if entry is state.current or hovered:
+            painter.setBrush(QColor(colours.selection if entry is state.current else colours.hover))
+            painter.drawRoundedRect(box, 6, 6)
+        if entry in (state.current, state.compared):
+            painter.setBrush(QColor(colours.accent if entry is state.current else colours.compared))
+            painter.drawRoundedRect(QRect(box.left() + 4, box.top() + 6, 3, box.height() - 12), 1.5, 1.5)
+        if entry is state.pinned or hovered or entry is state.current:
+            place = QRect(box.right() - _PIN_WIDTH + 5, box.center().y() - 7, 16, 16)
+            icon("pinned" if entry is state.pinned else "pin").paint(painter, place)
+        text, small, run = box.adjusted(13, 3, -_PIN_WIDTH, -3), QFont(option.font), entry.run
+        small.setPointSizeF(small.pointSizeF() * 0.88)
+        upper, lower = text.adjusted(0, 0, 0, -text.height() // 2), text.adjusted(0, text.height() // 2, 0, 0)
+        _line(painter, upper, option.font, colours.text, _name(entry), Unit.MILLISECONDS.format(run.total_ms))
+        _line(painter, lower, small, colours.muted, self.runs.where(entry), _error(run))
+        painter.restore()
+
+    def editorEvent(self, event: QEvent, model: QAbstractItemModel, option: QStyleOptionViewItem, index: Index) -> bool:
+        if not isinstance(event, QMouseEvent) or event.position().x() < option.rect.right() - _PIN_WIDTH - 6:
+            return False
+        if event.type() == QEvent.Type.MouseButtonRelease:
+            self.runs.state.toggle_pin(self.runs.entries[index.row()])
+        return True
+
+
+def _name(entry: Entry) -> str:
+    """The engine and the values, with their keys only where a value says little alone."""
+    engine, *pairs = entry.run.config.split(",")
+    words = [pair.partition("=")[2] if pair.startswith(("precision=", "storage=", "isa=")) else pair for pair in pairs]
+    masked = ["masked"] if entry.run.subject and entry.run.subject.masks else []
+    return f"#{entry.number}  " + " · ".join([engine, *words, *masked])
+
+
+def _line(painter: QPainter, area: QRect, font: QFont, colour: str, left: str, right: str) -> None:
+    metrics = QFontMetrics(font)
+    painter.setFont(font)
+    painter.setPen(QColor(colour))
+    painter.drawText(area, _RIGHT, right)
+    room = area.width() - metrics.horizontalAdvance(right) - 10
+    painter.drawText(area, _LEFT, metrics.elidedText(left, Qt.TextElideMode.ElideRight, room))
+
+
+class RunList(View):
+    """The newest first. Choosing a run shows it; pinning one compares the others with it."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.state, session.state.runs_changed)
+        self.session = session
+        self.entries: list[Entry] = []
+        self.list = QListWidget(mouseTracking=True, uniformItemSizes=True, accessibleName="Runs")
+        self.list.setItemDelegate(_RunRow(self))
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.list.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
+        self.list.currentRowChanged.connect(lambda at: at >= 0 and session.show_run(self.entries[at]))
+        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.list.customContextMenuRequested.connect(self._show_menu)
+        remove = QAction(self.list, shortcut=QKeySequence(QKeySequence.StandardKey.Delete))
+        remove.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+        remove.triggered.connect(lambda: self.state.current and session.remove_run(self.state.current))
+        self.list.addAction(remove)
+        self.setLayout(column(self.list))
+
+    def row_height(self) -> int:
+        return 2 * self.fontMetrics().height() + 10
+
+    def where(self, entry: Entry) -> str:
+        """A software driver is named first, so that a narrow list cannot cut the word off."""
+        run = entry.run
+        model = [run.model] if any(other.run.info.path != run.info.path for other in self.entries) else []
+        return " · ".join(["software"] * ("software" in run.device.lower()) + model + [run.device])
+
+    def menu_for(self, entry: Entry) -> QMenu:
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        pinned = entry is self.state.pinned
+        menu.addAction(
+            "Unpin" if pinned else "Pin, to compare other runs with it", lambda: self.state.toggle_pin(entry)
+        )
+        copy = menu.addAction("Copy as command line", lambda: self.session.copy_command_line(entry))
+        copy.setEnabled(entry.run.subject is not None)
+        menu.addAction("Remove", lambda: self.session.remove_run(entry))
+        return menu
+
+    def refresh(self) -> None:
+        self.list.blockSignals(True)
+        if self.entries != list(reversed(self.state.runs)):
+            self.entries = list(reversed(self.state.runs))
+            self.list.clear()
+            for position, entry in enumerate(self.entries):
+                self.list.addItem(entry.label)
+                self.list.item(position).setToolTip(tooltip(entry.run.model, entry.run.device, title=entry.label))
+        self.list.setCurrentRow(self.entries.index(self.state.current) if self.state.current else -1)
+        self.list.blockSignals(False)
+        self.list.setMinimumHeight(min(len(self.entries), _ROWS_SHOWN) * self.row_height() + 4)
+        self.list.viewport().update()
+
+    def sizeHint(self) -> QSize:
+        return QSize(280, self.list.minimumHeight())
+
+    def _show_menu(self, point: QPoint) -> None:
+        if (position := self.list.indexAt(point).row()) >= 0:
+            self.menu_for(self.entries[position]).popup(self.list.viewport().mapToGlobal(point))

@@ -1,0 +1,184 @@
+"""The layer table: sortable, with cost bars, a filter and a choice of columns."""
+
+from functools import partial
+
+from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
+from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter
+from PySide6.QtWidgets import (
+    QHeaderView,
+    QLineEdit,
+    QMenu,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+)
+
+from ....engine.results import Kind
+from ....engine.units import Unit
+from ...settings import Settings
+from ...state import State
+from ...theme import theme
+from ...widgets import ShortLabel, View, button, column, icon, row
+from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, model_rows
+from .model import Index, StepTable, alignment
+
+_PADDING = 8
+_WIDEST = 190
+_ROWS_MEASURED = 60
+
+
+class _Cell(QStyledItemDelegate):
+    def __init__(self, table: StepTable) -> None:
+        super().__init__(table)
+        self.table = table
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        colours, line, key = theme.palette, self.table.rows[index.row()], self.table.keys[index.column()]
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(option.rect, QColor(colours.selection))
+        elif index.row() % 2:
+            painter.fillRect(option.rect, QColor(colours.canvas))
+        if length := self.table.bar(line, key):
+            unit = TABLE_COLUMNS[key].unit
+            fill = colours.categorical({Unit.BYTES: 2, Unit.ERROR: 5, Unit.OPERATIONS: 6}.get(unit, 0))
+            fill.setAlphaF(0.4 if colours.dark else 0.24)
+            bar = QRectF(option.rect.adjusted(3, 3, -3, -3))
+            bar.setLeft(bar.right() - bar.width() * length)
+            painter.fillRect(bar, fill)
+        tone = "muted" if key in ("layer_index", "note") else TABLE_COLUMNS[key].show(line).tone
+        area = option.rect.adjusted(_PADDING, 0, -_PADDING, 0)
+        text = option.fontMetrics.elidedText(self.table.text(line, key), Qt.TextElideMode.ElideMiddle, area.width())
+        painter.setPen(QColor(getattr(colours, tone)))
+        painter.drawText(area, alignment(key) | Qt.TextFlag.TextSingleLine, text)
+
+
+class LayerTable(View):
+    def __init__(self, state: State, settings: Settings) -> None:
+        super().__init__(state, state.runs_changed)
+        self.settings, self.table = settings, StepTable()
+        self._dragged_widths: dict[str, int] = {}
+        self._choosing = False
+        self.filter = QLineEdit(placeholderText="Filter by name, type or kernel", clearButtonEnabled=True)
+        self.filter.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
+        self.filter.setFixedWidth(250)
+        self.filter.textChanged.connect(self.table.filter)
+        self.caption = ShortLabel(role="muted", cut=Qt.TextElideMode.ElideRight)
+        self.column_menu = QMenu(self)
+        self.column_menu.aboutToShow.connect(self._list_columns)
+        chooser = button("Columns", role="menu")
+        chooser.setMenu(self.column_menu)
+        copy = button("Copy", self.copy, tip="Copy the table for a spreadsheet; only the selected rows if several are")
+        strip = row(self.filter, self.caption, chooser, copy, margins=(10, 6, 10, 2))
+        strip.setStretch(1, 1)
+        self.grid = self._make_grid()
+        self.setLayout(column(strip, self.grid))
+        self.table.modelReset.connect(self._rows_changed)
+        state.selection_changed.connect(self._follow_selection)
+
+    def refresh(self) -> None:
+        state, chosen = self.state, self._chosen()
+        if state.current:
+            before = state.steps(state.compared)
+            rows = [
+                Row(step, before.get(step.layer_index) if step.kind is Kind.LAYER else None)  # type: ignore[arg-type]
+                for step in state.current.run.steps
+            ]
+            keys = [key for key, item in TABLE_COLUMNS.items() if key in chosen and (before or not item.compares)]
+        else:
+            rows = model_rows(state.model) if state.model else []
+            keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key == "weight_bytes"]
+        self.table.fill(rows, keys)
+        self._fit_columns()
+
+    def show_column(self, key: str, shown: bool) -> None:
+        self.settings.columns = [other for other in self._chosen() if other != key] + [key] * shown
+        self.refresh()
+
+    def copy(self, least_selected: int = 2) -> None:
+        spans = self.grid.selectionModel().selection()
+        selected = sorted({at for span in spans for at in range(span.top(), span.bottom() + 1)})
+        positions = selected if len(selected) >= least_selected else list(range(len(self.table.rows)))
+        QGuiApplication.clipboard().setText(self.table.spreadsheet(positions))
+        self.state.notified.emit(f"Copied {len(positions):,} of {len(self.table.all_rows):,} rows.")
+
+    def _make_grid(self) -> QTableView:
+        grid = QTableView(showGrid=False, wordWrap=False, tabKeyNavigation=False, accessibleName="Layers")
+        grid.setModel(self.table)
+        grid.setItemDelegate(_Cell(self.table))
+        grid.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        grid.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        grid.selectionModel().currentRowChanged.connect(self._choose)
+        grid.verticalHeader().hide()
+        grid.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        grid.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 9)
+        header = grid.horizontalHeader()
+        header.setHighlightSections(False)
+        header.setStretchLastSection(True)
+        header.sectionClicked.connect(lambda section: self.table.sort_by(self.table.keys[section]))
+        header.sectionResized.connect(self._note_width)
+        copy = QAction("Copy rows", grid, shortcut=QKeySequence(QKeySequence.StandardKey.Copy))
+        copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+        copy.triggered.connect(lambda: self.copy(1))
+        grid.addAction(copy)
+        grid.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        return grid
+
+    def _chosen(self) -> list[str]:
+        return [key for key in self.settings.columns or () if key in TABLE_COLUMNS] or list(USUAL_COLUMNS)
+
+    def _list_columns(self) -> None:
+        self.column_menu.clear()
+        for key, item in TABLE_COLUMNS.items():
+            action = self.column_menu.addAction(item.label)
+            action.setCheckable(True)
+            action.setChecked(key in self._chosen())
+            action.toggled.connect(partial(self.show_column, key))
+
+    def _fit_columns(self) -> None:
+        measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
+        some = rows[:: max(1, len(rows) // _ROWS_MEASURED)]
+        for section, key in enumerate(self.table.keys):
+            item = TABLE_COLUMNS[key]
+            if key == "time_change":
+                texts = ["no clear change"]
+            else:
+                texts = sorted((self.table.text(line, key) for line in some), key=len)[-4:]
+            width = min(_WIDEST, max(map(measure, [f"{item.label} ▾", *texts])) + 2 * _PADDING + 4)
+            self.grid.setColumnWidth(section, self._dragged_widths.get(key, width))
+
+    def _note_width(self, section: int, _old: int, width: int) -> None:
+        if self.grid.horizontalHeader().underMouse() and QGuiApplication.mouseButtons():
+            self._dragged_widths[self.table.keys[section]] = width
+
+    def _rows_changed(self) -> None:
+        state, shown, total = self.state, len(self.table.rows), len(self.table.all_rows)
+        parts = [f"{shown:,} of {total:,} rows"] if shown < total else []
+        if state.current:
+            parts.append(f"Run #{state.current.number} on {state.current.run.device}")
+            if state.compared:
+                parts.append(f"changes since #{state.compared.number}")
+        else:
+            parts.append("Run the model (F5) to see each layer's time, memory and error")
+        self.caption.setText(" · ".join(parts))
+        self._follow_selection()
+
+    def _choose(self, index: Index) -> None:
+        step = self.table.rows[index.row()].step if index.isValid() else None
+        if step and step.layer_index is not None and not self._choosing:
+            self._choosing = True
+            self.state.select(step.layer_index)
+            self._choosing = False
+
+    def _follow_selection(self) -> None:
+        if self._choosing:
+            return
+        position = self.table.position_of(self.state.selected)
+        self._choosing = True
+        if position is None:
+            self.grid.selectionModel().clear()
+        else:
+            flags, sideways = QItemSelectionModel.SelectionFlag, self.grid.horizontalScrollBar().value()
+            self.grid.selectionModel().setCurrentIndex(self.table.index(position, 0), flags.ClearAndSelect | flags.Rows)
+            self.grid.horizontalScrollBar().setValue(sideways)
+        self._choosing = False
