@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes
 
 NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
 # One build folder serves the editable install and the wheel, so each kernel is compiled once.

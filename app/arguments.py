@@ -4,8 +4,8 @@ import argparse
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from typing import Any
 
 from ..engine.config import ENGINES, OPTIONS
@@ -21,8 +21,19 @@ _COMMANDS = {
     "info": "list a model's layers, shapes, FLOPs, weights and problems",
     "run": "run one inference and save its blobs",
     "profile": "measure each layer's time, memory and error",
+    "sweep": "try every sensible configuration, and name the best by time, memory and error",
+    "fix": "find the fewest per-layer masks that bring the error under a limit, and write them",
+    "case": "cut out layers with their real input, as a small model for a bug report",
     "sample": "write a built-in sample model and print its path",
 }
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # too slow to import for every command
+
+        print("layerscope", version("layerscope"))
+        parser.exit()
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -49,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
         description="A profiler for neural networks in ncnn's format. Without a command it opens the window.",
         epilog="Exit status: 0 success, 1 a limit of yours was not met, 2 bad input, 3 the engine or driver failed.",
     )
-    parser.add_argument("--version", action="version", version=f"layerscope {version('layerscope')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     subparsers = parser.add_subparsers(dest="command", title="commands", metavar="", prog="layerscope")
     commands = {
         name: subparsers.add_parser(
@@ -71,6 +82,12 @@ def _parser() -> argparse.ArgumentParser:
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
     _add_config(commands["run"], "what to run; default: cpu", default="cpu")
     _add_profile_flags(commands["profile"])
+    _add_sweep_flags(commands["sweep"])
+    _add_fix_flags(commands["fix"])
+    _add_case_flags(commands["case"])
+    for name in ("profile", "sweep", "fix", "case"):
+        help = "what errors are measured against; default: reference"
+        commands[name].add_argument("--baseline", metavar="CONFIG", default="reference", help=help)
     commands["sample"].add_argument("name", choices=SAMPLES)
     commands["sample"].add_argument("--out", metavar="FOLDER", help="default: your cache folder")
     return parser
@@ -104,7 +121,6 @@ def _add_subject_flags(parser: argparse.ArgumentParser) -> None:
 def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     _add_config(parser, "what to run, repeatable; default: cpu", action="append", default=[])
     add = parser.add_argument
-    add("--baseline", metavar="CONFIG", default="reference", help="what errors are measured against")
     add("--runs", metavar="N", type=_whole, help="timed runs; default: 3 to 50, as fit in half a second")
     add("--import-log", metavar="FILE", action="append", default=[], help="add a log of ncnn's NCNN_BENCHMARK as a run")
     add("--all", action="store_true", help="print every step, not only the slowest")
@@ -115,6 +131,42 @@ def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     add("--max-error", metavar="E", type=_limit, help="exit 1 if the outputs' relative L2 error is above E")
     add("--against", metavar="OLD.json", help="compare times with a saved report, by default in its configurations")
     add("--max-slowdown", metavar="RATIO", type=_limit, help="exit 1 if a run takes over RATIO times its old time")
+
+
+def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
+    help = "what to try, repeatable; a bare engine stands for its combinations; default: all that suit this machine"
+    _add_config(parser, help, action="append", default=[])
+    add = parser.add_argument
+    add("--budget", metavar="SECONDS", type=_limit, default=60.0, help="how long it may take; default: 60")
+    add("--max-error", metavar="E", type=_limit, help="choose within this error of the outputs, or exit 1")
+    add("--csv", metavar="FILE", help="write a row for each configuration")
+
+
+def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
+    default = "vulkan,precision=fp16a"
+    _add_config(parser, f"the configuration to cure; default: {default}", default=default)
+    add = parser.add_argument
+    add("--max-error", metavar="E", type=_limit, required=True, help="the outputs' relative L2 error to reach")
+    add("--out", metavar="FILE.param", required=True, help="the model with its masks")
+    parser.epilog = f"Give --input several times for one blob to judge on each file.\n\n{parser.epilog}"
+
+
+def _add_case_flags(parser: argparse.ArgumentParser) -> None:
+    _add_config(parser, "the configuration that shows the difference", required=True)
+    parser.add_argument("--layer", metavar="NAME", required=True, help="the layer to cut out, by name or index")
+    parser.add_argument("--to", metavar="NAME", help="the last layer of a range")
+    parser.add_argument("--out", metavar="FILE.param", required=True, help="the .bin and .npy files go beside it")
+
+
+def take_further_inputs(flags: argparse.Namespace) -> list[tuple[InputSpec, ...]]:
+    """Leaves each blob's first `--input` in `flags`. The second files make a further set, and so on."""
+    sets: dict[int, list[InputSpec]] = {}
+    seen: Counter[str] = Counter()
+    for spec in flags.input:
+        sets.setdefault(seen[spec.blob], []).append(spec)
+        seen[spec.blob] += 1
+    flags.input = sets.pop(0, [])
+    return [tuple(specs) for specs in sets.values()]
 
 
 def subject_of(flags: argparse.Namespace) -> Subject:

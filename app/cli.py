@@ -6,16 +6,18 @@ import sys
 from collections.abc import Sequence
 
 from ..engine.problems import Error, InputError
-from ..engine.report import is_report
-from . import arguments
+from .worker import Worker, head_start
 
 _BAD_INPUT, _ENGINE_FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    flags = arguments.parse(sys.argv[1:] if words is None else words)
     try:
-        return _open(flags) if flags.command == "open" else _perform(flags)
+        with head_start():  # every import that takes time comes after this
+            from .arguments import parse
+
+            flags = parse(sys.argv[1:] if words is None else words)
+            return _open(flags) if flags.command == "open" else _perform(flags)
     except Error as error:
         from .terminal import complain
 
@@ -29,12 +31,9 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _perform(flags: argparse.Namespace) -> int:
-    from .worker import Worker
+    from .commands import Commands
 
     with Worker() as worker:
-        worker.start()
-        from .commands import Commands
-
         status: int = getattr(Commands(worker, flags), flags.command)()
         return status
 
@@ -46,11 +45,13 @@ def _open(flags: argparse.Namespace) -> int:
         print(f"The window cannot open: {reason}. Printing to the terminal instead.", file=sys.stderr)
         flags.command = "show"
         return _perform(flags)
+    from ..engine.report import is_report
+    from .arguments import subject_of
     from .window import main as run_window
 
     if flags.model and is_report(flags.model):
         return run_window(report=flags.model)
-    return run_window(arguments.subject_of(flags) if flags.model else None, sample=flags.sample)
+    return run_window(subject_of(flags) if flags.model else None, sample=flags.sample)
 
 
 def _why_no_window() -> str | None:

@@ -13,7 +13,7 @@ from ..engine.exports.arrays import write_arrays
 from ..engine.exports.page import write_page
 from ..engine.exports.trace import write_trace
 from ..engine.problems import InputError, ModelError, Severity
-from ..engine.report import Report, is_report
+from ..engine.report import Report, is_report, write_csv
 from ..engine.results import ModelInfo, Run
 from ..engine.subject import Subject
 from ..engine.units import format_error, format_time
@@ -23,6 +23,7 @@ from .worker import Worker
 T = TypeVar("T")
 
 _LIMIT_NOT_MET = 1
+SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error")
 
 
 class Commands:
@@ -88,6 +89,40 @@ class Commands:
         kept += [self._within_time(run, earlier[run.config]) for run in runs if flags.against]
         return 0 if all(kept) else _LIMIT_NOT_MET
 
+    def sweep(self) -> int:
+        from ..engine.analysis.sweep import sweep
+
+        flags = self._flags
+        subject, _ = self._open(flags.csv)
+        result = self._call(sweep, subject, flags.config, budget_s=flags.budget, baseline=flags.baseline)
+        if flags.csv:
+            write_csv(flags.csv, SWEEP_COLUMNS, ([getattr(x, key) for key in SWEEP_COLUMNS] for x in result.points))
+        terminal.print_sweep(result, flags.max_error)
+        return 0 if result.within(flags.max_error) or flags.max_error is None else _LIMIT_NOT_MET
+
+    def fix(self) -> int:
+        from ..engine.analysis.fix import fix
+
+        flags = self._flags
+        further = arguments.take_further_inputs(flags)
+        subject, _ = self._open(flags.out)
+        options = {"more_inputs": further, "baseline": flags.baseline}
+        result = self._call(fix, subject, flags.config, flags.max_error, flags.out, **options)
+        terminal.say("\n".join(result.lines()))
+        for warning in result.warnings:
+            terminal.warn(warning)
+        return 0 if result.reached else _LIMIT_NOT_MET
+
+    def case(self) -> int:
+        from ..engine.analysis.case import export_case
+
+        flags = self._flags
+        subject, model = self._open(flags.out)
+        first, last = (_layer_index(model, name) for name in (flags.layer, flags.to or flags.layer))
+        result = self._call(export_case, subject, flags.config, first, last, flags.out, baseline=flags.baseline)
+        terminal.say("\n".join(result.lines()))
+        return 0
+
     def show(self) -> int:
         """What the window would have shown, for a machine that cannot open it."""
         flags = self._flags
@@ -143,8 +178,16 @@ class Commands:
     def _within_time(self, run: Run, earlier: Run) -> bool:
         now, before, limit = steady_ms(run), steady_ms(earlier), self._flags.max_slowdown
         if run.device != earlier.device:
-            terminal.tell(f"warning: the saved run of {run.config} was measured on {earlier.device}.")
+            terminal.warn(f"The saved run of {run.config} was measured on {earlier.device}.")
         within = limit is None or now / before <= limit
         verdict = "" if within else f", which is above the limit of {limit:g}×"
         terminal.tell(f"{run.config}: {format_time(now)} against {format_time(before)}: {now / before:.2f}×{verdict}.")
         return within
+
+
+def _layer_index(model: ModelInfo, name: str) -> int:
+    """A name wins over an index, since some converters name layers by number."""
+    indices = {str(layer.index): layer.index for layer in model.layers} | {x.name: x.index for x in model.layers}
+    if name not in indices:
+        raise InputError(f'{model.path}: there is no layer "{name}". layerscope info lists them.')
+    return indices[name]

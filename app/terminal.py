@@ -11,6 +11,8 @@ from rich.progress import Progress as RichProgress
 from rich.table import Table
 from rich.text import Text
 
+from ..engine.analysis.outcomes import Sweep
+from ..engine.analysis.settings import ncnn_settings
 from ..engine.backend import Device
 from ..engine.config import OPTIONS
 from ..engine.problems import Error, Problem, Severity
@@ -53,10 +55,14 @@ def complain(error: Error) -> None:
         tell(f"error: {line}", "red")
 
 
+def warn(message: str) -> None:
+    tell(f"warning: {message}", "yellow")
+
+
 def warn_of(problems: Iterable[Problem]) -> None:
     for problem in problems:
         if problem.severity is Severity.WARNING:
-            tell(f"warning: {problem}", "yellow")
+            warn(str(problem))
 
 
 @contextmanager
@@ -161,3 +167,22 @@ def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
     if len(rows) < len(steps):
         share = sum(step.time_share or 0 for step in rows)
         say(f"These {len(rows)} slowest of {len(steps)} steps take {share:.0%} of the time; --all prints each.", "dim")
+
+
+def print_sweep(sweep: Sweep, max_error: float | None) -> None:
+    frontier = {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
+    figures = [HEADLINES[key] for key in ("total_ms", "load_ms", "peak_bytes", "output_error")]
+    print_table(
+        {"": Unit.TEXT, "Configuration": Unit.TEXT} | {x.label: x.unit for x in figures} | {"Device": Unit.TEXT},
+        (
+            ("*" * (x in frontier), x.config, x.time_ms, x.load_ms, x.peak_bytes, x.error, x.device)
+            for x in sweep.points
+        ),
+    )
+    say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
+    for config, reason in sweep.skipped:
+        say(f"Skipped {config}: {reason}", "dim")
+    say("\n".join(["", *sweep.lines(max_error)]), "bold")
+    if fastest := sweep.best(max_error).get("time"):
+        say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++')}")
+        say(f"In Python:\n{ncnn_settings(fastest.config, 'python')}")

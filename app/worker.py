@@ -9,8 +9,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any, Self, TypeVar
 
 from ..engine.problems import EngineError, Error
@@ -19,10 +19,29 @@ from ..engine.progress import Progress, silent
 T = TypeVar("T")
 
 _PROGRESS_INTERVAL = 0.05  # seconds
+_spares: "list[subprocess.Popen[bytes]]" = []
 
 
 class Cancelled(Error):
     """The task was stopped by `Worker.cancel`."""
+
+
+def _spawn() -> "subprocess.Popen[bytes]":
+    # -P: the working folder may hold a model, and nothing that lies beside one is imported.
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Starts a process now, for the first `Worker` to take, so that it loads while its parent does."""
+    _spares.append(_spawn())
+    try:
+        yield
+    finally:
+        while _spares:
+            with _spares.pop() as unused:
+                unused.kill()
 
 
 class Worker:
@@ -40,9 +59,7 @@ class Worker:
         """Starts the process ahead of its first task, or again after it has ended."""
         with self._lock:
             if self._process is None or self._process.poll() is not None:
-                # -P: the working folder may hold a model, and nothing that lies beside one is imported.
-                command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                self._process = _spares.pop() if _spares else _spawn()
             return self._process
 
     def call(self, task: Callable[..., T], *arguments: Any, progress: Progress = silent, **options: Any) -> T:

@@ -15,7 +15,7 @@ from .config import Config
 from .files import StrPath
 from .formats.inputs import InputSpec, conform, read_inputs, without_batch
 from .formats.load import load as load_model
-from .formats.plugins import Plugin
+from .formats.plugins import CustomLayer, Plugin
 from .graph import Model
 from .ops import OPS
 from .problems import InputError, ModelError, Severity
@@ -23,6 +23,8 @@ from .report import Report
 from .request import needed_inputs
 from .shapes import declared_shapes, input_type
 from .tensor import Array, Shape
+
+__all__ = ["CustomLayer", "Model", "Report", "Runner", "load", "prepare", "profile"]
 
 T = TypeVar("T")
 

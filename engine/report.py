@@ -6,6 +6,7 @@ import io
 import json
 import math
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -27,14 +28,12 @@ class Report:
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each step of each run."""
-        text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow([*RUN_COLUMNS, *COLUMNS])
-        for number, run in enumerate(self.runs, 1):
-            for position, step in enumerate(run.steps):
-                cells = [*_run_cells(number, run, position).values(), *(getattr(step, key) for key in COLUMNS)]
-                writer.writerow(map(spreadsheet_cell, cells))
-        write_text(path, text.getvalue(), "utf-8-sig")  # without the mark, Excel guesses another encoding
+        rows = (
+            [*_run_cells(number, run, position).values(), *(getattr(step, key) for key in COLUMNS)]
+            for number, run in enumerate(self.runs, 1)
+            for position, step in enumerate(run.steps)
+        )
+        write_csv(path, [*RUN_COLUMNS, *COLUMNS], rows)
 
     def to_json(self, path: StrPath) -> None:
         """Writes everything, in the form that `from_json` and the window open."""
@@ -78,6 +77,12 @@ def _head(path: StrPath) -> bytes:
             with open(path, "rb") as file:
                 return file.read(16)
     return b""
+
+
+def write_csv(path: StrPath, heads: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(spreadsheet_cell, row) for row in (heads, *rows))
+    write_text(path, text.getvalue(), "utf-8-sig")  # without the mark, Excel guesses another encoding
 
 
 def spreadsheet_cell(value: object) -> str:

@@ -1,10 +1,11 @@
 """Profiles neural networks in ncnn's format. Only the names in `__all__` are public."""
 
-from .engine.api import Runner, load, prepare, profile
-from .engine.formats.plugins import CustomLayer
-from .engine.graph import Model
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .engine.api import CustomLayer, Model, Report, Runner, load, prepare, profile
+
 from .engine.problems import EngineError, Error, InputError, ModelError
-from .engine.report import Report
 
 __all__ = [
     "CustomLayer",
@@ -19,3 +20,16 @@ __all__ = [
     "prepare",
     "profile",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The engine is imported on first use, so that the command can start its worker before anything slow."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .engine import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

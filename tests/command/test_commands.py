@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shlex
 import subprocess
@@ -9,7 +10,7 @@ from graphs import conv, noise, source, write_graph
 from PIL import Image
 
 import layerscope
-from layerscope.app import arguments, worker
+from layerscope.app import arguments, cli, worker
 from layerscope.app.cli import main
 
 
@@ -25,7 +26,7 @@ def command(capfd, tmp_path, monkeypatch):
         return status, *capfd.readouterr()
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(worker.Worker, "start", lambda self: None)
+    monkeypatch.setattr(cli, "head_start", contextlib.nullcontext)
     monkeypatch.setattr(worker.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
     write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))

@@ -26,7 +26,7 @@ def test_the_public_names_keep_their_arguments():
 
 
 def test_importing_loads_no_toolkit_or_driver():
-    code = "import sys, layerscope; print(*{'PySide6', 'vulkan', 'ncnn'} & sys.modules.keys())"
+    code = "import sys; from layerscope import *; print(*{'PySide6', 'vulkan', 'ncnn'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
