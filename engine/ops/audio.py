@@ -27,7 +27,7 @@ class Normalized(IntEnum):
 
 class _Framed(Op):
     n_fft: int = param(0, minimum=1)
-    hop: int = param(2, minimum=1)
+    hop: int = param(2, minimum=0)
     window_length: int = param(3, default_from="n_fft", minimum=1)
     window: Taper = param(4)
     center: bool = param(5, True)
