@@ -1,0 +1,134 @@
+"""A plan as plain data, over one block of memory that holds its weights and its arena."""
+
+import mmap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ..backend import Executable, Launch, OutOfMemory, Slot
+from ..layouts import Element, decode, encode
+from ..problems import EngineError
+from ..tensor import Array
+from .library import interface
+from .recipe import CpuKernel, round_up
+
+_HUGE_PAGE = 2 << 20
+
+
+def allocate(nbytes: int) -> Array:
+    """Zeros, on huge pages where the system has them. Pages take no memory until they are written."""
+    huge = nbytes >= _HUGE_PAGE // 2 and hasattr(mmap, "MADV_HUGEPAGE")
+    size = round_up(nbytes, _HUGE_PAGE) + _HUGE_PAGE if huge else max(nbytes, 1)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError, ValueError) as error:
+        raise OutOfMemory(f"{nbytes:,} bytes of memory cannot be allocated: {error}.", arena="buffer") from None
+    memory = np.frombuffer(pages, np.uint8)
+    if huge:
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
+    return memory[:nbytes]
+
+
+class CpuExecutable(Executable):
+    def __init__(
+        self,
+        library: Any,
+        launches: Sequence[Launch[CpuKernel]],
+        arenas: Mapping[str, int],
+        progress: Callable[[float], None],
+    ) -> None:
+        ffi = interface()
+        *starts, self._arena = accumulate((launch.kernel.weight_bytes for launch in launches), initial=0)
+        self.memory = allocate(self._arena + sum(arenas.values()))
+        self.allocated_bytes = self.memory.nbytes
+        self.threads = max((launch.kernel.threads for launch in launches), default=1)
+        self._load_weights([launch.kernel for launch in launches], starts, progress)
+
+        table, regions, commands = [], [], 0
+        for launch, start in zip(launches, starts, strict=True):
+            own = [
+                (0, 0),
+                self._region(launch.output),
+                self._region(launch.workspace),
+                (start, launch.kernel.weight_bytes),
+            ]
+            own += map(self._region, launch.inputs)
+            count = len(launch.kernel.commands) // ffi.sizeof("Command")
+            table.append((commands, count, len(regions), len(own)))
+            regions += own
+            commands += count
+        self.launches, self.regions = np.array(table, np.int64), np.array(regions, np.int64)
+        self.commands = np.frombuffer(b"".join(launch.kernel.commands for launch in launches), np.int64).copy()
+
+        # The engine's finaliser holds on to everything that it points into.
+        arrays = self.launches, self.commands, self.regions, self.memory
+        buffers = [ffi.from_buffer(array) for array in arrays]
+        engine = library.layerscope_open(*(ffi.cast("void*", buffer) for buffer in buffers), self.threads)
+        if engine == ffi.NULL:
+            raise EngineError(f"The system cannot start {self.threads} threads. Ask for fewer with threads=N.")
+        self._engine: Any = ffi.gc(engine, lambda handle, _=buffers: library.layerscope_close(handle))
+        self._run, self._no_times = library.layerscope_run, ffi.NULL
+        self._plain: dict[Slot, Array | None] = {}
+
+    def _region(self, slot: Slot | None) -> tuple[int, int]:
+        return (0, 0) if slot is None else (self._arena + slot.offset, slot.nbytes)
+
+    def _load_weights(self, kernels: list[CpuKernel], starts: list[int], progress: Callable[[float], None]) -> None:
+        """One layer's originals at a time; the largest first, while the least else is resident."""
+        done = 0
+        for kernel, start in sorted(zip(kernels, starts, strict=True), key=lambda pair: -pair[0].weight_bytes):
+            source, values = None, np.empty(0)
+            for weights in kernel.weights:
+                if weights.source is not source:
+                    source, values = weights.source, weights.source.read()
+                with np.errstate(all="ignore"):
+                    weights.fill(values, self.memory[start + weights.offset :][: weights.nbytes])
+            if kernel.weight_bytes:
+                done += kernel.weight_bytes
+                progress(done / self._arena)
+
+    def _bytes(self, slot: Slot) -> Array:
+        if self._engine is None:
+            raise EngineError("The program is closed.")
+        return self.memory[self._arena + slot.offset :][: slot.layout.nbytes(slot.shape)]
+
+    def _array(self, slot: Slot) -> Array | None:
+        """The slot as an ordinary array, if it is one."""
+        if slot not in self._plain:
+            layout = slot.layout
+            plain = layout.is_row_major(slot.shape) and layout.element not in (Element.FP16, Element.BF16)
+            self._plain[slot] = self._bytes(slot).view(layout.element.numpy).reshape(slot.shape) if plain else None
+        return self._plain[slot]
+
+    def write(self, slot: Slot, values: Array) -> None:
+        if (array := self._array(slot)) is not None:
+            array[...] = values
+        else:
+            self._bytes(slot)[:] = encode(values, slot.layout)
+
+    def read(self, slot: Slot) -> Array:
+        array = self._array(slot)
+        return decode(self._bytes(slot), slot.shape, slot.layout) if array is None else array.copy()
+
+    def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
+        if self._engine is None:
+            raise EngineError("The program is closed.")
+        if not 0 <= start <= stop <= len(self.launches):
+            raise IndexError(f"There are no launches {start} to {stop}.")
+        if times_ms is None:
+            self._run(self._engine, start, stop, self._no_times)
+        elif times_ms.dtype != np.float64 or len(times_ms) < stop:
+            raise ValueError("The times need a float64 for each launch.")
+        else:
+            self._run(self._engine, start, stop, interface().from_buffer("double[]", times_ms.data, True))
+
+    def close(self) -> None:
+        if self._engine is not None:
+            interface().release(self._engine)
+        self._engine, self.memory = None, np.empty(0, np.uint8)
+        self._plain.clear()

@@ -1,0 +1,78 @@
+"""What the machine, and the container around this process, have to offer."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from ..config import MAX_THREADS
+
+_CPUS = Path("/sys/devices/system/cpu")
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
+
+
+@cache
+def processor_name() -> str:
+    found = re.search(r"(?m)^model name\s*:\s*(.+)$", _read(Path("/proc/cpuinfo")))
+    return " ".join(found[1].split()) if found else platform.processor() or platform.machine() or "CPU"
+
+
+@cache
+def cache_bytes() -> int:
+    """The size of one core's second-level cache, or a cautious guess."""
+    kibibytes = _number(_read(_CPUS / "cpu0/cache/index2/size").removesuffix("K")) or 512
+    return min(max(kibibytes, 256), 2048) * 1024
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders whose limits bind this process, in either version of Linux's control groups."""
+    for line in _read(_MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (_CGROUPS / controllers / folder for folder in (group, *group.parents))
+
+
+def _quotas() -> Iterator[int]:
+    for folder in _control_groups("cpu"):
+        words = _read(folder / "cpu.max").split() or [_read(folder / f"cpu.cfs_{x}_us") for x in ("quota", "period")]
+        quota, period = _number(words[0]), _number(words[-1])
+        if quota and period:
+            yield math.ceil(quota / period)
+
+
+def default_threads() -> int:
+    """One for each physical core that this process may use, within its quota."""
+    if hasattr(os, "sched_getaffinity"):
+        allowed = os.sched_getaffinity(0)
+        cores = len({_read(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
+    else:
+        cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+    return min(cores, MAX_THREADS, *_quotas())
+
+
+def available_bytes() -> int:
+    free = [int(psutil.virtual_memory().available)]
+    for folder in _control_groups("memory"):
+        if limit := _number(_read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")):
+            # Cached files count towards a group's usage, but give way.
+            used = re.search(r"(?m)^(?:anon|total_rss) (\d+)$", _read(folder / "memory.stat"))
+            free.append(max(limit - int(used[1]), 0) if used else limit)
+    return min(free)

@@ -1,0 +1,61 @@
+"""MatMul and Recurrent."""
+
+from ..primitives import MatMul, Recurrent
+from ..tensor import Constant
+from .library import Arithmetic
+from .moves import flat_output
+from .panels import Panels
+from .recipe import ELEMENT_CODES, Address, CpuKernel, Recipe, divide_up
+
+
+def matmul(r: Recipe, p: MatMul) -> CpuKernel:
+    (batches, rows, columns), depth = p.y.shape, p.a.shape[2]
+    a, b, halves = r.flat_input(p.a), r.flat_input(p.b), r.uses_halves(p.a, p.b, p.y)
+    most_rows = max(r.target.cache_bytes // 16 // depth, 48)
+    with flat_output(r, p.y) as y:
+        spec = {
+            "a": a.matrix(depth),
+            "b": b.custom_view(0, columns, 1, depth, 1) if p.transpose_b else b.matrix(columns),
+            "y": y.matrix(columns),
+            "batches": batches,
+            "a_batches": p.a.shape[0],
+            "b_batches": p.b.shape[0],
+            "rows": rows,
+            "arithmetic": Arithmetic.HALVES if halves else Arithmetic.FLOATS,
+            "block_rows": divide_up(rows, divide_up(rows, min(most_rows, 256))),
+            "chunk": min(4, divide_up(columns, r.lanes)),
+            "scale": p.scale,
+        }
+        r.add("MatMul", r.threads_for(batches * (rows + 4) * depth * divide_up(columns, r.lanes) / 2), matmul=spec)
+    return r.kernel("matmul", "fp16a" if halves else None)
+
+
+def recurrent(r: Recipe, p: Recurrent) -> CpuKernel:
+    gates, element = (1, 3, 4)[p.cell], r.weight_element(p.weights)
+    hidden, outputs = p.weights.shape[0] // gates, p.weights.shape[1]
+
+    def store(weights: Constant | None, groups: int) -> Address:
+        if weights is None:
+            return Address()
+        rows, depth = weights.shape
+        panels = Panels(groups, rows // groups, depth, 1, r.lanes, element)
+        return r.weights(weights, panels.nbytes, panels.fill)
+
+    x, state = r.flat_input(p.x), r.flat_input(p.state)
+    with flat_output(r, p.y) as y:
+        spec = {
+            "x": x.matrix(p.x.shape[1]),
+            "state": state.matrix(p.state.size),
+            "y": y.matrix(p.y.shape[1]),
+            "weights": store(p.weights, gates),
+            "projection": store(p.projection, 1),
+            "bias": r.table(p.bias, padded_to=r.lanes),
+            "weight_element": ELEMENT_CODES[element],
+            "cell": p.cell,
+            "steps": p.x.shape[0],
+            "hidden": hidden,
+            "outputs": outputs,
+            "reverse": p.reverse,
+        }
+        r.add("Recurrent", r.threads_for(2 * p.weights.size / r.lanes), recurrent=spec)
+    return r.kernel(p.cell.name.lower())
