@@ -8,16 +8,14 @@ def test_packing(case):
 from functools import cache
 
 import numpy as np
+from cases import CASES, Case, chain, conv, draw, graph, layer, of_types, spell
 
 from layerscope.engine.config import Config
 from layerscope.engine.program import Program
 from layerscope.engine.reference import evaluate
 from layerscope.engine.results import Kind
 
-__all__ = [
-    *("CASES", "Case", "assert_close", "chain", "check", "conv", "draw"),
-    *("expected", "graph", "layer", "of_types", "spell", "tolerance"),
-]
+__all__ = ["CASES", "Case", "chain", "check", "conv", "draw", "expected", "graph", "layer", "of_types", "spell"]
 
 # Of the relative L2 error. No single value may be off by more than 4 times this share of the largest.
 _TOLERANCES = {"fp32": 2e-5, "fp16p": 2e-3, "fp16s": 2e-3, "fp16a": 1e-2, "bf16": 1.6e-2}

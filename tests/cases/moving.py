@@ -1,6 +1,9 @@
 """Layers that only move values."""
 
+from dataclasses import replace
 from math import factorial
+
+import numpy as np
 
 from layerscope.engine.ops.builder import with_extent
 from layerscope.engine.ops.expression import axis_names
@@ -173,10 +176,8 @@ def crop(dice):
 @cases(2)
 def crop_by_values(dice):
     starts, sizes = _box(dice, shape := dice.shape(3, 4))
-    region = dice.integers((2 * len(shape),), 0, 0) + [*starts[::-1], *sizes[::-1]]
-    case = layer("Crop", shape, region.astype("int32"), w_offset=-233)
-    case.on_reference = True
-    return case
+    region = np.int32([*starts[::-1], *sizes[::-1]])
+    return replace(layer("Crop", shape, region, w_offset=-233), on_reference=True)
 
 
 @cases(6)
