@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtWidgets import QDialog, QFileDialog, QFormLayout, QLineEdit, QListWidget, QSpinBox, QWidget
+from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ..engine.formats.inputs import InputSpec, specs_by_blob
 from ..engine.problems import Error, InputError
@@ -18,7 +18,7 @@ from ..engine.subject import Subject
 from ..engine.tensor import Shape, format_shape
 from .session import Session
 from .toolbar import ChoiceBox
-from .widgets import button, column, frame, label, row
+from .widgets import button, column, form, frame, label, row
 
 _IMAGENET_MEAN, _IMAGENET_NORM = (123.675, 116.28, 103.53), (0.017125, 0.017507, 0.017429)
 PRESETS = {
@@ -70,7 +70,9 @@ class InputDialog(QDialog):
         self.shape, self.seed = QLineEdit(), QSpinBox(maximum=2**31 - 1)
         self.preset, self.order = ChoiceBox("Preset"), ChoiceBox("Channel order")
         self.mean, self.norm = QLineEdit(placeholderText="0"), QLineEdit(placeholderText="1")
-        self.blobs = QLineEdit(" ".join(subject.blobs), placeholderText="The model's outputs")
+        self.blobs = QLineEdit(
+            " ".join(subject.blobs), placeholderText="The model's outputs; or names, with spaces between"
+        )
         self.fault = label("", "error", wrap=True)
         self.run_button = button("Apply and run", partial(self.apply, run=True), "primary")
         self.run_button.setDefault(True)
@@ -116,23 +118,28 @@ class InputDialog(QDialog):
         self.session.use(replace(self.subject, inputs=specs, blobs=blobs), accepted, refused)
 
     def _arrange(self) -> None:
-        self.form = form = QFormLayout(horizontalSpacing=14, verticalSpacing=8)
-        form.addRow("Shape", self.shape)
-        form.addRow("Image or .npy", row(self.file, button("Browse…", self._browse)))
-        form.addRow("Random seed", self.seed)
-        form.addRow(label("An image becomes (pixel − mean) × norm", "heading"))
-        for name, widget in {"Preset": self.preset, "Mean": self.mean, "Norm": self.norm, "Order": self.order}.items():
-            form.addRow(name, widget)
-        form.addRow(label("Errors are judged at", "heading"))
-        form.addRow("Blobs", self.blobs)
-        for position in (3, 8):
-            form.itemAt(position, QFormLayout.ItemRole.SpanningRole).widget().setContentsMargins(0, 10, 0, 0)
+        fields = form(
+            {
+                "Shape": self.shape,
+                "Image or .npy": row(self.file, button("Browse…", self._browse)),
+                "Random seed": self.seed,
+                "An image becomes (pixel − mean) × norm": None,
+                "Preset": self.preset,
+                "Mean": self.mean,
+                "Norm": self.norm,
+                "Channel order": self.order,
+                "What to compute and judge": None,
+                "Blobs": self.blobs,
+            }
+        )
         chooser = frame(column(self.pattern, self.inputs, spacing=6))
         chooser.setFixedWidth(250)
         buttons = row(None, button("Cancel", self.reject), self.apply_button, self.run_button)
-        self.setLayout(column(row(chooser, form, spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4))
+        self.setLayout(
+            column(row(chooser, column(fields, None), spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4)
+        )
         chooser.setVisible(len(self.model.inputs) > 1)
-        self.file.setMinimumWidth(280)
+        self.file.setMinimumWidth(300)
 
     def _connect(self) -> None:
         parsers = {"file": _as_path, "shape": parse_shape, "mean": parse_numbers, "norm": parse_numbers}

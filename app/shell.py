@@ -9,6 +9,8 @@ from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 
 from ..engine.analysis.outcomes import Fix
 from ..engine.problems import Severity
+from ..engine.results import ModelInfo
+from ..engine.units import format_bytes, format_operations
 from .documents import Documents
 from .menus import Menus
 from .notices import Notice, Notices
@@ -75,6 +77,8 @@ class MainWindow(QMainWindow):
         self.statusBar().setSizeGripEnabled(False)
         self.statusBar().setFixedHeight(self.fontMetrics().height() + 12)
         self.statusBar().setContentsMargins(6, 0, 0, 0)
+        self.summary = ShortLabel(role="muted")
+        self.statusBar().addWidget(self.summary, 1)
         self.statusBar().addPermanentWidget(self.work)
         self._show_work()
 
@@ -106,6 +110,7 @@ class MainWindow(QMainWindow):
         model = self.state.model
         self.toolbar.setVisible(model is not None)
         self.pages.setCurrentWidget(self.workbench if model else self.start)
+        self.summary.setText(_summary(model) if model else "")
         self._show_title()
         for topic, notice in {"model": self._next_step(), "masks": self._unsaved_masks()}.items():
             if notice:
@@ -156,6 +161,13 @@ class MainWindow(QMainWindow):
             self.activity.setText(f"{job.title}…" if job.title.startswith(activity) else f"{job.title}: {activity}…")
         self.progress.setRange(0, _PROGRESS_STEPS if share > 0 else 0)
         self.progress.setValue(round(share * _PROGRESS_STEPS))
+
+
+def _summary(model: ModelInfo) -> str:
+    parts = [f"{len(model.layers):,} layers"]
+    parts += [] if model.unshaped_inputs else [f"{format_operations(model.flops)} FLOPs"]
+    parts += [f"{format_bytes(model.weight_bytes)} of {'' if model.weights_path else 'seeded '}weights"]
+    return " · ".join([model.name, *parts])
 
 
 def _listed(names: tuple[str, ...]) -> str:

@@ -7,23 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QStandardItem, QStandardItemModel
-from PySide6.QtWidgets import QComboBox, QFormLayout, QFrame, QLayout, QStyledItemDelegate, QWidget
+from PySide6.QtWidgets import QComboBox, QFrame, QLayout, QMenu, QStyledItemDelegate, QWidget, QWidgetAction
 
 from ..engine.config import ENGINES, OPTIONS
 from ..engine.formats.inputs import specs_by_blob
 from ..engine.problems import InputError
-from ..engine.tensor import format_shape
 from ..engine.units import format_error
 from .choices import device_of, why_not_option, why_not_value
 from .session import Session
 from .theme import tooltip
-from .widgets import button, column, icon, label, literal, row, set_role
+from .views.figures import shape_text
+from .widgets import button, column, form, frame, icon, label, literal, row, set_role
 
 _IN_THE_BAR = ("device", "precision", "pack", "storage")
 _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
-_WIDEST_INPUT = 190
+_WIDEST_INPUT = 170
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 
 
@@ -57,7 +57,7 @@ class Toolbar(QFrame):
         super().__init__()
         self.session = session
         self.boxes = {"engine": ChoiceBox("Engine", 8)}
-        self.boxes |= {key: ChoiceBox(option.label, 20 if key == "device" else 5) for key, option in OPTIONS.items()}
+        self.boxes |= {key: ChoiceBox(option.label, 20 if key == "device" else 4) for key, option in OPTIONS.items()}
         for key, box in self.boxes.items():
             box.activated.connect(partial(self._choose, key))
         self.baseline, self.limit = ChoiceBox("Baseline", 12), ChoiceBox("Error limit")
@@ -66,13 +66,14 @@ class Toolbar(QFrame):
         self.limit.setToolTip(tooltip("The relative error of the outputs that Fix aims to stay under."))
         self.limit.activated.connect(lambda at: setattr(session, "max_error", self.limit.values[at]))
         self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
-        self.more_button = button("", self._show_more, "menu")
+        self.more_button = button("", role="menu")
         self.run_button = button(" Run", session.run, "primary")
         self.export_button = button(" Export", role="menu")
-        for widget, name in zip(self._buttons(), ("open", "image", "play", "export"), strict=True):
+        buttons = self.open_button, self.input_button, self.run_button, self.export_button
+        for widget, name in zip(buttons, ("open", "image", "play", "export"), strict=True):
             widget.setIcon(icon(name))
         self.run_button.setMinimumWidth(84)
-        self.more = self._make_more()
+        self.more_button.setMenu(self._make_more())
         self.setLayout(self._arrange())
         set_role(self, "bar")
         state = session.state
@@ -80,9 +81,6 @@ class Toolbar(QFrame):
             signal.connect(self._show_config)
         state.model_changed.connect(self._show_input)
         self._show_config()
-
-    def _buttons(self) -> tuple[Any, ...]:
-        return self.open_button, self.input_button, self.run_button, self.export_button
 
     def _arrange(self) -> QLayout:
         def field(caption: str, widget: QWidget) -> QLayout:
@@ -99,26 +97,21 @@ class Toolbar(QFrame):
         line.addLayout(field("", self.export_button))
         return line
 
-    def _make_more(self) -> QFrame:
-        popup, form = QFrame(self, Qt.WindowType.Popup), QFormLayout(horizontalSpacing=16)
-        form.setContentsMargins(14, 12, 14, 12)
-        for key, option in OPTIONS.items():
-            if key not in _IN_THE_BAR:
-                form.addRow(option.label, self.boxes[key])
-        form.addRow(label("Errors", "heading"))
-        form.addRow("Baseline", self.baseline)
-        form.addRow("Limit for Fix", self.limit)
-        popup.setLayout(form)
-        set_role(popup, "popup")
-        return popup
+    def _make_more(self) -> QMenu:
+        options = {option.label: self.boxes[key] for key, option in OPTIONS.items() if key not in _IN_THE_BAR}
+        fields = form({**options, "Errors": None, "Baseline": self.baseline, "Limit for Fix": self.limit})
+        menu = QMenu(self)
+        holder = QWidgetAction(menu)
+        holder.setDefaultWidget(frame(column(fields, margins=(9, 7, 9, 7))))
+        menu.addAction(holder)
+        menu.aboutToShow.connect(self._show_error_choices)
+        return menu
 
-    def _show_more(self) -> None:
+    def _show_error_choices(self) -> None:
         session = self.session
         baselines = dict.fromkeys(["reference", "cpu", "vulkan", "ncnn", session.baseline, str(session.config)])
         self.baseline.offer([(x, x, self._why_not_engine(x.partition(",")[0])) for x in baselines], session.baseline)
         self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
-        self.more.move(self.more_button.mapToGlobal(QPoint(0, self.more_button.height() + 3)))
-        self.more.show()
 
     def _choose(self, key: str, position: int) -> None:
         change: dict[str, Any] = {key: self.boxes[key].values[position]}
@@ -163,7 +156,7 @@ class Toolbar(QFrame):
         if model and model.inputs and not model.unshaped_inputs:
             text = f"{len(model.inputs)} inputs"
             if len(model.inputs) == 1:
-                text = format_shape(model.blobs[model.inputs[0]].shape)
+                text = shape_text(model.blobs[model.inputs[0]].shape)
                 try:
                     file = subject and specs_by_blob(model, subject.inputs)[model.inputs[0]].file
                 except InputError:

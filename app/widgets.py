@@ -1,6 +1,6 @@
 """Small parts that the views share. None of them takes text for HTML."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from PySide6.QtGui import QIcon, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, 
 from PySide6.QtWidgets import (
     QBoxLayout,
     QFrame,
+    QGridLayout,
     QHBoxLayout,
     QLabel,
     QLayout,
@@ -102,6 +103,23 @@ def _fill(layout: QBoxLayout, parts: tuple[Part, ...], spacing: int, margins: Ma
         else:
             layout.addWidget(part)
     return layout
+
+
+def form(rows: Mapping[str, QWidget | QLayout | None]) -> QGridLayout:
+    """Fields beside their captions. A caption without a field is a heading."""
+    grid = QGridLayout(horizontalSpacing=14, verticalSpacing=7)
+    for line, (caption, field) in enumerate(rows.items()):
+        text = label(caption, "heading" if field is None else "")
+        grid.addWidget(text, line, 0, 1, 2 if field is None else 1)
+        if field is None:
+            text.setContentsMargins(0, 10, 0, 0)
+        elif isinstance(field, QLayout):
+            grid.addLayout(field, line, 1)
+        else:
+            field.setAccessibleName(caption)
+            grid.addWidget(field, line, 1)
+    grid.setColumnStretch(1, 1)
+    return grid
 
 
 def frame(layout: QLayout, role: str = "") -> QFrame:

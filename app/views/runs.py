@@ -1,8 +1,10 @@
 """The current run's headline figures, and the list of all runs."""
 
+from pathlib import Path
+
 from PySide6.QtCore import QAbstractItemModel, QEvent, QModelIndex, QPersistentModelIndex, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
-from PySide6.QtWidgets import QGridLayout, QListWidget, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtWidgets import QListWidget, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from ...engine.results import Run
 from ...engine.units import Unit, format_time
@@ -10,7 +12,7 @@ from ..changes import Change, error_change, size_change, time_change
 from ..session import Session
 from ..state import Entry
 from ..theme import theme, tooltip
-from ..widgets import Placeholder, ShortLabel, View, column, frame, icon, label, set_role
+from ..widgets import Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
 
 Index = QModelIndex | QPersistentModelIndex
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
@@ -29,15 +31,12 @@ class Headline(View):
         self.changes = {name: ShortLabel(cut=Qt.TextElideMode.ElideRight) for name in names}
         self.title, self.device = label(role="heading"), label("", "caption", wrap=True)
         self.footnote = label("", "caption", wrap=True)
-        grid = QGridLayout(horizontalSpacing=10, verticalSpacing=3)
-        for line, name in enumerate(names):
-            grid.addWidget(label(name, "muted"), line, 0)
-            grid.addWidget(self.values[name], line, 1, _RIGHT)
-            grid.addWidget(self.changes[name], line, 2)
-            self.changes[name].setAlignment(_RIGHT)
-        grid.setColumnStretch(2, 1)
+        tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
+        grid = row(*tiles, spacing=4)
+        for position, stretch in enumerate((10, 9, 8)):
+            grid.setStretch(position, stretch)
         heading = column(self.title, self.device)
-        self.figures = frame(column(heading, grid, self.footnote, spacing=5, margins=(12, 8, 12, 6)))
+        self.figures = frame(column(heading, grid, self.footnote, spacing=8, margins=(12, 8, 8, 8)))
         self.empty = Placeholder("No run yet", "Press Run (F5). Then change an option and run again to compare.")
         self.empty.setMinimumHeight(110)
         self.setLayout(column(self.figures, self.empty))
@@ -57,7 +56,8 @@ class Headline(View):
         for name, value, change in zip(self.values, values, changes, strict=True):
             self.values[name].setText(value or "–")
             self.changes[name].setText(change.text)
-            set_role(self.changes[name], change.tone)
+            self.changes[name].setVisible(compared is not None)
+            set_role(self.changes[name], "caption" if change.tone == "muted" else change.tone)
         self.values["Output error"].setToolTip(tooltip(f"Relative to {run.baseline}" if run.baseline else ""))
         self.footnote.setText(" · ".join(_asides(run)))
 
@@ -103,10 +103,11 @@ class _RunRow(QStyledItemDelegate):
             place = QRect(box.right() - _PIN_WIDTH + 5, box.center().y() - 7, 16, 16)
             icon("pinned" if entry is state.pinned else "pin").paint(painter, place)
         text, small, run = box.adjusted(13, 3, -_PIN_WIDTH, -3), QFont(option.font), entry.run
+        error = _error(run)
         small.setPointSizeF(small.pointSizeF() * 0.88)
         upper, lower = text.adjusted(0, 0, 0, -text.height() // 2), text.adjusted(0, text.height() // 2, 0, 0)
         _line(painter, upper, option.font, colours.text, _name(entry), Unit.MILLISECONDS.format(run.total_ms))
-        _line(painter, lower, small, colours.muted, self.runs.where(entry), _error(run))
+        _line(painter, lower, small, colours.muted, self.runs.where(entry), error and f"error {error}")
         painter.restore()
 
     def editorEvent(self, event: QEvent, model: QAbstractItemModel, option: QStyleOptionViewItem, index: Index) -> bool:
@@ -160,7 +161,8 @@ class RunList(View):
     def where(self, entry: Entry) -> str:
         """A software driver is named first, so that a narrow list cannot cut the word off."""
         run = entry.run
-        model = [run.model] if any(other.run.info.path != run.info.path for other in self.entries) else []
+        others = {other.run.model for other in self.entries if other.run.info.path != run.info.path}
+        model = [Path(run.info.path).parent.name if run.model in others else run.model] if others else []
         return " · ".join(["software"] * ("software" in run.device.lower()) + model + [run.device])
 
     def menu_for(self, entry: Entry) -> QMenu:

@@ -10,7 +10,7 @@ from ...engine.samples import SAMPLES
 from ..session import Session
 from ..widgets import Card, ShortLabel, View, button, column, frame, label, picture, row, set_role
 
-_WIDTH = 860
+_WIDTH = 864
 
 
 class StartPage(View):
@@ -28,7 +28,7 @@ class StartPage(View):
         self.recent = {path: self._recent_card(path) for path in self.session.settings.recent}
         tagline = label("See each layer's time, memory and error, on the CPU and on Vulkan.", "muted")
         opener = button("Open a model…", self._choose_file, "primary")
-        opener.setMinimumSize(150, 34)
+        opener.setFixedSize(opener.sizeHint().width() + 40, 36)
         hint = label("or drop a file here: ncnn .param, ONNX, TorchScript, or a saved report", "muted")
         page = column(
             row(picture("layerscope", 60), column(label("Layerscope", "brand"), tagline), None, spacing=16),

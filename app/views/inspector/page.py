@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from html import escape
 
 from ....engine.results import COLUMNS, LayerInfo, ModelInfo, Step
-from ....engine.tensor import DType, format_shape
+from ....engine.tensor import DType
 from ....engine.units import format_bytes, format_number, format_operations
 from ...changes import Change, error_change, size_change, time_change
 from ...state import Entry, State
 from ...theme import theme
 from ...weight_summary import WeightSummary
+from ..figures import shape_text
 
 _FIGURES = (
-    *("time_ms", "time_share", "gflops", "rel_error", "local_rel_error", "max_abs_error", "nonfinite"),
-    *("weight_bytes", "output_bytes", "workspace_bytes", "engine", "kernel", "precision", "pack", "storage", "note"),
+    *("time_ms", "gflops", "rel_error", "local_rel_error", "nonfinite"),
+    *("weight_bytes", "output_bytes", "workspace_bytes", "kernel"),
 )
 _MOST_ROWS = 24
 _LONGEST_VALUE = 600
@@ -44,7 +45,7 @@ class Page:
         if link:
             left = f"<a href='{escape(link)}' style='text-decoration:none'>{_toned(name, 'accent')}</a>"
         right = _toned(value, "text") + (f" &nbsp;{_toned(change.text, change.tone)}" if change and change.text else "")
-        self._rows.append(f"<tr><td width='42%'>{left}</td><td width='58%'>{right}</td></tr>")
+        self._rows.append(f"<tr><td width='36%'>{left}</td><td width='64%'>{right}</td></tr>")
 
     def more(self, count: int) -> None:
         if count > _MOST_ROWS:
@@ -111,7 +112,7 @@ def _blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], tar
     for name in names[:_MOST_ROWS]:
         shape = "unknown shape"
         if blob := model.blobs.get(name):
-            shape = format_shape(blob.shape) + ("" if blob.dtype is DType.FLOAT else f" {blob.dtype}")
+            shape = shape_text(blob.shape) + ("" if blob.dtype is DType.FLOAT else f" {blob.dtype}")
         page.pair(name, shape, link=f"layer:{targets[name]}" if name in targets else "")
     page.more(len(names))
 
@@ -127,6 +128,10 @@ def _figures(page: Page, state: State, layer: LayerInfo) -> None:
         value = getattr(step, key)
         if value or (value == 0 and key in ("time_ms", "rel_error")):
             page.pair(COLUMNS[key].label, COLUMNS[key].unit.format(value), before and _change(key, before, step))
+    if stored := [*filter(None, (step.engine, step.precision, step.pack and f"pack {step.pack}", step.storage))]:
+        page.pair("Ran as", ", ".join(map(str, stored)))
+    if step.note:
+        page.line(step.note)
 
 
 def _change(key: str, before: Step, step: Step) -> Change | None:
@@ -137,9 +142,7 @@ def _change(key: str, before: Step, step: Step) -> Change | None:
         return None
     if key.endswith("_bytes"):
         return size_change(old, new)
-    if key.endswith("_error"):
-        return error_change(old, new)
-    return Change(f"was {old}") if old and key in ("engine", "precision", "pack", "storage") else None
+    return error_change(old, new) if key.endswith("_error") else None
 
 
 def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
@@ -158,7 +161,7 @@ def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
 def _weights(page: Page, model: ModelInfo, layer: LayerInfo, summaries: Mapping[str, WeightSummary] | str) -> None:
     for position, block in enumerate(layer.weights):
         page.section(f"Weights: {block.name}" + ("" if model.weights_path else " (seeded)"))
-        page.pair("Shape", format_shape(block.shape))
+        page.pair("Shape", shape_text(block.shape))
         page.pair("Stored as", f"{block.encoding}, {format_bytes(block.bytes)}")
         if isinstance(summaries, str):
             page.line(summaries)

@@ -68,7 +68,7 @@ def _all_columns() -> dict[str, TableColumn]:
 TABLE_COLUMNS = _all_columns()
 USUAL_COLUMNS = (
     *("layer_index", "layer", "type", "shape", "time_ms", "time_change", "memory", "memory_change"),
-    *("rel_error", "local_rel_error", "kernel", "flops", "note"),
+    *("rel_error", "local_rel_error", "kernel", "note"),
 )
 KNOWN_BEFORE_A_RUN = ("layer_index", "layer", "type", "output", "shape", "flops", "weight_bytes")
 

@@ -53,7 +53,8 @@ class StepTable(QAbstractTableModel):
     def text(self, row: Row, key: str) -> str:
         if key == "type" and row.step.kind is not Kind.LAYER:
             return f"({row.step.kind})"
-        return TABLE_COLUMNS[key].show(row).text
+        text = TABLE_COLUMNS[key].show(row).text
+        return "; ".join(dict.fromkeys(text.replace("x", "×").split(";"))) if key == "shape" else text
 
     def bar(self, row: Row, key: str) -> float:
         """The length of a cell's cost bar, from 0 to 1."""

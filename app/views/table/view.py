@@ -44,7 +44,7 @@ class _Cell(QStyledItemDelegate):
             fill = colours.categorical({Unit.BYTES: 2, Unit.ERROR: 5, Unit.OPERATIONS: 6}.get(unit, 0))
             fill.setAlphaF(0.4 if colours.dark else 0.24)
             bar = QRectF(option.rect.adjusted(3, 3, -3, -3))
-            bar.setLeft(bar.right() - bar.width() * length)
+            bar.setWidth(bar.width() * length)
             painter.fillRect(bar, fill)
         tone = "muted" if key in ("layer_index", "note") else TABLE_COLUMNS[key].show(line).tone
         area = option.rect.adjusted(_PADDING, 0, -_PADDING, 0)
@@ -81,13 +81,13 @@ class LayerTable(View):
         if state.current:
             before = state.steps(state.compared)
             rows = [
-                Row(step, before.get(step.layer_index) if step.kind is Kind.LAYER else None)  # type: ignore[arg-type]
+                Row(step, before.get(step.layer_index or 0) if step.kind is Kind.LAYER else None)
                 for step in state.current.run.steps
             ]
             keys = [key for key, item in TABLE_COLUMNS.items() if key in chosen and (before or not item.compares)]
         else:
             rows = model_rows(state.model) if state.model else []
-            keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key == "weight_bytes"]
+            keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
         self.table.fill(rows, keys)
         self._fit_columns()
 
@@ -155,9 +155,8 @@ class LayerTable(View):
         state, shown, total = self.state, len(self.table.rows), len(self.table.all_rows)
         parts = [f"{shown:,} of {total:,} rows"] if shown < total else []
         if state.current:
-            parts.append(f"Run #{state.current.number} on {state.current.run.device}")
-            if state.compared:
-                parts.append(f"changes since #{state.compared.number}")
+            against = f" against #{state.compared.number}" if state.compared else ""
+            parts.append(f"Run #{state.current.number}{against} · {state.current.run.device}")
         else:
             parts.append("Run the model (F5) to see each layer's time, memory and error")
         self.caption.setText(" · ".join(parts))
