@@ -1,0 +1,72 @@
+"""Recording command buffers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .api import Handle, check, ffi, raw, vk
+from .context import Scope
+from .memory import WHOLE_IMAGE, Image
+
+_COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+_SHADER_WRITE = vk.VK_ACCESS_SHADER_WRITE_BIT
+
+# Stages with the accesses in them.
+SHADERS = (_COMPUTE, vk.VK_ACCESS_SHADER_READ_BIT | _SHADER_WRITE)
+COPIES = (vk.VK_PIPELINE_STAGE_TRANSFER_BIT, vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT)
+HOST = (vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT)
+_WRITES = _SHADER_WRITE | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+_QUEUE_FAMILY_IGNORED = 2**32 - 1
+
+
+class Commands:
+    """One command buffer."""
+
+    def __init__(self, scope: Scope, pool: Handle) -> None:
+        self._context = scope.context
+        info = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
+        self._array = vk.vkAllocateCommandBuffers(scope.device, info)
+        self.handle = self._array[0]
+
+    @contextmanager
+    def recording(self) -> Iterator["Commands"]:
+        vk.vkBeginCommandBuffer(self.handle, vk.VkCommandBufferBeginInfo())
+        yield self
+        check(raw.vkEndCommandBuffer(self.handle))
+
+    def execute(self) -> None:
+        self._context.execute(self._array)
+
+    def barrier(self, before: tuple[int, int], after: tuple[int, int], fresh: Iterable[Image] = ()) -> None:
+        """Orders all memory. The `fresh` images are about to be written, and lose their contents."""
+        access = {"srcAccessMask": before[1] & _WRITES, "dstAccessMask": after[1]}
+        memory = ffi.new("VkMemoryBarrier*", {"sType": vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER, **access})
+        transition = {
+            "sType": vk.VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+            "oldLayout": vk.VK_IMAGE_LAYOUT_UNDEFINED,
+            "newLayout": vk.VK_IMAGE_LAYOUT_GENERAL,
+            "srcQueueFamilyIndex": _QUEUE_FAMILY_IGNORED,
+            "dstQueueFamilyIndex": _QUEUE_FAMILY_IGNORED,
+            "subresourceRange": WHOLE_IMAGE,
+            **access,
+        }
+        images = ffi.new("VkImageMemoryBarrier[]", [{**transition, "image": image.handle} for image in fresh])
+        raw.vkCmdPipelineBarrier(self.handle, before[0], after[0], 0, 1, memory, 0, ffi.NULL, len(images), images)
+
+    def dispatch(self, pipeline: Handle, layout: Handle, descriptors: Any, pushed: Sequence[int], groups: int) -> None:
+        point, values = vk.VK_PIPELINE_BIND_POINT_COMPUTE, ffi.new("int32_t[32]", pushed)
+        raw.vkCmdBindPipeline(self.handle, point, pipeline)
+        raw.vkCmdBindDescriptorSets(self.handle, point, layout, 0, 1, descriptors, 0, ffi.NULL)
+        raw.vkCmdPushConstants(self.handle, layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, ffi.sizeof(values), values)
+        raw.vkCmdDispatch(self.handle, groups, 1, 1)
+
+    def timestamp(self, pool: Handle, query: int) -> None:
+        """Taken when everything before it is done."""
+        raw.vkCmdWriteTimestamp(self.handle, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, query)
+
+
+def command_pool(scope: Scope) -> Handle:
+    info = vk.VkCommandPoolCreateInfo(
+        flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=scope.context.adapter.queue_family
+    )
+    return scope.create("CommandPool", info)

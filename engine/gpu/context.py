@@ -1,0 +1,132 @@
+"""An open device. All backends of a process share it, until it is lost."""
+
+import atexit
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from time import monotonic
+from typing import Any
+
+from .adapter import Adapter
+from .api import DeviceLost, Handle, attempting, check, ffi, raw, vk
+from .instance import raise_validation_messages, validation_messages
+from .pipelines import Pipelines
+
+_PATIENCE_S = {False: 60.0, True: 1800.0}  # for one submit, by whether the driver is software
+_WAIT_SLICE_NS = 100_000_000  # between slices, Python sees Ctrl-C
+
+_contexts: dict[Adapter, "Context"] = {}
+_opening = threading.Lock()
+
+
+def context_of(adapter: Adapter) -> "Context":
+    with _opening:
+        if adapter not in _contexts or _contexts[adapter].lost:
+            with attempting(f"opening {adapter.capabilities.name}"):
+                _contexts[adapter] = Context(adapter)
+        return _contexts[adapter]
+
+
+@atexit.register
+def _save_caches() -> None:
+    for context in _contexts.values():
+        if not context.lost:
+            context.pipelines.save()
+
+
+class Context:
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter = adapter
+        self.device = adapter.create_device()
+        self.pipelines = Pipelines(self.device, adapter)
+        self.patience_s = _PATIENCE_S[adapter.capabilities.software]
+        self.lost: DeviceLost | None = None
+        self.allocated_bytes = 0  # all device memory that is held, staging included
+        self._queue = vk.vkGetDeviceQueue(self.device, adapter.queue_family, 0)
+        self._fences = ffi.new("VkFence[]", [vk.vkCreateFence(self.device, vk.VkFenceCreateInfo(), None)])
+        self._submit = ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "commandBufferCount": 1})
+        self._lock = threading.RLock()
+        self._pending = False
+        self._users = 0
+
+    def execute(self, command_buffers: Any) -> None:
+        """Submits the one command buffer in a C array, and waits for it."""
+        with self._lock:
+            if self.lost:
+                raise self.lost
+            self._settle()
+            self._submit.pCommandBuffers = command_buffers
+            self._pending = True
+            if result := raw.vkQueueSubmit(self._queue, 1, self._submit, self._fences[0]):
+                self._pending = False
+                self._fail(result)
+            self._settle()
+        if validation_messages:
+            raise_validation_messages()
+
+    def _settle(self) -> None:
+        """Waits for the submit in flight, which may be one whose own wait was interrupted."""
+        if not self._pending:
+            return
+        deadline = monotonic() + self.patience_s
+        while (result := raw.vkWaitForFences(self.device, 1, self._fences, 1, _WAIT_SLICE_NS)) == vk.VK_TIMEOUT:
+            if monotonic() > deadline:
+                self.lost = DeviceLost(f"The Vulkan device did not answer for {self.patience_s:g} seconds.")
+                raise self.lost
+        self._pending = False
+        if result := result or raw.vkResetFences(self.device, 1, self._fences):
+            self._fail(result)
+
+    def _fail(self, result: int) -> None:
+        try:
+            with attempting("running"):
+                check(result)
+        except DeviceLost as error:
+            self.lost = error
+            raise
+
+    def join(self) -> None:
+        with self._lock:
+            self._users += 1
+
+    def leave(self, cleanup: ExitStack) -> None:
+        """Destroys a user's objects once the device is done with them; a lost device goes with its last user."""
+        with self._lock:
+            self._users -= 1
+            try:
+                if not self.lost:
+                    self._settle()
+            except DeviceLost:
+                pass
+            if self._pending and raw.vkGetFenceStatus(self.device, self._fences[0]) == vk.VK_NOT_READY:
+                self._users += 1  # it hangs, and may still touch them: they and the device are given up
+                return
+            cleanup.close()
+            if self.lost and not self._users:
+                self.pipelines.close()
+                vk.vkDestroyFence(self.device, self._fences[0], None)
+                vk.vkDestroyDevice(self.device, None)
+
+
+class Scope:
+    """Owns Vulkan objects, and destroys them together, last first."""
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.device = context, context.device
+        self._cleanup: ExitStack | None = ExitStack()
+        context.join()
+
+    def create(self, kind: str, info: Any) -> Handle:
+        """`vkCreate<kind>`."""
+        handle = getattr(vk, f"vkCreate{kind}")(self.device, info, None)
+        self.defer(getattr(raw, f"vkDestroy{kind}"), self.device, handle, ffi.NULL)
+        return handle
+
+    def defer(self, function: Callable[..., object], *arguments: object) -> None:
+        assert self._cleanup is not None
+        self._cleanup.callback(function, *arguments)
+
+    def close(self) -> None:
+        if self._cleanup is not None:
+            cleanup, self._cleanup = self._cleanup, None
+            self.context.leave(cleanup)

@@ -1,0 +1,254 @@
+"""How a matrix product is cut into workgroups: the candidates, and a model of their times that picks one."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..capabilities import Capabilities, MatrixShape
+from .placement import divide_up
+from .recipe import Values
+
+_SUM_BYTES = {"fp32": 4, "half": 2, "integer": 4}
+_ONE_THREAD = MatrixShape(columns=1, channels=4, depth=4)
+
+
+class Form(IntEnum):
+    """Of the operand x, as in product.glsl."""
+
+    WINDOWS = 0
+    POINTWISE = 1
+    ROWS = 2
+
+
+class Problem(NamedTuple):
+    form: Form
+    batches: int
+    channels: int
+    columns: int
+    grains: int  # along k
+    sums: str
+    matrix: MatrixShape | None
+
+
+class Scheme(NamedTuple):
+    """A worker is a thread, or with cooperative matrices a subgroup. Its unit is a quad, or one matrix."""
+
+    down: int  # workers along the channels
+    across: int  # along the columns
+    slices: int  # along k
+    tile_channels: int  # units of one worker
+    tile_columns: int
+    turns: int  # units along k between two barriers
+    staged: bool = True
+
+
+@dataclass(frozen=True)
+class Tiling:
+    scheme: Scheme
+    threads: int
+    channels: int  # of a block
+    columns: int
+    grains: int
+    padding: int
+    shared_grains: int
+    shared_bytes: int
+    splits: int = 1  # workgroups that share k
+
+    @staticmethod
+    def of(scheme: Scheme, sums: str, matrix: MatrixShape | None, subgroup_size: int) -> "Tiling":
+        unit = matrix or _ONE_THREAD
+        channels = scheme.down * scheme.tile_channels * unit.channels
+        columns = scheme.across * scheme.tile_columns * unit.columns
+        grains = scheme.slices * scheme.turns * unit.depth // (8 if matrix else 4)
+        grain_bytes = (8 if sums == "integer" else 16) if matrix else 4 * _SUM_BYTES[sums]
+        padding = 16 // grain_bytes if matrix else 1  # the rows of a matrix must start at multiples of 16 bytes
+        operands = (channels + columns) * (grains + padding) if scheme.staged else 1
+        sum_row = channels * _SUM_BYTES[sums] // grain_bytes + (padding if matrix else 0)
+        shared = max(operands, scheme.slices * columns * sum_row if matrix or scheme.slices > 1 else 1)
+        threads = scheme.down * scheme.across * scheme.slices * (subgroup_size if matrix else 1)
+        return Tiling(scheme, threads, channels, columns, grains, padding, shared, shared * grain_bytes)
+
+    def groups(self, problem: Problem) -> int:
+        blocks = divide_up(problem.channels, self.channels) * divide_up(problem.columns, self.columns)
+        return blocks * problem.batches * self.splits
+
+    def steps(self, problem: Problem) -> int:
+        return divide_up(problem.grains, self.grains * self.splits)
+
+    def name(self, problem: Problem) -> str:
+        kind = "coopmat" if problem.matrix else "gemm shared" if self.scheme.staged else "gemm"
+        size = f"{self.channels}x{self.columns}x{self.grains * (8 if problem.matrix else 4)}"
+        return f"{kind} {size}" + (f" split {self.splits}" if self.splits > 1 else "")
+
+    def values(self, problem: Problem) -> Values:
+        matrix = problem.matrix
+        own: Values = {"STAGED": self.scheme.staged}
+        if matrix:
+            own = {"MATRIX_COLUMNS": matrix.columns, "MATRIX_CHANNELS": matrix.channels, "MATRIX_DEPTH": matrix.depth}
+        return {
+            "X_FORM": problem.form,
+            "BLOCK_CHANNELS": self.channels,
+            "BLOCK_COLUMNS": self.columns,
+            "BLOCK_DEPTH": self.grains,
+            "TILE_CHANNELS": self.scheme.tile_channels,
+            "TILE_COLUMNS": self.scheme.tile_columns,
+            "SLICES": self.scheme.slices,
+            "SHARED_GRAINS": self.shared_grains,
+            "ROW_PADDING": self.padding,
+            "SPLIT": self.splits > 1,
+            "UNEVEN": problem.grains % (self.grains * self.splits) != 0,
+            "channels": problem.channels,
+            "columns": problem.columns,
+            "depth": problem.grains,
+            "steps": self.steps(problem),
+            **own,
+        }
+
+
+MATRIX_SCHEMES = [
+    Scheme(*numbers)
+    for numbers in (
+        (1, 4, 1, 1, 1, 2),
+        (1, 4, 1, 2, 1, 2),
+        (1, 4, 1, 2, 2, 2),
+        (2, 2, 1, 1, 1, 2),
+        (2, 2, 1, 1, 1, 4),
+        (2, 2, 1, 1, 1, 8),
+        (2, 2, 1, 2, 1, 4),
+        (2, 2, 1, 2, 2, 2),
+        (2, 2, 1, 2, 2, 4),
+        (2, 2, 1, 2, 4, 2),
+        (2, 2, 1, 2, 4, 4),
+        (2, 2, 1, 4, 4, 2),
+        (2, 2, 1, 4, 4, 4),
+        (2, 4, 1, 2, 1, 4),
+        (2, 4, 1, 2, 2, 4),
+        (2, 4, 1, 4, 2, 4),
+        (2, 2, 2, 2, 2, 4),
+        (2, 2, 2, 1, 1, 4),
+        (2, 2, 4, 1, 1, 4),
+        (2, 2, 4, 2, 2, 2),
+        (1, 2, 4, 2, 2, 2),
+        (2, 1, 4, 2, 2, 2),
+        (1, 1, 4, 1, 1, 2),
+        (1, 1, 8, 1, 1, 2),
+        (1, 1, 8, 1, 1, 4),
+        (1, 1, 4, 2, 1, 2),
+        (1, 1, 8, 2, 1, 2),
+        (1, 1, 4, 2, 2, 2),
+        (1, 1, 8, 2, 2, 2),
+    )
+]
+THREAD_SCHEMES = [
+    Scheme(*numbers)
+    for numbers in (
+        (16, 16, 1, 2, 8, 4),
+        (8, 16, 1, 2, 8, 4),
+        (8, 16, 1, 2, 4, 4),
+        (16, 16, 1, 1, 4, 4),
+        (16, 16, 1, 1, 4, 8),
+        (8, 16, 2, 2, 4, 4),
+        (8, 16, 1, 1, 4, 4),
+        (8, 16, 2, 1, 4, 4),
+        (8, 16, 1, 1, 2, 4),
+        (4, 32, 1, 1, 2, 4),
+        (4, 16, 4, 2, 4, 4),
+        (8, 8, 4, 2, 4, 4),
+        (8, 8, 2, 1, 4, 4),
+        (8, 8, 4, 1, 4, 4),
+        (4, 8, 8, 2, 4, 4),
+        (4, 8, 8, 1, 4, 4),
+        (4, 8, 4, 1, 2, 4),
+        (4, 8, 8, 1, 2, 4),
+        (8, 8, 4, 1, 2, 4),
+        (4, 32, 1, 2, 4, 2, False),
+        (4, 32, 1, 2, 2, 3, False),
+        (4, 32, 1, 1, 2, 4, False),
+        (4, 16, 1, 1, 1, 4, False),
+        (64, 1, 1, 1, 1, 4, False),
+        (4, 16, 4, 1, 2, 4, False),
+        (2, 16, 8, 1, 1, 4, False),
+        (8, 1, 32, 1, 1, 4, False),
+        (4, 1, 32, 1, 1, 2, False),
+        (2, 1, 64, 1, 1, 4, False),
+        (4, 1, 128, 1, 1, 4, False),
+        (2, 1, 256, 1, 1, 4, False),
+    )
+]
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
+
+
+def candidates(problem: Problem, shared: str, capabilities: Capabilities) -> list[Tiling]:
+    schemes = MATRIX_SCHEMES if problem.matrix else THREAD_SCHEMES
+    if shared != "auto":
+        schemes = [s for s in schemes if (s.staged if shared == "on" else not s.staged and s.slices == 1)]
+    tilings = (Tiling.of(scheme, problem.sums, problem.matrix, capabilities.subgroup_size) for scheme in schemes)
+    return [
+        replace(tiling, splits=splits)
+        for tiling in tilings
+        if tiling.threads <= capabilities.max_threads and tiling.shared_bytes <= capabilities.max_shared_bytes
+        for splits in _SPLITS
+        if splits == 1
+        or (
+            problem.batches == 1
+            and tiling.groups(problem) < 2 * capabilities.cores
+            and problem.grains >= splits * tiling.grains
+        )
+    ]
+
+
+def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> list[float]:
+    scheme, steps = tiling.scheme, tiling.steps(problem)
+    per_core = divide_up(tiling.groups(problem), capabilities.cores)
+    resident = max(1, min(1024 // tiling.threads, 200_000 // tiling.shared_bytes))
+    rounds = divide_up(per_core, resident)
+    workers = scheme.down * scheme.across * scheme.slices
+    loads = (tiling.channels + tiling.columns) * tiling.grains
+    reads = workers * scheme.turns * (scheme.tile_channels * (1 if problem.matrix else 4) + scheme.tile_columns)
+    products = workers * scheme.turns * scheme.tile_channels * scheme.tile_columns
+    return [
+        1,
+        rounds * steps,
+        per_core * steps * (loads if scheme.staged else reads),
+        per_core * steps * reads,
+        per_core * steps * products,
+        per_core * tiling.channels * tiling.columns * scheme.slices,
+        tiling.splits > 1,
+    ]
+
+
+_MATRIX_WEIGHTS = (3, 0.35, 2e-4, 2e-3, 2e-3, 1e-4, 2.5)
+_THREAD_WEIGHTS = (3, 0.35, 2e-4, 3e-5, 8e-5, 1e-4, 2.5)
+
+
+@lru_cache(maxsize=4096)
+def best_tiling(problem: Problem, shared: str, capabilities: Capabilities) -> tuple[Tiling, float]:
+    if capabilities.software:
+        return Tiling.of(_software_scheme(problem, shared), problem.sums, problem.matrix, capabilities.subgroup_size), 0
+    weights = _MATRIX_WEIGHTS if problem.matrix else _THREAD_WEIGHTS
+    estimates = [
+        (tiling, sum(w * f for w, f in zip(weights, features(problem, tiling, capabilities), strict=True)))
+        for tiling in candidates(problem, shared, capabilities)
+    ]
+    return min(estimates, key=lambda estimate: estimate[1])
+
+
+def _software_scheme(problem: Problem, shared: str) -> Scheme:
+    """Few and small, since each takes long to compile."""
+    if problem.matrix:
+        return Scheme(2, 2, 1, 1, 1, 1)
+    if shared == "on":
+        return Scheme(4, 16, 1, 1, 2, 1)
+    return Scheme(16, 1, 1, 1, 1, 1, False) if problem.columns < 4 else Scheme(1, 16, 1, 2, 4, 1, False)
+
+
+def transform_microseconds(problem: Problem, capabilities: Capabilities) -> float:
+    """Of Winograd's two transforms around a product."""
+    quads = problem.batches * problem.columns * (problem.grains + problem.channels / 4)
+    return 7 + 1e-3 * quads / capabilities.cores
+
+
+def direct_tile(quads: int, taps: int, capabilities: Capabilities) -> tuple[int, int]:
+    """The cells that one thread of a depthwise kernel makes: more share loads, fewer fill the device."""
+    return (2, 1) if not capabilities.software and quads > 1024 * capabilities.cores else (1, 1)

@@ -1,0 +1,193 @@
+"""Compute pipelines: shared where they are equal, compiled in parallel, and remembered on disk."""
+
+import hashlib
+import os
+import struct
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from platformdirs import user_cache_path
+
+from ..files import replacing
+from ..problems import InputError
+from .adapter import Adapter
+from .api import Handle, chain, check, ffi, raw, vk
+from .kernels.recipe import Dispatch
+from .spirv import Shader, load_shader
+
+DESCRIPTOR_TYPES = {
+    "buffer": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+    "image": vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE,
+    "texture": vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE,
+}
+_PUSHED, _PUSH_SLOTS = 0x7FFFFFE0, 32  # as in common.glsl
+_IDLE_PIPELINES = 512
+_MAX_CACHE_BYTES = 128 << 20
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class Variant(NamedTuple):
+    """What makes one pipeline differ from another."""
+
+    shader: Shader
+    constants: tuple[tuple[int, int], ...]
+
+
+class Signature(NamedTuple):
+    descriptors: Handle
+    layout: Handle
+
+
+def specialize(dispatch: Dispatch, shapes_too: bool) -> tuple[Variant, list[int]]:
+    """The dispatch's pipeline, and its push constants. The first of those is left for the first workgroup."""
+    shader = load_shader(dispatch.shader)
+    constants, pushed = dict.fromkeys(shader.parameters.values(), 0), [0]
+    for name, value in dispatch.values.items():
+        bits = struct.unpack("i", struct.pack("f", value))[0] if isinstance(value, float) else int(value)
+        if name in shader.choices:
+            constants[shader.choices[name]] = bits
+        elif name in dispatch.varying or (not shapes_too and len(pushed) < _PUSH_SLOTS):
+            constants[shader.parameters[name]] = _PUSHED + len(pushed)
+            pushed.append(bits)
+        else:
+            constants[shader.parameters[name]] = min(bits, _PUSHED - 1)  # only a NaN can be larger
+    return Variant(shader, tuple(sorted(constants.items()))), pushed
+
+
+class Pipelines:
+    def __init__(self, device: Handle, adapter: Adapter) -> None:
+        self._device, self._adapter = device, adapter
+        self._disk = DiskCache(device, user_cache_path("layerscope") / "pipelines" / adapter.identity)
+        self._compilers = ThreadPoolExecutor(os.cpu_count(), "pipeline")
+        self._modules: dict[Shader, Handle] = {}
+        self._signatures: dict[Shader, Signature] = {}
+        self._pipelines: dict[Variant, Future[Handle]] = {}  # least recently wanted first
+        self._users: Counter[Variant] = Counter()
+        self._lock = threading.Lock()
+
+    def acquire(self, variant: Variant) -> Future[Handle]:
+        """Starts compiling, if need be. Pair it with `release`."""
+        with self._lock:
+            if variant.shader not in self._modules:
+                self._load(variant.shader)
+            pipeline = self._pipelines.pop(variant, None) or self._compilers.submit(self._compile, variant)
+            self._pipelines[variant] = pipeline
+            self._users[variant] += 1
+            return pipeline
+
+    def release(self, variants: Iterable[Variant]) -> None:
+        """Some unused pipelines are kept, since the next plan often resembles the last."""
+        with self._lock:
+            self._users -= Counter(variants)
+            idle = [variant for variant in self._pipelines if variant not in self._users]
+            for age, variant in enumerate(reversed(idle)):
+                pipeline = self._pipelines[variant]
+                if pipeline.cancel() or age >= _IDLE_PIPELINES or (pipeline.done() and pipeline.exception()):
+                    self._destroy(self._pipelines.pop(variant))
+
+    def signature(self, shader: Shader) -> Signature:
+        return self._signatures[shader]
+
+    def save(self) -> None:
+        self._disk.save()
+
+    def close(self) -> None:
+        self._compilers.shutdown(cancel_futures=True)
+        for pipeline in self._pipelines.values():
+            self._destroy(pipeline)
+        for shader, module in self._modules.items():
+            vk.vkDestroyShaderModule(self._device, module, None)
+            vk.vkDestroyPipelineLayout(self._device, self._signatures[shader].layout, None)
+            vk.vkDestroyDescriptorSetLayout(self._device, self._signatures[shader].descriptors, None)
+        vk.vkDestroyPipelineCache(self._device, self._disk.handle, None)
+
+    def _destroy(self, pipeline: Future[Handle]) -> None:
+        if not pipeline.cancelled() and not pipeline.exception():
+            vk.vkDestroyPipeline(self._device, pipeline.result(), None)
+
+    def _load(self, shader: Shader) -> None:
+        stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
+        bindings = [
+            vk.VkDescriptorSetLayoutBinding(number, DESCRIPTOR_TYPES[kind], 1, stage)
+            for number, kind in shader.bindings.values()
+        ]
+        info = vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings)
+        descriptors = vk.vkCreateDescriptorSetLayout(self._device, info, None)
+        pushed = vk.VkPushConstantRange(stage, 0, 4 * _PUSH_SLOTS)
+        info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[descriptors], pPushConstantRanges=[pushed])
+        self._signatures[shader] = Signature(descriptors, vk.vkCreatePipelineLayout(self._device, info, None))
+        info = vk.VkShaderModuleCreateInfo(codeSize=len(shader.code), pCode=shader.code)
+        self._modules[shader] = vk.vkCreateShaderModule(self._device, info, None)
+
+    def _compile(self, variant: Variant) -> Handle:
+        ids, values = zip(*variant.constants, strict=True)
+        entries = ffi.new("VkSpecializationMapEntry[]", [(number, 4 * at, 4) for at, number in enumerate(ids)])
+        data, entry_point = ffi.new("int32_t[]", values), ffi.new("char[]", b"main")
+        constants = ffi.new("VkSpecializationInfo*", (len(ids), entries, 4 * len(ids), data))
+        stage: dict[str, Any] = {
+            "sType": vk.VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+            "stage": vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            "module": self._modules[variant.shader],
+            "pName": entry_point,
+            "pSpecializationInfo": constants,
+        }
+        size = self._adapter.capabilities.subgroup_size
+        fixed_size = [vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=size)]
+        if variant.shader.name.startswith("coopmat"):
+            stage["flags"] = raw.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+            stage["pNext"] = chain(fixed_size if self._adapter.can_fix_subgroup_size else [])
+        info = {
+            "sType": vk.VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+            "stage": stage,
+            "layout": self._signatures[variant.shader].layout,
+        }
+        infos, pipelines = ffi.new("VkComputePipelineCreateInfo*", info), ffi.new("VkPipeline*")
+        check(raw.vkCreateComputePipelines(self._device, self._disk.handle, 1, infos, ffi.NULL, pipelines))
+        self._disk.changed = True
+        return pipelines[0]
+
+
+class DiskCache:
+    """Drivers trust cache data, and some crash on a damaged one. So the file is named after the device and the
+    driver's version, and starts with a checksum."""
+
+    def __init__(self, device: Handle, path: Path) -> None:
+        self._device, self._path = device, path
+        self.changed = False
+        self.loaded = self._read()
+        try:
+            self.handle = self._create(self.loaded)
+        except vk.VkError:
+            self.handle = self._create(b"")
+
+    def _read(self) -> bytes:
+        with suppress(OSError):
+            if self._path.stat().st_size <= _MAX_CACHE_BYTES:  # a larger one starts afresh
+                stored = self._path.read_bytes()
+                if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
+                    return stored[_DIGEST_BYTES:]
+        return b""
+
+    def _create(self, data: bytes) -> Handle:
+        info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(data), pInitialData=ffi.from_buffer(data))
+        return vk.vkCreatePipelineCache(self._device, info, None)
+
+    def save(self) -> None:
+        """A cache that cannot be written only makes the next start slower."""
+        if not self.changed:
+            return
+        self.changed, size = False, ffi.new("size_t*")
+        if raw.vkGetPipelineCacheData(self._device, self.handle, size, ffi.NULL) or size[0] == len(self.loaded):
+            return
+        buffer = ffi.new("char[]", size[0])
+        if raw.vkGetPipelineCacheData(self._device, self.handle, size, buffer) >= 0:
+            self.loaded = bytes(ffi.buffer(buffer, size[0]))
+            with suppress(OSError, InputError):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(self._path) as file:
+                    file.write(hashlib.sha256(self.loaded).digest() + self.loaded)

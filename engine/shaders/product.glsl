@@ -1,0 +1,181 @@
+// What the two matrix products share: sum[channel, column] = Σ weight[channel, k] · x[column, k].
+// A column is an output cell of a convolution, or a row of a matrix. k counts grains of GRAIN values.
+// A workgroup makes a block of sums. Its threads form SLICES, which take turns along k and are added at the end.
+
+#include "x_to_y.glsl"
+#include "weights.glsl"
+#include "window.glsl"
+#include "epilogue.glsl"
+
+const int WINDOWS = 0, POINTWISE = 1, ROWS = 2;          // x: [channels, h, w] twice, or [columns, k]
+const int CONSTANT = 0, Z_ROWS = 1, Z_COLUMNS = 2;       // the weights: w [k, channels], z [channels, k], z [k, channels]
+
+CHOICE(10, X_FORM);
+CHOICE(11, WEIGHT_FORM);
+CHOICE(12, BLOCK_CHANNELS);
+CHOICE(13, BLOCK_COLUMNS);
+CHOICE(14, BLOCK_DEPTH);
+CHOICE(15, TILE_CHANNELS); // of one thread in quads, or of one subgroup in matrices
+CHOICE(16, TILE_COLUMNS);
+CHOICE(17, SLICES);
+CHOICE(18, SHARED_GRAINS);
+CHOICE(19, ROW_PADDING);   // in grains, against bank conflicts
+FLAG(20, SPLIT);           // whether workgroups share k, each writing its own partial sums
+FLAG(21, UNEVEN);          // whether blocks reach past the end of k
+PARAMETER(22, channels);   // of one batch
+PARAMETER(23, columns);
+PARAMETER(24, depth);
+PARAMETER(25, steps);      // blocks along k, for one workgroup
+PARAMETER(26, tap_depth);  // grains for each tap of a window
+PARAMETER(27, row_depth);  // k in values, for rows
+PARAMETER(28, x_repeats);  // how many batches share one of x
+PARAMETER(29, z_repeats);
+
+shared grain staged[SHARED_GRAINS];
+
+int part, batch, first_channel, first_column, first_k;
+
+void locate_block() {
+    int column_blocks = divide_up(columns, BLOCK_COLUMNS), channel_blocks = divide_up(channels, BLOCK_CHANNELS);
+    int rest = quotient(group_index(), column_blocks);
+    first_column = modulo(group_index(), column_blocks) * BLOCK_COLUMNS;
+    first_channel = modulo(rest, channel_blocks) * BLOCK_CHANNELS;
+    part = quotient(rest, channel_blocks);
+    batch = SPLIT ? 0 : part;
+    first_k = SPLIT ? part * steps * BLOCK_DEPTH : 0;
+}
+
+// Columns and channels past the end repeat the last one, and their sums are dropped.
+ivec2 origin_of(int column_in_block) {
+    int column = min(first_column + column_in_block, columns - 1);
+    if (X_FORM == WINDOWS) return window_origin(cell_at(column, y_width));
+    if (X_FORM == ROWS) return ivec2((quotient(batch, x_repeats) * columns + column) * row_depth);
+    return ivec2(column);
+}
+
+grain fetch_x(ivec2 origin, int k) {
+    grain values = grain(0);
+    if (!UNEVEN || k < depth) {
+        if (X_FORM == ROWS) {
+            values = x_load_grain_run(origin.x + k * GRAIN, 1, row_depth - k * GRAIN);
+        } else if (X_FORM == POINTWISE) {
+            values = x_load_grain(batch * depth + k, origin.x);
+        } else {
+            ivec2 cell = origin + tap_offset(quotient(k, tap_depth));
+            values = grain_of(pad_value);
+            if (in_input(cell)) values = x_load_grain(batch * tap_depth + modulo(k, tap_depth), input_position(cell));
+        }
+    }
+    return values;
+}
+
+grain fetch_weights(int channel_in_block, int k) {
+    int channel = min(first_channel + channel_in_block, channels - 1), left = row_depth - k * GRAIN;
+    grain values = grain(0);
+    if (!UNEVEN || k < depth) {
+        if (WEIGHT_FORM == CONSTANT) {
+            values = w_load_grain(k, batch * channels + channel);
+        } else {
+            int start = quotient(batch, z_repeats) * channels * row_depth;
+            if (WEIGHT_FORM == Z_ROWS) values = z_load_grain_run(start + channel * row_depth + k * GRAIN, 1, left);
+            else values = z_load_grain_run(start + k * GRAIN * channels + channel, channels, left);
+        }
+    }
+    return values;
+}
+
+// Staging. Shared memory has a row of BLOCK_DEPTH grains for each column, then one for each channel. The next block
+// waits in registers while this one is multiplied.
+const int STAGED_ROW = BLOCK_DEPTH + ROW_PADDING;
+const int X_LOADS = (BLOCK_COLUMNS * BLOCK_DEPTH + THREADS - 1) / THREADS;
+const int WEIGHT_LOADS = (BLOCK_CHANNELS * BLOCK_DEPTH + THREADS - 1) / THREADS;
+grain next_x[X_LOADS], next_weights[WEIGHT_LOADS];
+
+int staged_x(int column, int k) { return column * STAGED_ROW + k; }
+int staged_weights(int channel, int k) { return (BLOCK_COLUMNS + channel) * STAGED_ROW + k; }
+
+// The row and the k of a thread's load, such that neighbouring threads read neighbouring memory.
+bool own_load(int load, int rows, bool along_k, out ivec2 at) {
+    int index = local_index() + load * THREADS;
+    at = along_k ? ivec2(quotient(index, BLOCK_DEPTH), modulo(index, BLOCK_DEPTH))
+                 : ivec2(modulo(index, rows), quotient(index, rows));
+    return (load + 1) * THREADS <= rows * BLOCK_DEPTH || index < rows * BLOCK_DEPTH;
+}
+
+void prefetch(int step_number) {
+    int k = first_k + step_number * BLOCK_DEPTH;
+    ivec2 at;
+    [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
+        if (own_load(i, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS, at)) next_weights[i] = fetch_weights(at.x, k + at.y);
+    [[unroll]] for (int i = 0; i < X_LOADS; i++)
+        if (own_load(i, BLOCK_COLUMNS, X_FORM == ROWS, at)) next_x[i] = fetch_x(origin_of(at.x), k + at.y);
+}
+
+void stage_prefetched() {
+    ivec2 at;
+    [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
+        if (own_load(i, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS, at)) staged[staged_weights(at.x, at.y)] = next_weights[i];
+    [[unroll]] for (int i = 0; i < X_LOADS; i++)
+        if (own_load(i, BLOCK_COLUMNS, X_FORM == ROWS, at)) staged[staged_x(at.x, at.y)] = next_x[i];
+}
+
+void multiply_staged();
+
+void multiply_block_by_block() {
+    prefetch(0);
+    [[dont_unroll]] for (int step_number = 1; step_number <= steps; step_number++) {
+        stage_prefetched();
+        barrier();
+        if (step_number < steps) prefetch(step_number);
+        multiply_staged();
+        barrier();
+    }
+}
+
+// Where a quad of the block belongs in y. False if it lies past the end.
+bool place(int quad_in_block, int column_in_block, out int quad, out int position) {
+    quad = (first_channel >> 2) + quad_in_block;
+    position = first_column + column_in_block;
+    bool exists = 4 * quad < channels && position < columns;
+    if (Y_IS_ROWS) position += part * columns;
+    else quad += part * divide_up(channels, 4);
+    return exists;
+}
+
+// The slices' sums meet in shared memory, from where the threads finish them in the order of y's memory.
+const int BLOCK_QUADS = BLOCK_CHANNELS / 4;
+const int SHARES = (BLOCK_QUADS * BLOCK_COLUMNS + THREADS - 1) / THREADS;
+const int EARLY_SHARES = SHARES <= 4 ? SHARES : 1; // those whose addends are loaded before the product
+Addends early_addends[EARLY_SHARES];
+
+real4 staged_sum(int slice, int column, int quad);
+
+ivec2 own_share(int share) {
+    int index = local_index() + share * THREADS;
+    int together = Y_IS_ROWS ? BLOCK_QUADS : y_PACK == 8 ? 2 - BLOCK_QUADS % 2 : 1, cell = quotient(index, together);
+    return ivec2(quotient(cell, BLOCK_COLUMNS) * together + modulo(index, together), modulo(cell, BLOCK_COLUMNS));
+}
+
+bool place_share(ivec2 at, out int quad, out int position) {
+    return place(at.x, at.y, quad, position) && at.x < BLOCK_QUADS;
+}
+
+void load_early_addends() {
+    int quad, position;
+    [[unroll]] for (int share = 0; share < EARLY_SHARES; share++)
+        if (place_share(own_share(share), quad, position)) early_addends[share] = load_addends(quad, position);
+}
+
+void finish_staged_sums() {
+    barrier();
+    [[unroll]] for (int share = 0; share < SHARES; share++) {
+        ivec2 at = own_share(share);
+        int quad, position;
+        if (place_share(at, quad, position)) {
+            real4 sum = staged_sum(0, at.y, at.x);
+            [[unroll]] for (int slice = 1; slice < SLICES; slice++) sum += staged_sum(slice, at.y, at.x);
+            if (share < EARLY_SHARES) finish(quad, position, sum, early_addends[share % EARLY_SHARES]);
+            else finish(quad, position, sum);
+        }
+    }
+}
