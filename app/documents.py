@@ -33,8 +33,13 @@ class Documents(QObject):
         super().__init__(window)
         self.session, self.state, self.window = session, session.state, window
         self.report_path: str | None = None  # where Save writes without asking
+        self._pending = 0
         self._files = ThreadPoolExecutor(1)
         self._finished.connect(self._finish, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def busy(self) -> bool:
+        return self._pending > 0
 
     def close(self) -> None:
         """Waits for files that are being written."""
@@ -128,6 +133,7 @@ class Documents(QObject):
         def written(_: None) -> None:
             self.report_path, self.state.unsaved = path, self.state.runs != runs
             self.session.settings.note_recent(path)
+            self.session.save_settings()
             self.state.notified.emit(f"Saved {path}")
             self.saved.emit()
             then()
@@ -227,9 +233,11 @@ class Documents(QObject):
         return path + suffix if path and not Path(path).suffix and not Path(path + suffix).exists() else path
 
     def _in_background(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
+        self._pending += 1
         self._files.submit(work).add_done_callback(lambda future: self._finished.emit(future, done))
 
     def _finish(self, future: Future[Any], done: Callable[[Any], object]) -> None:
+        self._pending -= 1
         if error := future.exception():
             self.state.failed.emit(error if isinstance(error, Error) else EngineError(f"Internal error: {error!r}."))
         else:

@@ -135,7 +135,7 @@ class MainWindow(QMainWindow):
         if model is None or subject is None or not subject.masks:
             return None
         names = tuple(model.layers[index].name for index, _ in subject.masks if 0 <= index < len(model.layers))
-        text = text or f"The masks of {_listed(names)} differ from the file's. Run (F5) to see their effect."
+        text = text or f"The masks of {_listed(names)} are set here, and not in the file. Run (F5) to see their effect."
         actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
         return Notice("masks", "info", text, actions)
 

@@ -45,7 +45,7 @@ class State(QObject):
     notified = Signal(str)  # a passing remark for the status bar
     failed = Signal(object)  # an `Error` to show to the user
 
-    def __init__(self, worker: Worker | None = None) -> None:
+    def __init__(self, worker: Worker | None = None, side_worker: Worker | None = None) -> None:
         super().__init__()
         self.model: ModelInfo | None = None
         self.subject: Subject | None = None  # None: the model is known only from a report
@@ -55,7 +55,7 @@ class State(QObject):
         self.selected: int | None = None  # an index into `model.layers`
         self.devices: tuple[Device, ...] = ()
         self.unsaved = False
-        self.main_lane, self.side_lane = Lane(worker, self), Lane(None, self)
+        self.main_lane, self.side_lane = Lane(worker, self), Lane(side_worker, self)
         self.main_lane.failed.connect(self.failed)
         self.side_lane.failed.connect(self.failed)
         self._last_number = 0

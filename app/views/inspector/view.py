@@ -1,9 +1,7 @@
 """The inspector: the selected layer, or else the model as a whole."""
 
-from functools import partial
-
 from PySide6.QtCore import QPointF, QRectF, Qt, QUrl
-from PySide6.QtGui import QColor, QImage, QPainter, QResizeEvent, QTextDocument, QTextOption
+from PySide6.QtGui import QAction, QColor, QImage, QPainter, QResizeEvent, QTextDocument, QTextOption
 from PySide6.QtWidgets import QMenu, QTextBrowser
 
 from ....engine.config import Mask
@@ -13,7 +11,14 @@ from ...weight_summary import WeightSummary, summarize_weights
 from ...widgets import ShortLabel, View, button, column, row
 from .page import layer_page, model_page
 
-MASK_NAMES = {
+_PRESETS = {
+    0: "No mask",
+    1: "fp32 arithmetic",
+    19: "On the CPU, in fp32",
+    3: "In fp32 (wrong in ncnn's Vulkan engine)",
+    64: "No Winograd",
+}
+_BITS = {
     Mask.FP16_ARITHMETIC: "No fp16 arithmetic",
     Mask.FP16_STORAGE: "No fp16 storage",
     Mask.BF16: "No bf16 storage",
@@ -37,10 +42,10 @@ class Inspector(View):
         self.name, self.kind = ShortLabel(role="title"), ShortLabel(role="muted")
         self.mask_button = button("Mask", role="menu", tip="Switch features off for this layer (parameter 31)")
         self.mask_button.setMenu(menu := QMenu(self))
-        self.mask_actions = {bit: menu.addAction(f"{name}\t{int(bit)}") for bit, name in MASK_NAMES.items()}
-        for bit, action in self.mask_actions.items():
-            action.setCheckable(True)
-            action.triggered.connect(partial(self._toggle_mask, bit))
+        self.preset_actions = {mask: self._mask_action(menu, name, mask, False) for mask, name in _PRESETS.items()}
+        menu.addSeparator()
+        bits = menu.addMenu("Single bits")
+        self.bit_actions = {int(bit): self._mask_action(bits, name, bit, True) for bit, name in _BITS.items()}
         self.text = QTextBrowser(openLinks=False, accessibleName="Inspector")
         self.text.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.text.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -64,7 +69,9 @@ class Inspector(View):
             self._fetch_weights()
             self.mask_button.setText(f"Mask {layer.mask}" if layer.mask else "Mask")
             self.mask_button.setEnabled(self.state.subject is not None)
-            for bit, action in self.mask_actions.items():
+            for mask, action in self.preset_actions.items():
+                action.setChecked(layer.mask == mask)
+            for bit, action in self.bit_actions.items():
                 action.setChecked(bool(layer.mask & bit))
             for position, block in enumerate(layer.weights):
                 if isinstance(self._weights, dict) and (summary := self._weights.get(block.name)):
@@ -77,9 +84,14 @@ class Inspector(View):
         if self._weights and event.size().width() != event.oldSize().width():
             self.invalidate()
 
-    def _toggle_mask(self, bit: Mask, _checked: bool = False) -> None:
-        if layer := self.state.layer:
-            self.session.set_masks({layer.index: layer.mask ^ int(bit)})
+    def _mask_action(self, menu: QMenu, name: str, mask: int, toggles: bool) -> QAction:
+        def apply() -> None:
+            if layer := self.state.layer:
+                self.session.set_masks({layer.index: layer.mask ^ int(mask) if toggles else mask})
+
+        action = menu.addAction(f"{name}\t{int(mask)}", apply)
+        action.setCheckable(True)
+        return action
 
     def _fetch_weights(self) -> None:
         subject, layer = self.state.subject, self.state.layer

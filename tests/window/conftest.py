@@ -1,0 +1,152 @@
+"""The whole window, driven as a user would drive it."""
+
+import os
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QAbstractButton, QFileDialog, QLabel, QMessageBox
+
+from layerscope.app import style
+from layerscope.app.session import Session
+from layerscope.app.settings import SettingsFile
+from layerscope.app.shell import MainWindow
+from layerscope.app.state import State
+from layerscope.app.worker import Worker
+
+SMALL = (
+    "Input data 0 1 data 0=12 1=12 2=3",
+    "Convolution conv 1 1 data conv 0=8 1=3 4=1 5=1 6=216",
+    "ReLU relu 1 1 conv relu",
+    "Pooling pool 1 1 relu pool 0=1 4=1",
+    "InnerProduct dense 1 1 pool out 0=10 2=80",
+)
+PATIENCE_MS = 60_000
+
+
+class Desk:
+    def __init__(self, qtbot, monkeypatch, folder, workers):
+        self.qtbot, self.monkeypatch, self.folder = qtbot, monkeypatch, folder
+        self.state = State(*workers)
+        self.session = Session(self.state, SettingsFile(folder / "settings.json"))
+        self.window = MainWindow(self.session)
+        self.bench, self.toolbar = self.window.workbench, self.window.toolbar
+        self.window.resize(1366, 700)
+        self.window.show()
+        self.window.activateWindow()
+        self.settle()
+
+    def write(self, *layers, name="net.param"):
+        layers = layers or SMALL
+        blobs = sum(int(layer.split()[3]) for layer in layers)
+        (self.folder / name).write_text("\n".join(["7767517", f"{len(layers)} {blobs}", *layers, ""]), "utf-8")
+        return self.folder / name
+
+    def settle(self):
+        """Waits until all work is done and drawn."""
+        busy = self.state.main_lane, self.state.side_lane, self.bench.graph, self.window.documents
+        for _ in range(3):
+            self.qtbot.wait(1)
+            self.until(lambda: not any(part.busy for part in busy))
+
+    def until(self, condition):
+        self.qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+
+    def will_choose(self, path):
+        for dialog in ("getOpenFileName", "getSaveFileName"):
+            self.monkeypatch.setattr(QFileDialog, dialog, lambda *_: (os.fspath(path), ""))
+
+    def will_answer(self, answer):
+        """Returns the list that gathers the questions."""
+        asked, button = [], QMessageBox.StandardButton[answer]
+        self.monkeypatch.setattr(QMessageBox, "question", lambda _, __, text, *___: asked.append(text) or button)
+        return asked
+
+    def menu(self, entry, file=None, wait=True):
+        if file is not None:
+            self.will_choose(file)
+        action = self.window.menus.entries[entry]
+        assert action.isEnabled(), entry
+        action.trigger()
+        if wait:
+            self.settle()
+
+    def open(self, path=None):
+        self.menu("Open", path or self.write())
+
+    def click(self, target, within=None):
+        """Clicks a widget, or the visible button with this text."""
+        if isinstance(target, str):
+            buttons = (within or self.window).findChildren(QAbstractButton)
+            [target] = [button for button in buttons if button.isVisible() and button.text().strip() == target]
+        self.qtbot.mouseClick(target, Qt.MouseButton.LeftButton)
+        self.settle()
+
+    def choose(self, **options):
+        for key, text in options.items():
+            box = self.toolbar.boxes[key]
+            position = box.findText(text)
+            assert box.isEnabled(), key
+            assert box.items.item(position).isEnabled(), text
+            box.setCurrentIndex(position)
+            box.activated.emit(position)
+
+    def run(self, **options):
+        count = len(self.state.runs)
+        self.choose(**options)
+        self.click(self.toolbar.run_button)
+        assert len(self.state.runs) == count + 1, self.notice("error")
+        return self.state.current.run
+
+    def select(self, name):
+        self.state.select(next(layer.index for layer in self.state.model.layers if layer.name == name))
+        self.settle()
+
+    def notice(self, topic):
+        notice = self.window.notices.shown.get(topic)
+        return notice and notice.text
+
+    def texts(self, widget):
+        return "\n".join(label.text() for label in widget.findChildren(QLabel) if label.isVisible())
+
+    def inspected(self):
+        return " ".join(self.bench.inspector.text.toPlainText().split())
+
+    def column(self, key):
+        table = self.bench.table.table
+        return [table.index(row, table.keys.index(key)).data() for row in range(table.rowCount())]
+
+    def has_vulkan(self):
+        found = any(device.engine == "vulkan" for device in self.state.devices)
+        assert found or not os.environ.get("CI"), "CI needs a Vulkan driver"
+        return found
+
+
+@pytest.fixture(scope="session")
+def shared_workers():
+    with Worker() as main, Worker() as side:
+        yield main, side
+
+
+@pytest.fixture
+def new_desk(qtbot, qapp, monkeypatch, tmp_path: Path, shared_workers):
+    """Each call starts the window anew, with the settings that the last one left."""
+    desks = []
+
+    def start():
+        style.install(qapp, "light")
+        desks.append(Desk(qtbot, monkeypatch, tmp_path, shared_workers))
+        return desks[-1]
+
+    yield start
+    for desk in desks:
+        desk.state.main_lane.cancel()
+        desk.settle()
+        desk.window.hide()
+        desk.window.deleteLater()
+        desk.session.deleteLater()
+
+
+@pytest.fixture
+def desk(new_desk):
+    return new_desk()

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from PIL import Image
+from PySide6.QtCore import Qt
+
+from layerscope import InputError
+from layerscope.app.input_dialog import InputDialog, parse_numbers, parse_shape
+from layerscope.engine.formats.inputs import InputSpec
+
+SHAPELESS = "Input data 0 1 data", "Convolution conv 1 1 data out 0=4 1=1 6=12"
+
+
+def dialog_of(desk):
+    [dialog] = [dialog for dialog in desk.window.findChildren(InputDialog) if dialog.isVisible()]
+    return dialog
+
+
+def retype(desk, field, text):
+    field.selectAll()
+    desk.qtbot.keyClicks(field, text)
+
+
+@pytest.mark.parametrize("text", ["3x8x9", "3×8×9", " 3, 8, 9 ", "(3, 8, 9)", "[3 8 9]", "3 X 8 X 9"])
+def test_shapes_are_read_as_people_write_them(text):
+    assert parse_shape(text) == (3, 8, 9)
+
+
+@pytest.mark.parametrize(("text", "numbers"), [("", ()), ("1/4", (0.25,)), ("[1, 2.5 3e1]", (1, 2.5, 30))])
+def test_numbers_are_read_as_people_write_them(text, numbers):
+    assert parse_numbers(text) == numbers
+
+
+@pytest.mark.parametrize(
+    ("parse", "text"),
+    [(parse_shape, text) for text in ("3x", "0x4", "-1x4", "1.5", "9" * 5000)]
+    + [(parse_numbers, text) for text in ("1/0", "nan", "one", "0,5")],
+    ids=lambda value: str(value)[:12] if isinstance(value, str) else "",
+)
+def test_nonsense_is_refused(parse, text):
+    with pytest.raises(InputError):
+        parse(text)
+
+
+def test_a_model_without_a_shape_is_drawn_and_asks_for_one(desk):
+    desk.open(desk.write(*SHAPELESS))
+    assert desk.bench.graph.scene
+    assert "declares no shape" in desk.notice("model")
+    desk.click("Run")
+    dialog = dialog_of(desk)
+    retype(desk, dialog.shape, "3 by 4")
+    desk.click("Apply and run", dialog)
+    assert "is not a shape" in dialog.fault.text()
+    retype(desk, dialog.shape, "2x3x4x4")
+    desk.click("Apply and run", dialog)
+    assert "batch of 2" in dialog.fault.text()
+    retype(desk, dialog.shape, "3x4x5")
+    desk.qtbot.keyClick(dialog.shape, Qt.Key.Key_Return)
+    desk.settle()
+    assert desk.state.steps(desk.state.current)[1].shape == "4x4x5"
+    assert desk.notice("model") is None
+
+
+def test_an_image_and_its_preset_are_remembered_until_the_image_is_gone(new_desk):
+    desk = new_desk()
+    photo, model = desk.folder / "photo.png", desk.write(*SHAPELESS)
+    Image.fromarray(np.zeros((6, 7, 3), np.uint8)).save(photo)
+    desk.open(model)
+    desk.window.documents.drop([str(photo)])
+    dialog = dialog_of(desk)
+    dialog.preset.activated.emit(dialog.preset.findText("ImageNet mean, BGR (Caffe)"))
+    assert (dialog.mean.text(), dialog.order.currentText()) == ("104, 117, 123", "BGR")
+    desk.click("Apply", dialog)
+
+    later = new_desk()
+    later.open(model)
+    assert later.state.subject.inputs == (InputSpec("data", str(photo), mean=(104, 117, 123), bgr=True),)
+    assert later.toolbar.input_button.text().strip() == "3×6×7, photo.png"
+
+    photo.unlink()
+    later.open(model)
+    assert later.state.subject.inputs == ()
+    assert "photo.png" in later.notice("error")
+
+
+def test_a_pattern_shapes_many_inputs_at_once(desk):
+    inputs = [f"Input {name} 0 1 {name}" for name in ("x", "cache_k", "cache_v")]
+    desk.open(desk.write(*inputs, "Concat all 3 1 x cache_k cache_v out"))
+    desk.click("Choose the input…")
+    dialog = dialog_of(desk)
+    retype(desk, dialog.shape, "1")
+    desk.click("Apply and run", dialog)
+    assert "cache_k" in dialog.fault.text()
+    retype(desk, dialog.pattern, "cache_*")
+    retype(desk, dialog.shape, "4")
+    desk.click("Apply and run", dialog)
+    assert desk.state.current.run.info.blobs["out"].shape == (9,)
+
+
+def test_chosen_blobs_are_the_ones_that_run(desk):
+    desk.open()
+    desk.menu("Input")
+    dialog = dialog_of(desk)
+    retype(desk, dialog.blobs, "absent")
+    desk.click("Apply and run", dialog)
+    assert 'no blob "absent"' in dialog.fault.text()
+    retype(desk, dialog.blobs, "conv")
+    desk.click("Apply and run", dialog)
+    assert desk.state.steps(desk.state.current)[4].time_ms is None

@@ -1,0 +1,114 @@
+"""What people come to the window for, from start to end."""
+
+import csv
+
+import pytest
+from PySide6.QtCore import Qt
+
+import layerscope
+from layerscope.engine.results import Kind
+from layerscope.engine.units import format_bytes, format_time
+
+
+def test_open_and_inspect(desk):
+    assert desk.window.start.isVisible()
+    desk.open()
+    assert desk.bench.graph.isVisible()
+    assert {card.layer for card in desk.bench.graph.scene.diagram.cards} == set(range(5))
+    assert desk.column("layer") == ["data", "conv", "relu", "pool", "dense"]
+    assert "Layers 5" in desk.inspected()
+
+    grid = desk.bench.table.grid
+    cell = grid.visualRect(grid.model().index(1, 1)).center()
+    desk.qtbot.mouseClick(grid.viewport(), Qt.MouseButton.LeftButton, pos=cell)
+    desk.settle()
+    assert desk.state.layer.name == desk.bench.inspector.name.text() == "conv"
+    for fact in ("data 3×12×12", "conv 8×12×12", "kernel_w 3", "8×3×3×3", "Mean", "Line 4", "0=8 1=3 4=1 5=1 6=216"):
+        assert fact in desk.inspected()
+
+
+def test_toggle_fp16_and_image_storage_and_rerun(desk):
+    if not desk.has_vulkan():
+        pytest.skip("no Vulkan driver")
+    desk.open()
+    before = desk.run(engine="vulkan")
+    desk.choose(precision="fp16s", storage="image")
+    desk.qtbot.keyClick(desk.window, Qt.Key.Key_F5)
+    desk.settle()
+
+    after = desk.state.current.run
+    assert (after.config, desk.state.compared.run) == ("vulkan,precision=fp16s,storage=image", before)
+    conv = desk.state.steps(desk.state.current)[1]
+    assert (conv.engine, conv.precision, conv.storage) == ("vulkan", "fp16s", "image")
+    headline = desk.bench.headline
+    assert headline.title.text() == "Run #2 against #1"
+    assert headline.values["Time"].text() == format_time(after.total_ms)
+    assert headline.values["Peak memory"].text() == format_bytes(after.peak_bytes)
+    assert 1e-2 > after.output_error > 10 * before.output_error
+    assert headline.changes["Output error"].property("role") == "worse"
+    assert desk.column("memory_change")[desk.column("type").index("Convolution")].startswith("−")
+    desk.select("conv")
+    for shown in (desk.texts(headline), desk.bench.table.caption.text(), desk.inspected()):
+        assert after.device in shown
+
+
+def test_export_the_csv(desk):
+    desk.open()
+    runs = desk.run(), desk.run(precision="fp16s")
+    desk.menu("CSV Table", desk.folder / "profile")
+    with (desk.folder / "profile.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == sum(len(run.steps) for run in runs)
+    convs = [row for row in rows if row["layer"] == "conv" and row["kind"] == Kind.LAYER]
+    assert [(row["run"], row["precision"]) for row in convs] == [("1", "fp32"), ("2", "fp16s")]
+    assert all(float(row["time_ms"]) > 0 for row in convs)
+
+
+def test_from_nan_to_a_cured_model_in_three_clicks(desk):
+    desk.click(desk.window.start.samples["overflow"])
+    assert desk.bench.headline.values["Output error"].text() == "∞"
+    assert not desk.state.unsaved
+
+    desk.click("Fix with masks")
+    assert desk.state.current.run.output_error < 0.02
+    assert desk.state.compared.run.output_error == float("inf")
+    masked = {layer.name: layer.mask for layer in desk.state.model.layers if layer.mask}
+    assert {"softplus_exp", "softplus_log"} <= set(masked)
+    assert "Masked" in desk.notice("masks")
+
+    desk.will_choose(desk.folder / "cured.param")
+    desk.click("Save masked model…")
+    assert {x.name: x.mask for x in layerscope.load(desk.folder / "cured.param").layers if x.mask} == masked
+
+
+def test_a_finding_leads_to_its_layer(desk):
+    desk.click(desk.window.start.samples["overflow"])
+    desk.click(desk.bench.findings.cards[0])
+    assert desk.state.layer.name == "softplus_exp"
+
+
+def test_a_mask_set_by_hand_changes_the_next_run_and_can_be_cleared(desk):
+    desk.open()
+    desk.select("conv")
+    desk.bench.inspector.preset_actions[1].trigger()
+    desk.settle()
+    desk.bench.inspector.bit_actions[2].trigger()
+    desk.settle()
+    assert desk.bench.inspector.mask_button.text() == "Mask 3"
+    desk.run(precision="fp16s")
+    steps = desk.state.steps(desk.state.current)
+    assert (steps[1].precision, steps[4].precision) == ("fp32", "fp16s")
+    desk.click("Clear masks")
+    assert (desk.state.layer.mask, desk.notice("masks")) == (0, None)
+
+
+def test_a_minimal_case_holds_the_chosen_layers(desk):
+    desk.open()
+    desk.run(precision="fp16s")
+    desk.select("conv")
+    dialog = desk.window.documents.export_case()
+    dialog.last.setValue(2)
+    desk.will_choose(desk.folder / "case.param")
+    desk.click("Export…", dialog)
+    assert [layer.type for layer in layerscope.load(desk.folder / "case.param").layers][1:] == ["Convolution", "ReLU"]
+    assert "case.param" in desk.notice("case")

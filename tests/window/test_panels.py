@@ -1,0 +1,203 @@
+"""What the toolbar, the list of runs, the table and the inspector show."""
+
+import csv
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, Qt, QUrl
+from PySide6.QtGui import QAction, QGuiApplication, QTextDocumentFragment
+from PySide6.QtWidgets import QLabel
+
+from layerscope.app.weight_summary import summarize
+from layerscope.engine.backend import Device
+from layerscope.engine.config import OPTIONS
+from layerscope.engine.results import Finding, Importance, Kind, Run, Step
+
+PLAIN_GPU = Device("vulkan", 0, "Pipe (software)", True, lacks={"precision=fp16a": "it has no 16-bit arithmetic"})
+
+
+def made_up_run(model, times, config="cpu", **fields):
+    """`times` has one median for each layer, and the samples spread 2% around it."""
+
+    def samples(time):
+        return tuple(time * factor for factor in (0.98, 0.99, 1, 1.01, 1.02))
+
+    steps = tuple(
+        Step(kind=Kind.LAYER, layer_index=x.index, layer=x.name, type=x.type, time_ms=time, samples_ms=samples(time))
+        for x, time in zip(model.layers, times, strict=True)
+    )
+    total = {"total_ms": sum(times), "samples_ms": samples(sum(times))}
+    return Run(model=model.name, config=config, info=model, steps=steps, **{"device": "Chip"} | total | fields)
+
+
+@pytest.fixture
+def two_runs(desk):
+    desk.open()
+    first = made_up_run(desk.state.model, (0, 8, 1, 2, 4), peak_bytes=4096, output_error=0)
+    second = made_up_run(desk.state.model, (0, 4, 1.01, 3, 4), "cpu,pack=4", peak_bytes=3072, output_error=1e-3)
+    desk.state.add_runs([first, second])
+    desk.settle()
+    return desk
+
+
+def item(desk, key, text):
+    box = desk.toolbar.boxes[key]
+    return box.items.item(box.findText(text))
+
+
+def test_every_option_has_a_control_and_each_refusal_a_reason(desk):
+    desk.open()
+    desk.session.unavailable["ncnn"] = "Install it."
+    desk.state.set_devices([Device("cpu", 0, "Chip"), PLAIN_GPU])
+    assert set(OPTIONS) < set(desk.toolbar.boxes)
+    assert not desk.toolbar.boxes["storage"].isEnabled()
+    assert "only to vulkan" in desk.toolbar.boxes["storage"].toolTip()
+    for key, text, reason in [("precision", "fp16p", "only to vulkan"), ("engine", "ncnn", "Install it.")]:
+        assert not item(desk, key, text).isEnabled()
+        assert reason in item(desk, key, text).toolTip()
+
+    desk.choose(precision="fp16a", pack="4", threads="1", engine="vulkan")
+    assert str(desk.session.config) == "vulkan,pack=4"
+    assert desk.toolbar.boxes["precision"].currentText() == "fp32"
+    assert "no 16-bit arithmetic" in item(desk, "precision", "fp16a").toolTip()
+
+
+def test_changes_are_shown_only_beyond_the_noise(two_runs):
+    assert two_runs.column("time_change") == ["", "−4.00 ms", "no clear change", "+1.00 ms", "no clear change"]
+    changes = two_runs.bench.headline.changes
+    assert [label.text() for label in changes.values()] == ["20% less time", "−1.00 KiB", "was 0"]
+    two_runs.state.add_runs([two_runs.state.current.run])
+    two_runs.settle()
+    assert changes["Time"].text() == "no clear change"
+
+
+def test_a_pinned_run_is_the_one_compared_with(two_runs):
+    desk, runs = two_runs, two_runs.bench.runs.list
+
+    def click(row, x):
+        place = QPoint(x, runs.visualItemRect(runs.item(row)).center().y())
+        desk.qtbot.mouseClick(runs.viewport(), Qt.MouseButton.LeftButton, pos=place)
+        desk.settle()
+
+    click(1, runs.viewport().width() - 16)
+    desk.state.add_runs([made_up_run(desk.state.model, (0, 1, 1, 1, 1))])
+    desk.settle()
+    assert desk.bench.headline.title.text() == "Run #3 against #1"
+    click(1, 40)
+    assert desk.bench.headline.title.text() == "Run #2 against #1"
+    assert desk.toolbar.boxes["pack"].currentText() == "4"
+
+
+def test_removing_a_run_can_be_undone(two_runs):
+    runs = two_runs.state.runs
+    two_runs.menu("Remove This Run")
+    assert two_runs.state.runs == runs[:1]
+    two_runs.click("Undo")
+    assert two_runs.state.runs == runs
+
+
+def test_the_table_sorts_filters_and_keeps_the_selection(two_runs):
+    desk, view = two_runs, two_runs.bench.table
+    desk.select("pool")
+    view.grid.horizontalHeader().sectionClicked.emit(view.table.keys.index("time_ms"))
+    assert desk.column("layer") == ["conv", "dense", "pool", "relu", "data"]
+    assert [view.table.bar(row, "time_ms") for row in view.table.rows][1:3] == [1, 0.75]
+    assert [index.row() for index in view.grid.selectionModel().selectedRows()] == [2]
+    desk.qtbot.keyClicks(view.filter, "INNER")
+    assert desk.column("layer") == ["dense"]
+    assert view.caption.text().startswith("1 of 5 rows")
+    assert desk.state.layer.name == "pool"
+
+
+def test_the_table_is_copied_with_plain_numbers(two_runs):
+    two_runs.bench.table.show_column("time_before", True)
+    two_runs.click("Copy")
+    rows = list(csv.DictReader(io.StringIO(QGuiApplication.clipboard().text()), delimiter="\t"))
+    assert [rows[1][f"Time{kind} (ms)"] for kind in ("", " before", " change")] == ["4", "8", "-4"]
+    assert rows[2]["Time change (ms)"] == "no clear change"
+
+
+def test_the_inspector_shows_every_run_and_leads_to_neighbours(two_runs):
+    two_runs.select("conv")
+    assert "Time 4.00 ms −4.00 ms" in two_runs.inspected()
+    assert "Run #1 cpu Chip Time 8.00 ms" in two_runs.inspected()
+    assert "layer:2" in two_runs.bench.inspector.text.toHtml()
+    two_runs.bench.inspector.text.anchorClicked.emit(QUrl("layer:2"))
+    assert two_runs.state.layer.name == "relu"
+
+
+def test_two_models_are_compared_layer_by_layer(two_runs):
+    desk = two_runs
+    layers = "Input data 0 1 data 0=12 1=12 2=3", "Pooling renamed 1 1 data pool 0=1 4=1", "Sigmoid new 1 1 pool y"
+    desk.open(desk.write(*layers, name="twin.param"))
+    desk.state.add_runs([made_up_run(desk.state.model, (0, 1, 1))])
+    desk.settle()
+    assert desk.column("time_change") == ["", "−2.00 ms", ""]
+    assert [desk.bench.runs.where(entry) for entry in desk.state.runs[1:]] == ["net.param · Chip", "twin.param · Chip"]
+    desk.bench.runs.list.setCurrentRow(1)
+    desk.settle()
+    assert desk.state.model.name == "net.param"
+
+
+def test_many_findings_come_a_page_at_a_time(two_runs):
+    findings = tuple(Finding("topic", Importance.NOTABLE, f"Remark {number}.") for number in range(20))
+    two_runs.state.add_runs([replace(two_runs.state.current.run, findings=findings)])
+    two_runs.settle()
+    assert "Remark 19." not in two_runs.texts(two_runs.bench.findings)
+    two_runs.click("Show more (13 left)")
+    assert "Remark 19." in two_runs.texts(two_runs.bench.findings)
+
+
+@pytest.mark.parametrize("name", ["<img src=x onerror=alert(1)>", "=1+1", '<b>"R&D"</b>'])
+def test_a_layers_name_stays_text(desk, name):
+    desk.open()
+    model = desk.state.model
+    layers = tuple(replace(layer, name=name, outputs=(*layer.outputs, name), text=name) for layer in model.layers)
+    model = replace(model, name=name, layers=layers)
+    findings = (Finding("topic", Importance.SERIOUS, name, 1),)
+    desk.state.add_runs([made_up_run(model, (1,) * 5, name, device=name, findings=findings)])
+    desk.select(name)
+    for label in desk.window.findChildren(QLabel):
+        if name in label.text():
+            assert label.textFormat() == Qt.TextFormat.PlainText
+    assert name in desk.texts(desk.bench.findings)
+    assert desk.inspected().count(name) == 3
+    cell = desk.bench.table.table.index(0, 1)
+    tips = (
+        cell.data(Qt.ItemDataRole.ToolTipRole),
+        desk.bench.runs.list.item(0).toolTip(),
+        desk.bench.inspector.name.toolTip(),
+    )
+    assert all(name in QTextDocumentFragment.fromHtml(tip).toPlainText() for tip in tips)
+    desk.click("Copy")
+    copied = list(csv.reader(io.StringIO(QGuiApplication.clipboard().text()), delimiter="\t"))[1][1]
+    assert copied == ("'" + name if name[0] == "=" else name)
+
+
+def test_every_view_opens_and_the_window_still_fits_a_small_screen(desk):
+    desk.open()
+    desk.run()
+    for pages in (desk.bench.upper, desk.bench.lower):
+        for name in pages.names:
+            desk.menu(name)
+            assert pages.currentWidget() is pages.open(name)
+            assert pages.currentWidget().isVisible()
+    assert desk.window.minimumSizeHint().width() <= 1366
+    assert desk.window.minimumSizeHint().height() <= 660
+
+
+def test_no_two_menu_entries_share_a_shortcut(desk):
+    keys = [key.toString() for action in desk.window.findChildren(QAction) for key in set(action.shortcuts())]
+    keys = list(filter(None, keys))
+    assert len(keys) == len(set(keys)) > 25
+
+
+def test_weights_are_summed_up_without_their_non_finite_values():
+    values = np.array([0, 0, 1, 3, np.inf, np.nan], np.float32)
+    summary = summarize(values, chunk=3)
+    assert (summary.minimum, summary.maximum, summary.mean, summary.nonfinite) == (0, 3, 1, 2)
+    assert summary.deviation == pytest.approx(values[:4].std())
+    assert (summary.histogram[0], summary.histogram[16], summary.histogram[-1], sum(summary.histogram)) == (2, 1, 1, 4)
+    assert sum(summarize(np.ones(5, np.int8)).histogram) == 5

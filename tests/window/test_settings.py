@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import Qt
+
+from layerscope.app.settings import Settings, SettingsFile
+from layerscope.app.theme import DARK, LIGHT, theme
+from layerscope.engine.formats.inputs import InputSpec
+from layerscope.engine.subject import Subject
+
+SAMPLE = Path(__file__).with_name("settings_format_1.json").read_bytes()
+
+
+def settings_from(folder, content):
+    (folder / "settings.json").write_bytes(content)
+    return SettingsFile(folder / "settings.json")
+
+
+def test_format_1_is_read_and_written_as_it_was(tmp_path):
+    file = settings_from(tmp_path, SAMPLE)
+    spec = InputSpec("data", "/photos/cat.png", (3, 8, 8), (127.5,), bgr=True)
+    subject = Subject("/models/net.param", None, ("/models/focus.py",), (spec,), ("prob",))
+    assert file.values == Settings("dark", "cpu,precision=fp16s", [subject.path], [subject], ["layer", "time_ms"])
+    file.save()
+    assert json.loads(file.path.read_bytes()) == json.loads(SAMPLE)
+
+
+@pytest.mark.parametrize("content", [b"", SAMPLE[:90], b"\xff\x00\xfe", b"[]", b'{"format": 1, "recent": 3}'], ids=len)
+def test_damaged_settings_are_explained_and_kept(tmp_path, content):
+    file = settings_from(tmp_path, content)
+    file.save()
+    assert file.values == Settings()
+    assert "cut short or damaged" in file.problem
+    assert (tmp_path / "settings.damaged.json").read_bytes() == content
+
+
+def test_newer_settings_are_explained_and_never_overwritten(new_desk, tmp_path):
+    (tmp_path / "settings.json").write_text('{"format": 2}')
+    desk = new_desk()
+    desk.open()
+    assert "newer Layerscope" in desk.notice("settings")
+    assert (tmp_path / "settings.json").read_text() == '{"format": 2}'
+
+
+def test_values_that_mean_nothing_here_fall_back(new_desk, tmp_path):
+    odd = {"format": 1, "config": "quantum", "columns": ["mood"], "geometry": "é", "docks": "AAAA"}
+    (tmp_path / "settings.json").write_text(json.dumps(odd))
+    desk = new_desk()
+    desk.open()
+    assert desk.run().config == "cpu"
+    assert "conv" in desk.column("layer")
+
+
+def test_docks_options_and_columns_keep_their_places(new_desk):
+    desk = new_desk()
+    desk.open()
+    desk.choose(precision="fp16s")
+    desk.bench.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, desk.bench.docks["Findings"])
+    desk.bench.docks["Runs"].hide()
+    desk.bench.table.show_column("type", False)
+    desk.click(desk.bench.lower.enlarge_button)
+    assert not desk.bench.graph.isVisible()
+    desk.window.close()
+
+    later = new_desk()
+    later.open()
+    docks = later.bench.docks
+    assert later.bench.dockWidgetArea(docks["Findings"]) == Qt.DockWidgetArea.RightDockWidgetArea
+    assert (docks["Runs"].isVisible(), docks["Inspector"].isVisible()) == (False, True)
+    assert later.toolbar.boxes["precision"].currentText() == "fp16s"
+    assert "type" not in later.bench.table.table.keys
+    later.menu("Reset the Layout")
+    assert docks["Runs"].isVisible()
+
+
+def test_the_theme_reaches_what_is_drawn(desk):
+    desk.open()
+    for entry, palette in {"Dark": DARK, "Light": LIGHT}.items():
+        desk.menu(entry)
+        assert theme.palette is palette
+        assert desk.bench.inspector.grab().toImage().pixelColor(2, 2).name() == palette.surface
