@@ -17,7 +17,9 @@ def package_of(engine: str) -> Any:
 def devices_of(engine: str) -> list[Device]:
     if engine == "reference":
         return [reference.DEVICE]
-    return [device for device in package_of(engine).devices() if device.engine == engine]
+    package = package_of(engine)
+    found: list[Device] = package.devices(engine) if engine.startswith("ncnn") else package.devices()
+    return found
 
 
 def all_devices() -> list[Device]:

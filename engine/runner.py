@@ -31,6 +31,7 @@ class Runner(ABC):
     blobs: tuple[str, ...]  # what `run` returns
     steps: tuple[Step, ...]  # without times and errors; a `layer` row for each layer that `blobs` depend on
     peak_bytes: int | None = None
+    load_ms: float | None = None  # if preparing took work that is not the engine's
     allocations: tuple[Allocation, ...] = ()
 
     @abstractmethod

@@ -1,14 +1,18 @@
 """How far one blob is from another."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..graph import Model
 from ..tensor import Array
 
 _CHUNK = 1 << 16  # sums are taken in float64, a piece at a time so that no blob is doubled
+_TOP = 5
+_RESHAPERS = {"Dropout", "Flatten", "Noop", "Reshape", "Split", "Squeeze"}
+_SCORERS = {"Convolution", "Gemm", "InnerProduct", "Pooling", "Softmax"}
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,26 @@ def worst(differences: Iterable[Difference]) -> Difference | None:
 
 def count_nonfinite(values: Array) -> int:
     return int(values.size - np.count_nonzero(np.isfinite(values)))
+
+
+def top5_agreement(model: Model, outputs: Mapping[str, Array], baseline: Mapping[str, Array]) -> int | None:
+    """How many of the baseline's five best classes are among the five best here. None if no blob holds scores."""
+    counts = []
+    for blob in outputs.keys() & baseline.keys():
+        values, expected = outputs[blob].ravel(), baseline[blob].ravel()
+        if values.size == expected.size > _TOP and _holds_scores(model, blob, baseline[blob]):
+            best = [set(np.argsort(-array, kind="stable")[:_TOP].tolist()) for array in (values, expected)]
+            counts.append(0 if count_nonfinite(values) else len(best[0] & best[1]))
+    return min(counts, default=None)
+
+
+def _holds_scores(model: Model, blob: str, values: Array) -> bool:
+    """A vector from a layer that classifiers end in. A Softmax of many short rows, as in a detector, is not one."""
+    layer = model.producers[blob]
+    while layer.type in _RESHAPERS and layer.inputs:
+        layer = model.producers[layer.inputs[0]]
+    if layer.type == "Softmax" and not math.isclose(float(values.sum()), 1, abs_tol=0.05):
+        return False
+    if layer.type == "Convolution" and layer.params.get(0) != values.size:
+        return False
+    return values.size == max(values.shape) and layer.type in _SCORERS

@@ -13,8 +13,11 @@ from ..progress import Progress, portion, silent
 from ..results import Kind, Run, Step
 from ..runner import Blobs, Runner, Visit
 from ..tensor import UNKNOWN, format_shape
-from .compare import count_nonfinite, difference, worst
+from .compare import count_nonfinite, difference, top5_agreement, worst
+from .findings import findings_of
+from .findings.probes import alternatives, repeatability
 from .opening import describe
+from .ranges import Ranges
 from .timing import measure, timed_steps
 
 
@@ -31,12 +34,15 @@ def profile(
     devices_of(config.engine)  # starting a driver is no part of loading a model
     started = perf_counter()
     with prepare(model, config, shapes, blobs, portion(progress, 0, 0.25)) as runner:
-        load_ms = (perf_counter() - started) * 1000
+        load_ms = runner.load_ms or (perf_counter() - started) * 1000
         timing = measure(runner, inputs, runs, portion(progress, 0.25, 0.6))
         steps = timed_steps(runner.steps, timing, config.engine)
         with prepare(model, baseline, shapes, blobs, portion(progress, 0.6, 0.65), walk_only=True) as teacher:
-            output_error = _compare(runner, teacher, inputs, steps, portion(progress, 0.65, 1))
-    return Run(
+            exact = "expected" if baseline.precision == "fp32" else "outputs" if config.precision == "fp32" else None
+            output_error, top5 = _compare(model, runner, teacher, inputs, steps, exact, portion(progress, 0.65, 0.92))
+        progress("Looking for findings", 0.92)
+        probed = list(repeatability(runner, inputs, median(timing.untimed_ms)))
+    run = Run(
         model=model.path.name,
         config=str(config),
         device=runner.device.name,
@@ -49,23 +55,40 @@ def profile(
         info=describe(model, shapes),
         baseline=str(baseline),
         output_error=output_error,
+        top5_agreement=top5,
         samples_ms=tuple(timing.totals_ms),
         untimed_samples_ms=tuple(timing.untimed_ms),
         allocations=runner.allocations,
     )
+    probed += alternatives(model, run, inputs, runner.blobs)
+    return replace(run, findings=findings_of(model, run, runner.blobs, probed))
 
 
-def _compare(runner: Runner, baseline: Runner, inputs: Blobs, steps: list[Step], progress: Progress) -> float | None:
-    """Fills in the steps' errors, and returns the worst of the judged blobs."""
+def _compare(
+    model: Model,
+    runner: Runner,
+    baseline: Runner,
+    inputs: Blobs,
+    steps: list[Step],
+    exact: str | None,
+    progress: Progress,
+) -> tuple[float | None, int | None]:
+    """Fills in the steps' errors, and returns the worst error and top-5 agreement of the judged blobs.
+
+    `exact` is the side of a `Visit` that is in fp32, from which the steps' ranges are taken.
+    """
     positions = {step.layer_index: position for position, step in enumerate(steps) if step.kind is Kind.LAYER}
-    errors = []
+    ranges, errors, agreements = Ranges(model.ancestors(runner.blobs)), [], []
     for number, visit in enumerate(runner.walk(inputs, baseline.walk(inputs))):
         progress("Comparing", number / len(positions))
         position = positions[visit.layer.index]
         steps[position] = _with_errors(steps[position], visit)
-        judged = [blob for blob in visit.outputs if blob in runner.blobs and blob in visit.expected]
-        errors += [difference(visit.outputs[blob], visit.expected[blob]).rel_error for blob in judged]
-    return max(errors, default=None)
+        if exact:
+            steps[position] = ranges.measured(steps[position], visit.layer, getattr(visit, exact))
+        judged = {blob: x for blob, x in visit.outputs.items() if blob in runner.blobs and blob in visit.expected}
+        errors += [difference(values, visit.expected[blob]).rel_error for blob, values in judged.items()]
+        agreements.append(top5_agreement(model, judged, visit.expected))
+    return max(errors, default=None), min((count for count in agreements if count is not None), default=None)
 
 
 def _with_errors(step: Step, visit: Visit) -> Step:

@@ -1,0 +1,236 @@
+"""Finds the fewest and cheapest masks that bring a configuration's error under a limit, here and in real ncnn."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median
+from typing import Any, TypeVar
+
+from ..config import Config
+from ..devices import devices_of
+from ..formats.inputs import InputSpec
+from ..graph import Model
+from ..peer.options import counterpart, on_gpu
+from ..problems import Error, InputError
+from ..progress import Progress, portion, silent
+from ..request import resolve_blobs
+from ..runner import Blobs
+from ..subject import Subject
+from ..units import format_error
+from .compare import count_nonfinite
+from .masks import Masks, choices, completed, target, unworkable, widens
+from .opening import open_inputs, open_model
+from .outcomes import Fix, MaskedLayer, Measure, Verification
+from .saving import check_destination, write_masked
+from .search import grow, prune
+from .trial import Survey, Trial, apart, infer_once
+from .turns import take_turns
+
+T = TypeVar("T")
+
+_TIMING_SECONDS = 1.0
+_WALK_INFERENCES = 2  # each layer runs on its own inputs, and on the baseline's
+
+
+def fix(
+    subject: Subject,
+    config: str,
+    max_error: float,
+    out: str | None = None,
+    *,
+    more_inputs: Sequence[tuple[InputSpec, ...]] = (),
+    baseline: str = "reference",
+    progress: Progress = silent,
+) -> Fix:
+    """Judges the subject's blobs on its inputs, and on each of `more_inputs` laid over those.
+
+    If the limit is reached, the masked graph is written to `out`.
+    """
+    parsed, teacher = Config.parse(config), Config.parse(baseline)
+    if not 0 <= max_error < math.inf:
+        raise InputError(f"The limit of the error is a finite number from 0 up, such as 0.01, not {max_error}.")
+    if parsed.engine == "reference":
+        raise InputError("Masks change nothing on the reference. Fix a configuration such as vulkan,precision=fp16a.")
+    model = open_model(subject, progress)
+    if out is not None:
+        check_destination(model, replace(subject, inputs=sum(more_inputs, subject.inputs)), out)
+    inputs = tuple(open_inputs(model, replace(subject, inputs=(*subject.inputs, *more))) for more in [(), *more_inputs])
+    progress("Running the baseline", 0)
+    expected = tuple(infer_once(model, teacher, arrays, subject.blobs) for arrays in inputs)
+    trial = Trial(subject, parsed, teacher, inputs, expected)
+    search = _Search(model, trial, max_error, portion(progress, 0.05, 0.85))
+    found = search.run()
+    masks = search.own.best() if found is None else found
+    before, after = _measure(search.own, masks, portion(progress, 0.85, 0.95))
+    written = {index: model.layers[index].mask | mask for index, mask in sorted((found or {}).items())}
+    result = Fix(
+        config=str(parsed),
+        device=search.own.device,
+        target=target(parsed),
+        max_error=max_error,
+        reached=found is not None,
+        masks=tuple(
+            MaskedLayer(index, model.layers[index].type, model.layers[index].name, mask, search.is_for_ncnn(index))
+            for index, mask in written.items()
+        ),
+        subject=replace(subject, masks=tuple(sorted((dict(subject.masks) | written).items()))),
+        before=before,
+        after=after,
+        inferences=search.inferences,
+        warnings=(*_baseline_warnings(expected), *_mask_warnings(model.with_masks(written), parsed, masks)),
+    )
+    if found is None:
+        return result
+    saved = None if out is None else write_masked(model.with_masks(written), subject, out)
+    progress("Verifying in ncnn", 0.95)
+    file = replace(subject, path=saved.path, weights=saved.weights, masks=()) if saved and saved.weights else None
+    warnings = (*result.warnings, *(saved.warnings if saved else ()))
+    return replace(result, saved=saved, verification=search.verify(found, file), warnings=warnings)
+
+
+class _Judge:
+    """One engine's verdicts on masks. It tries no set twice."""
+
+    def __init__(self, trial: Trial, limit: float, tick: Callable[[Config, int], None], isolated: bool = False) -> None:
+        self.trial, self.device = trial, ""
+        self._limit, self._tick, self._isolated = limit, tick, isolated
+        self._errors: dict[frozenset[tuple[int, int]], float] = {}
+
+    def _call(self, inferences: int, function: Callable[..., T], *arguments: Any) -> T:
+        self._tick(self.trial.config, inferences * len(self.trial.inputs))
+        return apart(function, *arguments) if self._isolated else function(*arguments)
+
+    def error(self, masks: Masks) -> float:
+        if (key := frozenset(masks.items())) not in self._errors:
+            self._errors[key] = self._call(1, self.trial.error, masks)
+        return self._errors[key]
+
+    def passes(self, masks: Masks) -> bool:
+        return self.error(masks) <= self._limit
+
+    def survey(self, masks: Masks) -> Survey:
+        return self._call(_WALK_INFERENCES, self.trial.survey, masks)
+
+    def best(self) -> Masks:
+        return dict(min(self._errors, key=self._errors.__getitem__))
+
+
+class _Search:
+    """Searches on the chosen engine, then adds what real ncnn needs besides, then drops what neither needs."""
+
+    def __init__(self, model: Model, trial: Trial, limit: float, progress: Progress) -> None:
+        self.inferences = 0
+        self._model, self._config, self._limit, self._progress = model, trial.config, limit, progress
+        self._choices = choices(trial.config)
+        self._carriers: frozenset[int] = frozenset()
+        self._chosen: Masks = {}  # on the chosen engine alone
+        self._masks: Masks = {}
+        self.own = self._peer = _Judge(trial, limit, self._tick)
+        self._no_peer = ""
+        if not trial.config.engine.startswith("ncnn"):
+            self._peer = _Judge(replace(trial, config=counterpart(trial.config)), limit, self._tick, isolated=True)
+            if not devices_of("ncnn"):
+                self._no_peer = 'the package is not installed. Add it with: pip install "layerscope[ncnn]"'
+
+    def _tick(self, config: Config, inferences: int) -> None:
+        self.inferences += inferences
+        self._progress(f"Trying masks on {config.engine}", 1 - 0.95**self.inferences)
+
+    def _complete(self, masks: Masks) -> Masks:
+        return completed(self._model, self._config, masks, self._carriers)
+
+    def run(self) -> Masks | None:
+        self.own.error({})
+        if (chosen := self._extend(self.own, {})) is None:
+            return None
+        in_ncnn = self.own is self._peer
+        self._chosen = self._prune(chosen, self.own) if in_ncnn else self._prune(chosen, self.own, complete=False)
+        masks, judges = self._complete(self._chosen), [self.own]
+        if not self.own.passes(masks) and (masks := self._extend(self.own, masks, complete=True) or {}) == {}:
+            return None
+        if not (in_ncnn or self._no_peer):
+            try:
+                if (more := self._extend(self._peer, masks)) is not None and self.own.passes(more):
+                    masks = self._prune(more, self.own, self._peer)
+                    judges.append(self._peer)
+            except Error as error:
+                self._no_peer = str(error)
+        self._masks = masks if self._peer in judges else self._prune(masks, self.own)
+        return self._masks
+
+    def _extend(self, judge: _Judge, start: Masks, complete: bool = False) -> Masks | None:
+        """Real ncnn may crash on masks that are not complete, so it is shown no others."""
+        finish = self._complete if complete or judge is self._peer else dict
+        if judge.passes(finish(start)):
+            return finish(start)
+        survey = judge.survey(finish(start))
+        self._carriers |= survey.carriers
+        needed = self._model.ancestors(resolve_blobs(self._model, judge.trial.subject.blobs))
+        suspects = sorted(needed, key=lambda layer: -survey.own_errors.get(layer.index, 0))
+        grown = grow(start, suspects, self._choices, lambda masks: judge.passes(finish(masks)))
+        return None if grown is None else finish(grown)
+
+    def _prune(self, masks: Masks, *judges: _Judge, complete: bool = True) -> Masks:
+        def passes(trial: Masks) -> bool:
+            return (not complete or self._complete(trial) == trial) and all(judge.passes(trial) for judge in judges)
+
+        return prune(self._model, masks, self._choices, passes)
+
+    def is_for_ncnn(self, index: int) -> bool:
+        return self._masks[index] != self._chosen.get(index)
+
+    def verify(self, masks: Masks, file: Subject | None) -> Verification:
+        """`file` is the written graph. Without one, ncnn has been given the same bytes in a temporary file."""
+        trial, name = self._peer.trial, str(self._peer.trial.config)
+        try:
+            if self._no_peer:
+                raise Error(self._no_peer)
+            error = apart(replace(trial, subject=file).error, {}) if file else self._peer.error(masks)
+            # Masks that the model came with may be the very ones that crash ncnn.
+            before = None if self._complete({}) else self._peer.error({})
+        except Error as reason:
+            return Verification(f"Not verified in real ncnn ({name}): {str(reason).rstrip('.')}.", config=name)
+        passed = error <= self._limit
+        verdict = "Verified" if passed else "Over the limit"
+        was = "" if before is None or not masks else f", from {format_error(before)} without the masks"
+        text = f"{verdict} in ncnn {devices_of('ncnn')[0].details['ncnn']} ({name}): error {format_error(error)}{was}."
+        return Verification(text, passed, name, before, error)
+
+
+def _measure(judge: _Judge, masks: Masks, progress: Progress) -> tuple[Measure, Measure]:
+    trial = judge.trial
+    inputs = trial.inputs[0]
+    with trial.prepare({}, inputs, walk_only=False) as plain, trial.prepare(masks, inputs, walk_only=False) as masked:
+        judge.device = plain.device.name
+        for runner in (plain, masked):
+            runner.run(inputs)
+        before, after = take_turns([plain, masked], inputs, _TIMING_SECONDS, progress)
+    return Measure(judge.error({}), median(before), before), Measure(judge.error(masks), median(after), after)
+
+
+def _baseline_warnings(expected: Sequence[Blobs]) -> list[str]:
+    arrays = [values for outputs in expected for values in outputs.values()]
+    if any(map(count_nonfinite, arrays)):
+        return ["The baseline itself gives NaN or infinite values, which no mask can cure. Check the inputs."]
+    if not any(values.any() for values in arrays):
+        return [
+            "The baseline's outputs are empty or all zero, so there was nothing to judge. "
+            "Give an input in which the model finds something, or judge an earlier blob."
+        ]
+    return []
+
+
+def _mask_warnings(model: Model, config: Config, masks: Masks) -> list[str]:
+    if not any(widens(mask, config) for mask in masks.values()):
+        return []
+    if not on_gpu(config):
+        return [
+            "ncnn's CPU engine does not widen a 16-bit blob for a masked layer, so all layers before one that needs "
+            "fp32 blobs are masked too. The file is not for ncnn's Vulkan engine: fix a Vulkan configuration for that."
+        ]
+    if unworkable(model, config.on_cpu()):
+        return [
+            "Load this file only with Vulkan on, or with 16-bit storage off: ncnn's CPU engine would misread the "
+            "masked layers' inputs."
+        ]
+    return []
