@@ -21,6 +21,8 @@ _HARD_SWISH: _Params = {9: 6, 10: (1 / 6, 0.5)}
 _SIGMOID: _Params = {9: 4}
 _ADD: _Params = {0: 0}
 _MULTIPLY: _Params = {0: 2}
+_EXP: _Params = {0: 7}
+_LOG1P: _Params = {0: 27}
 _GLOBAL_AVERAGE: _Params = {0: 1, 4: 1}
 _HALVING_MAXIMUM: _Params = {0: 0, 1: 2, 2: 2}
 
@@ -106,7 +108,9 @@ def _overflow() -> list[Record]:
     x = net.add("Pooling", "mix_pool", _HALVING_MAXIMUM, x)
     y = net.conv("features", x, 32, 3, _LINEAR)
     y = net.add("InstanceNorm", "norm", {0: y.channels, 1: 1e-5, 2: 0}, y)
-    y = net.add("Log", "softplus_log", {2: 1.0}, net.add("Exp", "softplus_exp", {1: 5.0}, y))
+    y = net.add("BinaryOp", "softplus_beta", _MULTIPLY | {1: 1, 2: 5.0}, y)
+    # Not the types Exp and Log, which ncnn always runs in fp32: this overflows in ncnn too.
+    y = net.add("UnaryOp", "softplus_log", _LOG1P, net.add("UnaryOp", "softplus_exp", _EXP, y))
     x = net.add("BinaryOp", "add", _ADD, x, net.conv("project", y, 32, 1, _LINEAR))
     x = net.add("Swish", "head_swish", {}, net.conv("head", x, 64, 3, _LINEAR, stride=2))  # ReLU could hide a NaN
     return net.classify(x, 10)
