@@ -135,7 +135,7 @@ def count_crossings(grid: Grid) -> Steps[int]:
 
 
 def place_columns(grid: Grid) -> Steps[list[float]]:
-    """Each cell's position: the mean of four drawings, aligned up or down and packed to the left or right."""
+    """Each cell's position: the balance of four drawings, aligned up or down and packed to the left or right."""
     if not len(grid):
         return []
     above, below = yield from _straight_joins(grid)
@@ -143,9 +143,10 @@ def place_columns(grid: Grid) -> Steps[list[float]]:
     for downwards, leftwards in product((True, False), repeat=2):
         rows = [cells if leftwards else cells[::-1] for cells in grid.rows][:: 1 if downwards else -1]
         blocks = yield from _align(rows, above if downwards else below, leftwards)
-        drawings.append((yield from _pack(grid, blocks, leftwards)))
-    balanced: list[float] = np.mean(drawings, axis=0).tolist()
-    yield from _relax(grid, balanced)
+        x = np.array((yield from _pack(grid, blocks, leftwards)))
+        drawings.append(x - np.median(x))
+    balanced: list[float] = np.median(drawings, axis=0).tolist()
+    yield from _relax(grid, balanced, above, below)
     return balanced
 
 
@@ -223,8 +224,8 @@ def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Steps[list[floa
     return [x[block] if leftwards else -x[block] for block in blocks]
 
 
-def _relax(grid: Grid, x: list[float]) -> Steps[None]:
-    """Slides each straight run of cells towards the cells that it is wired to, as far as there is room."""
+def _relax(grid: Grid, x: list[float], above: Neighbours, below: Neighbours) -> Steps[None]:
+    """Slides each straight run of cells towards its chain, or else to what it is wired to, while there is room."""
     columns = grid.columns()
     runs: dict[int, list[int]] = {}
     run_of = list(range(len(grid)))
@@ -236,7 +237,9 @@ def _relax(grid: Grid, x: list[float]) -> Steps[None]:
     for _ in range(_RELAXATIONS):
         moved = False
         for run, cells in runs.items():
-            pulls = sorted(x[n] for c in cells for n in grid.above[c] + grid.below[c] if run_of[n] != run) or [x[run]]
+            chain = (*above[cells[0]], *below[cells[-1]])
+            wired = chain or [n for cell in cells for n in grid.above[cell] + grid.below[cell] if run_of[n] != run]
+            pulls = sorted(x[n] for n in wired or [run])
             wanted = (pulls[(len(pulls) - 1) // 2] + pulls[len(pulls) // 2]) / 2
             if abs(wanted - x[run]) > 0.01:
                 for cell in cells:

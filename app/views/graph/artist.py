@@ -69,7 +69,7 @@ def rectangle(area: Area) -> QRectF:
 
 
 def draw_mark(painter: QPainter, kind: Kind, x: float, y: float) -> None:
-    """A diamond for a conversion; for a transfer, a triangle that points up to the GPU or down to the CPU."""
+    """A diamond for a conversion; for a transfer, a triangle that points up or down."""
     palette, tip = theme.palette, -1 if kind is Kind.UPLOAD else 1
     if kind is Kind.CONVERT:
         colour, corners = palette.warning, [(0.0, -6.5), (6.5, 0.0), (0.0, 6.5), (-6.5, 0.0)]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ....engine.results import ModelInfo, Run
 
-_WRONG_TOPICS = ("nonfinite", "divergence")
+_WRONG_TOPICS = ("nonfinite", "diverges")
 
 
 def search(model: ModelInfo, text: str) -> list[int]:

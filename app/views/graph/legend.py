@@ -15,7 +15,7 @@ _LINE = 16
 _PADDING = 8
 _SYMBOL = 18
 _SCALE_WIDTH, _MOST_WIDTH = 176, 250
-_MARKS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload to the GPU", Kind.DOWNLOAD: "Download to the CPU"}
+_MARKS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload to the engine", Kind.DOWNLOAD: "Download from it"}
 _TICK_ALIGNMENTS = (Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignHCenter, Qt.AlignmentFlag.AlignRight)
 
 Symbol = Callable[[QPainter, float, float], object]

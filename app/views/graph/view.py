@@ -14,6 +14,7 @@ from ...layout_rows import Steps
 from ...state import State
 from ...theme import tooltip
 from ...widgets import Placeholder, View, button, column, frame, icon, label, row
+from ..slices import Slicer
 from .canvas import Canvas
 from .colouring import Mode
 from .diagram import Diagram, build, foldable_splits
@@ -21,7 +22,6 @@ from .export import export
 from .finding import first_wrong, ranked, search
 from .minimap import Minimap
 from .scene import Focus, Scene, compose
-from .slices import Slicer
 
 _ZOOM_STEP = 1.3
 _Keys = str | QKeySequence.StandardKey

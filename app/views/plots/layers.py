@@ -1,0 +1,142 @@
+"""Charts of each layer's time, memory and error, against the compared run."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from PySide6.QtWidgets import QWidget
+
+from ....engine.results import Step
+from ....engine.tensor import Array
+from ...changes import memory_of
+from ...state import State
+from ...theme import mix, theme, tooltip
+from ...widgets import row
+from ..figures import added_time, printable, step_lines
+from .axes import COUNTS, ERRORS, SIZES, TIMES
+from .boxes import bars
+from .panel import Panel, Swatch, chooser
+from .plot import Plot, extent, figures, logarithms
+
+_ALL = "Time, memory, error"
+_AXIS_WIDTH = 72
+Keys = list[tuple[str, Swatch]]
+
+
+class LayerCharts(Panel):
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, parent)
+        self.charts = {
+            "Time": Plot(COUNTS, TIMES, "Layer", "Time"),
+            "Change in time": Plot(COUNTS, TIMES, "Layer", "Change in time"),
+            "Memory": Plot(COUNTS, SIZES, "Layer", "Memory"),
+            "Error": Plot(COUNTS, ERRORS, "Layer", "Relative error"),
+        }
+        self.heights: dict[Plot, Array] = {}  # of each layer's tallest mark
+        self.choice = chooser("Chart", [_ALL, *self.charts], self.invalidate)
+        plots = list(self.charts.values())
+        for position, plot in enumerate(plots):
+            plot.y_axis.setWidth(_AXIS_WIDTH)
+            plot.clicked.connect(lambda x, y, plot=plot: state.select(self._layer_at(plot, x)))
+            for other in plots[:position]:
+                plot.follow(other)
+        self.assemble(row(*plots, spacing=0), self.choice, turns=True)
+
+    def draw(self) -> None:
+        count = len(self.need_run().run.info.layers)
+        self._x = np.arange(count)
+        self._steps, self._before = self.state.steps(self.state.current), self.state.steps(self.state.compared)
+        chosen = self.choice.currentText()
+        drawers = {"Time": self._time, "Change in time": self._change, "Memory": self._memory, "Error": self._error}
+        keys = self.run_keys()
+        for name, plot in self.charts.items():
+            plot.setVisible(name == chosen or (chosen == _ALL and name != "Change in time"))
+            plot.begin()
+            if not plot.isHidden():
+                keys += drawers[name](plot)
+                plot.tip = lambda x, y, plot=plot: self._tip(plot, x)  # type: ignore[misc]
+        if chosen == "Change in time":
+            keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()), None)]
+        self.key.set(keys)
+
+    def mark_selection(self) -> None:
+        for plot in self.charts.values():
+            plot.band(self.state.selected)
+
+    def _of(self, steps: Mapping[int, Step], figure: Callable[[Step], float | None]) -> Array:
+        return figures(figure(steps[layer]) if layer in steps else None for layer in range(len(self._x)))
+
+    def _frame(self, plot: Plot, y: tuple[float, float], heights: Array, otherwise: str) -> None:
+        self.heights[plot] = np.nan_to_num(heights, nan=-np.inf)
+        plot.frame((-0.7, len(self._x) - 0.3), y)
+        if not np.isfinite(heights).any():
+            plot.note(otherwise, len(self._x) / 2 - 0.5, sum(y) / 2, (0.5, 0.5))
+
+    def _behind(self, plot: Plot, figure: Callable[[Step], float | None]) -> tuple[Array, float]:
+        """Draws the compared run as wide bars. Returns them, and the width that is left for the current run's."""
+        before = self._of(self._before, figure)
+        plot.add(bars(self._x, 0, before, mix(theme.palette.compared, theme.palette.surface, 0.3), 0.9))
+        return before, 0.5 if self._before else 0.75
+
+    def _time(self, plot: Plot) -> Keys:
+        times = self._of(self._steps, lambda step: step.time_ms)
+        before, width = self._behind(plot, lambda step: step.time_ms)
+        plot.add(bars(self._x, 0, times, theme.palette.accent, width))
+        self._frame(plot, extent(0, times * 1.06, before * 1.06), np.fmax(times, before), "No layer was timed")
+        return []
+
+    def _change(self, plot: Plot) -> Keys:
+        palette, layers = theme.palette, range(len(self._x))
+        pairs = ((self._steps.get(layer), self._before.get(layer)) for layer in layers)
+        changes = figures((added_time(step, before) or None) if step and before else None for step, before in pairs)
+        plot.add(bars(self._x, 0, np.minimum(changes, 0), palette.better, 0.75))
+        plot.add(bars(self._x, 0, np.maximum(changes, 0), palette.worse, 0.75))
+        advice = "No clear change in any layer" if self._before else "Change an option and run again"
+        self._frame(plot, extent(0, changes, margin=0.06), abs(changes), advice)
+        return [("Faster", palette.better), ("Slower", palette.worse), ("No bar: no clear change", None)]
+
+    def _memory(self, plot: Plot) -> Keys:
+        before, width = self._behind(plot, memory_of)
+        parts = {
+            "Weights": (theme.palette.categorical(6), self._of(self._steps, lambda step: step.weight_bytes)),
+            "Output": (theme.palette.categorical(2), self._of(self._steps, lambda step: step.output_bytes)),
+            "Workspace": (theme.palette.categorical(1), self._of(self._steps, lambda step: step.workspace_bytes)),
+        }
+        top = np.zeros(len(self._x))
+        for colour, sizes in parts.values():
+            bottom, top = top, top + np.nan_to_num(sizes)
+            plot.add(bars(self._x, bottom, top, colour, width))
+        heights = np.fmax(np.where(top > 0, top, np.nan), before)
+        self._frame(plot, extent(0, heights * 1.06), heights, "This run has no sizes")
+        return [(name, colour) for name, (colour, sizes) in parts.items() if np.nansum(sizes)]
+
+    def _error(self, plot: Plot) -> Keys:
+        palette, raw = theme.palette, self._of(self._steps, lambda step: step.rel_error)
+        errors, own = logarithms(raw), logarithms(self._of(self._steps, lambda step: step.local_rel_error))
+        before = logarithms(self._of(self._before, lambda step: step.rel_error))
+        broken = np.isinf(raw)
+        low, high = extent(errors, own, before, margin=0.1, least=2)
+        ceiling = high + (high - low) * 0.1 * broken.any()
+        own_colour = mix(palette.categorical(3), palette.surface, 0.2)
+        plot.add(bars(self._x, low, own, own_colour, 0.6))
+        for values, colour in ((before, palette.compared), (errors, palette.accent)):
+            known = np.isfinite(values)
+            plot.line(self._x[known], values[known], colour)
+            if known.sum() < 150:
+                plot.dots(self._x, values, colour, 4)
+        plot.dots(self._x[broken], high, palette.error, 8, symbol="x")
+        same = "The same as the baseline" if (raw == 0).any() else "This run was not compared"
+        self._frame(plot, (low, ceiling), np.where(broken, high, np.fmax(errors, before)), same)
+        keys: Keys = [("Own error", own_colour)] if np.isfinite(own).any() else []
+        return [*keys, ("Not finite" * bool(broken.any()), palette.error)]
+
+    def _layer_at(self, plot: Plot, x: float) -> int | None:
+        """Where several layers share a pixel, the one that shows there."""
+        reach = max(plot.slack(2)[0], 0.5)
+        near = np.flatnonzero(abs(self._x - x) <= reach)
+        return int(near[self.heights[plot][near].argmax()]) if len(near) else None
+
+    def _tip(self, plot: Plot, x: float) -> str:
+        if (layer := self._layer_at(plot, x)) is None or not (step := self._steps.get(layer)):
+            return ""
+        lines = step_lines(step, self._before.get(layer))
+        return tooltip(f"{printable(step.type)}, layer {layer}", *lines, title=printable(step.layer))

@@ -1,0 +1,154 @@
+"""The bytes that are alive along a run, by cause, and where in its arena each blob lies."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PySide6.QtWidgets import QCheckBox, QWidget
+
+from ....engine.results import Allocation, Run, Step
+from ....engine.tensor import Array
+from ....engine.units import format_bytes
+from ...state import State
+from ...theme import mix, theme, tooltip
+from ...widgets import row
+from ..figures import printable, step_title
+from .axes import COUNTS, SIZES
+from .boxes import Boxes
+from .panel import Empty, Panel, chooser, refill
+from .plot import Plot
+
+_COLOURS = {"Weights": 6, "Transformed weights": 3, "Blobs": 2, "Workspace": 1, "Padding": 5}  # of the palette's
+_AXIS_WIDTH = 72
+
+
+def live_by_cause(run: Run) -> dict[str, Array]:
+    """For each step, up to the last one that ran."""
+    count = max((index + 1 for index, step in enumerate(run.steps) if step.live_bytes is not None), default=0)
+    steps = run.steps[:count]
+    changes = np.zeros(count + 1)
+    for block in run.allocations:
+        if not block.workspace and 0 <= block.first_step <= block.last_step and block.first_step < count:
+            changes[block.first_step] += block.padding_bytes
+            changes[min(block.last_step + 1, count)] -= block.padding_bytes
+    padding = changes.cumsum()[:count]
+    transformed = sum(step.transformed_bytes for step in steps)
+    return {
+        "Weights": np.full(count, sum(step.weight_bytes or 0 for step in steps) - transformed, float),
+        "Transformed weights": np.full(count, transformed, float),
+        "Blobs": np.maximum(np.array([step.live_bytes or 0 for step in steps]) - padding, 0),
+        "Workspace": np.array([step.workspace_bytes or 0 for step in steps], float),
+        "Padding": padding,
+    }
+
+
+class MemoryView(Panel):
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, parent)
+        self.live = Plot(COUNTS, SIZES, "Step", "Alive")
+        self.arena = Plot(COUNTS, SIZES, "Step", "Offset in the arena")
+        self.causes: dict[str, Array] = {}
+        self.blocks: list[Allocation] = []
+        self._steps: Sequence[Step] = ()
+        self.with_weights = QCheckBox("Weights", checked=True)
+        self.with_weights.setToolTip(tooltip("Leave the weights out to see the blobs better."))
+        self.with_weights.toggled.connect(self.invalidate)
+        self.arena_box = chooser("Arena", (), self.invalidate)
+        self.live.follow(self.arena)
+        self.live.clicked.connect(lambda x, y: self._select(round(x)))
+        self.arena.clicked.connect(self._select_block)
+        for plot in (self.live, self.arena):
+            plot.y_axis.setWidth(_AXIS_WIDTH)
+        self.assemble(row(self.live, self.arena, spacing=0), self.with_weights, self.arena_box, turns=True)
+
+    def draw(self) -> None:
+        run = self.need_run().run
+        self.causes = live_by_cause(run)
+        self._steps = run.steps[: len(self.causes["Blobs"])]
+        if not self._steps:
+            raise Empty("This run says nothing of its memory", "Run the model on the cpu or the vulkan engine.")
+        if not self.with_weights.isChecked():
+            del self.causes["Weights"], self.causes["Transformed weights"]
+        self._draw_live(run)
+        self._draw_arena(run)
+        shown = [name for name, sizes in self.causes.items() if sizes.any()]
+        self.key.set((name, theme.palette.categorical(_COLOURS[name])) for name in shown)
+
+    def _draw_live(self, run: Run) -> None:
+        plot, palette, x = self.live, theme.palette, np.arange(len(self._steps))
+        plot.begin()
+        top = np.zeros(len(x))
+        for name, sizes in self.causes.items():
+            bottom, top = top, top + sizes
+            plot.add(Boxes((x - 0.5, x + 0.5), (bottom, top), palette.categorical(_COLOURS[name]))).gap = 0
+        peak, ceiling = int(top.argmax()), float(top.max())
+        side = float(peak > len(x) / 2)
+        if run.peak_bytes and self.with_weights.isChecked():
+            ceiling = max(ceiling, run.peak_bytes)
+            plot.line([-0.5, len(x)], [run.peak_bytes] * 2, palette.muted, 1, dashed=True)
+            edge = -0.5 if side else len(x) - 0.5
+            plot.note(f"Allocated {format_bytes(run.peak_bytes)}", edge, run.peak_bytes, (1 - side, 1))
+        plot.dots([peak], [top[peak]], palette.text, 7)
+        plot.note(f"Peak {format_bytes(top[peak])}", peak, top[peak], (side, 1), palette.text)
+        plot.frame((-0.5, len(x) - 0.5), (0, ceiling * 1.22 or 1))
+        plot.tip = self._step_tip
+
+    def _draw_arena(self, run: Run) -> None:
+        sizes: dict[str, int] = {}
+        for block in run.allocations:
+            sizes[block.arena] = max(sizes.get(block.arena, 1), block.offset + block.bytes)
+        arenas = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        refill(self.arena_box, [printable(arena) for arena in arenas])
+        self.arena_box.setVisible(len(arenas) > 1)
+        self.arena.setVisible(bool(arenas))
+        self.arena.begin()
+        arena = arenas[self.arena_box.currentIndex()] if arenas else ""
+        self.blocks = [block for block in run.allocations if block.arena == arena]
+        palette = theme.palette
+        shades = [mix(palette.categorical(_COLOURS["Blobs"]), palette.surface, share) for share in (0, 0.25, 0.5)]
+        workspace = palette.categorical(_COLOURS["Workspace"])
+        places = [(block.first_step, block.last_step, block.offset, block.bytes) for block in self.blocks]
+        first, last, offset, size = np.array(places, float).reshape(-1, 4).T
+        colours = [workspace if block.workspace else shades[index % 3] for index, block in enumerate(self.blocks)]
+        labels = [block.name for block in self.blocks]
+        self._boxes = self.arena.add(Boxes((first - 0.5, last + 0.5), (offset, offset + size), colours, labels))
+        if arenas:
+            end = len(self._steps) - 0.5
+            self.arena.line([-0.5, end], [sizes[arena]] * 2, palette.muted, 1, dashed=True)
+            self.arena.note(f"{arena}: {format_bytes(sizes[arena])}", end, sizes[arena], (1, 1))
+            self.arena.frame((-0.5, end), (0, sizes[arena] * 1.22))
+            self.arena.tip = self._block_tip
+
+    def mark_selection(self) -> None:
+        layer = self.state.layer
+        step = self.state.steps(self.state.current).get(layer.index) if layer else None
+        position = next((index for index, other in enumerate(self._steps) if other is step), None)
+        self.live.band(position)
+        self.arena.band(position)
+        outputs = layer.outputs if layer else ()
+        self._boxes.outline([index for index, block in enumerate(self.blocks) if block.name in outputs])
+
+    def _select(self, position: int) -> None:
+        if 0 <= position < len(self._steps):
+            self.state.select(self._steps[position].layer_index)
+
+    def _select_block(self, x: float, y: float) -> None:
+        if (index := self._boxes.at(x, y, self.arena.slack(3))) is not None:
+            self._select(self.blocks[index].first_step)
+
+    def _step_tip(self, x: float, y: float) -> str:
+        if not 0 <= (position := round(x)) < len(self._steps):
+            return ""
+        sizes = {name: sizes[position] for name, sizes in reversed(self.causes.items()) if sizes[position]}
+        lines = [f"{name}: {format_bytes(size)}" for name, size in {**sizes, "In all": sum(sizes.values())}.items()]
+        return tooltip(*lines, title=f"Step {position}: {step_title(self._steps[position])}")
+
+    def _block_tip(self, x: float, y: float) -> str:
+        if (index := self._boxes.at(x, y, self.arena.slack(3))) is None:
+            return ""
+        block = self.blocks[index]
+        return tooltip(
+            f"{format_bytes(block.bytes)} at offset {block.offset:,}",
+            f"Padding: {format_bytes(block.padding_bytes)}" if block.padding_bytes else "",
+            f"Alive from step {block.first_step} to {block.last_step}",
+            title=printable(block.name) or ("Workspace" if block.workspace else "A value inside a layer"),
+        )

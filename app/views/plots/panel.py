@@ -1,0 +1,147 @@
+"""What the plotting views have in common: a strip with controls and a key, and an empty state."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from PySide6.QtCore import QRectF, QSize, Qt, SignalInstance
+from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtWidgets import QBoxLayout, QComboBox, QSizePolicy, QStackedLayout, QWidget
+
+from ...state import Entry, State
+from ...theme import theme, tooltip
+from ...widgets import Part, Placeholder, View, column, frame, row
+from ..figures import run_title
+
+Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
+_SWATCH, _SCALE, _SPACING = 10, 56, 12
+
+
+class Empty(Exception):
+    """Raised while drawing, with a title and advice, when there is nothing to draw."""
+
+
+class Key(QWidget):
+    """A legend on one line. What does not fit is in its tooltip."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[tuple[str, Swatch]] = []
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+
+    def set(self, entries: Iterable[tuple[str, Swatch]]) -> None:
+        self.entries = [entry for entry in entries if entry[0]]
+        self.setToolTip(tooltip(*(text for text, _ in self.entries)))
+        self.update()
+
+    def sizeHint(self) -> QSize:
+        return QSize(0, self.fontMetrics().height() + 4)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            font, left = self.font(), 0
+            font.setPointSizeF(max(font.pointSizeF() * 0.9, 7))
+            painter.setFont(font)
+            for text, swatch in self.entries:
+                if self.width() - left < 50:
+                    break
+                left += self._paint_swatch(painter, swatch, left)
+                shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - left)
+                painter.setPen(QColor(theme.palette.muted if swatch is None else theme.palette.text))
+                painter.drawText(self.rect().adjusted(left, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, shown)
+                left += painter.fontMetrics().horizontalAdvance(shown) + _SPACING
+
+    def _paint_swatch(self, painter: QPainter, swatch: Swatch, left: int) -> int:
+        if swatch is None:
+            return 0
+        colours = [QColor(swatch)] if isinstance(swatch, QColor | str) else swatch
+        width = _SCALE if len(colours) > 1 else _SWATCH
+        gradient = QLinearGradient(left, 0, left + width, 0)
+        for position, colour in enumerate(colours):
+            gradient.setColorAt(position / max(len(colours) - 1, 1), colour)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(gradient)
+        painter.drawRoundedRect(QRectF(left, (self.height() - _SWATCH) / 2, width, _SWATCH), 3, 3)
+        return width + 5
+
+
+def chooser(name: str, items: Iterable[str], changed: Callable[[], object]) -> QComboBox:
+    box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+    box.setAccessibleName(name)
+    box.addItems(list(items))
+    box.currentIndexChanged.connect(lambda: changed())
+    return box
+
+
+def refill(box: QComboBox, items: Sequence[str]) -> None:
+    """Replaces the items without a signal, and keeps the choice if it is still among them."""
+    if items != [box.itemText(index) for index in range(box.count())]:
+        chosen, blocked = box.currentText(), box.blockSignals(True)
+        box.clear()
+        box.addItems(items)
+        box.setCurrentIndex(items.index(chosen) if chosen in items else 0)
+        box.blockSignals(blocked)
+
+
+class Panel(View):
+    """Subclasses call `assemble`, and override `draw` and `mark_selection`."""
+
+    def __init__(self, state: State, parent: QWidget | None, *signals: SignalInstance) -> None:
+        super().__init__(state, state.runs_changed, *signals)
+        self.setParent(parent)
+        self.key, self.placeholder = Key(), Placeholder()
+        self._pages = QStackedLayout()
+        self._turnable: QBoxLayout | None = None
+        state.selection_changed.connect(self._selection_changed)
+
+    def assemble(self, body: QBoxLayout, *controls: Part, turns: bool = False) -> None:
+        """If the body `turns`, its plots stand side by side in a low panel, and above each other in a tall one."""
+        self._turnable = body if turns else None
+        self._pages.addWidget(self.placeholder)
+        self._pages.addWidget(frame(body))
+        self.strip = frame(row(self.key, *controls, margins=(10, 4, 8, 0)))
+        self.setLayout(column(self.strip, self._pages))
+        self._pages.setCurrentIndex(0)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._pages.currentIndex() == 0
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def mark_selection(self) -> None:
+        """Called after `draw`, and when only the selection has changed."""
+
+    def refresh(self) -> None:
+        try:
+            self.draw()
+        except Empty as empty:
+            self.key.set(())
+            self.placeholder.say(*empty.args)
+            self._pages.setCurrentIndex(0)
+        else:
+            self._pages.setCurrentIndex(1)
+            self.mark_selection()
+
+    def need_run(self) -> Entry:
+        if self.state.model is None:
+            raise Empty("No model", "Open a model with File ▸ Open, or drop its .param file on the window.")
+        if self.state.current is None:
+            raise Empty("No run yet", "Press Run (F5) to measure the model.")
+        return self.state.current
+
+    def run_keys(self) -> list[tuple[str, Swatch]]:
+        runs = ((self.state.current, theme.palette.accent), (self.state.compared, theme.palette.compared))
+        return [(run_title(entry), colour) for entry, colour in runs if entry]
+
+    def _selection_changed(self) -> None:
+        if not self.isVisible() or self._stale:
+            self.invalidate()
+        elif not self.is_empty:
+            self.mark_selection()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if self._turnable is not None:
+            tall = self.height() > 150 * self._turnable.count()
+            self._turnable.setDirection(QBoxLayout.Direction.TopToBottom if tall else QBoxLayout.Direction.LeftToRight)

@@ -1,0 +1,84 @@
+"""The timed samples behind a median: of the selected layer, or else of the whole run."""
+
+import numpy as np
+from PySide6.QtWidgets import QWidget
+
+from ....engine.analysis.change import time_change
+from ....engine.tensor import Array
+from ....engine.units import format_time
+from ...state import Entry, State
+from ...theme import theme, tooltip
+from ...widgets import row
+from ..figures import printable, run_title
+from .axes import COUNTS, LOG_TIMES, TIMES
+from .boxes import bars
+from .panel import Empty, Panel
+from .plot import Plot, extent, logarithms
+
+_BINS = 28
+_WIDE = 4  # a ratio of samples above which the time axis is logarithmic
+
+
+class SampleDistribution(Panel):
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, parent, state.selection_changed)
+        self.histogram = Plot(TIMES, COUNTS, "Time", "Samples")
+        self.sequence = Plot(COUNTS, TIMES, "Timed run, in order", "Time")
+        self.samples: dict[Entry, Array] = {}
+        self.assemble(row(self.histogram, self.sequence, spacing=0), turns=True)
+
+    def _samples_of(self, entry: Entry) -> Array:
+        if self.state.selected is None:
+            return np.array(entry.run.samples_ms, float)
+        step = self.state.steps(entry).get(self.state.selected)
+        return np.array(step.samples_ms if step else (), float)
+
+    def draw(self) -> None:
+        current, layer = self.need_run(), self.state.layer
+        runs = filter(None, (current, self.state.compared))
+        self.samples = {entry: times for entry in runs if len(times := self._samples_of(entry))}
+        subject = printable(layer.name, 40) if layer else "The whole run"
+        if current not in self.samples:
+            raise Empty(f"{subject} has no timed samples", "Select a layer that takes time, or none for the whole run.")
+        colours = dict(zip(self.samples, (theme.palette.accent, theme.palette.compared), strict=False))
+        everything = np.concatenate(list(self.samples.values()))
+        # One interrupted run would otherwise squeeze all the others into a single bin.
+        spread = 0 < _WIDE * everything.min() < everything.max()
+        place = logarithms if spread else np.asarray
+        self.histogram.x_axis.measure = self.sequence.y_axis.measure = LOG_TIMES if spread else TIMES
+        span = extent(place(everything), margin=0.06, least=0 if spread else everything.max() * 0.1)
+        self._edges = np.linspace(*span, _BINS + 1)
+        self._counts = {entry: np.histogram(place(times), self._edges)[0] for entry, times in self.samples.items()}
+        top = max(1, *(counts.max() for counts in self._counts.values())) * 1.25
+        width = (self._edges[1] - self._edges[0]) * 0.9 / len(self.samples)
+        self.histogram.begin()
+        self.sequence.begin()
+        for position, (entry, times) in enumerate(reversed(self.samples.items())):
+            middles, order = self._edges[:-1] + (position + 0.5) * width, np.arange(1, len(times) + 1)
+            self.histogram.add(bars(middles, 0, self._counts[entry], colours[entry], width))
+            self.histogram.line(place([np.median(times)] * 2), [0, top], colours[entry], 1, dashed=True)
+            self.sequence.line(order, place(times), colours[entry], 1)
+            self.sequence.dots(order, place(times), colours[entry])
+        self.histogram.frame(span, (0, top))
+        self.sequence.frame((0.5, max(map(len, self.samples.values())) + 0.5), span)
+        self.histogram.tip, self.sequence.tip = self._bin_tip, self._sample_tip
+        now, *before = (times.tolist() for times in self.samples.values())
+        verdict = f": {time_change(before[0], now).text}" if before else ""
+        medians = [
+            (f"{run_title(entry)}: median {format_time(float(np.median(times)))} of {len(times):,}", colours[entry])
+            for entry, times in self.samples.items()
+        ]
+        self.key.set([(subject + verdict, None), *medians])
+
+    def _bin_tip(self, x: float, y: float) -> str:
+        if not 0 <= (index := int(np.searchsorted(self._edges, x)) - 1) < _BINS:
+            return ""
+        lines = [f"{run_title(entry)}: {counts[index]:,}" for entry, counts in self._counts.items() if counts[index]]
+        edges = map(self.histogram.x_axis.measure.label, self._edges[index : index + 2])
+        return tooltip(*lines, title=" to ".join(edges)) if lines else ""
+
+    def _sample_tip(self, x: float, y: float) -> str:
+        index = round(x) - 1
+        known = {entry: times[index] for entry, times in self.samples.items() if 0 <= index < len(times)}
+        lines = [f"{run_title(entry)}: {format_time(time)}" for entry, time in known.items()]
+        return tooltip(*lines, title=f"Timed run {index + 1}") if lines else ""

@@ -1,0 +1,265 @@
+"""Runs the machine's sensible configurations, and plots their time against their error and their memory."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QGuiApplication
+from PySide6.QtWidgets import (
+    QFileDialog,
+    QHeaderView,
+    QMenu,
+    QSpinBox,
+    QSplitter,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QWidget,
+)
+
+from ....engine.analysis.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
+from ....engine.analysis.settings import ncnn_settings
+from ....engine.analysis.sweep import sweep
+from ....engine.config import ENGINES
+from ....engine.files import write_text
+from ....engine.problems import Error
+from ....engine.results import Run
+from ....engine.tensor import Array
+from ....engine.units import Unit, format_error, format_time
+from ... import tasks
+from ...state import State
+from ...theme import theme, tooltip
+from ...widgets import button, frame, row
+from ...worker import Cancelled
+from ..figures import printable
+from .axes import ERRORS, LOG_TIMES, SIZES
+from .panel import Empty, Panel, Swatch
+from .plot import Plot, extent, figures, logarithms
+
+_ALIGN_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
+
+
+def _engine(point: Point) -> int:
+    return ENGINES.index(point.config.partition(",")[0])
+
+
+class Frontier(Plot):
+    """Time against one other cost. Nothing lies below and to the left of the frontier."""
+
+    def __init__(self, axis: Axis, chosen: Callable[[Point], object]) -> None:
+        is_error = axis == "error"
+        super().__init__(LOG_TIMES, ERRORS if is_error else SIZES, "Time", "Error" if is_error else "Peak memory", "xy")
+        self.cost, self._chosen = axis, chosen
+        self.points: tuple[Point, ...] = ()
+        self.xs = self.ys = figures(())
+        self._ring: Any = None
+        self.clicked.connect(self._choose)
+
+    def draw(self, result: Sweep) -> None:
+        palette, self.points = theme.palette, result.points
+        self.begin(grid="xy")
+        self.tip = self._tip
+        self.xs, (self.ys, span) = logarithms([point.time_ms for point in self.points]), self._heights()
+        left, right = extent(self.xs, margin=0.08, least=0.2)
+        front = [self.points.index(point) for point in result.frontier(self.cost)]
+        if front:
+            stairs = np.repeat([*self.xs[front], right], 2)[:-1], np.repeat([span[1], *self.ys[front]], 2)[1:]
+            self.line(*stairs, palette.muted, 1.2, dashed=True)
+        engines = np.array([_engine(point) for point in self.points])
+        leading, broken = np.isin(np.arange(len(engines)), front), ~np.isfinite(figures(p.error for p in self.points))
+        for engine in np.unique(engines).tolist():
+            colour, own = palette.categorical(engine), engines == engine
+            faded = QColor(colour)
+            faded.setAlpha(120)
+            behind, ahead = own & ~leading & ~broken, own & leading
+            self.dots(self.xs[behind], self.ys[behind], faded, 8, symbol=_SYMBOLS[engine])
+            self.dots(self.xs[ahead], self.ys[ahead], colour, 11, symbol=_SYMBOLS[engine], pen=pg.mkPen(palette.text))
+        self.dots(self.xs[broken], self.ys[broken], palette.error, 9, symbol="x")
+        self.frame((left, right), span)
+
+    def _heights(self) -> tuple[Array, tuple[float, float]]:
+        """An exact result lies on the floor of the error's axis, and a broken one at its ceiling."""
+        values = figures(getattr(point, self.cost) for point in self.points)
+        if self.cost != "error":
+            return values, extent(0, values * 1.12)
+        low, high = extent(logarithms(values), margin=0.12, least=2)
+        heights = np.where(values == 0, low, np.where(np.isfinite(values), logarithms(values), high))
+        return heights, extent(low, high, margin=0.06)
+
+    def ring(self, point: Point | None) -> None:
+        self.getPlotItem().removeItem(self._ring)
+        chosen = np.array([other is point for other in self.points], bool)
+        pen = pg.mkPen(theme.palette.accent, width=2)
+        self._ring = self.dots(self.xs[chosen], self.ys[chosen], None, 19, pen=pen)
+
+    def _choose(self, x: float, y: float) -> None:
+        if (index := self.nearest(self.xs, self.ys, x, y)) is not None:
+            self._chosen(self.points[index])
+
+    def _tip(self, x: float, y: float) -> str:
+        if (index := self.nearest(self.xs, self.ys, x, y)) is None:
+            return ""
+        point = self.points[index]
+        return tooltip(
+            point.device,
+            f"Time: {format_time(point.time_ms)}, load {format_time(point.load_ms)}",
+            f"Error: {format_error(point.error)}",
+            f"Peak memory: {Unit.BYTES.format(point.peak_bytes)}" if point.peak_bytes else "",
+            "" if point.top5_agreement is None else f"Top five: {point.top5_agreement} of 5 agree",
+            "Click to open its run.",
+            title=point.config,
+        )
+
+
+class SweepView(Panel):
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, parent)
+        self.result: Sweep | None = None
+        self.chosen: Point | None = None
+        self._running = False
+        self._opening: set[str] = set()  # configurations whose runs are on their way
+        self.budget = QSpinBox(minimum=1, maximum=3600, value=30, prefix="Within ", suffix=" s")
+        self.budget.setToolTip(tooltip("The time budget. What does not fit in it is listed as skipped."))
+        self.start_button = button("Sweep", self.start, "primary")
+        self.export_button = button("ncnn settings", role="menu", tip="The chosen configuration as net.opt settings.")
+        menu = QMenu(self)
+        menu.addAction("Copy as C++", lambda: self.copy_settings("c++"))
+        menu.addAction("Copy as Python", lambda: self.copy_settings("python"))
+        menu.addAction("Save…", self._ask_where_to_save)
+        self.export_button.setMenu(menu)
+        self.plots = Frontier("error", self.open), Frontier("peak_bytes", self.open)
+        self.table = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True)
+        self.table.setHeaderLabels(["Configuration", "Time", "Error", "Memory", "Best"])
+        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.table.currentItemChanged.connect(lambda item: self._choose(self._point_of(item)))
+        self.table.itemActivated.connect(lambda item: self.open(self._point_of(item)))
+        self.table.setMinimumHeight(50)
+        halves = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
+        halves.addWidget(frame(row(*self.plots, spacing=0)))
+        halves.addWidget(self.table)
+        halves.setSizes([2000, 1000])
+        self.assemble(row(halves), self.export_button, self.budget, self.start_button)
+        state.graph_changed.connect(self._forget)
+
+    def start(self) -> None:
+        if (subject := self.state.subject) and not self._running:
+            self._running = True
+            baseline = (self.state.current and self.state.current.run.baseline) or "reference"
+            options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
+            self.state.work("Sweeping", sweep, subject, done=self.show_result, failed=self._failed, **options)
+            self.invalidate()
+
+    def show_result(self, result: Sweep) -> None:
+        self._running = False
+        if self.state.subject and self.state.subject.path == result.subject.path:
+            self.result = result
+            self.chosen = result.best(DEFAULT_MAX_ERROR).get("time") or next(iter(result.points), None)
+        self.invalidate()
+
+    def _failed(self, error: Error) -> None:
+        self._running = False
+        self._opening.clear()
+        self.invalidate()
+        if not isinstance(error, Cancelled):
+            self.state.failed.emit(error)
+
+    def _forget(self) -> None:
+        self.result = self.chosen = None
+
+    def draw(self) -> None:
+        model, subject, result = self.state.model, self.state.subject, self.result
+        unshaped = bool(model and subject and model.unshaped_inputs and not subject.blobs)
+        self.start_button.setEnabled(subject is not None and not unshaped and not self._running)
+        self.export_button.setEnabled(self.chosen is not None)
+        if model is None:
+            self.need_run()
+        if self._running:
+            raise Empty("Sweeping…", "The configurations take turns, so that the machine's drift moves them alike.")
+        if result is None or not result.points:
+            advice = (
+                "Press Sweep to try this machine's sensible configurations, and see which is fastest for its error."
+            )
+            advice = "Give the input's shape first." if unshaped else advice
+            raise Empty("No sweep yet", advice if subject else "Open the model itself: a report cannot be run.")
+        for plot in self.plots:
+            plot.draw(result)
+        self._fill_table(result)
+        devices = {_engine(point): point.device for point in result.points}
+        keys: list[tuple[str, Swatch]] = [
+            (ENGINES[engine] + " (software driver)" * ("software" in device.lower()), theme.palette.categorical(engine))
+            for engine, device in sorted(devices.items())
+        ]
+        broken = ("Not finite" * (len(result.within()) < len(result.points)), theme.palette.error)
+        stale = "Of an earlier input or masks" * (result.subject != subject)
+        self.key.set([(stale, None), *keys, broken, ("Outlined: the frontier", None)])
+        self._choose(self.chosen)
+
+    def _fill_table(self, result: Sweep) -> None:
+        self.table.blockSignals(True)
+        self.table.clear()
+        best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
+        for point in result.points:
+            wins = ", ".join(name for name, winner in best.items() if winner is point)
+            cells = [format_time(point.time_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
+            item = QTreeWidgetItem(self.table, [point.config, *cells, wins or "frontier" * (point in front)])
+            item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))
+            item.setToolTip(4, tooltip(f"Of those with an error under {format_error(DEFAULT_MAX_ERROR)}."))
+            for position in (1, 2, 3):
+                item.setTextAlignment(position, _ALIGN_RIGHT)
+                self.table.headerItem().setTextAlignment(position, _ALIGN_RIGHT)
+            if point is self.chosen:
+                self.table.setCurrentItem(item)
+        for config, reason in result.skipped:
+            item = QTreeWidgetItem(self.table, [config, "", "", "", printable(f"skipped: {reason}", 80)])
+            item.setToolTip(4, tooltip(reason))
+            item.setDisabled(True)
+        self.table.blockSignals(False)
+
+    def _point_of(self, item: QTreeWidgetItem | None) -> Point | None:
+        points = self.result.points if self.result else ()
+        return next((point for point in points if item and point.config == item.text(0)), None)
+
+    def _choose(self, point: Point | None) -> None:
+        self.chosen = point or self.chosen
+        for plot in self.plots:
+            plot.ring(self.chosen)
+
+    def open(self, point: Point | None) -> None:
+        """Shows the point's run, which is profiled first unless it is in the list."""
+        if point is None or (result := self.result) is None:
+            return
+        self.chosen = point
+        self.invalidate()
+        wanted = result.subject, point.config
+        if runs := [entry for entry in self.state.runs if (entry.run.subject, entry.run.config) == wanted]:
+            self.state.show_run(runs[-1])
+        elif point.config not in self._opening:
+            self._opening.add(point.config)
+            title, opened = f"Profiling on {point.config}", partial(self._opened, point.config)
+            self.state.work(title, tasks.profile, *wanted, result.baseline, done=opened, failed=self._failed)
+
+    def _opened(self, config: str, run: Run) -> None:
+        self._opening.discard(config)
+        self.state.add_runs([run])
+
+    def copy_settings(self, language: Literal["c++", "python"]) -> None:
+        if self.chosen:
+            QGuiApplication.clipboard().setText(ncnn_settings(self.chosen.config, language))
+            self.state.notified.emit(f"Copied ncnn's settings for {self.chosen.config}.")
+
+    def _ask_where_to_save(self) -> None:
+        path, _ = QFileDialog.getSaveFileName(self, "Save Settings", "ncnn_settings.cpp", "C++ (*.cpp);;Python (*.py)")
+        if path:
+            self.save_settings(path)
+
+    def save_settings(self, path: str) -> None:
+        """As Python if the name ends in .py, or else as C++."""
+        if self.chosen:
+            try:
+                write_text(path, ncnn_settings(self.chosen.config, "python" if path.lower().endswith(".py") else "c++"))
+                self.state.notified.emit(f"Wrote {path}.")
+            except Error as error:
+                self.state.failed.emit(error)

@@ -1,0 +1,119 @@
+"""The steps of a run along its time, in lanes, above those of the compared run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QWidget
+
+from ....engine.results import LANES, Kind, Step
+from ....engine.units import format_time
+from ...state import Entry, State
+from ...theme import theme, tooltip
+from ...widgets import row
+from ..families import family_of
+from ..figures import printable, run_title, step_lines, step_title
+from .axes import TIMES, names
+from .boxes import Boxes
+from .panel import Empty, Panel
+from .plot import Plot
+
+_TITLE = 0.8  # the height of a run's title, in lanes
+_LEAST_HEIGHT = 4.0
+
+
+@dataclass(frozen=True)
+class Track:
+    steps: list[Step]
+    layers: list[int | None]  # of the shown model, for each step
+    boxes: Boxes
+    bottom: float
+
+
+class TimelineView(Panel):
+    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+        super().__init__(state, parent)
+        self.tracks: list[Track] = []
+        self.lanes: dict[float, str] = {}
+        self.plot = Plot(TIMES, names(self.lanes), "The steps' median times, end to end")
+        self.plot.box.invertY()
+        self.plot.clicked.connect(self._select)
+        self.plot.box.sigXRangeChanged.connect(self._keep_titles_in_view)
+        self._titles: list[tuple[Any, float]] = []
+        self.assemble(row(self.plot))
+
+    def draw(self) -> None:
+        current, self.tracks, self._titles = self.need_run(), [], []
+        if not any(step.time_ms for step in current.run.steps):
+            raise Empty("This run has no times", "Run it on the cpu or the vulkan engine.")
+        self.plot.begin(grid="x")
+        self.plot.tip = self._tip
+        self.lanes.clear()
+        for entry in filter(None, (current, self.state.compared)):
+            self.tracks.append(self._track(entry, self.tracks[-1].bottom + 0.2 if self.tracks else 0))
+        end = max(float(track.boxes.edges[1].max(initial=0)) for track in self.tracks)
+        self.plot.frame((0, end * 1.01), (0, max(self.tracks[-1].bottom + 0.1, _LEAST_HEIGHT)))
+        self._keep_titles_in_view()
+        spent: dict[str, float] = {}
+        colours = {}
+        for step in (step for track in self.tracks for step in track.steps):
+            name, colours[name] = _key(step)
+            spent[name] = spent.get(name, 0) + (step.time_ms or 0)
+        self.key.set((name, colours[name]) for name in sorted(spent, key=spent.__getitem__, reverse=True))
+
+    def _track(self, entry: Entry, top: float) -> Track:
+        steps = [step for step in entry.run.steps if step.time_ms]
+        times = np.array([step.time_ms for step in steps], float)
+        lanes = [lane for lane in LANES if any(step.lane == lane for step in steps)]
+        self.lanes.update({top + _TITLE + position + 0.5: lane for position, lane in enumerate(lanes)})
+        y = np.array([top + _TITLE + lanes.index(step.lane) for step in steps])
+        ends, colours = times.cumsum(), [_key(step)[1] for step in steps]
+        boxes = Boxes((ends - times, ends), (y + 0.06, y + 0.94), colours, [step_title(step) for step in steps])
+        title = f"{run_title(entry)} · {format_time(float(times.sum()))}"
+        self._titles.append(
+            (self.plot.note(title, 0, top + _TITLE / 2, (0, 0.5), theme.palette.text), top + _TITLE / 2)
+        )
+        shown = {step.layer_index: layer for layer, step in self.state.steps(entry).items()}
+        return Track(
+            steps, [shown.get(step.layer_index) for step in steps], self.plot.add(boxes), top + _TITLE + len(lanes)
+        )
+
+    def _keep_titles_in_view(self) -> None:
+        for title, y in self._titles:
+            title.setPos(self.plot.box.viewRange()[0][0], y)
+
+    def mark_selection(self) -> None:
+        selected = self.state.selected
+        for track in self.tracks:
+            track.boxes.outline([i for i, layer in enumerate(track.layers) if layer == selected and layer is not None])
+        low, high = self.plot.box.viewRange()[0]
+        spans = [track.boxes.edges[:2, index] for track in self.tracks for index in track.boxes.outlined]
+        if spans and not any(start <= high and end >= low for start, end in spans):
+            self.plot.reveal(float(spans[0].mean()))
+
+    def _at(self, x: float, y: float) -> tuple[Step, int | None] | None:
+        for track in self.tracks:
+            if (index := track.boxes.at(x, y, self.plot.slack(3))) is not None:
+                return track.steps[index], track.layers[index]
+        return None
+
+    def _select(self, x: float, y: float) -> None:
+        if found := self._at(x, y):
+            self.state.select(found[1])
+
+    def _tip(self, x: float, y: float) -> str:
+        if not (found := self._at(x, y)):
+            return ""
+        step = found[0]
+        what = step.type if step.kind is Kind.LAYER else f"For {step.layer}" if step.layer_index is not None else ""
+        return tooltip(printable(what), *step_lines(step), title=step_title(step))
+
+
+def _key(step: Step) -> tuple[str, QColor]:
+    if step.kind is Kind.LAYER:
+        family = family_of(step.type)
+        return family.value, family.colour
+    if step.kind is Kind.OTHER:
+        return "Remainder", QColor(theme.palette.border)
+    return "Conversion, transfer", QColor(theme.palette.warning).darker(135)
