@@ -36,7 +36,7 @@ def error_change(old: float | None, new: float | None) -> Change:
     """Errors within a factor of two are alike."""
     if old is None or new is None:
         return Change()
-    if old == new:
+    if format_error(old) == format_error(new):
         return Change("same")
     tone = "worse" if new > 2 * old else "better" if old > 2 * new else "muted"
     return Change(f"was {format_error(old)}", tone)

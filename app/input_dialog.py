@@ -18,7 +18,7 @@ from ..engine.subject import Subject
 from ..engine.tensor import Shape, format_shape
 from .session import Session
 from .toolbar import ChoiceBox
-from .widgets import button, column, form, frame, label, row
+from .widgets import button, column, form, frame, label, row, set_role
 
 _IMAGENET_MEAN, _IMAGENET_NORM = (123.675, 116.28, 103.53), (0.017125, 0.017507, 0.017429)
 PRESETS = {
@@ -64,6 +64,7 @@ class InputDialog(QDialog):
         self.specs = specs_by_blob(model, subject.inputs)
         self._faults: dict[str, str] = {}
         self.inputs = QListWidget(selectionMode=QListWidget.SelectionMode.ExtendedSelection, accessibleName="Inputs")
+        set_role(self.inputs, "field")
         self.inputs.addItems(model.inputs)
         self.pattern = QLineEdit(placeholderText="Select by pattern: cache_*")
         self.file = QLineEdit(placeholderText="Random values", clearButtonEnabled=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from .widgets import button, column, frame, icon_button, label, picture, row
 
-_MOST_LINES = 4
-_MOST_CHARACTERS = 700
+_MOST_LINES = 2
+_MOST_CHARACTERS = 400
+_DETAILS_HEIGHT = 130
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,18 @@ class Notices(QWidget):
         brief = "\n".join(notice.text.splitlines()[:_MOST_LINES])[:_MOST_CHARACTERS]
         text = label(brief if brief == notice.text else f"{brief} …", wrap=True)
         text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        line = row(picture(notice.level), text, margins=(14, 4, 8, 4))
+        line = row(picture(notice.level), text, margins=(14, 5, 8, 4))
         line.setStretch(1, 1)
         for position, (name, action) in enumerate(notice.actions.items()):
             line.addWidget(button(name, action, "" if position else "primary"))
+        bar = column(line)
         if notice.details or brief != notice.text:
-            everything = f"{notice.text}\n{notice.details}"
-            line.addWidget(button("Copy details", lambda: QGuiApplication.clipboard().setText(everything)))
+            details = QPlainTextEdit(readOnly=True, visible=False, maximumHeight=_DETAILS_HEIGHT)
+            details.setPlainText(f"{notice.text}\n{notice.details}".rstrip())
+            line.addWidget(button("Details", lambda: details.setVisible(details.isHidden())))
+            bar.addLayout(row(details, margins=(38, 0, 8, 1)))
         line.addWidget(icon_button("close", "Dismiss", lambda: self.withdraw(notice.topic)))
-        self.shown[notice.topic], self._bars[notice.topic] = notice, frame(line, f"notice-{notice.level}")
+        self.shown[notice.topic], self._bars[notice.topic] = notice, frame(bar, f"notice-{notice.level}")
         self._column.addWidget(self._bars[notice.topic])
 
     def withdraw(self, topic: str) -> None:

@@ -2,6 +2,7 @@
 
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from dataclasses import replace
 
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
@@ -10,7 +11,7 @@ from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 from ..engine.analysis.outcomes import Fix
 from ..engine.problems import Severity
 from ..engine.results import ModelInfo
-from ..engine.units import format_bytes, format_operations
+from ..engine.units import format_bytes, format_error, format_operations
 from .documents import Documents
 from .menus import Menus
 from .notices import Notice, Notices
@@ -130,23 +131,30 @@ class MainWindow(QMainWindow):
             return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
         return None
 
-    def _unsaved_masks(self, text: str = "") -> Notice | None:
+    def _unsaved_masks(self) -> Notice | None:
         model, subject = self.state.model, self.state.subject
         if model is None or subject is None or not subject.masks:
             return None
         names = tuple(model.layers[index].name for index, _ in subject.masks if 0 <= index < len(model.layers))
-        text = text or f"The masks of {_listed(names)} are set here, and not in the file. Run (F5) to see their effect."
+        text = f"The masks of {_listed(names)} are set here, and not in the file. Run (F5) to see their effect."
         actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
         return Notice("masks", "info", text, actions)
 
     def _show_cure(self, fix: Fix) -> None:
-        lines = fix.lines()
-        names = _listed(tuple(layer.name for layer in fix.masks))
-        if notice := self._unsaved_masks(
-            " ".join([f"{lines[0]} {names}.", *lines[1 + len(fix.masks) :], *fix.warnings])
-        ):
-            self.notices.post(notice)
-            self.state.select(fix.masks[0].index)
+        culprits = [layer for layer in fix.masks if not layer.for_ncnn] or fix.masks
+        others = f", and {len(fix.masks) - len(culprits)} more" if len(fix.masks) > len(culprits) else ""
+        passed = fix.verification.passed if fix.verification else None
+        verdict = {True: "Verified in real ncnn.", False: "It failed in real ncnn.", None: "Not tried in real ncnn."}
+        text = (
+            f"Masked {_listed(tuple(layer.name for layer in culprits))}{others} for {fix.target}. The error falls "
+            f"from {format_error(fix.before.error)} to {format_error(fix.after.error)}. {verdict[passed]}"
+        )
+        if notice := self._unsaved_masks():
+            details = "\n".join([*fix.warnings, *fix.lines()])
+            self.notices.post(
+                replace(notice, level="warning" if passed is False else "info", text=text, details=details)
+            )
+            self.state.select(culprits[0].index)
 
     def _show_work(self) -> None:
         job = self.state.main_lane.running

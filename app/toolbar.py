@@ -8,8 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QStandardItem, QStandardItemModel
-from PySide6.QtWidgets import QComboBox, QFrame, QLayout, QMenu, QStyledItemDelegate, QWidget, QWidgetAction
+from PySide6.QtGui import QPaintEvent, QStandardItem, QStandardItemModel
+from PySide6.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QLayout,
+    QMenu,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionComboBox,
+    QStylePainter,
+    QWidget,
+    QWidgetAction,
+)
 
 from ..engine.config import ENGINES, OPTIONS
 from ..engine.formats.inputs import specs_by_blob
@@ -24,6 +35,8 @@ from .widgets import button, column, form, frame, icon, label, literal, row, set
 _IN_THE_BAR = ("device", "precision", "pack", "storage")
 _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
 _WIDEST_INPUT = 170
+_WIDEST_DEVICE = 330
+_BOX_MARGINS = 36
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 
 
@@ -47,6 +60,16 @@ class ChoiceBox(QComboBox):
             self.values.append(value)
         self.setCurrentIndex(self.values.index(current) if current in self.values else 0)
 
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Qt would cut the end off a long name, where a device says that it is software."""
+        option = QStyleOptionComboBox()
+        self.initStyleOption(option)
+        cut, room = Qt.TextElideMode.ElideMiddle, self.width() - _BOX_MARGINS
+        option.currentText = self.fontMetrics().elidedText(option.currentText, cut, room)
+        with QStylePainter(self) as painter:
+            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
+
     def showPopup(self) -> None:
         self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 24)
         super().showPopup()
@@ -57,7 +80,7 @@ class Toolbar(QFrame):
         super().__init__()
         self.session = session
         self.boxes = {"engine": ChoiceBox("Engine", 8)}
-        self.boxes |= {key: ChoiceBox(option.label, 20 if key == "device" else 4) for key, option in OPTIONS.items()}
+        self.boxes |= {key: ChoiceBox(option.label, 12 if key == "device" else 4) for key, option in OPTIONS.items()}
         for key, box in self.boxes.items():
             box.activated.connect(partial(self._choose, key))
         self.baseline, self.limit = ChoiceBox("Baseline", 12), ChoiceBox("Error limit")
@@ -73,6 +96,7 @@ class Toolbar(QFrame):
         for widget, name in zip(buttons, ("open", "image", "play", "export"), strict=True):
             widget.setIcon(icon(name))
         self.run_button.setMinimumWidth(84)
+        self.boxes["device"].setMaximumWidth(_WIDEST_DEVICE)
         self.more_button.setMenu(self._make_more())
         self.setLayout(self._arrange())
         set_role(self, "bar")
@@ -89,7 +113,7 @@ class Toolbar(QFrame):
         line = row(field("Model", self.open_button), field("Input", self.input_button), margins=(12, 3, 12, 7))
         line.addSpacing(10)
         for key in ("engine", *_IN_THE_BAR):
-            line.addLayout(field(self.boxes[key].accessibleName(), self.boxes[key]))
+            line.addLayout(field(self.boxes[key].accessibleName(), self.boxes[key]), 100 * (key == "device"))
         line.addLayout(field("Options", self.more_button))
         line.addSpacing(10)
         line.addLayout(field("", self.run_button))

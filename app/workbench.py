@@ -27,6 +27,7 @@ _BESIDE_THE_TABLE = {
 }
 _LAYOUT_VERSION = 1
 _SIDE_WIDTH = 300
+_RUNS_HEIGHT = 310
 _DETAILS_SHARE = 0.4
 Area = Qt.DockWidgetArea
 
@@ -137,7 +138,7 @@ class Workbench(QMainWindow):
         height = self.height()
         width = max(_SIDE_WIDTH, round(self.width() * 0.19))
         self.resizeDocks([runs, inspector], [width, width], Qt.Orientation.Horizontal)
-        self.resizeDocks([runs, findings], [height * 48 // 100, height * 52 // 100], Qt.Orientation.Vertical)
+        self.resizeDocks([runs, findings], [_RUNS_HEIGHT, max(1, height - _RUNS_HEIGHT)], Qt.Orientation.Vertical)
         self.resizeDocks([details], [round(height * _DETAILS_SHARE)], Qt.Orientation.Vertical)
         self._sized = True
 

@@ -1,12 +1,13 @@
 """The current run's headline figures, and the list of all runs."""
 
+import math
 from pathlib import Path
 
 from PySide6.QtCore import QAbstractItemModel, QEvent, QModelIndex, QPersistentModelIndex, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
-from PySide6.QtWidgets import QListWidget, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...engine.results import Run
+from ...engine.results import HEADLINES, Run
 from ...engine.units import Unit, format_time
 from ..changes import Change, error_change, size_change, time_change
 from ..session import Session
@@ -18,7 +19,8 @@ Index = QModelIndex | QPersistentModelIndex
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _PIN_WIDTH = 24
-_ROWS_SHOWN = 3
+_ROWS_SHOWN = 2
+_HEADLINE_KEYS = ("total_ms", "peak_bytes", "output_error")
 
 
 class Headline(View):
@@ -26,20 +28,24 @@ class Headline(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session.state, session.state.runs_changed)
-        names = ("Time", "Peak memory", "Output error")
+        names = [HEADLINES[key].label for key in _HEADLINE_KEYS]
         self.values = {name: label(role="title") for name in names}
         self.changes = {name: ShortLabel(cut=Qt.TextElideMode.ElideRight) for name in names}
-        self.title, self.device = label(role="heading"), label("", "caption", wrap=True)
-        self.footnote = label("", "caption", wrap=True)
+        # No label wraps: a dock would squeeze the figures rather than grow.
+        self.title = label(role="heading")
+        self.device, self.other_device, self.starting, self.classes = (ShortLabel(role="caption") for _ in range(4))
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=4)
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
-        heading = column(self.title, self.device)
-        self.figures = frame(column(heading, grid, self.footnote, spacing=8, margins=(12, 8, 8, 8)))
+        heading = column(self.title, self.device, self.other_device)
+        self.figures = frame(
+            column(heading, grid, column(self.starting, self.classes), spacing=8, margins=(12, 8, 8, 8))
+        )
         self.empty = Placeholder("No run yet", "Press Run (F5). Then change an option and run again to compare.")
-        self.empty.setMinimumHeight(110)
+        self.empty.setFixedHeight(110)
         self.setLayout(column(self.figures, self.empty))
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
     def refresh(self) -> None:
         current, compared = self.state.current, self.state.compared
@@ -49,34 +55,37 @@ class Headline(View):
             return
         run = current.run
         self.title.setText(f"Run #{current.number}" + (f" against #{compared.number}" if compared else ""))
-        other_device = compared and compared.run.device != run.device
-        self.device.setText(run.device + (f", against {compared.run.device}" if compared and other_device else ""))
-        values = Unit.MILLISECONDS.format(run.total_ms), Unit.BYTES.format(run.peak_bytes), _error(run)
+        times = {"Load": run.load_ms, "first run": run.first_run_ms}
+        lines = {
+            self.device: run.device,
+            self.other_device: f"against {compared.run.device}"
+            if compared and compared.run.device != run.device
+            else "",
+            self.starting: " · ".join(
+                f"{name} {format_time(time)}" for name, time in times.items() if time is not None
+            ),
+            self.classes: "" if run.top5_agreement is None else f"{run.top5_agreement} of the top 5 classes agree",
+        }
+        for line, text in lines.items():
+            line.setText(text)
+            line.setVisible(bool(text))
+        values = [HEADLINES[key].unit.format(getattr(run, key)) for key in _HEADLINE_KEYS]
         changes = _changes(compared.run, run) if compared else (Change(),) * 3
         for name, value, change in zip(self.values, values, changes, strict=True):
             self.values[name].setText(value or "–")
             self.changes[name].setText(change.text)
             self.changes[name].setVisible(compared is not None)
             set_role(self.changes[name], "caption" if change.tone == "muted" else change.tone)
-        self.values["Output error"].setToolTip(tooltip(f"Relative to {run.baseline}" if run.baseline else ""))
-        self.footnote.setText(" · ".join(_asides(run)))
+        set_role(self.values["Output error"], "alarm" if run.output_error == math.inf else "title")
+        untimed = f"Without a clock for each step: {format_time(run.untimed_total_ms)}" if run.untimed_total_ms else ""
+        remarks = untimed, "", f"Baseline: {run.baseline}" if run.baseline else ""
+        for key, value_label, remark in zip(_HEADLINE_KEYS, self.values.values(), remarks, strict=True):
+            value_label.setToolTip(tooltip(HEADLINES[key].help, remark))
 
 
 def _changes(before: Run, run: Run) -> tuple[Change, ...]:
     memory = size_change(before.peak_bytes, run.peak_bytes)
     return time_change(before, run), memory, error_change(before.output_error, run.output_error)
-
-
-def _error(run: Run) -> str:
-    return Unit.ERROR.format(run.output_error)
-
-
-def _asides(run: Run) -> list[str]:
-    times = {"Load": run.load_ms, "first run": run.first_run_ms, "without clocks": run.untimed_total_ms}
-    parts = [f"{name} {format_time(time)}" for name, time in times.items() if time is not None]
-    if run.top5_agreement is not None:
-        parts.append(f"{run.top5_agreement} of the top 5 classes agree")
-    return [part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts]
 
 
 class _RunRow(QStyledItemDelegate):
@@ -103,7 +112,7 @@ class _RunRow(QStyledItemDelegate):
             place = QRect(box.right() - _PIN_WIDTH + 5, box.center().y() - 7, 16, 16)
             icon("pinned" if entry is state.pinned else "pin").paint(painter, place)
         text, small, run = box.adjusted(13, 3, -_PIN_WIDTH, -3), QFont(option.font), entry.run
-        error = _error(run)
+        error = Unit.ERROR.format(run.output_error)
         small.setPointSizeF(small.pointSizeF() * 0.88)
         upper, lower = text.adjusted(0, 0, 0, -text.height() // 2), text.adjusted(0, text.height() // 2, 0, 0)
         _line(painter, upper, option.font, colours.text, _name(entry), Unit.MILLISECONDS.format(run.total_ms))

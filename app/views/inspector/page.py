@@ -44,8 +44,10 @@ class Page:
         left = _toned(name, "muted")
         if link:
             left = f"<a href='{escape(link)}' style='text-decoration:none'>{_toned(name, 'accent')}</a>"
-        right = _toned(value, "text") + (f" &nbsp;{_toned(change.text, change.tone)}" if change and change.text else "")
-        self._rows.append(f"<tr><td width='36%'>{left}</td><td width='64%'>{right}</td></tr>")
+        right = _toned(value, "text")
+        if change and change.text:
+            right += f" &nbsp;<nobr>{_toned(change.text, change.tone)}</nobr>"
+        self._rows.append(f"<tr><td width='33%'>{left}</td><td width='67%'>{right}</td></tr>")
 
     def more(self, count: int) -> None:
         if count > _MOST_ROWS:
@@ -91,7 +93,7 @@ def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mappin
     if layer.parameters or layer.flops:
         page.section("Parameters")
     for name, value in layer.parameters.items():
-        page.pair(name, value)
+        page.pair(name, value or "none")
     if layer.flops:
         page.pair("FLOPs", format_operations(layer.flops))
     _weights(page, model, layer, weights)
@@ -128,8 +130,8 @@ def _figures(page: Page, state: State, layer: LayerInfo) -> None:
         value = getattr(step, key)
         if value or (value == 0 and key in ("time_ms", "rel_error")):
             page.pair(COLUMNS[key].label, COLUMNS[key].unit.format(value), before and _change(key, before, step))
-    if stored := [*filter(None, (step.engine, step.precision, step.pack and f"pack {step.pack}", step.storage))]:
-        page.pair("Ran as", ", ".join(map(str, stored)))
+    if stored := [*filter(None, (step.engine, step.precision, step.pack and f"pack{step.pack}", step.storage))]:
+        page.pair("Ran as", " ".join(map(str, stored)))
     if step.note:
         page.line(step.note)
 
