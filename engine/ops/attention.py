@@ -48,7 +48,6 @@ class _Attention(Op):
 
     input_counts = range(1, 7)
     output_counts = range(1, 4)
-    reference_only_forms = "int8"
 
     attn_mask: bool = param(5)
     scale: float = param(6)
@@ -72,6 +71,8 @@ class _Attention(Op):
 
 class SDPA(_Attention):
     """Scaled dot-product attention on separate heads, which may share keys and values in groups."""
+
+    reference_only_forms = "int8"
 
     int8_scale_term: bool = param(18)
 
@@ -182,7 +183,7 @@ class MultiHeadAttention(_Attention, WithMatrices):
             weights = stored_int8(self.read(name), self.read(f"{name}_scale"))
             y = quantized_product(quantize_dynamically(x, 1 if name == "output" else None), weights)
         else:
-            y = x @ self.real_matrix(name, x.shape[1]).read().T
+            y = self.multiply(x, name) if self.block_format else x @ self.read(name).T
         return np.asarray(y + self.read(f"{name}_bias"))
 
     def _heads(self, inputs: Sequence[Array]) -> list[Array]:
@@ -210,8 +211,7 @@ class MultiHeadAttention(_Attention, WithMatrices):
         return max(*projections, _largest_score_sum(*self._heads(inputs)[:2]))
 
     def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
-        if self.is_int8:
-            raise NotLowered(DYNAMIC_SCALES)
+        self.expect_static_scales()
 
         def project(name: str, x: Tensor, scale: float = 1.0) -> Tensor:
             weights, bias = self.real_matrix(name, x.shape[-1]), self.weights[f"{name}_bias"]

@@ -162,7 +162,7 @@ class Yolov3DetectionOutput(YoloDetectionOutput):
 
 
 class Proposal(_Detector):
-    """Faster R-CNN's region proposals and their scores, from scores, offsets and the image's height, width and scale."""
+    """Faster R-CNN's regions and their scores, from scores, offsets and the image's height, width and scale."""
 
     RATIOS = (0.5, 1.0, 2.0)
     SCALES = (8, 16, 32)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..tensor import Array, Constant, Shape, Tensor, format_shape
 from .base import Block, LayerFault, Op, Role, param
-from .builder import Builder, NotLowered, lift
+from .builder import Builder, lift
 from .expect import expect_extent, expect_shape
-from .matrices import DYNAMIC_SCALES, WithMatrices, quantized_product, scaled, stored_int8
+from .matrices import WithMatrices, quantized_product, scaled, stored_int8
 from .numeric import largest_sum, quantize_dynamically
 
 
@@ -33,7 +33,6 @@ class Gemm(WithMatrices):
     """α·(A·B + β·C). The inputs are those of A, B and C that are not stored."""
 
     input_counts = range(4)
-    reference_only_forms = "int8"
 
     alpha: float = param(0, 1.0)
     beta: float = param(1, 1.0)
@@ -124,13 +123,15 @@ class Gemm(WithMatrices):
         return a.T if self.transpose_a else a, b if self.transpose_b else b.T
 
     def reference(self, *inputs: Array) -> list[Array]:
-        a, b = self._factors(inputs)
-        if self.is_int8:
+        if self.block_format:
+            y = self.multiply(inputs[0].reshape(-1, self.k), "b")
+        elif self.is_int8:
+            a, b = self._factors(inputs)
             left = stored_int8(a, self.read("a_scale")) if self.constant_a else quantize_dynamically(a, 1)
             right = stored_int8(b, self.read("b_scale")) if self.constant_b else quantize_dynamically(b)
             y = quantized_product(left, right)
         else:
-            y = a @ b.T
+            y = np.inner(*self._factors(inputs))
         if self._stores_c:
             y += self.beta * self.read("c")
         elif len(inputs) > self._operands:
@@ -143,8 +144,7 @@ class Gemm(WithMatrices):
         return None if self.is_int8 else largest_sum(np.inner, *self._factors(inputs))
 
     def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
-        if self.is_int8:
-            raise NotLowered(DYNAMIC_SCALES)
+        self.expect_static_scales()
         shapes = [x.shape for x in inputs]
         m, n, _ = self._extents(shapes)
         given = [builder.reshape(x, _matrix(x.shape, 0)) for x in inputs[: self._operands]]

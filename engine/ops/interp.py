@@ -86,16 +86,15 @@ class Interp(Op):
         return 2 * prod(outputs[0]) * int(self.method.taps ** (len(inputs[0]) - 1))
 
     def _taps(self, size: int, out: int, vertical: bool) -> tuple[Array, Array]:
-        places = np.arange(out)
+        given, scale = (self.out_height, self.height_scale) if vertical else (self.out_width, self.width_scale)
+        by_size = given or self._expression.length or self.dynamic_target_size or size == out == 1
+        places, step = np.arange(out), size / out if by_size else 1 / float(np.float32(scale))
         if self.method is Method.NEAREST:
-            given, scale = (self.out_height, self.height_scale) if vertical else (self.out_width, self.width_scale)
-            by_size = given or self._expression.length or self.dynamic_target_size or size == out == 1
-            step = np.float32(size) / np.float32(out) if by_size else 1 / np.float32(scale)
-            positions = np.floor(places.astype(np.float32) * step)
+            positions = np.floor(places.astype(np.float32) * np.float32(step))
         elif self.align_corners:
             positions = places * ((size - 1) / max(out - 1, 1))
         else:
-            positions = (places + 0.5) * (size / out) - 0.5
+            positions = (places + 0.5) * step - 0.5
         cells, weights = interpolation_taps(self.method, positions.astype(np.float32))
         return np.clip(cells, 0, size - 1).astype(np.int32), weights
 

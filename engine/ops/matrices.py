@@ -6,6 +6,7 @@ import numpy as np
 
 from ..tensor import Array, Constant, DType, Shape
 from .base import Block, Op, Role, param
+from .builder import NotLowered
 from .numeric import int8_matmul, inverse, quantize_dynamically, to_int8
 
 DYNAMIC_SCALES = "its int8 scales are only known in a run"
@@ -29,6 +30,8 @@ class BlockFormat:
 
 class WithMatrices(Op):
     """A layer whose `quantize_term` says how its matrices `[rows, columns]` are stored."""
+
+    reference_only_forms = "int8, and 8-bit blocks"
 
     quantize_term: int = param(18, minimum=0)
 
@@ -64,13 +67,29 @@ class WithMatrices(Op):
         stored, format = self.weights[name], self.block_format
         if format is None:
             return stored
+        shape = (stored.shape[0], columns)
+        return Constant(shape, DType.FLOAT, lambda: self._unpacked(name, columns, format) * self._input_scales(name))
 
-        def dequantize(packed: Array) -> Array:
-            steps = np.repeat(inverse(self.read(f"{name}_scale")), format.length, 1)[:, :columns]
-            values = format.unpack(packed, columns) * steps
-            return np.asarray(values * self.read(f"{name}_input_scale") if format.has_input_scales else values)
+    def multiply(self, x: Array, name: str) -> Array:
+        """x @ matrixᵀ for a block-quantized matrix. Against 8 bits, each block of x goes through int8 too."""
+        format, columns = self.block_format, x.shape[1]
+        assert format is not None
+        x = x * self._input_scales(name)
+        if format.bits == 8:
+            blocks = np.pad(x, [(0, 0), (0, -columns % format.length)]).reshape(len(x), -1, format.length)
+            x = np.divide(*quantize_dynamically(blocks, 2)).reshape(len(x), -1)[:, :columns]
+        return np.asarray(x @ self._unpacked(name, columns, format).T)
 
-        return stored.map(dequantize, (stored.shape[0], columns), DType.FLOAT)
+    def expect_static_scales(self) -> None:
+        if self.is_int8 or (self.block_format and self.block_format.bits == 8):
+            raise NotLowered(DYNAMIC_SCALES)
+
+    def _unpacked(self, name: str, columns: int, format: BlockFormat) -> Array:
+        steps = np.repeat(inverse(self.read(f"{name}_scale")), format.length, 1)[:, :columns]
+        return np.asarray(format.unpack(self.read(name), columns) * steps)
+
+    def _input_scales(self, name: str) -> Array | float:
+        return self.read(block) if (block := f"{name}_input_scale") in self.weights else 1.0
 
 
 def scaled(values: Constant, factor: float) -> Constant:

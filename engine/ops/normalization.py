@@ -251,19 +251,19 @@ class LRN(Op):
     beta: float = param(3, 0.75)
     bias: float = param(4, 1.0)
 
-    def _windows(self, x: Shape) -> tuple[Shape, list[Axis], float]:
-        """The blob as planes for a window to slide over, the window, and the factor of its sum."""
+    def _windows(self, x: Shape) -> tuple[Shape, list[Axis]]:
+        """The blob as planes for a window to slide over, and the window."""
         channels, height, width = lift(x, 3)
-        half = self.size // 2
         if self.region is Region.ACROSS_CHANNELS:
-            axes = [Axis(channels, 2 * half + 1, before=half, after=half), Axis(height * width)]
-            return (1, channels, height * width), axes, self.alpha / self.size
-        axes = [Axis(extent, self.size, before=half, after=self.size - half - 1) for extent in (height, width)]
-        return (channels, height, width), axes, self.alpha / self.size**2
+            return (1, channels, height * width), [self._around(channels), Axis(height * width)]
+        return (channels, height, width), [self._around(height), self._around(width)]
+
+    def _around(self, extent: int) -> Axis:
+        return Axis(extent, self.size).same(odd_cell_first=True)
 
     def output_shapes(self, x: Shape) -> list[Shape]:
         expect_rank(x, 1, 2, 3)
-        planes, axes, _ = self._windows(x)
+        planes, axes = self._windows(x)
         expect_fit(planes[0], axes)
         return [x]
 
@@ -271,17 +271,18 @@ class LRN(Op):
         return (4 + prod(axis.kernel for axis in self._windows(inputs[0])[1])) * prod(outputs[0])
 
     def _squares(self, x: Array) -> Array:
-        planes, axes, _ = self._windows(x.shape)
+        planes, axes = self._windows(x.shape)
         return np.reshape(windows(np.square(x).reshape(planes), axes).sum((1, 2)), x.shape)
 
     def reference(self, x: Array) -> list[Array]:
-        return [x * (self.bias + self._windows(x.shape)[2] * self._squares(x)) ** -self.beta]
+        cells = self.size if self.region is Region.ACROSS_CHANNELS else self.size**2
+        return [x * (self.bias + self.alpha / cells * self._squares(x)) ** -self.beta]
 
     def largest_partial_sum(self, x: Array) -> float:
         return float(self._squares(x).max())
 
     def lower(self, builder: Builder, x: Tensor) -> list[Tensor]:
-        planes, (rows, columns), factor = self._windows(x.shape)
+        planes, (rows, columns) = self._windows(x.shape)
         means = Pool(
             x=builder.reshape(builder.apply(x, _SQUARE, DType.FLOAT32), planes),
             y=Tensor(planes, DType.FLOAT32),
@@ -290,8 +291,7 @@ class LRN(Op):
             pad=(rows.before, columns.before),
             counted=(range(-rows.before, rows.size + rows.after), range(-columns.before, columns.size + columns.after)),
         )
-        factor *= rows.kernel * columns.kernel
-        gain = builder.affine(builder.add(means), factor, self.bias, Function(Unary.POWER, -self.beta))
+        gain = builder.affine(builder.add(means), self.alpha, self.bias, Function(Unary.POWER, -self.beta))
         return [builder.affine(x, builder.reshape(gain, x.shape))]
 
 

@@ -16,7 +16,7 @@ from .builder import Builder, with_extent
 from .expect import expect_rank
 from .numeric import FLT_MAX, largest_sum
 from .params import AUTO
-from .window import Axis, Spatial, counts, expect_fit, windows
+from .window import Axis, Spatial, counts, expect_fit, padded_to_same, windows
 
 
 class PoolKind(IntEnum):
@@ -73,7 +73,7 @@ class Pooling1D(Spatial):
     def axes(self, sizes: Shape) -> list[Axis]:
         axes = list(map(Axis, sizes, self.kernel_size, self.strides, [1] * len(sizes), *self.pads))
         if self.pad_mode > PadMode.VALID:
-            axes = [axis.same(self.pad_mode is PadMode.SAME_LOWER) for axis in axes]
+            axes = padded_to_same(axes, self.pad_mode is PadMode.SAME_LOWER)
         elif self.pad_mode is PadMode.FULL:
             tails = [min(axis.kernel - axis.padded, 0) % axis.stride for axis in axes]
             axes = [replace(axis, after=axis.after + tail) for axis, tail in zip(axes, tails, strict=True)]

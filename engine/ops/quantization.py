@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 
 import numpy as np
 
-from ..primitives import IDENTITY, Function
+from ..primitives import IDENTITY, Function, Unary
 from ..tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, per_outer
@@ -136,9 +137,18 @@ class Cast(Op):
             return [x.astype(self.result_type([]).numpy, copy=False)]
         if self.target is NumberFormat.FP16:
             return [x.astype(np.float16).astype(np.float32)]
-        return [(x.view(np.uint32) & 0xFFFF0000).view(np.float32)]
+        return [np.where(np.isnan(x), x, ((x.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32))]
 
     def lower(self, builder: Builder, x: Tensor) -> list[Tensor]:
         if not self._narrows:
             return [builder.apply(x, dtype=self.result_type([]))]
-        raise NotImplementedError
+        exact = partial(builder.affine, dtype=DType.FLOAT32)
+        dropped_bits = 13 if self.target is NumberFormat.FP16 else 16
+        # Veltkamp's splitting. It works on a bounded copy, so that infinities stay as they are.
+        bounded = exact(x, function=Function(Unary.CLIP, -(2.0**100), 2.0**100))
+        large = exact(bounded, 2.0**dropped_bits + 1)
+        rounded = exact(large, 1, exact(large, -1, bounded))
+        correction = exact(bounded, -1, rounded)
+        if self.target is NumberFormat.BF16:
+            return [builder.affine(x, shift=correction)]
+        return [builder.affine(exact(exact(x, 1, correction), 2.0**112), 2.0**-112)]  # overflows where fp16 does

@@ -1,4 +1,4 @@
-"""Recurrent layers over `[time, features]`. Their first states may be further inputs, and their last further outputs."""
+"""Recurrent layers over `[time, features]`. Further inputs and outputs are their first and last states."""
 
 from collections.abc import Sequence
 from enum import IntEnum

@@ -51,6 +51,11 @@ class Axis:
         return self.with_padding(max(self.span - 1 - (self.size - 1) % self.stride, 0), odd_cell_first)
 
 
+def padded_to_same(axes: Sequence[Axis], lower: bool) -> list[Axis]:
+    """In depth, ncnn puts the odd cell behind even when `lower` asks for it in front."""
+    return [axis.same(lower and index >= len(axes) - 2) for index, axis in enumerate(axes)]
+
+
 def counts(axes: Sequence[Axis]) -> Shape:
     return tuple(axis.count for axis in axes)
 
@@ -125,7 +130,7 @@ class Window1D(Spatial):
         axes = self.explicit_axes(x[1:], kernel)
         pads = {*self.pads[0], *self.pads[1]}
         if pads in ({SAME_UPPER}, {SAME_LOWER}):
-            axes = [axis.same(SAME_LOWER in pads) for axis in axes]
+            axes = padded_to_same(axes, SAME_LOWER in pads)
         expect_fit(x[0], axes)
         return axes
 

@@ -78,6 +78,8 @@ def region(dice, type):
     reach = 0.9 if type == "ROIAlign" and dice.turn % 2 == 0 else 1.3  # the first ROIAlign reads out of bounds
     shares = [dice.uniform(0.9 - reach, 0.4) for _ in range(2)] + [dice.uniform(0.5, reach) for _ in range(2)]
     box = np.float32(shares) * [width, height, width, height] / params["spatial_scale"]
+    if type == "ROIPooling":  # no edge of a bin falls on a cell's, where the last bit of ncnn's division decides
+        box[2:] = box[:2] + 22 / params["spatial_scale"]
     if type == "PSROIPooling":
         params["output_dim"] = dice.randint(1, 3)
         channels = params["output_dim"] * params["pooled_w"] * params["pooled_h"]

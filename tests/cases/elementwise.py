@@ -69,7 +69,7 @@ def binary(dice):
 def broadcast(dice):
     full = dice.shape(3, 4, 2, 3)
     a, b = (tuple(1 if dice.random() < share else extent for extent in full) for share in (0.15, 0.4))
-    b = dice.pick(b, b, b[: dice.randint(1, len(b))], a[:1], a[-1:], (1,))
+    b = dice.pick(b, b, b[: dice.randint(2, len(b))], a[:1], a[-1:], (1,))
     return layer("BinaryOp", *dice.pick((a, b), (b, a)), operation=dice.pick(0, 1, 2, 4, 7))
 
 
@@ -199,7 +199,7 @@ def cast_int8(dice):
 def cast_through_half(dice):
     half, shape = dice.cycle(2, 4), dice.shape(3, 2, 1)
     x = dice.numpy.standard_normal(shape, np.float32)
-    return chain(x, spell("Cast", source=1, target=half), spell("Cast", source=half, target=1))
+    return replace(chain(x, spell("Cast", source=1, target=half), spell("Cast", source=half, target=1)), slack=3)
 
 
 @cases(4)

@@ -1,15 +1,20 @@
 """Matrix products, attention and recurrent layers."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
+
+import numpy as np
 
 from .case import chain, layer, spell
 from .dice import cases
 
 
 def _dynamic_int8(case):
-    """A value that rounds the other way in ncnn moves what follows by a step of 1/127."""
-    return replace(case, on_reference=True, slack=300)
+    """Its inputs get all their bits: coarse ones often scale to a half exactly, which may round either way."""
+    rng = np.random.default_rng(0)
+    given = {blob: rng.standard_normal(shape, np.float32) for blob, shape in case.shapes.items()}
+    return replace(case, given=given, on_reference=True)
 
 
 def _inner_product(dice):
@@ -64,15 +69,16 @@ def gemm_int8(dice):
     return _dynamic_int8(_gemm(dice, quantize_term=2))
 
 
-def _block_term(dice):
-    return dice.cycle(400, 600, 800) + 10 * dice.flip() + dice.randrange(3)
+def _in_blocks(dice, make):
+    term = dice.cycle(400, 600, 800) + 10 * dice.flip() + dice.randrange(3)
+    return make(quantize_term=term) if term < 800 else _dynamic_int8(make(quantize_term=term))
 
 
 @cases(6)
 def gemm_in_blocks(dice):
     n, k = dice.channels(), dice.pick(7, 32, 45, 64, 131, 256)
     params = {"constant_b": 1, "transpose_b": 1, "n": n, "k": k, "constant_c": 1, "c_layout": dice.pick(-1, 4)}
-    return layer("Gemm", (dice.extent(), k), **params, quantize_term=_block_term(dice))
+    return _in_blocks(dice, partial(layer, "Gemm", (dice.extent(), k), **params))
 
 
 @cases(16)
@@ -126,7 +132,7 @@ def attention_int8(dice):
 
 @cases(3)
 def attention_in_blocks(dice):
-    return _attention(dice, quantize_term=_block_term(dice))
+    return _in_blocks(dice, partial(_attention, dice))
 
 
 def _sdpa(dice, **more):
@@ -136,7 +142,8 @@ def _sdpa(dice, **more):
     masks = dice.pick([], [(queries, keys + earlier)], [(heads, queries, keys + earlier)])
     past = [(groups, earlier, each), (groups, earlier, value_each)] if earlier else []
     params = {"attn_mask": len(masks), "kv_cache": bool(past), "scale": dice.pick(0, 0.3)}
-    return layer("SDPA", *inputs, *masks, *past, outputs=1 + len(past), **params, **more)
+    case = layer("SDPA", *inputs, *masks, *past, outputs=1 + len(past), **params, **more)
+    return replace(case, unlike_ncnn="ncnn keeps its caches in a layout of its own" if past else "")
 
 
 @cases(6)

@@ -30,7 +30,9 @@ def _window(dice, axes, dilates=True):
 
 
 def _with_pads(params, pad):
-    return {name: value for name, value in params.items() if not name.startswith("pad_")} | {"pad_left": pad}
+    """Without strides beyond the kernel, for which ncnn works out negative pads and writes out of bounds."""
+    strides = {name: min(params[name], params[f"kernel_{name[-1]}"]) for name in params if name.startswith("stride")}
+    return {name: value for name, value in params.items() if not name.startswith("pad_")} | strides | {"pad_left": pad}
 
 
 def _kernel(params, axes):
@@ -48,8 +50,7 @@ def _filter(dice, type, dynamic=False):
         params["group"] = group
     if transposed:
         sizes = [max(size, 5) for size in sizes]
-        for axis in axes:
-            params[f"output_pad_{_SIDES[axis][1]}"] = dice.randrange(params[f"stride_{axis}"])
+        params |= {f"output_pad_{_SIDES[axis][1]}": dice.randrange(params[f"stride_{axis}"]) for axis in axes}
     if dice.random() < 0.25:
         params = _with_pads(params, dice.pick(-233, -234))
         for axis, size in zip(axes, sizes, strict=True) if transposed else ():
