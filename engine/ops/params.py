@@ -3,6 +3,7 @@
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, get_args, get_origin
 
 ParamValue = int | float | str | tuple[int | float, ...]
@@ -43,11 +44,11 @@ class Param:
     def __str__(self) -> str:
         return f"{self.name} (parameter {self.id})"
 
-    @property
+    @cached_property
     def is_array(self) -> bool:
         return get_origin(self.annotation) is tuple
 
-    @property
+    @cached_property
     def element(self) -> type:
         """How the value, or each of an array's, is stored in a file: int, float or str."""
         kind = get_args(self.annotation)[0] if self.is_array else self.annotation
