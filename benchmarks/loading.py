@@ -1,22 +1,23 @@
-"""How loading grows with a graph's size: time and peak memory at 100,000 layers, as ratios to 10,000.
+"""How loading grows with a graph's size: time and memory at 100,000 layers, as ratios to 10,000.
 
 Each figure comes from a new process with a recursion limit of 100 above its start, and the sizes take turns.
 """
 
 import argparse
 import inspect
-import multiprocessing
 import sys
 import tempfile
 import time
-import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import psutil
+
 from layerscope.engine.formats.load import load
-from layerscope.engine.formats.write import write_model
 from layerscope.engine.shapes import declared_shapes, infer
 
 SIZES = (10_000, 100_000)
+CONVOLUTION_BYTES = 4 * (1 + 144 + 4)  # a tag, the kernel and the bias
 
 
 def residual_chain(layers: int) -> str:
@@ -31,34 +32,31 @@ def residual_chain(layers: int) -> str:
     return "\n".join(["7767517", f"{len(lines)} {1 + layers // 4 * 5}", *lines, ""])
 
 
-def measure(path: Path, memory: bool) -> float:
-    """Loading and shape inference: their peak in MB, or else their processor time in seconds."""
+def measure(path: Path) -> tuple[float, float]:
+    """Loading and shape inference: their processor time in seconds, and the resident memory that they add in MB."""
     sys.setrecursionlimit(len(inspect.stack()) + 100)
-    if memory:
-        tracemalloc.start()
-    start = time.process_time()
+    before, start = psutil.Process().memory_info().rss, time.process_time()
     model = load(path)
-    assert len(infer(model, declared_shapes(model)).flops) == len(model.layers)
-    return tracemalloc.get_traced_memory()[1] / 1e6 if memory else time.process_time() - start
+    inference = infer(model, declared_shapes(model))
+    assert not model.problems
+    assert len(inference.flops) == len(model.layers)
+    return time.process_time() - start, (psutil.Process().memory_info().rss - before) / 1e6
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
-    with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(1, None, (), 1) as pool:
+    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         paths = [Path(folder, f"{size}.param") for size in SIZES]
         for size, path in zip(SIZES, paths, strict=True):
             path.write_text(residual_chain(size))
-            write_model(load(path), path)
-        turns = [[pool.apply(measure, (path, False)) for path in paths] for _ in range(rounds)]
-        seconds = [min(times) for times in zip(*turns, strict=True)]
-        megabytes = [pool.apply(measure, (path, True)) for path in paths]
-    for size, taken, peak in zip(SIZES, seconds, megabytes, strict=True):
-        print(f"{size:>7,} layers: {taken:5.2f} s, {peak:5.1f} MB")
-    print(
-        f"10 times the layers: {seconds[1] / seconds[0]:.1f}x the time, {megabytes[1] / megabytes[0]:.1f}x the memory"
-    )
+            path.with_suffix(".bin").write_bytes(bytes(size // 4 * CONVOLUTION_BYTES))
+        turns = [[pool.submit(measure, path).result() for path in paths] for _ in range(rounds)]
+    small, large = (min(results) for results in zip(*turns, strict=True))
+    for size, (seconds, megabytes) in zip(SIZES, (small, large), strict=True):
+        print(f"{size:>7,} layers: {seconds:5.2f} s, {megabytes:5.1f} MB")
+    print(f"10 times the layers: {large[0] / small[0]:.1f}x the time, {large[1] / small[1]:.1f}x the memory")
 
 
 if __name__ == "__main__":

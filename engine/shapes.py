@@ -33,7 +33,7 @@ class Inference:
 
 def declared_shapes(model: Model) -> dict[str, Shape]:
     """Of the inputs that declare one, in their parameters or else in their shape hints."""
-    shapes = {}
+    shapes: dict[str, Shape] = {}
     for layer in model.layers:
         if isinstance(layer.op, Input):
             shape = layer.op.declared_shape
@@ -43,6 +43,14 @@ def declared_shapes(model: Model) -> dict[str, Shape]:
     if backwards and not fits(model, shapes) and fits(model, shapes | backwards):
         return shapes | backwards
     return shapes
+
+
+def declaring(shape: Shape) -> dict[int, int]:
+    """The parameters with which an Input layer declares a shape; none if it cannot."""
+    if not 1 <= len(shape) <= MAX_RANK or min(shape) < 1:
+        return {}
+    names = "whdc" if len(shape) == MAX_RANK else "whc"
+    return {Input.declared()[name].id: extent for name, extent in zip(names, shape[::-1], strict=False)}
 
 
 def infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:

@@ -1,6 +1,7 @@
 """Turns the records of a graph file into layers: blobs are linked, types looked up, and parameters checked."""
 
 from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import replace
 from difflib import get_close_matches
 from math import isfinite, prod
@@ -20,6 +21,7 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
     _link(records, notes)
     advice: dict[str, str] = {}
     schemas: dict[str, dict[int, Param]] = {}
+    made: dict[tuple[object, ...], Op] = {}  # large graphs repeat a few layers, and copying is quicker than checking
     layers = []
     for record in records:
         op, fault, mask = None, None, 0
@@ -30,7 +32,8 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
             notes.error(message, advice[record.type], record, "a known layer type", record.type)
         else:
             try:
-                op = _make_op(record, types[record.type])
+                key = (record.type, len(record.inputs), len(record.outputs), repr(record.params), record.fault)
+                op = made[key] = copy(made[key]) if key in made else _make_op(record, types[record.type])
                 mask = _MASK.resolve(record.params[MASK_ID]) if MASK_ID in record.params else 0
                 if record.type not in schemas:
                     schemas[record.type] = {param.id: param for param in (*op.declared().values(), _MASK)}

@@ -21,7 +21,7 @@ ENCODINGS = {tag: encoding for encoding, tag in TAGS.items()} | {0x0002C056: Enc
 """Any other tag announces a codebook."""
 
 _CODEBOOK_ENTRIES = 256
-_STORED_AS = {
+_STORED_AS: dict[Encoding, np.dtype[np.generic]] = {
     Encoding.FP32: np.dtype("<f4"),
     Encoding.FP16: np.dtype("<f2"),
     Encoding.BF16: np.dtype("<u2"),

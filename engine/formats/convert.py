@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib.util
+import mmap
+import re
 import shutil
 import subprocess
 import sys
@@ -9,14 +11,17 @@ import tempfile
 import zipfile
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
+from ..shapes import declaring
 from . import content
-from .records import refusal
+from .records import quoted, refusal
 
 _GRAPH, _WEIGHTS = "converted.param", "converted.bin"
+_NOTES, _SCRIPT = "pnnx.param", "ncnn.py"
 
 
 def is_convertible(path: Path, head: bytes) -> bool:
@@ -52,11 +57,13 @@ def convert(path: Path, progress: Callable[[str], None] | None = None) -> Path:
     if pnnx is None:
         advice = 'Install it with: pip install "layerscope[convert]" (it brings PyTorch along).'
         raise refusal(path, "ONNX and TorchScript files are opened through pnnx, which is not installed.", advice)
-    with content.reading(path) as file:
-        is_onnx = content.recognise(file.read(content.HEAD_BYTES)) is content.ONNX
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
-    digest.update(str(pnnx.stat().st_mtime_ns).encode())  # a new pnnx may convert it better
+    is_onnx = content.recognise(content.read_head(path)) is content.ONNX
+    external = _external_data(path) if is_onnx else None
+    digest = hashlib.sha256(str(pnnx.stat().st_mtime_ns).encode())  # a new pnnx may convert it better
+    for part in (path, external) if external else (path,):
+        with content.reading(part) as file:
+            while chunk := file.read(1 << 20):
+                digest.update(chunk)
     folder = platformdirs.user_cache_path("layerscope") / "converted" / digest.hexdigest()[:24]
     graph = folder / f"{path.stem}.ncnn.param"
     if graph.exists() and graph.with_suffix(".bin").exists():
@@ -65,9 +72,13 @@ def convert(path: Path, progress: Callable[[str], None] | None = None) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            # pnnx writes several files beside its input, and reads "=" in a name as an option.
-            copy = shutil.copyfile(path, Path(scratch, "model.onnx" if is_onnx else "model.pt"))
+            copy = Path(scratch, "model.onnx" if is_onnx else "model.pt")  # pnnx writes beside its input
+            if external:
+                copy = shutil.copyfile(external, Path(scratch, external.name)).with_suffix("")
+            shutil.copyfile(path, copy)
             _run_pnnx(pnnx, copy, path, report)
+            with suppress(FileNotFoundError):
+                _declare_inputs(Path(scratch))
             Path(scratch, _WEIGHTS).replace(graph.with_suffix(".bin"))
             Path(scratch, _GRAPH).replace(graph)
     except OSError as error:
@@ -75,9 +86,36 @@ def convert(path: Path, progress: Callable[[str], None] | None = None) -> Path:
     return graph
 
 
+def _external_data(onnx: Path) -> Path | None:
+    """The file beside an ONNX model that holds its weights: each tensor there has an entry "location"."""
+    with content.reading(onnx) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        entries = re.findall(rb"\x0a\x08location\x12(?=([\x01-\x7f])([^\0]{1,127}))", data)
+    names = sorted({text[: ord(length)].decode(errors="replace") for length, text in entries})
+    if len(names) > 1 or (names and not re.fullmatch(r"[^/\\:]+\.onnx\.data", names[0])):
+        message = f"The model keeps weights in {quoted(names[-1])}; pnnx reads only one .onnx.data file beside it."
+        raise refusal(onnx, message, "Save the model as a single file.")
+    return onnx.with_name(names[0]) if names else None
+
+
+def _declare_inputs(scratch: Path) -> None:
+    """Gives the Input layers the shapes that the model was exported with, which pnnx notes only in its other files."""
+    noted, script = ((scratch / name).read_text("latin-1") for name in (_NOTES, _SCRIPT))
+    graph = (scratch / _GRAPH).read_bytes()
+    for number, line in enumerate(re.findall(r"(?m)^pnnx\.Input .*", noted)):
+        extents = re.search(r"=\(([0-9]+(,[0-9]+)*)\)", line)
+        batch = re.search(rf'"in{number}", .*batch_index=([0-9]+)', script)
+        if extents and batch:
+            shape = tuple(int(n) for axis, n in enumerate(extents[1].split(",")) if axis != int(batch[1]))
+            pairs = "".join(f" {id}={extent}" for id, extent in declaring(shape).items())
+            graph = re.sub(rb"(?m)^Input .* in%d(?=\r?$)" % number, rb"\g<0>" + pairs.encode(), graph)
+    (scratch / _GRAPH).write_bytes(graph)
+
+
 def _run_pnnx(pnnx: Path, copy: Path, original: Path, report: Callable[[str], None]) -> None:
     # By default pnnx rounds weights to fp16, which would then pass for the fp32 baseline.
-    command = [str(pnnx), copy.name, "fp16=0", f"ncnnparam={_GRAPH}", f"ncnnbin={_WEIGHTS}"]
+    options = {"fp16": 0, "ncnnparam": _GRAPH, "ncnnbin": _WEIGHTS, "pnnxparam": _NOTES, "ncnnpy": _SCRIPT}
+    command = [str(pnnx), f"./{copy.name}" if copy.name[0] == "-" else copy.name]
+    command += [f"{name}={value}" for name, value in options.items()]
     last_lines: deque[str] = deque(maxlen=3)
     with subprocess.Popen(
         command,
@@ -93,10 +131,14 @@ def _run_pnnx(pnnx: Path, copy: Path, original: Path, report: Callable[[str], No
                 if line.startswith("#"):
                     report(f"pnnx: {line.strip('# ')}")
                 last_lines.append(line[:200])
+                if "FATAL ERROR" in line:  # it would go on, and end well, with wrong weights
+                    process.kill()
+                    break
         except BaseException:  # cancelled
             process.kill()
             raise
-    if process.returncode or not (copy.with_name(_GRAPH).exists() and copy.with_name(_WEIGHTS).exists()):
-        message = f"pnnx could not convert the model (exit status {process.returncode}): {' / '.join(last_lines)}"
+    is_fatal = any("FATAL ERROR" in line for line in last_lines)
+    if process.returncode or is_fatal or not (copy.with_name(_GRAPH).exists() and copy.with_name(_WEIGHTS).exists()):
+        message = f"pnnx could not convert the model: {' / '.join(last_lines) or 'it crashed'}"
         advice = "Run pnnx by hand, with inputshape=[1,3,224,224] or the like, and open the .ncnn.param that it writes."
         raise refusal(original, f"{message}.", advice)

@@ -24,6 +24,9 @@ _SPREADS = {  # centre and half-width
 }
 _KERNELS = (Role.KERNEL, Role.PACKED)
 
+_SUMS = (0, 1, 7)  # of BinaryOp's operations
+_REARRANGERS = {"Split", "Reshape", "ExpandDims", "Permute"}
+
 _SAMPLE_SIZE = 512
 _RECTIFIERS = {"ReLU", "PReLU", "Swish", "HardSwish", "Mish", "GELU"}
 _NORMALIZERS = {"LayerNorm", "RMSNorm", "GroupNorm", "InstanceNorm"}
@@ -49,7 +52,17 @@ class _Seeder:
 
     @cached_property
     def _input_levels(self) -> dict[int, float]:
-        return _estimate_levels(self._layers)
+        return _estimate_levels(self._layers, self._factors)
+
+    @cached_property
+    def _factors(self) -> set[int]:
+        """The MemoryData layers that others multiply or divide by. Values around 0 would not do for those."""
+        blobs: set[str] = set()
+        for layer in reversed(self._layers):
+            is_product = layer.type == "BinaryOp" and layer.params.get(0, 0) not in _SUMS
+            if is_product or (layer.type in _REARRANGERS and blobs.intersection(layer.outputs)):
+                blobs.update(layer.inputs)
+        return {layer.index for layer in self._layers if layer.type == "MemoryData" and blobs & {*layer.outputs}}
 
     def weights(self, index: int, blocks: list[Block], block: Block) -> Weights:
         encoding = natural_encoding(block)
@@ -79,7 +92,7 @@ class _Seeder:
     def _spread(self, index: int, block: Block) -> tuple[float, float]:
         if block.role in _KERNELS:
             return 0.0, 1 / (_UNIFORM_RMS * sqrt(max(block.fan_in, 1)) * self._input_levels[index])
-        return _SPREADS[block.role]
+        return _SPREADS[Role.GAIN if index in self._factors else block.role]
 
 
 def _random_integers(seed: tuple[int, int], count: int, dtype: str) -> Array:
@@ -107,7 +120,7 @@ def _balanced_fields(packed: Array, bits: int, row_bytes: int) -> Array:
     return balanced
 
 
-def _estimate_levels(layers: Sequence[Layer]) -> dict[int, float]:
+def _estimate_levels(layers: Sequence[Layer], factors: set[int]) -> dict[int, float]:
     """The root mean square of each weighted layer's input.
 
     A few hundred values stand for each blob and are sent through the graph, which needs neither shapes nor weights.
@@ -123,6 +136,8 @@ def _estimate_levels(layers: Sequence[Layer]) -> dict[int, float]:
             if layer.op and any(block.role in _KERNELS for block in layer.op.blocks()):
                 levels[layer.index] = min(max(sqrt(np.square(inputs[0], dtype=np.float64).mean()), 1e-2), 1e3)
                 output = _activated(layer, normal)
+            elif layer.index in factors:
+                output = np.ones_like(normal)
             else:
                 output = _passed_on(layer, inputs, normal)
             samples.update(dict.fromkeys(layer.outputs, output))

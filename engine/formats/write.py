@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..files import StrPath, replacing
 from ..graph import HINTS_ID, Encoding, Layer, Model
-from ..ops import OPS
+from ..ops.sources import Input
 from ..problems import InputError, ModelError, Severity
+from ..shapes import declaring
 from ..tensor import Shape
 from .assemble import respelled
 from .binary import format_binary
@@ -131,9 +132,7 @@ def _records(layers: Sequence[Layer], shapes: Mapping[str, Shape] | None) -> lis
 def _declare(record: Record, shapes: set[Shape | None]) -> None:
     if shapes == {None}:
         return
-    ids = {name: param.id for name, param in OPS["Input"].declared().items()}
-    record.params = {id: value for id, value in record.params.items() if id not in ids.values()}
-    shape = shapes.pop()
-    if shape and not shapes and min(shape) > 0:
-        names = "whdc" if len(shape) == 4 else "whc"
-        record.params |= {ids[name]: extent for name, extent in zip(names, shape[::-1], strict=False)}
+    extents = {param.id for param in Input.declared().values()}
+    record.params = {id: value for id, value in record.params.items() if id not in extents}
+    if len(shapes) == 1:
+        record.params |= declaring(shapes.pop() or ())

@@ -11,7 +11,7 @@ from layerscope.engine.formats.load import load
 from layerscope.engine.formats.plugins import CustomLayer
 from layerscope.engine.ops.base import LayerFault
 from layerscope.engine.problems import InputError, ModelError
-from layerscope.engine.shapes import infer
+from layerscope.engine.shapes import declared_shapes, infer
 
 PLUGIN = """
 from layerscope.engine.formats.plugins import CustomLayer
@@ -131,7 +131,28 @@ def test_a_model_is_converted_once_and_away_from_its_folder(tmp_path, pnnx):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_failed_conversion_quotes_the_converter(tmp_path, pnnx):
-    pnnx("sys.exit('unsupported opset')")
+def test_external_weights_and_exported_shapes_come_along(tmp_path, pnnx):
+    files = {
+        "converted.param": graph_of("Input in0 0 1 in0", "MemoryData y 0 1 y 0=4"),
+        "pnnx.param": "pnnx.Input in0 0 1 0 #0=(1,3,8,9)f32",
+        "ncnn.py": 'ex.input("in0", ncnn.Mat(in0.numpy(), batch_index=0).clone())',
+    }
+    pnnx(
+        f"import os\nos.rename(sys.argv[1] + '.data', 'converted.bin')\nfor n, t in {files}.items(): open(n, 'w').write(t)"
+    )
+    path = tmp_path / "net.onnx"
+    path.write_bytes(b"\x08\x08\x12\x01x\x0a\x08location\x12\x0dold.onnx.datamore")
+    for values in (FOUR, -FOUR):
+        (tmp_path / "old.onnx.data").write_bytes(values.tobytes())
+        np.testing.assert_array_equal(load(path).layers[1].blocks[0].read(), values)
+    assert declared_shapes(load(path)) == {"in0": (3, 8, 9)}
+    path.write_bytes(path.read_bytes().replace(b"old", b"../"))
+    with pytest.raises(ModelError, match="single file"):
+        load(path)
+
+
+@pytest.mark.parametrize("failure", ["sys.exit('unsupported opset')", "print('FATAL ERROR unsupported opset')"])
+def test_a_failed_conversion_quotes_the_converter(tmp_path, pnnx, failure):
+    pnnx(f"open('converted.param', 'w'), open('converted.bin', 'w')\n{failure}")
     with pytest.raises(ModelError, match="unsupported opset"):
         load(archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl"))

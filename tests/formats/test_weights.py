@@ -162,3 +162,8 @@ def test_seeded_activations_stay_in_range_at_depth(tmp_path, stage):
     blobs = run(model, read_inputs(model, []))
     levels = [np.sqrt(np.mean(np.square(blobs[f"x{n}"]))) for n in range(61)]
     assert 0.05 < min(levels) <= max(levels) < 50
+
+
+def test_a_seeded_divisor_stays_away_from_zero(tmp_path):
+    lines = ["Input x 0 1 x", "MemoryData std 0 1 std 0=500", "Split s 1 1 std copy", "BinaryOp y 2 1 x copy y 0=3"]
+    assert seeded(tmp_path, *lines).layers[1].blocks[0].read().min() > 0.5
