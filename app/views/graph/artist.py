@@ -1,6 +1,6 @@
 """Paints any part of a scene, on the screen or into a file, with as much detail as the zoom lets one see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
 
@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, 
 
 from ....engine.problems import Severity
 from ....engine.results import Kind
+from ...figures import printable
 from ...layout import Point
 from ...theme import ink_on, mix, theme
-from ..figures import printable
 from .diagram import TAG_GAP, Area, Diagram
 from .scene import Focus, Scene
 
@@ -20,7 +20,7 @@ REACH = 150  # how far tags and labels may stand out from their card or link
 _MOST_DETAILED = 450  # cards in one frame
 _RADIUS = 6
 _PADDING = 8
-_FADED = 0.22
+_FADED = 0.3
 _NO_PEN, _NO_BRUSH = Qt.PenStyle.NoPen, Qt.BrushStyle.NoBrush
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -206,9 +206,13 @@ class Artist:
         painter.setBrush(colour)
         painter.drawPolygon(QPolygonF([QPointF(x, y), QPointF(x - half, y - 6.5), QPointF(x + half, y - 6.5)]))
 
-    def draw_labels(self, painter: QPainter, links: Iterable[int], zoom: float) -> None:
+    def draw_labels(self, painter: QPainter, links: Sequence[int], zoom: float) -> None:
         """The links' marks, and their shapes where there is room."""
         taken: dict[int, list[QRectF]] = {}
+        ports: dict[tuple[int, int], list[float]] = {}
+        for link in links:
+            for end, card in zip((0, -1), self.diagram.links[link][:2], strict=True):
+                ports.setdefault((card, end), []).append(self.diagram.routes[link][end][0])
         for link in sorted(links, key=lambda link: link not in self.scene.marks):
             kinds = list(dict.fromkeys(step.kind for step in self.scene.marks.get(link, ())))
             text = self.scene.shape_of(self.diagram.links[link].blobs[0]) if zoom >= LABELS else ""
@@ -218,7 +222,7 @@ class Artist:
             # A flat curve carries its label; a steep one has it beside it, on the outer side.
             lean = self.diagram.routes[link][-1][0] - x
             slanting, beside = abs(lean) > 26, 7 + min(abs(lean) / 2, 7) + max(16 * len(kinds) - 12, 0)
-            leftwards = abs(lean) > 1 and x < self._hub(link)
+            leftwards = self._faces_left(link, ports)
             left = x - width / 2 if slanting and not kinds else x - beside - width if leftwards else x + beside
             box, near = QRectF(left - 3, y - 7, width + 6, 14), taken.setdefault(round(y / 80), [])
             painter.setOpacity(self._link_opacity(link))
@@ -233,11 +237,13 @@ class Artist:
                 draw_mark(painter, kind, x + (-16 if leftwards else 16) * position, y)
         painter.setOpacity(1)
 
-    def _hub(self, index: int) -> float:
-        """The middle of the card at which a link forks or joins."""
-        link = self.diagram.links[index]
-        joins = len(self.diagram.graph.pred[link.target]) > 1
-        return self.diagram.areas[link.target if joins else link.source].centre[0]
+    def _faces_left(self, index: int, ports: dict[tuple[int, int], list[float]]) -> bool:
+        """Whether the links that join this one, or else those that fork from it, all lie to its right."""
+        link, route = self.diagram.links[index], self.diagram.routes[index]
+        joining, forking = ports[link.target, -1], ports[link.source, 0]
+        if len(joining) > 1:
+            return route[-1][0] == min(joining)
+        return len(forking) > 1 and route[0][0] == min(forking)
 
     def draw_cards(self, painter: QPainter, cards: Iterable[int], zoom: float) -> None:
         for card in cards:
@@ -335,4 +341,4 @@ class Artist:
 
     def _link_opacity(self, index: int) -> float:
         lit, link = self.focus.lit, self.diagram.links[index]
-        return 1 if lit is None or (link.source in lit and link.target in lit) else 2 * _FADED
+        return 1 if lit is None or (link.source in lit and link.target in lit) else 1.5 * _FADED

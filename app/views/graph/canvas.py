@@ -18,11 +18,9 @@ from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 from ...theme import theme
 from .artist import LABELS, REACH, TITLES, Artist, Shapes
 from .diagram import Area, Tag
-from .legend import Legend
 from .scene import Focus, Scene
 
 LEAST_ZOOM, READING_ZOOM, MOST_ZOOM = 0.02, 0.9, 3.0
-_EDGE = 10  # pixels between the legend and the canvas's edge
 _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 
 
@@ -34,8 +32,6 @@ class Canvas(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.artist: Artist | None = None
-        self.legend: Legend | None = None
-        self.shows_legend = True
         self.zoom = READING_ZOOM
         self.middle, self.top = 0.0, 0.0  # the point of the diagram at the middle of the top edge
         self._press: QPointF | None = None
@@ -48,7 +44,6 @@ class Canvas(QWidget):
     def show_scene(self, scene: Scene | None) -> None:
         kept = self.artist.shapes if self.artist and scene and self.artist.diagram is scene.diagram else None
         self.artist = Artist(scene, kept or Shapes(scene.diagram)) if scene else None
-        self.legend = Legend(scene) if scene else None
         self.update()
 
     def set_focus(self, focus: Focus) -> None:
@@ -116,14 +111,11 @@ class Canvas(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), QColor(theme.palette.canvas))
-            if self.artist and self.legend:
+            if self.artist:
                 painter.setRenderHint(QPainter.RenderHint.Antialiasing)
                 painter.scale(self.zoom, self.zoom)
                 painter.translate(-self.visible.left, -self.top)
                 self.artist.paint(painter, self.visible, self.zoom)
-                painter.resetTransform()
-                if self.shows_legend:
-                    self.legend.paint(painter, _EDGE, max(self.height() - self.legend.size.height() - _EDGE, _EDGE))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self.moved.emit()

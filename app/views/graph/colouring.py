@@ -10,11 +10,11 @@ from PySide6.QtGui import QColor
 from ....engine.results import ModelInfo, Step
 from ....engine.units import format_bytes, format_error, format_operations, format_time
 from ...changes import memory_of
+from ...families import Family, family_of
+from ...figures import added_time, run_title, signed_time
 from ...layout_rows import Steps
 from ...state import State
 from ...theme import theme
-from ..families import Family, family_of
-from ..figures import added_time, run_title, signed_time
 
 _LEVELS = 25  # odd, so that a diverging scale has a middle
 _LEAST_ERROR = 1e-7  # fp32's rounding
@@ -36,7 +36,7 @@ class Colouring:
     colours: tuple[QColor, ...] = ()
     levels: dict[int, int] = field(default_factory=dict)  # by layer, an index into `colours`; absent: no figure
     figure: Callable[[int], str] = lambda layer: ""
-    ticks: tuple[str, ...] = ()  # for a scale: what its start, middle and end stand for
+    ticks: tuple[str, ...] = ()  # for a scale: what its start and its end stand for
     keys: tuple[tuple[str, QColor], ...] = ()  # otherwise: what each colour stands for
     note: str = ""
     neutral: int = 0  # the level that least deserves attention
@@ -61,13 +61,13 @@ def colour(state: State, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
         return (yield from _by_size("Time", {i: step.time_ms for i, step in steps.items()}, format_time, name))
     if mode is Mode.MEMORY:
         sizes = {index: memory_of(step) for index, step in steps.items()}
-        return (yield from _by_size("Weights, output and workspace", sizes, format_bytes, name))
+        return (yield from _by_size("Memory", sizes, format_bytes, f"#{current.number}: weights, output and workspace"))
     if mode is Mode.CHANGE:
         if compared is None:
             return Colouring("Change in time", note="Change an option and run again.")
-        return (yield from _by_change(steps, state.steps(compared), f"{name}\nagainst {run_title(compared)}"))
+        return (yield from _by_change(steps, state.steps(compared), f"#{current.number} against #{compared.number}"))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
-    return (yield from _by_error(f"{mode.value} (relative)", errors, f"{name}\nagainst {current.run.baseline}"))
+    return (yield from _by_error(mode.value, errors, f"{name} against {current.run.baseline}"))
 
 
 def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Steps[Colouring]:
@@ -99,7 +99,7 @@ def _by_size(
         _ramp(theme.palette.sequential),
         (yield from _levels(known, lambda size: math.sqrt(size / most))),
         lambda layer: text(known[layer]) if layer in known else "",
-        ("0", text(most / 4), text(most)),
+        ("0", text(most)),
         note=note,
     )
 
@@ -118,7 +118,7 @@ def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Step
         _ramp(theme.palette.sequential),
         (yield from _levels(known, share)),
         lambda layer: format_error(known[layer]) if layer in known else "",
-        ("≤ 1e-07", "3e-04", "≥ 1"),
+        ("≤ 1e-07", "≥ 1"),
         note=note,
     )
 
@@ -130,15 +130,20 @@ def _by_change(steps: Mapping[int, Step], before: Mapping[int, Step], note: str)
             changes[layer] = change
         yield
     if not changes:
-        return Colouring("Change in time", note=f"No clear change in any layer.\n{note}")
+        return Colouring("Change in time", note=f"No clear change in any layer: {note}")
     most = max(map(abs, changes.values()))
+
+    def share(change: float) -> float:
+        """Even the smallest clear change is off the neutral colour."""
+        return 0.5 + math.copysign(0.1 + 0.4 * math.sqrt(abs(change) / most), change)
+
     return Colouring(
         "Change in time",
         _ramp(lambda share: theme.palette.diverging(2 * share - 1)),
-        (yield from _levels(changes, lambda change: 0.5 + math.copysign(math.sqrt(abs(change) / most), change) / 2)),
+        (yield from _levels(changes, share)),
         lambda layer: signed_time(changes[layer]) if layer in changes else "",
-        (signed_time(-most), "0", signed_time(most)),
-        note=f"{note}\nUncoloured: no clear change",
+        (signed_time(-most), signed_time(most)),
+        note=f"{note}; uncoloured: no clear change",
         neutral=_LEVELS // 2,
     )
 

@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor, QImage, QPaintDevice, QPainter
 
 from ....engine.files import replacing
 from ....engine.problems import InputError
+from ...figures import printable
 from ...layout_rows import Steps
 from ...theme import theme
-from ..figures import printable
 from .artist import LABELS, TITLES, Artist, Shapes
 from .legend import Legend
 from .scene import Scene
@@ -19,7 +19,7 @@ from .scene import Scene
 _LONGEST_SIDE = 32_000  # Qt's painter, and many viewers, stop at 32,767
 _MOST_PIXELS = 40e6
 _BATCH = 50
-_GAP = 16
+_LEAST_WIDTH = 480  # for the legend
 
 
 def export(scene: Scene, path: Path) -> Steps[str]:
@@ -28,8 +28,8 @@ def export(scene: Scene, path: Path) -> Steps[str]:
     if suffix not in (".svg", ".png"):
         raise InputError(f"{path}: the graph can be written as .svg or .png; end the name with one of them.")
     legend, bounds = Legend(scene), scene.diagram.bounds
-    width = bounds.size[0] + legend.size.width() + _GAP
-    height = max(bounds.size[1], legend.size.height() + 2 * _GAP)
+    width = max(bounds.size[0], _LEAST_WIDTH)
+    height = bounds.size[1] + legend.height(width)
     buffer = QBuffer()
     buffer.open(QIODevice.OpenModeFlag.WriteOnly)
     if suffix == ".svg":
@@ -42,11 +42,11 @@ def export(scene: Scene, path: Path) -> Steps[str]:
         vectors.setResolution(96)
         vectors.setSize(QSize(math.ceil(width), math.ceil(height)))
         vectors.setViewBox(QRectF(0, 0, width, height))
-        yield from _paint(scene, legend, vectors, scale)
+        yield from _paint(scene, legend, vectors, width, scale)
     else:
         scale = min(2, _LONGEST_SIDE / max(width, height), math.sqrt(_MOST_PIXELS / (width * height)))
         image = QImage(math.ceil(width * scale), math.ceil(height * scale), QImage.Format.Format_RGB32)
-        yield from _paint(scene, legend, image, scale)
+        yield from _paint(scene, legend, image, width, scale)
         with ThreadPoolExecutor(1) as pool:
             encoding = pool.submit(image.save, buffer, "PNG")  # type: ignore[arg-type]
             while not wait([encoding], 0.005).done:
@@ -58,7 +58,7 @@ def export(scene: Scene, path: Path) -> Steps[str]:
     return f"Wrote {path}." + (" The graph is too large for its names to fit; SVG keeps them." * (scale < LABELS))
 
 
-def _paint(scene: Scene, legend: Legend, device: QPaintDevice, scale: float) -> Steps[None]:
+def _paint(scene: Scene, legend: Legend, device: QPaintDevice, width: float, scale: float) -> Steps[None]:
     diagram = scene.diagram
     artist, links, cards = Artist(scene, Shapes(diagram)), list(diagram.routes), list(range(len(diagram.cards)))
     with QPainter(device) as painter:
@@ -67,8 +67,8 @@ def _paint(scene: Scene, legend: Legend, device: QPaintDevice, scale: float) -> 
             yield
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.scale(scale, scale)
-        legend.paint(painter, _GAP, _GAP)
-        painter.translate(legend.size.width() + _GAP - diagram.bounds.left, -diagram.bounds.top)
+        legend.paint(painter, width)
+        painter.translate(width / 2 - diagram.bounds.centre[0], legend.height(width) - diagram.bounds.top)
         passes = [(artist.draw_links, links), (artist.draw_labels, links), (artist.draw_cards, cards)]
         if scale < TITLES:
             passes = [

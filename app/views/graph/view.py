@@ -11,15 +11,16 @@ from ....engine.files import StrPath
 from ....engine.problems import Error
 from ...changes import memory_of
 from ...layout_rows import Steps
+from ...slices import Slicer
 from ...state import State
 from ...theme import tooltip
 from ...widgets import Placeholder, View, button, column, frame, icon, label, row
-from ..slices import Slicer
 from .canvas import Canvas
 from .colouring import Mode
 from .diagram import Diagram, build, foldable_splits
 from .export import export
 from .finding import first_wrong, ranked, search
+from .legend import LegendBar
 from .minimap import Minimap
 from .scene import Focus, Scene, compose
 
@@ -42,12 +43,13 @@ class GraphView(View):
         self._arranging, self._composing, self._exporting = Slicer(self), Slicer(self), Slicer(self)
         self.canvas = Canvas()
         self.minimap = Minimap(self.canvas)
+        self.legend_bar = LegendBar()
         self.placeholder = Placeholder()
         self.cancel_button = button("Cancel", self._cancel_or_resume)
         self._add_actions()
         self._pages = QStackedLayout()
         self._pages.addWidget(frame(column(None, self.placeholder, row(None, self.cancel_button, None), None)))
-        self._pages.addWidget(frame(row(self.canvas, self.minimap, spacing=0)))
+        self._pages.addWidget(frame(column(row(self.canvas, self.minimap, spacing=0), self.legend_bar)))
         self.setLayout(column(self._strip(), self._pages))
         self.setFocusProxy(self.canvas)
         self.canvas.chosen.connect(state.select)
@@ -203,6 +205,7 @@ class GraphView(View):
     def _composed(self, scene: Scene) -> None:
         first, self.scene = self.scene is None or self.scene.diagram is not scene.diagram, scene
         self.canvas.show_scene(scene)
+        self.legend_bar.show_scene(scene)
         self.export_action.setEnabled(True)
         self._pages.setCurrentIndex(1)
         if first:
@@ -217,8 +220,7 @@ class GraphView(View):
 
     def _show_aids(self) -> None:
         self.minimap.setVisible(self.minimap_action.isChecked())
-        self.canvas.shows_legend = self.legend_action.isChecked()
-        self.canvas.update()
+        self.legend_bar.setVisible(self.legend_action.isChecked())
 
     def _follow_selection(self) -> None:
         self._refocus()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyqtgraph as pg
+from PySide6.QtCore import QRectF
 
 from ....engine.units import Unit
 
@@ -57,6 +58,11 @@ def _multiples(step: float, low: float, high: float) -> list[float]:
     return [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
+def _power(value: float) -> str:
+    digits, exponent = f"{value:.2e}".split("e")
+    return f"{value:.3g}" if 0 <= int(exponent) < 3 else f"{_plain(digits)}e{int(exponent)}"
+
+
 def _signed_time(milliseconds: float) -> str:
     return "−" * (milliseconds < 0) + Unit.MILLISECONDS.format(abs(milliseconds))
 
@@ -68,7 +74,7 @@ SIZES = Scale(Unit.BYTES.format, whole=True, binary=True)
 OPERATIONS = Scale(Unit.OPERATIONS.format, whole=True)
 LOG_NUMBERS = Scale("{:,.6g}".format, logarithmic=True)
 LOG_TIMES = Scale(Unit.MILLISECONDS.format, logarithmic=True)
-ERRORS = Scale(lambda error: f"{error:.1e}".replace(".0e", "e").replace("e-0", "e-").replace("e+00", ""), True)
+ERRORS = Scale(_power, logarithmic=True)
 
 
 def names(ticks: Mapping[float, str]) -> Scale:
@@ -80,10 +86,15 @@ class Axis(pg.AxisItem):  # type: ignore[misc]
         self.measure = measure
         super().__init__(orientation)
         self.enableAutoSIPrefix(False)
-        self.setStyle(tickLength=0, tickTextOffset=5, maxTickLevel=0, hideOverlappingLabels=12)
+        self.setStyle(tickLength=0, tickTextOffset=5, maxTickLevel=0)
+
+    def boundingRect(self) -> QRectF:
+        """With room for the labels at both ends, which pyqtgraph would leave out."""
+        across, down = (12, 0) if self.orientation == "bottom" else (0, 8)
+        return QRectF(super().boundingRect()).adjusted(-across, -down, across, down)
 
     def tickValues(self, low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
-        room = pixels / (70 if self.orientation == "bottom" else 28)
+        room = pixels / (70 if self.orientation == "bottom" else 24)
         return [(1.0, self.measure.ticks(min(low, high), max(low, high), room))]
 
     def tickStrings(self, values: Sequence[float], *_: Any) -> list[str]:

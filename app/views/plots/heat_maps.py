@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QRectF, Signal
+from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QGraphicsRectItem
 
@@ -69,7 +69,8 @@ def position_text(index: int, shape: Shape) -> str:
 class HeatMap(QFrame):
     def __init__(self) -> None:
         super().__init__()
-        self.title, self.key = ShortLabel(), Key()
+        self.title, self.key = ShortLabel(), Key(centred=True)
+        self.title.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.plot = Plot(COUNTS, COUNTS, zooms="xy")
         self.plot.box.invertY()
         self.plot.getPlotItem().hideAxis("left")

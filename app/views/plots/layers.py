@@ -8,10 +8,10 @@ from PySide6.QtWidgets import QWidget
 from ....engine.results import Step
 from ....engine.tensor import Array
 from ...changes import memory_of
+from ...figures import added_time, printable, step_lines
 from ...state import State
 from ...theme import mix, theme, tooltip
 from ...widgets import row
-from ..figures import added_time, printable, step_lines
 from .axes import COUNTS, ERRORS, SIZES, TIMES
 from .boxes import bars
 from .panel import Panel, Swatch, chooser
@@ -37,6 +37,7 @@ class LayerCharts(Panel):
         for position, plot in enumerate(plots):
             plot.y_axis.setWidth(_AXIS_WIDTH)
             plot.clicked.connect(lambda x, y, plot=plot: state.select(self._layer_at(plot, x)))
+            plot.box.sigRangeChangedManually.connect(self._fit_heights)
             for other in plots[:position]:
                 plot.follow(other)
         self.assemble(row(*plots, spacing=0), self.choice, turns=True)
@@ -58,9 +59,17 @@ class LayerCharts(Panel):
             keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()), None)]
         self.key.set(keys)
 
+    def _fit_heights(self) -> None:
+        """Lets the bars in view fill the height, once a zoom has left a taller one behind."""
+        for plot in (self.charts["Time"], self.charts["Memory"]):
+            low, high = plot.box.viewRange()[0]
+            if not plot.isHidden() and (top := self.heights[plot][(self._x >= low) & (self._x <= high)].max(initial=0)):
+                plot.box.setYRange(0, top * 1.06, padding=0)
+
     def mark_selection(self) -> None:
         for plot in self.charts.values():
             plot.band(self.state.selected)
+        self._fit_heights()
 
     def _of(self, steps: Mapping[int, Step], figure: Callable[[Step], float | None]) -> Array:
         return figures(figure(steps[layer]) if layer in steps else None for layer in range(len(self._x)))
@@ -116,8 +125,8 @@ class LayerCharts(Panel):
         broken = np.isinf(raw)
         low, high = extent(errors, own, before, margin=0.1, least=2)
         ceiling = high + (high - low) * 0.1 * broken.any()
-        own_colour = mix(palette.categorical(3), palette.surface, 0.2)
-        plot.add(bars(self._x, low, own, own_colour, 0.6))
+        own_colour = palette.categorical(3)
+        plot.dots(self._x, own, own_colour, 6 if len(own) < 150 else 3, symbol="s")
         for values, colour in ((before, palette.compared), (errors, palette.accent)):
             known = np.isfinite(values)
             plot.line(self._x[known], values[known], colour)

@@ -8,10 +8,10 @@ from PySide6.QtWidgets import QCheckBox, QWidget
 from ....engine.results import Allocation, Run, Step
 from ....engine.tensor import Array
 from ....engine.units import format_bytes
+from ...figures import printable, step_title
 from ...state import State
 from ...theme import mix, theme, tooltip
 from ...widgets import row
-from ..figures import printable, step_title
 from .axes import COUNTS, SIZES
 from .boxes import Boxes
 from .panel import Empty, Panel, chooser, refill

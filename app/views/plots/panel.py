@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from PySide6.QtCore import QRectF, QSize, Qt, SignalInstance
 from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QBoxLayout, QComboBox, QSizePolicy, QStackedLayout, QWidget
+from PySide6.QtWidgets import QBoxLayout, QComboBox, QSizePolicy, QStackedLayout, QTreeWidget, QTreeWidgetItem, QWidget
 
+from ...figures import run_title
 from ...state import Entry, State
 from ...theme import theme, tooltip
 from ...widgets import Part, Placeholder, View, column, frame, row
-from ..figures import run_title
 
 Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
-_SWATCH, _SCALE, _SPACING = 10, 56, 12
+_SWATCH, _SCALE, _GAP, _SPACING = 10, 56, 5, 12
 
 
 class Empty(Exception):
@@ -22,8 +22,9 @@ class Empty(Exception):
 class Key(QWidget):
     """A legend on one line. What does not fit is in its tooltip."""
 
-    def __init__(self) -> None:
+    def __init__(self, centred: bool = False) -> None:
         super().__init__()
+        self._centred = centred
         self.entries: list[tuple[str, Swatch]] = []
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
@@ -38,30 +39,47 @@ class Key(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            font, left = self.font(), 0
+            font = self.font()
             font.setPointSizeF(max(font.pointSizeF() * 0.9, 7))
             painter.setFont(font)
+            needed = sum(painter.fontMetrics().horizontalAdvance(text) + _room(swatch) for text, swatch in self.entries)
+            left = max(self.width() - needed - _SPACING * (len(self.entries) - 1), 0) // 2 if self._centred else 0
             for text, swatch in self.entries:
-                if self.width() - left < 50:
+                if self.width() - left - _room(swatch) < 30:
                     break
-                left += self._paint_swatch(painter, swatch, left)
-                shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - left)
+                if swatch is not None:
+                    self._paint_swatch(painter, swatch, left)
+                left += _room(swatch)
+                shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - left + 1)
                 painter.setPen(QColor(theme.palette.muted if swatch is None else theme.palette.text))
                 painter.drawText(self.rect().adjusted(left, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, shown)
                 left += painter.fontMetrics().horizontalAdvance(shown) + _SPACING
 
-    def _paint_swatch(self, painter: QPainter, swatch: Swatch, left: int) -> int:
-        if swatch is None:
-            return 0
+    def _paint_swatch(self, painter: QPainter, swatch: QColor | str | Sequence[QColor], left: int) -> None:
         colours = [QColor(swatch)] if isinstance(swatch, QColor | str) else swatch
-        width = _SCALE if len(colours) > 1 else _SWATCH
+        width = _room(swatch) - _GAP
         gradient = QLinearGradient(left, 0, left + width, 0)
         for position, colour in enumerate(colours):
             gradient.setColorAt(position / max(len(colours) - 1, 1), colour)
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(gradient)
         painter.drawRoundedRect(QRectF(left, (self.height() - _SWATCH) / 2, width, _SWATCH), 3, 3)
-        return width + 5
+
+
+def _room(swatch: Swatch) -> int:
+    return 0 if swatch is None else _GAP + (_SWATCH if isinstance(swatch, QColor | str) else _SCALE)
+
+
+def add_row(widget: QTreeWidget, cells: Sequence[str], numbers: range) -> QTreeWidgetItem:
+    """The columns in `numbers` are set flush right."""
+    item = QTreeWidgetItem(widget, cells)
+    metrics = widget.fontMetrics()
+    for position, text in enumerate(cells):
+        item.setSizeHint(position, QSize(metrics.horizontalAdvance(text) + 24, metrics.height() + 5))
+        side = Qt.AlignmentFlag.AlignRight if position in numbers else Qt.AlignmentFlag.AlignLeft
+        for aligned in (item, widget.headerItem()):
+            aligned.setTextAlignment(position, side | Qt.AlignmentFlag.AlignVCenter)
+    return item
 
 
 def chooser(name: str, items: Iterable[str], changed: Callable[[], object]) -> QComboBox:

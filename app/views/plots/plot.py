@@ -9,12 +9,12 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
 from PySide6.QtCore import QPointF, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QMouseEvent
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent
 from PySide6.QtWidgets import QFrame, QToolTip
 
 from ....engine.tensor import Array
+from ...figures import printable
 from ...theme import theme
-from ..figures import printable
 from .axes import Axis, Scale
 
 Item = TypeVar("Item")
@@ -57,20 +57,21 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.small_font.setPointSizeF(max(self.font().pointSizeF() * 0.88, 7))
         self._home: tuple[Range, Range] | None = None
         self._press = QPointF()
-        self._band: Any = None
+        self._band: list[object] = []
         self.box.setMouseEnabled("x" in zooms, "y" in zooms)
         self.box.disableAutoRange()
         self.getPlotItem().hideButtons()
-        self.getPlotItem().layout.setContentsMargins(4, 6, 12, 2)
+        self.getPlotItem().layout.setContentsMargins(6, 8, 14, 4)
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setAccessibleName(y_title or x_title)
         self.setMinimumSize(80, 50)
+        self.x_axis.setHeight(QFontMetrics(self.small_font).height() * (2 if x_title else 1) + 5)
 
     def begin(self, grid: str = "y") -> None:
         """Empties the plot, and dresses it in the current theme."""
         palette = theme.palette
         self.getPlotItem().clear()
-        self._band, self.tip = None, lambda x, y: ""
+        self._band, self.tip = [], lambda x, y: ""
         self.setBackground(palette.surface)
         for axis, title, name in ((self.x_axis, self.x_title, "x"), (self.y_axis, self.y_title, "y")):
             axis.setPen(palette.border if name == "x" else pg.mkPen(None))
@@ -129,18 +130,19 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
     def shade(self, span: Range, colour: Colour, alpha: int) -> Any:
         tint = QColor(colour)
         tint.setAlpha(alpha)
-        region = pg.LinearRegionItem(span, brush=tint, pen=pg.mkPen(tint), movable=False)
+        region = pg.LinearRegionItem(span, brush=tint, pen=pg.mkPen(None), movable=False)
         region.setZValue(-10)
         return self.add(region)
 
     def band(self, position: float | None) -> None:
         """Marks the column of the selection, and brings it into view."""
-        if self._band is not None:
-            self.getPlotItem().removeItem(self._band)
-        self._band = (
-            None if position is None else self.shade((position - 0.5, position + 0.5), theme.palette.accent, 60)
-        )
+        for item in self._band:
+            self.getPlotItem().removeItem(item)
+        self._band = []
         if position is not None:
+            pointer = pg.InfiniteLine(position, pen=pg.mkPen(theme.palette.text, dash=[1, 4]))
+            pointer.addMarker("v", 1, 8)
+            self._band = [self.shade((position - 0.5, position + 0.5), theme.palette.accent, 45), self.add(pointer)]
             self.reveal(position)
 
     def reveal(self, x: float) -> None:

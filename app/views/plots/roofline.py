@@ -12,11 +12,11 @@ from ....engine.problems import Error
 from ....engine.results import Kind, Run, Step
 from ....engine.units import format_number
 from ... import tasks
+from ...families import Family, family_of
+from ...figures import printable, step_lines
 from ...state import State
 from ...theme import theme, tooltip
 from ...widgets import button, row
-from ..families import Family, family_of
-from ..figures import printable, step_lines
 from .axes import LOG_NUMBERS
 from .panel import Empty, Panel, Swatch
 from .plot import Plot, extent, figures, logarithms
@@ -91,8 +91,8 @@ class RooflineView(Panel):
         left, right = extent(self._x, ridge - 0.5, ridge + 0.5, margin=0.06)
         low, high = extent(self._y, rate, margin=0.2, least=1)
         plot.line([left, ridge, right], [left + bandwidth, rate, rate], theme.palette.text).setZValue(-1)
-        plot.note(f"Peak rate {format_number(roof.gflops)} GFLOP/s", right, rate, (1, 1), theme.palette.text)
-        middle = (max(left, low - bandwidth) + 2 * ridge) / 3
+        plot.note(f"Peak rate {format_number(roof.gflops)} GFLOP/s", ridge, rate, (1, 1), theme.palette.text)
+        middle = (max(left, low - bandwidth) + ridge) / 2
         memory = f"Bandwidth {format_number(roof.gigabytes_per_second)} GB/s"
         plot.note(memory, middle, middle + bandwidth, (1, 1), theme.palette.text)
         plot.frame((left, right), (low, high))

@@ -6,10 +6,10 @@ from PySide6.QtWidgets import QWidget
 from ....engine.analysis.change import time_change
 from ....engine.tensor import Array
 from ....engine.units import format_time
+from ...figures import printable, run_title
 from ...state import Entry, State
 from ...theme import theme, tooltip
 from ...widgets import row
-from ..figures import printable, run_title
 from .axes import COUNTS, LOG_TIMES, TIMES
 from .boxes import bars
 from .panel import Empty, Panel

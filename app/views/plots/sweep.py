@@ -29,16 +29,16 @@ from ....engine.results import Run
 from ....engine.tensor import Array
 from ....engine.units import Unit, format_error, format_time
 from ... import tasks
+from ...figures import printable
 from ...state import State
 from ...theme import theme, tooltip
 from ...widgets import button, frame, row
 from ...worker import Cancelled
-from ..figures import printable
 from .axes import ERRORS, LOG_TIMES, SIZES
-from .panel import Empty, Panel, Swatch
+from .panel import Empty, Panel, Swatch, add_row
 from .plot import Plot, extent, figures, logarithms
 
-_ALIGN_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_FIGURES = range(1, 4)  # the table's columns of numbers
 _SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
 
 
@@ -131,12 +131,11 @@ class SweepView(Panel):
         menu.addAction("Save…", self._ask_where_to_save)
         self.export_button.setMenu(menu)
         self.plots = Frontier("error", self.open), Frontier("peak_bytes", self.open)
-        self.table = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True)
-        self.table.setHeaderLabels(["Configuration", "Time", "Error", "Memory", "Best"])
+        self.table = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True, minimumHeight=50)
+        self.table.setHeaderLabels(["Configuration", "Time", "Error", "Memory", "Best in"])
         self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.table.currentItemChanged.connect(lambda item: self._choose(self._point_of(item)))
         self.table.itemActivated.connect(lambda item: self.open(self._point_of(item)))
-        self.table.setMinimumHeight(50)
         halves = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
         halves.addWidget(frame(row(*self.plots, spacing=0)))
         halves.addWidget(self.table)
@@ -203,17 +202,15 @@ class SweepView(Panel):
         best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
+            remark = "on the frontier" * (point in front)
             cells = [format_time(point.time_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
-            item = QTreeWidgetItem(self.table, [point.config, *cells, wins or "frontier" * (point in front)])
+            item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
             item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))
             item.setToolTip(4, tooltip(f"Of those with an error under {format_error(DEFAULT_MAX_ERROR)}."))
-            for position in (1, 2, 3):
-                item.setTextAlignment(position, _ALIGN_RIGHT)
-                self.table.headerItem().setTextAlignment(position, _ALIGN_RIGHT)
             if point is self.chosen:
                 self.table.setCurrentItem(item)
         for config, reason in result.skipped:
-            item = QTreeWidgetItem(self.table, [config, "", "", "", printable(f"skipped: {reason}", 80)])
+            item = add_row(self.table, [config, "", "", "", printable(f"  skipped: {reason}", 60)], _FIGURES)
             item.setToolTip(4, tooltip(reason))
             item.setDisabled(True)
         self.table.blockSignals(False)

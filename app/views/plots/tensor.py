@@ -10,9 +10,9 @@ from PySide6.QtWidgets import QComboBox, QFileDialog, QSpinBox, QSplitter, QStac
 from ....engine.files import StrPath
 from ....engine.problems import Error
 from ....engine.units import format_error
+from ...figures import shape_text
 from ...state import State
 from ...widgets import Placeholder, column, frame, icon_button, row
-from ..figures import shape_text
 from . import tensor_tasks
 from .heat_maps import HeatMaps, Planes
 from .panel import Empty, Key, Panel, chooser, refill
@@ -35,7 +35,9 @@ class TensorView(Panel):
         self.against_box = chooser("Compare with", (), self.invalidate)
         for box in (self.tensor_box, self.against_box):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-            box.setMinimumContentsLength(14)
+            box.view().setMinimumWidth(280)
+        self.tensor_box.setMinimumContentsLength(18)
+        self.against_box.setMinimumContentsLength(12)
         self.channel_box = QSpinBox(prefix="Channel ", wrapping=True, keyboardTracking=False)
         self.channel_box.valueChanged.connect(self._show_channel)
         self.save_button = icon_button("export", "Save as .npy…", self._ask_where_to_save)
@@ -142,7 +144,9 @@ class TensorView(Panel):
         if isinstance(page, Magnitudes | Channels | WorstElements):
             self.detail_key.set(page.draw(inspection, self._titles))
         else:
-            self.detail_key.set(self.memory.draw(inspection.first.shape, layout, self.element) if layout else ())
+            self.detail_key.set(
+                self.memory.draw(inspection.first.shape, layout, self.element, self.width()) if layout else ()
+            )
         if page is self.channels:
             self.channels.band(self.element // self._channel_size(inspection))
 

@@ -10,12 +10,12 @@ from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from ....engine.layouts import Layout
 from ....engine.tensor import Shape
-from ....engine.units import format_bytes, format_error
+from ....engine.units import Unit, format_bytes, format_error
 from ...theme import mix, theme, tooltip
 from .axes import COUNTS, ERRORS, NUMBERS, Scale, names
 from .boxes import Boxes, bars
 from .heat_maps import NOT_FINITE, element_cells, position_text, value_text
-from .panel import Swatch
+from .panel import Swatch, add_row
 from .plot import Plot, extent, logarithms
 from .tensor_tasks import EXPONENTS, Inspection
 
@@ -23,8 +23,8 @@ Keys = list[tuple[str, Swatch]]
 
 _HALF_ZERO, _HALF_NORMAL, _HALF_LARGEST = (math.log10(limit) for limit in (2**-25, 2**-14, 65504))
 _EDGES = EXPONENTS * math.log10(2)
-_COUNTS = Scale(lambda count: f"{count:,.0f}" if count >= 0.99 else "", logarithmic=True)
-_CELL_WIDTH = 78  # pixels
+_COUNTS = Scale(lambda count: Unit.OPERATIONS.format(count) if count >= 0.99 else "", logarithmic=True)
+_CELL_WIDTH = 72  # pixels
 _MEMORY_ROWS = 4
 
 
@@ -39,7 +39,7 @@ class Magnitudes(Plot):
         self.begin()
         used = _EDGES[:-1][sum(side.histogram for side in sides) > 0]
         left, right = extent(used, _HALF_ZERO - 1.6, _HALF_LARGEST + 1.6, margin=0.02)
-        top = math.log10(max(10, *(side.histogram.max() for side in sides))) * 1.3
+        top = math.log10(max(10, *(side.histogram.max() for side in sides))) * 1.45
         zones = [
             ("0 in fp16", (left, _HALF_ZERO), palette.error),
             ("Subnormal", (_HALF_ZERO, _HALF_NORMAL), palette.warning),
@@ -112,7 +112,8 @@ class WorstElements(QTreeWidget):
     def __init__(self) -> None:
         super().__init__(rootIsDecorated=False, uniformRowHeights=True)
         self._indices: list[int] = []
-        self.header().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.header().setStretchLastSection(False)
         self.setAccessibleName("Worst elements")
         self.currentItemChanged.connect(self._pick)
 
@@ -122,9 +123,8 @@ class WorstElements(QTreeWidget):
         headers = ["Position", *titles, *(["Difference"] if inspection.second else [])]
         self.setColumnCount(len(headers))
         self.setHeaderLabels(headers)
-        self.addTopLevelItems(
-            [QTreeWidgetItem(element_cells(inspection, index)) for index in inspection.worst.tolist()]
-        )
+        for index in inspection.worst.tolist():
+            add_row(self, element_cells(inspection, index), range(1, len(headers)))
         self._indices = inspection.worst.tolist()
         if inspection.second is None:
             return [("The largest magnitudes", None)]
@@ -163,9 +163,9 @@ class MemoryMap(Plot):
         self.box.invertY()
         self.clicked.connect(self._pick)
 
-    def draw(self, shape: Shape, layout: Layout, index: int) -> Keys:
+    def draw(self, shape: Shape, layout: Layout, index: int, width: int) -> Keys:
         palette, pack, size = theme.palette, layout.pack, layout.element.size
-        columns = 2 ** int(math.log2(max((self.width() - 90) / _CELL_WIDTH, 4)))
+        columns = 2 ** int(math.log2(max((width - 90) / _CELL_WIDTH, 4)))
         total, chosen = layout.nbytes(shape) // size, slot_of(index, shape, pack)
         first = max(min(chosen // columns - 1, -(-total // columns) - _MEMORY_ROWS), 0) * columns
         slots = range(first, min(first + columns * _MEMORY_ROWS, total))

@@ -6,8 +6,8 @@ from ....engine.layouts import Element, Layout
 from ....engine.results import LayerInfo, ModelInfo
 from ....engine.subject import Subject
 from ....engine.tensor import DType
+from ...figures import printable
 from ...state import Entry, State, same_graph
-from ..figures import printable
 from .tensor_tasks import BlobSource, Source, WeightSource
 
 _ROUNDINGS = {"Rounded to fp16": Element.FP16, "Rounded to bf16": Element.BF16}

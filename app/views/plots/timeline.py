@@ -9,11 +9,11 @@ from PySide6.QtWidgets import QWidget
 
 from ....engine.results import LANES, Kind, Step
 from ....engine.units import format_time
+from ...families import family_of
+from ...figures import printable, run_title, step_lines, step_title
 from ...state import Entry, State
 from ...theme import theme, tooltip
 from ...widgets import row
-from ..families import family_of
-from ..figures import printable, run_title, step_lines, step_title
 from .axes import TIMES, names
 from .boxes import Boxes
 from .panel import Empty, Panel

@@ -10,11 +10,11 @@ from PySide6.QtWidgets import QWidget
 from ....engine.results import Kind, ModelInfo, Run
 from ....engine.units import Unit
 from ...changes import memory_of
+from ...families import family_of
+from ...figures import BETWEEN_LAYERS, printable, run_title
 from ...state import State
 from ...theme import theme, tooltip
 from ...widgets import row
-from ..families import family_of
-from ..figures import BETWEEN_LAYERS, printable, run_title
 from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
 from .boxes import Boxes
 from .panel import Empty, Panel, Swatch, chooser

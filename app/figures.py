@@ -1,10 +1,10 @@
 """What the graph and the plots both say of layers and steps."""
 
-from ...engine.analysis.change import time_change
-from ...engine.results import Kind, Step
-from ...engine.tensor import Shape, format_shape
-from ...engine.units import format_bytes, format_error, format_time
-from ..state import Entry
+from ..engine.analysis.change import time_change
+from ..engine.results import Kind, Step
+from ..engine.tensor import Shape, format_shape
+from ..engine.units import format_bytes, format_error, format_time
+from .state import Entry
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
 

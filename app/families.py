@@ -5,7 +5,7 @@ from functools import cache
 
 from PySide6.QtGui import QColor
 
-from ..theme import theme
+from .theme import theme
 
 
 class Family(Enum):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, QTimer
 
-from ..layout_rows import Steps
+from .layout_rows import Steps
 
 T = TypeVar("T")
 
