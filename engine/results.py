@@ -122,6 +122,7 @@ class Step:
     )
     cosine: float | None = _column("Cosine", Unit.COSINE, "The cosine of the angle between the blob and the baseline's")
     nonfinite: int | None = _column("Non-finite", Unit.NUMBER, "How many values are NaN or infinite")
+    note: str = _column("Note", Unit.TEXT, "Why the step fell back, or where it was merged")
     headroom: float | None = _column(
         "Headroom", Unit.NUMBER, "How many times the output's largest value in fp32 fits into fp16's limit, 65504"
     )
@@ -130,10 +131,10 @@ class Step:
     )
     saturated_share: float | None = _column("Saturated", Unit.SHARE, "The share of values that int8 clips at ±127")
     int8_error: float | None = _column("int8 error", Unit.ERROR, "The layer in int8 against the same layer in fp32")
-    note: str = _column("Note", Unit.TEXT, "Why the step fell back, or where it was merged")
 
     # Saved in the JSON, but not columns.
     samples_ms: tuple[float, ...] = ()
+    pace: tuple[float, ...] = ()  # that of its run
     largest_sum: float | None = None  # that an accumulator can reach in fp32; None if it is far inside fp16's range
     transformed_bytes: int = 0  # how much of `weight_bytes` a transform, such as Winograd's, added
     traffic_bytes: int = 0  # the inputs, weights and outputs of its kernels, each counted once
@@ -200,6 +201,7 @@ class Run:
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores
     samples_ms: tuple[float, ...] = ()  # the wall times behind `total_ms`
     untimed_samples_ms: tuple[float, ...] = ()
+    pace: tuple[float, ...] = ()  # the machine's best and usual µs for a fixed piece of work, timed between the runs
     allocations: tuple[Allocation, ...] = ()
     findings: tuple[Finding, ...] = ()  # the most important first
 

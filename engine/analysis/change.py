@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Protocol
 
 LEAST_SAMPLES = 3
 DRIFT = 0.12
-"""How far a machine's speed may move between two runs without any sign of it in their samples."""
+"""How far times may move between two runs with no sign of it in their samples or their pace."""
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,48 @@ class Change:
         return f"{abs(self.ratio - 1):.0%} {'more' if self.ratio > 1 else 'less'} time"
 
 
+class Timed(Protocol):
+    """A `Run` or a `Step`."""
+
+    @property
+    def samples_ms(self) -> Sequence[float]: ...
+
+    @property
+    def pace(self) -> Sequence[float]: ...
+
+
+def change_between(before: Timed, after: Timed) -> Change:
+    """For times taken at different moments: what the machine's own change of pace can explain is not clear."""
+    change = time_change(before.samples_ms, after.samples_ms)
+    if not change.clear or change.ratio is None:
+        return change
+    fast, slow = (before, after) if change.ratio > 1 else (after, before)
+    slowdown = max([1, *(late / early for early, late in zip(fast.pace, slow.pace, strict=False) if early > 0)])
+    return Change(change.ratio, _apart(sorted(fast.samples_ms), sorted(slow.samples_ms), slowdown))
+
+
 def time_change(before: Sequence[float], after: Sequence[float]) -> Change:
-    """A change is clear if the slower run's best times lie beyond the faster run's usual ones, and beyond drift."""
-    if not (len(before) and len(after)) or not min(medians := (np.median(before), np.median(after))) > 0:
+    """For times taken in turns."""
+    old, new = sorted(before), sorted(after)
+    if not (old and new and _quantile(old, 0.5) > 0 and _quantile(new, 0.5) > 0):
         return Change(None, False)
-    ratio = float(medians[1] / medians[0])
-    fast, slow = (before, after) if ratio > 1 else (after, before)
-    apart = np.quantile(slow, 0.1) > max(np.quantile(fast, 0.75), np.quantile(fast, 0.1) * (1 + DRIFT))
-    return Change(ratio, bool(apart) and min(len(before), len(after)) >= LEAST_SAMPLES)
+    ratio = _quantile(new, 0.5) / _quantile(old, 0.5)
+    return Change(ratio, min(len(old), len(new)) >= LEAST_SAMPLES and (_apart(old, new) or _apart(new, old)))
+
+
+def pace_of(yardstick_times: Sequence[float]) -> tuple[float, ...]:
+    """The machine's best and usual time for a fixed piece of work."""
+    ordered = sorted(yardstick_times)
+    return (_quantile(ordered, 0.1), _quantile(ordered, 0.5)) if ordered else ()
+
+
+def _apart(fast: Sequence[float], slow: Sequence[float], slowdown: float = 1) -> bool:
+    """The slower run's best times must lie beyond the faster run's usual ones, and beyond drift."""
+    return _quantile(slow, 0.1) > slowdown * max(_quantile(fast, 0.75), _quantile(fast, 0.1) * (1 + DRIFT))
+
+
+def _quantile(ordered: Sequence[float], share: float) -> float:
+    """Quicker than NumPy's by far on a few dozen values, which matters to a table of thousands of layers."""
+    index, part = divmod(share * (len(ordered) - 1), 1)
+    low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
+    return low + part * (high - low)

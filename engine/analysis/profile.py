@@ -13,6 +13,7 @@ from ..progress import Progress, portion, silent
 from ..results import Kind, Run, Step
 from ..runner import Blobs, Runner, Visit
 from ..tensor import UNKNOWN, format_shape
+from .change import pace_of
 from .compare import count_nonfinite, difference, top5_agreement, worst
 from .findings import findings_of
 from .findings.probes import alternatives, repeatability
@@ -58,6 +59,7 @@ def profile(
         top5_agreement=top5,
         samples_ms=tuple(timing.totals_ms),
         untimed_samples_ms=tuple(timing.untimed_ms),
+        pace=pace_of(timing.yardsticks_us),
         allocations=runner.allocations,
     )
     probed += alternatives(model, run, inputs, runner.blobs)

@@ -11,10 +11,12 @@ from ..progress import Progress
 from ..results import Kind, Step
 from ..runner import Blobs, Runner
 from ..tensor import Array
+from .change import pace_of
 
 _WARM_UP_MS = 100  # lets clocks rise and caches fill
 _BUDGET_MS = 600
 _FEWEST_RUNS, _MOST_RUNS = 3, 50
+_YARDSTICKS, _YARDSTICK_MS = 12, 20  # at most
 
 
 @dataclass
@@ -23,12 +25,24 @@ class Timing:
     totals_ms: list[float] = field(default_factory=list)
     untimed_ms: list[float] = field(default_factory=list)
     steps_ms: list[Array] = field(default_factory=list)
+    yardsticks_us: list[float] = field(default_factory=list)
 
 
 def wall_ms(runner: Runner, inputs: Blobs, times_ms: Array | None = None) -> float:
     started = perf_counter()
     runner.run(inputs, times_ms)
     return (perf_counter() - started) * 1000
+
+
+def _yardstick_us(duration_ms: float) -> float:
+    """The time of a fixed product, repeated for as long as a run so that other programs disturb both alike."""
+    matrix, product = np.ones((2, 60, 60), np.float32)  # too small for BLAS to wake its threads
+    np.matmul(matrix, matrix, out=product)
+    started, count = perf_counter(), 0
+    while not count or (perf_counter() - started) * 1000 < duration_ms:
+        np.matmul(matrix, matrix, out=product)
+        count += 1
+    return round((perf_counter() - started) * 1e6 / count, 3)
 
 
 def measure(runner: Runner, inputs: Blobs, runs: int | None, progress: Progress) -> Timing:
@@ -45,18 +59,24 @@ def measure(runner: Runner, inputs: Blobs, runs: int | None, progress: Progress)
         timing.untimed_ms.append(wall_ms(runner, inputs))  # in turns, so that drift moves both alike
         timing.totals_ms.append(wall_ms(runner, inputs, clocks))
         timing.steps_ms.append(clocks.copy())
+        if number % -(-runs // _YARDSTICKS) == 0:
+            timing.yardsticks_us.append(_yardstick_us(min(timing.totals_ms[-1], _YARDSTICK_MS)))
     return timing
 
 
 def timed_steps(steps: Sequence[Step], timing: Timing, engine: str) -> list[Step]:
     """`steps` with their times, and a last row for what the wall clock saw beyond them."""
     table = np.array(timing.steps_ms)
-    table = np.column_stack([table, np.maximum(timing.totals_ms - np.nansum(table, axis=1), 0)])
+    # Taken beyond the steps' medians, so that the rows add up even when each run was interrupted at another step.
+    remainder = np.maximum(np.subtract(timing.totals_ms, np.nansum(np.median(table, axis=0))), 0)
+    table = np.column_stack([table, remainder])
     clocked = ~np.isnan(table).any(axis=0)
-    note = "calls, submits, waits and the clocks themselves" if clocked.all() else "all that has no clock of its own"
+    note = "calls, submits, interruptions and the clocks" if clocked.all() else "all that has no clock of its own"
     columns: list[list[float]] = table.T.round(6).tolist()
     samples = [times if known else [] for times, known in zip(columns, clocked.tolist(), strict=True)]
-    return with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=engine, note=note)], samples)
+    rows = with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=engine, note=note)], samples)
+    pace = pace_of(timing.yardsticks_us)
+    return [replace(row, pace=pace) if row.samples_ms else row for row in rows]
 
 
 def with_times(steps: Sequence[Step], samples_ms: Sequence[Sequence[float]]) -> list[Step]:
