@@ -6,6 +6,8 @@ from graphs import conv, graph, layer_rows, noise, source
 
 import layerscope
 from layerscope.engine.analysis.compare import Difference, difference, worst
+from layerscope.engine.analysis.timing import Timing, timed_steps
+from layerscope.engine.results import Kind, Step
 
 INF, NAN = math.inf, math.nan
 
@@ -44,10 +46,19 @@ def chain(tmp_path):
     return graph(tmp_path, source((8, 12, 12)), conv("a", "x", 8, 16), conv("b", "a", 16, 16), "ReLU c b>c")
 
 
-def test_rows_add_up_to_each_run(chain):
+def test_interruptions_go_to_the_remainder():
+    clocks = [np.array(times, float) for times in ([9, 2, 3], [1, 9, 3], [1, 2, 9])]
+    timing = Timing(0, totals_ms=[14.5, 13.5, 12.5], steps_ms=clocks)
+    assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 3, timing, "cpu")] == [1, 2, 3, 7.5]
+
+
+def test_a_step_without_a_clock_has_no_time():
+    timing = Timing(0, totals_ms=[5.0], steps_ms=[np.array([1, NAN])])
+    assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 2, timing, "vulkan")] == [1, None, 4]
+
+
+def test_rows_summarise_the_runs_that_were_asked_for(chain):
     (run,) = layerscope.profile(chain, runs=4).runs
-    sums = np.sum([step.samples_ms for step in run.steps if step.samples_ms], axis=0)
-    np.testing.assert_allclose(sums, run.samples_ms, atol=1e-4)
     assert len(run.samples_ms) == len(run.untimed_samples_ms) == 4
     assert sum(step.time_share for step in run.steps) == pytest.approx(1)
     assert all(step.time_min_ms <= step.time_ms <= step.time_p95_ms for step in run.steps)
