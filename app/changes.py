@@ -19,7 +19,7 @@ def time_change(before: Run | Step, after: Run | Step) -> Change:
     old, new = time_of(before), time_of(after)
     if old is None or new is None or old == new == 0:
         return Change()
-    verdict = change.time_change(before.samples_ms, after.samples_ms)
+    verdict = change.change_between(before, after)
     if not verdict.clear and min(old, new) > 0:  # a step that was merged away has no samples to overlap
         return Change(verdict.text)
     signed = _signed(new - old, format_time(abs(new - old)))
@@ -48,8 +48,10 @@ def time_of(measured: Run | Step) -> float | None:
 
 def memory_of(step: Step) -> int | None:
     """The weights, outputs and workspace of a step."""
-    parts = (step.weight_bytes, step.output_bytes, step.workspace_bytes)
-    return None if parts == (None, None, None) else sum(part or 0 for part in parts)
+    weights, outputs, workspace = step.weight_bytes, step.output_bytes, step.workspace_bytes
+    if weights is None and outputs is None and workspace is None:
+        return None
+    return (weights or 0) + (outputs or 0) + (workspace or 0)
 
 
 def difference(old: float | None, new: float | None) -> float | None:

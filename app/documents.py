@@ -19,6 +19,7 @@ from .case_dialog import CaseDialog
 from .input_dialog import INPUT_SUFFIXES, InputDialog
 from .notices import Notice
 from .session import Session
+from .window_tasks import read_report
 
 T = TypeVar("T")
 
@@ -96,7 +97,7 @@ class Documents(QObject):
             self.saved.emit()
 
         self.state.main_lane.cancel()
-        self._in_background(lambda: Report.from_json(path), opened)
+        self.state.work(f"Opening {Path(path).name}", read_report, path, done=opened)
 
     def choose_input(self) -> InputDialog | None:
         if not (self.state.model and self.state.subject):

@@ -27,9 +27,9 @@ from ..engine.formats.inputs import specs_by_blob
 from ..engine.problems import InputError
 from ..engine.units import format_error
 from .choices import device_of, why_not_option, why_not_value
+from .figures import shape_text
 from .session import Session
 from .theme import tooltip
-from .views.figures import shape_text
 from .widgets import button, column, form, frame, icon, label, literal, row, set_role
 
 _IN_THE_BAR = ("device", "precision", "pack", "storage")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 
 from PySide6.QtCore import QSize, Qt, QTimer, Signal, SignalInstance
 from PySide6.QtGui import QIcon, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QShowEvent
@@ -23,6 +24,8 @@ from .state import State
 from .theme import theme, tooltip
 
 ASSETS = Path(__file__).parent / "assets"
+_SLOW_REFRESH = 0.02  # seconds
+_REST_MS = 2
 Margins = tuple[int, int, int, int]
 Part = QWidget | QLayout | None  # None: space that stretches
 
@@ -199,28 +202,38 @@ class Placeholder(QFrame):
 class View(QFrame):
     """Calls `refresh` after the theme or one of `signals` changes: once a turn, and only while it can be seen."""
 
+    _rest_until = 0.0  # after a slow refresh, other views let the event loop go round first
+
     def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__()
         self.state = state
         self._stale = True
-        self._turn = QTimer(self, singleShot=True, interval=0)
-        self._turn.timeout.connect(self._catch_up)
+        self._turn = QTimer(self, singleShot=True)
+        self._turn.timeout.connect(self._take_turn)
         for signal in (*signals, theme.changed):
             signal.connect(self.invalidate)
         set_role(self, "panel")
+
+    @property
+    def behind(self) -> bool:
+        return self._stale and self.isVisible()
 
     def refresh(self) -> None:
         raise NotImplementedError
 
     def invalidate(self) -> None:
         self._stale = True
-        self._turn.start()
+        self._turn.start(0)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        self._catch_up()
+        self._take_turn()
 
-    def _catch_up(self) -> None:
-        if self._stale and self.isVisible():
-            self._stale = False
+    def _take_turn(self) -> None:
+        if perf_counter() < View._rest_until:
+            self._turn.start(_REST_MS)
+        elif self.behind:
+            self._stale, started = False, perf_counter()
             self.refresh()
+            if perf_counter() - started > _SLOW_REFRESH:
+                View._rest_until = perf_counter() + _REST_MS / 1000

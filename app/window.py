@@ -37,6 +37,7 @@ def start(
     from PySide6.QtWidgets import QApplication
 
     from . import style
+    from .garbage import Collector
     from .session import Session
     from .settings import SettingsFile
     from .shell import MainWindow
@@ -56,6 +57,5 @@ def start(
     if report:
         window.documents.open_report(report)
     window.show()
-    gc.freeze()
-    gc.enable()
+    Collector(session.state)
     return window

@@ -12,6 +12,7 @@ from layerscope.app.session import Session
 from layerscope.app.settings import SettingsFile
 from layerscope.app.shell import MainWindow
 from layerscope.app.state import State
+from layerscope.app.widgets import View
 from layerscope.app.worker import Worker
 
 SMALL = (
@@ -48,6 +49,7 @@ class Desk:
         for _ in range(3):
             self.qtbot.wait(1)
             self.until(lambda: not any(part.busy for part in busy))
+            self.until(lambda: not any(view.behind for view in self.window.findChildren(View)))
 
     def until(self, condition):
         self.qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)

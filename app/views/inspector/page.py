@@ -8,10 +8,10 @@ from ....engine.results import COLUMNS, LayerInfo, ModelInfo, Step
 from ....engine.tensor import DType
 from ....engine.units import format_bytes, format_number, format_operations
 from ...changes import Change, error_change, size_change, time_change
+from ...figures import shape_text
 from ...state import Entry, State
 from ...theme import theme
-from ...weight_summary import WeightSummary
-from ..figures import shape_text
+from ...window_tasks import WeightSummary
 
 _FIGURES = (
     *("time_ms", "gflops", "rel_error", "local_rel_error", "nonfinite"),

@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QMenu, QTextBrowser
 from ....engine.config import Mask
 from ...session import Session
 from ...theme import theme
-from ...weight_summary import WeightSummary, summarize_weights
 from ...widgets import ShortLabel, View, button, column, row
+from ...window_tasks import WeightSummary, summarize_weights
 from .page import layer_page, model_page
 
 _PRESETS = {

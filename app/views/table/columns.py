@@ -3,17 +3,32 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from ....engine.results import COLUMNS, Kind, ModelInfo, Step
+from ....engine.results import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.tensor import format_shape
 from ....engine.units import Unit
 from ...changes import Change, difference, error_change, memory_of, size_change, time_change
 
 
-@dataclass(frozen=True)
-class Row:
-    step: Step
+class Unrun:
+    """What the files alone tell of a layer, under `Step`'s names. Making 10,000 real steps would stall the window."""
+
+    kind, kernel, engine, note = Kind.LAYER, "", "", ""
+
+    def __init__(self, model: ModelInfo, layer: LayerInfo) -> None:
+        self._model, self._layer = model, layer
+        self.layer_index, self.layer, self.type, self.flops = layer.index, layer.name, layer.type, layer.flops
+        self.output, self.weight_bytes = ";".join(layer.outputs), layer.weight_bytes if layer.weights else None
+
+    @property
+    def shape(self) -> str:
+        blobs = self._model.blobs
+        return ";".join(format_shape(blobs[blob].shape) for blob in self._layer.outputs if blob in blobs)
+
+
+class Row(NamedTuple):
+    step: Step | Unrun
     before: Step | None = None  # the same layer in the compared run
 
 
@@ -28,12 +43,12 @@ class TableColumn:
 
     def show(self, row: Row) -> Change:
         if self.change:
-            return self.change(row.before, row.step) if row.before else Change()
+            return self.change(row.before, row.step) if row.before and isinstance(row.step, Step) else Change()
         return Change(self.unit.format(self.value(row)), "text" if row.step.kind is Kind.LAYER else "muted")
 
 
 def _comparison(
-    key: str, figure: TableColumn, read: Callable[[Step], Any], change: Callable[[Step, Step], Change]
+    key: str, figure: TableColumn, read: Callable[[Any], Any], change: Callable[[Step, Step], Change]
 ) -> dict[str, TableColumn]:
     def earlier(row: Row) -> Any:
         return read(row.before) if row.before else None
@@ -48,9 +63,13 @@ def _comparison(
     }
 
 
+def _memory(row: Row) -> int | None:
+    return memory_of(row.step) if isinstance(row.step, Step) else None
+
+
 def _all_columns() -> dict[str, TableColumn]:
     own = {key: TableColumn(c.label, c.unit, c.help, attrgetter(f"step.{key}")) for key, c in COLUMNS.items()}
-    memory = TableColumn("Memory", Unit.BYTES, "Weights, outputs and workspace", lambda row: memory_of(row.step))
+    memory = TableColumn("Memory", Unit.BYTES, "Weights, outputs and workspace", _memory)
     leading = {
         **{key: own[key] for key in ("layer_index", "layer", "type", "shape", "time_ms")},
         **_comparison("time", own["time_ms"], attrgetter("time_ms"), time_change),
@@ -71,23 +90,3 @@ USUAL_COLUMNS = (
     *("rel_error", "local_rel_error", "kernel", "note"),
 )
 KNOWN_BEFORE_A_RUN = ("layer_index", "layer", "type", "output", "shape", "flops", "weight_bytes")
-
-
-def model_rows(model: ModelInfo) -> list[Row]:
-    """What the files alone tell of each layer."""
-    shapes = {name: format_shape(blob.shape) for name, blob in model.blobs.items()}
-    return [
-        Row(
-            Step(
-                kind=Kind.LAYER,
-                layer_index=layer.index,
-                layer=layer.name,
-                type=layer.type,
-                output=";".join(layer.outputs),
-                shape=";".join(shapes[blob] for blob in layer.outputs if blob in shapes),
-                flops=layer.flops,
-                weight_bytes=sum(block.bytes for block in layer.weights),
-            )
-        )
-        for layer in model.layers
-    ]

@@ -8,6 +8,7 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from ....engine.report import spreadsheet_cell
 from ....engine.results import Kind
 from ....engine.units import Unit
+from ...layout_rows import Steps
 from ...theme import tooltip
 from .columns import TABLE_COLUMNS, Row
 
@@ -32,7 +33,8 @@ class StepTable(QAbstractTableModel):
 
     def fill(self, rows: list[Row], keys: list[str]) -> None:
         self.beginResetModel()
-        self.all_rows, self.keys, self._largest = rows, keys, {}
+        self._largest = self._largest if rows is self.all_rows else {}
+        self.all_rows, self.keys = rows, keys
         self.rows = self._arranged()
         self.endResetModel()
 
@@ -47,8 +49,8 @@ class StepTable(QAbstractTableModel):
         self.fill(self.all_rows, self.keys)
 
     def position_of(self, layer_index: int | None) -> int | None:
-        steps = enumerate(row.step for row in self.rows)
-        return next((at for at, step in steps if step.layer_index == layer_index and step.kind is Kind.LAYER), None)
+        rows = enumerate(self.rows if layer_index is not None else ())
+        return next((at for at, (step, _) in rows if step.layer_index == layer_index and step.kind is Kind.LAYER), None)
 
     def text(self, row: Row, key: str) -> str:
         if key == "type" and row.step.kind is not Kind.LAYER:
@@ -65,14 +67,17 @@ class StepTable(QAbstractTableModel):
         if column.unit is Unit.ERROR:
             return max(0.0, min(1.0, 1 + math.log10(value) / _ERROR_DECADES))
         if key not in self._largest:
-            self._largest[key] = max(column.value(other) or 0 for other in self.all_rows)
+            self._largest[key] = max(filter(None, map(column.value, self.all_rows)))
         return float(value / self._largest[key]) if value < self._largest[key] else 1.0
 
-    def spreadsheet(self, positions: list[int]) -> str:
+    def spreadsheet(self, positions: list[int]) -> Steps[str]:
         """Rows as tab-separated text, with a header and plain numbers."""
-        columns = [TABLE_COLUMNS[key] for key in self.keys]
+        keys, rows = self.keys, self.rows
+        columns = [TABLE_COLUMNS[key] for key in keys]
         lines = [[column.label + _SPREADSHEET_UNITS.get(column.unit, "") for column in columns]]
-        lines += [[self._cell(self.rows[position], key) for key in self.keys] for position in positions]
+        for position in positions:
+            lines.append([self._cell(rows[position], key) for key in keys])
+            yield
         return "".join("\t".join(line) + "\n" for line in lines)
 
     def rowCount(self, parent: Index = _ROOT) -> int:
@@ -112,9 +117,10 @@ class StepTable(QAbstractTableModel):
         rows = [row for row in self.all_rows if self._matches(row)] if self._words else self.all_rows
         if self.sort_key == "layer_index" or self.sort_key not in self.keys:  # the order they ran in
             return rows[::-1] if self.descending and self.sort_key == "layer_index" else rows
-        value = TABLE_COLUMNS[self.sort_key].value
-        filled = sorted((row for row in rows if value(row) is not None), key=value, reverse=self.descending)
-        return filled + [row for row in rows if value(row) is None]
+        values = list(map(TABLE_COLUMNS[self.sort_key].value, rows))
+        filled = [at for at, value in enumerate(values) if value is not None]
+        filled.sort(key=values.__getitem__, reverse=self.descending)
+        return [rows[at] for at in filled] + [row for row, value in zip(rows, values, strict=True) if value is None]
 
     def _matches(self, row: Row) -> bool:
         step = row.step

@@ -17,15 +17,16 @@ from PySide6.QtWidgets import (
 from ....engine.results import Kind
 from ....engine.units import Unit
 from ...settings import Settings
+from ...slices import Slicer
 from ...state import State
 from ...theme import theme
 from ...widgets import ShortLabel, View, button, column, icon, row
-from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, model_rows
+from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, Unrun
 from .model import Index, StepTable, alignment
 
 _PADDING = 8
 _WIDEST = 190
-_ROWS_MEASURED = 60
+_ROWS_MEASURED = 40
 
 
 class _Cell(QStyledItemDelegate):
@@ -59,6 +60,7 @@ class LayerTable(View):
         self.settings, self.table = settings, StepTable()
         self._dragged_widths: dict[str, int] = {}
         self._choosing = False
+        self._copying = Slicer(self)
         self.filter = QLineEdit(placeholderText="Filter by name, type or kernel", clearButtonEnabled=True)
         self.filter.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
         self.filter.setFixedWidth(250)
@@ -86,7 +88,7 @@ class LayerTable(View):
             ]
             keys = [key for key, item in TABLE_COLUMNS.items() if key in chosen and (before or not item.compares)]
         else:
-            rows = model_rows(state.model) if state.model else []
+            rows = [Row(Unrun(state.model, layer)) for layer in state.model.layers] if state.model else []
             keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
         self.table.fill(rows, keys)
         self._fit_columns()
@@ -99,8 +101,12 @@ class LayerTable(View):
         spans = self.grid.selectionModel().selection()
         selected = sorted({at for span in spans for at in range(span.top(), span.bottom() + 1)})
         positions = selected if len(selected) >= least_selected else list(range(len(self.table.rows)))
-        QGuiApplication.clipboard().setText(self.table.spreadsheet(positions))
-        self.state.notified.emit(f"Copied {len(positions):,} of {len(self.table.all_rows):,} rows.")
+
+        def written(text: str) -> None:
+            QGuiApplication.clipboard().setText(text)
+            self.state.notified.emit(f"Copied {len(positions):,} of {len(self.table.all_rows):,} rows.")
+
+        self._copying.start(self.table.spreadsheet(positions), written)
 
     def _make_grid(self) -> QTableView:
         grid = QTableView(showGrid=False, wordWrap=False, tabKeyNavigation=False, accessibleName="Layers")
