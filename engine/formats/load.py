@@ -63,12 +63,12 @@ def parse_graph(source: bytes, types: Mapping[str, type[Op]], notes: Notes) -> G
 
 def weights_beside(graph: Path) -> list[Path]:
     """Where a graph's weights may be, the usual place first."""
-    stem = graph.with_suffix("")
+    stem = Path(graph.stem)
     if stem.suffix.lower() == ".param":  # .param.bin, or the .param.txt of a browser
-        stem = stem.with_suffix("")
-    elif graph.suffix.lower() == ".bin":
-        stem = graph
-    return [stem.with_name(stem.name + suffix) for suffix in (".bin", ".BIN")]
+        name = stem.stem
+    else:
+        name = graph.name if graph.suffix.lower() == ".bin" else graph.stem
+    return [graph.parent / (name + suffix) for suffix in (".bin", ".BIN")]
 
 
 def _check_is_graph(path: Path, head: bytes, weights: Path | None) -> None:

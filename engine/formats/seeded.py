@@ -28,6 +28,7 @@ _SUMS = (0, 1, 7)  # of BinaryOp's operations
 _REARRANGERS = {"Split", "Reshape", "ExpandDims", "Permute"}
 
 _SAMPLE_SIZE = 512
+_FUSED_SIGMOID = 4
 _RECTIFIERS = {"ReLU", "PReLU", "Swish", "HardSwish", "Mish", "GELU"}
 _NORMALIZERS = {"LayerNorm", "RMSNorm", "GroupNorm", "InstanceNorm"}
 _POINTWISE = {
@@ -147,8 +148,8 @@ def _estimate_levels(layers: Sequence[Layer], factors: set[int]) -> dict[int, fl
 def _activated(layer: Layer, normal: Array) -> Array:
     if layer.type in ("RNN", "GRU", "LSTM"):
         return normal / 2
-    activation = layer.params.get(9, 0) if "onv" in layer.type or layer.type == "InnerProduct" else 0
-    if activation == 4:
+    activation = getattr(layer.op, "activation", 0)
+    if activation == _FUSED_SIGMOID:
         sigmoid: Array = 1 / (1 + np.exp(-normal))
         return sigmoid
     return np.maximum(normal, 0) if activation else normal

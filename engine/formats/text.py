@@ -9,7 +9,7 @@ from ..ops.base import LayerFault
 from .records import MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, counted, quoted, refusal, too_many_layers
 from .values import pair_id, parse_pair
 
-LINE = re.compile(r"([^\r\n]*)(\r*\n|\r|\Z)")
+LINE = re.compile(r"([^\r\n]*)(\r{0,2}\n|\r|\Z)")
 WORD = re.compile(r"[^ \t\v\f]+")
 PAIR = re.compile(r'(?:#|//).*|[^ \t\v\f="]*="[^"]*"[^ \t\v\f]*|[^ \t\v\f]+')
 """What follows a layer's names: a comment, a pair whose quotes may hold blanks, or any other word."""

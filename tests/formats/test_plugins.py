@@ -138,7 +138,8 @@ def test_external_weights_and_exported_shapes_come_along(tmp_path, pnnx):
         "ncnn.py": 'ex.input("in0", ncnn.Mat(in0.numpy(), batch_index=0).clone())',
     }
     pnnx(
-        f"import os\nos.rename(sys.argv[1] + '.data', 'converted.bin')\nfor n, t in {files}.items(): open(n, 'w').write(t)"
+        "import os\nos.rename(sys.argv[1] + '.data', 'converted.bin')\n"
+        f"for n, t in {files}.items(): open(n, 'w').write(t)"
     )
     path = tmp_path / "net.onnx"
     path.write_bytes(b"\x08\x08\x12\x01x\x0a\x08location\x12\x0dold.onnx.datamore")
