@@ -34,10 +34,10 @@ void sliding_tiles(const Band& band, Index first, Index count) {
         UNROLL for (int j = 0; j < kSpan; ++j) {
           if (j < kTaps / 2 && left + j < 0) continue;
           if (j >= kSpan - kTaps / 2 && left + j >= width) continue;
-          const Vec cell = in_register(load(x + j * kLanes));
+          const Vec cell = load(x + j * kLanes);
           UNROLL for (int k = 0; k < kTaps; ++k) {
             const int m = (j - k) / kStride;
-            if (j >= k && (j - k) % kStride == 0 && m < kPixels) sums[0][m] += cell * weights[k];
+            if (j >= k && (j - k) % kStride == 0 && m < kPixels) sums[0][m] = add_product(sums[0][m], cell, weights[k]);
           }
         }
       }

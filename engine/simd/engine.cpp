@@ -26,7 +26,7 @@ template <class F>
 double best_seconds(Index threads, const F& work) try {
   Threads pool{int(threads)};
   double best = kInfinity;
-  for (int round = 0; round < 8; ++round) {
+  for (int round = 0; round < 24; ++round) {
     const auto start = Clock::now();
     pool.run(int(threads), threads, [&](Index task, int) { work(task); });
     const double seconds = std::chrono::duration<double>(Clock::now() - start).count();

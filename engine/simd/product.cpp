@@ -18,7 +18,7 @@ struct FloatDot {
 #endif
   static ALWAYS_INLINE Sum weights(const Weight* from) { return load(from); }
   static ALWAYS_INLINE Sum word(const char* from) { return splat(load_as<float>(from)); }
-  static ALWAYS_INLINE Sum add(Sum sum, Sum x, Sum weights) { return x * weights + sum; }
+  static ALWAYS_INLINE Sum add(Sum sum, Sum x, Sum weights) { return add_product(sum, x, weights); }
 };
 
 template <class Stored>

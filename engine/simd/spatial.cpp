@@ -20,8 +20,9 @@ class Pooler {
  public:
   Pooler(const Pooling& spec, Scratch& scratch)
       : spec_(spec),
+        converts_(spec.x.element != kFp32 || spec.x.pack != kLanes),
         windows_(scratch.shared(spec.columns.output * sizeof(Window))),
-        converted_(scratch.per_thread(spec.x.element == kFp32 && spec.x.pack == kLanes ? 0 : 2 * line_bytes())),
+        converted_(scratch.per_thread(converts_ ? kAtOnce * line_bytes() : 0)),
         line_(scratch.per_thread(line_bytes())) {}
 
   void run(const Context& context) const {
@@ -36,6 +37,8 @@ class Pooler {
   }
 
  private:
+  static constexpr Index kAtOnce = 3;  // rows combined in one pass
+
   struct Window {
     Index begin, end;
     float weight;
@@ -58,39 +61,58 @@ class Pooler {
   template <class Combine>
   void pool(const Context& context, const Combine& combine) const {
     const View x(context, spec_.x), y(context, spec_.y);
-    const Index width = spec_.columns.input;
-    const Window* windows = context.at<Window>(windows_);
-    const bool average = spec_.average;
-    const Vec nothing = average ? Vec{} : splat(float(spec_.lowest));
+    const Index width = spec_.columns.output;
+    const Vec nothing = spec_.average ? Vec{} : splat(float(spec_.lowest));
     for_rows(context, x, spec_.rows.output, [&](Index channel, Index lanes, Index row, int thread) {
       const Window rows = window(spec_.rows, spec_.counted_rows, row);
-      float *converted = context.at<float>(converted_, thread), *combined = context.at<float>(line_, thread);
-      const float* line = combined;
-      if (rows.begin >= rows.end) fill(combined, width, nothing);
-      for (Index i = rows.begin; i < rows.end; ++i) {
-        const float* next =
-            x.read(converted + (i == rows.begin ? 0 : width * kLanes), channel, lanes, i * width, width);
-        if (i > rows.begin) {
-          for (Index j = 0; j < width * kLanes; j += kLanes)
-            store(combined + j, combine(load(line + j), load(next + j)));
+      float* line = context.at<float>(line_, thread);
+      if (rows.begin >= rows.end) fill(line, spec_.columns.input, nothing);
+      for (Index next = rows.begin; next < rows.end;) {
+        const float* sources[kAtOnce] = {line};
+        Index count = next > rows.begin;
+        for (; count < kAtOnce && next < rows.end; ++count, ++next) {
+          float* buffer = context.at<float>(converted_, thread) + (converts_ ? count * spec_.columns.input * kLanes : 0);
+          sources[count] = x.read(buffer, channel, lanes, next * spec_.columns.input, spec_.columns.input);
         }
-        line = i > rows.begin ? combined : next;
+        combine_rows(combine, sources, count, line);
       }
-      y.produce(channel, lanes, row * spec_.columns.output, spec_.columns.output,
-                [&](float* to, Index first, Index count) {
-                  const float* cells = line;
-                  for (Index i = 0; i < count; ++i) {
-                    const Window columns = windows[first + i];
-                    Vec value = columns.begin < columns.end ? load(cells + columns.begin * kLanes) : nothing;
-                    for (Index j = columns.begin + 1; j < columns.end; ++j)
-                      value = combine(value, load(cells + j * kLanes));
-                    store(to + i * kLanes, average ? value * (rows.weight * columns.weight) : value);
-                  }
-                });
+      y.produce(channel, lanes, row * width, width, [&](float* to, Index first, Index count) {
+        combine_columns(combine, line, context.at<Window>(windows_) + first, count, nothing, rows.weight, to);
+      });
     });
   }
 
+  template <class Combine>
+  void combine_rows(const Combine& combine, const float* const* sources, Index count, float* to) const {
+    const float *a = sources[0], *b = sources[1], *c = sources[2];
+    const Index end = spec_.columns.input * kLanes;
+    if (count == 1) std::memcpy(to, a, end * sizeof(float));
+    for (Index i = 0; count == 2 && i < end; i += kLanes) store(to + i, combine(load(a + i), load(b + i)));
+    for (Index i = 0; count == 3 && i < end; i += kLanes) {
+      store(to + i, combine(combine(load(a + i), load(b + i)), load(c + i)));
+    }
+  }
+
+  template <class Combine>
+  void combine_columns(const Combine& combine, const float* line, const Window* windows, Index count, Vec nothing,
+                       float weight, float* to) const {
+    const bool average = spec_.average;
+    for (const Window* window = windows; window < windows + count; ++window, to += kLanes) {
+      const Index cells = window->end - window->begin;
+      Vec value = nothing;
+      if (cells > 0) {
+        const float* from = line + window->begin * kLanes;
+        value = load(from);
+        if (cells > 1) value = combine(value, load(from + kLanes));
+        if (cells > 2) value = combine(value, load(from + 2 * kLanes));
+        for (Index i = 3; i < cells; ++i) value = combine(value, load(from + i * kLanes));
+      }
+      store(to, average ? value * (weight * window->weight) : value);
+    }
+  }
+
   const Pooling& spec_;
+  const bool converts_;
   const Area windows_, converted_, line_;
 };
 

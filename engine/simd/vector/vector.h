@@ -63,8 +63,7 @@ ALWAYS_INLINE Vec each_lane(F value_of) {
 PORTABLE Vec at_least(Vec x, Vec low) { return x < low ? low : x; }
 PORTABLE Vec at_most(Vec x, Vec high) { return x > high ? high : x; }
 
-// Keeps the compiler from loading `x` again for each of its uses.
-PORTABLE Vec in_register(Vec x) { return x; }
+PORTABLE Vec add_product(Vec sum, Vec a, Vec b) { return a * b + sum; }
 
 PORTABLE Vec square_root(Vec x) {
   return each_lane([&](int lane) { return __builtin_sqrtf(x[lane]); });

@@ -13,11 +13,6 @@
 
 namespace simd {
 
-ALWAYS_INLINE Vec in_register(Vec x) {
-  asm("" : "+v"(x));
-  return x;
-}
-
 #if defined(__AVX512F__)
 
 ALWAYS_INLINE Vec at_least(Vec x, Vec low) { return _mm512_max_ps(low, x); }
@@ -109,27 +104,33 @@ ALWAYS_INLINE Ints load_pairs(const int8_t* from) {
 
 #endif
 
-// `dot_bytes` adds the products of each lane's four bytes: unsigned in `x`, signed in `weights`.
+// These name their instructions, which keeps each sum in one register and the sums in their order. Left to
+// itself, the compiler rotates a full tile of them through the registers, and spills.
+#define ACCUMULATE(name, Type, instruction)                               \
+  ALWAYS_INLINE Type name(Type sum, Type a, Type b) {                     \
+    asm volatile(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); \
+    return sum;                                                           \
+  }
+
+#ifdef __FMA__
+ACCUMULATE(add_product, Vec, "vfmadd231ps")
+#endif
+
+// `dot_bytes` adds the products of each lane's four bytes: unsigned in `a`, signed in `b`.
 #if defined(__AVX512VNNI__)
-ALWAYS_INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
-  return Ints(_mm512_dpwssd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
-}
-ALWAYS_INLINE Ints dot_bytes(Ints sum, Ints x, Ints weights) {
-  return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(x), __m512i(weights)));
-}
+ACCUMULATE(dot_pairs, Ints, "vpdpwssd")
+ACCUMULATE(dot_bytes, Ints, "vpdpbusd")
 #elif defined(__AVXVNNI__)
-ALWAYS_INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
-  return Ints(_mm256_dpwssd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
-}
-ALWAYS_INLINE Ints dot_bytes(Ints sum, Ints x, Ints weights) {
-  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(x), __m256i(weights)));
-}
+ACCUMULATE(dot_pairs, Ints, "%{vex%} vpdpwssd")
+ACCUMULATE(dot_bytes, Ints, "%{vex%} vpdpbusd")
 #elif defined(__AVX2__) || !defined(__AVX__)
 ALWAYS_INLINE Ints dot_pairs(Ints sum, Ints a, Ints b) {
   sum = Ints(Bits(sum) + multiply_pairs(a, b));
-  asm("" : "+v"(sum));  // or the compiler regroups the additions and runs out of registers
+  asm volatile("" : "+v"(sum));
   return sum;
 }
 #endif
+
+#undef ACCUMULATE
 
 }  // namespace simd
