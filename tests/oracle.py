@@ -12,13 +12,18 @@ def run_in_ncnn(case):
     if case.types == {"YoloV5Focus"}:  # a custom layer there, but three built-in ones do the same
         [y] = run_in_ncnn(chain(*case.inputs.values(), "Permute 0=1", "Reorg 0=2 1=1", "Permute 0=1")).values()
         return dict.fromkeys(case.model.outputs, y)
-    with ncnn.Net() as net:
-        for option in _OFF:
-            setattr(net.opt, f"use_{option}", False)
-        net.opt.num_threads = 1
-        assert net.load_param(str(case.path)) == 0, "ncnn rejects the graph"
-        assert net.load_model(str(case.path.with_suffix(".bin"))) == 0, "ncnn rejects the weights"
+    with loaded(case) as net:
         return {blob: _extract(net, case.inputs, blob) for blob in case.model.outputs}
+
+
+def loaded(case):
+    net = ncnn.Net()
+    for option in _OFF:
+        setattr(net.opt, f"use_{option}", False)
+    net.opt.num_threads = 1
+    assert net.load_param(str(case.path)) == 0, "ncnn rejects the graph"
+    assert net.load_model(str(case.path.with_suffix(".bin"))) == 0, "ncnn rejects the weights"
+    return net
 
 
 def _extract(net, inputs, blob):

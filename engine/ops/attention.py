@@ -1,6 +1,7 @@
 """Attention, and the rotary position embedding that goes with it."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from math import prod
 from typing import TypeVar
 
@@ -23,14 +24,14 @@ def _plain_product(a: Array, b: Array) -> Array:
 
 def _attend(q: Array, k: Array, v: Array, mask: Array | None, scale: float, is_int8: bool) -> Array:
     """`[H,L,E]`, `[G,S,E]` and `[G,S,Ev]` to `[H,L,Ev]`, a head at a time to keep the scores small."""
-    product: Callable[[Array, Array], Array] = dynamic_product if is_int8 else _plain_product
+    multiply: Callable[[Array, Array], Array] = dynamic_product if is_int8 else _plain_product
     y = np.empty((*q.shape[:2], v.shape[2]), np.float32)
     for head in range(len(q)):
         group = head // (len(q) // len(k))
-        scores = product(q[head], k[group]) * scale
+        scores = multiply(q[head], k[group]) * scale
         if mask is not None:
-            scores += mask if mask.ndim == 2 else mask[head % len(mask)]
-        y[head] = product(softmax(scores, 1), v[group].T)
+            scores += mask if mask.ndim < 3 else mask[head % len(mask)]
+        y[head] = multiply(softmax(scores, 1), v[group].T)
     return y
 
 
@@ -65,8 +66,8 @@ class _Attention(Op):
         return q, k, v, inputs[self.sequences] if self.attn_mask else None, inputs[self.sequences + self.attn_mask :]
 
     def expect_mask(self, mask: Shape | None, heads: int, queries: int, keys: int) -> None:
-        if mask is not None:
-            expect_shape(mask, (queries, keys), (heads, queries, keys), (1, queries, keys), input=self.sequences)
+        if mask is not None and lift(mask, 3) not in list[Shape](product((1, heads), (1, queries), (keys,))):
+            expect_shape(mask, (queries, keys), (heads, queries, keys), input=self.sequences)
 
 
 class SDPA(_Attention):
@@ -90,7 +91,7 @@ class SDPA(_Attention):
         earlier = lift(past[0], 3)[1] if past else 0
         for index, (cache, new) in enumerate(zip(past, (k, v), strict=False), self.input_count - 2):
             expect_shape(cache, (new[0], earlier, new[2]), input=index)
-        self.expect_mask(mask, *q[:2], earlier + k[1])
+        self.expect_mask(mask, q[0], q[1], earlier + k[1])
         return [(*q[:2], v[2]), *((new[0], earlier + new[1], new[2]) for new in (k, v) if past)]
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
@@ -274,6 +275,6 @@ class RotaryEmbed(Op):
         steps = list(strides_of(view))
         steps[axis] *= -1
         partners = builder.copy(x, view, view, tuple(steps), -steps[axis])
-        signs = Constant.of(np.float32([-1, 1])).reshape((1, 1, 1, 2) if self.interleaved else (1, 1, 2, 1))
+        signs = Constant.of([-1.0, 1.0]).reshape((1, 1, 1, 2) if self.interleaved else (1, 1, 2, 1))
         turned = builder.elementwise(Operation.MULTIPLY, partners, builder.affine(sin, signs))
         return [builder.reshape(builder.affine(builder.reshape(x, view), cos, turned), x.shape)]

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cache
+from inspect import get_annotations
 from math import prod
-from typing import Any, ClassVar, get_type_hints
+from typing import Any, ClassVar
 
 from ..tensor import Array, Constant, DType, Shape, Tensor
 from .builder import NotLowered
@@ -53,6 +53,16 @@ class Op:
     reads_shapes_only: ClassVar[bool] = False  # its outputs do not depend on its inputs' values
     reference_only_forms: ClassVar[str] = ""  # for the manual: when a type that has a lowering raises `NotLowered`
 
+    _declared: ClassVar[Mapping[str, Param]] = {}
+
+    def __init_subclass__(cls) -> None:
+        annotations = {name: hint for base in reversed(cls.__mro__) for name, hint in get_annotations(base).items()}
+        cls._declared = {
+            name: replace(value, name=name, annotation=annotation)
+            for name, annotation in annotations.items()
+            if isinstance(value := getattr(cls, name, None), Param)
+        }
+
     def __init__(self, params: Mapping[int, ParamValue], input_count: int = 1, output_count: int = 1) -> None:
         """Raises `LayerFault` for parameters that cannot work."""
         self.input_count, self.output_count = input_count, output_count
@@ -75,7 +85,7 @@ class Op:
     @classmethod
     def declared(cls) -> Mapping[str, Param]:
         """The layer type's parameters by name, those of its base classes first."""
-        return _declared(cls)
+        return cls._declared
 
     def settings(self) -> dict[str, object]:
         """The resolved parameters by name."""
@@ -154,15 +164,6 @@ class Mover(Op):
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return 0
-
-
-@cache
-def _declared(cls: type) -> dict[str, Param]:
-    return {
-        name: replace(value, name=name, annotation=annotation)
-        for name, annotation in get_type_hints(cls).items()
-        if isinstance(value := getattr(cls, name, None), Param)
-    }
 
 
 def _check_count(what: str, count: int, allowed: range) -> None:

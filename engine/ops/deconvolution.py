@@ -59,12 +59,13 @@ class _Deconvolution(Filter):
         grouped = kernel.reshape(self.group, -1, *kernel.shape[1:])
         if self.dynamic_weight:
             grouped = grouped.swapaxes(1, 2)
+        size, taps = kernel.shape[2:], np.moveaxis(grouped.reshape(*grouped.shape[:3], -1), 3, 0)
         columns = x.reshape(self.group, len(x) // self.group, -1)
 
         def spread_by(tap: Shape) -> Array:
-            return np.reshape(np.ascontiguousarray(grouped[..., *tap]) @ columns, (-1, *x.shape[1:]))
+            return np.reshape(np.ascontiguousarray(taps[np.ravel_multi_index(tap, size)]) @ columns, (-1, *x.shape[1:]))
 
-        axes = self.axes(x.shape, kernel.shape[2:])
+        axes = self.axes(x.shape, size)
         return np.ascontiguousarray(overlap_add(prod(grouped.shape[:2]), axes, spread_by))
 
     def lower(

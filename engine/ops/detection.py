@@ -184,7 +184,7 @@ class Proposal(_Detector):
         expect_shape(offsets, (4 * self.ANCHORS, *scores[1:]), input=1)
         if image[-1] < 3:
             raise LayerFault("a height, a width and a scale", f"{image[-1]} values", 2)
-        return [(UNKNOWN, 1, 4), (UNKNOWN, 1, 1)][: self.output_count]
+        return [(UNKNOWN, 1, width) for width in (4, 1)[: self.output_count]]
 
     def _anchors(self, height: int, width: int) -> Array:
         widths = round_away(self.base_size / np.sqrt(self.RATIOS))

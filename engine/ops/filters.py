@@ -14,7 +14,7 @@ from .numeric import largest_sum
 from .window import Axis, Window1D, unfold
 
 
-class Filter(Linear, Window1D):
+class WithKernel(Linear, Window1D):
     """Its kernel is `[O, I/group, *size]`. With `dynamic_weight`, the kernel and the bias are inputs 1 and 2."""
 
     input_counts = range(1, 4)
@@ -71,6 +71,10 @@ class Filter(Linear, Window1D):
             raise LayerFault(f"{kernel[0]} biases", prod(dynamic[1]), 2)
         expect_channels(self.lifted(x), kernel[1] * self.group)
         return kernel
+
+
+class Filter(WithKernel):
+    """A convolution or a deconvolution."""
 
     def sums(self, x: Array, kernel: Array) -> Array:
         """The fp32 sums of products, for an input with its channel axis and a kernel as the layer gets it."""

@@ -46,7 +46,7 @@ class Gemm(WithMatrices):
     k: int = param(9)
     c_layout: BiasLayout = param(10)
     output_n1m: bool = param(11)
-    output_elempack: int = param(12)
+    output_elempack: int = param(12, minimum=0)
     output_elemtype: int = param(13)
     output_transpose: bool = param(14)
     tile_m: int = param(20)
@@ -110,6 +110,8 @@ class Gemm(WithMatrices):
         ):
             raise LayerFault(f"a product that fits its C of {format_shape(self._stored_c_shape())}", f"one of {m}x{n}")
         rows, columns = (n, m) if self.output_transpose else (m, n)
+        if self.output_elempack and rows % self.output_elempack:
+            raise self.fault("output_elempack", f"0, or a divisor of the output's {rows} rows")
         return [(rows, 1, columns) if self.output_n1m else (rows, columns)]
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:

@@ -73,7 +73,7 @@ class Interp(Op):
             size = self.out_height, self.out_width
         else:
             with np.errstate(all="ignore"):
-                size = (np.float32([height, width]) * np.float32([self.height_scale, self.width_scale])).tolist()
+                size = np.multiply((height, width), (self.height_scale, self.width_scale), dtype=np.float32).tolist()
         if len(x) == 2:
             size = size[1:]
         if not all(1 <= extent < 2**31 for extent in size):

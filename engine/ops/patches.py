@@ -37,8 +37,8 @@ class Unfold(_Patches):
         return [covered.copy().reshape(self.output_shapes(x.shape)[0])]
 
     def lower(self, builder: Builder, x: Tensor) -> list[Tensor]:
-        x = builder.reshape(x, self.lifted(x.shape))
-        return [unfold(builder, x, self.axes(x.shape, self.kernel_size), *self.output_shapes(x.shape), self.pad_value)]
+        x, [shape] = builder.reshape(x, self.lifted(x.shape)), self.output_shapes(x.shape)
+        return [unfold(builder, x, self.axes(x.shape, self.kernel_size), shape, self.pad_value)]
 
 
 class Fold(_Patches):
@@ -69,7 +69,7 @@ class Fold(_Patches):
 
     def reference(self, x: Array) -> list[Array]:
         patches = x.reshape(-1, *self.kernel_size, *counts(self._axes))
-        return [overlap_add(len(patches), self._axes, lambda tap: patches[:, *tap]).copy()]
+        return [overlap_add(len(patches), self._axes, lambda tap: patches[:, tap[0], tap[1]]).copy()]
 
     def lower(self, builder: Builder, x: Tensor) -> list[Tensor]:
         """A grouped deconvolution in which each input channel has one tap."""

@@ -119,10 +119,10 @@ class Pooling1D(Spatial):
         if self.global_pooling:
             return np.asarray(combine.reduce(x.reshape(len(x), -1), 1))
         if self.adaptive:
-            for axis, out in enumerate(self.output_shapes(x.shape)[0][1:], 1):
-                edges = pairwise(range(0, (out + 1) * x.shape[axis], x.shape[axis]))
-                parts = [x.take(range(low // out, -(-high // out)), axis) for low, high in edges]
-                x = np.stack([combine.reduce(part, axis) for part in parts], axis)
+            for index, out in enumerate(self.output_shapes(x.shape)[0][1:], 1):
+                edges = pairwise(range(0, (out + 1) * x.shape[index], x.shape[index]))
+                parts = [x.take(range(low // out, -(-high // out)), index) for low, high in edges]
+                x = np.stack([combine.reduce(part, index) for part in parts], index)
             return x
         axes = self.axes(x.shape[1:])
         if self.kind is PoolKind.MAX:

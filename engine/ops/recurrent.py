@@ -71,7 +71,7 @@ class _Recurrent(Op):
         if prod(x[:-2]) != 1:
             raise LayerFault("a sequence of rank 2", f"rank {len(x)}", 0)
         expect_extent(x, -1, self.num_input, "features")
-        shapes = [(self.sides, size) for size in self.state_sizes]
+        shapes: list[Shape] = [(self.sides, size) for size in self.state_sizes]
         for index, (state, shape) in enumerate(zip(states, shapes, strict=False), 1):
             expect_shape(lift(state, 2), shape, (1, *shape), input=index)
         return [(prod(x[:-1]), self.sides * self.num_output), *shapes][: self.output_count]

@@ -86,7 +86,7 @@ class Reduction(_Summary):
         else:
             combine = np.mean if self.operation is ReductionKind.MEAN else np.sum
             total = combine(_numpy(_BEFORE_SUM.get(self.operation), x), axes, np.float64, keepdims=True)
-            y = _numpy(_AFTER_SUM.get(self.operation), total.astype(np.float32))
+            y = _numpy(_AFTER_SUM.get(self.operation), np.asarray(total, np.float32))
         return [(y * self.coeff).reshape(self.output_shapes(x.shape)[0])]
 
     def largest_partial_sum(self, x: Array) -> float | None:

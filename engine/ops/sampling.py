@@ -14,7 +14,7 @@ from ..tensor import Array, Constant, DType, Shape, Tensor
 from .base import LayerFault, Op, param
 from .builder import Builder, per_outer
 from .expect import expect_extent, expect_rank, expect_shape
-from .filters import Filter
+from .filters import WithKernel
 from .interp import Method, interpolation_taps
 from .numeric import largest_sum
 from .window import Axis, Window2D, counts, expect_fit
@@ -101,7 +101,7 @@ class GridSample(Op):
             grid = builder.reshape(grid, planar)
         else:
             grid = builder.transpose(grid, (1, 0), (grid.size // axes, axes), planar)
-        sizes = np.float32(x.shape[:0:-1]).reshape(per_outer(axes, 3))
+        sizes = np.array(x.shape[:0:-1], np.float32).reshape(per_outer(axes, 3))
         scale, shift = _exact((sizes - self.align_corners) / 2), _exact((sizes - 1) / 2)
         positions = builder.affine(grid, scale, shift, dtype=_EXACT)
         if axes == 3:
@@ -153,7 +153,7 @@ def _exact(values: Array) -> Constant:
     return Constant.of(values, _EXACT)
 
 
-class DeformableConv2D(Filter, Window2D):
+class DeformableConv2D(WithKernel, Window2D):
     """A convolution whose taps are moved by input 1, and perhaps weighted by input 2."""
 
     def expect_input_count(self) -> None:
@@ -187,18 +187,17 @@ class DeformableConv2D(Filter, Window2D):
         ]
         return np.reshape(along, (2, -1, *counts(axes)))
 
-    def _factors(self, x: Array, offsets: Array, mask: Array | None = None) -> tuple[Array, Array]:
+    def _factors(self, x: Array, offsets: Array, mask: Array | None) -> tuple[Array, Array]:
         moves = offsets.reshape(-1, 2, *offsets.shape[1:]).swapaxes(0, 1)
         columns = _sample(x, list(self._resting_positions(x.shape) + moves), Method.BILINEAR)
         columns = columns if mask is None else columns * mask
         return self.read("weight").reshape(self.num_output, -1), columns.reshape(self.fan_in(), -1)
 
-    def reference(self, x: Array, *moves: Array) -> list[Array]:
-        sums = np.matmul(*self._factors(x, *moves))
-        return [self.finish(sums).reshape(-1, *moves[0].shape[1:])]
+    def reference(self, x: Array, offsets: Array, mask: Array | None = None) -> list[Array]:
+        return [self.finish(np.matmul(*self._factors(x, offsets, mask))).reshape(-1, *offsets.shape[1:])]
 
-    def largest_partial_sum(self, x: Array, *moves: Array) -> float:
-        return largest_sum(np.matmul, *self._factors(x, *moves))
+    def largest_partial_sum(self, x: Array, offsets: Array, mask: Array | None = None) -> float:
+        return largest_sum(np.matmul, *self._factors(x, offsets, mask))
 
     def lower(self, builder: Builder, x: Tensor, offsets: Tensor, mask: Tensor | None = None) -> list[Tensor]:
         taps, (height, width) = prod(self.kernel_size), offsets.shape[1:]

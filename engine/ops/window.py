@@ -81,7 +81,12 @@ class Spatial(Op):
         return tuple(getattr(self, name) for name in names[-self.dimensions :])
 
     def lifted(self, x: Shape) -> Shape:
-        """A blob without a channel axis has one channel."""
+        """The input as `[channel, *sizes]`, from the other ranks that ncnn reads in that way."""
+        match x, self.dimensions:
+            case (1, channels, width), 1:
+                return channels, width
+            case (channels, height, width), 3:
+                return channels, 1, height, width
         if len(x) != self.dimensions:
             expect_rank(x, self.dimensions + 1)
         return lift(x, self.dimensions + 1)

@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from layerscope.engine.ops import OPS
 from layerscope.engine.ops.base import Role
 
 _INT8_TAG = 0x000D4B38
+_MAX_WEIGHTS = 10**7
 
 
 @dataclass(eq=False)
@@ -68,7 +70,8 @@ class Case:
         )
         rng = self._rng("weights")
         blocks = [block for layer in load(path).layers if layer.op for block in layer.op.blocks()]
-        path.with_suffix(".bin").write_bytes(b"".join(self._stored(block, rng) for block in blocks))
+        if sum(prod(block.shape) for block in blocks) <= _MAX_WEIGHTS:  # else they are seeded when they are read
+            path.with_suffix(".bin").write_bytes(b"".join(self._stored(block, rng) for block in blocks))
         return path
 
     @cached_property
