@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from copy import copy
-from dataclasses import replace
 from difflib import get_close_matches
 from math import isfinite, prod
 
@@ -149,9 +148,5 @@ def respelled(layer: Layer) -> dict[int, ParamValue]:
     params = dict(layer.params)
     for param in (*layer.op.declared().values(), _MASK) if layer.op else ():
         if param.id in params:
-            params[param.id] = replace(param, annotation=_storage(param)).resolve(params[param.id])
+            params[param.id] = param.resolve(params[param.id])
     return params
-
-
-def _storage(param: Param) -> object:
-    return param.annotation if param.is_array else param.element

@@ -1,10 +1,9 @@
 """What the graph parsers give: layers as written, and a list of what is wrong with them."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..graph import Layer
 from ..ops.base import LayerFault, ParamValue
 from ..problems import ModelError, Problem, Severity
 
@@ -39,6 +38,10 @@ class Record:
         return f'{self.type} "{self.name}"'
 
 
+Place = Record | int | None
+"""A layer, a line, or the whole file."""
+
+
 @dataclass
 class Graph:
     records: list[Record]
@@ -62,35 +65,17 @@ class Notes:
                 return
         self._problems.append(problem)
 
-    def warn(
-        self,
-        message: str,
-        advice: str = "",
-        at: Record | Layer | int | None = None,
-        expected: str = "",
-        found: str = "",
-    ) -> None:
-        """`at` is a layer or a line."""
-        self.add(self.problem(Severity.WARNING, message, advice, at, expected, found))
+    def warn(self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "") -> None:
+        self._add_at(at, Problem(Severity.WARNING, str(self.path), message, advice, expected=expected, found=found))
 
-    def error(
-        self,
-        message: str,
-        advice: str = "",
-        at: Record | Layer | int | None = None,
-        expected: str = "",
-        found: str = "",
-    ) -> None:
-        self.add(self.problem(Severity.ERROR, message, advice, at, expected, found))
+    def error(self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "") -> None:
+        self._add_at(at, Problem(Severity.ERROR, str(self.path), message, advice, expected=expected, found=found))
 
-    def problem(
-        self, severity: Severity, message: str, advice: str, at: Record | Layer | int | None, expected: str, found: str
-    ) -> Problem:
-        if at is None or isinstance(at, int):
-            return Problem(severity, str(self.path), message, advice, at, expected=expected, found=found)
-        return Problem(
-            severity, str(self.path), message, advice, at.line, at.offset, at.index, at.name, expected, found
-        )
+    def _add_at(self, at: Place, problem: Problem) -> None:
+        if isinstance(at, Record):
+            self.add(replace(problem, line=at.line, offset=at.offset, layer_index=at.index, layer=at.name))
+        else:
+            self.add(replace(problem, line=at))
 
     def problems(self) -> list[Problem]:
         """In file order."""
