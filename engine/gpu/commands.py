@@ -15,6 +15,7 @@ _SHADER_WRITE = vk.VK_ACCESS_SHADER_WRITE_BIT
 SHADERS = (_COMPUTE, vk.VK_ACCESS_SHADER_READ_BIT | _SHADER_WRITE)
 COPIES = (vk.VK_PIPELINE_STAGE_TRANSFER_BIT, vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT)
 HOST = (vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT)
+UNDEFINED, GENERAL = vk.VK_IMAGE_LAYOUT_UNDEFINED, vk.VK_IMAGE_LAYOUT_GENERAL
 _WRITES = _SHADER_WRITE | vk.VK_ACCESS_TRANSFER_WRITE_BIT
 _QUEUE_FAMILY_IGNORED = 2**32 - 1
 
@@ -37,21 +38,27 @@ class Commands:
     def execute(self) -> None:
         self._context.execute(self._array)
 
-    def barrier(self, before: tuple[int, int], after: tuple[int, int], fresh: Iterable[Image] = ()) -> None:
-        """Orders all memory. The `fresh` images are about to be written, and lose their contents."""
+    def barrier(
+        self,
+        before: tuple[int, int],
+        after: tuple[int, int],
+        images: Iterable[Image] = (),
+        layouts: tuple[int, int] = (UNDEFINED, GENERAL),
+    ) -> None:
+        """Orders all memory, and changes the layout of `images`. By default they lose their contents."""
         access = {"srcAccessMask": before[1] & _WRITES, "dstAccessMask": after[1]}
         memory = ffi.new("VkMemoryBarrier*", {"sType": vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER, **access})
         transition = {
             "sType": vk.VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
-            "oldLayout": vk.VK_IMAGE_LAYOUT_UNDEFINED,
-            "newLayout": vk.VK_IMAGE_LAYOUT_GENERAL,
+            "oldLayout": layouts[0],
+            "newLayout": layouts[1],
             "srcQueueFamilyIndex": _QUEUE_FAMILY_IGNORED,
             "dstQueueFamilyIndex": _QUEUE_FAMILY_IGNORED,
             "subresourceRange": WHOLE_IMAGE,
             **access,
         }
-        images = ffi.new("VkImageMemoryBarrier[]", [{**transition, "image": image.handle} for image in fresh])
-        raw.vkCmdPipelineBarrier(self.handle, before[0], after[0], 0, 1, memory, 0, ffi.NULL, len(images), images)
+        changes = ffi.new("VkImageMemoryBarrier[]", [{**transition, "image": image.handle} for image in images])
+        raw.vkCmdPipelineBarrier(self.handle, before[0], after[0], 0, 1, memory, 0, ffi.NULL, len(changes), changes)
 
     def dispatch(self, pipeline: Handle, layout: Handle, descriptors: Any, pushed: Sequence[int], groups: int) -> None:
         point, values = vk.VK_PIPELINE_BIND_POINT_COMPUTE, ffi.new("int32_t[32]", pushed)

@@ -4,7 +4,7 @@ import atexit
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from time import monotonic
+from time import perf_counter
 from typing import Any
 
 from .adapter import Adapter
@@ -13,6 +13,7 @@ from .instance import raise_validation_messages, validation_messages
 from .pipelines import Pipelines
 
 _PATIENCE_S = {False: 60.0, True: 1800.0}  # for one submit, by whether the driver is software
+_POLLING_S = 0.01  # waking a sleeping thread can take longer than a small model does
 _WAIT_SLICE_NS = 100_000_000  # between slices, Python sees Ctrl-C
 
 _contexts: dict[Adapter, "Context"] = {}
@@ -46,6 +47,7 @@ class Context:
         self._fences = ffi.new("VkFence[]", [vk.vkCreateFence(self.device, vk.VkFenceCreateInfo(), None)])
         self._submit = ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "commandBufferCount": 1})
         self._lock = threading.RLock()
+        self._polling_s = 0.0 if adapter.capabilities.software else _POLLING_S
         self._pending = False
         self._users = 0
 
@@ -68,9 +70,13 @@ class Context:
         """Waits for the submit in flight, which may be one whose own wait was interrupted."""
         if not self._pending:
             return
-        deadline = monotonic() + self.patience_s
-        while (result := raw.vkWaitForFences(self.device, 1, self._fences, 1, _WAIT_SLICE_NS)) == vk.VK_TIMEOUT:
-            if monotonic() > deadline:
+        started, fence, not_ready = perf_counter(), self._fences[0], vk.VK_NOT_READY
+        while (result := raw.vkGetFenceStatus(self.device, fence)) == not_ready:
+            if perf_counter() - started > self._polling_s:
+                break
+        while result in (not_ready, vk.VK_TIMEOUT):
+            result = raw.vkWaitForFences(self.device, 1, self._fences, 1, _WAIT_SLICE_NS)
+            if result == vk.VK_TIMEOUT and perf_counter() - started > self.patience_s:
                 self.lost = DeviceLost(f"The Vulkan device did not answer for {self.patience_s:g} seconds.")
                 raise self.lost
         self._pending = False

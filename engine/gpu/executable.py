@@ -203,13 +203,15 @@ class VulkanExecutable(Executable):
                         raw.vkCmdResetQueryPool(commands.handle, self._queries, start, stop - start + 1)
                         commands.timestamp(self._queries, start)
                     for group in part:
-                        self._record_wave(commands, group, timed)
+                        self._record_wave(commands, group, timed, first=group is part[0])
                     commands.barrier(SHADERS, HOST)
                 recording.append(commands)
         return self._recordings.setdefault((start, stop, timed), recording)
 
-    def _record_wave(self, commands: Commands, group: list[Step], timed: bool) -> None:
-        commands.barrier(SHADERS, SHADERS, [step.fresh_image for step in group if step.fresh_image])
+    def _record_wave(self, commands: Commands, group: list[Step], timed: bool, first: bool) -> None:
+        images = [step.fresh_image for step in group if step.fresh_image]
+        if images or not first:  # the host has waited for all earlier submits
+            commands.barrier(SHADERS, SHADERS, images)
         for step in group:
             commands.dispatch(step.pipeline, step.layout, step.descriptors, step.pushed, step.groups)
             if timed and step is self._steps[step.launch][-1]:

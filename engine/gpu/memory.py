@@ -30,20 +30,21 @@ class Use(Enum):
 # The flags that a memory type must have, and those it should have.
 _FLAGS = {
     Use.DEVICE: (_LOCAL, _LOCAL),
-    Use.UPLOAD: (_VISIBLE, _VISIBLE | _COHERENT | _CACHED),
+    Use.UPLOAD: (_VISIBLE, _VISIBLE | _COHERENT | _LOCAL),  # the host writes such memory quickly, but cannot read it so
     Use.DOWNLOAD: (_VISIBLE, _VISIBLE | _COHERENT | _CACHED),
     Use.STAGING: (_VISIBLE, _VISIBLE | _COHERENT | _CACHED),
 }
 _UNIFIED_FLAGS = (_LOCAL, _ORDINARY)
 
 
-def _memory_type(context: Context, allowed: int, use: Use) -> MemoryType:
+def _memory_type(context: Context, allowed: int, use: Use, nbytes: int) -> MemoryType:
     unified = use is Use.DEVICE and context.adapter.capabilities.unified_memory
     needed, wanted = _UNIFIED_FLAGS if unified else _FLAGS[use]
 
-    def merit(option: MemoryType) -> tuple[bool, bool, int]:
+    def merit(option: MemoryType) -> tuple[bool, bool, bool, int]:
         differences = option.flags ^ wanted
-        return option.flags & needed == needed, not differences & _CACHED, -differences.bit_count()
+        roomy = nbytes < option.heap_bytes // 4  # mappable device memory may be a window of 256 MiB
+        return option.flags & needed == needed, roomy, not differences & _CACHED, -differences.bit_count()
 
     options = [item for item in context.adapter.memory_types if allowed >> item.index & 1]
     return max((option for option in options if not option.flags & ~_ORDINARY), key=merit)
@@ -57,7 +58,7 @@ class Block:
         if nbytes > context.adapter.max_allocation_bytes:
             limit = format_bytes(context.adapter.max_allocation_bytes)
             raise OutOfMemory(f"{format_bytes(nbytes)} is more than the {limit} that the device allocates at once.")
-        memory_type = _memory_type(context, allowed_types, use)
+        memory_type = _memory_type(context, allowed_types, use, nbytes)
         info = vk.VkMemoryAllocateInfo(allocationSize=nbytes, memoryTypeIndex=memory_type.index)
         with attempting(f"allocating {format_bytes(nbytes)}"):
             self.memory = vk.vkAllocateMemory(scope.device, info, None)

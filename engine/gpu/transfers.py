@@ -6,7 +6,7 @@ import numpy as np
 
 from ..tensor import Array
 from .api import Handle, ffi, raw, vk
-from .commands import COPIES, HOST, SHADERS, Commands
+from .commands import COPIES, GENERAL, HOST, SHADERS, UNDEFINED, Commands
 from .context import Scope
 from .memory import Buffer, Image, Region, Use
 
@@ -43,13 +43,13 @@ class Transfers:
             return source.block.host[source.offset : source.offset + source.nbytes]
         staging, host = self._room(source.shape.nbytes if isinstance(source, Image) else source.nbytes)
         with self._commands.recording() as commands:
-            commands.barrier(_DEVICE, COPIES)
             if isinstance(source, Image):
-                layout = vk.VK_IMAGE_LAYOUT_GENERAL
-                raw.vkCmdCopyImageToBuffer(
-                    commands.handle, source.handle, layout, staging.handle, 1, source.whole_copy()
-                )
+                layout, texels = vk.VK_IMAGE_LAYOUT_TRANSFER_SRC_OPTIMAL, source.whole_copy()
+                commands.barrier(_DEVICE, COPIES, [source], (GENERAL, layout))
+                raw.vkCmdCopyImageToBuffer(commands.handle, source.handle, layout, staging.handle, 1, texels)
+                commands.barrier(COPIES, _DEVICE, [source], (layout, GENERAL))
             else:
+                commands.barrier(_DEVICE, COPIES)
                 region = ffi.new("VkBufferCopy*", (source.offset, 0, source.nbytes))
                 raw.vkCmdCopyBuffer(commands.handle, source.block.handle, staging.handle, 1, region)
             commands.barrier(COPIES, HOST)
@@ -96,10 +96,10 @@ class Transfers:
         np.copyto(host[: len(data)], data)
         staging.flush()
         with self._commands.recording() as commands:
-            commands.barrier(_DEVICE, COPIES, [image])
-            layout = vk.VK_IMAGE_LAYOUT_GENERAL
+            layout = vk.VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL
+            commands.barrier(_DEVICE, COPIES, [image], (UNDEFINED, layout))
             raw.vkCmdCopyBufferToImage(commands.handle, staging.handle, image.handle, layout, 1, image.whole_copy())
-            commands.barrier(COPIES, _DEVICE)
+            commands.barrier(COPIES, _DEVICE, [image], (layout, GENERAL))
         commands.execute()
 
     def _room(self, nbytes: int, keep_waiting: bool = False) -> tuple[Buffer, Array]:

@@ -28,7 +28,7 @@ real4 partial_sum(int part, int quad, int position) {
 void main() {
     int quad = quotient(thread_index(), positions), position = modulo(thread_index(), positions);
     if (quad >= part_quads) return;
-    Addends addends = load_addends(quad, position);
+    vec4 bias = load_bias(quad), residual = load_residual(quad, position);
     real4 sum = real4(0);
     if (COL2IM) {
         for (int tap = 0; tap < parts; tap++) {
@@ -38,5 +38,5 @@ void main() {
     } else {
         [[unroll]] for (int part = 0; part < parts; part++) sum += partial_sum(part, quad, position);
     }
-    finish(quad, position, sum, addends);
+    finish(quad, position, sum, bias, residual);
 }

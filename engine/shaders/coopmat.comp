@@ -43,7 +43,8 @@ Sums sums[TILE_CHANNELS * TILE_COLUMNS];
 
 int own_slice() { return quotient(int(gl_SubgroupID), ACROSS * DOWN); }
 int own_column(int j) { return (modulo(int(gl_SubgroupID), ACROSS) * TILE_COLUMNS + j) * MATRIX_COLUMNS; }
-int own_channel(int i) { return (modulo(quotient(int(gl_SubgroupID), ACROSS), DOWN) * TILE_CHANNELS + i) * MATRIX_CHANNELS; }
+int own_row() { return modulo(quotient(int(gl_SubgroupID), ACROSS), DOWN); }
+int own_channel(int i) { return (own_row() * TILE_CHANNELS + i) * MATRIX_CHANNELS; }
 
 void multiply_staged() {
     [[unroll]] for (int turn = 0; turn < BLOCK_DEPTH / (SLICES * MATRIX_GRAINS); turn++) {
@@ -88,7 +89,7 @@ real4 staged_sum(int slice, int column, int quad) {
 
 void main() {
     locate_block();
-    load_early_addends();
+    load_addends(0);
     [[unroll]] for (int i = 0; i < TILE_CHANNELS * TILE_COLUMNS; i++) sums[i] = Sums(0);
     multiply_block_by_block();
     [[unroll]] for (int i = 0; i < TILE_CHANNELS; i++)

@@ -25,10 +25,12 @@ float source_of(int index) {
 void main() {
     int quad, position;
     if (!y_assign(y_inner, quad, position)) return;
+    vec4 values;
     if (AXES == 0) {
-        y_store4(quad, position, x_load4(quad, position));
+        values = x_load4(quad, position);
     } else {
         ivec4 at = min(4 * quad + LANES, y_outer - 1) * y_inner + position;
-        y_store4(quad, position, vec4(source_of(at.x), source_of(at.y), source_of(at.z), source_of(at.w)));
+        [[unroll]] for (int lane = 0; lane < 4; lane++) values[lane] = source_of(at[lane]);
     }
+    y_store4(quad, position, values);
 }

@@ -22,14 +22,16 @@ PARAMETER(17, group_outputs);
 
 const int CELLS = TILE_HEIGHT * TILE_WIDTH;
 real4 sums[TILE_QUADS * CELLS];
+int first_input; // the first quad of this thread's group
 
 ivec2 tile_cell(ivec2 corner, int cell) { return corner + ivec2(cell % TILE_WIDTH, cell / TILE_WIDTH); }
 
 vec4 load_inputs(int quad, int input_number, int position) {
-    if (GROUPING == DEPTHWISE) return x_load4(quad, position);
-    if (GROUPING == WHOLE_QUADS) return x_load4(quotient(4 * quad, group_outputs) * group_inputs + input_number, position);
+    if (GROUPING != LANE_BY_LANE) return x_load4(first_input + input_number, position);
     ivec4 at = min(4 * quad + LANES, y_outer - 1) / group_outputs * group_inputs + input_number;
-    return vec4(x_load(at.x, position), x_load(at.y, position), x_load(at.z, position), x_load(at.w, position));
+    vec4 values;
+    [[unroll]] for (int lane = 0; lane < 4; lane++) values[lane] = x_load(at[lane], position);
+    return values;
 }
 
 void add_tap(int quad, ivec2 corner, int input_number, int tap) {
@@ -44,8 +46,9 @@ void add_tap(int quad, ivec2 corner, int input_number, int tap) {
     if (GROUPING == WHOLE_QUADS) {
         [[unroll]] for (int q = 0; q < TILE_QUADS; q++) {
             real4 weights[4];
+            ivec4 channels = min(4 * (quad + q) + LANES, w_inner - 1);
             [[unroll]] for (int lane = 0; lane < 4; lane++)
-                weights[lane] = w_load_grain(tap * group_inputs + input_number, min(4 * (quad + q) + lane, w_inner - 1));
+                weights[lane] = w_load_grain(tap * group_inputs + input_number, channels[lane]);
             [[unroll]] for (int cell = 0; cell < CELLS; cell++)
                 sums[q * CELLS + cell] = multiply_add(sums[q * CELLS + cell], weights, values[cell]);
         }
@@ -65,8 +68,10 @@ void main() {
         tile = modulo(thread_index(), tiles);
     }
     if (quad >= y_quads()) return;
+    first_input = GROUPING == DEPTHWISE ? quad : quotient(4 * quad, group_outputs) * group_inputs;
     ivec2 corner = cell_at(tile, tiles_across) * ivec2(TILE_WIDTH, TILE_HEIGHT);
-    Addends first = load_addends(quad, corner.y * y_width + corner.x);
+    vec4 biases[TILE_QUADS];
+    [[unroll]] for (int q = 0; q < TILE_QUADS; q++) biases[q] = load_bias(min(quad + q, y_quads() - 1));
 
     [[unroll]] for (int i = 0; i < TILE_QUADS * CELLS; i++) sums[i] = real4(0);
     int taps = kernel_height * kernel_width;
@@ -78,10 +83,10 @@ void main() {
         }
     }
 
-    finish(quad, corner.y * y_width + corner.x, sums[0], first);
-    [[unroll]] for (int i = 1; i < TILE_QUADS * CELLS; i++) {
+    [[unroll]] for (int i = 0; i < TILE_QUADS * CELLS; i++) {
         ivec2 cell = tile_cell(corner, i % CELLS);
-        if (quad + i / CELLS < y_quads() && cell.x < y_width && cell.y < y_height)
-            finish(quad + i / CELLS, cell.y * y_width + cell.x, sums[i]);
+        int q = i / CELLS, position = output_position(cell);
+        if (quad + q < y_quads() && in_output(cell))
+            finish(quad + q, position, sums[i], biases[q], load_residual(quad + q, position));
     }
 }

@@ -21,39 +21,35 @@ const int TABLE_COLUMNS = 2;
 const int TABLE_COLUMNS = 1;
 #endif
 
-// These are loaded apart, so that a kernel can ask for them before it has the sum.
-struct Addends {
-    vec4 bias;
-    vec4 residual;
-};
-
-Addends load_addends(int quad, int position) {
-    Addends addends = Addends(vec4(0), vec4(0));
-    if (HAS_TABLE) addends.bias = table_quads.at[quad * TABLE_COLUMNS];
-    if (HAS_RESIDUAL) {
-        if (Y_IS_ROWS) addends.residual = z_load_run(position * row_length + 4 * quad, 1, row_length - 4 * quad);
-        else addends.residual = z_load4(quad, position);
-    }
-    return addends;
+// These two are loaded apart from `finish`, so that a kernel can ask for them before it has the sum.
+vec4 load_bias(int quad) {
+    if (HAS_TABLE) return table_quads.at[quad * TABLE_COLUMNS];
+    return vec4(0);
 }
 
-void finish(int quad, int position, real4 sum, Addends addends) {
+vec4 load_residual(int quad, int position) {
+    if (!HAS_RESIDUAL) return vec4(0);
+    if (Y_IS_ROWS) return z_load_run(position * row_length + 4 * quad, 1, row_length - 4 * quad);
+    return z_load4(quad, position);
+}
+
+void finish(int quad, int position, real4 sum, vec4 bias, vec4 residual) {
 #ifdef INTEGER
     if (!HAS_TABLE) { // a partial sum keeps its bits
         y_store4(quad, position, intBitsToFloat(sum));
         return;
     }
-    precise vec4 values = vec4(sum) * table_quads.at[quad * TABLE_COLUMNS + 1] + addends.bias;
+    precise vec4 values = vec4(sum) * table_quads.at[quad * TABLE_COLUMNS + 1] + bias;
 #else
-    vec4 values = vec4(sum) + addends.bias;
+    vec4 values = vec4(sum) + bias;
 #endif
-    vec4 result = after(activation(values) + addends.residual) * scale;
+    vec4 result = activation(values);
+    if (HAS_RESIDUAL) result += residual;
+    result = after(result) * scale;
     if (y_ELEMENT == INT8) result = quantize(result);
     if (Y_IS_ROWS) y_store_run(position * row_length + 4 * quad, row_length - 4 * quad, result);
     else y_store4(quad, position, result);
 }
-
-void finish(int quad, int position, real4 sum) { finish(quad, position, sum, load_addends(quad, position)); }
 
 // Adds to four channels' sums the products of four values with each channel's four weights.
 real4 multiply_add(real4 sums, real4 weights[4], real4 values) {

@@ -109,7 +109,6 @@ vec4 hyperbolic_sine(vec4 x) {
     return with_sign(if_above(abs(x), 10.0, exp(abs(x) - LN2), 0.5 * (e + e / (e + 1.0))), x);
 }
 
-// A function is expanded where it is declared, so that a driver drops the other cases before it inlines anything.
 #define ACTIVATION_CASES(a, b)                                                                                         \
     case RELU: return if_below(x, 0.0, vec4(0), x);                                                                    \
     case LEAKY_RELU: return if_below(x, 0.0, a * x, x);                                                                \

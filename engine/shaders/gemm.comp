@@ -45,7 +45,7 @@ real4 staged_sum(int slice, int column, int quad) { return staged[sum_index(slic
 
 void main() {
     locate_block();
-    if (SLICES > 1) load_early_addends();
+    if (SLICES > 1) load_addends(0);
     [[unroll]] for (int i = 0; i < TILE_CHANNELS * TILE_COLUMNS; i++) sums[i] = real4(0);
     if (STAGED) {
         multiply_block_by_block();
@@ -54,10 +54,14 @@ void main() {
     }
 
     [[unroll]] for (int i = 0; i < TILE_CHANNELS; i++) {
+        int quad, position;
+        vec4 bias = vec4(0);
+        if (SLICES == 1 && place(own_quad(i), 0, quad, position)) bias = load_bias(quad);
         [[unroll]] for (int j = 0; j < TILE_COLUMNS; j++) {
-            int quad, position;
-            if (SLICES > 1) staged[sum_index(own_slice(), own_column(j), own_quad(i))] = sums[i * TILE_COLUMNS + j];
-            else if (place(own_quad(i), own_column(j), quad, position)) finish(quad, position, sums[i * TILE_COLUMNS + j]);
+            real4 sum = sums[i * TILE_COLUMNS + j];
+            if (SLICES > 1) staged[sum_index(own_slice(), own_column(j), own_quad(i))] = sum;
+            else if (place(own_quad(i), own_column(j), quad, position))
+                finish(quad, position, sum, bias, load_residual(quad, position));
         }
     }
     if (SLICES > 1) finish_staged_sums();

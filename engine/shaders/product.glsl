@@ -7,8 +7,10 @@
 #include "window.glsl"
 #include "epilogue.glsl"
 
-const int WINDOWS = 0, POINTWISE = 1, ROWS = 2;          // x: [channels, h, w] twice, or [columns, k]
-const int CONSTANT = 0, Z_ROWS = 1, Z_COLUMNS = 2;       // the weights: w [k, channels], z [channels, k], z [k, channels]
+// x is [channels, h, w], or as ROWS [columns, k].
+const int WINDOWS = 0, POINTWISE = 1, ROWS = 2;
+// The weights are w [k, channels], or the blob z: as rows [channels, k], or as columns [k, channels].
+const int CONSTANT = 0, Z_ROWS = 1, Z_COLUMNS = 2;
 
 CHOICE(10, X_FORM);
 CHOICE(11, WEIGHT_FORM);
@@ -58,12 +60,17 @@ grain fetch_x(ivec2 origin, int k) {
     if (!UNEVEN || k < depth) {
         if (X_FORM == ROWS) {
             values = x_load_grain_run(origin.x + k * GRAIN, 1, row_depth - k * GRAIN);
-        } else if (X_FORM == POINTWISE) {
-            values = x_load_grain(batch * depth + k, origin.x);
         } else {
-            ivec2 cell = origin + tap_offset(quotient(k, tap_depth));
-            values = grain_of(pad_value);
-            if (in_input(cell)) values = x_load_grain(batch * tap_depth + modulo(k, tap_depth), input_position(cell));
+            int within_tap = k, position = origin.x;
+            bool inside = true;
+            if (X_FORM == WINDOWS) {
+                ivec2 cell = origin + tap_offset(quotient(k, tap_depth));
+                within_tap = modulo(k, tap_depth);
+                position = input_position(cell);
+                inside = in_input(cell);
+                values = grain_of(pad_value);
+            }
+            if (inside) values = x_load_grain(batch * tap_depth + within_tap, position);
         }
     }
     return values;
@@ -77,8 +84,8 @@ grain fetch_weights(int channel_in_block, int k) {
             values = w_load_grain(k, batch * channels + channel);
         } else {
             int start = quotient(batch, z_repeats) * channels * row_depth;
-            if (WEIGHT_FORM == Z_ROWS) values = z_load_grain_run(start + channel * row_depth + k * GRAIN, 1, left);
-            else values = z_load_grain_run(start + k * GRAIN * channels + channel, channels, left);
+            ivec2 strides = WEIGHT_FORM == Z_ROWS ? ivec2(row_depth, 1) : ivec2(1, channels);
+            values = z_load_grain_run(start + channel * strides.x + k * GRAIN * strides.y, strides.y, left);
         }
     }
     return values;
@@ -114,7 +121,8 @@ void prefetch(int step_number) {
 void stage_prefetched() {
     ivec2 at;
     [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
-        if (own_load(i, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS, at)) staged[staged_weights(at.x, at.y)] = next_weights[i];
+        if (own_load(i, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS, at))
+            staged[staged_weights(at.x, at.y)] = next_weights[i];
     [[unroll]] for (int i = 0; i < X_LOADS; i++)
         if (own_load(i, BLOCK_COLUMNS, X_FORM == ROWS, at)) staged[staged_x(at.x, at.y)] = next_x[i];
 }
@@ -145,37 +153,43 @@ bool place(int quad_in_block, int column_in_block, out int quad, out int positio
 // The slices' sums meet in shared memory, from where the threads finish them in the order of y's memory.
 const int BLOCK_QUADS = BLOCK_CHANNELS / 4;
 const int SHARES = (BLOCK_QUADS * BLOCK_COLUMNS + THREADS - 1) / THREADS;
-const int EARLY_SHARES = SHARES <= 4 ? SHARES : 1; // those whose addends are loaded before the product
-Addends early_addends[EARLY_SHARES];
+const int ROUND_SHARES = SHARES < 4 ? SHARES : 4; // those whose loads are in flight together
+vec4 biases[ROUND_SHARES], residuals[ROUND_SHARES];
 
 real4 staged_sum(int slice, int column, int quad);
 
-ivec2 own_share(int share) {
-    int index = local_index() + share * THREADS;
-    int together = Y_IS_ROWS ? BLOCK_QUADS : y_PACK == 8 ? 2 - BLOCK_QUADS % 2 : 1, cell = quotient(index, together);
-    return ivec2(quotient(cell, BLOCK_COLUMNS) * together + modulo(index, together), modulo(cell, BLOCK_COLUMNS));
-}
-
-bool place_share(ivec2 at, out int quad, out int position) {
+// Which quad and column of the block is one of this thread's shares, and where it belongs in y.
+bool own_share(int share, out ivec2 at, out int quad, out int position) {
+    int together = Y_IS_ROWS ? BLOCK_QUADS : y_PACK == 8 ? 2 - BLOCK_QUADS % 2 : 1;
+    int index = local_index() + share * THREADS, cell = quotient(index, together);
+    at = ivec2(quotient(cell, BLOCK_COLUMNS) * together + modulo(index, together), modulo(cell, BLOCK_COLUMNS));
     return place(at.x, at.y, quad, position) && at.x < BLOCK_QUADS;
 }
 
-void load_early_addends() {
-    int quad, position;
-    [[unroll]] for (int share = 0; share < EARLY_SHARES; share++)
-        if (place_share(own_share(share), quad, position)) early_addends[share] = load_addends(quad, position);
+// The first round's are asked for before the product.
+void load_addends(int first_share) {
+    [[unroll]] for (int i = 0; i < ROUND_SHARES; i++) {
+        ivec2 at;
+        int quad, position;
+        if (own_share(first_share + i, at, quad, position)) {
+            biases[i] = load_bias(quad);
+            residuals[i] = load_residual(quad, position);
+        }
+    }
 }
 
 void finish_staged_sums() {
     barrier();
-    [[unroll]] for (int share = 0; share < SHARES; share++) {
-        ivec2 at = own_share(share);
-        int quad, position;
-        if (place_share(at, quad, position)) {
-            real4 sum = staged_sum(0, at.y, at.x);
-            [[unroll]] for (int slice = 1; slice < SLICES; slice++) sum += staged_sum(slice, at.y, at.x);
-            if (share < EARLY_SHARES) finish(quad, position, sum, early_addends[share % EARLY_SHARES]);
-            else finish(quad, position, sum);
+    [[dont_unroll]] for (int first_share = 0; first_share < SHARES; first_share += ROUND_SHARES) {
+        if (first_share > 0) load_addends(first_share);
+        [[unroll]] for (int i = 0; i < ROUND_SHARES; i++) {
+            ivec2 at;
+            int quad, position;
+            if (own_share(first_share + i, at, quad, position)) {
+                real4 sum = staged_sum(0, at.y, at.x);
+                [[unroll]] for (int slice = 1; slice < SLICES; slice++) sum += staged_sum(slice, at.y, at.x);
+                finish(quad, position, sum, biases[i], residuals[i]);
+            }
         }
     }
 }

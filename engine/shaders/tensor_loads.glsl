@@ -8,16 +8,17 @@ vec4 OWN(read_quad)(int index) {
     if (OWN(ELEMENT) == FLOAT16) return vec4(OWN(halves4).at[index]);
 #endif
     if (OWN(ELEMENT) == FLOAT32) return uintBitsToFloat(OWN(words4).at[index]);
-    if (OWN(ELEMENT) == INT32) return decode(INT32, OWN(words4).at[index]);
-    if (OWN(ELEMENT) == INT8) return decode(INT8, uvec4(OWN(words).at[index]));
-    return decode(OWN(ELEMENT), OWN(words2).at[index].xyxy);
+    uvec4 bits;
+    if (OWN(ELEMENT) == INT32) bits = OWN(words4).at[index];
+    else if (OWN(ELEMENT) == INT8) bits = uvec4(OWN(words).at[index]);
+    else bits = OWN(words2).at[index].xyxy;
+    return decode(OWN(ELEMENT), bits);
 #endif
 }
 
 float OWN(read_value)(int index) {
 #ifdef IS_IMAGE
-    if (OWN(PACK) == 1) return OWN(read_quad)(index).x;
-    return OWN(read_quad)(index >> 2)[index & 3];
+    return OWN(read_quad)(OWN(PACK) == 1 ? index : index >> 2)[OWN(PACK) == 1 ? 0 : index & 3];
 #else
 #ifdef HAS_16_BIT_STORAGE
     if (OWN(ELEMENT) == FLOAT16) return float(OWN(halves).at[index]);
@@ -32,8 +33,8 @@ float OWN(read_value)(int index) {
 float OWN(load)(int entry, int position) { return OWN(read_value)(OWN(value_index)(entry, position)); }
 
 float OWN(load_flat)(int index) {
-    if (OWN(PACK) == 1) return OWN(read_value)(index);
-    return OWN(load)(quotient(index, OWN(inner)), modulo(index, OWN(inner)));
+    if (OWN(PACK) > 1) index = OWN(value_index)(quotient(index, OWN(inner)), modulo(index, OWN(inner)));
+    return OWN(read_value)(index);
 }
 
 vec4 OWN(load4)(int quad, int position) {
@@ -41,7 +42,7 @@ vec4 OWN(load4)(int quad, int position) {
     vec4 values;
     if (OWN(PACK) == 1) {
         ivec4 at = (OWN(RAGGED) ? min(entries, OWN(outer) - 1) : entries) * OWN(inner) + position;
-        values = vec4(OWN(read_value)(at.x), OWN(read_value)(at.y), OWN(read_value)(at.z), OWN(read_value)(at.w));
+        [[unroll]] for (int lane = 0; lane < 4; lane++) values[lane] = OWN(read_value)(at[lane]);
     } else {
         values = OWN(read_quad)(OWN(quad_index)(quad, position));
     }
@@ -51,8 +52,8 @@ vec4 OWN(load4)(int quad, int position) {
 // Up to four values, `step` apart in row-major order. `count` is at least 1.
 vec4 OWN(load_run)(int first, int step, int count) {
     if (OWN(RUN) >= 4 && step == 1) return OWN(read_quad)(first >> 2);
-    ivec4 at = first + min(LANES, count - 1) * step;
-    vec4 values = vec4(OWN(load_flat)(at.x), OWN(load_flat)(at.y), OWN(load_flat)(at.z), OWN(load_flat)(at.w));
+    vec4 values;
+    [[unroll]] for (int lane = 0; lane < 4; lane++) values[lane] = OWN(load_flat)(first + min(lane, count - 1) * step);
     return mix(vec4(0), values, lessThan(LANES, ivec4(count)));
 }
 

@@ -4,12 +4,13 @@ void OWN(write_quad)(int index, vec4 values) {
 #ifdef IS_IMAGE
     imageStore(OWN(image), OWN(texel)(index), encode(OWN(ELEMENT), values));
 #else
-    if (OWN(ELEMENT) == FLOAT32 || OWN(ELEMENT) == INT32) OWN(words4).at[index] = encode(OWN(ELEMENT), values);
-    else if (OWN(ELEMENT) == INT8) OWN(words).at[index] = encode(INT8, values).x;
+    uvec4 bits = encode(OWN(ELEMENT), values);
+    if (OWN(ELEMENT) == FLOAT32 || OWN(ELEMENT) == INT32) OWN(words4).at[index] = bits;
+    else if (OWN(ELEMENT) == INT8) OWN(words).at[index] = bits.x;
 #ifdef HAS_16_BIT_STORAGE
     else if (OWN(ELEMENT) == FLOAT16) OWN(halves4).at[index] = f16vec4(values);
 #endif
-    else OWN(words2).at[index] = encode(OWN(ELEMENT), values).xy;
+    else OWN(words2).at[index] = bits.xy;
 #endif
 }
 

@@ -19,6 +19,8 @@ ivec2 window_origin(ivec2 cell) { return cell * ivec2(stride_across, stride_down
 ivec2 tap_offset(int tap) { return cell_at(tap, kernel_width) * ivec2(dilation_across, dilation_down); }
 bool in_input(ivec2 cell) { return all(lessThan(uvec2(cell), uvec2(x_width, x_height))); }
 int input_position(ivec2 cell) { return cell.y * x_width + cell.x; }
+bool in_output(ivec2 cell) { return all(lessThan(cell, ivec2(y_width, y_height))); }
+int output_position(ivec2 cell) { return cell.y * y_width + cell.x; }
 
 // For a deconvolution: the input cell that `tap` adds to an output cell, or one outside the input if there is none.
 ivec2 contributor(ivec2 cell, int tap) {

@@ -31,9 +31,11 @@ void main() {
     if (!y_assign(w_inner, quad, tile)) return;
     [[unroll]] for (int point = 0; point < POINTS * POINTS; point++)
         grid[point / POINTS][point % POINTS] = w_load4(point * point_quads + quad, tile);
+    vec4 bias = load_bias(quad);
     transform_grid(TILE);
     [[unroll]] for (int i = 0; i < TILE * TILE; i++) {
         ivec2 cell = tile_corner(tile) + ivec2(i % TILE, i / TILE);
-        if (cell.x < y_width && cell.y < y_height) finish(quad, cell.y * y_width + cell.x, grid[i / TILE][i % TILE]);
+        int position = output_position(cell);
+        if (in_output(cell)) finish(quad, position, grid[i / TILE][i % TILE], bias, load_residual(quad, position));
     }
 }

@@ -27,6 +27,7 @@ _WHOLE_QUADS, _DEPTHWISE, _LANE_BY_LANE = range(3)
 _WINOGRAD_TILES = {"winograd23": 2, "winograd43": 4}
 _WINOGRAD_POINTS = {2: (0, 1, -1), 4: (0, sqrt(0.5), -sqrt(0.5), sqrt(2), -sqrt(2))}  # and infinity
 _UNROLLED_TAPS = 49
+_WORTH_COMPILING = 1e6  # operations from which a software driver gains by a large tile
 
 
 def convolution(recipe: Recipe, layer: Convolution) -> GpuKernel:
@@ -89,8 +90,8 @@ def _method(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic) -> str:
         allowed += [name for name, tile in _WINOGRAD_TILES.items() if _winograd_fits(recipe, layer, tile)]
     if config.conv in allowed:
         return config.conv
-    if recipe.capabilities.software:  # compiling takes longer than running, so one shader serves all it can
-        return "gemm" if "gemm" in allowed else "direct"
+    if recipe.capabilities.software:  # there it compiles and runs fastest; the two keys ask for a matrix product
+        return "gemm" if "gemm" in allowed and "on" in (config.coopmat, config.shared) else "direct"
     estimates = {}
     if "gemm" in allowed:
         estimates["gemm"] = _implicit_product(layer, arithmetic).tiling(recipe)[1]
@@ -112,10 +113,13 @@ def _implicit_product(layer: Convolution, arithmetic: Arithmetic) -> Product:
 def _direct(recipe: Recipe, layer: Convolution | Deconvolution, arithmetic: Arithmetic, finish: Finish) -> str:
     outputs, inputs, *kernel = layer.weights.shape
     taps, group_outputs, y = prod(kernel), outputs // layer.groups, recipe.y
+    cost = 2.0 * layer.y.size * inputs * taps
     if _groups_hold_whole(layer, 4):
         grouping, name, turns = _WHOLE_QUADS, "direct", divide_up(inputs, 4)
         weights = store_weights(recipe, arithmetic, outputs, taps, inputs, layer.weights.read)
         height, width, quads = 2, 2, 2 if layer.groups == 1 or group_outputs % 8 == 0 else 1
+        if recipe.capabilities.software and recipe.config.conv != "direct":
+            height, width, quads = (2, 4, quads) if cost > _WORTH_COMPILING else (1, 1, 1)
     else:
         depthwise = inputs == group_outputs == 1
         grouping, name, turns = (_DEPTHWISE, "depthwise", 1) if depthwise else (_LANE_BY_LANE, "grouped", inputs)
@@ -136,7 +140,6 @@ def _direct(recipe: Recipe, layer: Convolution | Deconvolution, arithmetic: Arit
     }
     threads = y.threads(tiles) if quads == 1 else divide_up(outputs, 8) * tiles
     operands = {**finish.operands, "x": recipe.inputs[0], "w": weights}
-    cost = 2.0 * layer.y.size * inputs * taps
     recipe.each("direct", threads, operands, values, arithmetic.sums, cost, turns * (taps + 1))
     return f"{name} {height}x{width}" + (f"x{quads}" if quads > 1 else "")
 

@@ -126,6 +126,12 @@ MATRIX_SCHEMES = [
         (2, 4, 1, 2, 2, 4),
         (2, 4, 1, 4, 2, 4),
         (2, 2, 2, 2, 2, 4),
+        (2, 2, 2, 2, 4, 2),
+        (1, 4, 1, 4, 2, 2),
+        (1, 4, 2, 4, 2, 2),
+        (1, 2, 4, 4, 2, 2),
+        (4, 4, 1, 2, 2, 4),
+        (2, 4, 2, 2, 2, 2),
         (2, 2, 2, 1, 1, 4),
         (2, 2, 4, 1, 1, 4),
         (2, 2, 4, 2, 2, 2),
@@ -215,23 +221,27 @@ def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> li
         per_core * steps * products,
         per_core * tiling.channels * tiling.columns * scheme.slices,
         tiling.splits > 1,
+        (tiling.splits > 1) * tiling.splits * problem.channels * problem.columns / capabilities.cores,
     ]
 
 
-_MATRIX_WEIGHTS = (3, 0.35, 2e-4, 2e-3, 2e-3, 1e-4, 2.5)
-_THREAD_WEIGHTS = (3, 0.35, 2e-4, 3e-5, 8e-5, 1e-4, 2.5)
+_MATRIX_WEIGHTS = (3, 0.35, 2e-4, 2e-3, 1.2e-3, 1e-4, 2.5, 3e-4)
+_THREAD_WEIGHTS = (3, 0.35, 2e-4, 3e-5, 8e-5, 1e-4, 2.5, 3e-4)
 
 
 @lru_cache(maxsize=4096)
 def best_tiling(problem: Problem, shared: str, capabilities: Capabilities) -> tuple[Tiling, float]:
     if capabilities.software:
         return Tiling.of(_software_scheme(problem, shared), problem.sums, problem.matrix, capabilities.subgroup_size), 0
+    estimates = {
+        tiling: estimate(problem, tiling, capabilities) for tiling in candidates(problem, shared, capabilities)
+    }
+    return min(estimates.items(), key=lambda item: item[1])
+
+
+def estimate(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> float:
     weights = _MATRIX_WEIGHTS if problem.matrix else _THREAD_WEIGHTS
-    estimates = [
-        (tiling, sum(w * f for w, f in zip(weights, features(problem, tiling, capabilities), strict=True)))
-        for tiling in candidates(problem, shared, capabilities)
-    ]
-    return min(estimates, key=lambda estimate: estimate[1])
+    return sum(w * f for w, f in zip(weights, features(problem, tiling, capabilities), strict=True))
 
 
 def _software_scheme(problem: Problem, shared: str) -> Scheme:
@@ -240,7 +250,8 @@ def _software_scheme(problem: Problem, shared: str) -> Scheme:
         return Scheme(2, 2, 1, 1, 1, 1)
     if shared == "on":
         return Scheme(4, 16, 1, 1, 2, 1)
-    return Scheme(16, 1, 1, 1, 1, 1, False) if problem.columns < 4 else Scheme(1, 16, 1, 2, 4, 1, False)
+    large = problem.batches * problem.channels * problem.columns * problem.grains > 250_000
+    return Scheme(16, 1, 1, 1, 1, 1, False) if problem.columns < 4 else Scheme(1, 8, 1, 2, 8 if large else 1, 1, False)
 
 
 def transform_microseconds(problem: Problem, capabilities: Capabilities) -> float:
