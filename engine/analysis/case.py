@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..config import Config
+from ..exports.arrays import write_arrays
 from ..files import replacing, write_text
 from ..formats.inputs import InputSpec
 from ..formats.load import weights_beside
@@ -77,8 +78,7 @@ def export_case(
     written = open_model(case)
     read_back = open_inputs(written, case)
     expected = infer_once(written, teacher, read_back, None)
-    with replacing(answers) as file:
-        np.savez(file, allow_pickle=False, **{f"{blob}": array for blob, array in expected.items()})
+    write_arrays(answers, expected)
     error = worst_error(infer_once(written, parsed, read_back, None), expected)
     flags = [parsed, teacher]
     lines = [

@@ -129,8 +129,8 @@ class _Search:
         self._no_peer = ""
         if not trial.config.engine.startswith("ncnn"):
             self._peer = _Judge(replace(trial, config=counterpart(trial.config)), limit, self._tick, isolated=True)
-            if not devices_of("ncnn"):
-                self._no_peer = 'the package is not installed. Add it with: pip install "layerscope[ncnn]"'
+            missing = 'the package is not installed. Add it with: pip install "layerscope[ncnn]"'
+            self._no_peer = _lacked_precision(self._peer.trial.config) if devices_of("ncnn") else missing
 
     def _tick(self, config: Config, inferences: int) -> None:
         self.inferences += inferences
@@ -140,35 +140,35 @@ class _Search:
         return completed(self._model, self._config, masks, self._carriers)
 
     def run(self) -> Masks | None:
-        self.own.error({})
-        if (chosen := self._extend(self.own, {})) is None:
+        """None if no masks reach the limit."""
+        own, in_ncnn = self.own, self.own is self._peer
+        # Our engines take any masks, and so can tell which layers are to blame. ncnn may crash on incomplete ones.
+        if (chosen := self._extend(own, {}, complete=in_ncnn)) is None:
             return None
-        in_ncnn = self.own is self._peer
-        self._chosen = self._prune(chosen, self.own) if in_ncnn else self._prune(chosen, self.own, complete=False)
-        masks, judges = self._complete(self._chosen), [self.own]
-        if not self.own.passes(masks) and (masks := self._extend(self.own, masks, complete=True) or {}) == {}:
+        self._chosen = self._prune(chosen, own, complete=in_ncnn)
+        if (masks := self._extend(own, self._chosen)) is None:
             return None
+        self._masks = self._prune(masks, own)
         if not (in_ncnn or self._no_peer):
             try:
-                if (more := self._extend(self._peer, masks)) is not None and self.own.passes(more):
-                    masks = self._prune(more, self.own, self._peer)
-                    judges.append(self._peer)
+                if (more := self._extend(self._peer, self._masks)) is not None and own.passes(more):
+                    self._masks = self._prune(more, own, self._peer)
             except Error as error:
                 self._no_peer = str(error)
-        self._masks = masks if self._peer in judges else self._prune(masks, self.own)
         return self._masks
 
-    def _extend(self, judge: _Judge, start: Masks, complete: bool = False) -> Masks | None:
-        """Real ncnn may crash on masks that are not complete, so it is shown no others."""
-        finish = self._complete if complete or judge is self._peer else dict
-        if judge.passes(finish(start)):
-            return finish(start)
-        survey = judge.survey(finish(start))
+    def _extend(self, judge: _Judge, start: Masks, complete: bool = True) -> Masks | None:
+        def finished(masks: Masks) -> Masks:
+            return self._complete(masks) if complete else masks
+
+        if judge.passes(finished(start)):
+            return finished(start)
+        survey = judge.survey(finished(start))
         self._carriers |= survey.carriers
         needed = self._model.ancestors(resolve_blobs(self._model, judge.trial.subject.blobs))
         suspects = sorted(needed, key=lambda layer: -survey.own_errors.get(layer.index, 0))
-        grown = grow(start, suspects, self._choices, lambda masks: judge.passes(finish(masks)))
-        return None if grown is None else finish(grown)
+        grown = grow(start, suspects, self._choices, lambda masks: judge.passes(finished(masks)))
+        return None if grown is None else finished(grown)
 
     def _prune(self, masks: Masks, *judges: _Judge, complete: bool = True) -> Masks:
         def passes(trial: Masks) -> bool:
@@ -180,21 +180,35 @@ class _Search:
         return self._masks[index] != self._chosen.get(index)
 
     def verify(self, masks: Masks, file: Subject | None) -> Verification:
-        """`file` is the written graph. Without one, ncnn has been given the same bytes in a temporary file."""
-        trial, name = self._peer.trial, str(self._peer.trial.config)
+        """`file` is the written graph. Without one, ncnn is given the same bytes in a temporary file."""
+        trial = self._peer.trial
+        name, reason = str(trial.config), self._no_peer
         try:
-            if self._no_peer:
-                raise Error(self._no_peer)
-            error = apart(replace(trial, subject=file).error, {}) if file else self._peer.error(masks)
-            # Masks that the model came with may be the very ones that crash ncnn.
-            before = None if self._complete({}) else self._peer.error({})
-        except Error as reason:
-            return Verification(f"Not verified in real ncnn ({name}): {str(reason).rstrip('.')}.", config=name)
-        passed = error <= self._limit
-        verdict = "Verified" if passed else "Over the limit"
-        was = "" if before is None or not masks else f", from {format_error(before)} without the masks"
-        text = f"{verdict} in ncnn {devices_of('ncnn')[0].details['ncnn']} ({name}): error {format_error(error)}{was}."
-        return Verification(text, passed, name, before, error)
+            if not reason:
+                error = apart(replace(trial, subject=file).error, {}) if file else self._peer.error(masks)
+                # Masks that the model came with may be the very ones that crash ncnn.
+                return _verdict(name, None if self._complete({}) else self._peer.error({}), error, self._limit)
+            if _lacked_precision(trial.config):
+                plain = replace(trial, subject=file or trial.subject, config=replace(trial.config, precision="fp32"))
+                error = apart(plain.error, {} if file else masks)
+                reason += f". In fp32, it loads the file and gives an error of {format_error(error)}"
+        except Error as failure:
+            reason = str(failure)
+        return Verification(f"Not verified in real ncnn ({name}): {reason.rstrip('.')}.", config=name)
+
+
+def _lacked_precision(config: Config) -> str:
+    """Why ncnn cannot store blobs so on this processor, if it cannot."""
+    devices = [] if on_gpu(config) else devices_of("ncnn")
+    return "".join(device.lacks.get(f"precision={config.precision}", "") for device in devices)
+
+
+def _verdict(config: str, before: float | None, error: float, limit: float) -> Verification:
+    version = devices_of("ncnn")[0].details["ncnn"]
+    start = "Verified" if error <= limit else "Still over the limit"
+    was = "" if before in (None, error) else f", from {format_error(before or 0)} without the masks"
+    text = f"{start} in ncnn {version} ({config}): error {format_error(error)}{was}."
+    return Verification(text, error <= limit, config, before, error)
 
 
 def _measure(judge: _Judge, masks: Masks, progress: Progress) -> tuple[Measure, Measure]:

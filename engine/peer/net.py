@@ -114,7 +114,7 @@ def _gpu(index: int) -> Device:
         if not any(getattr(net.opt, option, False) for option in options):
             lacks[f"precision={precision}"] = "ncnn does not use it on this device"
     software = info.type() == _SOFTWARE
-    name = f"ncnn {ncnn.__version__} on {info.device_name()}{', a software driver' * software}"
+    name = f"ncnn {ncnn.__version__} on {info.device_name()}{', software driver' * software}"
     return Device("ncnn-vulkan", index, name, software, {"ncnn": ncnn.__version__}, lacks)
 
 

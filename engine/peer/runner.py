@@ -122,28 +122,30 @@ class PeerRunner(Runner):
         results: dict[str, Array] = {}
         with logged(), self._net.create_extractor() as extractor:
             for position, layer in enumerate(self._stops if clocks is None else self._layers):
-                started = perf_counter()
+                started, wanted = perf_counter(), [blob for blob in layer.outputs if blob in self.blobs]
                 if layer.type == "Input" or layer.index in self._foreign:
-                    own = self._supply(extractor, layer, inputs | results)
-                    results |= own
+                    results |= self._supply(extractor, layer, {**inputs, **results})
                     elapsed = perf_counter() - started
                 else:
-                    elapsed = 0.0 if clocks is None else self._clock(extractor, layer, position)
-                    results |= {blob: self._fetch(extractor, blob) for blob in layer.outputs if blob in self.blobs}
+                    elapsed, empty = (0.0, False) if clocks is None else self._clock(extractor, layer, position)
+                    results |= {blob: self._empty(blob) if empty else self._fetch(extractor, blob) for blob in wanted}
                 if clocks is not None:
                     clocks[position] = elapsed * 1000
         self._layouts_known |= clocks is not None
         return {blob: results[blob].astype(np.float32, copy=blob in inputs) for blob in self.blobs}
 
-    def _clock(self, extractor: Any, layer: Layer, position: int) -> float:
-        """Asking for a blob runs only what is missing: this layer. Asking again shows what the call itself costs."""
+    def _clock(self, extractor: Any, layer: Layer, position: int) -> tuple[float, bool]:
+        """The layer's seconds, and whether its output is empty, which ncnn would take for not yet computed.
+
+        Asking for a blob runs only what is missing: this layer. Asking again shows what the call itself costs.
+        """
         number, blob = self._number(layer.outputs[0]), self._ncnn.Mat()
         started = perf_counter()
         status = extractor.extract(number, blob, _AS_STORED)
         middle = perf_counter()
         self._check(status, layer.outputs[0])
-        if blob.empty():  # no detections; asking again would run the layer again
-            return middle - started
+        if blob.empty():
+            return middle - started, True
         again = perf_counter()
         extractor.extract(number, blob, _AS_STORED)
         overhead = perf_counter() - again
@@ -153,7 +155,7 @@ class PeerRunner(Runner):
             precision = "int8" if getattr(layer.op, "int8_scale_term", 0) else precision
             row = replace(self.steps[position], pack=blob.elempack, precision=precision, output_bytes=size)
             self.steps = (*self.steps[:position], row, *self.steps[position + 1 :])
-        return max(middle - started - overhead, 0.0)
+        return max(middle - started - overhead, 0.0), False
 
     def walk(self, inputs: Blobs, baseline: Iterator[Visit] | None = None) -> Iterator[Visit]:
         values, truth = dict(inputs), dict[str, Array]()
@@ -216,11 +218,14 @@ class PeerRunner(Runner):
         mat = self._ncnn.Mat()
         self._check(extractor.extract(self._number(blob), mat), blob)
         if mat.empty():
-            shape = self._inference.shapes.get(blob, (UNKNOWN,))
-            return np.zeros([max(extent, 0) for extent in shape] if UNKNOWN in shape else 0, np.float32)
+            return self._empty(blob)
         values, dtype = np.array(mat), self._dtype(blob)
         # ncnn widens int8 by value, and has no type for int32.
         return values.view(dtype) if dtype == np.int32 else values.astype(dtype, copy=False)
+
+    def _empty(self, blob: str) -> Array:
+        shape = self._inference.shapes.get(blob, ())
+        return np.zeros([max(extent, 0) for extent in shape] if UNKNOWN in shape else 0, np.float32)
 
     def _dtype(self, blob: str) -> np.dtype[Any]:
         dtype = self._inference.dtypes.get(blob)

@@ -22,7 +22,8 @@ from ..timing import wall_ms
 from ..trial import shapes_of, worst_error
 from .evidence import counted
 
-_PROBE_MS = 150
+_PROBE_MS = 60
+_TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
 _MOST_RUNS = 10
 _MUCH_WINOGRAD_BYTES = 1 << 20
 
@@ -69,33 +70,39 @@ def _winograd_steps(run: Run) -> list[Step]:
 
 def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> Finding:
     steps = _winograd_steps(run)
-    masks = {
-        x.layer_index: model.layers[x.layer_index].mask | Mask.WINOGRAD for x in steps if x.layer_index is not None
-    }
-    with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:
-        clocks, without = np.zeros(len(runner.steps)), []
-        theirs = [step.layer_index in masks for step in runner.steps]  # with the conversions that serve them
-        for _ in range(1 + _repeats(run.total_ms or 0, LEAST_SAMPLES)):
-            runner.run(inputs, clocks)
-            without.append(float(clocks[theirs].sum()))
-    samples = [step.samples_ms for step in run.steps if step.layer_index in masks and step.samples_ms]
-    with_it, without = np.sum(samples, axis=0).tolist() if samples else [], without[1:]
-    largest = max(steps, key=lambda step: step.transformed_bytes)
-    text = f"Winograd's algorithm adds {format_bytes(sum(step.transformed_bytes for step in steps))} of weights"
-    text += f" to {counted(len(steps), 'layer')}"
+    extra, largest = sum(step.transformed_bytes for step in steps), max(steps, key=lambda step: step.transformed_bytes)
+    text = f"Winograd's algorithm adds {format_bytes(extra)} of weights to {counted(len(steps), 'layer')}"
     if workspace := max(step.workspace_bytes or 0 for step in steps):
         text += f", and works in {format_bytes(workspace)} more"
-    change = time_change(without, with_it)
-    saved = median(without) - median(with_it) if change.clear else 0
-    if saved > 0:
+    saved = _winograd_saving(model, run, config, inputs, blobs)
+    if saved is None:
+        text += ". Compare with conv=gemm for the time that it saves."
+    elif saved > 0:
         text += f". It saves {format_time(saved)} of {format_time((run.total_ms or 0) + saved)}."
-    elif with_it:
-        text += f". It costs {format_time(-saved)} too." if saved else ". It makes no clear change in time."
     else:
-        text += "."
+        text += f". It costs {format_time(-saved)} too." if saved else ". It makes no clear change in time."
     text += f' 31=64 on "{largest.layer}" would free {format_bytes(largest.transformed_bytes)}.'
-    importance = Importance.NOTABLE if saved < 0 else Importance.ORDINARY
-    return Finding("winograd", importance, text, largest.layer_index)
+    return Finding(
+        "winograd", Importance.NOTABLE if (saved or 0) < 0 else Importance.ORDINARY, text, largest.layer_index
+    )
+
+
+def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> float | None:
+    """In milliseconds, over its layers and the conversions that serve them. 0 if it is not clear; None if unknown."""
+    theirs = {step.layer_index for step in _winograd_steps(run)}
+    samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
+    if not samples or len(samples[0]) < LEAST_SAMPLES or (run.total_ms or 0) > _TOO_SLOW_MS:
+        return None
+    masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in model.layers if layer.index in theirs}
+    with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:
+        clocks, without = np.zeros(len(runner.steps)), []
+        chosen = [step.layer_index in theirs for step in runner.steps]
+        runner.run(inputs)
+        for _ in range(_repeats(run.total_ms or 0, LEAST_SAMPLES)):
+            runner.run(inputs, clocks)
+            without.append(float(clocks[chosen].sum()))
+    with_it: list[float] = np.sum(samples, axis=0).tolist()
+    return median(without) - median(with_it) if time_change(without, with_it).clear else 0.0
 
 
 def _payoff(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> Finding:
@@ -112,12 +119,12 @@ def payoff(run: Run, rival: str, rival_start_ms: float, rival_samples_ms: Sequen
     """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
     gpu_ms, cpu_ms = median(run.untimed_samples_ms), median(rival_samples_ms)
     late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
-    times = f"An inference takes {format_time(gpu_ms)} on this GPU and {format_time(cpu_ms)} under {rival}"
+    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} under {rival}"
     if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, run.untimed_samples_ms).clear:
-        verdict = "so the GPU's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
+        verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
     elif late_ms <= 0:
-        verdict = "and the GPU is ahead from the first"
+        verdict = "and Vulkan is ahead from the first"
     else:
         count = 1 + math.ceil(late_ms / (cpu_ms - gpu_ms))
-        verdict = f"but the GPU starts {format_time(late_ms)} later: it pays off after {counted(count, 'inference')}"
+        verdict = f"but Vulkan starts {format_time(late_ms)} later: it pays off after {counted(count, 'inference')}"
     return Finding("payoff", Importance.ORDINARY, f"{times}, {verdict}.")

@@ -36,8 +36,7 @@ def _crossings(evidence: Evidence) -> Finding | None:
     who = f"{named(step)} leaves" if len(strays) == 1 else f"{len(strays)} layers, such as {named(step)}, leave"
     text = f"{who} {leave}{f' ({step.note})' if step.note else ''}."
     if step.time_ms is not None:
-        with_transfers = f"With {counted(len(transfers), 'transfer')}, that" if transfers else "That"
-        text += f" {with_transfers} takes {cost_of(strays + transfers)}."
+        text += f" {'With the transfers, that' if transfers else 'That'} takes {cost_of(strays + transfers)}."
     return Finding("crossing", by_cost(strays + transfers), text, step.layer_index)
 
 

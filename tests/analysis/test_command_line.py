@@ -1,0 +1,47 @@
+"""From NaN to a cure and a bug report, as the tutorial tells it."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+from troubled import need
+
+CONFIG = "cpu,precision=fp16s,threads=1"
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(line):
+        words = [sys.executable, "-m", "layerscope", *shlex.split(line)]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, encoding="utf-8", check=False)
+        assert "Traceback" not in done.stderr
+        return done.returncode, " ".join(done.stdout.split())
+
+    assert run("sample overflow --out .")[0] == 0
+    return run
+
+
+def test_the_sample_is_diagnosed_and_cured(command):
+    need(CONFIG)
+    status, out = command(f"profile overflow.param -c {CONFIG} --runs 1 --max-error 0.01")
+    assert (status, '"softplus_exp" is the first layer to give NaN' in out) == (1, True)
+    status, out = command(f"fix overflow.param -c {CONFIG} --max-error 0.01 --out cured.param")
+    assert (status, "for ncnn's CPU engine" in out) == (0, True)
+    assert command(f"profile cured.param -c {CONFIG} --runs 1 --max-error 0.01")[0] == 0
+
+
+def test_a_limit_out_of_reach_is_status_1(command, tmp_path):
+    status, out = command(f"fix overflow.param -c {CONFIG} --max-error 1e-12 --out cured.param")
+    assert (status, out.startswith("No masks"), (tmp_path / "cured.param").exists()) == (1, True, False)
+
+
+def test_a_case_prints_the_command_that_shows_it(command):
+    status, out = command(f"case overflow.param -c {CONFIG} --layer softplus_exp --out 'a bug.param'")
+    assert status == 0
+    assert command(out.partition("again: layerscope ")[2] + " --runs 1 --max-error 1")[0] == 1
+
+
+def test_a_sweep_names_a_winner_that_works(command):
+    status, out = command(f"sweep overflow.param -c {CONFIG} -c cpu,threads=1 --budget 30")
+    assert (status, "Fastest: cpu,threads=1 " in out) == (0, True)

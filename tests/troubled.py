@@ -1,0 +1,72 @@
+"""Small models with a known numeric trouble, each as a `Subject` with its input."""
+
+import numpy as np
+import pytest
+from graphs import conv, noise, source, write_graph
+
+from layerscope.engine.devices import devices_of
+from layerscope.engine.formats.inputs import InputSpec
+from layerscope.engine.subject import Subject
+
+FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
+
+
+def need(config):
+    """Skips the test unless the configuration's engine has a device with its precision."""
+    engine, *settings = config.split(",")
+    devices = devices_of(engine)
+    if not devices or any(setting in devices[0].lacks for setting in settings):
+        pytest.skip(f"{config} cannot run here")
+
+
+def subject(folder, x, *lines, weights=()):
+    """The graph reads the input `x`. `weights` are the parts of the .bin: tags and arrays."""
+    path = write_graph(folder / "net.param", source(x.shape), *lines)
+    if weights:
+        path.with_suffix(".bin").write_bytes(b"".join(map(bytes, weights)))
+    np.save(folder / "x.npy", x.astype(np.float32))
+    return Subject(str(path), inputs=(InputSpec(file=str(folder / "x.npy")),))
+
+
+def scale(name, x, factor):
+    return f"BinaryOp {name} {x}>{name} 0=2 1=1 2={factor:e}"
+
+
+def big_sum(folder):
+    """A sum that reaches 2e6 and is scaled down two layers later."""
+    return subject(
+        folder,
+        2000 + noise((4, 32, 32)),
+        "AbsVal before x>before",
+        "Reduction sum before>sum 0=0 1=0 -23303=2,1,2 4=1 5=1",
+        "ReLU between sum>between",
+        scale("down", "between", 1e-4),
+        "UnaryOp after down>after 0=5",
+    )
+
+
+def big_product(folder):
+    """The sum inside a convolution passes 65504, and its bias brings it back."""
+    kernel, bias = np.repeat(np.float32([40, -40]), 32)[None].repeat(8, 0), np.ones(8, np.float32)
+    kernel[:, -1] = -30
+    return subject(
+        folder,
+        np.full((64, 4, 4), 256),
+        "ReLU before x>before",
+        conv("dot", "before", 64, 8, kernel=1),
+        "AbsVal after dot>after",
+        weights=[FP32_TAG, kernel, bias],
+    )
+
+
+def quantized(folder, weight_scales, input_scale=30.0, dead=()):
+    """An int8 convolution from 8 channels to one for each scale. The weights of those in `dead` are all zero."""
+    count = len(weight_scales)
+    kernel = np.random.default_rng(0).integers(-127, 128, (count, 8), np.int8)
+    kernel[list(dead)] = 0
+    return subject(
+        folder,
+        noise((8, 12, 12)),
+        conv("q", "x", 8, count, kernel=1, more="8=2"),
+        weights=[INT8_TAG, kernel, np.ones(count, np.float32), np.float32(weight_scales), np.float32([input_scale])],
+    )
