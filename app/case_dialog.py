@@ -1,26 +1,23 @@
 """Asks which layers go into a minimal case."""
 
-from PySide6.QtWidgets import QDialog, QGridLayout, QSpinBox, QWidget
+from PySide6.QtWidgets import QDialog, QSpinBox, QWidget
 
 from ..engine.results import ModelInfo
-from .widgets import ShortLabel, button, column, label, row
+from .widgets import ShortLabel, button, column, form, label, row
 
 
 class CaseDialog(QDialog):
     def __init__(self, model: ModelInfo, selected: int | None, config: str, parent: QWidget | None = None) -> None:
-        super().__init__(parent, windowTitle="Export a minimal case")
+        super().__init__(parent)
+        self.setWindowTitle("Export a minimal case")
         self.model = model
         last = len(model.layers) - 1
         self.first, self.last = (QSpinBox(maximum=last, value=last if selected is None else selected) for _ in range(2))
         self._names = ShortLabel(role="muted"), ShortLabel(role="muted")
-        grid = QGridLayout(horizontalSpacing=12)
-        for line, (caption, box) in enumerate({"First layer": self.first, "Last layer": self.last}.items()):
-            box.setAccessibleName(caption)
-            box.setMinimumWidth(80)
+        for box in (self.first, self.last):
+            box.setFixedWidth(90)
             box.valueChanged.connect(self._name_layers)
-            for place, widget in enumerate((label(caption), box, self._names[line])):
-                grid.addWidget(widget, line, place)
-        grid.setColumnStretch(2, 1)
+        grid = form({"First layer": row(self.first, self._names[0]), "Last layer": row(self.last, self._names[1])})
         purpose = f"Writes these layers with their real input, as files that show the difference under {config}."
         export = button("Export…", self.accept, "primary")
         export.setDefault(True)

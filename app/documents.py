@@ -11,6 +11,8 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from ..engine.analysis.outcomes import Case, Saved
+from ..engine.formats.content import read_head
+from ..engine.formats.convert import is_convertible
 from ..engine.problems import EngineError, Error
 from ..engine.report import Report, is_report
 from ..engine.results import Run
@@ -205,10 +207,10 @@ class Documents(QObject):
 
     def _trusted(self, subject: Subject | None) -> Subject | None:
         """A report may be a stranger's, so it cannot name code to run: neither a plugin nor a model to convert."""
-        if subject is None or not os.path.isfile(subject.path):
+        if subject is None:
             return None
         known = self.session.settings.recall(os.path.abspath(subject.path))
-        if known is None and not subject.path.endswith((".param", ".param.bin")):
+        if known is None and _would_be_converted(Path(subject.path)):
             return None
         return replace(subject, plugins=known.plugins if known else ())
 
@@ -243,6 +245,13 @@ class Documents(QObject):
             self.state.failed.emit(error if isinstance(error, Error) else EngineError(f"Internal error: {error!r}."))
         else:
             done(future.result())
+
+
+def _would_be_converted(path: Path) -> bool:
+    try:
+        return path.is_file() and is_convertible(path, read_head(path))
+    except Error:
+        return True
 
 
 def _identity(run: Run) -> tuple[object, ...]:

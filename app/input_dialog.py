@@ -59,11 +59,14 @@ class InputDialog(QDialog):
     """An edit applies to all the selected inputs."""
 
     def __init__(self, session: Session, model: ModelInfo, subject: Subject, parent: QWidget | None = None) -> None:
-        super().__init__(parent, windowTitle="Input")
+        super().__init__(parent)
+        self.setWindowTitle("Input")
         self.session, self.model, self.subject = session, model, subject
         self.specs = specs_by_blob(model, subject.inputs)
         self._faults: dict[str, str] = {}
-        self.inputs = QListWidget(selectionMode=QListWidget.SelectionMode.ExtendedSelection, accessibleName="Inputs")
+        self.inputs = QListWidget()
+        self.inputs.setAccessibleName("Inputs")
+        self.inputs.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
         set_role(self.inputs, "field")
         self.inputs.addItems(model.inputs)
         self.pattern = QLineEdit(placeholderText="Select by pattern: cache_*")

@@ -108,17 +108,17 @@ class Menus(QObject):
 
         add("&Run", session.run, "F5", self._has_files)
         add("&Cancel", state.main_lane.cancel, "Shift+F5", lambda: state.main_lane.busy)
-        add("&Fix with Masks", session.fix, "F6", repeatable)
+        add("&Fix with Masks", session.fix, "F6", lambda: repeatable() and self._has_files())
         add("&Sweep…", partial(self.workbench.show_view, "Sweep"), "F7", self._has_files)
         menu.addSeparator()
         add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current)
         add("Copy as Command &Line", lambda: session.copy_command_line(state.current), "Ctrl+Shift+C", repeatable)
-        add("Re&move This Run", lambda: state.current and session.remove_run(state.current), "", lambda: state.current)
+        add("Re&move This Run", lambda: session.remove_run(state.current), "", lambda: state.current)
 
     def _view(self, menu: QMenu) -> None:
         workbench = self.workbench
         views = menu.addMenu("S&how")
-        for number, name in enumerate([*workbench.upper.names, *workbench.lower.names], 1):
+        for number, name in enumerate([*workbench.centre.names, *workbench.details.names], 1):
             self._add(views, name, partial(workbench.show_view, name), f"Alt+{number % 10}", self._has_model)
         panels = menu.addMenu("P&anels")
         panels.addActions([dock.toggleViewAction() for dock in workbench.docks.values()])
@@ -129,8 +129,11 @@ class Menus(QObject):
             action = group.addAction(self._add(themes, text, partial(self._use_theme, choice)))
             action.setCheckable(True)
             action.setChecked(choice == self.session.settings.theme)
-        menu.addSeparator()
-        menu.addActions(workbench.graph.menu_actions)
+        graph = workbench.graph
+        for action in graph.menu_actions:
+            if action in (graph.menu_actions[0], graph.jumps[0], graph.zooms[0], graph.options[0]):
+                menu.addSeparator()
+            menu.addAction(action)
 
     def _list_recent(self) -> None:
         self.recent.clear()

@@ -1,6 +1,6 @@
 """Messages across the top of the window, which wait for the user without stopping them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,7 +19,7 @@ class Notice:
     topic: str  # a newer notice replaces the last on its topic
     level: Literal["info", "warning", "error"]
     text: str
-    actions: dict[str, Callable[[], object]] = field(default_factory=dict)  # the first is the obvious next step
+    actions: Mapping[str, Callable[[], object]] = field(default_factory=dict)  # the first is the obvious next step
     details: str = ""
 
 
@@ -42,7 +42,9 @@ class Notices(QWidget):
             line.addWidget(button(name, action, "" if position else "primary"))
         bar = column(line)
         if notice.details or brief != notice.text:
-            details = QPlainTextEdit(readOnly=True, visible=False, maximumHeight=_DETAILS_HEIGHT)
+            details = QPlainTextEdit(readOnly=True)
+            details.setMaximumHeight(_DETAILS_HEIGHT)
+            details.hide()
             details.setPlainText(f"{notice.text}\n{notice.details}".rstrip())
             line.addWidget(button("Details", lambda: details.setVisible(details.isHidden())))
             bar.addLayout(row(details, margins=(38, 0, 8, 1)))

@@ -42,6 +42,7 @@ class Session(QObject):
         with suppress(InputError):
             self.config = Config.parse(self.settings.config)
         self._looked_for_devices = False
+        self._on_its_way: Subject | None = None
         self._stamps: dict[str, object] = {}
         # Polled, since notifications miss network drives and end when an editor replaces the file.
         self._watch = QTimer(self, interval=_WATCH_MS)
@@ -49,6 +50,12 @@ class Session(QObject):
         self._watch.start()
         state.failed.connect(self.report)
         state.model_changed.connect(self._note_files)
+
+    @property
+    def subject(self) -> Subject | None:
+        """The shown subject, with the changes to it that still wait for the worker."""
+        shown, waiting = self.state.subject, self._on_its_way
+        return waiting if shown and waiting and waiting.path == shown.path else shown
 
     def report(self, error: Error) -> None:
         if isinstance(error, Cancelled):
@@ -80,8 +87,11 @@ class Session(QObject):
         self._looked_for_devices = True
 
         def found(devices: list[Device]) -> None:
+            wanted, first_start = self.config.engine, not self.settings.geometry
             self.state.set_devices(devices)
             self.choose(self.config)
+            if reason := self.unavailable.get("vulkan" if first_start and wanted == "cpu" else wanted):
+                self.posted.emit(Notice("devices", "info", f"Models run on {self.config.engine} for now. {reason}"))
 
         self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=id)
         self.state.ask("devices", tasks.devices, done=found)
@@ -129,13 +139,23 @@ class Session(QObject):
     ) -> None:
         """Shows `subject` and remembers it, if it can be opened."""
 
+        def arrived() -> None:
+            if self._on_its_way is subject:
+                self._on_its_way = None
+
+        def refused(error: Error) -> None:
+            arrived()
+            (failed or self.report)(error)
+
         def described(model: ModelInfo) -> None:
+            arrived()
             self.withdrawn.emit("error")
             self.state.show_model(model, subject)
             self.settings.remember(subject)
             then()
 
-        self.state.work(f"Opening {Path(subject.path).name}", tasks.describe, subject, done=described, failed=failed)
+        self._on_its_way = subject
+        self.state.work(f"Opening {Path(subject.path).name}", tasks.describe, subject, done=described, failed=refused)
 
     def reload(self) -> None:
         """Masks go by position, so they stay only if the graph is the same."""
@@ -150,7 +170,7 @@ class Session(QObject):
             self.use(replace(subject, masks=()), reloaded)
 
     def run(self) -> None:
-        model, subject = self.state.model, self.state.subject
+        model, subject = self.state.model, self.subject
         if model is None or subject is None:
             return
         if model.unshaped_inputs and not subject.blobs:
@@ -159,19 +179,19 @@ class Session(QObject):
             self._profile(subject, str(self.config), self.baseline)
 
     def set_masks(self, masks: Mapping[int, int]) -> None:
-        if subject := self.state.subject:
+        if subject := self.subject:
             self.use(replace(subject, masks=tuple(sorted((dict(subject.masks) | dict(masks)).items()))))
 
     def clear_masks(self) -> None:
-        if subject := self.state.subject:
+        if subject := self.subject:
             self.use(replace(subject, masks=()))
 
     def fix(self) -> None:
         """Searches for masks that cure the current run, and runs the cured model."""
         from ..engine.analysis.fix import fix
 
-        entry = self.state.current
-        if entry is None or entry.run.subject is None:
+        entry, running = self.state.current, self.state.main_lane.running
+        if entry is None or entry.run.subject is None or (running and running.task is fix):
             return
         baseline = entry.run.baseline or self.baseline
 
@@ -195,8 +215,10 @@ class Session(QObject):
             QGuiApplication.clipboard().setText(line)
             self.state.notified.emit(f"Copied: {line}")
 
-    def remove_run(self, entry: Entry) -> None:
+    def remove_run(self, entry: Entry | None) -> None:
         """Without a question, because it can be undone."""
+        if entry is None:
+            return
         position = self.state.runs.index(entry)
 
         def undo() -> None:

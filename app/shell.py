@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
@@ -17,6 +18,7 @@ from .menus import Menus
 from .notices import Notice, Notices
 from .session import Session
 from .toolbar import Toolbar
+from .views.findings import short_place
 from .views.start import StartPage
 from .widgets import ShortLabel, button, column, frame, row
 from .workbench import Workbench
@@ -29,7 +31,8 @@ _MOST_NAMES = 4
 
 class MainWindow(QMainWindow):
     def __init__(self, session: Session) -> None:
-        super().__init__(acceptDrops=True)
+        super().__init__()
+        self.setAcceptDrops(True)
         self.session, self.state = session, session.state
         self.documents = documents = Documents(session, self)
         self.toolbar, self.notices, self.pages = Toolbar(session), Notices(), QStackedWidget()
@@ -90,6 +93,7 @@ class MainWindow(QMainWindow):
         session.input_needed.connect(self.documents.choose_input)
         session.fixed.connect(self._show_cure)
         state.model_changed.connect(self._show_model)
+        state.graph_changed.connect(self.workbench.graph.setFocus)
         state.runs_changed.connect(self._show_title)
         state.notified.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
         state.main_lane.busy_changed.connect(self._show_work)
@@ -103,7 +107,8 @@ class MainWindow(QMainWindow):
             self.workbench.restore_layout(b64decode(self.session.settings.docks))
 
     def _show_title(self) -> None:
-        name = self.state.model.name.replace("[*]", "[*][*]") if self.state.model else ""
+        model = self.state.model
+        name = f"{Path(model.path).parent.name}/{model.name}".replace("[*]", "[*][*]") if model else ""
         self.setWindowTitle(f"{name}[*] – Layerscope" if name else "Layerscope[*]")
         self.setWindowModified(self.state.unsaved)
 
@@ -125,7 +130,7 @@ class MainWindow(QMainWindow):
             return None
         if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
             more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
-            return Notice("model", "error", f"{errors[0].place}: {errors[0].message}{more}")
+            return Notice("model", "error", f"{short_place(errors[0])}: {errors[0].message}{more}")
         if model.unshaped_inputs and not subject.blobs:
             text = f"The model declares no shape for {_listed(model.unshaped_inputs)}. Give it one, or an image."
             return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})

@@ -1,5 +1,6 @@
 """What the window shows. Views read it, listen to its signals and change it through its methods."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -125,7 +126,8 @@ class State(QObject):
     def show_run(self, entry: Entry) -> None:
         """A run without files of its own, such as a phone's log, leaves those of the same model open."""
         same_model = self.model is not None and self.model.path == entry.run.info.path
-        self._show(entry.run.info, entry.run.subject or (self.subject if same_model else None), entry)
+        subject = entry.run.subject or (self.subject if same_model else None)
+        self._show(entry.run.info, subject if subject and os.path.isfile(subject.path) else None, entry)
 
     def add_runs(self, runs: Iterable[Run]) -> None:
         """Appends runs to the list, and shows the last."""

@@ -42,7 +42,8 @@ Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot 
 
 class ChoiceBox(QComboBox):
     def __init__(self, name: str, characters: int = 5) -> None:
-        super().__init__(accessibleName=name, minimumContentsLength=characters, maxVisibleItems=16)
+        super().__init__(minimumContentsLength=characters, maxVisibleItems=16)
+        self.setAccessibleName(name)
         self.items = QStandardItemModel(self)
         self.values: list[object] = []
         self.setModel(self.items)
@@ -66,7 +67,8 @@ class ChoiceBox(QComboBox):
         self.initStyleOption(option)
         cut, room = Qt.TextElideMode.ElideMiddle, self.width() - _BOX_MARGINS
         option.currentText = self.fontMetrics().elidedText(option.currentText, cut, room)
-        with QStylePainter(self) as painter:
+        painter = QStylePainter(self)
+        with painter:
             painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 

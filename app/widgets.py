@@ -110,7 +110,9 @@ def _fill(layout: QBoxLayout, parts: tuple[Part, ...], spacing: int, margins: Ma
 
 def form(rows: Mapping[str, QWidget | QLayout | None]) -> QGridLayout:
     """Fields beside their captions. A caption without a field is a heading."""
-    grid = QGridLayout(horizontalSpacing=14, verticalSpacing=7)
+    grid = QGridLayout()
+    grid.setHorizontalSpacing(14)
+    grid.setVerticalSpacing(7)
     for line, (caption, field) in enumerate(rows.items()):
         text = label(caption, "heading" if field is None else "")
         grid.addWidget(text, line, 0, 1, 2 if field is None else 1)

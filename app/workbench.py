@@ -27,7 +27,7 @@ _BESIDE_THE_TABLE = {
 }
 _LAYOUT_VERSION = 1
 _SIDE_WIDTH = 300
-_RUNS_HEIGHT = 310
+_FINDINGS_HEIGHT = 500
 _DETAILS_SHARE = 0.4
 Area = Qt.DockWidgetArea
 
@@ -66,26 +66,27 @@ class Workbench(QMainWindow):
         self.graph, self.table = GraphView(state), LayerTable(state, session.settings)
         self.headline, self.runs = Headline(session), RunList(session)
         self.findings, self.inspector = Findings(session, add_plugin), Inspector(session)
-        self.upper = Pages({"Graph": lambda: self.graph} | self._plots(_BESIDE_THE_GRAPH), self._enlarge_upper)
-        self.lower = Pages({"Layers": lambda: self.table} | self._plots(_BESIDE_THE_TABLE), self._enlarge_lower)
-        self.setCentralWidget(frame(column(self.upper.strip, self.upper), "panel"))
+        self.centre = Pages({"Graph": lambda: self.graph} | self._plots(_BESIDE_THE_GRAPH), self._enlarge_centre)
+        self.details = Pages({"Layers": lambda: self.table} | self._plots(_BESIDE_THE_TABLE), self._enlarge_details)
+        self._middle = frame(column(self.centre.strip, self.centre), "panel")
+        self.setCentralWidget(self._middle)
         runs = column(self.headline, self.runs, margins=(0, 0, 0, 4))
         runs.setStretch(1, 1)
         self.docks = {
             "Runs": self._dock("Runs", frame(runs, "panel")),
             "Findings": self._dock("Findings", self.findings),
             "Inspector": self._dock("Inspector", self.inspector),
-            "Details": self._dock("Details", self.lower, self.lower.strip),
+            "Details": self._dock("Details", self.details, self.details.strip),
         }
         self._before_enlarging: bytes | None = None
         self._sized = False
         self._place_docks()
 
     def show_view(self, name: str) -> QWidget:
-        pages = self.upper if name in self.upper.names else self.lower
+        pages = self.centre if name in self.centre.names else self.details
         if not pages.isVisible():
             self._restore()
-        if pages is self.lower:
+        if pages is self.details:
             self.docks["Details"].show()
         return pages.open(name)
 
@@ -115,12 +116,13 @@ class Workbench(QMainWindow):
         return {title: maker(path) for title, path in paths.items()}
 
     def _dock(self, name: str, content: QWidget, title: QFrame | None = None) -> QDockWidget:
-        dock = QDockWidget(name, self, objectName=name)
+        dock = QDockWidget(name, self)
+        dock.setObjectName(name)
         dock.setWidget(content)
         if title is None:
             close = icon_button("close", f"Hide {name}; the View menu brings it back", dock.hide)
             title = frame(row(label(name, "muted"), None, close, margins=(12, 0, 4, 0)), "tabs")
-            title.setFixedHeight(self.upper.strip.sizeHint().height())
+            title.setFixedHeight(self.centre.strip.sizeHint().height())
             content.setMinimumWidth(240)
         dock.setTitleBarWidget(title)
         return dock
@@ -136,17 +138,18 @@ class Workbench(QMainWindow):
     def _size_docks(self) -> None:
         runs, findings, inspector, details = self.docks.values()
         height = self.height()
+        runs_height = max(1, height - _FINDINGS_HEIGHT)  # the list makes room for its first runs by itself
         width = max(_SIDE_WIDTH, round(self.width() * 0.19))
         self.resizeDocks([runs, inspector], [width, width], Qt.Orientation.Horizontal)
-        self.resizeDocks([runs, findings], [_RUNS_HEIGHT, max(1, height - _RUNS_HEIGHT)], Qt.Orientation.Vertical)
+        self.resizeDocks([runs, findings], [runs_height, height - runs_height], Qt.Orientation.Vertical)
         self.resizeDocks([details], [round(height * _DETAILS_SHARE)], Qt.Orientation.Vertical)
         self._sized = True
 
-    def _enlarge_upper(self) -> None:
-        self._enlarge(self.upper, self.docks["Details"])
+    def _enlarge_centre(self) -> None:
+        self._enlarge(self.centre, self.docks["Details"])
 
-    def _enlarge_lower(self) -> None:
-        self._enlarge(self.lower, self.centralWidget(), self.docks["Inspector"])
+    def _enlarge_details(self) -> None:
+        self._enlarge(self.details, self._middle, self.docks["Inspector"])
 
     def _enlarge(self, pages: Pages, *in_the_way: QWidget) -> None:
         if self._before_enlarging:
@@ -159,8 +162,8 @@ class Workbench(QMainWindow):
 
     def _restore(self) -> None:
         if self._before_enlarging:
-            self.centralWidget().show()
+            self._middle.show()
             self.restore_layout(self._before_enlarging)
             self._before_enlarging = None
-            for pages in (self.upper, self.lower):
+            for pages in (self.centre, self.details):
                 pages.enlarge_button.setIcon(icon("expand"))

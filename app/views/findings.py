@@ -1,8 +1,10 @@
 """What is wrong with the model's files, and what the current run found. Each card leads to its layer."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
@@ -28,11 +30,20 @@ class Item:
     fixable: bool = False
 
 
+def short_place(problem: Problem) -> str:
+    return replace(problem, file=Path(problem.file).name).place
+
+
+def _breakable(text: str) -> str:
+    """A label wraps only between words, and a layer's name may be wider than the panel."""
+    return re.sub(r"\S{26}(?=\S{4})", "\\g<0>\N{ZERO WIDTH SPACE}", text[:_LONGEST_TEXT])
+
+
 def _problem_item(problem: Problem) -> Item:
     contrast = f"Expected {problem.expected}; found {problem.found}." if problem.expected and problem.found else ""
-    said = problem.expected in problem.message and problem.found in problem.message
+    said = problem.found in problem.message
     advice = " ".join(filter(None, ["" if said else contrast, problem.advice]))
-    return Item(problem.severity.value, problem.message, problem.layer_index, advice, problem.place)
+    return Item(problem.severity.value, problem.message, problem.layer_index, advice, short_place(problem))
 
 
 def _finding_item(finding: Finding) -> Item:
@@ -85,15 +96,15 @@ class Findings(View):
         self.scroll_area.verticalScrollBar().setValue(scrolled)
 
     def _card(self, item: Item) -> Card:
-        body = column(label(item.text[:_LONGEST_TEXT], wrap=True), spacing=4)
+        body = column(label(_breakable(item.text), wrap=True), spacing=4)
         if item.advice:
-            body.addWidget(label(item.advice[:_LONGEST_TEXT], "muted", wrap=True))
+            body.addWidget(label(_breakable(item.advice), "muted", wrap=True))
         if item.place:
             body.addWidget(ShortLabel(item.place, "caption", Qt.TextElideMode.ElideLeft))
         if item.fixable and self.fix_button is None:
             tip = "Find the fewest layers to keep in fp32, and run again with them masked"
             self.fix_button = button("Fix with masks", self.session.fix, "primary", tip)
-            self.fix_button.setEnabled(bool(self.state.current and self.state.current.run.subject))
+            self.fix_button.setEnabled(self.state.subject is not None)
             body.addLayout(row(self.fix_button, None, margins=(0, 2, 0, 0)))
         elif "plugin" in item.advice and self.state.subject:
             body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))

@@ -19,7 +19,7 @@ Index = QModelIndex | QPersistentModelIndex
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _PIN_WIDTH = 24
-_ROWS_SHOWN = 2
+_ROWS_SHOWN = 3
 _HEADLINE_KEYS = ("total_ms", "peak_bytes", "output_error")
 
 
@@ -43,7 +43,8 @@ class Headline(View):
             column(heading, grid, column(self.starting, self.classes), spacing=8, margins=(12, 8, 8, 8))
         )
         self.empty = Placeholder("No run yet", "Press Run (F5). Then change an option and run again to compare.")
-        self.empty.setFixedHeight(110)
+        self.empty.setFixedHeight(90)
+        self.figures.hide()
         self.setLayout(column(self.figures, self.empty))
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
@@ -151,16 +152,18 @@ class RunList(View):
         super().__init__(session.state, session.state.runs_changed)
         self.session = session
         self.entries: list[Entry] = []
-        self.list = QListWidget(mouseTracking=True, uniformItemSizes=True, accessibleName="Runs")
+        self.list = QListWidget()
+        self.list.setAccessibleName("Runs")
+        self.list.setMouseTracking(True)
         self.list.setItemDelegate(_RunRow(self))
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
-        self.list.currentRowChanged.connect(lambda at: at >= 0 and session.show_run(self.entries[at]))
+        self.list.currentRowChanged.connect(lambda at: session.show_run(self.entries[at]) if at >= 0 else None)
         self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.list.customContextMenuRequested.connect(self._show_menu)
         remove = QAction(self.list, shortcut=QKeySequence(QKeySequence.StandardKey.Delete))
         remove.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-        remove.triggered.connect(lambda: self.state.current and session.remove_run(self.state.current))
+        remove.triggered.connect(lambda: session.remove_run(self.state.current))
         self.list.addAction(remove)
         self.setLayout(column(self.list))
 

@@ -19,7 +19,8 @@ class StartPage(View):
         self.session, self._choose_file, self._open_path = session, choose_file, open_path
         self.samples: dict[str, Card] = {}
         self.recent: dict[str, Card] = {}
-        self._scroll = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        self._scroll = QScrollArea(widgetResizable=True)
+        self._scroll.setFrameShape(QFrame.Shape.NoFrame)
         self.setLayout(column(self._scroll))
         set_role(self, "")
 

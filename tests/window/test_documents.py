@@ -53,6 +53,8 @@ def test_a_saved_report_opens_without_the_model(new_desk):
     assert later.column("time_ms") == desk.column("time_ms")
     assert not later.toolbar.run_button.isEnabled()
     assert not later.state.unsaved
+    later.menu("Copy as Command Line")
+    assert "net.param" in QGuiApplication.clipboard().text()
     later.select("conv")
     assert "Statistics need the model's files" in later.inspected()
     later.open(desk.folder / "runs.json")

@@ -102,6 +102,13 @@ def test_a_mask_set_by_hand_changes_the_next_run_and_can_be_cleared(desk):
     assert (desk.state.layer.mask, desk.notice("masks")) == (0, None)
 
 
+def test_a_run_has_the_masks_that_were_set_while_the_worker_was_busy(desk):
+    desk.open()
+    desk.session.set_masks({1: 3})
+    desk.session.set_masks({4: 3})
+    assert desk.run().subject.masks == ((1, 3), (4, 3))
+
+
 def test_a_minimal_case_holds_the_chosen_layers(desk):
     desk.open()
     desk.run(precision="fp16s")
@@ -111,4 +118,5 @@ def test_a_minimal_case_holds_the_chosen_layers(desk):
     desk.will_choose(desk.folder / "case.param")
     desk.click("Export…", dialog)
     assert [layer.type for layer in layerscope.load(desk.folder / "case.param").layers][1:] == ["Convolution", "ReLU"]
+    assert desk.notice("error") is None
     assert "case.param" in desk.notice("case")

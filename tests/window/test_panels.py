@@ -64,6 +64,18 @@ def test_every_option_has_a_control_and_each_refusal_a_reason(desk):
     assert "no 16-bit arithmetic" in item(desk, "precision", "fp16a").toolTip()
 
 
+def test_without_a_vulkan_driver_the_window_runs_on_the_cpu_and_says_why(new_desk, shared_workers, monkeypatch):
+    side = shared_workers[1]
+    side.close()
+    for name in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
+        monkeypatch.setenv(name, "absent.json")
+    desk = new_desk()
+    side.close()
+    assert "Models run on cpu" in desk.notice("devices")
+    assert "driver" in desk.notice("devices")
+    assert not item(desk, "engine", "vulkan").isEnabled()
+
+
 def test_changes_are_shown_only_beyond_the_noise(two_runs):
     assert two_runs.column("time_change") == ["", "−4.00 ms", "no clear change", "+1.00 ms", "no clear change"]
     changes = two_runs.bench.headline.changes
@@ -179,7 +191,7 @@ def test_a_layers_name_stays_text(desk, name):
 def test_every_view_opens_and_the_window_still_fits_a_small_screen(desk):
     desk.open()
     desk.run()
-    for pages in (desk.bench.upper, desk.bench.lower):
+    for pages in (desk.bench.centre, desk.bench.details):
         for name in pages.names:
             desk.menu(name)
             assert pages.currentWidget() is pages.open(name)

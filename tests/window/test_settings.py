@@ -59,7 +59,7 @@ def test_docks_options_and_columns_keep_their_places(new_desk):
     desk.bench.addDockWidget(Qt.DockWidgetArea.RightDockWidgetArea, desk.bench.docks["Findings"])
     desk.bench.docks["Runs"].hide()
     desk.bench.table.show_column("type", False)
-    desk.click(desk.bench.lower.enlarge_button)
+    desk.click(desk.bench.details.enlarge_button)
     assert not desk.bench.graph.isVisible()
     desk.window.close()
 

@@ -129,7 +129,8 @@ def _figures(page: Page, state: State, layer: LayerInfo) -> None:
     for key in _FIGURES:
         value = getattr(step, key)
         if value or (value == 0 and key in ("time_ms", "rel_error")):
-            page.pair(COLUMNS[key].label, COLUMNS[key].unit.format(value), before and _change(key, before, step))
+            change = _change(key, before, step) if before else None
+            page.pair(COLUMNS[key].label, COLUMNS[key].unit.format(value), change)
     if stored := [*filter(None, (step.engine, step.precision, step.pack and f"pack{step.pack}", step.storage))]:
         page.pair("Ran as", " ".join(map(str, stored)))
     if step.note:

@@ -5,9 +5,10 @@ from PySide6.QtGui import QAction, QColor, QImage, QPainter, QResizeEvent, QText
 from PySide6.QtWidgets import QMenu, QTextBrowser
 
 from ....engine.config import Mask
+from ....engine.results import ModelInfo
 from ...session import Session
 from ...theme import theme
-from ...widgets import ShortLabel, View, button, column, row
+from ...widgets import ShortLabel, View, button, column, frame, row
 from ...window_tasks import WeightSummary, summarize_weights
 from .page import layer_page, model_page
 
@@ -37,7 +38,7 @@ class Inspector(View):
         super().__init__(state, state.runs_changed, state.selection_changed)
         self.session = session
         self._weights: dict[str, WeightSummary] | str = {}
-        self._weights_of: object = None
+        self._weights_of: tuple[ModelInfo | None, int | None] = None, None
         self._shown_layer: int | None = None
         self.name, self.kind = ShortLabel(role="title"), ShortLabel(role="muted")
         self.mask_button = button("Mask", role="menu", tip="Switch features off for this layer (parameter 31)")
@@ -46,14 +47,15 @@ class Inspector(View):
         menu.addSeparator()
         bits = menu.addMenu("Single bits")
         self.bit_actions = {int(bit): self._mask_action(bits, name, bit, True) for bit, name in _BITS.items()}
-        self.text = QTextBrowser(openLinks=False, accessibleName="Inspector")
+        self.text = QTextBrowser(openLinks=False)
+        self.text.setAccessibleName("Inspector")
         self.text.setWordWrapMode(QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere)
         self.text.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.text.document().setDocumentMargin(10)
         self.text.anchorClicked.connect(lambda url: state.select(int(url.path())))
-        header = row(column(self.name, self.kind), self.mask_button, margins=(12, 6, 10, 0))
+        header = row(column(self.name, self.kind), self.mask_button, margins=(12, 5, 10, 5))
         header.setStretch(0, 1)
-        self.setLayout(column(header, self.text))
+        self.setLayout(column(frame(header, "tabs"), self.text))
 
     def refresh(self) -> None:
         model, layer = self.state.model, self.state.layer
@@ -96,7 +98,7 @@ class Inspector(View):
     def _fetch_weights(self) -> None:
         subject, layer = self.state.subject, self.state.layer
         wanted = (self.state.model, self.state.selected)
-        if wanted == self._weights_of:
+        if wanted[0] is self._weights_of[0] and wanted[1] == self._weights_of[1]:  # a reloaded model may look equal
             return
         self._weights_of, self._weights = wanted, {}
 

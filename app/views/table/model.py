@@ -16,7 +16,7 @@ Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
 _ROOT = QModelIndex()
 _BARRED_UNITS = (Unit.MILLISECONDS, Unit.SHARE, Unit.BYTES, Unit.OPERATIONS, Unit.ERROR)
-_ERROR_DECADES = 8  # an error's bar is logarithmic, and full at 1
+_ERROR_DECADES = 6  # an error's bar is logarithmic, and full at 1
 _SPREADSHEET_UNITS = {Unit.MILLISECONDS: " (ms)", Unit.BYTES: " (bytes)"}
 _SEPARATORS_AS_SPACES = str.maketrans("\t\r\n", "   ")
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
-from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter
+from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QLineEdit,
@@ -26,7 +26,15 @@ from .model import Index, StepTable, alignment
 
 _PADDING = 8
 _WIDEST = 190
+_NARROWEST_NOTE = 70
 _ROWS_MEASURED = 40
+_WIDEST_FIGURES = {
+    Unit.MILLISECONDS: "00.0 ms",
+    Unit.BYTES: "00.0 MiB",
+    Unit.ERROR: "0.0e+00",
+    Unit.OPERATIONS: "00.0 M",
+    Unit.SHARE: "100.0%",
+}
 
 
 class _Cell(QStyledItemDelegate):
@@ -43,7 +51,7 @@ class _Cell(QStyledItemDelegate):
         if length := self.table.bar(line, key):
             unit = TABLE_COLUMNS[key].unit
             fill = colours.categorical({Unit.BYTES: 2, Unit.ERROR: 5, Unit.OPERATIONS: 6}.get(unit, 0))
-            fill.setAlphaF(0.4 if colours.dark else 0.24)
+            fill.setAlphaF(0.3 if colours.dark else 0.22)
             bar = QRectF(option.rect.adjusted(3, 3, -3, -3))
             bar.setWidth(bar.width() * length)
             painter.fillRect(bar, fill)
@@ -58,6 +66,7 @@ class LayerTable(View):
     def __init__(self, state: State, settings: Settings) -> None:
         super().__init__(state, state.runs_changed)
         self.settings, self.table = settings, StepTable()
+        self._widths: dict[str, int] = {}
         self._dragged_widths: dict[str, int] = {}
         self._choosing = False
         self._copying = Slicer(self)
@@ -77,6 +86,8 @@ class LayerTable(View):
         self.setLayout(column(strip, self.grid))
         self.table.modelReset.connect(self._rows_changed)
         state.selection_changed.connect(self._follow_selection)
+        state.graph_changed.connect(self.grid.scrollToTop)
+        state.graph_changed.connect(self.filter.clear)
 
     def refresh(self) -> None:
         state, chosen = self.state, self._chosen()
@@ -90,15 +101,19 @@ class LayerTable(View):
         else:
             rows = [Row(Unrun(state.model, layer)) for layer in state.model.layers] if state.model else []
             keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
-        self.table.fill(rows, keys)
-        self._fit_columns()
+        self.table.fill(rows, [key for key in keys if _has_values(key, rows)])
+        self._measure_columns()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._spread_columns()
 
     def show_column(self, key: str, shown: bool) -> None:
         self.settings.columns = [other for other in self._chosen() if other != key] + [key] * shown
         self.refresh()
 
     def copy(self, least_selected: int = 2) -> None:
-        spans = self.grid.selectionModel().selection()
+        selection = self.grid.selectionModel().selection()
+        spans = map(selection.at, range(selection.count()))
         selected = sorted({at for span in spans for at in range(span.top(), span.bottom() + 1)})
         positions = selected if len(selected) >= least_selected else list(range(len(self.table.rows)))
 
@@ -109,7 +124,9 @@ class LayerTable(View):
         self._copying.start(self.table.spreadsheet(positions), written)
 
     def _make_grid(self) -> QTableView:
-        grid = QTableView(showGrid=False, wordWrap=False, tabKeyNavigation=False, accessibleName="Layers")
+        grid = QTableView(showGrid=False, wordWrap=False)
+        grid.setAccessibleName("Layers")
+        grid.setTabKeyNavigation(False)
         grid.setModel(self.table)
         grid.setItemDelegate(_Cell(self.table))
         grid.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
@@ -120,7 +137,6 @@ class LayerTable(View):
         grid.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 9)
         header = grid.horizontalHeader()
         header.setHighlightSections(False)
-        header.setStretchLastSection(True)
         header.sectionClicked.connect(lambda section: self.table.sort_by(self.table.keys[section]))
         header.sectionResized.connect(self._note_width)
         copy = QAction("Copy rows", grid, shortcut=QKeySequence(QKeySequence.StandardKey.Copy))
@@ -141,17 +157,30 @@ class LayerTable(View):
             action.setChecked(key in self._chosen())
             action.toggled.connect(partial(self.show_column, key))
 
-    def _fit_columns(self) -> None:
+    def _measure_columns(self) -> None:
         measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
         some = rows[:: max(1, len(rows) // _ROWS_MEASURED)]
-        for section, key in enumerate(self.table.keys):
+        for key in self.table.keys:
             item = TABLE_COLUMNS[key]
             if key == "time_change":
                 texts = ["no clear change"]
+            elif item.unit in _WIDEST_FIGURES:
+                texts = ["+" * item.compares + _WIDEST_FIGURES[item.unit]]
             else:
-                texts = sorted((self.table.text(line, key) for line in some), key=len)[-4:]
-            width = min(_WIDEST, max(map(measure, [f"{item.label} ▾", *texts])) + 2 * _PADDING + 4)
-            self.grid.setColumnWidth(section, self._dragged_widths.get(key, width))
+                texts = sorted((self.table.text(line, key) for line in [*some, *rows[-1:]]), key=len)[-4:]
+            self._widths[key] = min(_WIDEST, max(map(measure, [f"{item.label} ▾", *texts])) + 2 * _PADDING + 2)
+        self._spread_columns()
+
+    def _spread_columns(self) -> None:
+        """The columns share out the room that is left, or else the notes give way."""
+        widths = {key: self._widths[key] for key in self.table.keys if key not in self._dragged_widths}
+        taken = sum(self._dragged_widths.get(key, 0) for key in self.table.keys) + sum(widths.values())
+        spare = self.width() - self.grid.verticalScrollBar().sizeHint().width() - taken
+        if spare < 0 and "note" in widths:
+            widths["note"] = max(_NARROWEST_NOTE, widths["note"] + spare)
+        growth = 1 + max(0, spare) / max(1, sum(widths.values()))
+        for section, key in enumerate(self.table.keys):
+            self.grid.setColumnWidth(section, self._dragged_widths.get(key) or int(widths[key] * min(growth, 2)))
 
     def _note_width(self, section: int, _old: int, width: int) -> None:
         if self.grid.horizontalHeader().underMouse() and QGuiApplication.mouseButtons():
@@ -187,3 +216,7 @@ class LayerTable(View):
             self.grid.selectionModel().setCurrentIndex(self.table.index(position, 0), flags.ClearAndSelect | flags.Rows)
             self.grid.horizontalScrollBar().setValue(sideways)
         self._choosing = False
+
+
+def _has_values(key: str, rows: list[Row]) -> bool:
+    return any(value not in (None, "") for value in map(TABLE_COLUMNS[key].value, rows))
