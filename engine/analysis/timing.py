@@ -14,6 +14,7 @@ from ..tensor import Array
 from .change import pace_of
 
 _WARM_UP_MS = 100  # lets clocks rise and caches fill
+_GPU_WARM_UP_MS = 500  # an idle GPU may run at a fifth of its clock, and takes this long to wake
 _BUDGET_MS = 600
 _FEWEST_RUNS, _MOST_RUNS = 3, 50
 _YARDSTICKS, _YARDSTICK_MS = 12, 20  # at most
@@ -51,7 +52,9 @@ def measure(runner: Runner, inputs: Blobs, runs: int | None, progress: Progress)
     timing = Timing(wall_ms(runner, inputs))
     clocks = np.zeros(len(runner.steps))
     warm = [wall_ms(runner, inputs, clocks)]
-    while sum(warm) < _WARM_UP_MS and len(warm) < _MOST_RUNS:
+    on_gpu = "vulkan" in runner.device.engine and not runner.device.software
+    warm_at = perf_counter() + (_GPU_WARM_UP_MS if on_gpu else _WARM_UP_MS) / 1000
+    while perf_counter() + warm[-1] / 1000 < warm_at and (on_gpu or len(warm) < _MOST_RUNS):
         warm.append(wall_ms(runner, inputs, clocks))
     runs = runs or int(np.clip(_BUDGET_MS / (2 * max(warm[-1], 1e-3)), _FEWEST_RUNS, _MOST_RUNS))
     for number in range(runs):

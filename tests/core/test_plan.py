@@ -75,7 +75,7 @@ def test_a_masked_layer_leaves_the_gpu_and_says_so(tmp_path):
     ]
 
 
-def test_a_failed_allocation_moves_that_layer_to_the_cpu(tmp_path, monkeypatch):
+def test_a_failed_allocation_moves_that_layer_off_the_gpu(tmp_path, monkeypatch):
     backend = type(open_backend(Config("vulkan")))
     build = backend.build
 
