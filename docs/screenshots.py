@@ -9,6 +9,7 @@ from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
 from layerscope.app import style
+from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.window import start
 from layerscope.app.worker import Worker
 
@@ -32,8 +33,8 @@ def save(window, name):
     path = IMAGES / f"{name}.png"
     window.grab().save(str(path))
     with Image.open(path) as picture:
-        reduced = picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-    reduced.save(path, optimize=True)
+        opaque = picture.convert("RGB")
+    opaque.save(path, optimize=True)
 
 
 def show_sample(window, name, layer):
@@ -46,10 +47,12 @@ def show_sample(window, name, layer):
 def take_all(window):
     window.resize(1440, 900)
     show_sample(window, "residual", "block1_conv1")
+    window.workbench.graph.colour_by(Mode.TIME)
     save(window, "window")
 
     style.install(QApplication.instance(), "dark")
     show_sample(window, "overflow", "softplus_exp")
+    window.workbench.graph.colour_by(Mode.TYPE)
     window.workbench.show_view("Charts")
     save(window, "overflow")
 

@@ -17,6 +17,8 @@ _FIGURES = (
     *("time_ms", "gflops", "rel_error", "local_rel_error", "nonfinite"),
     *("weight_bytes", "output_bytes", "workspace_bytes", "kernel"),
 )
+_TABLE = "<table width='100%' cellspacing='0' cellpadding='2'>"
+_NAME_SHARE = 33
 _MOST_ROWS = 24
 _LONGEST_VALUE = 600
 
@@ -24,11 +26,16 @@ _LONGEST_VALUE = 600
 class Page:
     def __init__(self) -> None:
         self._rows: list[str] = []
+        self._name_share = _NAME_SHARE
 
     def html(self) -> str:
-        return f"<table width='100%' cellspacing='0' cellpadding='2'>{''.join(self._rows)}</table>"
+        return f"{_TABLE}{''.join(self._rows)}</table>"
 
-    def section(self, title: str) -> None:
+    def section(self, title: str, name_share: int = _NAME_SHARE) -> None:
+        """Each is a table of its own, whose names take `name_share` percent of the width."""
+        self._name_share = name_share
+        if self._rows:
+            self._rows.append(f"</table>{_TABLE}")
         self._wide(f"<b>{escape(title)}</b>", f"padding-top:{12 if self._rows else 0}px")
 
     def line(self, text: str, tone: str = "muted") -> None:
@@ -47,7 +54,8 @@ class Page:
         right = _toned(value, "text")
         if change and change.text:
             right += f" &nbsp;<nobr>{_toned(change.text, change.tone)}</nobr>"
-        self._rows.append(f"<tr><td width='33%'>{left}</td><td width='67%'>{right}</td></tr>")
+        share = self._name_share
+        self._rows.append(f"<tr><td width='{share}%'>{left}</td><td width='{100 - share}%'>{right}</td></tr>")
 
     def more(self, count: int) -> None:
         if count > _MOST_ROWS:
@@ -91,7 +99,7 @@ def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mappin
     _blobs(page, "Inputs", model, layer.inputs, _producers(model))
     _blobs(page, "Outputs", model, layer.outputs, consumers)
     if layer.parameters or layer.flops:
-        page.section("Parameters")
+        page.section("Parameters", 55)
     for name, value in layer.parameters.items():
         page.pair(name, value or "none")
     if layer.flops:
@@ -110,7 +118,7 @@ def _producers(model: ModelInfo) -> dict[str, int]:
 
 def _blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], targets: Mapping[str, int]) -> None:
     if names:
-        page.section(title)
+        page.section(title, 62)
     for name in names[:_MOST_ROWS]:
         shape = "unknown shape"
         if blob := model.blobs.get(name):

@@ -57,7 +57,8 @@ class _Cell(QStyledItemDelegate):
             painter.fillRect(bar, fill)
         tone = "muted" if key in ("layer_index", "note") else TABLE_COLUMNS[key].show(line).tone
         area = option.rect.adjusted(_PADDING, 0, -_PADDING, 0)
-        text = option.fontMetrics.elidedText(self.table.text(line, key), Qt.TextElideMode.ElideMiddle, area.width())
+        cut = Qt.TextElideMode.ElideMiddle if key in ("layer", "output") else Qt.TextElideMode.ElideRight
+        text = option.fontMetrics.elidedText(self.table.text(line, key), cut, area.width())
         painter.setPen(QColor(getattr(colours, tone)))
         painter.drawText(area, alignment(key) | Qt.TextFlag.TextSingleLine, text)
 
