@@ -1,6 +1,7 @@
 """Asks what to feed a model: each input's shape, and an image, an array or random values."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -223,4 +224,5 @@ class InputDialog(QDialog):
 
 
 def _as_path(text: str) -> str | None:
-    return str(Path(text).absolute()) if text else None
+    path = text.strip().strip('"')  # as a file manager copies it
+    return os.path.abspath(os.path.expanduser(path)) if path else None
