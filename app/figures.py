@@ -1,6 +1,6 @@
 """What the graph and the plots both say of layers and steps."""
 
-from ..engine.analysis.change import time_change
+from ..engine.analysis.change import change_between
 from ..engine.results import Kind, Step
 from ..engine.tensor import Shape, format_shape
 from ..engine.units import format_bytes, format_error, format_time
@@ -23,7 +23,7 @@ def added_time(step: Step, before: Step) -> float | None:
     """How many milliseconds slower `step` is: 0 within the noise of the samples, and None if one has no time."""
     if step.time_ms is None or before.time_ms is None:
         return None
-    return step.time_ms - before.time_ms if time_change(before.samples_ms, step.samples_ms).clear else 0.0
+    return step.time_ms - before.time_ms if change_between(before, step).clear else 0.0
 
 
 def signed_time(milliseconds: float) -> str:

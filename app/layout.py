@@ -8,14 +8,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
 from .layout_rows import Grid, Steps, order_rows, place_columns
 
-T = TypeVar("T")
 Point = tuple[float, float]
 
 _ROW_GAP = 34.0
@@ -51,16 +50,6 @@ class Layout:
     centres: list[Point]
     routes: list[tuple[Point, ...]]
     """A wire's points. Curves that join them with vertical tangents touch no node."""
-
-
-def finish(steps: Steps[T]) -> T:
-    """Runs `steps` without pausing."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
 
 
 def assign_rows(graph: "nx.DiGraph[int]") -> Steps[list[int]]:

@@ -70,13 +70,14 @@ def order_rows(grid: Grid) -> Steps[None]:
     """Reorders the rows so that few wires cross."""
     yield from _order_depth_first(grid)
     fewest, best = (yield from count_crossings(grid)), list(grid.rows)
-    for sweep in range(_SWEEPS):
-        if not fewest:
+    last_gain = 0
+    for sweep in range(1, _SWEEPS + 1):
+        if not fewest or sweep > last_gain + 2:
             break
-        yield from _sweep(grid, downwards=sweep % 2 == 1)
+        yield from _sweep(grid, downwards=sweep % 2 == 0)
         yield from _swap_neighbours(grid)
         if (crossings := (yield from count_crossings(grid))) < fewest:
-            fewest, best = crossings, list(grid.rows)
+            fewest, best, last_gain = crossings, list(grid.rows), sweep
     grid.rows = best
 
 

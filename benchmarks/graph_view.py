@@ -42,6 +42,11 @@ def write_decoder(path, layers):
     return str(path)
 
 
+class PlotBench(Bench):
+    def busy(self):
+        return super().busy() or getattr(self.window.workbench.details.currentWidget(), "busy", False)
+
+
 def frames(window, move, count=60):
     """The milliseconds that each of `count` moves takes until the canvas and the minimap are painted."""
     graph, times = window.workbench.graph, []
@@ -109,7 +114,7 @@ def main():
         from layerscope.app.window import start
         from layerscope.app.worker import Worker
 
-        bench = Bench(start(Worker()), defaultdict(list))
+        bench = PlotBench(start(Worker()), defaultdict(list))
         bench.window.resize(1920, 1080)
         bench.open("", write_residual_network(folder / "small.param", 9))  # the worker is still starting
         models = flags.models or [

@@ -67,7 +67,7 @@ def colour(state: State, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
             return Colouring("Change in time", note="Change an option and run again.")
         return (yield from _by_change(steps, state.steps(compared), f"#{current.number} against #{compared.number}"))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
-    return (yield from _by_error(mode.value, errors, f"{name} against {current.run.baseline}"))
+    return (yield from _by_error(mode.value, errors, f"#{current.number} against {current.run.baseline}"))
 
 
 def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Steps[Colouring]:
@@ -105,13 +105,13 @@ def _by_size(
 
 
 def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Steps[Colouring]:
-    """On one logarithmic scale for all runs, so that rounding never looks alarming."""
+    """On one scale for all runs, squared from the logarithm so that rounding never looks alarming."""
     known = {layer: error for layer, error in errors.items() if error is not None}
     if not known:
         return Colouring(title, note="This run has no such figures for its layers.")
 
     def share(error: float) -> float:
-        return 1 - math.log(max(error, _LEAST_ERROR)) / math.log(_LEAST_ERROR) if error < 1 else 1
+        return (1 - math.log(max(error, _LEAST_ERROR)) / math.log(_LEAST_ERROR)) ** 2 if error < 1 else 1
 
     return Colouring(
         title,

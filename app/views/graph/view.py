@@ -71,8 +71,8 @@ class GraphView(View):
         keys, action = QKeySequence.StandardKey, self._action
         finding = [
             action("&Find in Graph", keys.Find, self.focus_search),
-            action("Find &Next", keys.FindNext, lambda: self._visit(self.matches)),
-            action("Find Pre&vious", keys.FindPrevious, lambda: self._visit(self.matches[::-1])),
+            action("Find &Next", keys.FindNext, self._find_next),
+            action("Find Pre&vious", keys.FindPrevious, self._find_previous),
         ]
         self.jumps = [
             action("Go to &Slowest Layer", "Ctrl+Shift+1", self._go_to_slowest),
@@ -101,10 +101,9 @@ class GraphView(View):
         self.search_box.setMinimumWidth(110)
         self.search_box.setMaximumWidth(220)
         self.search_box.textChanged.connect(self._search)
-        self.search_box.returnPressed.connect(lambda: self._visit(self.matches))
-        here = Qt.ShortcutContext.WidgetShortcut
-        QShortcut(QKeySequence("Shift+Return"), self.search_box, lambda: self._visit(self.matches[::-1]), context=here)
-        QShortcut(QKeySequence("Escape"), self.search_box, self._end_search, context=here)
+        self.search_box.returnPressed.connect(self._find_next)
+        for keys, slot in (("Shift+Return", self._find_previous), ("Escape", self._end_search)):
+            QShortcut(QKeySequence(keys), self.search_box, slot).setContext(Qt.ShortcutContext.WidgetShortcut)
         self.count = label("", "muted")
         self.mode_box = QComboBox()
         self.mode_box.setAccessibleName("Colour by")
@@ -243,6 +242,12 @@ class GraphView(View):
         self.matches = search(self.state.model, text) if self.state.model else []
         self._visit(self.matches[:1])
         self._refocus()
+
+    def _find_next(self) -> None:
+        self._visit(self.matches)
+
+    def _find_previous(self) -> None:
+        self._visit(self.matches[::-1])
 
     def _end_search(self) -> None:
         self.search_box.clear()

@@ -87,9 +87,11 @@ class Boxes(pg.GraphicsObject):  # type: ignore[misc]
 
 
 def _distinct(pixels: Array) -> Array:
-    """Of the boxes that cover the same pixels, one."""
-    keys = (pixels.astype(np.int64) & 0xFFFF) @ (1 << np.array([0, 16, 32, 48], np.int64))
-    kept: Array = pixels[np.unique(keys, return_index=True)[1]]
+    """Of the boxes that stand on the same pixels, the tallest, which hides the others."""
+    left, top, width, height = pixels.astype(np.int64).T
+    feet = ((top + height) << 40) + (left << 20) + width
+    order = np.argsort(-height)
+    kept: Array = pixels[order[np.unique(feet[order], return_index=True)[1]]]
     return kept
 
 

@@ -9,6 +9,7 @@ from ....engine.results import Step
 from ....engine.tensor import Array
 from ...changes import memory_of
 from ...figures import added_time, printable, step_lines
+from ...layout_rows import Steps
 from ...state import State
 from ...theme import mix, theme, tooltip
 from ...widgets import row
@@ -42,7 +43,7 @@ class LayerCharts(Panel):
                 plot.follow(other)
         self.assemble(row(*plots, spacing=0), self.choice, turns=True)
 
-    def draw(self) -> None:
+    def draw(self) -> Steps[None]:
         count = len(self.need_run().run.info.layers)
         self._x = np.arange(count)
         self._steps, self._before = self.state.steps(self.state.current), self.state.steps(self.state.compared)
@@ -55,6 +56,7 @@ class LayerCharts(Panel):
             if not plot.isHidden():
                 keys += drawers[name](plot)
                 plot.tip = lambda x, y, plot=plot: self._tip(plot, x)  # type: ignore[misc]
+                yield
         if chosen == "Change in time":
             keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()), None)]
         self.key.set(keys)
@@ -72,7 +74,9 @@ class LayerCharts(Panel):
         self._fit_heights()
 
     def _of(self, steps: Mapping[int, Step], figure: Callable[[Step], float | None]) -> Array:
-        return figures(figure(steps[layer]) if layer in steps else None for layer in range(len(self._x)))
+        values = np.full(len(self._x), np.nan)
+        values[list(steps)] = figures(map(figure, steps.values()))
+        return values
 
     def _frame(self, plot: Plot, y: tuple[float, float], heights: Array, otherwise: str) -> None:
         self.heights[plot] = np.nan_to_num(heights, nan=-np.inf)

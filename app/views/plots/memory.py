@@ -9,11 +9,12 @@ from ....engine.results import Allocation, Run, Step
 from ....engine.tensor import Array
 from ....engine.units import format_bytes
 from ...figures import printable, step_title
+from ...layout_rows import Steps
 from ...state import State
 from ...theme import mix, theme, tooltip
 from ...widgets import row
 from .axes import COUNTS, SIZES
-from .boxes import Boxes
+from .boxes import Boxes, bars
 from .panel import Empty, Panel, chooser, refill
 from .plot import Plot
 
@@ -60,7 +61,7 @@ class MemoryView(Panel):
             plot.y_axis.setWidth(_AXIS_WIDTH)
         self.assemble(row(self.live, self.arena, spacing=0), self.with_weights, self.arena_box, turns=True)
 
-    def draw(self) -> None:
+    def draw(self) -> Steps[None]:
         run = self.need_run().run
         self.causes = live_by_cause(run)
         self._steps = run.steps[: len(self.causes["Blobs"])]
@@ -68,18 +69,22 @@ class MemoryView(Panel):
             raise Empty("This run says nothing of its memory", "Run the model on the cpu or the vulkan engine.")
         if not self.with_weights.isChecked():
             del self.causes["Weights"], self.causes["Transformed weights"]
+        yield
         self._draw_live(run)
+        yield
         self._draw_arena(run)
+        yield
         shown = [name for name, sizes in self.causes.items() if sizes.any()]
         self.key.set((name, theme.palette.categorical(_COLOURS[name])) for name in shown)
 
     def _draw_live(self, run: Run) -> None:
         plot, palette, x = self.live, theme.palette, np.arange(len(self._steps))
         plot.begin()
-        top = np.zeros(len(x))
-        for name, sizes in self.causes.items():
-            bottom, top = top, top + sizes
-            plot.add(Boxes((x - 0.5, x + 0.5), (bottom, top), palette.categorical(_COLOURS[name]))).gap = 0
+        tops = np.cumsum(list(self.causes.values()), axis=0)
+        for (name, sizes), top in reversed(list(zip(self.causes.items(), tops, strict=True))):
+            if sizes.any():  # each from the floor, and painted over by the next: few boxes stay distinct
+                plot.add(bars(x, 0, top, palette.categorical(_COLOURS[name]), 1))
+        top = tops[-1]
         peak, ceiling = int(top.argmax()), float(top.max())
         side = float(peak > len(x) / 2)
         if run.peak_bytes and self.with_weights.isChecked():

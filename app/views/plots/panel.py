@@ -7,6 +7,8 @@ from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResiz
 from PySide6.QtWidgets import QBoxLayout, QComboBox, QSizePolicy, QStackedLayout, QTreeWidget, QTreeWidgetItem, QWidget
 
 from ...figures import run_title
+from ...layout_rows import Steps
+from ...slices import Slicer
 from ...state import Entry, State
 from ...theme import theme, tooltip
 from ...widgets import Part, Placeholder, View, column, frame, row
@@ -109,13 +111,15 @@ class Panel(View):
         self.key, self.placeholder = Key(), Placeholder()
         self._pages = QStackedLayout()
         self._turnable: QBoxLayout | None = None
+        self._drawing = Slicer(self)
         state.selection_changed.connect(self._selection_changed)
 
     def assemble(self, body: QBoxLayout, *controls: Part, turns: bool = False) -> None:
         """If the body `turns`, its plots stand side by side in a low panel, and above each other in a tall one."""
         self._turnable = body if turns else None
         self._pages.addWidget(self.placeholder)
-        self._pages.addWidget(frame(body))
+        self._body = frame(body)
+        self._pages.addWidget(self._body)
         self.strip = frame(row(self.key, *controls, margins=(10, 4, 8, 0)))
         self.setLayout(column(self.strip, self._pages))
         self._pages.setCurrentIndex(0)
@@ -124,15 +128,33 @@ class Panel(View):
     def is_empty(self) -> bool:
         return self._pages.currentIndex() == 0
 
-    def draw(self) -> None:
+    @property
+    def busy(self) -> bool:
+        return self._drawing.busy
+
+    def draw(self) -> Steps[None] | None:
+        """May be a generator, which pauses between the parts that take long for a large model."""
         raise NotImplementedError
 
     def mark_selection(self) -> None:
         """Called after `draw`, and when only the selection has changed."""
 
+    def invalidate(self) -> None:
+        self._drawing.cancel()
+        super().invalidate()
+
     def refresh(self) -> None:
+        self._drawing.start(self._redraw(), lambda _: self._hold(False))
+        self._hold(self.busy)
+
+    def _hold(self, held: bool) -> None:
+        """Half-drawn plots are neither painted nor pointed at."""
+        self._body.setUpdatesEnabled(not held)
+        self._body.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents, held)
+
+    def _redraw(self) -> Steps[None]:
         try:
-            self.draw()
+            yield from self.draw() or ()
         except Empty as empty:
             self.key.set(())
             self.placeholder.say(*empty.args)
@@ -155,7 +177,7 @@ class Panel(View):
     def _selection_changed(self) -> None:
         if not self.isVisible() or self._stale:
             self.invalidate()
-        elif not self.is_empty:
+        elif not (self.is_empty or self.busy):
             self.mark_selection()
 
     def resizeEvent(self, event: QResizeEvent) -> None:

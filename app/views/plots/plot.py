@@ -21,6 +21,8 @@ Item = TypeVar("Item")
 Colour = QColor | str
 Range = tuple[float, float]
 
+_MOST_DOTS = 2000
+
 
 def figures(values: Iterable[float | None]) -> Array:
     """With NaN for those that were not measured."""
@@ -115,7 +117,11 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
 
     def dots(self, x: ArrayLike, y: ArrayLike, colour: Colour | None, size: ArrayLike = 5, **more: Any) -> Any:
         xs, ys, sizes = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float), size)
-        shown = np.isfinite(xs) & np.isfinite(ys)
+        shown = np.flatnonzero(np.isfinite(xs) & np.isfinite(ys))
+        if len(shown) > _MOST_DOTS:  # most would hide each other: keep one for each cell of a fine grid
+            columns, rows = (((v[shown] - v[shown].min()) / (np.ptp(v[shown]) or 1)) for v in (xs, ys))
+            cells = (columns * 500).round() * 100 + (rows * 60).round() + sizes[shown] / 100
+            shown = shown[np.unique(cells, return_index=True)[1]]
         style = {"pen": None, "brush": pg.mkBrush(colour), "antialias": True, **more}
         return self.add(pg.ScatterPlotItem(xs[shown], ys[shown], size=sizes[shown] if np.ndim(size) else size, **style))
 

@@ -3,7 +3,8 @@
 import numpy as np
 from PySide6.QtWidgets import QWidget
 
-from ....engine.analysis.change import time_change
+from ....engine.analysis.change import change_between
+from ....engine.results import Run, Step
 from ....engine.tensor import Array
 from ....engine.units import format_time
 from ...figures import printable, run_title
@@ -27,16 +28,14 @@ class SampleDistribution(Panel):
         self.samples: dict[Entry, Array] = {}
         self.assemble(row(self.histogram, self.sequence, spacing=0), turns=True)
 
-    def _samples_of(self, entry: Entry) -> Array:
-        if self.state.selected is None:
-            return np.array(entry.run.samples_ms, float)
-        step = self.state.steps(entry).get(self.state.selected)
-        return np.array(step.samples_ms if step else (), float)
+    def _timed(self, entry: Entry) -> Run | Step | None:
+        selected = self.state.selected
+        return entry.run if selected is None else self.state.steps(entry).get(selected)
 
     def draw(self) -> None:
         current, layer = self.need_run(), self.state.layer
-        runs = filter(None, (current, self.state.compared))
-        self.samples = {entry: times for entry in runs if len(times := self._samples_of(entry))}
+        runs = {entry: timed for entry in (current, self.state.compared) if entry and (timed := self._timed(entry))}
+        self.samples = {entry: np.array(timed.samples_ms) for entry, timed in runs.items() if timed.samples_ms}
         subject = printable(layer.name, 40) if layer else "The whole run"
         if current not in self.samples:
             raise Empty(f"{subject} has no timed samples", "Select a layer that takes time, or none for the whole run.")
@@ -62,8 +61,8 @@ class SampleDistribution(Panel):
         self.histogram.frame(span, (0, top))
         self.sequence.frame((0.5, max(map(len, self.samples.values())) + 0.5), span)
         self.histogram.tip, self.sequence.tip = self._bin_tip, self._sample_tip
-        now, *before = (times.tolist() for times in self.samples.values())
-        verdict = f": {time_change(before[0], now).text}" if before else ""
+        now, *before = (runs[entry] for entry in self.samples)
+        verdict = f": {change_between(before[0], now).text}" if before else ""
         medians = [
             (f"{run_title(entry)}: median {format_time(float(np.median(times)))} of {len(times):,}", colours[entry])
             for entry, times in self.samples.items()

@@ -33,7 +33,6 @@ from ...figures import printable
 from ...state import State
 from ...theme import theme, tooltip
 from ...widgets import button, frame, row
-from ...worker import Cancelled
 from .axes import ERRORS, LOG_TIMES, SIZES
 from .panel import Empty, Panel, Swatch, add_row
 from .plot import Plot, extent, figures, logarithms
@@ -160,10 +159,8 @@ class SweepView(Panel):
 
     def _failed(self, error: Error) -> None:
         self._running = False
-        self._opening.clear()
         self.invalidate()
-        if not isinstance(error, Cancelled):
-            self.state.failed.emit(error)
+        self.state.failed.emit(error)
 
     def _forget(self) -> None:
         self.result = self.chosen = None
@@ -235,12 +232,15 @@ class SweepView(Panel):
             self.state.show_run(runs[-1])
         elif point.config not in self._opening:
             self._opening.add(point.config)
-            title, opened = f"Profiling on {point.config}", partial(self._opened, point.config)
-            self.state.work(title, tasks.profile, *wanted, result.baseline, done=opened, failed=self._failed)
+            title, answered = f"Profiling on {point.config}", partial(self._opened, point.config)
+            self.state.work(title, tasks.profile, *wanted, result.baseline, done=answered, failed=answered)
 
-    def _opened(self, config: str, run: Run) -> None:
+    def _opened(self, config: str, answer: Run | Error) -> None:
         self._opening.discard(config)
-        self.state.add_runs([run])
+        if isinstance(answer, Run):
+            self.state.add_runs([answer])
+        else:
+            self.state.failed.emit(answer)
 
     def copy_settings(self, language: Literal["c++", "python"]) -> None:
         if self.chosen:

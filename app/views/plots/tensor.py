@@ -58,6 +58,7 @@ class TensorView(Panel):
         halves.addWidget(self.maps)
         halves.addWidget(frame(column(row(self.tabs, self.detail_key, margins=(2, 0, 8, 0)), self._details)))
         halves.setSizes([1100, 1000])
+        state.model_changed.connect(self._forget)
         self.assemble(row(halves), self.channel_box, self.tensor_box, self.against_box, self.save_button)
 
     def draw(self) -> None:
@@ -77,6 +78,10 @@ class TensorView(Panel):
         if isinstance(self._answer, Error):
             raise Empty("The values cannot be shown", str(self._answer))
         self._show(self._answer, request)
+
+    def _forget(self) -> None:
+        """The same request may now have another answer: the files may have been reloaded."""
+        self._request = None
 
     def _choose(self) -> Request:
         layer, subject = self.state.layer, self.state.subject

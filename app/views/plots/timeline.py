@@ -9,8 +9,9 @@ from PySide6.QtWidgets import QWidget
 
 from ....engine.results import LANES, Kind, Step
 from ....engine.units import format_time
-from ...families import family_of
+from ...families import Family, family_of
 from ...figures import printable, run_title, step_lines, step_title
+from ...layout_rows import Steps
 from ...state import Entry, State
 from ...theme import theme, tooltip
 from ...widgets import row
@@ -21,6 +22,7 @@ from .plot import Plot
 
 _TITLE = 0.8  # the height of a run's title, in lanes
 _LEAST_HEIGHT = 4.0
+_REMAINDER, _MOVES = "Remainder", "Conversion, transfer"
 
 
 @dataclass(frozen=True)
@@ -43,32 +45,35 @@ class TimelineView(Panel):
         self._titles: list[tuple[Any, float]] = []
         self.assemble(row(self.plot))
 
-    def draw(self) -> None:
+    def draw(self) -> Steps[None]:
         current, self.tracks, self._titles = self.need_run(), [], []
         if not any(step.time_ms for step in current.run.steps):
             raise Empty("This run has no times", "Run it on the cpu or the vulkan engine.")
         self.plot.begin(grid="x")
         self.plot.tip = self._tip
         self.lanes.clear()
+        self._spent = dict[str, float]()
+        self._colours = {family.value: family.colour for family in Family}
+        self._colours |= {_REMAINDER: QColor(theme.palette.border), _MOVES: QColor(theme.palette.warning).darker(135)}
         for entry in filter(None, (current, self.state.compared)):
             self.tracks.append(self._track(entry, self.tracks[-1].bottom + 0.2 if self.tracks else 0))
+            yield
         end = max(float(track.boxes.edges[1].max(initial=0)) for track in self.tracks)
         self.plot.frame((0, end * 1.01), (0, max(self.tracks[-1].bottom + 0.1, _LEAST_HEIGHT)))
         self._keep_titles_in_view()
-        spent: dict[str, float] = {}
-        colours = {}
-        for step in (step for track in self.tracks for step in track.steps):
-            name, colours[name] = _key(step)
-            spent[name] = spent.get(name, 0) + (step.time_ms or 0)
-        self.key.set((name, colours[name]) for name in sorted(spent, key=spent.__getitem__, reverse=True))
+        costliest = sorted(self._spent, key=self._spent.__getitem__, reverse=True)
+        self.key.set((name, self._colours[name]) for name in costliest)
 
     def _track(self, entry: Entry, top: float) -> Track:
         steps = [step for step in entry.run.steps if step.time_ms]
         times = np.array([step.time_ms for step in steps], float)
-        lanes = [lane for lane in LANES if any(step.lane == lane for step in steps)]
+        used, keys = [step.lane for step in steps], [_key(step) for step in steps]
+        lanes = [lane for lane in LANES if lane in used]
         self.lanes.update({top + _TITLE + position + 0.5: lane for position, lane in enumerate(lanes)})
-        y = np.array([top + _TITLE + lanes.index(step.lane) for step in steps])
-        ends, colours = times.cumsum(), [_key(step)[1] for step in steps]
+        y = top + _TITLE + np.array([lanes.index(lane) for lane in used])
+        ends, colours = times.cumsum(), [self._colours[key] for key in keys]
+        for key, time in zip(keys, times.tolist(), strict=True):
+            self._spent[key] = self._spent.get(key, 0) + time
         boxes = Boxes((ends - times, ends), (y + 0.06, y + 0.94), colours, [step_title(step) for step in steps])
         title = f"{run_title(entry)} · {format_time(float(times.sum()))}"
         self._titles.append(
@@ -110,10 +115,7 @@ class TimelineView(Panel):
         return tooltip(printable(what), *step_lines(step), title=step_title(step))
 
 
-def _key(step: Step) -> tuple[str, QColor]:
+def _key(step: Step) -> str:
     if step.kind is Kind.LAYER:
-        family = family_of(step.type)
-        return family.value, family.colour
-    if step.kind is Kind.OTHER:
-        return "Remainder", QColor(theme.palette.border)
-    return "Conversion, transfer", QColor(theme.palette.warning).darker(135)
+        return family_of(step.type).value
+    return _REMAINDER if step.kind is Kind.OTHER else _MOVES

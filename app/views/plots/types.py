@@ -69,7 +69,7 @@ def totals(shares: Iterable[Share], before: Iterable[Share], most: int) -> list[
     for is_current, group in ((True, shares), (False, before)):
         for name, layer, amount in group:
             if amount and amount > 0:
-                total = by_type.setdefault(name, Total(name, types={name}))
+                total = by_type.get(name) or by_type.setdefault(name, Total(name, types={name}))
                 if is_current:
                     total.amount += amount
                     total.members.append((amount, layer))

@@ -1,0 +1,53 @@
+import pyqtgraph as pg
+from PySide6.QtGui import QGuiApplication
+from window.made_up import click, plain
+
+from layerscope.engine.analysis.outcomes import Point, Sweep
+
+
+def point(config, time, error, peak):
+    return Point(config=config, device="CPU", time_ms=time, samples_ms=(), load_ms=1, error=error, peak_bytes=peak)
+
+
+POINTS = (
+    point("cpu,precision=fp16a", 0.5, float("inf"), 400),
+    point("cpu,precision=fp16s", 1, 1e-3, 500),
+    point("cpu,precision=bf16", 5, 1e-2, 600),
+    point("cpu", 10, 0, 1000),
+)
+
+
+def test_a_sweep_runs_and_lists_every_configuration(desk):
+    desk.open()
+    view = desk.bench.show_view("Sweep")
+    assert "Press Sweep" in view.placeholder.advice.text()
+    view.budget.setValue(1)
+    desk.click(view.start_button)
+    assert view.result.points
+    assert view.table.topLevelItemCount() == len(view.result.points) + len(view.result.skipped)
+    desk.open(desk.write("Input data 0 1 data 0=4", name="other.param"))
+    assert view.is_empty
+
+
+def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_exported(desk, tmp_path):
+    desk.open()
+    view = desk.bench.show_view("Sweep")
+    view.show_result(Sweep(desk.state.subject, "reference", POINTS))
+    desk.settle()
+    errors, memory = view.plots
+    corners = [
+        {x for item in plot.getPlotItem().items if isinstance(item, pg.PlotCurveItem) for x in item.xData[:-1]}
+        for plot in view.plots
+    ]
+    assert corners == [{0, 1}, {0}]
+    assert view.chosen is POINTS[1]
+    assert "Error: ∞" in plain(errors.tip(errors.xs[0], errors.ys[0]))
+    for _ in range(2):
+        click(desk.qtbot, memory, memory.xs[2], memory.ys[2])
+        desk.settle()
+        assert [entry.run.config for entry in desk.state.runs] == ["cpu,precision=bf16"]
+    view.copy_settings("python")
+    assert "net.opt.use_bf16_storage = True" in QGuiApplication.clipboard().text()
+    desk.will_choose(tmp_path / "settings.cpp")
+    view.export_button.menu().actions()[-1].trigger()
+    assert "net.opt.use_bf16_storage = true;" in (tmp_path / "settings.cpp").read_text()
