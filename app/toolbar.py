@@ -35,7 +35,7 @@ from .widgets import button, column, form, frame, icon, label, literal, row, set
 _IN_THE_BAR = ("device", "precision", "pack", "storage")
 _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
 _WIDEST_INPUT = 170
-_WIDEST_DEVICE = 260
+_NARROWEST_DEVICE, _WIDEST_DEVICE = 70, 260
 _BOX_MARGINS = 36
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 
@@ -98,6 +98,7 @@ class Toolbar(QFrame):
         for widget, name in zip(buttons, ("open", "image", "play", "export"), strict=True):
             widget.setIcon(icon(name))
         self.run_button.setMinimumWidth(84)
+        self.boxes["device"].setMinimumWidth(_NARROWEST_DEVICE)
         self.boxes["device"].setMaximumWidth(_WIDEST_DEVICE)
         self.more_button.setMenu(self._make_more())
         self.setLayout(self._arrange())

@@ -26,7 +26,7 @@ _BESIDE_THE_TABLE = {
     "Samples": "samples.SampleDistribution",
 }
 _LAYOUT_VERSION = 1
-_SIDE_WIDTH = 300
+_SIDE_DIGITS = 39  # a side panel's width, which follows the font's size
 _FINDINGS_HEIGHT = 500
 _DETAILS_SHARE = 0.4
 Area = Qt.DockWidgetArea
@@ -139,7 +139,7 @@ class Workbench(QMainWindow):
         runs, findings, inspector, details = self.docks.values()
         height = self.height()
         runs_height = max(1, height - _FINDINGS_HEIGHT)  # the list makes room for its first runs by itself
-        width = max(_SIDE_WIDTH, round(self.width() * 0.19))
+        width = max(self.fontMetrics().horizontalAdvance("0" * _SIDE_DIGITS), round(self.width() * 0.19))
         self.resizeDocks([runs, inspector], [width, width], Qt.Orientation.Horizontal)
         self.resizeDocks([runs, findings], [runs_height, height - runs_height], Qt.Orientation.Vertical)
         self.resizeDocks([details], [round(height * _DETAILS_SHARE)], Qt.Orientation.Vertical)

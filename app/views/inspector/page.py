@@ -18,7 +18,7 @@ _FIGURES = (
     *("weight_bytes", "output_bytes", "workspace_bytes", "kernel"),
 )
 _TABLE = "<table width='100%' cellspacing='0' cellpadding='2'>"
-_NAME_SHARE = 33
+_NAME_SHARE, _WIDE_NAME_SHARE = 33, 58
 _MOST_ROWS = 24
 _LONGEST_VALUE = 600
 
@@ -99,7 +99,7 @@ def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mappin
     _blobs(page, "Inputs", model, layer.inputs, _producers(model))
     _blobs(page, "Outputs", model, layer.outputs, consumers)
     if layer.parameters or layer.flops:
-        page.section("Parameters", 55)
+        page.section("Parameters", _WIDE_NAME_SHARE)
     for name, value in layer.parameters.items():
         page.pair(name, value or "none")
     if layer.flops:
@@ -118,7 +118,7 @@ def _producers(model: ModelInfo) -> dict[str, int]:
 
 def _blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], targets: Mapping[str, int]) -> None:
     if names:
-        page.section(title, 62)
+        page.section(title, _WIDE_NAME_SHARE)
     for name in names[:_MOST_ROWS]:
         shape = "unknown shape"
         if blob := model.blobs.get(name):

@@ -67,7 +67,8 @@ class StepTable(QAbstractTableModel):
         if column.unit is Unit.ERROR:
             return max(0.0, min(1.0, 1 + math.log10(value) / _ERROR_DECADES))
         if key not in self._largest:
-            self._largest[key] = max(filter(None, map(column.value, self.all_rows)))
+            steps = (other for other in self.all_rows if other.step.kind is not Kind.OTHER)  # noise can swell that one
+            self._largest[key] = max(filter(None, map(column.value, steps)), default=value)
         return float(value / self._largest[key]) if value < self._largest[key] else 1.0
 
     def spreadsheet(self, positions: list[int]) -> Steps[str]:

@@ -73,7 +73,7 @@ class LayerTable(View):
         self._copying = Slicer(self)
         self.filter = QLineEdit(placeholderText="Filter by name, type or kernel", clearButtonEnabled=True)
         self.filter.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
-        self.filter.setFixedWidth(250)
+        self.filter.setFixedWidth(self.fontMetrics().horizontalAdvance(self.filter.placeholderText()) + 76)
         self.filter.textChanged.connect(self.table.filter)
         self.caption = ShortLabel(role="muted", cut=Qt.TextElideMode.ElideRight)
         self.column_menu = QMenu(self)
