@@ -79,7 +79,8 @@ class _Planner:
             return self._depthwise(work, problem)
         if tile := self._winograd_tile(problem, algorithm):
             return self._winograd(work, problem, tile)
-        return self._direct(work, problem, algorithm == "gemm" and Mask.GEMM not in self.r.config.mask)
+        unfolded = algorithm == "gemm" or (algorithm != "direct" and tuning.prefers_gemm(problem))
+        return self._direct(work, problem, unfolded and Mask.GEMM not in self.r.config.mask)
 
     def _emit(self, kind: str, threads: int, work: _Pass, fields: Fields) -> None:
         spec = {
@@ -101,7 +102,7 @@ class _Planner:
         panels = Panels(1, self.groups, 1, problem.taps, self.r.lanes, self.element)
         threads = self.r.threads_for(panels.blocks * problem.pixels * (problem.taps / 2 + 3))
         weights = self._store(work, panels.nbytes, panels.fill)
-        self._emit("Depthwise", threads, work, tuning.depthwise_tasks(problem, threads) | {"weights": weights})
+        self._emit("Depthwise", threads, work, {"weights": weights, "block_rows": tuning.depthwise_rows(problem)})
         return "depthwise"
 
     def _winograd_tile(self, problem: Problem, algorithm: str) -> int:

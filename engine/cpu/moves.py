@@ -36,8 +36,10 @@ def _emit(r: Recipe, x: Fields, y: Fields, axes: Axes, channels: Axes = (), **mo
         "channel_loops": loop_fields([axis[0] for axis in channels]),
         "channel_strides": [axis[1] for axis in channels],
     }
-    values = prod(axis[0] for axis in (*axes, *channels))
-    r.add("Move", r.threads_for_values(values), move=spec | more)
+    # A tensor that is filled from itself shares vectors between what is read and what is written.
+    alone = x["at"].region == y["at"].region
+    threads = 1 if alone else r.threads_for_values(prod(axis[0] for axis in (*axes, *channels)))
+    r.add("Move", threads, move=spec | more)
 
 
 def _move_flat(r: Recipe, x: Place, y: Place, axes: Axes, x_first: int = 0, y_first: int = 0, value: float = 0) -> None:

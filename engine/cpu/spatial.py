@@ -20,11 +20,25 @@ def _views(r: Recipe, p: Pool | Resample | Sample) -> Fields:
 
 
 def pool(r: Recipe, p: Pool) -> CpuKernel:
-    spec = _views(r, p) | {"average": p.average, "adaptive": p.adaptive, "lowest": _LOWEST[r.element(p.y)]}
-    for axis, name in enumerate(("rows", "columns")):
-        spec[name] = p.x.shape[axis + 1], p.y.shape[axis + 1], p.kernel[axis], p.stride[axis], 1, p.pad[axis]
-        spec[f"counted_{name}"] = p.counted[axis].start, p.counted[axis].stop
-    r.add("Pooling", r.threads_for_values(p.x.size + p.y.size * sum(p.kernel)), pooling=spec)
+    rows, columns = ((p.x.shape[i + 1], p.y.shape[i + 1], p.kernel[i], p.stride[i], 1, p.pad[i]) for i in range(2))
+    counted, width = [(cells.start, cells.stop) for cells in p.counted], p.x.shape[2]
+    keeps_columns = columns == (width, width, 1, 1, 1, 0) and (not p.average or counted[1] == (0, width))
+    if p.x.shape[0] == 1 and keeps_columns and not p.adaptive:
+        # A single channel would fill one lane, so its columns stand in for channels.
+        spec = {"x": r.flat_input(p.x).matrix(width), "y": r.output(p.y, 1).matrix(width)}
+        rows, columns, counted = (1, 1, 1, 1, 1, 0), rows, [(0, 1), counted[0]]
+    else:
+        spec = _views(r, p)
+    fields = {
+        "rows": rows,
+        "columns": columns,
+        "counted_rows": counted[0],
+        "counted_columns": counted[1],
+        "average": p.average,
+        "adaptive": p.adaptive,
+        "lowest": _LOWEST[r.element(p.y)],
+    }
+    r.add("Pooling", r.threads_for_values(p.x.size + p.y.size * sum(p.kernel)), pooling=spec | fields)
     return r.kernel("average-pool" if p.average else "max-pool")
 
 

@@ -67,8 +67,9 @@ class Problem:
         return divide_up(self.rows.output, tile) * divide_up(self.columns.output, tile)
 
 
+_TASKS_PER_THREAD = 3  # more than one, so that a slow thread's can be taken over
 _BYTES_PER_CYCLE = 6  # at which one core streams weights from memory
-_TRANSFORM_CYCLES = {2: (2.5, 2.5), 4: (3.0, 3.0), 6: (4.0, 3.5)}  # for one vector of a position: input, output
+_TRANSFORM_CYCLES = {2: (4.0, 4.0), 4: (5.0, 6.0), 6: (7.5, 7.5)}  # for one vector of a position: input, output
 
 
 def _overlapped(compute: float, weight_bytes: float) -> float:
@@ -79,14 +80,14 @@ def _overlapped(compute: float, weight_bytes: float) -> float:
 
 def direct_cycles(p: Problem) -> float:
     words = divide_up(p.inputs, p.arithmetic.word_channels) * p.taps
-    return _overlapped(p.groups * p.blocks * p.pixels * (words / 2 + 2), p.weight_bytes)
+    return _overlapped(p.groups * p.blocks * p.pixels * (words / 2 + 3), p.weight_bytes)
 
 
 def winograd_cycles(p: Problem, tile: int) -> float:
     integer, positions = p.arithmetic >= Arithmetic.PAIRS, (tile + 2) ** 2
     words, tiles = divide_up(p.inputs, 2 if integer else 1), p.tiles(tile)
     weight_bytes = p.weight_bytes / p.taps * positions * (2 if integer else 1)
-    products = _overlapped(positions * tiles * p.blocks * (words / 2 + 2), weight_bytes)
+    products = _overlapped(positions * tiles * p.blocks * (max(words, 8) / 2 + 2), weight_bytes)
     into, back = _TRANSFORM_CYCLES[tile]
     return products + positions * tiles * (divide_up(p.inputs, p.target.isa.lanes) * into + p.blocks * back)
 
@@ -96,48 +97,73 @@ def _even_size(total: int, most: int, multiple: int = 1) -> int:
     return divide_up(total, round_up(divide_up(total, max(most, 1)), multiple))
 
 
+def prefers_gemm(p: Problem) -> bool:
+    """Reading many planes side by side defeats the prefetchers. A copy that many outputs share is worth its cost."""
+    planes = p.inputs * p.value_size // (4 * p.target.isa.lanes)
+    strided = p.rows.stride * p.columns.stride > 1
+    return p.pixels >= 12 and planes >= (16 if strided else 32) and p.blocks >= (8 if strided else 12)
+
+
+def _divides_channels(p: Problem, threads: int) -> bool:
+    """Each thread reads all of what the threads do not divide, so they divide the larger: weights or input."""
+    panels = p.groups * divide_up(p.blocks, 2)
+    return threads > 1 and 2 * panels > threads and (p.weight_bytes > p.input_bytes or p.pixels < 12 * threads)
+
+
+def _chunk(p: Problem, tasks: int, threads: int) -> int:
+    """The blocks of one task, for about so many tasks a group: whole panels, unless threads would then idle."""
+    panel = p.target.isa.panel
+    unit = panel if p.groups * divide_up(p.blocks, panel) >= 2 * threads else 2
+    return round_up(divide_up(p.blocks, tasks), unit)
+
+
 def direct_tasks(p: Problem, threads: int, unfolded: bool) -> Fields:
     """Blocks of pixels whose input stays in the second cache while the weights pass."""
     reads = p.taps if unfolded else min(p.rows.stride, p.rows.kernel or 1) * p.columns.stride
     pixel_bytes = (p.groups if unfolded else 1) * p.inputs * max(reads, 1) * p.value_size
-    most = min(max(p.target.cache_bytes // 4 // pixel_bytes, 64), 512)
-    panels = p.groups * divide_up(p.blocks, p.target.isa.panel)
-    by_channels = threads > 1 and panels >= threads and (p.weight_bytes > p.input_bytes or p.pixels < 12 * threads)
+    most = min(max(p.target.cache_bytes // 6 // pixel_bytes, 54), 512)
+    by_channels = _divides_channels(p, threads)
     parts = 1 if by_channels else threads
     if parts > 1:
-        most = min(most, max(p.pixels // (2 * threads), 48))
-    if p.columns.output > most or p.rows.output < parts:
+        most = min(most, max(p.pixels // (_TASKS_PER_THREAD * threads), 54))
+    if p.columns.output > most or p.rows.output == 1:
         rows, columns = 1, _even_size(p.columns.output, most, parts if p.rows.output < parts else 1)
     else:
         rows, columns = _even_size(p.rows.output, round(most / p.columns.output), parts), p.columns.output
     blocks = divide_up(p.rows.output, rows) * divide_up(p.columns.output, columns)
-    shared = by_channels or blocks < threads or (threads > 1 and blocks % threads != 0 and blocks < 4 * threads)
-    chunks = divide_up(4 * threads, p.groups * (1 if by_channels else blocks)) if shared else 1
-    chunk = round_up(divide_up(p.blocks, chunks), p.target.isa.panel)
-    return {"block_rows": rows, "block_columns": columns, "chunk": chunk, "shared": shared, "by_channels": by_channels}
+    shared = by_channels or round_up(blocks, threads) > 1.2 * blocks
+    chunk = _chunk(p, divide_up(_TASKS_PER_THREAD * threads, p.groups * (1 if by_channels else blocks)), threads)
+    return {
+        "block_rows": rows,
+        "block_columns": columns,
+        "chunk": chunk if shared else p.blocks,
+        "shared": shared,
+        "by_channels": by_channels,
+    }
+
+
+def _winograd_divides_channels(p: Problem, threads: int, tile: int) -> bool:
+    tiles = p.tiles(tile)
+    return threads > 1 and (
+        tiles < 4 * threads or (p.outputs > tiles and tiles < 18 * threads and p.blocks >= 2 * threads)
+    )
 
 
 def winograd_tasks(p: Problem, threads: int, tile: int) -> Fields:
-    """Blocks of tiles small enough for the second cache, unless the weights would then be streamed too often."""
-    positions, tiles, panel = (tile + 2) ** 2, p.tiles(tile), p.target.isa.panel
-    value_size = 4 if p.arithmetic is Arithmetic.FLOATS else 2
-    chunk = min(p.blocks, panel * (1 if p.inputs <= 64 else 2))
-    tile_bytes = positions * (p.inputs * value_size + chunk * p.target.isa.lanes * 4)
-    most = min(max(p.target.cache_bytes // 2 // tile_bytes // 6 * 6, 24 if p.inputs <= 128 else 54), 96)
-    by_channels = threads > 1 and tiles < 18 * threads
-    block = _even_size(tiles, most, 1 if by_channels else threads)
-    if by_channels and divide_up(p.blocks, chunk) < 2 * threads:
-        chunk = min(p.blocks, panel)
-        block = min(block, max(_even_size(tiles, tiles, divide_up(threads, divide_up(p.blocks, chunk))), 6))
+    """Blocks of enough tiles to pay for streaming the weights once for each."""
+    tiles, chunk, most = p.tiles(tile), min(p.blocks, max(64 // p.target.isa.lanes, p.target.isa.panel)), 54
+    by_channels = _winograd_divides_channels(p, threads, tile)
+    if by_channels:
+        chunk = min(chunk, _chunk(p, _TASKS_PER_THREAD * threads, threads))
+        block = _even_size(tiles, most, divide_up(threads, divide_up(p.blocks, chunk)))
+    else:
+        if threads > 1 and p.inputs <= 128:  # few weights to stream, so more and smaller tasks cost little
+            most = min(most, max(tiles // (_TASKS_PER_THREAD * threads), 18))
+        block = _even_size(tiles, most, threads)
     return {"tile": tile, "block_columns": block, "chunk": chunk, "shared": by_channels, "by_channels": by_channels}
 
 
-def depthwise_tasks(p: Problem, threads: int) -> Fields:
-    """Bands of rows that stay in the first cache."""
+def depthwise_rows(p: Problem) -> int:
+    """Of a band that stays in the first cache."""
     row_bytes = p.columns.input * p.rows.stride * p.target.isa.lanes * 4
-    rows = _even_size(p.rows.output, max(16384 // row_bytes, 4))
-    by_channels = p.rows.output < 8 * threads and divide_up(p.groups, p.target.isa.lanes) >= threads
-    return {
-        "block_rows": rows if by_channels else min(rows, divide_up(p.rows.output, threads)),
-        "by_channels": by_channels,
-    }
+    return _even_size(p.rows.output, max(16384 // row_bytes, 4))

@@ -27,6 +27,10 @@ elseif(processor MATCHES "^(aarch64|arm64)$")
 elseif(processor MATCHES "^arm")
   set(isas generic neon)
   list(APPEND isa_neon -mfpu=neon-vfpv4)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC uses 32-bit NEON, which flushes subnormals, only under this flag. The others take back its liberties.
+    list(APPEND isa_neon -funsafe-math-optimizations -fno-associative-math -fno-reciprocal-math -fsigned-zeros)
+  endif()
 else()
   set(isas generic)
 endif()
@@ -57,6 +61,8 @@ set(options -O3 -ffp-contract=fast -fno-math-errno -fno-strict-aliasing -Wall -W
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Copies of whole loops only slow the build; the warning is about the compiler's own AVX-512 header.
   list(APPEND options -fno-unswitch-loops -fno-split-loops -fno-ipa-cp-clone -Wno-psabi -Wno-maybe-uninitialized)
+  # A product that is carried into the next turn of a loop is rounded there, and results would vary with the threads.
+  list(APPEND options -fno-predictive-commoning)
 elseif(MSVC)
   list(TRANSFORM options PREPEND /clang:)
 endif()

@@ -78,6 +78,20 @@ class Context {
     tasks(parts, [&](Index part, int thread) { function(count * part / parts, count * (part + 1) / parts, thread); });
   }
 
+  // Calls `function(plane, begin, end, thread)` until the rows of all planes, vectors of channels, are covered.
+  // Threads divide whichever there are more of, pixels or channels. Convolutions do the same, so from layer to
+  // layer most values stay in the cache of one core.
+  template <class F>
+  void planes(Index count, Index rows, Index row_pixels, const F& function) const {
+    const Index parts = count < threads_ || rows * row_pixels >= count * kLanes ? min(threads_, rows) : 1;
+    ranges(parts * count, [&](Index begin, Index end, int thread) {
+      for (Index i = begin, part = begin / count, plane = begin % count; i < end; ++i) {
+        function(plane, rows * part / parts, rows * (part + 1) / parts, thread);
+        if (++plane == count) plane = 0, ++part;
+      }
+    });
+  }
+
  private:
   char* memory_;
   const Region* regions_;

@@ -183,12 +183,11 @@ class Convolver {
   Vec padding_vector() const {
     const Vec value = splat(float(spec_.pad_value));
     if (spec_.arithmetic == kFloats) return value;
-    char stored[kVectorBytes], converted[kVectorBytes];
+    float values[kVectorBytes];
+    char stored[kVectorBytes], converted[4 * kVectorBytes];
     const Index count = kVectorBytes / source_.value_bytes;
-    for (Index i = 0; i < count; i += kLanes) {
-      narrow(spec_.x.element, reinterpret_cast<const float*>(&value), kLanes,
-             stored + i * element_bytes(spec_.x.element));
-    }
+    fill(values, kVectorBytes / kLanes, value);
+    narrow(spec_.x.element, values, count, stored);
     convert(spec_.x.element, stored, count, converted);
     return load_as<Vec>(converted);
   }

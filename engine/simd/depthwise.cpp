@@ -115,17 +115,11 @@ class Depthwise {
   void run(const Context& context) const {
     const View x(context, spec_.x);
     const Sink sink(context, spec_.epilogue, spec_.columns.output);
-    const Index blocks = x.blocks(), bands = divide_up(spec_.rows.output, spec_.block_rows);
-    // Threads divide the rows as the convolutions around do, but each goes down one plane before the next.
-    const Index parts = spec_.by_channels ? 1 : min(bands, context.threads());
-    context.ranges(parts * blocks, [&](Index begin, Index end, int thread) {
-      for (Index i = begin; i < end; ++i) {
-        const Index part = i / blocks, last = spec_.rows.output * (part + 1) / parts;
-        for (Index row = spec_.rows.output * part / parts; row < last; row += spec_.block_rows) {
-          convolve(context, x, sink, i % blocks, row, min(spec_.block_rows, last - row), thread);
-        }
-      }
-    });
+    context.planes(x.blocks(), spec_.rows.output, spec_.columns.output,
+                   [&](Index block, Index row, Index end, int thread) {
+                     for (; row < end; row += spec_.block_rows)
+                       convolve(context, x, sink, block, row, min(spec_.block_rows, end - row), thread);
+                   });
   }
 
  private:

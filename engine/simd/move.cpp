@@ -4,7 +4,7 @@
 namespace simd {
 namespace {
 
-constexpr Index kPiece = 8 * kRun;  // pixels of one task
+constexpr Index kPiece = 4096;  // of a long run of values, what one thread takes at a time
 
 template <class T>
 void copy_strided(const char* from, Index from_stride, char* to, Index to_stride, Index count) {
@@ -34,13 +34,13 @@ void convert_values(Index from_element, const char* from, Index to_element, char
 // With one channel on both sides, the pixels are single values. Only contiguous ones may change their type.
 void move_values(const Move& spec, const Context& context) {
   const View x(context, spec.x), y(context, spec.y);
-  const Index piece = kPiece * kLanes, pieces = divide_up(spec.pixels, piece), bytes = element_bytes(y.element);
+  const Index pieces = divide_up(spec.pixels, kPiece), bytes = element_bytes(y.element);
   const float value = float(spec.value);
   alignas(float) char constant[sizeof(float)];
   narrow(y.element, &value, 1, constant);
   context.ranges(turns(spec.loops) * pieces, [&](Index begin, Index end, int) {
     for (Index task = begin; task < end; ++task) {
-      const Index turn = task / pieces, first = task % pieces * piece, count = min(piece, spec.pixels - first);
+      const Index turn = task / pieces, first = task % pieces * kPiece, count = min(kPiece, spec.pixels - first);
       char* to = y.data + (offset_at(spec.loops, spec.y_strides, turn) + first * y.pixel_stride) * bytes;
       if (!x.data) {
         copy_values(bytes, constant, 0, to, y.pixel_stride, count);
@@ -114,22 +114,20 @@ class Recipe {
 void move_channels(const Move& spec, const Context& context) {
   const View x(context, spec.x), y(context, spec.y);
   const Index last = spec.y_channel + turns(spec.channel_loops), first_block = spec.y_channel / kLanes;
-  const Index pieces = divide_up(spec.pixels, kPiece), per_block = turns(spec.loops) * pieces;
-  context.ranges((divide_up(last, kLanes) - first_block) * per_block, [&](Index task, Index end, int) {
-    for (Index block = task / per_block; task < end; ++block) {
-      const Index channel = max(spec.y_channel, (first_block + block) * kLanes);
-      const Index lanes = min(last, (first_block + block + 1) * kLanes) - channel;
-      const Recipe recipe(spec, channel - spec.y_channel, lanes);
-      for (; task < min(end, (block + 1) * per_block); ++task) {
-        const Index turn = (task - block * per_block) / pieces, pixel = task % pieces * kPiece;
-        const Index count = min(kPiece, spec.pixels - pixel);
-        const View to = y.shifted(offset_at(spec.loops, spec.y_strides, turn));
-        if (x.data) {
-          recipe.follow(x.shifted(offset_at(spec.loops, spec.x_strides, turn)), to, channel, pixel, count);
-        } else {
-          const Vec value = splat(float(spec.value));
-          to.produce(channel, lanes, pixel, count, [&](float* values, Index, Index run) { fill(values, run, value); });
-        }
+  const Index blocks = divide_up(last, kLanes) - first_block;
+  context.planes(blocks, turns(spec.loops) * spec.pixels, 1, [&](Index block, Index begin, Index end, int) {
+    const Index channel = max(spec.y_channel, (first_block + block) * kLanes);
+    const Index lanes = min(last, (first_block + block + 1) * kLanes) - channel;
+    const Recipe recipe(spec, channel - spec.y_channel, lanes);
+    for (Index turn = begin / spec.pixels; turn * spec.pixels < end; ++turn) {
+      const Index pixel = max(begin - turn * spec.pixels, 0),
+                  count = min(end - turn * spec.pixels, spec.pixels) - pixel;
+      const View to = y.shifted(offset_at(spec.loops, spec.y_strides, turn));
+      if (x.data) {
+        recipe.follow(x.shifted(offset_at(spec.loops, spec.x_strides, turn)), to, channel, pixel, count);
+      } else {
+        const Vec value = splat(float(spec.value));
+        to.produce(channel, lanes, pixel, count, [&](float* values, Index, Index run) { fill(values, run, value); });
       }
     }
   });

@@ -6,12 +6,9 @@ namespace {
 
 // Calls `function(channel, lanes, row, thread)` for each row of each vector of channels.
 template <class F>
-void for_rows(const Context& context, const View& x, Index rows, const F& function) {
-  context.ranges(x.blocks() * rows, [&](Index begin, Index end, int thread) {
-    for (Index i = begin, channel = begin / rows * kLanes, row = begin % rows; i < end; ++i) {
-      function(channel, x.lanes_from(channel), row, thread);
-      if (++row == rows) row = 0, channel += kLanes;
-    }
+void for_rows(const Context& context, const View& x, Index rows, Index width, const F& function) {
+  context.planes(x.blocks(), rows, width, [&](Index block, Index begin, Index end, int thread) {
+    for (Index row = begin; row < end; ++row) function(block * kLanes, x.lanes_from(block * kLanes), row, thread);
   });
 }
 
@@ -63,7 +60,7 @@ class Pooler {
     const View x(context, spec_.x), y(context, spec_.y);
     const Index width = spec_.columns.output;
     const Vec nothing = spec_.average ? Vec{} : splat(float(spec_.lowest));
-    for_rows(context, x, spec_.rows.output, [&](Index channel, Index lanes, Index row, int thread) {
+    for_rows(context, x, spec_.rows.output, width, [&](Index channel, Index lanes, Index row, int thread) {
       const Window rows = window(spec_.rows, spec_.counted_rows, row);
       float* line = context.at<float>(line_, thread);
       if (rows.begin >= rows.end) fill(line, spec_.columns.input, nothing);
@@ -71,7 +68,8 @@ class Pooler {
         const float* sources[kAtOnce] = {line};
         Index count = next > rows.begin;
         for (; count < kAtOnce && next < rows.end; ++count, ++next) {
-          float* buffer = context.at<float>(converted_, thread) + (converts_ ? count * spec_.columns.input * kLanes : 0);
+          float* buffer =
+              context.at<float>(converted_, thread) + (converts_ ? count * spec_.columns.input * kLanes : 0);
           sources[count] = x.read(buffer, channel, lanes, next * spec_.columns.input, spec_.columns.input);
         }
         combine_rows(combine, sources, count, line);
@@ -128,7 +126,7 @@ class Resampler {
     const Index width = spec_.columns.output, taps = spec_.columns.kernel;
     const int32_t* cells = context.at<int32_t>(spec_.column_cells);
     const float* weights = context.at<float>(spec_.column_weights);
-    for_rows(context, x, spec_.rows.output, [&](Index channel, Index lanes, Index row, int thread) {
+    for_rows(context, x, spec_.rows.output, width, [&](Index channel, Index lanes, Index row, int thread) {
       const float* line = blend_rows(context, x, channel, lanes, row, thread);
       y.produce(channel, lanes, row * width, width, [=](float* to, Index first, Index count) {
         for (Index i = 0, tap = first * taps; i < count; ++i, tap += taps) {
@@ -214,7 +212,7 @@ Index sample(const Command& command, const Context* context) {
   const Sample& spec = command.sample;
   const View x(*context, spec.x), y(*context, spec.y);
   const float* positions = context->at<float>(spec.positions);
-  for_rows(*context, x, divide_up(spec.pixels, kRun), [&](Index channel, Index lanes, Index run, int) {
+  for_rows(*context, x, divide_up(spec.pixels, kRun), kRun, [&](Index channel, Index lanes, Index run, int) {
     const Index start = run * kRun;
     const float* plane = x.in_place(channel, lanes, 0);
     y.produce(channel, lanes, start, min(kRun, spec.pixels - start), [&](float* to, Index, Index count) {

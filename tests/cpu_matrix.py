@@ -1,0 +1,85 @@
+"""The CPU engine's options, and the cases that reach each of its code paths."""
+
+import random
+from itertools import product
+
+import numpy as np
+from harness import chain, conv, graph, layer
+
+from layerscope.engine.config import OPTIONS
+from layerscope.engine.cpu import library
+
+ISAS = list(library.usable())
+PACKS = OPTIONS["pack"].values
+PRECISIONS = ("fp32", "fp16s", "fp16a", "bf16")
+ALGORITHMS = OPTIONS["conv"].values[1:]
+CHANNELS_OF_PACK = {1: 5, 4: 12, 8: 24, 16: 32}
+
+
+def draw_config(case, isa, turn=0):
+    """Seeded, and different for each case, instruction set and turn."""
+    rng = random.Random(f"{case.text} {isa} {turn}")
+    options = {
+        "pack": ("auto", *PACKS),
+        "precision": ("fp32", *PRECISIONS),
+        "weights": ("auto", *OPTIONS["weights"].values),
+        "conv": OPTIONS["conv"].values,
+        "fuse": OPTIONS["fuse"].values,
+        "threads": (1, 2, 3),
+    }
+    return ",".join([f"cpu,isa={isa}", *(f"{key}={rng.choice(values)}" for key, values in options.items())])
+
+
+def quantized(inputs, outputs, kernel, group=1, **params):
+    return conv(inputs, outputs, kernel, group, int8_scale_term=1 if group > 1 else 2, **params)
+
+
+def remainders(spell=conv):
+    """Every height and width of a register tile: 1 to 17 pixels, by 1 to 5 vectors of 4, 8 or 16 channels."""
+    for pixels in range(1, 18):
+        widths = (3, 8, 11, 16, 20, 32, 45, 64, 77)
+        lines = [spell(19, width, 1).replace(" ", f" c{width} 1 1 x y{width} ", 1) for width in widths]
+        yield graph("\n".join(lines), x=(19, 1, pixels))
+
+
+def depthwise_widths(spell=conv):
+    for kernel, stride, width in product((3, 5), (1, 2), (*range(1, 10), 17)):
+        yield chain((11, 4, width * stride), spell(11, 11, kernel, 11, stride_w=stride, pad_left=kernel // 2))
+
+
+def winograd_edges(spell=conv):
+    for size, pad in product((*range(3, 11), 53), (0, 1)):
+        yield chain((19, 13 - size % 7, size), spell(19, 21, 3, pad_left=pad))
+
+
+def residual(channels, activation="0", after="ReLU", **params):
+    spelt = conv(channels, channels, 3, pad_left=1, **params).replace(" ", " c 1 1 x sum ", 1)
+    return graph(f"{spelt} 9={activation}\nBinaryOp add 2 1 sum x both\n{after} f 1 1 both y", x=(channels, 7, 9))
+
+
+def large():
+    """Big enough for several blocks, chunks and runs."""
+    return [
+        chain((3, 45, 50), conv(3, 24, 3, stride_w=2, pad_left=1), conv(24, 24, 3, 24, pad_left=1), conv(24, 40, 1)),
+        chain((40, 37, 41), conv(40, 150, 3, pad_left=1)),
+        chain((150, 5, 6), conv(150, 270, 3, pad_left=1)),
+        chain((520, 9, 9), conv(520, 200, 1, stride_w=2)),
+        chain((6, 2, 1300), conv(6, 9, 2, dilation_w=1, pad_left=1, pad_value=1.5)),
+        chain((48, 15, 16), conv(48, 60, 3, 3, pad_left=1)),
+        chain((16, 12, 110), conv(16, 10, 4, type="Deconvolution", stride_w=2, pad_left=1)),
+        chain((40, 21, 23), quantized(40, 70, 3, pad_left=1)),
+        chain((3, 9, 230), quantized(3, 20, 5, stride_w=2, pad_left=2)),
+        chain((30, 9, 9), quantized(30, 30, 3, 3, pad_left=1)),
+        chain((20, 60, 70), conv(20, 20, 5, 20, pad_left=2)),
+        layer("Pooling", (20, 9, 230), kernel_w=5, stride_w=2, pad_left=2),
+        layer("LRN", (12, 13, 11), size=5),
+        chain((5, 3000), "Softmax 0=1 1=1"),
+        layer("Softmax", (200, 21), axis=0),
+        chain((20, 17, 19), "Permute 0=3"),
+        layer("ShuffleChannel", (60, 11, 12), group=3),
+        layer("Concat", (13, 11, 12), (22, 11, 12), axis=0),
+        graph("BinaryOp product 2 1 a b y 0=2", a=(20, 30, 31), b=(1, 30, 31)),
+        layer("MatMul", (2, 300, 37), (2, 37, 70)),
+        layer("Sigmoid", np.linspace(-30, 30, 5003, dtype=np.float32)),
+        *(residual(*arguments) for arguments in ((16,), (21, "1", "TanH"), (32, "4", "Noop"), (24, "0", "Swish"))),
+    ]
