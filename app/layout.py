@@ -24,6 +24,7 @@ _LANE_MARGIN = 9.0
 _PORT_INSET = 10.0
 
 _LONG = 8  # a wire over more rows than this may be left out
+_MOST_WIRES = 32  # from one node, or into it
 _MOST_LONG_WIRES = 4  # from one node
 _MOST_LANES = 14  # of long wires, beside one row
 _LANES_PER_NODE = 2  # bounds the work on large graphs
@@ -72,21 +73,27 @@ def assign_rows(graph: "nx.DiGraph[int]") -> Steps[list[int]]:
 
 def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Steps[set[int]]:
     """The wires that are better named at both ends than drawn: long fan-outs, and the longest of a crowd."""
-    spans = {index: span for index, wire in enumerate(wires) if (span := rows[wire.target] - rows[wire.source]) > _LONG}
-    fan_outs = Counter(wires[index].source for index in spans)
+    spans = [rows[target] - rows[source] for source, target, _ in wires]
+    long_wires = Counter(wire.source for wire, span in zip(wires, spans, strict=True) if span > _LONG)
+    leaving, arriving = [0] * len(rows), [0] * len(rows)
     lanes = np.zeros(max(rows, default=0) + 1, np.int32)
     budget = _FREE_LANES + _LANES_PER_NODE * len(rows)
     reach: dict[int, int] = {}
     left_out = set()
-    for index in sorted(spans, key=spans.__getitem__):
+    for index in sorted(range(len(wires)), key=spans.__getitem__):
         source, target, bundle = wires[index]
         passed = lanes[reach.get(bundle, rows[source] + 1) : rows[target]]
-        if fan_outs[source] > _MOST_LONG_WIRES or len(passed) > budget or passed.max(initial=0) >= _MOST_LANES:
+        crowded = len(passed) > budget or max(leaving[source], arriving[target]) >= _MOST_WIRES
+        if spans[index] > _LONG:
+            crowded = crowded or long_wires[source] > _MOST_LONG_WIRES or passed.max(initial=0) >= _MOST_LANES
+        if crowded:
             left_out.add(index)
         else:
-            passed += 1
+            passed += spans[index] > _LONG
             budget -= len(passed)
             reach[bundle] = rows[target]
+            leaving[source] += 1
+            arriving[target] += 1
         yield
     return left_out
 

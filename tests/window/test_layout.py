@@ -104,6 +104,10 @@ def test_a_long_fan_out_is_left_out_but_a_few_long_shortcuts_are_not():
     assert left_out([*line(0, 100), (0, 3), *fan, (1, 99), (2, 98)]) == set(fan)
 
 
+def test_a_very_wide_fan_keeps_only_some_of_its_wires():
+    assert left_out([(0, n) for n in range(1, 101)]) == {(0, n) for n in range(33, 101)}
+
+
 def test_of_a_crowd_of_long_wires_the_shortest_stay():
     nested = [(n, 200 - n) for n in range(60)]
     assert left_out([*line(0, 200), *nested]) == set(nested[:-14])

@@ -17,7 +17,7 @@ from .scene import Focus, Scene
 
 LABELS, TITLES, CURVES = 0.5, 0.26, 0.1  # the least zoom at which each is drawn
 REACH = 150  # how far tags and labels may stand out from their card or link
-_MOST_DETAILED = 450  # cards in one frame
+_MOST_DETAILED, _MOST_LINKS = 450, 300  # cards and links in one frame
 _RADIUS = 6
 _PADDING = 8
 _FADED = 0.3
@@ -143,8 +143,11 @@ class Artist:
         if zoom < TITLES or len(cards) > _MOST_DETAILED:
             self.sketch(painter, cards, links, zoom)
         else:
-            self.draw_links(painter, links, zoom)
-            self.draw_labels(painter, links, zoom)
+            if len(links) > _MOST_LINKS:
+                self.sketch_links(painter, links, curved=False)
+            else:
+                self.draw_links(painter, links, zoom)
+                self.draw_labels(painter, links, zoom)
             self.draw_cards(painter, cards, zoom)
 
     def solid_colour(self, card: int) -> QColor:
@@ -158,9 +161,7 @@ class Artist:
             return self.palette.error if any(p.severity is Severity.ERROR for p in problems) else self.palette.warning
         return None
 
-    def sketch(self, painter: QPainter, cards: list[int], links: list[int], zoom: float) -> None:
-        """Plain shapes in batches, for when there are too many, or they are too small, to read."""
-        curved = zoom >= CURVES and len(links) <= 2 * _MOST_DETAILED
+    def sketch_links(self, painter: QPainter, links: Iterable[int], curved: bool) -> None:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, curved)
         painter.setPen(QPen(self._wire, 0))
         painter.setBrush(_NO_BRUSH)
@@ -169,6 +170,13 @@ class Artist:
                 painter.drawPath(self.shapes.path(link))
         else:
             painter.drawLines([line for link in links for line in self.shapes.lines(link)])
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+
+    def sketch(self, painter: QPainter, cards: list[int], links: list[int], zoom: float) -> None:
+        """Plain shapes in batches, for when there are too many, or they are too small, to read."""
+        curved = zoom >= CURVES and len(links) <= 2 * _MOST_LINKS
+        self.sketch_links(painter, links, curved)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, curved)
         batches: dict[tuple[int | None, bool], list[int]] = {}
         levels, lit = self.scene.colouring.levels, self.focus.lit
         for card in cards:

@@ -58,7 +58,7 @@ class Link(NamedTuple):
 
 
 class Tag(NamedTuple):
-    """A label beside a card that stands for links too long to draw."""
+    """A label beside a card that stands for links that would tangle the picture."""
 
     text: str
     links: tuple[int, ...]

@@ -1,7 +1,7 @@
 """The whole graph in a strip beside the canvas, which also serves as its scroll bar."""
 
 import numpy as np
-from PySide6.QtCore import QRectF, Qt
+from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
@@ -47,10 +47,10 @@ class Minimap(QWidget):
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             transform, accent = self._transform(artist), QColor(palette.accent)
             for layer in (*artist.scene.masked, *artist.scene.problems)[:_MOST_LINKS]:
-                y = transform.map(*artist.diagram.areas[artist.diagram.card_of[layer]].centre)[1]
+                y = _height_of(artist, layer, transform)
                 painter.fillRect(QRectF(self.width() - 7, y - 1.5, 7, 3), QColor(artist.alarm(layer) or palette.better))
             if artist.focus.layer is not None:
-                y = transform.map(*artist.diagram.areas[artist.diagram.card_of[artist.focus.layer]].centre)[1]
+                y = _height_of(artist, artist.focus.layer, transform)
                 painter.fillRect(QRectF(1, y - 0.75, self.width(), 1.5), accent)
             seen = transform.mapRect(rectangle(self.canvas.visible))
             missing = max(8 - seen.height(), 0) / 2
@@ -98,3 +98,7 @@ class Minimap(QWidget):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self.canvas.wheelEvent(event)
+
+
+def _height_of(artist: Artist, layer: int, transform: QTransform) -> float:
+    return transform.map(QPointF(*artist.diagram.areas[artist.diagram.card_of[layer]].centre)).y()

@@ -75,7 +75,7 @@ class Scene:
             other = self.model.layers[self.diagram.cards[link.source if tag.incoming else link.target].layer]
             lines.append(printable(f"{link.blobs[0]} {'from' if tag.incoming else 'to'} {other.name}"))
             lines += self._mark_lines(index)
-        return tooltip(*_some(lines), "Click to go there.", title="Too long to draw")
+        return tooltip(*_some(lines), "Click to go there.", title="Not drawn, to keep the picture clear")
 
     def _mark_lines(self, link: int) -> list[str]:
         lines = []

@@ -119,7 +119,8 @@ class GraphView(View):
             action.setToolTip(tooltip(f"{action.iconText()} ({action.shortcut().toString()})"))
             tools.append(QToolButton())
             tools[-1].setDefaultAction(action)
-        more = QToolButton(icon=icon("more"), popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        more = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        more.setIcon(icon("more"))
         more.setAccessibleName("More")
         more.setMenu(self._menu([*self.options, self.export_action]))
         parts = row(

@@ -50,7 +50,8 @@ class MemoryView(Panel):
         self.causes: dict[str, Array] = {}
         self.blocks: list[Allocation] = []
         self._steps: Sequence[Step] = ()
-        self.with_weights = QCheckBox("Weights", checked=True)
+        self.with_weights = QCheckBox("Weights")
+        self.with_weights.setChecked(True)
         self.with_weights.setToolTip(tooltip("Leave the weights out to see the blobs better."))
         self.with_weights.toggled.connect(self.invalidate)
         self.arena_box = chooser("Arena", (), self.invalidate)

@@ -4,7 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from PySide6.QtCore import QRectF, QSize, Qt, SignalInstance
 from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QBoxLayout, QComboBox, QSizePolicy, QStackedLayout, QTreeWidget, QTreeWidgetItem, QWidget
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QComboBox,
+    QHeaderView,
+    QSizePolicy,
+    QStackedLayout,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QWidget,
+)
 
 from ...figures import run_title
 from ...layout_rows import Steps
@@ -70,6 +79,14 @@ class Key(QWidget):
 
 def _room(swatch: Swatch) -> int:
     return 0 if swatch is None else _GAP + (_SWATCH if isinstance(swatch, QColor | str) else _SCALE)
+
+
+def plain_table(widget: QTreeWidget, name: str) -> None:
+    widget.setRootIsDecorated(False)
+    widget.setUniformRowHeights(True)
+    widget.setAccessibleName(name)
+    widget.setMinimumHeight(50)
+    widget.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
 
 
 def add_row(widget: QTreeWidget, cells: Sequence[str], numbers: range) -> QTreeWidgetItem:

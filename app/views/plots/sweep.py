@@ -10,7 +10,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication
 from PySide6.QtWidgets import (
     QFileDialog,
-    QHeaderView,
     QMenu,
     QSpinBox,
     QSplitter,
@@ -34,7 +33,7 @@ from ...state import State
 from ...theme import theme, tooltip
 from ...widgets import button, frame, row
 from .axes import ERRORS, LOG_TIMES, SIZES
-from .panel import Empty, Panel, Swatch, add_row
+from .panel import Empty, Panel, Swatch, add_row, plain_table
 from .plot import Plot, extent, figures, logarithms
 
 _FIGURES = range(1, 4)  # the table's columns of numbers
@@ -130,9 +129,9 @@ class SweepView(Panel):
         menu.addAction("Save…", self._ask_where_to_save)
         self.export_button.setMenu(menu)
         self.plots = Frontier("error", self.open), Frontier("peak_bytes", self.open)
-        self.table = QTreeWidget(rootIsDecorated=False, uniformRowHeights=True, minimumHeight=50)
+        self.table = QTreeWidget()
+        plain_table(self.table, "Configurations")
         self.table.setHeaderLabels(["Configuration", "Time", "Error", "Memory", "Best in"])
-        self.table.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.table.currentItemChanged.connect(lambda item: self._choose(self._point_of(item)))
         self.table.itemActivated.connect(lambda item: self.open(self._point_of(item)))
         halves = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)

@@ -38,7 +38,9 @@ class TensorView(Panel):
             box.view().setMinimumWidth(280)
         self.tensor_box.setMinimumContentsLength(18)
         self.against_box.setMinimumContentsLength(12)
-        self.channel_box = QSpinBox(prefix="Channel ", wrapping=True, keyboardTracking=False)
+        self.channel_box = QSpinBox(prefix="Channel ")
+        self.channel_box.setWrapping(True)
+        self.channel_box.setKeyboardTracking(False)
         self.channel_box.valueChanged.connect(self._show_channel)
         self.save_button = icon_button("export", "Save as .npy…", self._ask_where_to_save)
         self.maps, self.detail_key = HeatMaps(), Key()
@@ -47,7 +49,8 @@ class TensorView(Panel):
         self._no_layout = Placeholder("Its place in memory is not known", "Choose a blob, in a run on cpu or vulkan.")
         for name in ("Range", "Channels", "Worst", "In memory"):
             self.tabs.addTab(name)
-        for page in (self.magnitudes, self.channels, self.worst, self.memory, self._no_layout):
+        self._tab_pages: list[QWidget] = [self.magnitudes, self.channels, self.worst, self.memory]
+        for page in (*self._tab_pages, self._no_layout):
             self._details.addWidget(page)
         self._details.setMinimumHeight(80)
         self.tabs.currentChanged.connect(self._draw_details)
@@ -144,7 +147,7 @@ class TensorView(Panel):
     def _draw_details(self) -> None:
         if (inspection := self.inspection) is None or self._offer is None:
             return
-        page, layout = self._details.widget(self.tabs.currentIndex()), self._offer.layout
+        page, layout = self._tab_pages[self.tabs.currentIndex()], self._offer.layout
         self._details.setCurrentWidget(self._no_layout if page is self.memory and not layout else page)
         if isinstance(page, Magnitudes | Channels | WorstElements):
             self.detail_key.set(page.draw(inspection, self._titles))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
 
 from ....engine.layouts import Layout
 from ....engine.tensor import Shape
@@ -15,7 +15,7 @@ from ...theme import mix, theme, tooltip
 from .axes import COUNTS, ERRORS, NUMBERS, Scale, names
 from .boxes import Boxes, bars
 from .heat_maps import NOT_FINITE, element_cells, position_text, value_text
-from .panel import Swatch, add_row
+from .panel import Swatch, add_row, plain_table
 from .plot import Plot, extent, logarithms
 from .tensor_tasks import EXPONENTS, Inspection
 
@@ -110,11 +110,10 @@ class WorstElements(QTreeWidget):
     picked = Signal(int)  # a flat index
 
     def __init__(self) -> None:
-        super().__init__(rootIsDecorated=False, uniformRowHeights=True)
+        super().__init__()
+        plain_table(self, "Worst elements")
         self._indices: list[int] = []
-        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         self.header().setStretchLastSection(False)
-        self.setAccessibleName("Worst elements")
         self.currentItemChanged.connect(self._pick)
 
     def draw(self, inspection: Inspection, titles: Sequence[str]) -> Keys:
