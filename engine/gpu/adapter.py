@@ -74,7 +74,7 @@ class Adapter:
     memory_types: list[MemoryType]
     max_allocation_bytes: int
     can_fix_subgroup_size: bool
-    identity: str  # changes with the device and with its driver
+    identity: str  # DEVICE/DRIVER, as a path
 
     def create_device(self) -> Handle:
         structures = [
@@ -157,7 +157,7 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
         more["allocation"].maxMemoryAllocationSize,
         "subgroupSizeControl" in features
         and bool(more["control"].requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT),
-        f"{properties.vendorID:x}-{properties.deviceID:x}-{properties.driverVersion:x}-{cache_id}",
+        f"{properties.vendorID:x}-{properties.deviceID:x}/{properties.driverVersion:x}-{cache_id}",
     )
 
 

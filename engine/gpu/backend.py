@@ -12,7 +12,6 @@ from ..tensor import DType, Shape
 from . import kernels
 from .adapter import Adapter
 from .api import attempting
-from .capabilities import Capabilities
 from .context import Scope, context_of
 from .executable import VulkanExecutable
 from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape, round_up
@@ -22,10 +21,9 @@ from .peaks import measure_peaks
 
 
 class VulkanBackend(Backend[GpuKernel]):
-    def __init__(self, adapter: Adapter, capabilities: Capabilities | None = None) -> None:
-        """With `capabilities`, it behaves as it would on a device that has only those."""
+    def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self.capabilities = capabilities or adapter.capabilities
+        self.capabilities = adapter.capabilities
         self.device = self.capabilities.describe()
         self.view_alignment = self.capabilities.buffer_alignment
         self.alignment = max(256, self.view_alignment)
@@ -43,7 +41,7 @@ class VulkanBackend(Backend[GpuKernel]):
     def build(
         self, launches: Sequence[Launch[GpuKernel]], arenas: Mapping[str, int], progress: Callable[[float], None]
     ) -> Executable:
-        return VulkanExecutable(context_of(self._adapter), self.capabilities, launches, arenas, progress)
+        return VulkanExecutable(context_of(self._adapter), launches, arenas, progress)
 
     def available_bytes(self) -> int:
         if self.capabilities.software:  # its heap is the host's memory, whatever size it reports

@@ -2,8 +2,9 @@
 
 import atexit
 import threading
+from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from time import perf_counter
 from typing import Any
 
@@ -32,7 +33,7 @@ def context_of(adapter: Adapter) -> "Context":
 def _save_caches() -> None:
     for context in _contexts.values():
         if not context.lost:
-            context.pipelines.save()
+            context.pipelines.disk.save()
 
 
 class Context:
@@ -46,16 +47,17 @@ class Context:
         self._queue = vk.vkGetDeviceQueue(self.device, adapter.queue_family, 0)
         self._fences = ffi.new("VkFence[]", [vk.vkCreateFence(self.device, vk.VkFenceCreateInfo(), None)])
         self._submit = ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "commandBufferCount": 1})
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
+        self._leaving: deque[ExitStack] = deque()
         self._polling_s = 0.0 if adapter.capabilities.software else _POLLING_S
         self._pending = False
-        self._users = 0
+        self._users: set[ExitStack] = set()
 
     def execute(self, command_buffers: Any) -> None:
         """Submits the one command buffer in a C array, and waits for it."""
         with self._lock:
             if self.lost:
-                raise self.lost
+                raise self.lost.with_traceback(None)
             self._settle()
             self._submit.pCommandBuffers = command_buffers
             self._pending = True
@@ -63,6 +65,8 @@ class Context:
                 self._pending = False
                 self._fail(result)
             self._settle()
+        if self._leaving:
+            self._see_off()
         if validation_messages:
             raise_validation_messages()
 
@@ -91,27 +95,38 @@ class Context:
             self.lost = error
             raise
 
-    def join(self) -> None:
-        with self._lock:
-            self._users += 1
+    def join(self) -> ExitStack:
+        """A new user's list of things to destroy."""
+        cleanup = ExitStack()
+        self._users.add(cleanup)
+        return cleanup
 
     def leave(self, cleanup: ExitStack) -> None:
-        """Destroys a user's objects once the device is done with them; a lost device goes with its last user."""
-        with self._lock:
-            self._users -= 1
+        """The garbage collector may call this in the middle of a submit, which then does the work when it ends."""
+        self._leaving.append(cleanup)
+        self._see_off()
+
+    def _see_off(self) -> None:
+        while self._leaving and self._lock.acquire(blocking=False):
             try:
-                if not self.lost:
-                    self._settle()
-            except DeviceLost:
-                pass
-            if self._pending and raw.vkGetFenceStatus(self.device, self._fences[0]) == vk.VK_NOT_READY:
-                self._users += 1  # it hangs, and may still touch them: they and the device are given up
-                return
-            cleanup.close()
-            if self.lost and not self._users:
-                self.pipelines.close()
-                vk.vkDestroyFence(self.device, self._fences[0], None)
-                vk.vkDestroyDevice(self.device, None)
+                while self._leaving:
+                    self._destroy(self._leaving.popleft())
+            finally:
+                self._lock.release()
+
+    def _destroy(self, cleanup: ExitStack) -> None:
+        """Only once the device is done with a user's objects. A lost device goes with its last user."""
+        if not self.lost:
+            with suppress(DeviceLost):
+                self._settle()
+        if self._pending and raw.vkGetFenceStatus(self.device, self._fences[0]) == vk.VK_NOT_READY:
+            return  # it hangs, and may still touch them: they and the device are given up
+        cleanup.close()
+        self._users.remove(cleanup)
+        if self.lost and not self._users:
+            self.pipelines.close()
+            vk.vkDestroyFence(self.device, self._fences[0], None)
+            vk.vkDestroyDevice(self.device, None)
 
 
 class Scope:
@@ -119,8 +134,7 @@ class Scope:
 
     def __init__(self, context: Context) -> None:
         self.context, self.device = context, context.device
-        self._cleanup: ExitStack | None = ExitStack()
-        context.join()
+        self._cleanup: ExitStack | None = context.join()
 
     def create(self, kind: str, info: Any) -> Handle:
         """`vkCreate<kind>`."""

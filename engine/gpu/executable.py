@@ -51,13 +51,12 @@ class VulkanExecutable(Executable):
     def __init__(
         self,
         context: Context,
-        capabilities: Capabilities,
         launches: Sequence[Launch[GpuKernel]],
         arenas: Mapping[str, int],
         progress: Callable[[float], None],
     ) -> None:
-        self._capabilities = capabilities
-        self._max_cost = SUBMIT_COST_PER_CORE * capabilities.cores
+        self._capabilities = context.adapter.capabilities
+        self._max_cost = SUBMIT_COST_PER_CORE * self._capabilities.cores
         self._scope = Scope(context)
         self._release = weakref.finalize(self, self._scope.close)
         self._release.atexit = False
@@ -236,7 +235,7 @@ class VulkanExecutable(Executable):
         self._recordings.clear()
         self._mapped.clear()
         if self._release.alive and not self._scope.context.lost:
-            self._scope.context.pipelines.save()
+            self._scope.context.pipelines.disk.save(unless_within_s=10)
         self._release()
 
 

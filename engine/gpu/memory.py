@@ -50,14 +50,17 @@ def _memory_type(context: Context, allowed: int, use: Use, nbytes: int) -> Memor
     return max((option for option in options if not option.flags & ~_ORDINARY), key=merit)
 
 
+def _check_size(context: Context, nbytes: int) -> None:
+    if nbytes > (limit := context.adapter.max_allocation_bytes):
+        raise OutOfMemory(f"The device allocates {format_bytes(limit)} at once, and {format_bytes(nbytes)} are needed.")
+
+
 class Block:
     """One allocation. `host` is its bytes, where the host may touch them."""
 
     def __init__(self, scope: Scope, nbytes: int, allowed_types: int, use: Use, mapped: bool) -> None:
         context, self._device = scope.context, scope.device
-        if nbytes > context.adapter.max_allocation_bytes:
-            limit = format_bytes(context.adapter.max_allocation_bytes)
-            raise OutOfMemory(f"{format_bytes(nbytes)} is more than the {limit} that the device allocates at once.")
+        _check_size(context, nbytes)
         memory_type = _memory_type(context, allowed_types, use, nbytes)
         info = vk.VkMemoryAllocateInfo(allocationSize=nbytes, memoryTypeIndex=memory_type.index)
         with attempting(f"allocating {format_bytes(nbytes)}"):
@@ -98,6 +101,7 @@ class Buffer(Block):
             | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         )
         self.nbytes = nbytes
+        _check_size(scope.context, nbytes)
         with attempting(f"allocating {format_bytes(nbytes)}"):
             self.handle = scope.create("Buffer", vk.VkBufferCreateInfo(size=nbytes, usage=usage))
             needs = vk.vkGetBufferMemoryRequirements(scope.device, self.handle)

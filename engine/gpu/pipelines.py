@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from math import inf
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple
 
 from platformdirs import user_cache_path
@@ -62,22 +64,22 @@ def specialize(dispatch: Dispatch, shapes_too: bool) -> tuple[Variant, list[int]
 class Pipelines:
     def __init__(self, device: Handle, adapter: Adapter) -> None:
         self._device, self._adapter = device, adapter
-        self._disk = DiskCache(device, user_cache_path("layerscope") / "pipelines" / adapter.identity)
+        self.disk = DiskCache(device, user_cache_path("layerscope") / "pipelines" / f"{adapter.identity}.cache")
         self._compilers = ThreadPoolExecutor(os.cpu_count(), "pipeline")
         self._modules: dict[Shader, Handle] = {}
         self._signatures: dict[Shader, Signature] = {}
         self._pipelines: dict[Variant, Future[Handle]] = {}  # least recently wanted first
         self._users: Counter[Variant] = Counter()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # the garbage collector may release a plan at any moment
 
     def acquire(self, variant: Variant) -> Future[Handle]:
         """Starts compiling, if need be. Pair it with `release`."""
         with self._lock:
             if variant.shader not in self._modules:
                 self._load(variant.shader)
+            self._users[variant] += 1
             pipeline = self._pipelines.pop(variant, None) or self._compilers.submit(self._compile, variant)
             self._pipelines[variant] = pipeline
-            self._users[variant] += 1
             return pipeline
 
     def release(self, variants: Iterable[Variant]) -> None:
@@ -93,9 +95,6 @@ class Pipelines:
     def signature(self, shader: Shader) -> Signature:
         return self._signatures[shader]
 
-    def save(self) -> None:
-        self._disk.save()
-
     def close(self) -> None:
         self._compilers.shutdown(cancel_futures=True)
         for pipeline in self._pipelines.values():
@@ -104,7 +103,7 @@ class Pipelines:
             vk.vkDestroyShaderModule(self._device, module, None)
             vk.vkDestroyPipelineLayout(self._device, self._signatures[shader].layout, None)
             vk.vkDestroyDescriptorSetLayout(self._device, self._signatures[shader].descriptors, None)
-        vk.vkDestroyPipelineCache(self._device, self._disk.handle, None)
+        vk.vkDestroyPipelineCache(self._device, self.disk.handle, None)
 
     def _destroy(self, pipeline: Future[Handle]) -> None:
         if not pipeline.cancelled() and not pipeline.exception():
@@ -147,18 +146,19 @@ class Pipelines:
             "layout": self._signatures[variant.shader].layout,
         }
         infos, pipelines = ffi.new("VkComputePipelineCreateInfo*", info), ffi.new("VkPipeline*")
-        check(raw.vkCreateComputePipelines(self._device, self._disk.handle, 1, infos, ffi.NULL, pipelines))
-        self._disk.changed = True
+        check(raw.vkCreateComputePipelines(self._device, self.disk.handle, 1, infos, ffi.NULL, pipelines))
+        self.disk.changed = True
         return pipelines[0]
 
 
 class DiskCache:
-    """Drivers trust cache data, and some crash on a damaged one. So the file is named after the device and the
-    driver's version, and starts with a checksum."""
+    """Drivers trust cache data, and some crash on a damaged one. So the file is in the device's own folder,
+    is named after the driver's version, and starts with a checksum."""
 
     def __init__(self, device: Handle, path: Path) -> None:
         self._device, self._path = device, path
         self.changed = False
+        self._saved_at = -inf
         self.loaded = self._read()
         try:
             self.handle = self._create(self.loaded)
@@ -177,11 +177,11 @@ class DiskCache:
         info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(data), pInitialData=ffi.from_buffer(data))
         return vk.vkCreatePipelineCache(self._device, info, None)
 
-    def save(self) -> None:
+    def save(self, unless_within_s: float = 0) -> None:
         """A cache that cannot be written only makes the next start slower."""
-        if not self.changed:
+        if not self.changed or monotonic() - self._saved_at < unless_within_s:
             return
-        self.changed, size = False, ffi.new("size_t*")
+        self.changed, self._saved_at, size = False, monotonic(), ffi.new("size_t*")
         if raw.vkGetPipelineCacheData(self._device, self.handle, size, ffi.NULL) or size[0] == len(self.loaded):
             return
         buffer = ffi.new("char[]", size[0])
@@ -191,3 +191,5 @@ class DiskCache:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(self._path) as file:
                     file.write(hashlib.sha256(self.loaded).digest() + self.loaded)
+                for outdated in set(self._path.parent.glob("*.cache")) - {self._path}:
+                    outdated.unlink()

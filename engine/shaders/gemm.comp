@@ -24,8 +24,13 @@ void multiply(int block_start) {
         int k = block_start + turn * SLICES + own_slice();
         real4 values[TILE_COLUMNS], weights[4];
         [[unroll]] for (int j = 0; j < TILE_COLUMNS; j++) {
-            if (STAGED) values[j] = staged[staged_x(own_column(j), k)];
-            else values[j] = fetch_x(origin_of(own_column(j)), k);
+            if (STAGED) {
+                values[j] = staged[staged_x(own_column(j), k)];
+            } else {
+                bool inside;
+                values[j] = fetch_x(origin_of(own_column(j)), k, 0, inside);
+                values[j] = bordered(values[j], inside);
+            }
         }
         [[unroll]] for (int i = 0; i < TILE_CHANNELS; i++) {
             [[unroll]] for (int lane = 0; lane < 4; lane++) {

@@ -1,6 +1,7 @@
 // What the two matrix products share: sum[channel, column] = Σ weight[channel, k] · x[column, k].
 // A column is an output cell of a convolution, or a row of a matrix. k counts grains of GRAIN values.
-// A workgroup makes a block of sums. Its threads form SLICES, which take turns along k and are added at the end.
+// A workgroup makes a block of sums, whose sides are powers of two and no longer than it has threads.
+// Its threads form SLICES, which take turns along k and are added at the end.
 
 #include "x_to_y.glsl"
 #include "weights.glsl"
@@ -24,6 +25,7 @@ CHOICE(18, SHARED_GRAINS);
 CHOICE(19, ROW_PADDING);   // in grains, against bank conflicts
 FLAG(20, SPLIT);           // whether workgroups share k, each writing its own partial sums
 FLAG(21, UNEVEN);          // whether blocks reach past the end of k
+FLAG(40, LOADS_SHARE_TAP);
 PARAMETER(22, channels);   // of one batch
 PARAMETER(23, columns);
 PARAMETER(24, depth);
@@ -55,26 +57,30 @@ ivec2 origin_of(int column_in_block) {
     return ivec2(column);
 }
 
-grain fetch_x(ivec2 origin, int k) {
+// A thread's loads follow each other along k. Where they lie in one tap, they share the work of finding it.
+// A cell outside the input reads another, to be replaced by `bordered`: then nothing has to wait for the load here.
+grain fetch_x(ivec2 origin, int first, int load, out bool inside) {
+    int k = first + load;
+    inside = true;
     grain values = grain(0);
     if (!UNEVEN || k < depth) {
         if (X_FORM == ROWS) {
             values = x_load_grain_run(origin.x + k * GRAIN, 1, row_depth - k * GRAIN);
         } else {
             int within_tap = k, position = origin.x;
-            bool inside = true;
             if (X_FORM == WINDOWS) {
-                ivec2 cell = origin + tap_offset(quotient(k, tap_depth));
-                within_tap = modulo(k, tap_depth);
-                position = input_position(cell);
+                ivec2 cell = origin + tap_offset(quotient(LOADS_SHARE_TAP ? first : k, tap_depth));
+                within_tap = LOADS_SHARE_TAP ? modulo(first, tap_depth) + load : modulo(k, tap_depth);
                 inside = in_input(cell);
-                values = grain_of(pad_value);
+                position = inside ? input_position(cell) : 0;
             }
-            if (inside) values = x_load_grain(batch * tap_depth + within_tap, position);
+            values = x_load_grain(batch * tap_depth + within_tap, position);
         }
     }
     return values;
 }
+
+grain bordered(grain values, bool inside) { return inside ? values : grain_of(pad_value); }
 
 grain fetch_weights(int channel_in_block, int k) {
     int channel = min(first_channel + channel_in_block, channels - 1), left = row_depth - k * GRAIN;
@@ -97,46 +103,58 @@ const int STAGED_ROW = BLOCK_DEPTH + ROW_PADDING;
 const int X_LOADS = (BLOCK_COLUMNS * BLOCK_DEPTH + THREADS - 1) / THREADS;
 const int WEIGHT_LOADS = (BLOCK_CHANNELS * BLOCK_DEPTH + THREADS - 1) / THREADS;
 grain next_x[X_LOADS], next_weights[WEIGHT_LOADS];
+bool next_inside[X_LOADS];
 
 int staged_x(int column, int k) { return column * STAGED_ROW + k; }
 int staged_weights(int channel, int k) { return (BLOCK_COLUMNS + channel) * STAGED_ROW + k; }
 
 // The row and the k of a thread's load, such that neighbouring threads read neighbouring memory.
-bool own_load(int load, int rows, bool along_k, out ivec2 at) {
+ivec2 own_load(int load, int loads, int rows, bool along_k) {
     int index = local_index() + load * THREADS;
-    at = along_k ? ivec2(quotient(index, BLOCK_DEPTH), modulo(index, BLOCK_DEPTH))
-                 : ivec2(modulo(index, rows), quotient(index, rows));
-    return (load + 1) * THREADS <= rows * BLOCK_DEPTH || index < rows * BLOCK_DEPTH;
+    if (along_k) return ivec2(quotient(index, BLOCK_DEPTH), modulo(index, BLOCK_DEPTH));
+    return ivec2(modulo(local_index(), rows), quotient(local_index(), rows) * loads + load);
 }
 
-void prefetch(int step_number) {
-    int k = first_k + step_number * BLOCK_DEPTH;
-    ivec2 at;
-    [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
-        if (own_load(i, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS, at)) next_weights[i] = fetch_weights(at.x, k + at.y);
-    [[unroll]] for (int i = 0; i < X_LOADS; i++)
-        if (own_load(i, BLOCK_COLUMNS, X_FORM == ROWS, at)) next_x[i] = fetch_x(origin_of(at.x), k + at.y);
+ivec2 own_x(int load) { return own_load(load, X_LOADS, BLOCK_COLUMNS, X_FORM == ROWS); }
+ivec2 own_weights(int load) { return own_load(load, WEIGHT_LOADS, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS); }
+bool is_loader(int rows) { return rows * BLOCK_DEPTH >= THREADS || local_index() < rows * BLOCK_DEPTH; }
+
+void prefetch(int k) {
+    if (is_loader(BLOCK_CHANNELS)) {
+        [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
+            next_weights[i] = fetch_weights(own_weights(i).x, k + own_weights(i).y);
+    }
+    if (is_loader(BLOCK_COLUMNS)) {
+        [[unroll]] for (int i = 0; i < X_LOADS; i++)
+            next_x[i] = fetch_x(origin_of(own_x(i).x), k + own_x(0).y, X_FORM == ROWS ? 0 : i, next_inside[i]);
+    }
 }
 
 void stage_prefetched() {
-    ivec2 at;
-    [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
-        if (own_load(i, BLOCK_CHANNELS, WEIGHT_FORM == Z_ROWS, at))
-            staged[staged_weights(at.x, at.y)] = next_weights[i];
-    [[unroll]] for (int i = 0; i < X_LOADS; i++)
-        if (own_load(i, BLOCK_COLUMNS, X_FORM == ROWS, at)) staged[staged_x(at.x, at.y)] = next_x[i];
+    if (is_loader(BLOCK_CHANNELS)) {
+        [[unroll]] for (int i = 0; i < WEIGHT_LOADS; i++)
+            staged[staged_weights(own_weights(i).x, own_weights(i).y)] = next_weights[i];
+    }
+    if (is_loader(BLOCK_COLUMNS)) {
+        [[unroll]] for (int i = 0; i < X_LOADS; i++)
+            staged[staged_x(own_x(i).x, own_x(i).y)] = bordered(next_x[i], next_inside[i]);
+    }
 }
 
 void multiply_staged();
 
+// Each part appears once, since a short kernel spends much of its time fetching its own instructions.
 void multiply_block_by_block() {
-    prefetch(0);
-    [[dont_unroll]] for (int step_number = 1; step_number <= steps; step_number++) {
-        stage_prefetched();
-        barrier();
-        if (step_number < steps) prefetch(step_number);
-        multiply_staged();
-        barrier();
+    [[dont_unroll]] for (int number = 0; number <= steps; number++) {
+        if (number < steps) prefetch(first_k + number * BLOCK_DEPTH);
+        if (number > 0) {
+            multiply_staged();
+            barrier();
+        }
+        if (number < steps) {
+            stage_prefetched();
+            barrier();
+        }
     }
 }
 

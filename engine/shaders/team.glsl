@@ -23,14 +23,16 @@ vec4 combine(int reducer, vec4 a, vec4 b) {
 vec4 team_total(int reducer, vec4 own) {
     if (TEAM > 1) {
         int spacing = INTERLEAVED ? TEAMS : 1, rank = team_rank(), leader = local_index() - rank * spacing;
-        [[unroll]] for (int left = TEAM; left > 1; left /= 4) {
-            int branches = min(left, 4), kept = left / branches;
+        [[dont_unroll]] for (int left = TEAM; left > 1; left >>= 2) {
+            int branches = min(left, 4), kept = max(left >> 2, 1);
             if (rank < left) team_values[local_index()] = own;
             barrier();
             if (rank < kept || kept == 1) {
                 own = neutral(reducer);
-                [[unroll]] for (int branch = 0; branch < branches; branch++)
-                    own = combine(reducer, own, team_values[leader + (rank % kept + branch * kept) * spacing]);
+                [[unroll]] for (int branch = 0; branch < 4; branch++) {
+                    int member = (rank & (kept - 1)) + branch * kept;
+                    if (branch < branches) own = combine(reducer, own, team_values[leader + member * spacing]);
+                }
             }
             barrier();
         }

@@ -27,7 +27,7 @@ _WHOLE_QUADS, _DEPTHWISE, _LANE_BY_LANE = range(3)
 _WINOGRAD_TILES = {"winograd23": 2, "winograd43": 4}
 _WINOGRAD_POINTS = {2: (0, 1, -1), 4: (0, sqrt(0.5), -sqrt(0.5), sqrt(2), -sqrt(2))}  # and infinity
 _UNROLLED_TAPS = 49
-_WORTH_COMPILING = 1e6  # operations from which a software driver gains by a large tile
+_WORTH_COMPILING = 2e6  # operations from which a software driver gains by a large tile
 
 
 def convolution(recipe: Recipe, layer: Convolution) -> GpuKernel:
@@ -124,7 +124,7 @@ def _direct(recipe: Recipe, layer: Convolution | Deconvolution, arithmetic: Arit
         depthwise = inputs == group_outputs == 1
         grouping, name, turns = (_DEPTHWISE, "depthwise", 1) if depthwise else (_LANE_BY_LANE, "grouped", inputs)
         weights = recipe.constant((outputs, inputs * taps), arithmetic.weight_layout, layer.weights.read)
-        (height, width), quads = direct_tile(y.threads(), taps, recipe.capabilities), 1
+        (height, width), quads = direct_tile(y.threads(), recipe.capabilities), 1
     tiles = divide_up(y.shape[1], height) * divide_up(y.shape[2], width)
     values = {
         "GROUPING": grouping,

@@ -11,13 +11,14 @@ from ...layouts import Element, Layout
 from ...primitives import Concat, Copy, Gather, Pad
 from ...tensor import Array, Constant, DType, Shape
 from .placement import divide_up, round_up
-from .recipe import GpuKernel, Operand, Recipe, Values, padded
+from .recipe import GpuKernel, Operand, Recipe, Values, flattened_if_alike, padded
 
 _PARTS = "abcd"
 
 
 def change_layout(recipe: Recipe, x: Operand, y: Operand) -> None:
-    recipe.each("copy", y.threads(), {"y": y.as_bits(), "x": x.as_bits()}, {"AXES": 0})
+    operands = flattened_if_alike({"y": y.as_bits(), "x": x.as_bits()})
+    recipe.each("copy", operands["y"].threads(), operands, {"AXES": 0})
 
 
 def strided_copy(recipe: Recipe, x: Operand, y: Operand, extents: Shape, strides: Sequence[int], offset: int) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from ...primitives import Elementwise, Filter, Resample, Sample, Taps
 from ...tensor import Array, DType, Tensor
 from .moves import four_axes
-from .recipe import GpuKernel, Operand, Recipe, Values, as_float, function_values, padded
+from .recipe import GpuKernel, Operand, Recipe, Values, as_float, flattened_if_alike, function_values, padded
 
 _NUMBER, _SAME_POSITIONS, _ONE_POSITION, _STRIDED = range(4)
 
@@ -21,7 +21,8 @@ def elementwise(recipe: Recipe, elementwise: Elementwise) -> GpuKernel:
         else:
             values |= {f"{name}_FORM": _NUMBER, f"{name}_number": as_float(operand)}
     all_float = all(tensor.dtype is DType.FLOAT for tensor in (*elementwise.inputs, elementwise.y))
-    recipe.each("elementwise", y.threads(), operands, values, recipe.arithmetic if all_float else "fp32")
+    bound = flattened_if_alike(operands)
+    recipe.each("elementwise", bound["y"].threads(), bound, values, recipe.arithmetic if all_float else "fp32")
     return recipe.kernel("elementwise", recipe.config.precision if all_float else None)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...layouts import Element, Layout
-from ...primitives import IDENTITY, Epilogue, Weighted
+from ...primitives import IDENTITY, Epilogue, Function, Unary, Weighted
 from ...tensor import Array, DType, Tensor
 from ..capabilities import MatrixShape
 from .moves import change_layout
@@ -37,6 +37,14 @@ class Finish:
         return Finish({**self.operands, "y": y}, self.values)
 
 
+def _commonest_form(recipe: Recipe, function: Function) -> Function:
+    """On a software driver, layers share a pipeline wherever they can."""
+    floors = {Unary.IDENTITY: -np.inf, Unary.RELU: 0.0}
+    if recipe.capabilities.software and function.kind in floors:
+        return Function(Unary.CLIP, floors[function.kind], np.inf)
+    return function
+
+
 def finish_of(recipe: Recipe, epilogue: Epilogue, channels: int) -> Finish:
     columns = [epilogue.bias] if epilogue.dequantize is None else [epilogue.bias, epilogue.dequantize]
     count = round_up(channels, 4)
@@ -50,8 +58,8 @@ def finish_of(recipe: Recipe, epilogue: Epilogue, channels: int) -> Finish:
         "HAS_TABLE": table is not None,
         "HAS_RESIDUAL": epilogue.residual is not None,
         "scale": as_float(1.0 if epilogue.requantize is None else epilogue.requantize),
-        **function_values("activation", epilogue.activation),
-        **function_values("after", epilogue.after),
+        **function_values("activation", _commonest_form(recipe, epilogue.activation)),
+        **function_values("after", _commonest_form(recipe, epilogue.after)),
     }
     return Finish({"y": recipe.y, "z": recipe.inputs[1] if epilogue.residual else None, "table": table}, values)
 
@@ -129,13 +137,10 @@ class Product:
     batches: int = 1
     values: Values = field(default_factory=dict)
 
-    @property
-    def tap_grains(self) -> int:
-        return divide_up(self.depth, self.arithmetic.grain)
-
     def problem(self) -> Problem:
-        grains, arithmetic = self.taps * self.tap_grains, self.arithmetic
-        return Problem(self.form, self.batches, self.channels, self.columns, grains, arithmetic.sums, arithmetic.matrix)
+        sums, matrix = self.arithmetic.sums, self.arithmetic.matrix
+        grains = self.taps * divide_up(self.depth, self.arithmetic.grain)
+        return Problem(self.form, self.batches, self.channels, self.columns, grains, self.taps, sums, matrix)
 
     def tiling(self, recipe: Recipe) -> tuple[Tiling, float]:
         """The best one, and its estimated microseconds."""
@@ -160,7 +165,7 @@ class Product:
         if tiling.splits > 1:
             partial = recipe.scratch((tiling.splits * quads * 4, self.columns), PARTIAL_SUMS)
             first = Finish.plain(partial)
-        values = {**tiling.values(problem), "tap_depth": self.tap_grains, **first.values, "WEIGHT_FORM": CONSTANT}
+        values = {**tiling.values(problem), **first.values, "WEIGHT_FORM": CONSTANT}
         recipe.dispatch(
             "coopmat" if arithmetic.matrix else "gemm",
             tiling.groups(problem),

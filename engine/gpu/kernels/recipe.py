@@ -52,15 +52,19 @@ class Operand:
 
     @property
     def pack(self) -> int:
-        """As shaders see it: a vector lies the same under any packing that divides it."""
-        if self.inner == 1 and not self.is_image and self.shape[0] % 4 == 0:
-            return gcd(self.shape[0], 8)
+        """As shaders see it. A vector lies the same under any packing, and its buffer ends on a whole quad."""
+        if self.inner == 1 and not self.is_image:
+            return max(4, gcd(self.shape[0], 8))
         return self.layout.pack
 
     def threads(self, positions: int | None = None, quads: int | None = None) -> int:
         """How many it takes for `assign` in tensor_stores.glsl to reach every quad."""
         quads = quads or divide_up(self.shape[0], 4)
         return round_up(quads, divide_up(self.pack, 4)) * (positions or self.inner)
+
+    def flattened(self) -> "Operand":
+        """The same memory as a vector, which is moved by whole quads."""
+        return replace(self, shape=(prod(self.shape),), layout=replace(self.layout, pack=1))
 
     def as_bits(self) -> "Operand":
         """int32 values pass through a shader unchanged if it takes them for floats."""
@@ -194,11 +198,12 @@ class Recipe:
 
     def _describe(self, name: str, operand: Operand) -> Values:
         run = gcd(operand.shape[-1], 8) if operand.layout.is_row_major(operand.shape) and not operand.is_image else 1
+        ragged = operand.shape[0] % max(operand.pack, 4) != 0
         values = {
             "ELEMENT": _ELEMENT_CODES[operand.layout.element],
             "PACK": operand.pack,
             "RUN": run if run >= 4 and operand.pack == 1 else 1,
-            "RAGGED": operand.shape[0] % max(operand.pack, 4) != 0,
+            "RAGGED": ragged or (self.capabilities.software and operand.pack < 8),  # there, fewer pipelines pay
             "outer": operand.shape[0],
             "inner": operand.inner,
         }
@@ -226,6 +231,13 @@ class Recipe:
         if elements & {Element.FP16, Element.BF16} and self.config.precision != "fp32":
             return "fp16s" if self.config.precision == "fp16a" else self.config.precision
         return "int8" if Element.INT8 in elements else "fp32"
+
+
+def flattened_if_alike(operands: Mapping[str, Operand]) -> Mapping[str, Operand]:
+    shape = operands["y"].shape
+    if all(x.shape == shape and x.layout.is_row_major(shape) and not x.is_image for x in operands.values()):
+        return {name: operand.flattened() for name, operand in operands.items()}
+    return operands
 
 
 def function_values(name: str, function: Function) -> Values:

@@ -10,6 +10,7 @@ from .placement import divide_up
 from .recipe import Values
 
 _SUM_BYTES = {"fp32": 4, "half": 2, "integer": 4}
+_REGISTERS, _SHARED_BYTES, _THREADS = 65536, 200_000, 2048  # that one core holds
 _ONE_THREAD = MatrixShape(columns=1, channels=4, depth=4)
 
 
@@ -27,6 +28,7 @@ class Problem(NamedTuple):
     channels: int
     columns: int
     grains: int  # along k
+    taps: int
     sums: str
     matrix: MatrixShape | None
 
@@ -69,6 +71,16 @@ class Tiling:
         threads = scheme.down * scheme.across * scheme.slices * (subgroup_size if matrix else 1)
         return Tiling(scheme, threads, channels, columns, grains, padding, shared, shared * grain_bytes)
 
+    def loads_share_tap(self, problem: Problem) -> bool:
+        loads = divide_up(self.columns * self.grains, self.threads)
+        return self.scheme.staged and problem.grains // problem.taps % loads == 0
+
+    def fits(self, capabilities: Capabilities) -> bool:
+        enough = not self.scheme.staged or self.threads >= max(self.channels, self.columns, self.grains)
+        return (
+            enough and self.threads <= capabilities.max_threads and self.shared_bytes <= capabilities.max_shared_bytes
+        )
+
     def groups(self, problem: Problem) -> int:
         blocks = divide_up(problem.channels, self.channels) * divide_up(problem.columns, self.columns)
         return blocks * problem.batches * self.splits
@@ -97,10 +109,12 @@ class Tiling:
             "SHARED_GRAINS": self.shared_grains,
             "ROW_PADDING": self.padding,
             "SPLIT": self.splits > 1,
+            "LOADS_SHARE_TAP": self.loads_share_tap(problem),
             "UNEVEN": problem.grains % (self.grains * self.splits) != 0,
             "channels": problem.channels,
             "columns": problem.columns,
             "depth": problem.grains,
+            "tap_depth": problem.grains // problem.taps,
             "steps": self.steps(problem),
             **own,
         }
@@ -193,7 +207,7 @@ def candidates(problem: Problem, shared: str, capabilities: Capabilities) -> lis
     return [
         replace(tiling, splits=splits)
         for tiling in tilings
-        if tiling.threads <= capabilities.max_threads and tiling.shared_bytes <= capabilities.max_shared_bytes
+        if tiling.fits(capabilities)
         for splits in _SPLITS
         if splits == 1
         or (
@@ -204,29 +218,35 @@ def candidates(problem: Problem, shared: str, capabilities: Capabilities) -> lis
     ]
 
 
-def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> list[float]:
+def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> tuple[float, ...]:
+    """The quantities that a tiling's time is taken to be a weighted sum of."""
     scheme, steps = tiling.scheme, tiling.steps(problem)
-    per_core = divide_up(tiling.groups(problem), capabilities.cores)
-    resident = max(1, min(1024 // tiling.threads, 200_000 // tiling.shared_bytes))
-    rounds = divide_up(per_core, resident)
     workers = scheme.down * scheme.across * scheme.slices
-    loads = (tiling.channels + tiling.columns) * tiling.grains
-    reads = workers * scheme.turns * (scheme.tile_channels * (1 if problem.matrix else 4) + scheme.tile_columns)
-    products = workers * scheme.turns * scheme.tile_channels * scheme.tile_columns
-    return [
-        1,
-        rounds * steps,
-        per_core * steps * (loads if scheme.staged else reads),
-        per_core * steps * reads,
-        per_core * steps * products,
-        per_core * tiling.channels * tiling.columns * scheme.slices,
-        tiling.splits > 1,
-        (tiling.splits > 1) * tiling.splits * problem.channels * problem.columns / capabilities.cores,
-    ]
+    products = scheme.turns * scheme.tile_channels * scheme.tile_columns  # of one worker, in one step
+    x_loads, weight_loads = tiling.columns * tiling.grains, tiling.channels * tiling.grains  # of a workgroup
+    if not scheme.staged:
+        x_loads, weight_loads = x_loads * scheme.down, weight_loads * scheme.across
+    own_loads = (x_loads + weight_loads) / tiling.threads
+    registers = 40 + scheme.tile_channels * scheme.tile_columns * (8 if problem.matrix else 4) + 4 * own_loads
+    resident = min(
+        _REGISTERS / registers / tiling.threads, _SHARED_BYTES / tiling.shared_bytes, _THREADS / tiling.threads
+    )
+    per_core = divide_up(tiling.groups(problem), capabilities.cores)
+    rounds = divide_up(per_core, max(1, int(resident)))
+    quads, split = tiling.channels * tiling.columns / 4, tiling.splits > 1
+    windows = problem.form is Form.WINDOWS
+    return (
+        *(rounds, rounds * steps, rounds * steps * own_loads, rounds * steps * products),  # waiting
+        *(per_core * steps * count for count in (x_loads, x_loads * windows, weight_loads, workers * products)),
+        *(per_core * quads, per_core * quads * scheme.slices, quads * scheme.slices / tiling.threads, scheme.slices),
+        windows * (1 if tiling.loads_share_tap(problem) else x_loads / tiling.threads),  # length of the code
+        *(split, split * tiling.splits * problem.channels * problem.columns / capabilities.cores),
+    )
 
 
-_MATRIX_WEIGHTS = (3, 0.35, 2e-4, 2e-3, 1.2e-3, 1e-4, 2.5, 3e-4)
-_THREAD_WEIGHTS = (3, 0.35, 2e-4, 3e-5, 8e-5, 1e-4, 2.5, 3e-4)
+# In microseconds.
+_MATRIX_WEIGHTS = (0.68, 0.073, 0.0165, 0.0095, 2.9e-4, 0, 2.2e-4, 0, 1.6e-4, 0, 0.042, 0, 0.15, 2.1, 1.3e-4)
+_THREAD_WEIGHTS = (0, 0.17, 0.034, 0.0032, 0, 1.3e-4, 0, 5.5e-5, 0, 4.9e-4, 0, 0.008, 0, 1.8, 1e-4)
 
 
 @lru_cache(maxsize=4096)
@@ -260,6 +280,6 @@ def transform_microseconds(problem: Problem, capabilities: Capabilities) -> floa
     return 7 + 1e-3 * quads / capabilities.cores
 
 
-def direct_tile(quads: int, taps: int, capabilities: Capabilities) -> tuple[int, int]:
-    """The cells that one thread of a depthwise kernel makes: more share loads, fewer fill the device."""
-    return (2, 1) if not capabilities.software and quads > 1024 * capabilities.cores else (1, 1)
+def direct_tile(threads: int, capabilities: Capabilities) -> tuple[int, int]:
+    """The cells that one thread of a depthwise kernel makes: two share loads, one fills the device sooner."""
+    return (2, 1) if not capabilities.software and threads > 1500 * capabilities.cores else (1, 1)
