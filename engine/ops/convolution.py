@@ -12,7 +12,7 @@ from ..tensor import Array, Constant, Shape, Tensor
 from .base import param
 from .builder import Builder, per_outer
 from .filters import Filter, unstack
-from .numeric import INT8_LIMIT, exact_type
+from .numeric import INT8_LIMIT
 from .window import Axis, Window2D, Window3D, counts, unfold, windows
 
 _BAND_VALUES = 2**20  # of unfolded input that the reference holds at a time
@@ -41,15 +41,14 @@ class _Convolution(Filter):
 
     def sums(self, x: Array, kernel: Array) -> Array:
         axes, terms = self.axes(x.shape, kernel.shape[2:]), kernel[0].size
-        dtype = exact_type(terms) if x.dtype == np.int8 else np.float32
-        rows = kernel.reshape(self.group, -1, terms).astype(dtype, copy=False)
+        rows = kernel.reshape(self.group, -1, terms)
         covered = windows(x, axes, self.fill)
         y = np.empty((len(kernel), *counts(axes)), np.float32)
         height = max(_BAND_VALUES * axes[0].count // covered.size, 1)
         for top in range(0, axes[0].count, height):
             band = covered[:, *[slice(None)] * len(axes), top : top + height]
-            columns = np.ascontiguousarray(band, dtype).reshape(self.group, terms, -1)
-            y[:, top : top + height] = (rows @ columns).reshape(len(y), -1, *y.shape[2:])
+            columns = np.ascontiguousarray(band).reshape(self.group, terms, -1)
+            y[:, top : top + height] = self.multiply(rows, columns).reshape(len(y), -1, *y.shape[2:])
         return y
 
     def lower(

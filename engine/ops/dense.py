@@ -10,7 +10,7 @@ from ..tensor import Array, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder
 from .fused import Linear
-from .numeric import int8_matmul, inverse, largest_sum
+from .numeric import inverse, largest_sum
 
 
 class InnerProduct(Linear):
@@ -46,9 +46,9 @@ class InnerProduct(Linear):
         return 2 * prod(outputs[0]) * self.num_input
 
     def reference(self, x: Array) -> list[Array]:
-        columns, kernel = self.quantized(x).reshape(self._rows(x.shape)).T, self.kernel().read()
-        sums = int8_matmul(kernel, columns) if self.int8_scale_term else kernel @ columns
-        return [np.ascontiguousarray(self.finish(sums).T)]
+        columns = self.quantized(x).reshape(-1, self.num_input).T
+        y = self.finish(self.multiply(self.kernel().read(), columns))
+        return [np.ascontiguousarray(y.T).reshape(self.output_shapes(x.shape)[0])]
 
     def largest_partial_sum(self, x: Array) -> float | None:
         if self.int8_scale_term:

@@ -9,7 +9,7 @@ from ..primitives import Epilogue, Function, Unary
 from ..tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, Op, Role, param
 from .builder import Builder
-from .numeric import hard_sigmoid, inverse, leaky_relu, mish, outer, sigmoid, to_int8
+from .numeric import hard_sigmoid, int8_matmul, inverse, leaky_relu, mish, outer, sigmoid, to_int8
 from .params import Floats
 
 
@@ -100,6 +100,9 @@ class Linear(Activated):
 
     def quantized(self, x: Array) -> Array:
         return to_int8(x * self.read("input_scale")) if self.int8_scale_term and x.dtype != np.int8 else x
+
+    def multiply(self, kernel: Array, columns: Array) -> Array:
+        return int8_matmul(kernel, columns) if self.int8_scale_term else np.matmul(kernel, columns)
 
     def finish(self, sums: Array, bias: Array | None = None) -> Array:
         """The output from fp32 sums, which it overwrites, with the channels on axis 0."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from ..tensor import Array
 
 FLT_MAX = float(np.finfo(np.float32).max)
 INT8_LIMIT = 127
+_EXACT_TERMS = 2**24 // 128**2
 
 
 def sigmoid(x: Array) -> Array:
@@ -70,14 +71,11 @@ def inverse(scale: Array) -> Array:
     return np.asarray(np.divide(1, scale, out=np.zeros_like(scale), where=scale != 0))
 
 
-def exact_type(terms: int) -> type[np.floating]:
-    """The narrowest float in which BLAS sums that many int8 products without rounding."""
-    return np.float32 if terms * (INT8_LIMIT + 1) ** 2 <= 2**24 else np.float64
-
-
 def int8_matmul(a: Array, b: Array) -> Array:
-    wide = exact_type(a.shape[-1])
-    return np.asarray(a.astype(wide) @ b.astype(wide), np.float32)
+    """Exact until the result is rounded to fp32: BLAS takes only as many terms at a time as fp32 can sum."""
+    pieces = (slice(start, start + _EXACT_TERMS) for start in range(0, a.shape[-1], _EXACT_TERMS))
+    sums = (a[..., piece].astype(np.float32) @ b[..., piece, :].astype(np.float32) for piece in pieces)
+    return np.asarray(reduce(partial(np.add, dtype=np.float64), sums), np.float32)
 
 
 def outer(values: Array, x: Array) -> Array:
