@@ -36,6 +36,9 @@ def expected(case):
 
 def tolerance(case, config):
     bound = max(_TOLERANCES[config.precision], _TOLERANCES["fp16s"] * (config.weights == "fp16"))
+    if config.precision == "fp16a":  # each addition to a half sum rounds, so the error grows as the root of their count
+        terms = (block.fan_in for step in case.model.layers for block in step.op.blocks())
+        bound *= max(1, max(terms, default=1) / 2048) ** 0.5
     return bound * case.slack * (_WINOGRAD_SLACK.get(config.conv, 1) if "Convolution" in case.types else 1)
 
 
