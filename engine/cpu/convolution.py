@@ -79,8 +79,7 @@ class _Planner:
             return self._depthwise(work, problem)
         if tile := self._winograd_tile(problem, algorithm):
             return self._winograd(work, problem, tile)
-        unfolded = algorithm == "gemm" or (algorithm != "direct" and tuning.prefers_gemm(problem))
-        return self._direct(work, problem, unfolded and Mask.GEMM not in self.r.config.mask)
+        return self._direct(work, problem, algorithm)
 
     def _emit(self, kind: str, threads: int, work: _Pass, fields: Fields) -> None:
         spec = {
@@ -144,7 +143,7 @@ class _Planner:
         self._emit("Winograd", threads, work, fields)
         return f"winograd{tile}3"
 
-    def _direct(self, work: _Pass, problem: Problem, unfolded: bool) -> str:
+    def _direct(self, work: _Pass, problem: Problem, algorithm: str) -> str:
         word, pack = self.arithmetic.word_channels, self.x["pack"]
         regrouped = pack % word != 0 or (self.groups > 1 and self.inputs % word != 0)
         quads_lie_together = pack % (4 * word) == 0 and (self.groups == 1 or self.inputs % (4 * word) == 0)
@@ -154,6 +153,8 @@ class _Planner:
         fp32 = self.x["element"] == ELEMENT_CODES[Element.FP32]
         already_words = fp32 or self.arithmetic in (Arithmetic.HALVES, Arithmetic.BYTES)
         threads = self.r.threads_for(tuning.direct_cycles(problem))
+        unfolded = algorithm == "gemm" or (algorithm != "direct" and tuning.prefers_gemm(problem, threads))
+        unfolded &= Mask.GEMM not in self.r.config.mask
         fields = tuning.direct_tasks(problem, threads, unfolded) | {
             "weights": self._store(work, panels.nbytes, panels.fill),
             "quads": quads,

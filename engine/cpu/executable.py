@@ -1,8 +1,10 @@
 """A plan as plain data, over one block of memory that holds its weights and its arena."""
 
 import mmap
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -32,6 +34,12 @@ def allocate(nbytes: int) -> Array:
             pages.madvise(mmap.MADV_HUGEPAGE)
         memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
     return memory[:nbytes]
+
+
+def _close(library: Any, process: int, _buffers: object, engine: Any) -> None:
+    """Holds on to the buffers that the engine points into. A forked child has none of its threads to wait for."""
+    if os.getpid() == process:
+        library.layerscope_close(engine)
 
 
 class CpuExecutable(Executable):
@@ -65,13 +73,12 @@ class CpuExecutable(Executable):
         self.launches, self.regions = np.array(table, np.int64), np.array(regions, np.int64)
         self.commands = np.frombuffer(b"".join(launch.kernel.commands for launch in launches), np.int64).copy()
 
-        # The engine's finaliser holds on to everything that it points into.
         arrays = self.launches, self.commands, self.regions, self.memory
         buffers = [ffi.from_buffer(array) for array in arrays]
         engine = library.layerscope_open(*(ffi.cast("void*", buffer) for buffer in buffers), self.threads)
         if engine == ffi.NULL:
             raise EngineError(f"The system cannot start {self.threads} threads. Ask for fewer with threads=N.")
-        self._engine: Any = ffi.gc(engine, lambda handle, _=buffers: library.layerscope_close(handle))
+        self._engine: Any = ffi.gc(engine, partial(_close, library, os.getpid(), buffers))
         self._run, self._no_times = library.layerscope_run, ffi.NULL
         self._plain: dict[Slot, Array | None] = {}
 

@@ -67,7 +67,7 @@ class Problem:
         return divide_up(self.rows.output, tile) * divide_up(self.columns.output, tile)
 
 
-_TASKS_PER_THREAD = 3  # more than one, so that a slow thread's can be taken over
+_TASKS_PER_THREAD = 5  # more than one, so that a slow thread's can be taken over
 _BYTES_PER_CYCLE = 6  # at which one core streams weights from memory
 _TRANSFORM_CYCLES = {2: (4.0, 4.0), 4: (5.0, 6.0), 6: (7.5, 7.5)}  # for one vector of a position: input, output
 
@@ -97,11 +97,15 @@ def _even_size(total: int, most: int, multiple: int = 1) -> int:
     return divide_up(total, round_up(divide_up(total, max(most, 1)), multiple))
 
 
-def prefers_gemm(p: Problem) -> bool:
-    """Reading many planes side by side defeats the prefetchers. A copy that many outputs share is worth its cost."""
+def prefers_gemm(p: Problem, threads: int) -> bool:
+    """Reading many planes side by side defeats the prefetchers, so a copy that many outputs share is worth its cost.
+
+    Among many threads it is not: the copy then passes between their caches.
+    """
     planes = p.inputs * p.value_size // (4 * p.target.isa.lanes)
     strided = p.rows.stride * p.columns.stride > 1
-    return p.pixels >= 12 and planes >= (16 if strided else 32) and p.blocks >= (8 if strided else 12)
+    wide = planes >= (16 if strided else 32) and p.blocks >= (8 if strided else 12)
+    return wide and threads <= 2 and p.pixels >= 12 and p.input_bytes > p.target.cache_bytes // 4
 
 
 def _divides_channels(p: Problem, threads: int) -> bool:
@@ -143,10 +147,9 @@ def direct_tasks(p: Problem, threads: int, unfolded: bool) -> Fields:
 
 
 def _winograd_divides_channels(p: Problem, threads: int, tile: int) -> bool:
+    """When a thread's share of the tiles is too small to pay for streaming all the weights."""
     tiles = p.tiles(tile)
-    return threads > 1 and (
-        tiles < 4 * threads or (p.outputs > tiles and tiles < 18 * threads and p.blocks >= 2 * threads)
-    )
+    return threads > 1 and tiles < threads * (16 if p.outputs > tiles else 4)
 
 
 def winograd_tasks(p: Problem, threads: int, tile: int) -> Fields:

@@ -53,7 +53,7 @@ struct ByteDot : PairDot<int8_t> {
 
 constexpr int kMaxPixels = 8;  // each takes a general register
 constexpr int kWidest = 4;
-constexpr int kLinesAhead = (kLanes + 7) / 8;
+constexpr int kLinesAhead = kLanes / 4;  // cache lines of the next panel that each quad may fetch
 constexpr int kUsualBlocks = kRegisters == 32 ? 4 : 2;
 
 template <class Dot>

@@ -1,5 +1,6 @@
 """The choice of a build, threads, limits and the executable's life."""
 
+import multiprocessing
 import os
 import time
 
@@ -88,6 +89,22 @@ def test_idle_threads_sleep_and_closing_ends_them():
         np.testing.assert_equal(program.run(CASE.inputs), first)
     time.sleep(0.05)
     assert not workers & threads().keys()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_runs_without_the_threads():
+    def run_and_close():
+        np.testing.assert_equal(program.run(CASE.inputs), first)
+        program.close()
+
+    with prepare("cpu,threads=3") as program:
+        first = program.run(CASE.inputs)
+        time.sleep(0.05)
+        child = multiprocessing.get_context("fork").Process(target=run_and_close, daemon=True)
+        child.start()
+        child.join(60)
+    assert child.exitcode == 0
 
 
 def test_a_run_leaves_subnormal_numbers_to_its_caller():
