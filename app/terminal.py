@@ -180,8 +180,9 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
         ),
     )
     say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
-    for config, reason in sweep.skipped:
-        say(f"Skipped {config}: {reason}", "dim")
+    for reason in dict.fromkeys(reason for _, reason in sweep.skipped):
+        first, *others = (config for config, why in sweep.skipped if why == reason)
+        say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
     say("\n".join(["", *sweep.lines(max_error)]), "bold")
     if fastest := sweep.best(max_error).get("time"):
         say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++')}")

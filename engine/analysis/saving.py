@@ -54,7 +54,7 @@ def write_masked(model: Model, subject: Subject, out: str) -> Saved:
             with replacing(beside) as copy, weights.open("rb") as original:
                 shutil.copyfileobj(original, copy)
             weights = beside
-    return Saved(str(graph), weights and str(weights), tuple(warnings))
+    return Saved(str(graph), str(weights) if weights else None, tuple(warnings))
 
 
 def check_destination(model: Model, subject: Subject, out: str) -> None:

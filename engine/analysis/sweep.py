@@ -1,5 +1,6 @@
 """Runs the sensible configurations of this machine in turns, within a time budget."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ..devices import devices_of, host_bytes_available, why_unavailable
 from ..engines import prepare
 from ..graph import Model
 from ..problems import Error, InputError
-from ..progress import Progress, silent
+from ..progress import Progress, portion, silent
 from ..runner import Blobs, Runner
 from ..subject import Subject
 from .change import LEAST_SAMPLES
@@ -25,6 +26,8 @@ from .trial import infer_once, shapes_of, worst_error
 from .turns import take_turns
 
 _VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
+_FEWER_VALUES = {"weights": ("fp16",), "threads": ("1",), "coopmat": ("off",), "shared": ("off",)}
+_PREPARING = 0.7  # of the progress
 _LEAST_TURN_SECONDS = 0.05
 _MOST_RESIDENT_BYTES = 2 << 30
 
@@ -52,23 +55,27 @@ def sweep(
     def left() -> float:
         return budget_s - (perf_counter() - started)
 
-    def report(activity: str, number: int) -> None:
-        progress(activity, min(max(0.7 * number / len(queue), 1 - left() / budget_s), 1))
+    def report(activity: str, share: float) -> None:
+        progress(activity, min(max(share, 1 - left() / budget_s), 1))
 
+    count, spent = len(queue), defaultdict[tuple[str, int | None], float](float)
     with race:
-        for number, config in enumerate(queue):
-            if race.entered and left() < race.seconds_needed:
-                skipped += [(str(late), "the time budget ran out") for late in queue[number:]]
-                break
-            report(f"Preparing {config}", number)
+        while queue and not (race.entered and left() < race.seconds_needed):
+            # Devices share the budget, so that a slow one does not crowd out the others.
+            config = min(queue, key=lambda config: spent[config.engine, config.device])
+            report(f"Preparing {config}", _PREPARING * (1 - len(queue) / count))
+            queue.remove(config)
+            spare = left() - race.seconds_needed
             try:
                 race.enter(config)
             except Error as error:
                 failures.append(error)
                 skipped.append((str(config), str(error)))
+            spent[config.engine, config.device] += spare - (left() - race.seconds_needed)
             if race.is_full:
                 race.finish(race.seconds_needed, silent)
-        race.finish(left(), lambda activity, share: report(activity, round(len(queue) * (1 + 0.4 * share))))
+        race.finish(left(), portion(report, _PREPARING, 1))
+    skipped += [(str(config), "the time budget ran out") for config in queue]
     if not race.points:
         raise failures[0]
     return Sweep(subject, str(teacher), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped))
@@ -97,8 +104,9 @@ def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[i
 
 def _variants(model: Model, device: Device, config: Config, key: str) -> Iterator[Config]:
     """Those that the device has, and that can differ from `config` on this model."""
-    values = {"weights": ("fp16",) * (config.precision == "fp32"), "threads": ("1",), "coopmat": ("off",)}
-    for value in values.get(key, OPTIONS[key].values):
+    for value in _FEWER_VALUES.get(key, OPTIONS[key].values):
+        if key == "weights" and config.precision != "fp32":
+            continue
         if key == "conv" and not any(
             may_use_winograd(layer) if value.startswith("winograd") else layer.type == "Convolution"
             for layer in model.layers

@@ -30,7 +30,7 @@ def test_configurations_take_turns_and_are_all_measured(small, monkeypatch):
     assert points[CONFIGS[1]].peak_bytes < points[CONFIGS[0]].peak_bytes
     assert sum(one is not other for one, other in pairwise(order)) >= 3 * len(CONFIGS)
     assert shares == sorted(shares)
-    assert 0.9 < shares[-1] <= 1
+    assert 0.7 < shares[-1] <= 1
 
 
 def test_a_spent_budget_skips_the_rest_and_says_so(small):

@@ -11,8 +11,8 @@ from ..outcomes import DEFAULT_MAX_ERROR
 from ..ranges import HALF_LEAST_NORMAL, HALF_MAX
 from .evidence import Evidence, also, counted, magnitude, named, peak
 
-_ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.05}
-"""The most error that is put down to rounding. In int8, the least change can tip a value to the next level."""
+_ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
+"""The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
 
 _MOST_CULPRITS = 3
 
@@ -39,8 +39,10 @@ class _Verdict:
         self._evidence, self._run, self._config = evidence, evidence.run, evidence.config
         self._steps = list(evidence.layers.values())
         formats = {_format(self._config), _format(Config.parse(self._run.baseline))}
-        formats |= {"int8" for step in self._steps if step.saturated_share is not None or step.precision == "int8"}
         self._format = max(formats, key=_ROUNDING.__getitem__)
+        self._float_limit = _ROUNDING[self._format]
+        if any(map(_is_quantized, self._steps)):
+            self._format = "int8"
         self._limit = _ROUNDING[self._format]
         self.reaches_outputs = (self._run.output_error or 0) > self._limit
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
@@ -53,16 +55,16 @@ class _Verdict:
     def nonfinite_origin(self) -> Step | None:
         """The first layer whose NaN or infinity reaches a judged blob; failing that, the first that has any."""
         model, layers = self._evidence.model, self._evidence.layers
-        bad = {step.layer_index: step for step in self._steps if step.nonfinite and step.rel_error == math.inf}
+        bad = {index: step for index, step in layers.items() if step.nonfinite and step.rel_error == math.inf}
         trail = {model.producers[blob].index for blob in self._evidence.blobs} & bad.keys()
         for index in reversed(layers):
             if index in trail:
-                trail |= {row.layer_index for row in self._evidence.parents(layers[index])} & bad.keys()
+                trail |= bad.keys() & {row.layer_index for row in self._evidence.parents(layers[index])}
         return next((step for index, step in bad.items() if index in trail or not trail), None)
 
     def nonfinite(self, step: Step) -> Finding:
         start = f"{named(step)} is the first layer to give NaN or infinity ({counted(step.nonfinite or 0, 'value')})."
-        if step.local_rel_error is None or step.local_rel_error > self._limit:
+        if step.local_rel_error is None or self._is_wrong_alone(step):
             own = "" if step.local_rel_error is None else " The error is its own."
             return self._finding("nonfinite", step, f"{start}{own} {self._cause(step)}")
         error = max((row.rel_error or 0 for row in self._evidence.parents(step)), default=0)
@@ -75,7 +77,7 @@ class _Verdict:
 
     def culprits(self) -> list[Step]:
         """The layers that are wrong even on the baseline's inputs, the worst first."""
-        wrong = [step for step in self._steps if (step.local_rel_error or 0) > self._limit]
+        wrong = list(filter(self._is_wrong_alone, self._steps))
         # Alone, a layer is also wrong if its input cannot be stored, which is the fault of the layer that made it.
         faulty = {id(step) for step in wrong}
         own = [
@@ -84,6 +86,9 @@ class _Verdict:
             if not any(id(row) in faulty and self._unstorable(row) for row in self._evidence.parents(x))
         ]
         return sorted(own, key=lambda step: -(step.local_rel_error or 0))
+
+    def _is_wrong_alone(self, step: Step) -> bool:
+        return (step.local_rel_error or 0) > (self._limit if _is_quantized(step) else self._float_limit)
 
     def _unstorable(self, step: Step) -> bool:
         out_of_range = peak(step) > HALF_MAX or 0 < peak(step) < HALF_LEAST_NORMAL
@@ -115,13 +120,9 @@ class _Verdict:
             return (
                 "Unless it is unusually sensitive, this is a fault of the kernel or the driver: export a minimal case."
             )
-        fits = (
-            "Its input and output fit the format, so a value inside it does not"
-            if step.headroom
-            else "A value overflows"
-        )
         if step.nonfinite:
-            return f"{fits}, or the kernel or the driver is at fault."
+            fits = "Its input and output are in range, so either" if step.headroom else "Either"
+            return f"{fits} a value inside the layer overflows, or the kernel or the driver is at fault."
         return "It is unusually sensitive to rounding, or the kernel or the driver is at fault."
 
     def _largest_before(self, step: Step) -> str:
@@ -154,6 +155,10 @@ class _Verdict:
     def _top5(self) -> str:
         shared = self._run.top5_agreement
         return "" if shared is None else f", and {'all' if shared == 5 else f'{shared} of the'} five best classes agree"
+
+
+def _is_quantized(step: Step) -> bool:
+    return step.saturated_share is not None or step.precision == "int8"
 
 
 def _format(config: Config) -> str:

@@ -10,7 +10,7 @@ from ...results import Importance, Kind, Run, Step
 from ...units import format_time
 from ..ranges import HALF_MAX
 
-NOTABLE_SHARE = 0.05
+_NOTABLE_SHARE = 0.05
 """Of a run's time. What costs less is not worth a change to the model."""
 
 
@@ -70,4 +70,4 @@ def cost_of(steps: Sequence[Step]) -> str:
 
 
 def by_cost(steps: Iterable[Step]) -> Importance:
-    return Importance.NOTABLE if share_of(steps) >= NOTABLE_SHARE else Importance.ORDINARY
+    return Importance.NOTABLE if share_of(steps) >= _NOTABLE_SHARE else Importance.ORDINARY

@@ -33,7 +33,7 @@ def _repeats(run_ms: float, least: int) -> int:
 
 
 def _digest(blobs: Blobs) -> list[int]:
-    return [zlib.crc32(np.ascontiguousarray(values)) for values in blobs.values()]
+    return [zlib.crc32(values.tobytes()) for values in blobs.values()]
 
 
 def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Finding]:
@@ -119,7 +119,7 @@ def payoff(run: Run, rival: str, rival_start_ms: float, rival_samples_ms: Sequen
     """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
     gpu_ms, cpu_ms = median(run.untimed_samples_ms), median(rival_samples_ms)
     late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
-    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} under {rival}"
+    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU ({rival})"
     if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, run.untimed_samples_ms).clear:
         verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
     elif late_ms <= 0:

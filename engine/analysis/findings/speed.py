@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...graph import Layer, Model
 from ...ops.fused import Linear
 from ...results import Finding, Importance, Kind, Step
-from .evidence import NOTABLE_SHARE, Evidence, by_cost, cost_of, counted, named, share_of
+from .evidence import Evidence, by_cost, cost_of, counted, named, share_of
 
 _WORTH_MENTION = 0.01  # of the run's time
 _PACK = 4  # on ARM and on Vulkan
@@ -62,7 +62,7 @@ def _unpacked(evidence: Evidence) -> Finding | None:
             if layer.type in _CONVOLUTIONS and _feeds_weights(model, layer):
                 steps.append(step)
     untimed = any(step.time_ms is None for step in steps)
-    if not steps or (share_of(steps) < NOTABLE_SHARE and not untimed):
+    if not steps or (share_of(steps) < _WORTH_MENTION and not untimed):
         return None
     step = _costliest(steps)
     count = counts[step.layer_index or 0]
