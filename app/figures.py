@@ -30,10 +30,13 @@ def signed_time(milliseconds: float) -> str:
     return f"{'+' if milliseconds > 0 else '−'}{format_time(abs(milliseconds))}"
 
 
+def driver_remark(device: str) -> str:
+    """What follows a name wherever the times are a software driver's."""
+    return " (software driver)" if "software" in device.lower() else ""
+
+
 def run_title(entry: Entry) -> str:
-    """A run's label, which also says when its times are a software driver's."""
-    software = " (software driver)" if "software" in entry.run.device.lower() else ""
-    return printable(entry.label) + software
+    return printable(entry.label) + driver_remark(entry.run.device)
 
 
 def step_title(step: Step) -> str:

@@ -1,5 +1,7 @@
 from dataclasses import replace
+from itertools import product
 
+import numpy as np
 import pyqtgraph as pg
 import pytest
 from PySide6.QtGui import QColor
@@ -97,6 +99,16 @@ def test_a_run_with_few_figures_is_drawn_or_explained(qtbot, two_runs, kind):
         settle(qtbot, view)
         view.grab()
         assert view.placeholder.advice.text() if view.is_empty else keys(view)
+
+
+@pytest.mark.parametrize("kind", VIEWS)
+def test_every_plot_has_tooltips_and_takes_a_click_anywhere(qtbot, two_runs, kind):
+    view = shown(qtbot, kind(two_runs))
+    for plot in filter(Plot.isVisible, view.findChildren(Plot)):
+        spots = list(product(*(np.linspace(low, high, 30) for low, high in plot.box.viewRange())))
+        assert {plot.tip(x, y) for x, y in spots} - {""}
+        for x, y in spots[::31]:
+            plot.clicked.emit(x, y)
 
 
 @pytest.mark.parametrize("kind", VIEWS)

@@ -55,7 +55,8 @@ def export(scene: Scene, path: Path) -> Steps[str]:
             raise InputError(f"{path}: there is not enough memory for a picture this large. Export it as .svg.")
     with replacing(path) as file:
         file.write(buffer.data().data())
-    return f"Wrote {path}." + (" The graph is too large for its names to fit; SVG keeps them." * (scale < LABELS))
+    caveat = " The graph is too large for its names to fit; SVG keeps them." if scale < LABELS else ""
+    return f"Wrote {path}.{caveat}"
 
 
 def _paint(scene: Scene, legend: Legend, device: QPaintDevice, width: float, scale: float) -> Steps[None]:

@@ -47,11 +47,8 @@ class Scale:
     def label(self, position: float) -> str:
         if self.named is not None:
             return self.named.get(position, "")
-        return (
-            _plain(self.text(10 ** min(position, 300) if self.logarithmic else position))
-            if (position or self.logarithmic)
-            else "0"
-        )
+        value = float(10 ** min(position, 300) if self.logarithmic else position)
+        return _plain(self.text(value)) if value else "0"
 
 
 def _multiples(step: float, low: float, high: float) -> list[float]:
@@ -64,7 +61,7 @@ def _power(value: float) -> str:
 
 
 def _signed_time(milliseconds: float) -> str:
-    return "−" * (milliseconds < 0) + Unit.MILLISECONDS.format(abs(milliseconds))
+    return ("−" if milliseconds < 0 else "") + Unit.MILLISECONDS.format(abs(milliseconds))
 
 
 NUMBERS = Scale("{:,.6g}".format)

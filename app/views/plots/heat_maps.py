@@ -58,8 +58,8 @@ class Planes:
         return indices
 
 
-def value_text(value: float) -> str:
-    return f"{value:.7g}".replace("nan", "NaN").replace("inf", "∞").replace("-", "−", value < 0)
+def value_text(value: float, digits: int = 7) -> str:
+    return f"{value:.{digits}g}".replace("nan", "NaN").replace("inf", "∞").replace("-", "−").replace("e−", "e-")
 
 
 def position_text(index: int, shape: Shape) -> str:
@@ -102,8 +102,8 @@ class HeatMap(QFrame):
         short, long = sorted((planes.width, planes.height))
         self.plot.box.setAspectLocked(long <= _MOST_STRETCH * short)
         self.plot.frame((0, planes.width), (0, planes.height), bounded=False)
-        scale = f"{low:.3g} to {high:.3g}".replace("-", "−").replace("e−", "e-")
-        self.key.set([(scale, shades[::8]), ("NaN, ∞" * bool((present & ~finite).any()), NOT_FINITE)])
+        scale = f"{value_text(low, 3)} to {value_text(high, 3)}"
+        self.key.set([(scale, shades[::8]), ("NaN, ∞" if (present & ~finite).any() else "", NOT_FINITE)])
 
     def point_at(self, y: int, x: int) -> None:
         self._cursor.setRect(x, y, 1, 1)

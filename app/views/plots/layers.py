@@ -140,7 +140,7 @@ class LayerCharts(Panel):
         same = "The same as the baseline" if (raw == 0).any() else "This run was not compared"
         self._frame(plot, (low, ceiling), np.where(broken, high, np.fmax(errors, before)), same)
         keys: Keys = [("Own error", own_colour)] if np.isfinite(own).any() else []
-        return [*keys, ("Not finite" * bool(broken.any()), palette.error)]
+        return [*keys, ("Not finite" if broken.any() else "", palette.error)]
 
     def _layer_at(self, plot: Plot, x: float) -> int | None:
         """Where several layers share a pixel, the one that shows there."""

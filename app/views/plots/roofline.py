@@ -58,7 +58,7 @@ class RooflineView(Panel):
         peaks = self._peaks(run)
         self._roof = peaks if isinstance(peaks, Peaks) else None
         self._draw_roof()
-        elsewhere = f"Not shown: {len(rated) - len(self.points)} on the CPU" * (len(rated) > len(self.points))
+        elsewhere = f"Not shown: {len(rated) - len(self.points)} on the CPU" if len(rated) > len(self.points) else ""
         remark = peaks if isinstance(peaks, str) else ""
         self.key.set([(remark, None), *keys, ("Area: time", None), (elsewhere, None)])
 
@@ -117,5 +117,6 @@ class RooflineView(Panel):
             lines.append(
                 f"{rate / ceiling:.0%} of its ceiling, the {'peak rate' if ceiling == roof.gflops else 'bandwidth'}"
             )
-            lines.append("A cache, or an algorithm with fewer operations, lifts it above." * (rate > ceiling))
+            if rate > ceiling:
+                lines.append("A cache, or an algorithm with fewer operations, lifts it above.")
         return tooltip(*lines, *step_lines(step), title=printable(step.layer))

@@ -28,7 +28,7 @@ from ....engine.results import Run
 from ....engine.tensor import Array
 from ....engine.units import Unit, format_error, format_time
 from ... import tasks
-from ...figures import printable
+from ...figures import driver_remark, printable
 from ...state import State
 from ...theme import theme, tooltip
 from ...widgets import button, frame, row
@@ -184,11 +184,11 @@ class SweepView(Panel):
         self._fill_table(result)
         devices = {_engine(point): point.device for point in result.points}
         keys: list[tuple[str, Swatch]] = [
-            (ENGINES[engine] + " (software driver)" * ("software" in device.lower()), theme.palette.categorical(engine))
+            (ENGINES[engine] + driver_remark(device), theme.palette.categorical(engine))
             for engine, device in sorted(devices.items())
         ]
-        broken = ("Not finite" * (len(result.within()) < len(result.points)), theme.palette.error)
-        stale = "Of an earlier input or masks" * (result.subject != subject)
+        broken = ("Not finite" if len(result.within()) < len(result.points) else "", theme.palette.error)
+        stale = "Of an earlier input or masks" if result.subject != subject else ""
         self.key.set([(stale, None), *keys, broken, ("Outlined: the frontier", None)])
         self._choose(self.chosen)
 
@@ -198,7 +198,7 @@ class SweepView(Panel):
         best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
-            remark = "on the frontier" * (point in front)
+            remark = "on the frontier" if point in front else ""
             cells = [format_time(point.time_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
             item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
             item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))

@@ -98,7 +98,7 @@ class Channels(Plot):
         name = "Relative error" if compared else "Largest magnitude"
         return [
             (f"{name} along axis {inspection.channel_axis}", theme.palette.accent),
-            ("Infinite" * bool(broken.any()), NOT_FINITE),
+            ("Infinite" if broken.any() else "", NOT_FINITE),
         ]
 
     def _choose(self, x: float, y: float) -> None:
@@ -197,7 +197,7 @@ class MemoryMap(Plot):
         wasted = layout.nbytes(shape) - math.prod(shape) * size
         return [
             (f"{layout} as {stored}, {format_bytes(layout.nbytes(shape))}", shades[1]),
-            (f"Padding {format_bytes(wasted)}" * bool(wasted), padding),
+            (f"Padding {format_bytes(wasted)}" if wasted else "", padding),
         ]
 
     def _pick(self, x: float, y: float) -> None:
