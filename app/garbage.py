@@ -12,13 +12,14 @@ from PySide6.QtCore import QObject, QTimer
 from .state import State
 
 _INTERVAL_MS = 500
+_TICKS_BEFORE_THAW = 10
 _WORTH_COLLECTING = 2_000  # new objects
 _A_LARGE_RESULT = 40_000
 _LONGEST_PAUSE = 0.015  # seconds
 
 
 class Collector(QObject):
-    """Frozen objects are still freed when their last reference goes. Their cycles wait until no model is open."""
+    """Frozen objects are still freed when their last reference goes. Their cycles wait for an idle start page."""
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
@@ -28,11 +29,11 @@ class Collector(QObject):
         self._timer = QTimer(self, interval=_INTERVAL_MS)
         self._timer.timeout.connect(self._collect)
         self._timer.start()
-        self._had_model = False
+        self._idle_ticks = _TICKS_BEFORE_THAW  # nothing has been open yet
 
     def _collect(self) -> None:
-        closed = self._had_model and self._state.model is None
-        self._had_model = self._state.model is not None
+        self._idle_ticks = 0 if self._state.model or self._state.main_lane.busy else self._idle_ticks + 1
+        closed = self._idle_ticks == _TICKS_BEFORE_THAW
         new_objects, started = gc.get_count()[0], time.perf_counter()
         if closed:
             gc.unfreeze()

@@ -24,7 +24,7 @@ from .state import State
 from .theme import theme, tooltip
 
 ASSETS = Path(__file__).parent / "assets"
-_SLOW_REFRESH = 0.02  # seconds
+_SLOW_REFRESH = 0.008  # seconds
 _REST_MS = 2
 Margins = tuple[int, int, int, int]
 Part = QWidget | QLayout | None  # None: space that stretches

@@ -29,11 +29,14 @@ class StepTable(QAbstractTableModel):
         self.rows: list[Row] = []  # filtered and sorted
         self.sort_key, self.descending = "layer_index", False
         self._words: list[str] = []
+        self._scale_rows: list[Row] = []
         self._largest: dict[str, float] = {}
 
     def fill(self, rows: list[Row], keys: list[str]) -> None:
         self.beginResetModel()
-        self._largest = self._largest if rows is self.all_rows else {}
+        if rows is not self.all_rows:
+            remainder = Kind.OTHER  # noise can swell it, and would shrink every bar
+            self._largest, self._scale_rows = {}, [row for row in rows if row.step.kind is not remainder]
         self.all_rows, self.keys = rows, keys
         self.rows = self._arranged()
         self.endResetModel()
@@ -67,8 +70,7 @@ class StepTable(QAbstractTableModel):
         if column.unit is Unit.ERROR:
             return max(0.0, min(1.0, 1 + math.log10(value) / _ERROR_DECADES))
         if key not in self._largest:
-            steps = (other for other in self.all_rows if other.step.kind is not Kind.OTHER)  # noise can swell that one
-            self._largest[key] = max(filter(None, map(column.value, steps)), default=value)
+            self._largest[key] = max(filter(None, map(column.value, self._scale_rows)), default=value)
         return float(value / self._largest[key]) if value < self._largest[key] else 1.0
 
     def spreadsheet(self, positions: list[int]) -> Steps[str]:
