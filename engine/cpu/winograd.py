@@ -45,16 +45,16 @@ def fill(panels: Panels, tile: int, chunk: int, values: Array, raw: Array) -> No
     """As `[chunk][position][block][word][lane][channel of the word]`; int8 becomes int16."""
     integer = panels.element is Element.INT8
     transform = _transform(tile, integer)
-    stored = raw.view(np.int16 if integer else panels.element.numpy)
     values = values.reshape(1, panels.outputs, panels.inputs, panels.taps)
-    for first in range(0, panels.outputs, chunk * panels.lanes):
-        slab = panels.padded(values[:, first : first + chunk * panels.lanes])[0]
-        taps = slab.transpose(0, 2, 1, 3, 4).astype(np.float32, order="C").reshape(-1, panels.taps)
-        target, stored = (
-            stored[: len(transform) * len(taps)].reshape(len(transform), -1),
-            stored[len(transform) * len(taps) :],
-        )
+    stored = raw.view(np.int16 if integer else panels.element.numpy).reshape(panels.blocks * len(transform), -1)
+    # One block at a time, so that the rounding does not depend on the chunks, nor so on the threads.
+    for block in range(panels.blocks):
+        first = block - block % chunk
+        target = stored[first * len(transform) : (first + chunk) * len(transform)]
+        target = target.reshape(len(transform), -1, stored.shape[1])[:, block - first]
+        slab = panels.padded(values[:, block * panels.lanes : (block + 1) * panels.lanes])[0, 0]
+        taps = slab.swapaxes(0, 1).astype(np.float32, order="C").reshape(-1, panels.taps).T
         if panels.element is Element.FP32:
-            np.matmul(transform, taps.T, out=target)
+            np.matmul(transform, taps, out=target)
         else:
-            target[...] = transform @ taps.T if integer else narrow(transform @ taps.T, panels.element)
+            target[...] = transform @ taps if integer else narrow(transform @ taps, panels.element)
