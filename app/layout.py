@@ -75,6 +75,9 @@ def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Steps[set[int]
     """The wires that are better named at both ends than drawn: long fan-outs, and the longest of a crowd."""
     spans = [rows[target] - rows[source] for source, target, _ in wires]
     long_wires = Counter(wire.source for wire, span in zip(wires, spans, strict=True) if span > _LONG)
+    fanning = {source for source, count in long_wires.items() if count > _MOST_LONG_WIRES}
+    # A side input that is named at most of its consumers is named at the first ones too.
+    detached = {source for source in fanning if rows[source] > 0} - {wire.target for wire in wires}
     leaving, arriving = [0] * len(rows), [0] * len(rows)
     lanes = np.zeros(max(rows, default=0) + 1, np.int32)
     budget = _FREE_LANES + _LANES_PER_NODE * len(rows)
@@ -85,8 +88,8 @@ def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Steps[set[int]
         passed = lanes[reach.get(bundle, rows[source] + 1) : rows[target]]
         crowded = len(passed) > budget or max(leaving[source], arriving[target]) >= _MOST_WIRES
         if spans[index] > _LONG:
-            crowded = crowded or long_wires[source] > _MOST_LONG_WIRES or passed.max(initial=0) >= _MOST_LANES
-        if crowded:
+            crowded = crowded or source in fanning or passed.max(initial=0) >= _MOST_LANES
+        if crowded or source in detached:
             left_out.add(index)
         else:
             passed += spans[index] > _LONG

@@ -244,7 +244,7 @@ def test_the_path_through_a_layer_fades_the_other_branches(graph):
 def test_a_long_fan_out_becomes_tags_that_lead_to_its_source(graph):
     layers = [f"Add add{n} b{n} mask > b{n + 1}" for n in range(40)]
     diagram = graph.show(model("Input x > b0", "Input m > mask", *layers)).diagram
-    assert [tag.text for tag in diagram.tags[1]] == ["mask → 32 more"]
+    assert [tag.text for tag in diagram.tags[1]] == ["mask → 32 layers"]
     graph.state.select(30)
     [(tag, area)] = diagram.tag_areas(30)
     spot = graph.canvas.to_pixel(*area.centre)

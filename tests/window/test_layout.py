@@ -104,6 +104,11 @@ def test_a_long_fan_out_is_left_out_but_a_few_long_shortcuts_are_not():
     assert left_out([*line(0, 100), (0, 3), *fan, (1, 99), (2, 98)]) == set(fan)
 
 
+def test_a_side_input_with_a_long_fan_out_is_left_out_altogether():
+    fan = [(101, target) for target in range(5, 100, 10)]
+    assert left_out([*line(0, 100), *fan]) == set(fan)
+
+
 def test_a_very_wide_fan_keeps_only_some_of_its_wires():
     assert left_out([(0, n) for n in range(1, 101)]) == {(0, n) for n in range(33, 101)}
 

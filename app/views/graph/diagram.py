@@ -142,6 +142,8 @@ def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Steps[Diagr
     tangling = yield from tangling_wires(list(forward.values()), rows)
     drawn = {index: wire for position, (index, wire) in enumerate(forward.items()) if position not in tangling}
     yield from _tag(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
+    wired = {card for wire in drawn.values() for card in wire[:2]}
+    rows = [row if card in wired or diagram.graph.pred[card] else 0 for card, row in enumerate(rows)]
     width, boxes = _card_width(model), []
     for index, card in enumerate(diagram.cards):
         boxes.append(_box(card, width, diagram.tags.get(index, ())))
@@ -199,7 +201,8 @@ def _tag(diagram: Diagram, links: Iterable[int]) -> Steps[None]:
         blobs = {diagram.links[index].blobs[0] for index in group}
         count = len({diagram.links[index].target for index in group})
         name = f"{blobs.pop()} " if len(blobs) == 1 else ""
-        diagram.tags.setdefault(card, []).append(Tag(f"{name}→ {count:,} more", tuple(group), False))
+        text = f"{name}→ {count:,} layer{'s' if count > 1 else ''}"
+        diagram.tags.setdefault(card, []).append(Tag(text, tuple(group), False))
         yield
 
 

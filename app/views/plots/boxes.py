@@ -14,6 +14,7 @@ from ...figures import printable
 from ...theme import ink_on, theme
 
 _LEAST_LABELLED = 34, 11  # pixels
+_FEWEST_LETTERS = 7  # of a shortened label
 
 
 class Boxes(pg.GraphicsObject):  # type: ignore[misc]
@@ -79,8 +80,9 @@ class Boxes(pg.GraphicsObject):  # type: ignore[misc]
             text = painter.fontMetrics().elidedText(
                 printable(self.labels[index]), Qt.TextElideMode.ElideMiddle, int(box.width())
             )
-            painter.setPen(ink_on(QColor.fromRgba(int(self.colours[index]))))
-            painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
+            if len(text) >= min(len(self.labels[index]), _FEWEST_LETTERS):
+                painter.setPen(ink_on(QColor.fromRgba(int(self.colours[index]))))
+                painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)
         painter.setPen(QPen(QColor(theme.palette.text), 2, j=Qt.PenJoinStyle.MiterJoin))
         painter.setBrush(Qt.BrushStyle.NoBrush)
         painter.drawRects([QRectF(*pixels[index]) for index in self.outlined if seen[index]])
