@@ -54,10 +54,16 @@ void replay(const Header& header) {
   Engine* engine = layerscope_open(launches.data(), commands.data(), regions.data(), memory, header.threads);
   require(engine, "the threads cannot be started");
   for (Index index = header.start; index < header.stop; ++index) {
+    const Launch& launch = launches[index];
+    for (Index i = 0; i < launch.commands; ++i) {
+      const Command& command = commands[launch.first_command + i];
+      const Index room = regions[launch.first_region + command.scratch.region].size - command.scratch.offset;
+      require(layerscope_scratch_bytes(&command) <= room, "the plan was sized by other kernels; build them again");
+    }
     // AddressSanitizer lets a launch touch its own tensors, and nothing else in the arena.
     ASAN_POISON_MEMORY_REGION(memory, header.memory_bytes);
-    for (Index i = 0; i < launches[index].regions; ++i) {
-      const Region& region = regions[launches[index].first_region + i];
+    for (Index i = 0; i < launch.regions; ++i) {
+      const Region& region = regions[launch.first_region + i];
       ASAN_UNPOISON_MEMORY_REGION(memory + region.offset, region.size);
     }
     layerscope_run(engine, index, index + 1, nullptr);
