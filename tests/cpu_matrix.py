@@ -75,6 +75,7 @@ def large():
         layer("LRN", (12, 13, 11), size=5),
         chain((5, 3000), "Softmax 0=1 1=1"),
         layer("Softmax", (200, 21), axis=0),
+        *(chain((77, length), "Softmax 0=1 1=1") for length in (2, 21)),
         chain((20, 17, 19), "Permute 0=3"),
         layer("ShuffleChannel", (60, 11, 12), group=3),
         layer("Concat", (13, 11, 12), (22, 11, 12), axis=0),

@@ -40,6 +40,11 @@ class CpuBackend(Backend[CpuKernel]):
     def __init__(self, device: Device, target: Target) -> None:
         self.device, self.target = device, target
 
+    def refusal(self, primitive: primitives.Primitive, config: Config) -> str | None:
+        if isinstance(primitive, primitives.Convolution | primitives.Deconvolution):
+            return convolution.refusal(primitive)
+        return None
+
     def choose(self, primitive: primitives.Primitive, offered: Sequence[Layout | None], config: Config) -> CpuKernel:
         return _CHOOSERS[type(primitive)](Recipe(self.target, config, offered), primitive)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from math import gcd
+from math import gcd, prod
 
 import numpy as np
 
@@ -33,6 +33,8 @@ from .tuning import Axis, Problem
 _TILES = {"winograd23": 2, "winograd43": 4, "winograd63": 6}
 # The transforms magnify the rounding of the weights, and under fp16a of the sums, the more the larger the tile.
 _LARGEST_TILE = {Element.FP32: 6, Element.INT8: 4, Element.FP16: 4, Element.BF16: 2}
+_MAX_PHASES = 4096
+_MAX_PADDED_CELLS = 1 << 22
 _EXACT_FLOAT_TAPS = 2**24 // 128**2  # the depthwise kernel sums int8 in floats
 
 
@@ -166,6 +168,18 @@ class _Planner:
             fields["starts"] = self._store(work, 4 * self.groups * panels.blocks * panels.lanes, panels.fill_starts)
         self._emit("Convolution", threads, work, fields)
         return "gemm" if unfolded else "direct"
+
+
+def refusal(p: Convolution | Deconvolution) -> str | None:
+    """Far beyond any real network, the commands or the padded input would outgrow all else."""
+    if isinstance(p, Deconvolution) and prod(map(min, p.stride, p.y.shape[1:])) > _MAX_PHASES:
+        return f"its stride has more than {_MAX_PHASES:,} phases"
+    strides = p.stride if isinstance(p, Convolution) else (1, 1)
+    axes = zip(p.x.shape[1:], p.y.shape[1:], p.weights.shape[2:], strides, p.dilation, strict=True)
+    cells = prod(Axis(*sizes).span(sizes[1]) for sizes in axes)
+    if cells > max(_MAX_PADDED_CELLS, 4 * prod(p.x.shape[1:]), 4 * prod(p.y.shape[1:])):
+        return "its windows lie almost wholly in padding"
+    return None
 
 
 def _places(r: Recipe, p: Convolution | Deconvolution) -> tuple[Fields, dict[str, Place]]:

@@ -57,7 +57,8 @@ class CpuExecutable(Executable):
         self.threads = max((launch.kernel.threads for launch in launches), default=1)
         self._load_weights([launch.kernel for launch in launches], starts, progress)
 
-        table, regions, commands = [], [], 0
+        regions: list[tuple[int, int]] = []
+        table, commands = [], 0
         for launch, start in zip(launches, starts, strict=True):
             own = [
                 (0, 0),
@@ -74,7 +75,7 @@ class CpuExecutable(Executable):
         self.commands = np.frombuffer(b"".join(launch.kernel.commands for launch in launches), np.int64).copy()
 
         arrays = self.launches, self.commands, self.regions, self.memory
-        buffers = [ffi.from_buffer(array) for array in arrays]
+        buffers = [ffi.from_buffer(array.data) for array in arrays]
         engine = library.layerscope_open(*(ffi.cast("void*", buffer) for buffer in buffers), self.threads)
         if engine == ffi.NULL:
             raise EngineError(f"The system cannot start {self.threads} threads. Ask for fewer with threads=N.")

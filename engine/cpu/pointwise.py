@@ -114,6 +114,8 @@ def normalize(r: Recipe, p: Normalize) -> CpuKernel:
     within_channels = p.length <= inner
     with _lines(r, p.x, p.y, within_channels) as (x, y):
         _add_lines(r, "Normalize", x, y, p.length, 1, epsilon=p.epsilon, center=p.center)
+        shape: Shape
+        factors: Shape
         if p.per_outer:
             shape, factors = (outer, inner), (outer, 1)
         elif within_channels:

@@ -8,19 +8,22 @@ namespace {
 enum Reducer { kSum, kMax, kMin, kProduct };
 
 // One vector's worth of neighbouring lines. Where `inner` divides a vector, the lines are read as contiguous
-// values, each going round several lanes, and the lanes of a line are folded together at the end.
+// values, each going round several lanes, and the lanes of a line are folded together at the end. Short rows of a
+// matrix are transposed instead, so that each has one lane.
 class Bundle {
  public:
-  static Index count(const Lines& spec) { return spec.outer * divide_up(spec.inner, kLanes); }
+  static Index count(const Lines& spec) {
+    return has_short_rows(spec) ? divide_up(spec.outer, kLanes) : spec.outer * divide_up(spec.inner, kLanes);
+  }
 
   Bundle(const Lines& spec, const Context& context, Index index, Index y_length)
-      : folded_(kLanes % spec.inner == 0),
+      : folded_(kLanes % spec.inner == 0 && !has_short_rows(spec)),
         inner_(spec.inner),
-        column_(index % divide_up(inner_, kLanes) * kLanes),
-        lanes_(min(kLanes, inner_ - column_)),
-        values_(spec.length * (folded_ ? inner_ : kLanes)),
-        x_(matrix(context, spec.x, spec.x_element).shifted(index / divide_up(inner_, kLanes) * spec.length * inner_)),
-        y_(matrix(context, spec.y, spec.y_element).shifted(index / divide_up(inner_, kLanes) * y_length * inner_)) {}
+        x_(lines(spec, View(context, {spec.x, spec.x_element, 0, 1, 0, 0}), index, spec.length)),
+        y_(lines(spec, View(context, {spec.y, spec.y_element, 0, 1, 0, 0}), index, y_length)),
+        column_(index % x_.blocks() * kLanes),
+        lanes_(x_.lanes_from(column_)),
+        values_(spec.length * (folded_ ? inner_ : kLanes)) {}
 
   // Combines the values as `prepare(from, vectors, to)` gives them. Each lane of the result has its line's.
   template <class Prepare, class Combine>
@@ -62,8 +65,17 @@ class Bundle {
   void write_results(const float* results) const { narrow(y_.element, results, lanes_, y_.address(column_, 0)); }
 
  private:
-  View matrix(const Context& context, Address at, Index element) const {
-    return View(context, {at, element, inner_, inner_, 0, inner_});
+  static bool has_short_rows(const Lines& spec) {
+    return spec.inner == 1 && spec.length <= 4 * kLanes && spec.outer > 1;
+  }
+
+  // A view whose channels are the lines around bundle `index`.
+  static View lines(const Lines& spec, View view, Index index, Index length) {
+    const bool rows = has_short_rows(spec);
+    view.channels = rows ? spec.outer : spec.inner;
+    view.pack = view.pixel_stride = spec.inner;
+    view.group_stride = length;
+    return view.shifted(index / view.blocks() * length * spec.inner);
   }
 
   template <class F>
@@ -91,8 +103,9 @@ class Bundle {
   }
 
   const bool folded_;
-  const Index inner_, column_, lanes_, values_;
+  const Index inner_;
   const View x_, y_;
+  const Index column_, lanes_, values_;
 };
 
 template <class F>

@@ -120,3 +120,16 @@ def test_emulated_half_arithmetic_says_so():
     assert (EMULATED in check(SQUARE, "cpu,precision=fp16a")[0].note) == emulated
     assert ("emulated" in open_backend(Config.parse("cpu,precision=fp16a")).device.name) == emulated
     assert "emulated" not in open_backend(Config.parse("cpu,precision=fp16s")).device.name
+
+
+@pytest.mark.parametrize(
+    ("spelt", "reason"),
+    [
+        (conv(1, 1, 3, type="Deconvolution", stride_w=70), "phases"),
+        (conv(1, 1, 3, pad_left=1100, dilation_w=1100), "padding"),
+    ],
+)
+def test_an_absurd_window_is_left_to_the_reference(spelt, reason):
+    (row,) = check(chain((1, 2, 2), spelt), "cpu", may_fall_back=True)
+    assert row.engine == "reference"
+    assert reason in row.note
