@@ -19,6 +19,8 @@ from .compare import difference
 HALF_MAX = 65504.0
 HALF_LEAST_NORMAL = 2.0**-14
 
+_ROWS = 128  # of a kernel at a time, so that a large one is not doubled
+
 
 def largest(values: Array) -> float:
     """The greatest finite magnitude."""
@@ -60,8 +62,9 @@ def _with_accumulator(step: Step, layer: Layer, inputs: list[Array]) -> Step:
     assert op is not None
     if isinstance(op, Linear) and "weight" in op.weights and not op.int8_scale_term:
         # The exact figure costs two more convolutions, and this bound nearly always shows that it is not needed.
-        bound = largest(inputs[0]) * float(np.abs(op.read("weight")).reshape(op.num_output, -1).sum(1).max())
-        if bound < HALF_MAX:
+        rows = op.read("weight").reshape(op.num_output, -1)
+        gain = max(float(np.abs(rows[top : top + _ROWS]).sum(1).max()) for top in range(0, len(rows), _ROWS))
+        if largest(inputs[0]) * gain < HALF_MAX:
             return step
     total = op.largest_partial_sum(*inputs)
     return step if total is None or math.isnan(total) else replace(step, largest_sum=total)

@@ -195,8 +195,8 @@ def test_crossings_and_conversions_are_costed(tmp_path):
 def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):
     run = profile(subject(tmp_path, noise((4, 4, 4)), "ReLU r x>y"), "reference")
     run = replace(run, load_ms=900, first_run_ms=110, untimed_samples_ms=(2.0,) * 5)
-    assert "after 101 inferences" in payoff(run, "cpu", 10, [12.0] * 5).text
-    assert "never" in payoff(run, "cpu", 10, [1.0] * 5).text
+    assert "after 101 inferences" in payoff(run, 10, [12.0] * 5).text
+    assert "never" in payoff(run, 10, [1.0] * 5).text
 
 
 def test_results_that_differ_between_runs_are_found(tmp_path, monkeypatch):

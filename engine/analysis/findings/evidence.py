@@ -66,7 +66,8 @@ def share_of(steps: Iterable[Step]) -> float:
 
 
 def cost_of(steps: Sequence[Step]) -> str:
-    return f"{format_time(sum(step.time_ms or 0 for step in steps))}, {share_of(steps):.0%} of the run"
+    share = f"{share_of(steps):.0%}" if share_of(steps) >= 0.01 else "under 1%"
+    return f"{format_time(sum(step.time_ms or 0 for step in steps))}, {share} of the run"
 
 
 def by_cost(steps: Iterable[Step]) -> Importance:

@@ -112,14 +112,14 @@ def _payoff(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequen
         load_ms = runner.load_ms or (perf_counter() - started) * 1000
         first_ms = wall_ms(runner, inputs)
         samples = [wall_ms(runner, inputs) for _ in range(_repeats(first_ms, LEAST_SAMPLES))]
-    return payoff(run, str(rival), load_ms + first_ms, samples)
+    return payoff(run, load_ms + first_ms, samples)
 
 
-def payoff(run: Run, rival: str, rival_start_ms: float, rival_samples_ms: Sequence[float]) -> Finding:
+def payoff(run: Run, rival_start_ms: float, rival_samples_ms: Sequence[float]) -> Finding:
     """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
     gpu_ms, cpu_ms = median(run.untimed_samples_ms), median(rival_samples_ms)
     late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
-    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU ({rival})"
+    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU"
     if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, run.untimed_samples_ms).clear:
         verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
     elif late_ms <= 0:

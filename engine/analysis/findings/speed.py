@@ -32,6 +32,8 @@ def _crossings(evidence: Evidence) -> Finding | None:
     theirs = [model.layers[row.layer_index] for row in strays if row.layer_index is not None]
     moved = {blob for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
     transfers = [row for row in evidence.run.steps if row.kind in (Kind.UPLOAD, Kind.DOWNLOAD) and row.output in moved]
+    if "vulkan" not in engine and share_of(strays + transfers) < _WORTH_MENTION:
+        return None
     leave = "the GPU for the CPU" if "vulkan" in engine else "the engine for NumPy"
     who = f"{named(step)} leaves" if len(strays) == 1 else f"{len(strays)} layers, such as {named(step)}, leave"
     text = f"{who} {leave}{f' ({step.note})' if step.note else ''}."
