@@ -31,10 +31,10 @@ _FEATURES = (
     (_MATRICES, "VkPhysicalDeviceCooperativeMatrixFeaturesKHR", ("cooperativeMatrix",)),
     (SUBGROUP_CONTROL, "VkPhysicalDeviceSubgroupSizeControlFeatures", ("subgroupSizeControl", "computeFullSubgroups")),
 )
-_CORE_FEATURES = ("shaderStorageImageWriteWithoutFormat", "shaderStorageImageExtendedFormats", "shaderInt16")
-_NEEDED_BY_MATRICES = {"cooperativeMatrix", "shaderFloat16", "storageBuffer16BitAccess", "computeFullSubgroups"} | {
-    "vulkanMemoryModel",
-    "vulkanMemoryModelDeviceScope",
+_CORE_FEATURES = ("shaderStorageImageWriteWithoutFormat", "shaderStorageImageExtendedFormats")
+_NEEDED_BY_MATRICES = {
+    *("cooperativeMatrix", "computeFullSubgroups", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"),
+    *("shaderFloat16", "storageBuffer16BitAccess"),
 }
 
 _PROPERTIES = {
@@ -46,6 +46,7 @@ _PROPERTIES = {
     "nvidia": ("VK_NV_shader_sm_builtins", "VkPhysicalDeviceShaderSMBuiltinsPropertiesNV"),
     "amd": ("VK_AMD_shader_core_properties2", "VkPhysicalDeviceShaderCoreProperties2AMD"),
 }
+_MOST_SUBGROUPS = 16  # in a workgroup of any tiling
 _KINDS = ("other", "integrated", "discrete", "virtual", "software")
 _SUM_TYPES = {
     (vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR): "fp32",
@@ -156,6 +157,7 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
         memory_types,
         more["allocation"].maxMemoryAllocationSize,
         "subgroupSizeControl" in features
+        and more["control"].maxComputeWorkgroupSubgroups >= _MOST_SUBGROUPS
         and bool(more["control"].requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT),
         f"{properties.vendorID:x}-{properties.deviceID:x}/{properties.driverVersion:x}-{cache_id}",
     )

@@ -191,7 +191,7 @@ class VulkanExecutable(Executable):
         self._check_open()
         steps = list(chain.from_iterable(self._steps[start:stop]))
         groups = [[step] for step in steps] if timed else waves(steps, self._max_cost)
-        recording = []
+        recording: list[Commands] = []
         with attempting("recording commands"):
             if timed and not self._queries:
                 info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=len(self._steps) + 1)

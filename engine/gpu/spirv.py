@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 from ..native import native_path
 from ..problems import EngineError
 
@@ -35,7 +33,7 @@ def load_shader(name: str) -> Shader:
         code = path.read_bytes()
     except OSError as error:
         raise EngineError(f"{path}: cannot be read: {error.strerror}. Reinstall Layerscope.") from error
-    words = memoryview(np.frombuffer(code, np.uint32))
+    words = memoryview(code).cast("I")
     shader, names, at = Shader(name, code, {}, {}, {}), {}, _HEADER_WORDS
     while (operation := words[at] & 0xFFFF) not in _OP_FIRST_TYPE:  # names and decorations come before the types
         end = at + (words[at] >> 16)

@@ -20,7 +20,7 @@ from .products import (
     weighted_arithmetic,
 )
 from .recipe import GpuKernel, Recipe, Values, as_float, padded
-from .tiling import Form, direct_tile, transform_microseconds
+from .tiling import WINOGRAD_TRANSFORMS_US, Form, direct_tile
 from .windows import window_values
 
 _WHOLE_QUADS, _DEPTHWISE, _LANE_BY_LANE = range(3)
@@ -96,9 +96,10 @@ def _method(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic) -> str:
     if "gemm" in allowed:
         estimates["gemm"] = _implicit_product(layer, arithmetic).tiling(recipe)[1]
     # In 16 bits the transforms lose digits, and can overflow where the plain sum does not.
-    for name in _WINOGRAD_TILES.keys() & allowed if arithmetic.weights is Element.FP32 else ():
+    suits = arithmetic.weights is Element.FP32 and arithmetic.sums == "fp32" and min(layer.weights.shape[:2]) >= 16
+    for name in _WINOGRAD_TILES.keys() & allowed if suits else ():
         product = _winograd_product(layer, arithmetic, _WINOGRAD_TILES[name])
-        estimates[name] = product.tiling(recipe)[1] + transform_microseconds(product.problem(), recipe.capabilities)
+        estimates[name] = product.tiling(recipe)[1] + WINOGRAD_TRANSFORMS_US
     return min(sorted(estimates), key=estimates.__getitem__, default="direct")
 
 

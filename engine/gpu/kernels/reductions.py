@@ -129,7 +129,7 @@ def recurrent(recipe: Recipe, layer: Recurrent) -> GpuKernel:
     states = recipe.scratch(((steps + 1) * size + units,), plain)
     strided_copy(recipe, first_state, Operand(states.source, states.at, (size,), plain), (size,), (1,), 0)
 
-    bias = layer.bias and recipe.table(units, layer.bias.read)
+    bias = recipe.table(units, layer.bias.read) if layer.bias else None
     stages = [(int(layer.cell), units, layer.weights)]
     if layer.projection is not None:
         stages.append((_PROJECTION, outputs, layer.projection))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
+from operator import mul
 from typing import NamedTuple
 
 from ..capabilities import Capabilities, MatrixShape
@@ -125,24 +126,16 @@ MATRIX_SCHEMES = [
     for numbers in (
         (1, 4, 1, 1, 1, 2),
         (1, 4, 1, 2, 1, 2),
-        (1, 4, 1, 2, 2, 2),
         (2, 2, 1, 1, 1, 2),
         (2, 2, 1, 1, 1, 4),
         (2, 2, 1, 1, 1, 8),
         (2, 2, 1, 2, 1, 4),
         (2, 2, 1, 2, 2, 2),
         (2, 2, 1, 2, 2, 4),
-        (2, 2, 1, 2, 4, 2),
-        (2, 2, 1, 2, 4, 4),
-        (2, 2, 1, 4, 4, 2),
-        (2, 2, 1, 4, 4, 4),
         (2, 4, 1, 2, 1, 4),
         (2, 4, 1, 2, 2, 4),
         (2, 4, 1, 4, 2, 4),
         (2, 2, 2, 2, 2, 4),
-        (2, 2, 2, 2, 4, 2),
-        (1, 4, 1, 4, 2, 2),
-        (1, 4, 2, 4, 2, 2),
         (1, 2, 4, 4, 2, 2),
         (4, 4, 1, 2, 2, 4),
         (2, 4, 2, 2, 2, 2),
@@ -155,15 +148,12 @@ MATRIX_SCHEMES = [
         (1, 1, 8, 1, 1, 2),
         (1, 1, 8, 1, 1, 4),
         (1, 1, 4, 2, 1, 2),
-        (1, 1, 8, 2, 1, 2),
         (1, 1, 4, 2, 2, 2),
-        (1, 1, 8, 2, 2, 2),
     )
 ]
 THREAD_SCHEMES = [
     Scheme(*numbers)
     for numbers in (
-        (16, 16, 1, 2, 8, 4),
         (8, 16, 1, 2, 8, 4),
         (8, 16, 1, 2, 4, 4),
         (16, 16, 1, 1, 4, 4),
@@ -174,16 +164,13 @@ THREAD_SCHEMES = [
         (8, 16, 1, 1, 2, 4),
         (4, 32, 1, 1, 2, 4),
         (4, 16, 4, 2, 4, 4),
-        (8, 8, 4, 2, 4, 4),
         (8, 8, 2, 1, 4, 4),
         (8, 8, 4, 1, 4, 4),
         (4, 8, 8, 2, 4, 4),
-        (4, 8, 8, 1, 4, 4),
         (4, 8, 4, 1, 2, 4),
         (4, 8, 8, 1, 2, 4),
         (8, 8, 4, 1, 2, 4),
         (4, 32, 1, 2, 4, 2, False),
-        (4, 32, 1, 2, 2, 3, False),
         (4, 32, 1, 1, 2, 4, False),
         (4, 16, 1, 1, 1, 4, False),
         (64, 1, 1, 1, 1, 4, False),
@@ -193,13 +180,12 @@ THREAD_SCHEMES = [
         (4, 1, 32, 1, 1, 2, False),
         (2, 1, 64, 1, 1, 4, False),
         (4, 1, 128, 1, 1, 4, False),
-        (2, 1, 256, 1, 1, 4, False),
     )
 ]
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
-def candidates(problem: Problem, shared: str, capabilities: Capabilities) -> list[Tiling]:
+def _candidates(problem: Problem, shared: str, capabilities: Capabilities) -> list[Tiling]:
     schemes = MATRIX_SCHEMES if problem.matrix else THREAD_SCHEMES
     if shared != "auto":
         schemes = [s for s in schemes if (s.staged if shared == "on" else not s.staged and s.slices == 1)]
@@ -244,24 +230,24 @@ def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> tu
     )
 
 
-# In microseconds.
-_MATRIX_WEIGHTS = (0.68, 0.073, 0.0165, 0.0095, 2.9e-4, 0, 2.2e-4, 0, 1.6e-4, 0, 0.042, 0, 0.15, 2.1, 1.3e-4)
-_THREAD_WEIGHTS = (0, 0.17, 0.034, 0.0032, 0, 1.3e-4, 0, 5.5e-5, 0, 4.9e-4, 0, 0.008, 0, 1.8, 1e-4)
+# In microseconds, as benchmarks/tilings.py fitted them to random layers on an H200.
+_MATRIX_WEIGHTS = (1.2, 0.062, 0, 0.0093, 3.2e-4, 0, 2.1e-4, 8.3e-4, 2.4e-4, 6.8e-5, 0.034, 0, 0.29, 1.9, 1.4e-4)
+_THREAD_WEIGHTS = (0, 0.13, 0, 0, 3e-5, 4.2e-5, 0, 6.1e-5, 0, 3.5e-4, 0.081, 0.0087, 0.25, 1.7, 4.9e-5)
+WINOGRAD_TRANSFORMS_US = 6.0
 
 
 @lru_cache(maxsize=4096)
 def best_tiling(problem: Problem, shared: str, capabilities: Capabilities) -> tuple[Tiling, float]:
     if capabilities.software:
         return Tiling.of(_software_scheme(problem, shared), problem.sums, problem.matrix, capabilities.subgroup_size), 0
-    estimates = {
-        tiling: estimate(problem, tiling, capabilities) for tiling in candidates(problem, shared, capabilities)
-    }
-    return min(estimates.items(), key=lambda item: item[1])
+    return min(estimates(problem, shared, capabilities).items(), key=lambda item: item[1])
 
 
-def estimate(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> float:
+def estimates(problem: Problem, shared: str, capabilities: Capabilities) -> dict[Tiling, float]:
+    """Microseconds for each candidate, leaving out what all of them take."""
     weights = _MATRIX_WEIGHTS if problem.matrix else _THREAD_WEIGHTS
-    return sum(w * f for w, f in zip(weights, features(problem, tiling, capabilities), strict=True))
+    tilings = _candidates(problem, shared, capabilities)
+    return {tiling: sum(map(mul, weights, features(problem, tiling, capabilities))) for tiling in tilings}
 
 
 def _software_scheme(problem: Problem, shared: str) -> Scheme:
@@ -272,12 +258,6 @@ def _software_scheme(problem: Problem, shared: str) -> Scheme:
         return Scheme(4, 16, 1, 1, 2, 1)
     large = problem.batches * problem.channels * problem.columns * problem.grains > 250_000
     return Scheme(16, 1, 1, 1, 1, 1, False) if problem.columns < 4 else Scheme(1, 8, 1, 2, 8 if large else 1, 1, False)
-
-
-def transform_microseconds(problem: Problem, capabilities: Capabilities) -> float:
-    """Of Winograd's two transforms around a product."""
-    quads = problem.batches * problem.columns * (problem.grains + problem.channels / 4)
-    return 7 + 1e-3 * quads / capabilities.cores
 
 
 def direct_tile(threads: int, capabilities: Capabilities) -> tuple[int, int]:
