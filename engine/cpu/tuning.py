@@ -67,7 +67,6 @@ class Problem:
         return divide_up(self.rows.output, tile) * divide_up(self.columns.output, tile)
 
 
-_TASKS_PER_THREAD = 5  # more than one, so that a slow thread's can be taken over
 _BYTES_PER_CYCLE = 6  # at which one core streams weights from memory
 _TRANSFORM_CYCLES = {2: (4.0, 4.0), 4: (5.0, 6.0), 6: (7.5, 7.5)}  # for one vector of a position: input, output
 
@@ -90,6 +89,11 @@ def winograd_cycles(p: Problem, tile: int) -> float:
     products = _overlapped(positions * tiles * p.blocks * (max(words, 8) / 2 + 2), weight_bytes)
     into, back = _TRANSFORM_CYCLES[tile]
     return products + positions * tiles * (divide_up(p.inputs, p.target.isa.lanes) * into + p.blocks * back)
+
+
+def _task_count(threads: int) -> int:
+    """Several for each thread, so that a slow one's can be taken over: the more threads, the likelier one is slow."""
+    return threads * min(threads, 5)
 
 
 def _even_size(total: int, most: int, multiple: int = 1) -> int:
@@ -129,14 +133,14 @@ def direct_tasks(p: Problem, threads: int, unfolded: bool) -> Fields:
     by_channels = _divides_channels(p, threads)
     parts = 1 if by_channels else threads
     if parts > 1:
-        most = min(most, max(p.pixels // (_TASKS_PER_THREAD * threads), 54))
+        most = min(most, max(p.pixels // (_task_count(threads)), 54))
     if p.columns.output > most or p.rows.output == 1:
         rows, columns = 1, _even_size(p.columns.output, most, parts if p.rows.output < parts else 1)
     else:
         rows, columns = _even_size(p.rows.output, round(most / p.columns.output), parts), p.columns.output
     blocks = divide_up(p.rows.output, rows) * divide_up(p.columns.output, columns)
     shared = by_channels or round_up(blocks, threads) > 1.2 * blocks
-    chunk = _chunk(p, divide_up(_TASKS_PER_THREAD * threads, p.groups * (1 if by_channels else blocks)), threads)
+    chunk = _chunk(p, divide_up(_task_count(threads), p.groups * (1 if by_channels else blocks)), threads)
     return {
         "block_rows": rows,
         "block_columns": columns,
@@ -157,11 +161,11 @@ def winograd_tasks(p: Problem, threads: int, tile: int) -> Fields:
     tiles, chunk, most = p.tiles(tile), min(p.blocks, max(64 // p.target.isa.lanes, p.target.isa.panel)), 54
     by_channels = _winograd_divides_channels(p, threads, tile)
     if by_channels:
-        chunk = min(chunk, _chunk(p, _TASKS_PER_THREAD * threads, threads))
+        chunk = min(chunk, _chunk(p, _task_count(threads), threads))
         block = _even_size(tiles, most, divide_up(threads, divide_up(p.blocks, chunk)))
     else:
         if threads > 1 and p.inputs <= 128:  # few weights to stream, so more and smaller tasks cost little
-            most = min(most, max(tiles // (_TASKS_PER_THREAD * threads), 18))
+            most = min(most, max(tiles // (_task_count(threads)), 18))
         block = _even_size(tiles, most, threads)
     return {"tile": tile, "block_columns": block, "chunk": chunk, "shared": by_channels, "by_channels": by_channels}
 

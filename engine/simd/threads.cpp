@@ -7,6 +7,10 @@
 #include <thread>
 #include <vector>
 
+#ifdef __linux__
+#include <sched.h>
+#endif
+
 #include "vector/processor.h"
 
 namespace simd {
@@ -16,6 +20,24 @@ namespace {
 constexpr int kSpins = 1000;
 constexpr std::chrono::microseconds kPatience{1000};
 constexpr int kApart = 128;  // bytes that keep two variables out of one prefetched pair of cache lines
+
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+
+// When the other cores have any work at all, Linux wakes a thread on its waker's core, and the two then take
+// turns there for a tenth of a second. This moves the thread off `core`, and leaves its affinity as it was.
+void leave_core(int core, int threads) {
+  cpu_set_t allowed;
+  if (core < 0 || core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  if (CPU_COUNT(&allowed) < threads) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return -1; }
+void leave_core(int, int) {}
+#endif
 
 // The tasks that are left to one thread: the next in the low half of one word, the end in the high half.
 class Share {
@@ -43,13 +65,17 @@ struct Worker {
   alignas(kApart) std::atomic<bool> asleep{false};
   std::mutex mutex;
   std::condition_variable alarm;
+  int wakers_core = -1;
   std::thread thread;
 
-  void wake() {
-    if (!asleep.load()) return;
+  // Returns whether it was asleep.
+  bool wake() {
+    if (!asleep.load()) return false;
     const std::lock_guard<std::mutex> lock(mutex);
+    wakers_core = current_core();
     asleep.store(false);
     alarm.notify_one();
+    return true;
   }
 };
 
@@ -79,7 +105,9 @@ class Threads::State {
     for (int thread = threads - 1; thread >= 0; --thread) {
       workers_[thread].share.assign(tasks * thread / threads, tasks * (thread + 1) / threads);
     }
-    for (int thread = 1; thread < threads; ++thread) workers_[thread].wake();
+    bool woke = false;
+    for (int thread = 1; thread < threads; ++thread) woke |= workers_[thread].wake();
+    if (woke) std::this_thread::yield();  // one that was woken on this core gets its chance to leave
     work(0, workers_[0].share.take(false));
     for (int spins = 0; unfinished_.load(std::memory_order_acquire) > 0;) {
       if (spins < kSpins) {
@@ -143,6 +171,9 @@ class Threads::State {
     self.asleep.store(true);
     self.alarm.wait(lock, [&] { return !self.asleep.load() || is_needed(self); });
     self.asleep.store(false);
+    const int core = self.wakers_core;
+    lock.unlock();
+    leave_core(core, int(workers_.size()));
   }
 
   std::vector<Worker> workers_;

@@ -1,5 +1,6 @@
 """The cases again, with the plans replayed by a native program: on other processors under qemu, and sanitized."""
 
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -33,7 +34,7 @@ def build(name, isa, flags, **settings):
     subprocess.run(
         ["cmake", "-S", HERE, "-B", folder, *(f"-D{key}={value}" for key, value in settings.items())], check=True
     )
-    subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+    subprocess.run(["cmake", "--build", folder, "--parallel", str(os.cpu_count())], check=True)
     return folder / "replay"
 
 
