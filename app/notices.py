@@ -51,6 +51,7 @@ class Notices(QWidget):
         line.addWidget(icon_button("close", "Dismiss", lambda: self.withdraw(notice.topic)))
         self.shown[notice.topic], self._bars[notice.topic] = notice, frame(bar, f"notice-{notice.level}")
         self._column.addWidget(self._bars[notice.topic])
+        self._bars[notice.topic].show()
 
     def withdraw(self, topic: str) -> None:
         if self.shown.pop(topic, None):
