@@ -32,9 +32,15 @@ def _combine(
     extents = _physical_shape(y.shape, pack)
     shapes = [_physical_shape(x.shape, pack) if isinstance(x, Place) else (1,) * len(extents) for x in operands]
     strides = [[prod(shape[i + 1 :]) if shape[i] > 1 else 0 for i in range(len(shape))] for shape in shapes]
-    loops, single = collapse(list(zip(extents, *strides, strict=True))), (1,) + (0,) * len(operands)
+    effort = 1 if function.kind <= Unary.CLIP and operation < Operation.POWER else 4
+    threads = r.threads_for_values(effort * prod(y.shape))
+    axes, single = list(zip(extents, *strides, strict=True)), (1,) + (0,) * len(operands)
+    # With the planes kept apart, threads can divide the pixels as the layers around do.
+    planes = [axes.pop(0)] if threads > 1 and pack > 1 else []
+    loops = collapse(axes)
     lanes = loops.pop() if len(loops) > 1 and loops[-1][0] <= _MAX_LANES else single
     run = loops.pop() if loops else single
+    loops = planes + loops
     fields: list[Fields] = []
     for i, x in enumerate(operands, 1):
         if isinstance(x, Place):
@@ -54,8 +60,7 @@ def _combine(
         "function": function_fields(function),
         "halves": halves,
     }
-    effort = 1 if function.kind <= Unary.CLIP and operation < Operation.POWER else 4
-    r.add("Elementwise", r.threads_for_values(effort * prod(y.shape)), elementwise=spec)
+    r.add("Elementwise", threads, elementwise=spec)
 
 
 def elementwise(r: Recipe, p: Elementwise) -> CpuKernel:

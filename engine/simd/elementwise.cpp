@@ -60,22 +60,22 @@ void combine(Operation operation, const Run& run) {
   // clang-format on
 }
 
-// Presents any operand as contiguous floats.
+// Presents one run of any operand as contiguous floats.
 class Reader {
  public:
-  void open(const Context& context, const Operand& operand, Index lanes) {
+  void open(const Context& context, const Operand& operand, Index offset, Index lanes) {
     operand_ = &operand;
-    data_ = context.at(operand.at);
+    data_ = operand.at.region ? context.at(operand.at) + offset * element_bytes(operand.element) : nullptr;
     lanes_ = lanes;
   }
 
-  // `count` steps of the run that starts at element `offset`, from step `first` on.
-  const float* read(Index offset, Index first, Index count) {
+  // `count` steps of the run, from step `first` on.
+  const float* read(Index first, Index count) {
     const Operand& operand = *operand_;
     const Index values = count * lanes_;
-    const char* from = data_ ? data_ + (offset + first * operand.step) * element_bytes(operand.element) : nullptr;
+    const char* from = data_ ? data_ + first * operand.step * element_bytes(operand.element) : nullptr;
     if (operand.step == 0) {
-      if (from != repeated_ || values > filled_) repeat(from, values);
+      if (values > filled_) repeat(from, values);
     } else if (operand.step != lanes_) {
       stretch(from, count);
     } else if (operand.element == kFp32 && values % kLanes == 0) {
@@ -104,7 +104,6 @@ class Reader {
     } else {
       for (Index i = period; i < values; ++i) to[i] = to[i - period];
     }
-    repeated_ = from;
     filled_ = values;
   }
 
@@ -116,7 +115,7 @@ class Reader {
   }
 
   const Operand* operand_;
-  const char *data_, *repeated_ = nullptr;
+  const char* data_;
   Index lanes_, filled_ = 0;
   alignas(kCacheLine) float buffer_[(kRun + 1) * kLanes];
 };
@@ -145,24 +144,23 @@ void compute(const Elementwise& spec, Run run, Index values, char* y) {
 Index elementwise(const Command& command, const Context* context) {
   if (!context) return 0;
   const Elementwise& spec = command.elementwise;
-  const Index steps = kRun * kLanes / spec.lanes, runs = divide_up(spec.length, steps);
+  const Index steps = kRun / spec.lanes * kLanes, bytes = spec.lanes * element_bytes(spec.element);
   char* y = context->at(spec.y);
-  context->ranges(turns(spec.loops) * runs, [&](Index begin, Index end, int) {
-    Reader readers[3];
-    Index offsets[3];
-    for (Index i = 0; i < spec.count; ++i) readers[i].open(*context, spec.operands[i], spec.lanes);
-    for (Index task = begin, turn = begin / runs, first = begin % runs * steps; task < end; ++task) {
-      const Index count = min(steps, spec.length - first), values = count * spec.lanes;
-      Run run{{}, divide_up(values, kLanes), nullptr};
-      for (Index i = 0; i < spec.count; ++i) {
-        if (task == begin || first == 0) offsets[i] = offset_at(spec.loops, spec.operands[i].strides, turn);
-        run.operands[i] = readers[i].read(offsets[i], first, count);
-      }
-      compute(spec, run, values, y + (turn * spec.length + first) * spec.lanes * element_bytes(spec.element));
-      first += steps;
-      if (first >= spec.length) first = 0, ++turn;
-    }
-  });
+  // Runs are cut at multiples of kLanes steps, which are whole vectors.
+  context->planes(
+      turns(spec.loops), divide_up(spec.length, kLanes), spec.lanes, [&](Index turn, Index begin, Index end, int) {
+        Reader readers[3];
+        for (Index i = 0; i < spec.count; ++i) {
+          readers[i].open(*context, spec.operands[i], offset_at(spec.loops, spec.operands[i].strides, turn),
+                          spec.lanes);
+        }
+        for (Index first = begin * kLanes, last = min(end * kLanes, spec.length); first < last; first += steps) {
+          const Index count = min(steps, last - first), values = count * spec.lanes;
+          Run run{{}, divide_up(values, kLanes), nullptr};
+          for (Index i = 0; i < spec.count; ++i) run.operands[i] = readers[i].read(first, count);
+          compute(spec, run, values, y + (turn * spec.length + first) * bytes);
+        }
+      });
   return 0;
 }
 

@@ -68,7 +68,7 @@ ALWAYS_INLINE Vec log(Vec x) {
 
 ALWAYS_INLINE Vec log1p(Vec x) {
   const Vec sum = x + 1.0f;
-  return (sum == 1.0f) | (x == kInfinity) ? x : log(sum) * (x / (sum - 1.0f));  // undoes the sum's rounding
+  return ((sum == 1.0f) | (x == kInfinity)) ? x : log(sum) * (x / (sum - 1.0f));  // undoes the sum's rounding
 }
 
 // sin(x + kQuarters·π/2).
