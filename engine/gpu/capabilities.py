@@ -14,8 +14,8 @@ LLVMPIPE, NVIDIA = "llvmpipe", "NVIDIA"
 class Workaround(Enum):
     """Every way in which we treat one driver unlike another: the reason, and who needs it by name and version."""
 
-    ROUND_BEFORE_PACKING = (
-        "Vulkan lets packHalf2x16 round towards zero, as llvmpipe does. That doubles the error and hides overflow.",
+    ROUND_TO_HALF = (
+        "Vulkan lets a conversion to half round towards zero, as llvmpipe does, which hides overflow.",
         lambda driver, version: driver != NVIDIA,
     )
     SHORT_LOOPS = (

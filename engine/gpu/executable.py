@@ -3,7 +3,6 @@
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -13,38 +12,22 @@ from ..backend import Executable, Launch, Slot
 from ..layouts import decode, encode
 from ..problems import EngineError
 from ..tensor import Array
-from .api import Handle, attempting, check, ffi, raw, vk
-from .capabilities import Capabilities
-from .commands import HOST, SHADERS, Commands, command_pool
+from .api import Handle, attempting, ffi, raw, vk
+from .commands import command_pool
 from .context import Context, Scope
 from .instance import raise_validation_messages
 from .kernels.placement import DOWNLOAD, UPLOAD
 from .kernels.recipe import Dispatch, GpuKernel
 from .memory import Buffer, Image, Region
-from .ordering import Span, submits, waves
+from .ordering import Span
 from .pipelines import DESCRIPTOR_TYPES, Variant, specialize
+from .recording import Recording, Step
 from .resources import Resources
 from .spirv import Shader
 from .transfers import Transfers
 
 # Operations in one submit, for each core: about a tenth of a second on a slow one. Watchdogs allow two seconds.
 SUBMIT_COST_PER_CORE = 2e9
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """Some workgroups of one dispatch, ready to record."""
-
-    launch: int
-    pipeline: Handle
-    layout: Handle
-    descriptors: Any
-    pushed: list[int]
-    groups: int
-    cost: float
-    reads: list[Span]
-    written: Span
-    fresh_image: Image | None  # which this step is the first to write
 
 
 class VulkanExecutable(Executable):
@@ -60,9 +43,8 @@ class VulkanExecutable(Executable):
         self._scope = Scope(context)
         self._release = weakref.finalize(self, self._scope.close)
         self._release.atexit = False
-        self._recordings: dict[tuple[int, int, bool], list[Commands]] = {}
+        self._recordings: dict[tuple[int, int, bool], Recording] = {}
         self._mapped: dict[Slot, tuple[Buffer, Array]] = {}
-        self._queries: Handle = None
         try:
             with attempting("preparing the model"):
                 self._prepare(launches, arenas, progress)
@@ -180,52 +162,19 @@ class VulkanExecutable(Executable):
         return self._mapped.setdefault(slot, (region.block, view))
 
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
-        timed = times_ms is not None and self._capabilities.timestamp_bits > 0
-        for commands in self._recordings.get((start, stop, timed)) or self._record(start, stop, timed):
+        timed = times_ms is not None and self._capabilities.timestamp_bits > 0 and start < stop
+        recording = self._recordings.get((start, stop, timed)) or self._record(start, stop, timed)
+        for commands in recording.submits:
             commands.execute()
         if times_ms is not None:
-            times_ms[start:stop] = self._read_clocks(start, stop) if timed and start < stop else np.nan
+            times_ms[start:stop] = recording.times_ms(len(self._steps))[start:stop] if timed else np.nan
 
-    def _record(self, start: int, stop: int, timed: bool) -> list[Commands]:
-        """Timed launches run one by one. Otherwise those that share no memory run side by side."""
+    def _record(self, start: int, stop: int, timed: bool) -> Recording:
         self._check_open()
         steps = list(chain.from_iterable(self._steps[start:stop]))
-        groups = [[step] for step in steps] if timed else waves(steps, self._max_cost)
-        recording: list[Commands] = []
         with attempting("recording commands"):
-            if timed and not self._queries:
-                info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=len(self._steps) + 1)
-                self._queries = self._scope.create("QueryPool", info)
-            for part in submits(groups, self._max_cost):
-                with Commands(self._scope, self._pool).recording() as commands:
-                    if timed and not recording:
-                        raw.vkCmdResetQueryPool(commands.handle, self._queries, start, stop - start + 1)
-                        commands.timestamp(self._queries, start)
-                    for group in part:
-                        self._record_wave(commands, group, timed, first=group is part[0])
-                    commands.barrier(SHADERS, HOST)
-                recording.append(commands)
+            recording = Recording(self._scope, self._pool, steps, self._max_cost, timed)
         return self._recordings.setdefault((start, stop, timed), recording)
-
-    def _record_wave(self, commands: Commands, group: list[Step], timed: bool, first: bool) -> None:
-        images = [step.fresh_image for step in group if step.fresh_image]
-        if images or not first:  # the host has waited for all earlier submits
-            commands.barrier(SHADERS, SHADERS, images)
-        for step in group:
-            commands.dispatch(step.pipeline, step.layout, step.descriptors, step.pushed, step.groups)
-            if timed and step is self._steps[step.launch][-1]:
-                commands.timestamp(self._queries, step.launch + 1)
-
-    def _read_clocks(self, start: int, stop: int) -> Array:
-        ticks = np.empty(stop - start + 1, np.uint64)
-        flags, data = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT, ffi.from_buffer(ticks)
-        with attempting("reading timestamps"):
-            check(
-                raw.vkGetQueryPoolResults(
-                    self._scope.device, self._queries, start, len(ticks), len(data), data, 8, flags
-                )
-            )
-        return elapsed_ms(ticks, self._capabilities)
 
     def _check_open(self) -> None:
         if not self._release.alive:
@@ -237,12 +186,6 @@ class VulkanExecutable(Executable):
         if self._release.alive and not self._scope.context.lost:
             self._scope.context.pipelines.disk.save(unless_within_s=10)
         self._release()
-
-
-def elapsed_ms(ticks: Array, capabilities: Capabilities) -> Array:
-    """The times between neighbouring timestamps, whose counter may wrap."""
-    differences = np.diff(ticks) & np.uint64(2**capabilities.timestamp_bits - 1)
-    return np.asarray(differences * (capabilities.timestamp_ns / 1e6))
 
 
 def _descriptor_pool(scope: Scope, shaders: Sequence[Shader]) -> Handle:

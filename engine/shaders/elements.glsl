@@ -14,7 +14,9 @@ vec4 round_mantissa(vec4 values, uint dropped) {
     return uintBitsToFloat(mix(rounded, uvec4(0x7FC00000u), greaterThan(bits & 0x7FFFFFFFu, uvec4(0x7F800000u))));
 }
 
+// Values that any conversion to half leaves as they are, on a driver whose own may round towards zero.
 vec4 round_to_half(vec4 values) {
+    if (!PACKING_TRUNCATES) return values;
     vec4 rounded = round_mantissa(values, 13u);
     vec4 infinite = uintBitsToFloat((floatBitsToUint(values) & 0x80000000u) | 0x7F800000u);
     return mix(rounded, infinite, greaterThan(abs(rounded), vec4(65504.0)));
@@ -33,7 +35,7 @@ vec4 decode(int element, uvec4 bits) {
 
 uvec4 encode(int element, vec4 values) {
     if (element == FLOAT16) {
-        if (PACKING_TRUNCATES) values = round_to_half(values);
+        values = round_to_half(values);
         return uvec4(packHalf2x16(values.xy), packHalf2x16(values.zw), 0, 0);
     }
     if (element == BFLOAT16) {

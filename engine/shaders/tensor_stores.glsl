@@ -8,7 +8,7 @@ void OWN(write_quad)(int index, vec4 values) {
     if (OWN(ELEMENT) == FLOAT32 || OWN(ELEMENT) == INT32) OWN(words4).at[index] = bits;
     else if (OWN(ELEMENT) == INT8) OWN(words).at[index] = bits.x;
 #ifdef HAS_16_BIT_STORAGE
-    else if (OWN(ELEMENT) == FLOAT16) OWN(halves4).at[index] = f16vec4(values);
+    else if (OWN(ELEMENT) == FLOAT16) OWN(halves4).at[index] = f16vec4(round_to_half(values));
 #endif
     else OWN(words2).at[index] = bits.xy;
 #endif
@@ -21,7 +21,7 @@ void OWN(write_value)(int index, float value) {
     uint bits = encode(OWN(ELEMENT), vec4(value, 0, 0, 0)).x;
     if (OWN(ELEMENT) == FLOAT32 || OWN(ELEMENT) == INT32) OWN(words).at[index] = bits;
 #ifdef HAS_16_BIT_STORAGE
-    else if (OWN(ELEMENT) == FLOAT16) OWN(halves).at[index] = float16_t(value);
+    else if (OWN(ELEMENT) == FLOAT16) OWN(halves).at[index] = float16_t(round_to_half(vec4(value)).x);
     else if (OWN(ELEMENT) == BFLOAT16) OWN(shorts).at[index] = uint16_t(bits);
 #endif
     else { // other threads own the rest of the word

@@ -161,7 +161,7 @@ def test_a_queue_without_timestamps_gives_no_times(pretend):
 
 
 def test_timestamps_may_wrap(adapter):
-    from layerscope.engine.gpu.executable import elapsed_ms
+    from layerscope.engine.gpu.recording import elapsed_ms
 
     capabilities = replace(adapter.capabilities, timestamp_bits=36, timestamp_ns=1e3)
     assert list(elapsed_ms(np.uint64([2**36 - 1000, 2000, 3000]), capabilities)) == [3, 1]

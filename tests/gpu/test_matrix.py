@@ -52,14 +52,7 @@ def test_as_on_a_gpu(case, config, need, as_gpu):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("case", RUNNING, ids=repr)
-@pytest.mark.parametrize("config", LAYOUTS)
-def test_every_layout(case, config, need):
-    check(case, need(config))
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("case", PRODUCTS, ids=repr)
-@pytest.mark.parametrize("config", METHODS)
-def test_every_method(case, config, need):
-    check(case, need(config))
+@pytest.mark.parametrize("config", LAYOUTS + METHODS)
+def test_every_case(config, need):
+    for case in RUNNING if config in LAYOUTS else PRODUCTS:
+        check(case, need(config))

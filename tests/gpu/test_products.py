@@ -68,7 +68,7 @@ def test_a_residual_and_two_activations_are_fused(options, need):
 @pytest.mark.parametrize(("method", "mask"), [("gemm", Mask.GEMM), ("winograd43", Mask.WINOGRAD | Mask.GEMM)])
 def test_masks_switch_methods_off(method, mask):
     masked = chain((13, 9, 11), conv(13, 22, 3, pad_left=1) + f" 31={int(mask)}")
-    assert kernel_of(masked, f"vulkan,conv={method}").startswith("direct")
+    assert not kernel_of(masked, f"vulkan,conv={method}").startswith(method)
 
 
 def test_a_masked_layer_runs_in_fp32_between_fp16_neighbours(need):

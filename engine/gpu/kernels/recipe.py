@@ -179,7 +179,7 @@ class Recipe:
     ) -> None:
         present = {name: operand for name, operand in operands.items() if operand}
         described: dict[str, int | float] = {"THREADS": threads}
-        described["PACKING_TRUNCATES"] = Workaround.ROUND_BEFORE_PACKING in self.capabilities.workarounds
+        described["PACKING_TRUNCATES"] = Workaround.ROUND_TO_HALF in self.capabilities.workarounds
         for name, operand in present.items():
             if name != "table" and (shader, name) != ("recurrent", "y"):
                 described |= self._describe(name, operand)
