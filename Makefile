@@ -32,7 +32,13 @@ test-wheel: system-test .venv/built
 	scripts/check-wheel "$(BIN)/python" dist/*.whl
 
 test-exhaustive: system-test .venv/tools
-	"$(BIN)/pytest" --numprocesses auto --quiet -m exhaustive
+	"$(BIN)/pytest" --numprocesses auto --quiet -m exhaustive --ignore tests/cpu/test_replay.py
+
+test-cross: system-test system-cross .venv/tools
+	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k another_processor
+
+test-sanitizers: system-test .venv/tools
+	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k sanitized
 
 system-%:
 	@scripts/system-packages $*

@@ -38,20 +38,9 @@ def why_unavailable(engine: str) -> str | None:
     if engine == "ncnn-vulkan" and devices_of("ncnn"):
         return why_unavailable("vulkan") or "The installed ncnn package finds no Vulkan device."
     if engine.startswith("ncnn"):
-        return 'The ncnn package is not installed. Add it with: pip install "layerscope[ncnn]"'
+        return "The ncnn package is not installed. Add it with: pip install ncnn"
     try:
         open_backend(Config(engine))
     except Unavailable as reason:
         return str(reason)
     return None
-
-
-def host_bytes_available() -> int:
-    import psutil
-
-    available: int = psutil.virtual_memory().available
-    if hasattr(psutil, "RLIMIT_AS"):
-        process = psutil.Process()
-        if (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            available = min(available, limit - process.memory_info().vms)
-    return max(available, 0)

@@ -9,8 +9,9 @@ import numpy as np
 from . import reference
 from .backend import Executable, OutOfMemory
 from .config import Config
-from .devices import host_bytes_available, open_backend
+from .devices import open_backend
 from .graph import Model
+from .host import available_bytes
 from .plan.plan import Plan
 from .plan.rows import Rows
 from .plan.schedule import Action, Segment
@@ -61,7 +62,7 @@ class Program(Runner):
     def _check_fits(self, host_bytes: int) -> None:
         needs = [(self._plan.engine_bytes(engine), self._backends(engine)) for engine in self._plan.launches]
         limits = [(need, backend.available_bytes(), backend.device.name) for need, backend in needs]
-        for need, available, name in [*limits, (host_bytes, host_bytes_available(), "the host")]:
+        for need, available, name in [*limits, (host_bytes, available_bytes(), "the host")]:
             if need > available:
                 raise InputError(
                     f"{self._model.path}: this run needs {format_bytes(need)} of memory on {name}, "

@@ -45,7 +45,9 @@ class Report:
             steps = [_run_cells(number, run, position) | _plain(step) for position, step in enumerate(run.steps)]
             own = {item.name: getattr(run, item.name) for item in fields(run) if item.name not in ("info", "steps")}
             runs.append(_plain(own) | {"model_index": models.index(run.info), "steps": steps})
-        write_text(path, json.dumps({"format": FORMAT, "models": _plain(models), "runs": runs}, allow_nan=False))
+        document = {"format": FORMAT, "models": _plain(models), "runs": runs}
+        # Unlike `dumps`, this lets other threads run meanwhile, so the window stays alive while it saves.
+        write_text(path, "".join(json.JSONEncoder(allow_nan=False).iterencode(document)))
 
     @staticmethod
     def from_json(path: StrPath) -> "Report":

@@ -129,7 +129,7 @@ class _Search:
         self._no_peer = ""
         if not trial.config.engine.startswith("ncnn"):
             self._peer = _Judge(replace(trial, config=counterpart(trial.config)), limit, self._tick, isolated=True)
-            missing = 'the package is not installed. Add it with: pip install "layerscope[ncnn]"'
+            missing = "the package is not installed. Add it with: pip install ncnn"
             self._no_peer = _lacked_precision(self._peer.trial.config) if devices_of("ncnn") else missing
 
     def _tick(self, config: Config, inferences: int) -> None:

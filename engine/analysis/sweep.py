@@ -9,9 +9,10 @@ from time import perf_counter
 
 from ..backend import Device, Unavailable
 from ..config import ENGINES, OPTIONS, Config
-from ..devices import devices_of, host_bytes_available, why_unavailable
+from ..devices import devices_of, why_unavailable
 from ..engines import prepare
 from ..graph import Model
+from ..host import available_bytes
 from ..problems import Error, InputError
 from ..progress import Progress, portion, silent
 from ..runner import Blobs, Runner
@@ -130,7 +131,7 @@ class _Race(ExitStack):
         self.points: list[Point] = []
         self._model, self._inputs, self._expected = model, inputs, expected
         self._waiting: list[tuple[Runner, Point]] = []
-        self._room = min(host_bytes_available() // 4, _MOST_RESIDENT_BYTES)
+        self._room = min(available_bytes() // 4, _MOST_RESIDENT_BYTES)
         self._weight_bytes = sum(4 * block.size for layer in model.layers for block in layer.blocks)
 
     @property

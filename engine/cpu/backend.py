@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import primitives
+from .. import host, primitives
 from ..backend import Backend, Device, Executable, Launch, Peaks
 from ..config import Config
 from ..layouts import Layout
 from ..tensor import Shape
-from . import convolution, host, library, matrices, moves, pointwise, spatial
+from . import convolution, library, matrices, moves, pointwise, spatial
 from .executable import CpuExecutable, allocate
 from .recipe import ALIGNMENT, CpuKernel, Recipe, Target
 

@@ -55,7 +55,7 @@ def convert(path: Path, progress: Callable[[str], None] | None = None) -> Path:
     report = progress or (lambda message: None)
     pnnx = find_pnnx()
     if pnnx is None:
-        advice = 'Install it with: pip install "layerscope[convert]" (it brings PyTorch along).'
+        advice = "Install it with: pip install pnnx (it brings PyTorch along)."
         raise refusal(path, "ONNX and TorchScript files are opened through pnnx, which is not installed.", advice)
     is_onnx = content.recognise(content.read_head(path)) is content.ONNX
     external = _external_data(path) if is_onnx else None

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import psutil
 
 from ..files import StrPath
 from ..graph import Model
+from ..host import available_bytes
 from ..problems import InputError, Problem, Severity
 from ..shapes import MAX_RANK, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
 from ..tensor import Array, Shape, format_shape
@@ -65,7 +65,7 @@ def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] 
         )
     size = sum(4 * prod(shapes[blob]) for blob in blobs)
     shortage = InputError(f"The inputs need {size / 2**30:,.1f} GiB of memory, which is more than there is.")
-    if size > psutil.virtual_memory().available:
+    if size > available_bytes():
         raise shortage
     try:
         return {blob: _read(model, blob, by_blob[blob], shapes[blob]) for blob in blobs}

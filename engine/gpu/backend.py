@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 
+from .. import host
 from ..backend import Backend, Executable, Launch, Peaks
 from ..config import Config
-from ..devices import host_bytes_available
 from ..layouts import Element, Layout
 from ..primitives import Primitive
 from ..tensor import DType, Shape
@@ -45,7 +45,7 @@ class VulkanBackend(Backend[GpuKernel]):
 
     def available_bytes(self) -> int:
         if self.capabilities.software:  # its heap is the host's memory, whatever size it reports
-            return host_bytes_available()
+            return host.available_bytes()
         return self._adapter.free_bytes()
 
     def measure_peaks(self, config: Config) -> Peaks:

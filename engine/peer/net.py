@@ -27,9 +27,7 @@ def package() -> Any:
     try:
         import ncnn
     except ImportError as error:
-        raise Unavailable(
-            f'The ncnn package cannot be loaded ({error}). Add it with: pip install "layerscope[ncnn]"'
-        ) from None
+        raise Unavailable(f"The ncnn package cannot be loaded ({error}). Add it with: pip install ncnn") from None
     return ncnn
 
 

@@ -40,7 +40,7 @@ def test_a_spent_budget_skips_the_rest_and_says_so(small):
 
 
 def test_short_of_memory_they_are_timed_in_groups(small, monkeypatch):
-    monkeypatch.setattr(sweeping, "host_bytes_available", lambda: 0)
+    monkeypatch.setattr(sweeping, "available_bytes", lambda: 0)
     assert {point.config for point in sweep(small, CONFIGS).points} == set(CONFIGS)
 
 

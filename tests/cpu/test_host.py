@@ -9,9 +9,10 @@ import psutil
 import pytest
 from harness import chain, check, conv
 
+from layerscope.engine import host
 from layerscope.engine.backend import OutOfMemory
 from layerscope.engine.config import Config
-from layerscope.engine.cpu import devices, host, library, open_backend
+from layerscope.engine.cpu import devices, library, open_backend
 from layerscope.engine.problems import EngineError, InputError
 from layerscope.engine.program import Program
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ..config import MAX_THREADS
+from .config import MAX_THREADS
 
 _CPUS = Path("/sys/devices/system/cpu")
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -75,4 +75,8 @@ def available_bytes() -> int:
             # Cached files count towards a group's usage, but give way.
             used = re.search(r"(?m)^(?:anon|total_rss) (\d+)$", _read(folder / "memory.stat"))
             free.append(max(limit - int(used[1]), 0) if used else limit)
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            free.append(max(address_space - process.memory_info().vms, 0))
     return min(free)

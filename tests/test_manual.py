@@ -1,0 +1,77 @@
+"""The manual's examples run, its links lead somewhere, and it lists what the code offers."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from graphs import conv, graph, noise, source, write_graph
+from PIL import Image
+
+import layerscope
+from layerscope.app import arguments
+from layerscope.engine.config import OPTIONS
+from layerscope.engine.results import COLUMNS
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def text(page):
+    return PAGES[page].read_text("utf-8")
+
+
+def examples(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text(page))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
+@pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md"])
+def test_the_examples_run(page, tmp_path):
+    write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y")
+    for name in ("a.png", "b.png"):
+        Image.new("RGB", (8, 8), (40, 90, 200)).save(tmp_path / name)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = "".join(examples(page, "sh")).replace("--budget 60", "--budget 2")
+    commands = [["sh", "-ec", script], *([sys.executable, "-c", code] for code in examples(page, "python"))]
+    assert "layerscope" in script
+    for command in commands:
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_custom_layer_example_runs(tmp_path):
+    (tmp_path / "warp.py").write_text(examples("models.md", "python")[0])
+    model = graph(
+        tmp_path, source((3, 4, 4)), source((2, 4, 4), "flow"), "rife.Warp w x,flow>y", plugins=[tmp_path / "warp.py"]
+    )
+    x = noise((3, 4, 4))
+    assert (layerscope.prepare(model).run({"x": x, "flow": 0 * x[:2]})["y"] == x).all()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_line_parses(page):
+    lines = [line for code in examples(page, "sh") for line in code.replace("\\\n", " ").splitlines()]
+    for words in (shlex.split(line, comments=True) for line in lines):
+        if words and Path(words[0]).name == "layerscope":
+            assert arguments.parse(words[1:]).command
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text(page)):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)$", path.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in headings]
+
+
+def test_every_page_key_value_and_column_is_listed():
+    assert [page for page in PAGES if page != "README.md" and f"docs/{page}" not in text("README.md")] == []
+    for key, option in OPTIONS.items():
+        assert f"| `{key}` | {', '.join(f'`{value}`' for value in option.values)}" in text("options.md")
+    assert [key for key in COLUMNS if f"`{key}`" not in text("measurements.md")] == []
