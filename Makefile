@@ -23,7 +23,7 @@ lint: system-test .venv/tools
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check --quiet
 	"$(BIN)/mypy"
-	cd .typing && "$(BIN)/lint-imports" --config ../pyproject.toml --no-cache
+	cd .typing && "$(BIN)/lint-imports" ../pyproject.toml --no-cache --no-logo
 	find engine/simd \( -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
 
 test-wheel: system-test .venv/built
