@@ -138,7 +138,9 @@ def in_new_process(side: str, course: Course, config: Config) -> float:
 
 def relative_error(got: Array, want: Array) -> float:
     """Against the spread of the values, not their size: a softmax flattens wrong outputs into near-right ones."""
-    return float(np.linalg.norm(got.ravel() - want.ravel()) / (np.linalg.norm(want - want.mean()) or 1))
+    finite = np.isfinite(want.ravel())  # in fp16 some of ncnn's prior boxes overflow
+    got, want = got.ravel()[finite], want.ravel()[finite]
+    return float(np.linalg.norm(got - want) / (np.linalg.norm(want - want.mean()) or 1))
 
 
 def race(path: Path, shape: Shape | None, config: Config, folder: Path, options: argparse.Namespace) -> Result:
