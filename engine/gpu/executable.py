@@ -143,7 +143,6 @@ class VulkanExecutable(Executable):
         with attempting("writing a blob"):
             self._transfers.write(self._resources.of_slot(slot), encode(values, slot.layout))
             self._transfers.finish()
-            self._transfers.free_staging()
 
     def read(self, slot: Slot) -> Array:
         if slot.layout.storage == DOWNLOAD:

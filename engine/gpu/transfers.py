@@ -84,10 +84,10 @@ class Transfers:
             self._staging = None
 
     def _stage(self, data: Array, target: Region) -> None:
-        if self._filled + len(data) > _STAGING_BYTES:
-            self.finish()
-        _, host = self._room(_STAGING_BYTES, keep_waiting=True)
-        host[self._filled : self._filled + len(data)] = data
+        if self._staging is None or self._filled + len(data) > self._staging[1].nbytes:
+            self._room(min(2 * self._filled + len(data), _STAGING_BYTES))  # it grows while it keeps filling up
+        assert self._staging is not None and self._staging[1].host is not None
+        self._staging[1].host[self._filled : self._filled + len(data)] = data
         self._waiting.append((self._filled, target))
         self._filled += len(data)
 
@@ -102,9 +102,8 @@ class Transfers:
             commands.barrier(COPIES, _DEVICE, [image], (layout, GENERAL))
         commands.execute()
 
-    def _room(self, nbytes: int, keep_waiting: bool = False) -> tuple[Buffer, Array]:
-        if not keep_waiting:
-            self.finish()
+    def _room(self, nbytes: int) -> tuple[Buffer, Array]:
+        self.finish()
         if self._staging is None or self._staging[1].nbytes < nbytes:
             self.free_staging()
             scope = Scope(self._context)

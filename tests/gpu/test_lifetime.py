@@ -91,7 +91,7 @@ def test_a_lost_device_is_an_error_and_the_next_run_works(inside, monkeypatch):
         lost = inside.opened()
         with monkeypatch.context() as patch:
             patch.setattr(inside.context, "raw", Replacing(inside.raw, vkQueueSubmit=lambda *call: -4))
-            with pytest.raises(EngineError, match=r"device was lost.* Run again"):
+            with pytest.raises(EngineError, match=r"device was lost.* Start the run anew"):
                 program.run(CASE.inputs)
         with pytest.raises(EngineError, match="device was lost"):
             bystander.run(CASE.inputs)
@@ -109,7 +109,7 @@ def test_a_hung_device_is_an_error_and_keeps_what_it_may_still_use(inside, monke
     with monkeypatch.context() as patch:
         patch.setattr(inside.context, "raw", Replacing(inside.raw, **never))
         patch.setattr(hung, "patience_s", 0.05)
-        with pytest.raises(EngineError, match=r"did not answer.* Run again"):
+        with pytest.raises(EngineError, match=r"did not answer.* Start the run anew"):
             program.run(CASE.inputs)
         program.close()
     assert hung.allocated_bytes > 0
