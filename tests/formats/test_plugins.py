@@ -93,7 +93,7 @@ def test_without_pnnx_the_way_to_get_it_is_given(tmp_path, monkeypatch):
     monkeypatch.setattr(convert, "find_pnnx", lambda: None)
     (tmp_path / "net.onnx").write_bytes(b"\x08\x08\x12\x07pytorch")
     for path in (tmp_path / "net.onnx", archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl")):
-        with pytest.raises(ModelError, match=r"layerscope\[convert\]"):
+        with pytest.raises(ModelError, match="pip install pnnx"):
             load(path)
     with pytest.raises(ModelError, match="checkpoint"):
         load(archive(tmp_path / "net.pth", "net/data.pkl"))
