@@ -21,7 +21,7 @@ from ..engine.results import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Ru
 from ..engine.tensor import format_shape
 from ..engine.units import Unit, format_bytes, format_operations
 
-_SLOWEST = 15
+_MOST_STEPS = 15
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
 _STYLES = {Importance.SERIOUS: "red", Importance.NOTABLE: "yellow", Importance.ORDINARY: ""}
 
@@ -153,20 +153,17 @@ def print_runs(runs: Sequence[Run], every_step: bool) -> None:
 
 
 def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
-    shown = set(sorted(range(len(steps)), key=lambda n: -(steps[n].time_ms or 0))[: None if every_step else _SLOWEST])
-    rows = [step for position, step in enumerate(steps) if position in shown]
-    keys = [key for key in (*_STEP_KEYS, "note") if any(getattr(step, key) not in (None, "") for step in rows)]
-    keys = [key for key in keys if every_step or key != "note"]
-    print_table(
-        {COLUMNS[key].label: COLUMNS[key].unit for key in keys},
-        (
-            [f"({step.kind})" if key == "type" and step.kind is not Kind.LAYER else getattr(step, key) for key in keys]
-            for step in rows
-        ),
-    )
+    timed = any(step.time_ms for step in steps if step.kind is Kind.LAYER)
+    costs = [(step.time_ms if timed else step.local_rel_error or step.rel_error) or 0 for step in steps]
+    shown = sorted(range(len(steps)), key=lambda position: -costs[position])[: None if every_step else _MOST_STEPS]
+    rows = [steps[position] for position in sorted(shown)]
+    keys = [*_STEP_KEYS, *["local_rel_error"] * (every_step or not timed), *["note"] * every_step]
+    keys = [key for key in keys if any(getattr(step, key) not in (None, "") for step in rows)]
+    print_table({COLUMNS[key].label: COLUMNS[key].unit for key in keys}, ([x.shown(k) for k in keys] for x in rows))
     if len(rows) < len(steps):
         share = sum(step.time_share or 0 for step in rows)
-        say(f"These {len(rows)} slowest of {len(steps)} steps take {share:.0%} of the time; --all prints each.", "dim")
+        which = f"take {share:.0%} of the time" if timed else "add the most error (this engine times no layer)"
+        say(f"These {len(rows)} of {len(steps)} steps {which}; --all prints each.", "dim")
 
 
 def print_sweep(sweep: Sweep, max_error: float | None) -> None:

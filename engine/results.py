@@ -139,6 +139,12 @@ class Step:
     transformed_bytes: int = 0  # how much of `weight_bytes` a transform, such as Winograd's, added
     traffic_bytes: int = 0  # the inputs, weights and outputs of its kernels, each counted once
 
+    def shown(self, key: str) -> object:
+        """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""
+        if key == "type" and self.kind is not Kind.LAYER:
+            return f"({self.kind})"
+        return ";".join(dict.fromkeys(self.shape.split(";"))) if key == "shape" else getattr(self, key)
+
     @property
     def lane(self) -> str:
         """Where a timeline draws it: one of `LANES`."""

@@ -10,7 +10,7 @@ from string import Template
 
 from ..files import StrPath, write_text
 from ..report import Report
-from ..results import COLUMNS, HEADLINES, Column, Kind, Run, Step
+from ..results import COLUMNS, HEADLINES, Column, Run
 from ..units import Unit
 
 _KEYS = (
@@ -40,13 +40,9 @@ def _section(number: int, run: Run) -> str:
     facts += ["The weights are seeded, not trained."] * (run.info.weights_path is None)
     findings = "".join(f'<li class="{item.importance}">{escape(item.text)}</li>' for item in run.findings)
     columns = {key: COLUMNS[key] for key in _KEYS if any(getattr(step, key) not in (None, "", 0) for step in run.steps)}
-    table = _table(columns, [[_value(step, key) for key in columns] for step in run.steps])
+    table = _table(columns, [[step.shown(key) for key in columns] for step in run.steps])
     heading = f"<h2>Run {number}: {escape(run.config)}</h2><p>{escape(' '.join(facts))}</p>"
     return f"<section>{heading}<ul>{findings}</ul>{table}</section>"
-
-
-def _value(step: Step, key: str) -> object:
-    return f"({step.kind})" if key == "type" and step.kind is not Kind.LAYER else getattr(step, key)
 
 
 def _table(columns: Mapping[str, Column], rows: Sequence[Sequence[object]]) -> str:
