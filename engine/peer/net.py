@@ -9,6 +9,7 @@ import numpy as np
 
 from ..backend import Device, Unavailable
 from ..config import OPTIONS, Config
+from ..host import default_threads
 from ..problems import InputError
 from .log import last_words, logged
 from .options import ncnn_options, on_gpu
@@ -58,6 +59,7 @@ def device_for(config: Config) -> Device:
 
 def new_net(config: Config, device: int = 0) -> Any:
     net = package().Net()
+    net.opt.num_threads = min(net.opt.num_threads, default_threads())  # ncnn does not see a container's quota
     for name, value in ncnn_options(config).items():
         if hasattr(net.opt, name):  # older releases lack some
             setattr(net.opt, name, value)
