@@ -21,8 +21,8 @@ class DeviceLost(EngineError):
 
     def __init__(self, what_happened: str) -> None:
         super().__init__(
-            f"{what_happened} Start the run anew, which reopens the device. If it happens again, use a smaller input, close "
-            "other programs that use the GPU, or update its driver."
+            f"{what_happened} Start the run anew, which reopens the device. If it happens again, use a smaller "
+            "input, close other programs that use the GPU, or update its driver."
         )
 
 

@@ -11,6 +11,7 @@ from .context import Scope
 from .memory import Buffer, Image, Region, Use
 
 _STAGING_BYTES = 16 << 20
+_NOTHING: Array = np.empty(0, np.uint8)
 _DEVICE = (SHADERS[0] | COPIES[0], SHADERS[1] | COPIES[1])
 
 
@@ -21,6 +22,7 @@ class Transfers:
         self._context = scope.context
         self._commands = Commands(scope, pool)
         self._staging: tuple[Scope, Buffer] | None = None
+        self._host = _NOTHING  # all of staging
         self._waiting: list[tuple[int, Region]] = []  # with their offsets in staging
         self._filled = 0
 
@@ -81,13 +83,12 @@ class Transfers:
     def free_staging(self) -> None:
         if self._staging:
             self._staging[0].close()
-            self._staging = None
+            self._staging, self._host = None, _NOTHING
 
     def _stage(self, data: Array, target: Region) -> None:
-        if self._staging is None or self._filled + len(data) > self._staging[1].nbytes:
+        if self._filled + len(data) > len(self._host):
             self._room(min(2 * self._filled + len(data), _STAGING_BYTES))  # it grows while it keeps filling up
-        assert self._staging is not None and self._staging[1].host is not None
-        self._staging[1].host[self._filled : self._filled + len(data)] = data
+        self._host[self._filled : self._filled + len(data)] = data
         self._waiting.append((self._filled, target))
         self._filled += len(data)
 
@@ -114,4 +115,5 @@ class Transfers:
                 raise
         staging = self._staging[1]
         assert staging.host is not None
-        return staging, staging.host[:nbytes]
+        self._host = staging.host
+        return staging, self._host[:nbytes]
