@@ -1,10 +1,10 @@
 """What to run a model on, and how. The command line's keys and the window's controls derive from `Config`."""
 
 from dataclasses import dataclass, field, fields, replace
-from difflib import get_close_matches
 from enum import IntFlag
 from typing import Any
 
+from .phrases import did_you_mean
 from .problems import InputError
 
 ENGINES = ("cpu", "vulkan", "reference", "ncnn", "ncnn-vulkan")
@@ -158,5 +158,4 @@ def _parse_value(engine: str, key: str, value: str) -> str | int | None:
 
 
 def _unknown(what: str, word: str, known: tuple[str, ...]) -> str:
-    guess = "".join(f' Did you mean "{match}"?' for match in get_close_matches(word, known, 1))
-    return f'there is no {what} "{word}".{guess} Choose from {", ".join(known)}.'
+    return f'there is no {what} "{word}".{did_you_mean(word, known)} Choose from {", ".join(known)}.'

@@ -1,9 +1,9 @@
 """Whether a model can give the blobs that are asked of it, from the input shapes that are given."""
 
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 
 from .graph import Model
+from .phrases import did_you_mean, listed
 from .problems import InputError, ModelError, Problem, Severity
 from .shapes import Inference, declared_shapes, infer
 from .tensor import Shape
@@ -13,8 +13,8 @@ def resolve_blobs(model: Model, blobs: Sequence[str] | None) -> tuple[str, ...]:
     """The named blobs, or the model's outputs."""
     for blob in blobs or ():
         if blob not in model.producers:
-            guess = "".join(f' Did you mean "{match}"?' for match in get_close_matches(blob, model.producers, 1))
-            raise InputError(f'{model.path}: there is no blob "{blob}".{guess} The outputs are {_list(model.outputs)}.')
+            advice = f"{did_you_mean(blob, model.producers)} The outputs are {listed(model.outputs)}."
+            raise InputError(f'{model.path}: there is no blob "{blob}".{advice}')
     return tuple(dict.fromkeys(blobs or model.outputs))
 
 
@@ -35,10 +35,10 @@ def check_request(
     """The blobs to compute and the shapes of all, or an error that says why there can be no such run."""
     needed = needed_inputs(model, blobs)
     for blob in input_shapes.keys() - model.inputs:
-        raise InputError(f'{model.path}: there is no input "{blob}". The inputs are {_list(model.inputs)}.')
+        raise InputError(f'{model.path}: there is no input "{blob}". The inputs are {listed(model.inputs)}.')
     shapes = {**declared_shapes(model), **input_shapes}
     if missing := [blob for blob in needed if blob not in shapes]:
-        raise InputError(f"{model.path}: the model declares no shape for {_list(missing)}. Give one, as in 3x224x224.")
+        raise InputError(f"{model.path}: the model declares no shape for {listed(missing)}. Give one, as in 3x224x224.")
     inference = infer(model, shapes)
     _require_sound(model, blobs, inference.problems)
     return resolve_blobs(model, blobs), inference
@@ -51,8 +51,3 @@ def _require_sound(model: Model, blobs: Sequence[str] | None, problems: Sequence
         errors = [problem for problem in errors if problem.layer_index in needed]
     if errors:
         raise ModelError(*errors)
-
-
-def _list(names: Sequence[str], limit: int = 8) -> str:
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(f'"{name}"' for name in names[:limit]) + more

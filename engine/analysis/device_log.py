@@ -10,6 +10,7 @@ import numpy as np
 
 from ..files import StrPath
 from ..formats.text import encoding_of
+from ..phrases import listed
 from ..problems import InputError
 from ..progress import Progress, silent
 from ..results import Finding, Importance, Kind, LayerInfo, ModelInfo, Run, Step
@@ -17,7 +18,6 @@ from ..tensor import format_shape
 from .timing import with_times
 
 _MAX_BYTES = 256 << 20
-_MOST_NAMES = 10
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TIME = re.compile(r"\s(\d{1,12}(?:[.,]\d{1,9})?) ?(ms|us)\s*\|")
 _OUTPUT = re.compile(r"->\s*\[([\d ,]{1,60})\*\s*(\d{1,3})\s*\]")
@@ -48,7 +48,7 @@ def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> 
         else:
             strangers[line.name] = None
     if not matched:
-        found = f"It times {_names(list(strangers))}." if strangers else "Was ncnn built with -DNCNN_BENCHMARK=ON?"
+        found = f"It times {listed(list(strangers))}." if strangers else "Was ncnn built with -DNCNN_BENCHMARK=ON?"
         raise InputError(f"{path}: no line of the log times a layer of {model.name}. {found}")
     samples = [[line.time_ms for line in matched.get(layer.index, ())] for layer in model.layers]
     steps = with_times([_step(layer, matched.get(layer.index, ()), model) for layer in model.layers], samples)
@@ -63,7 +63,7 @@ def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> 
         info=model,
         samples_ms=tuple(np.sum([times[-loops:] for times in samples if times], axis=0).tolist()),
         findings=tuple(
-            Finding("unmatched", Importance.NOTABLE, f"{what}: {_names(names)}.")
+            Finding("unmatched", Importance.NOTABLE, f"{what}: {listed(names)}.")
             for what, names in (("In the log but not in the model", list(strangers)), ("Not in the log", absent))
             if names
         ),
@@ -103,8 +103,3 @@ def _step(layer: LayerInfo, lines: Sequence[_Line], model: ModelInfo) -> Step:
         if shape and logged != shape.partition(";")[0]:  # the FLOPs are for another input
             step = replace(step, flops=None, note=f"the model as opened has shape {shape}")
     return step
-
-
-def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(f'"{name}"' for name in names[:_MOST_NAMES]) + more

@@ -4,8 +4,9 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..ops.base import Op, Param, ParamValue
+from ..phrases import counted
 from ..problems import InputError, ModelError, Problem, Severity
-from .records import ARRAY_KEY, IDS, MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, counted, too_many_layers
+from .records import ARRAY_KEY, IDS, MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, too_many_layers
 from .values import FLOAT_MAX
 
 BINARY_MAGIC = struct.pack("<i", MAGIC)

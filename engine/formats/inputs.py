@@ -13,6 +13,7 @@ import numpy as np
 from ..files import StrPath
 from ..graph import Model
 from ..host import available_bytes
+from ..phrases import listed
 from ..problems import InputError, Problem, Severity
 from ..shapes import MAX_RANK, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
 from ..tensor import Array, Shape, format_shape
@@ -20,7 +21,7 @@ from .arrays import StoredArray, as_array, check_extents, converted
 from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image
 
-_MOST_NAMES = 8
+_MOST_TRIES = 8  # inputs whose leading 1 is tried alone as a batch
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] 
     if unknown := [blob for blob in blobs if blob not in shapes]:
         example = f"{unknown[0]}=3x224x224" if len(model.inputs) > 1 else "3x224x224"
         raise InputError(
-            f"{model.path}: the model declares no shape for input {_listed(unknown)}. "
+            f"{model.path}: the model declares no shape for input {listed(unknown)}. "
             f"Give a shape, such as --shape {example}, or an image or a .npy file."
         )
     size = sum(4 * prod(shapes[blob]) for blob in blobs)
@@ -126,7 +127,7 @@ def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]
     ones = [blob for blob in doubtful if best[blob][0] == 1]
     images = [blob for blob in doubtful if len(best[blob]) == MAX_RANK]
     # In a tie the first wins, so a failing 1xHxWx3 is still explained as an image in HWC order.
-    choices = [[blob for blob in images if blob in ones], [], ones, images, *([blob] for blob in ones[:_MOST_NAMES])]
+    choices = [[blob for blob in images if blob in ones], [], ones, images, *([blob] for blob in ones[:_MOST_TRIES])]
     return best | {blob: _one_sample(blob, best[blob]) for blob in max(choices, key=progress)}
 
 
@@ -165,7 +166,7 @@ def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, Inp
             blobs = list(merged)
         else:
             advice = (
-                f": say which is meant, as in {model.inputs[0]}=…. They are {_listed(model.inputs)}" if merged else ""
+                f": say which is meant, as in {model.inputs[0]}=…. They are {listed(model.inputs)}" if merged else ""
             )
             raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
         merged |= {blob: replace(merged[blob], **given) for blob in blobs}
@@ -173,12 +174,7 @@ def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, Inp
 
 
 def _no_such_input(model: HasInputs, name: str) -> InputError:
-    return InputError(f'{model.path}: there is no input "{name}". The model has {_listed(model.inputs) or "none"}.')
-
-
-def _listed(blobs: Sequence[str]) -> str:
-    more = f" and {len(blobs) - _MOST_NAMES} more" if len(blobs) > _MOST_NAMES else ""
-    return ", ".join(f'"{blob}"' for blob in blobs[:_MOST_NAMES]) + more
+    return InputError(f'{model.path}: there is no input "{name}". The model has {listed(model.inputs) or "none"}.')
 
 
 def _stored_array(spec: InputSpec) -> StoredArray | None:

@@ -102,7 +102,3 @@ def quoted(text: str, length: int = 60) -> str:
     """A piece of a file, fit for a message."""
     shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text[:length])
     return f'"{shown}{"…" if len(text) > length else ""}"'
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from ..ops.base import LayerFault
-from .records import MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, counted, quoted, refusal, too_many_layers
+from ..phrases import counted
+from .records import MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, quoted, refusal, too_many_layers
 from .values import pair_id, parse_pair
 
 LINE = re.compile(r"([^\r\n]*)(\r{0,2}\n|\r|\Z)")

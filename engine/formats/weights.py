@@ -12,10 +12,10 @@ from typing import BinaryIO, NoReturn
 
 from ..graph import Encoding, Layer, Weights
 from ..ops.base import Block, Role
+from ..phrases import counted
 from ..problems import ModelError, Problem, Severity
 from .blocks import ENCODINGS, TAG_BYTES, TAGS, WeightsFile, dtype_of, natural_encoding, payload_bytes
 from .content import HEAD_BYTES, mistaken, reading, recognise
-from .records import counted
 
 _LARGEST_CODEBOOK_TAG = 0xFFFF  # tools write small flags; a larger word is more likely a weight
 _FOREIGN = "Use the .bin that was made together with this graph, or undo edits to the sizes of its layers."

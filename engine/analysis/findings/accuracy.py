@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 
 from ...config import Config
+from ...phrases import counted
 from ...results import Finding, Importance, Step
 from ...units import format_error
 from ..masks import choices, full_precision, target, unworkable
 from ..outcomes import DEFAULT_MAX_ERROR
 from ..ranges import HALF_LEAST_NORMAL, HALF_MAX
-from .evidence import Evidence, also, counted, magnitude, named, peak
+from .evidence import Evidence, also, magnitude, named, peak
 
 _ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
 """The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""

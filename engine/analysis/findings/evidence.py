@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ...config import Config
 from ...graph import Model
+from ...phrases import counted
 from ...results import Importance, Kind, Run, Step
 from ...units import format_time
 from ..ranges import HALF_MAX
@@ -41,15 +42,11 @@ def named(step: Step) -> str:
     return f'{step.type} "{step.layer}"' if step.type else f'"{step.layer}"'
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def also(steps: Sequence[Step]) -> str:
     """A closing sentence on the rest of `steps`, after the first has been described."""
     if len(steps) < 3:
         return "".join(f" The same holds for {named(step)}." for step in steps[1:])
-    return f" The same holds for {len(steps) - 1} more layers, such as {named(steps[1])}."
+    return f" The same holds for {counted(len(steps) - 1, 'more layer')}, such as {named(steps[1])}."
 
 
 def magnitude(value: float) -> str:

@@ -6,9 +6,10 @@ import numpy as np
 
 from ...graph import Layer
 from ...ops.base import Role
+from ...phrases import counted
 from ...results import Finding, Importance
 from ...units import format_error
-from .evidence import Evidence, also, counted, magnitude, named
+from .evidence import Evidence, also, magnitude, named
 
 _SCALES = (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE)
 _WILD_RATIO = 1e4  # to the median of a layer's weight scales

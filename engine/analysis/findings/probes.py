@@ -13,6 +13,7 @@ from ...config import Config, Mask
 from ...engines import prepare
 from ...graph import Model
 from ...peer.options import on_gpu
+from ...phrases import counted
 from ...problems import Error
 from ...results import Finding, Importance, Run, Step
 from ...runner import Blobs, Runner
@@ -20,7 +21,6 @@ from ...units import format_bytes, format_error, format_time
 from ..change import LEAST_SAMPLES, time_change
 from ..timing import wall_ms
 from ..trial import shapes_of, worst_error
-from .evidence import counted
 
 _PROBE_MS = 60
 _TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
@@ -81,7 +81,7 @@ def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequ
         text += f". It saves {format_time(saved)} of {format_time((run.total_ms or 0) + saved)}."
     else:
         text += f". It costs {format_time(-saved)} too." if saved else ". It makes no clear change in time."
-    text += f' 31=64 on "{largest.layer}" would free {format_bytes(largest.transformed_bytes)}.'
+    text += f' Without it (mask 31=64), "{largest.layer}" would free {format_bytes(largest.transformed_bytes)}.'
     return Finding(
         "winograd", Importance.NOTABLE if (saved or 0) < 0 else Importance.ORDINARY, text, largest.layer_index
     )

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from ...graph import Layer, Model
 from ...ops.fused import Linear
+from ...phrases import counted
 from ...results import Finding, Importance, Kind, Step
-from .evidence import Evidence, by_cost, cost_of, counted, named, share_of
+from .evidence import Evidence, by_cost, cost_of, named, share_of
 
 _WORTH_MENTION = 0.01  # of the run's time
 _PACK = 4  # on ARM and on Vulkan
