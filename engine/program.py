@@ -48,12 +48,13 @@ class Program(Runner):
             progress("Planning", 0)
             self._plan = Plan(model, inference, self.blobs, config, self._backends, evicted)
             rows = Rows(self._plan)
-            self._check_fits(rows.host_bytes)
+            host_bytes = rows.host_bytes(resident=not walk_only)
+            self._check_fits(host_bytes)
             if not (eviction := self._build(progress, may_evict=len(evicted) < _MAX_EVICTIONS)):
                 break
             evicted.update(eviction)
         self.inputs, self.steps, self.allocations = tuple(self._plan.inputs), rows.steps, rows.allocations
-        self.peak_bytes = rows.host_bytes + sum(built.allocated_bytes for built in self._executables.values())
+        self.peak_bytes = host_bytes + sum(built.allocated_bytes for built in self._executables.values())
         for action in self._plan.actions:
             if action.node.evaluated and not walk_only:
                 action.node.layer = reference.with_resident_weights(action.layer)

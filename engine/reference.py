@@ -8,7 +8,7 @@ import numpy as np
 
 from .backend import Device
 from .graph import Layer, Model
-from .ops.base import LayerFault
+from .ops.base import LayerFault, Op
 from .problems import ModelError
 from .tensor import Array, Constant
 
@@ -18,10 +18,22 @@ DEVICE = Device("reference", 0, "NumPy on the CPU", details={"NumPy": np.__versi
 def evaluate(model: Model, layer: Layer, inputs: Sequence[Array]) -> list[Array]:
     assert layer.op is not None
     try:
-        with np.errstate(all="ignore"):  # NaN and infinity are results here
-            return layer.op.reference(*inputs)
+        return _apply(layer.op, inputs)
     except LayerFault as fault:
         raise ModelError(model.explain(layer, fault, (x.shape for x in inputs))) from None
+
+
+def _apply(op: Op, inputs: Sequence[Array]) -> list[Array]:
+    try:
+        with np.errstate(all="ignore"):  # NaN and infinity are results here
+            return op.reference(*inputs)
+    except (ArithmeticError, LookupError, ValueError):
+        # After a detection layer, shapes could not be checked before the run.
+        for number, x in enumerate(inputs):
+            if not x.size:
+                raise LayerFault("some values", "none", number, "Try an input in which something is found.") from None
+        op.output_shapes(*(x.shape for x in inputs))
+        raise
 
 
 def with_resident_weights(layer: Layer) -> Layer:

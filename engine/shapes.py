@@ -12,13 +12,8 @@ from .problems import Problem
 from .tensor import UNKNOWN, DType, Shape, format_shape
 
 MAX_RANK = 4
-
-_MOVES_VALUES = {
-    *("Concat", "Crop", "DeepCopy", "ExpandDims", "Flatten", "Flip", "Noop"),
-    *("Packing", "Permute", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
-}
 _STAND_INS = (840, 2520)  # for an extent that only a run can tell; they divide by most small numbers
-_integer_readers: WeakKeyDictionary[Model, dict[str, Layer]] = WeakKeyDictionary()
+_known_demands: WeakKeyDictionary[Model, dict[str, tuple[Layer, DType]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -77,25 +72,30 @@ def looks_like_hwc(shape: Shape) -> bool:
 
 def integer_reader(model: Model, blob: str) -> Layer | None:
     """The layer that takes this blob's values as integers, if one does: files do not give their inputs' types."""
-    if model not in _integer_readers:
-        readers: dict[str, Layer] = {}
-        for layer in reversed(model.layers):
-            if layer.type in _MOVES_VALUES and (later := [readers[y] for y in layer.outputs if y in readers]):
-                readers |= dict.fromkeys(layer.inputs if layer.type == "Concat" else layer.inputs[:1], later[0])
-            if layer.type == "Crop" and layer.params.get(0) == -233:
-                readers |= dict.fromkeys(layer.inputs[1:], layer)
-            elif layer.type in ("Embed", "Dequantize", "Requantize") or (layer.type, layer.params.get(0)) == (
-                "Cast",
-                3,
-            ):
-                readers |= dict.fromkeys(layer.inputs, layer)
-        _integer_readers[model] = readers
-    return _integer_readers[model].get(blob)
+    demand = _integer_demands(model).get(blob)
+    return demand[0] if demand else None
 
 
 def input_type(model: Model, blob: str) -> DType:
-    reader = integer_reader(model, blob)
-    return DType.FLOAT if reader is None else DType.INT8 if reader.type == "Cast" else DType.INT32
+    demand = _integer_demands(model).get(blob)
+    return demand[1] if demand else DType.FLOAT
+
+
+def _integer_demands(model: Model) -> dict[str, tuple[Layer, DType]]:
+    """For each blob that may not be float, the layer that says so and the type that it takes."""
+    if model not in _known_demands:
+        demands: dict[str, tuple[Layer, DType]] = {}
+        for layer in reversed(model.layers):
+            if layer.op is None:
+                continue
+            for number, blob in enumerate(layer.outputs):
+                if blob in demands:
+                    demands |= {layer.inputs[moved]: demands[blob] for moved in layer.op.moved_inputs(number)}
+            for number, blob in enumerate(layer.inputs):
+                if DType.FLOAT not in (accepted := layer.op.accepted_types(number)):
+                    demands[blob] = layer, accepted[0]
+        _known_demands[model] = demands
+    return _known_demands[model]
 
 
 def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:

@@ -119,6 +119,10 @@ class Op:
         """The types that an input may have. A graph input that goes here is fed as the first of them."""
         return ANY_TYPE if self.reads_shapes_only else (DType.FLOAT,)
 
+    def moved_inputs(self, output: int) -> Sequence[int]:
+        """The inputs whose values an output holds unchanged, and so in their own type."""
+        return ()
+
     def result_type(self, inputs: Sequence[DType]) -> DType:
         return DType.FLOAT
 
@@ -158,6 +162,9 @@ class Mover(Op):
 
     def accepted_types(self, input: int) -> tuple[DType, ...]:
         return ANY_TYPE
+
+    def moved_inputs(self, output: int) -> Sequence[int]:
+        return (0,)
 
     def result_type(self, inputs: Sequence[DType]) -> DType:
         return inputs[0]

@@ -15,6 +15,9 @@ from .params import AUTO, Ints
 
 
 class _Joining(Mover):
+    def moved_inputs(self, output: int) -> Sequence[int]:
+        return range(self.input_count)
+
     def result_type(self, inputs: Sequence[DType]) -> DType:
         for index, dtype in enumerate(inputs):
             if dtype is not inputs[0]:

@@ -108,6 +108,9 @@ class Noop(Mover):
     def output_shapes(self, *inputs: Shape) -> list[Shape]:
         return list(inputs[: self.output_count])
 
+    def moved_inputs(self, output: int) -> Sequence[int]:
+        return (output,)
+
     def output_types(self, inputs: Sequence[DType]) -> list[DType]:
         return list(inputs[: self.output_count])
 

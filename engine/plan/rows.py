@@ -32,8 +32,12 @@ class Rows:
             replace(self._layer_row(action) if action.kind is Kind.LAYER else self._move_row(action), live_bytes=alive)
             for action, alive in zip(plan.actions, live.tolist(), strict=True)
         )
-        host_weights = sum(_host_weight_bytes(action) for action in layers)
-        self.host_bytes = int(host_live.max(initial=0)) + host_weights
+        self._host_blob_bytes = int(host_live.max(initial=0))
+        self._host_weights = [_host_weight_bytes(action) for action in layers]
+
+    def host_bytes(self, resident: bool) -> int:
+        """The peak of the reference's arrays. Weights that are not `resident` are there one layer at a time."""
+        return self._host_blob_bytes + (sum(self._host_weights) if resident else max(self._host_weights, default=0))
 
     def _allocations(self) -> Iterable[Allocation]:
         actions = self._plan.actions

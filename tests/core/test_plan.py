@@ -9,6 +9,7 @@ from layerscope.engine.backend import OutOfMemory
 from layerscope.engine.config import Config
 from layerscope.engine.devices import open_backend
 from layerscope.engine.samples import write_sample
+from layerscope.engine.shapes import input_type
 
 X = source((16, 8, 8))
 BLOB = 16 * 8 * 8 * 4
@@ -129,3 +130,35 @@ def test_an_input_that_is_only_split_is_still_rounded(tmp_path):
     found = layerscope.prepare(model, "cpu,precision=fp16s").run({"x": x})
     np.testing.assert_array_equal(found["z"], x.astype(np.float16))
     assert not np.shares_memory(found["y"], found["z"])
+
+
+@pytest.mark.parametrize(
+    ("threshold", "layer", "message"),
+    [
+        (0.01, "InnerProduct r found>y 0=4 2=20", "expects 5 input values"),
+        (0.01, "BinaryOp r found,x>y", "expects"),
+        (2.0, "Reduction r found>y 0=4", 'blob "found" has none'),
+    ],
+)
+def test_a_shape_that_only_a_run_can_tell_is_checked_then(tmp_path, threshold, layer, message):
+    detect = f"YoloDetectionOutput d x>found 0=2 1=2 2={threshold} -23304=4,1.0,1.0,2.0,2.0"
+    runner = layerscope.prepare(graph(tmp_path, source((14, 3, 3)), detect, layer))
+    with pytest.raises(layerscope.ModelError, match=rf'net\.param:5: \w+ "r" .*{message}'):
+        runner.run({"x": noise((14, 3, 3))})
+
+
+@pytest.mark.parametrize("mover", ["Padding m x>ids 2=1", "Noop m other,x>spare,ids", "Concat m x,x>ids"])
+def test_ids_stay_integers_through_any_layer_that_moves_them(tmp_path, mover):
+    inputs = ["Input x >x 0=4", "Input other >other 0=4"]
+    model = graph(tmp_path, *inputs, mover, "Embed e ids>y 0=2 1=5 3=10")
+    profile(model, "cpu", blobs=["y"])
+    assert [input_type(model, blob) for blob in model.inputs] == ["int32", "float"]
+
+
+def test_a_baseline_needs_room_for_one_layers_weights_only(tmp_path, monkeypatch):
+    layers = [f"InnerProduct f{n} {f'f{n - 1}' if n else 'x'}>f{n} 0=64 2=4096" for n in range(4)]
+    model = graph(tmp_path, "Input x >x 0=64", *layers)
+    monkeypatch.setattr("layerscope.engine.program.available_bytes", lambda: 2 * 4096 * 4)
+    profile(model, "cpu")
+    with pytest.raises(layerscope.InputError, match="of memory on the host"):
+        layerscope.prepare(model, "reference")

@@ -28,10 +28,13 @@ def random_graph(seed):
         other, width = choose.choice(list(channels)), choose.choice([3, 4, 8, 16, 32])
         mask = choose.choice(["", "", "", "", "", "31=16", "31=3"])
         padded = f"Convolution {y} {y}p>{y} 0={width} 1=3 5=1 6={9 * c * width}"
+        constant = choose.choice([f"0=1 1=1 2={c}", f"0=6 1=5 2={c}", "0=6 1=1 2=1"])
         new, channels[y] = choose.choice(
             [
                 *[([conv(y, x, c, width, choose.choice([1, 3]), mask)], width)] * 4,
                 ([f"ReLU {y} {x}>{y} {mask}"], c),
+                ([f"ConvolutionDepthWise {y} {x}>{y} 0={c} 1=3 4=1 6={9 * c} 7={c}"], c),
+                ([f"MemoryData {y}m >{y}m {constant}", f"BinaryOp {y} {y}m,{x}>{y} 0={choose.randrange(3)}"], c),
                 ([f"BatchNorm {y} {x}>{y} 0={c}"], c),
                 ([f"BinaryOp {y} {x}>{y} 0=2 1=1 2=0.5"], c),
                 ([f"BinaryOp {y} {x},{twin}>{y} 0=0"], c),
