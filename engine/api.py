@@ -1,9 +1,11 @@
 """The public functions. They check what callers give them, and run in the caller's process."""
 
 import operator
+import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Self, TypeVar
 
 import numpy as np
@@ -36,7 +38,9 @@ def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plu
     Python files that define some. A broken model raises `ModelError`. One that only has layers of unknown types
     opens, and what does not depend on them runs; its `problems` list them, with any warnings.
     """
-    model = load_model(path, weights, plugins)
+    _expect(path, (str, os.PathLike), "path takes a file's path")
+    _expect(weights or "", (str, os.PathLike), "weights takes a file's path")
+    model = load_model(path, weights, [plugins] if isinstance(plugins, str | os.PathLike | type) else plugins)
     unknown = {layer.index for layer in model.layers if layer.op is None and layer.type not in OPS}
     if errors := [p for p in model.problems if p.severity is Severity.ERROR and p.layer_index not in unknown]:
         raise ModelError(*errors)
@@ -90,9 +94,10 @@ def prepare(
 
     The runner gives `blobs`, intermediate ones too; by default the model's outputs.
     """
+    _expect(model, Model, "model takes the result of layerscope.load")
     given = {blob: _shape(blob, shape) for blob, shape in _by_name(shapes, "shapes").items()}
     known = declared_shapes(model) | without_batch(model, given)
-    return Runner(model, engines.prepare(model, Config.parse(config), known, _names(blobs)), known)
+    return Runner(model, engines.prepare(model, _config(config), known, _names(blobs, "blobs")), known)
 
 
 def profile(
@@ -105,24 +110,42 @@ def profile(
     runs: int | None = None,
 ) -> Report:
     """Measures each configuration in turn. An input that is not given gets seeded random values."""
-    if runs is not None and not (isinstance(runs, int) and runs > 0):
+    _expect(model, Model, "model takes the result of layerscope.load")
+    if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
-    parsed, teacher, judged = list(map(Config.parse, _names(configs))), Config.parse(baseline), _names(blobs)
+    parsed = [_config(config) for config in _names(configs, "configs")]
+    teacher, judged = _config(baseline), _names(blobs, "blobs")
     arrays = {blob: conform(model, blob, values) for blob, values in _by_name(inputs, "inputs").items()}
     specs = [InputSpec(blob, shape=values.shape) for blob, values in arrays.items()]
     arrays |= read_inputs(model, specs, set(needed_inputs(model, judged)) - arrays.keys())
     return Report(tuple(profile_model(model, arrays, config, teacher, judged, runs) for config in parsed))
 
 
-def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())
+def _expect(value: object, types: type | tuple[type, ...], rule: str) -> None:
+    if not isinstance(value, types):
+        raise InputError(f"{rule}, not {type(value).__name__}.")
+
+
+def _config(text: str) -> Config:
+    _expect(text, str, 'A configuration is a string, such as "cpu,threads=2"')
+    return Config.parse(text)
+
+
+def _names(names: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    found = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
+    for name in found:
+        _expect(name, str, f"{what} takes strings")
+    return found
 
 
 def _by_name(values: Mapping[str, T] | None, what: str) -> Mapping[str, T]:
     if values is None:
         return {}
-    if not isinstance(values, Mapping):
-        raise InputError(f'{what} takes a mapping from blob names, such as {{"data": …}}, not {type(values).__name__}.')
+    _expect(values, Mapping, f'{what} takes a mapping from blob names, such as {{"data": …}}')
+    for blob in values:
+        _expect(blob, str, f'The keys of {what} are strings, such as "data" or "0"')
     return values
 
 

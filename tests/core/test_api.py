@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -14,6 +15,13 @@ PROMISED = {
     "prepare": "model config shapes blobs",
     "profile": "model inputs configs baseline blobs runs",
 }
+PROMISED_METHODS = {
+    "Runner.run": "self inputs",
+    "Runner.close": "self",
+    "Report.to_csv": "self path",
+    "Report.to_json": "self path",
+    "Report.from_json": "path",
+}
 PROMISED_KEYS = "precision weights pack storage conv fuse reuse isa threads device coopmat shared"
 
 
@@ -23,6 +31,11 @@ def test_the_public_names_keep_their_arguments():
     for name, arguments in PROMISED.items():
         assert list(inspect.signature(getattr(layerscope, name)).parameters) == arguments.split()
     assert list(OPTIONS) == PROMISED_KEYS.split()
+
+
+def test_the_public_classes_keep_their_methods():
+    for name, arguments in PROMISED_METHODS.items():
+        assert list(inspect.signature(attrgetter(name)(layerscope)).parameters) == arguments.split()
 
 
 def test_importing_loads_no_toolkit_or_driver():
@@ -80,11 +93,24 @@ def test_wrong_inputs_are_named(model, inputs, message):
         ({"config": "cpu,precision=fp16p"}, "precision=fp16p does not apply to cpu"),
         ({"config": "cpu,threads=0"}, "from 1 to"),
         ({"config": "cpu,pack=1,pack=4"}, "given twice"),
+        ({"config": {"x": (3, 6, 6)}}, "configuration is a string.*not dict"),
+        ({"blobs": [122]}, "blobs takes strings, not int"),
+        ({"shapes": {0: (3, 6, 6)}}, "keys of shapes are strings"),
     ],
 )
 def test_wrong_requests_are_named(model, arguments, message):
     with pytest.raises(layerscope.InputError, match=message):
         layerscope.prepare(model, **arguments)
+
+
+@pytest.mark.parametrize(("function", "argument"), [("load", None), ("prepare", "net.param"), ("profile", "net.param")])
+def test_a_first_argument_of_another_type_is_named(function, argument):
+    with pytest.raises(layerscope.InputError, match=f"takes .*, not {type(argument).__name__}"):
+        getattr(layerscope, function)(argument)
+
+
+def test_a_numpy_integer_counts_runs(model):
+    assert len(layerscope.profile(model, {"x": noise((3, 6, 6))}, runs=np.int64(2)).runs[0].samples_ms) == 2
 
 
 def test_a_configuration_has_one_spelling():
