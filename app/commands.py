@@ -3,7 +3,6 @@
 import argparse
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ..engine.analysis.device_log import import_log
@@ -12,6 +11,7 @@ from ..engine.config import Config
 from ..engine.exports.arrays import write_arrays
 from ..engine.exports.page import write_page
 from ..engine.exports.trace import write_trace
+from ..engine.files import is_stream, why_unwritable
 from ..engine.problems import InputError, ModelError, Severity
 from ..engine.report import Report, is_report, write_csv
 from ..engine.results import ModelInfo, Run
@@ -21,6 +21,7 @@ from . import arguments, tasks, terminal
 from .worker import Worker
 
 T = TypeVar("T")
+Writers = list[tuple[str | None, Callable[[Report, str], None]]]
 
 _LIMIT_NOT_MET = 1
 SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error")
@@ -66,7 +67,7 @@ class Commands:
         configs = flags.config or list(dict.fromkeys(run.config for run in old if run.baseline))
         configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else ["cpu"])]
         Config.parse(flags.baseline)
-        writers: list[tuple[str | None, Callable[[Report, str], None]]] = [
+        writers: Writers = [
             (flags.csv, Report.to_csv),
             (flags.json, Report.to_json),
             (flags.trace, write_trace),
@@ -80,11 +81,8 @@ class Commands:
             for config in configs:
                 runs.append(self._call(tasks.profile, subject, config, flags.baseline, flags.runs, title=config))
         finally:  # a configuration that fails does not lose those before it
-            if report := Report((*runs, *imported)) if runs or not configs else None:
-                for path, write in writers:
-                    if path:
-                        write(report, path)
-                terminal.print_runs(report.runs, flags.all)
+            if runs or not configs:
+                _deliver(Report((*runs, *imported)), writers, flags.all)
         kept = [self._within_error(run) for run in runs]
         kept += [self._within_time(run, earlier[run.config]) for run in runs if flags.against]
         return 0 if all(kept) else _LIMIT_NOT_MET
@@ -127,7 +125,12 @@ class Commands:
         """What the window would have shown, for a machine that cannot open it."""
         flags = self._flags
         if flags.model and is_report(flags.model):
-            terminal.print_runs(Report.from_json(flags.model).runs, every_step=False)
+            report = Report.from_json(flags.model)
+            if report.runs:
+                terminal.print_runs(report.runs, every_step=False)
+            else:
+                for model in report.models:
+                    terminal.print_model(model)
             return 0
         flags.model = flags.model or self._call(tasks.sample, flags.sample or "mobile").path
         subject, model = self._open()
@@ -152,15 +155,13 @@ class Commands:
         """Before the work, not after it."""
         sources = [subject.path, model.weights_path, *subject.plugins, *(spec.file for spec in subject.inputs)]
         sources += getattr(self._flags, "import_log", [])
-        taken = {os.path.realpath(source): "this command reads it" for source in sources if source}
-        for path in filter(None, outputs):
-            target = Path(os.path.realpath(path))
-            reason = taken.get(str(target))
-            if target.is_dir() or not target.parent.is_dir():
-                reason = "it is a folder" if target.is_dir() else "its folder does not exist"
-            if reason:
+        taken = {_identity(source): "this command reads it" for source in sources if source}
+        for path in outputs:
+            if path is None or is_stream(path):
+                continue
+            if reason := why_unwritable(path) or taken.get(_identity(path)):
                 raise InputError(f"{path}: cannot be written: {reason}.")
-            taken[str(target)] = "another flag writes it too"
+            taken[_identity(path)] = "another flag writes it too"
 
     def _counterpart(self, old: tuple[Run, ...], model: ModelInfo, config: str) -> Run:
         if run := counterpart(old, model.name, config):
@@ -177,12 +178,39 @@ class Commands:
 
     def _within_time(self, run: Run, earlier: Run) -> bool:
         now, before, limit = steady_ms(run), steady_ms(earlier), self._flags.max_slowdown
+        if run.model != earlier.model:
+            terminal.warn(f"The saved run of {run.config} is of another model, {earlier.model}.")
         if run.device != earlier.device:
             terminal.warn(f"The saved run of {run.config} was measured on {earlier.device}.")
         within = limit is None or now / before <= limit
         verdict = "" if within else f", which is above the limit of {limit:g}×"
         terminal.tell(f"{run.config}: {format_time(now)} against {format_time(before)}: {now / before:.2f}×{verdict}.")
         return within
+
+
+def _identity(path: str) -> object:
+    """Equal for all spellings of one file, also where the file system ignores case."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _deliver(report: Report, writers: Writers, every_step: bool) -> None:
+    """A file that cannot be written loses neither the other files nor the tables."""
+    failures = []
+    for path, write in writers:
+        try:
+            if path:
+                write(report, path)
+        except InputError as failure:
+            failures.append(str(failure))
+    try:
+        terminal.print_runs(report.runs, every_step)
+    finally:
+        if failures:
+            raise InputError("\n".join(failures))
 
 
 def _layer_index(model: ModelInfo, name: str) -> int:

@@ -33,8 +33,13 @@ def _text(value: str, style: str = "") -> Text:
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which here means that a limit was not met
+
+
 def _console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, highlight=False)
+    console = _Console(stderr=stderr, highlight=False)
     if not console.is_terminal:
         console.width = 1000  # nothing is cut or wrapped in a pipe
     return console

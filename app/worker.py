@@ -114,7 +114,8 @@ def _kill_children(pid: int) -> None:
 
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
-            child.kill()
+            with suppress(psutil.Error):  # one that has just ended must not spare the rest
+                child.kill()
 
 
 def _obituary(status: int | None) -> str:

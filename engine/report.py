@@ -12,6 +12,8 @@ from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .files import StrPath, write_text
 from .problems import InputError
 from .results import COLUMNS, ModelInfo, Run
@@ -103,6 +105,8 @@ def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, np.generic):
+        return _plain(value.item())
     if isinstance(value, float):
         return None if math.isnan(value) else max(-_INFINITY, min(value, _INFINITY))
     if isinstance(value, tuple | list):

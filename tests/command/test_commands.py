@@ -1,5 +1,7 @@
 import contextlib
 import json
+import os
+import re
 import shlex
 import subprocess
 import sys
@@ -12,6 +14,20 @@ from PIL import Image
 import layerscope
 from layerscope.app import arguments, cli, worker
 from layerscope.app.cli import main
+
+SUBJECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
+PROMISED_FLAGS = {
+    "open": f"{SUBJECT_FLAGS} --sample",
+    "devices": "",
+    "info": f"{SUBJECT_FLAGS} --json",
+    "run": f"{SUBJECT_FLAGS} -c --config --out",
+    "profile": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
+    "--csv --json --trace --html --against --max-slowdown",
+    "sweep": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --budget --csv",
+    "fix": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --out",
+    "case": f"{SUBJECT_FLAGS} -c --config --baseline --layer --to --out",
+    "sample": "--out",
+}
 
 
 @pytest.fixture
@@ -31,6 +47,14 @@ def command(capfd, tmp_path, monkeypatch):
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
     write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
     return run
+
+
+def test_the_commands_keep_their_flags(command, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert re.findall(r"(?m)^    (\w+)  ", command("--help")[1]) == list(PROMISED_FLAGS)
+    for name, flags in PROMISED_FLAGS.items():
+        offered = re.findall(r"(?m)(?:^  |, )(--?[a-z][a-z-]*)", command(f"{name} --help")[1])
+        assert set(offered) == {"-h", "--help", *flags.split()}, name
 
 
 def test_the_installed_command_runs_through_a_worker(tmp_path):
@@ -91,6 +115,35 @@ def test_a_failing_configuration_does_not_lose_the_earlier_ones(command):
     assert len(layerscope.Report.from_json("p.json").runs) == 1
 
 
+def test_a_file_that_cannot_be_written_loses_nothing_else(command):
+    status, out, err = command(f"profile net.param --runs 1 --csv {'p' * 300} --json p.json")
+    assert (status, "Peak memory" in out, "cannot be written" in err) == (2, True, True)
+    assert len(layerscope.Report.from_json("p.json").runs) == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="pipes have no paths there")
+def test_a_file_may_be_a_pipe(command):
+    reader, writer = os.pipe()
+    with open(reader, "rb") as received:
+        with open(writer, "wb"):
+            assert command(f"info net.param --json /dev/fd/{writer}")[0] == 0
+        assert json.load(received)["format"] == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a closed pipe is another error there")
+def test_a_closed_pipe_is_not_taken_for_a_missed_limit(tmp_path):
+    model = write_graph(tmp_path / "net.param", source((3, 8, 8)), "ReLU a x>a")
+    words = [sys.executable, "-m", "layerscope", "info", model]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_saved_run_of_another_model_is_pointed_out(command):
+    command("profile net.param --runs 1 --json old.json")
+    assert "another model, net.param" in command("profile bare.param --shape 3x8x8 --runs 1 --against old.json")[2]
+
+
 @pytest.mark.parametrize(("old_ms", "expected"), [(1e-6, 1), (1e6, 0)])
 def test_a_saved_report_guards_the_time(command, tmp_path, old_ms, expected):
     command("profile net.param -c cpu,pack=1 --runs 1 --json old.json")
@@ -116,6 +169,7 @@ def test_a_log_needs_no_shape_and_no_run(command, tmp_path):
         ("run absent.param --out o.npz", "absent.param"),
         ("run net.param --out net.param", "this command reads it"),
         ("run net.param --out no/o.npz", "its folder does not exist"),
+        ("profile net.param --csv ''", "it is a folder"),
         ("run bare.param --out o.npz", "--shape"),
         ("profile net.param --csv p --json p", "another flag writes it too"),
         ("profile net.param --shape 3x0x8", "not a shape"),
@@ -138,6 +192,8 @@ def test_without_a_display_the_sample_is_printed(command, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     status, out, err = command("--sample mobile")
     assert (status, "no display" in err, "Peak memory" in out) == (0, True, True)
+    command("info net.param --json info.json")
+    assert "Convolution" in command("info.json")[1]
 
 
 def test_a_subject_survives_its_command_line():

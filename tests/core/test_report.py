@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 from graphs import conv, graph, layer_rows, source
 
@@ -52,6 +53,12 @@ def test_the_json_is_strict_and_opens_whole(report, tmp_path):
     opened = Report.from_json(tmp_path / "out.json")
     assert opened.runs == report.runs
     assert layer_rows(opened.runs[1])["huge"].rel_error == math.inf
+
+
+def test_numpy_numbers_are_saved_as_numbers(report, tmp_path):
+    step = replace(report.runs[0].steps[0], nonfinite=np.int64(3), cosine=np.float32(0.5))
+    Report((replace(report.runs[0], steps=(step,), allocations=()),)).to_json(tmp_path / "out.json")
+    assert Report.from_json(tmp_path / "out.json").runs[0].steps == (step,)
 
 
 def test_a_saved_report_of_format_1_opens_whole(tmp_path):
