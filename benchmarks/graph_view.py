@@ -87,7 +87,7 @@ def measure_model(bench, path, repeats, with_plots):
         for config in ("cpu", "cpu,precision=fp16s"):
             bench.run("", config)
         for _ in range(repeats):
-            for mode in (Mode.TIME, Mode.CHANGE, Mode.TYPE):
+            for mode in (Mode.CHANGE, Mode.TYPE, Mode.TIME):
                 bench.measure(f"Colour by {mode.value.lower()}", lambda mode=mode: workbench.graph.colour_by(mode))
             for name in PLOTS:
                 bench.state.runs_changed.emit()
