@@ -15,7 +15,8 @@ class Workaround(Enum):
     """Every way in which we treat one driver unlike another: the reason, and who needs it by name and version."""
 
     ROUND_TO_HALF = (
-        "Vulkan lets a conversion to half round towards zero, as llvmpipe does, which hides overflow.",
+        "Vulkan lets a conversion to half round towards zero, as llvmpipe does, which hides overflow. "
+        "SwiftShader packs an infinity as a NaN, and lets it spill into the other half of the word.",
         lambda driver, version: driver != NVIDIA,
     )
     SHORT_LOOPS = (

@@ -35,8 +35,14 @@ vec4 decode(int element, uvec4 bits) {
 
 uvec4 encode(int element, vec4 values) {
     if (element == FLOAT16) {
-        values = round_to_half(values);
-        return uvec4(packHalf2x16(values.xy), packHalf2x16(values.zw), 0, 0);
+        uvec4 special = uvec4(0);
+        if (PACKING_TRUNCATES) { // infinities and NaNs get their bits here, and pass through the driver as zeros
+            uvec4 bits = floatBitsToUint(round_to_half(values));
+            bvec4 finite = lessThan(bits & 0x7FFFFFFFu, uvec4(0x7F800000u));
+            special = mix(((bits >> 16) & 0x8000u) | ((bits >> 13) & 0x7FFFu), special, finite);
+            values = uintBitsToFloat(mix(uvec4(0), bits, finite));
+        }
+        return uvec4(uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw)) | special.xz | special.yw << 16, 0, 0);
     }
     if (element == BFLOAT16) {
         uvec4 bits = floatBitsToUint(round_mantissa(values, 16u));
