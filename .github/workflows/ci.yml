@@ -37,6 +37,7 @@ jobs:
         uses: ilammy/msvc-dev-cmd@v1
       - if: runner.os == 'Windows'
         name: Install a GLSL compiler
+        shell: pwsh
         run: |
           vcpkg install "glslang[tools]:x64-windows"
           "$env:VCPKG_INSTALLATION_ROOT\installed\x64-windows\tools\glslang" >> $env:GITHUB_PATH
