@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from .backend import Executable
 from .graph import Model
+from .plan.lowering import Node
 from .plan.plan import Plan
 from .plan.schedule import Action
 from .reference import evaluate
@@ -59,8 +60,8 @@ class Walk:
                 self._truth[y] = expected[blob].astype(y.dtype.numpy, copy=False)
             if y in self._alone:
                 alone[blob] = self._alone.pop(y)
-            elif blob in outputs and blob in expected and not action.node.reads:
-                alone[blob] = expected[blob]  # it does no work, so it adds no error
+            elif blob in outputs and blob in expected and _is_given(y, action.node):
+                alone[blob] = expected[blob]
         return Visit(self._model.layers[action.layer.index], outputs, expected, alone)
 
     def _run(self, action: Action) -> Host:
@@ -91,6 +92,11 @@ class Walk:
     def _read_outputs(self, action: Action) -> Host:
         named = self._plan.names
         return {y: self._executables[action.engine].read(slot) for y, slot in action.writes.items() if y in named}
+
+
+def _is_given(y: Tensor, node: Node) -> bool:
+    """Whether the layer only hands `y` on, and so adds no error. A merged layer has no kernel either, but adds some."""
+    return not node.inputs or y in node.inputs or isinstance(y, Constant)
 
 
 def _by_last(last: Mapping[Tensor, Action]) -> dict[Action, list[Tensor]]:

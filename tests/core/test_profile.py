@@ -97,3 +97,12 @@ def test_layers_that_are_not_needed_keep_a_row(chain):
     assert list(rows) == ["x", "a", "b", "c"]
     assert rows["b"].time_ms is None
     assert rows["b"].note.startswith("not run")
+
+
+def test_a_local_error_that_cannot_be_measured_is_not_called_zero(tmp_path):
+    # The sum is merged into b, which runs before the baseline has given its other term.
+    layers = [conv("a", "x", 8, 8), conv("b", "x", 8, 8), "ReLU c a>c", "BinaryOp sum b,c>y 0=0"]
+    model = graph(tmp_path, source((8, 6, 6)), *layers)
+    rows = layer_rows(layerscope.profile(model, None, "cpu,fuse=on,precision=bf16", runs=1).runs[0])
+    assert (rows["sum"].note, rows["sum"].local_rel_error) == ("merged into b", None)
+    assert rows["c"].local_rel_error > 1e-4
