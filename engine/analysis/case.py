@@ -1,8 +1,8 @@
 """Cuts some layers out of a model, with their real inputs, as files for a bug report."""
 
 import os
-import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +80,8 @@ def export_case(
     expected = infer_once(written, teacher, read_back, None)
     write_arrays(answers, expected)
     error = worst_error(infer_once(written, parsed, read_back, None), expected)
-    flags = [parsed, teacher]
+    flags = str(parsed), str(teacher)
+    nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
     lines = [
         _TITLE,
         "",
@@ -88,7 +89,7 @@ def export_case(
         f"Under {parsed}, the relative L2 error against {teacher} is {format_error(error)}.",
         f"{answers.name} holds the right outputs, by blob name.",
         "",
-        _command(graph.name, {blob: path.name for blob, path in arrays.items()}, *flags),
+        nearby.command_line(*flags),
         "",
         ncnn_settings(str(parsed), "c++"),
     ]
@@ -98,7 +99,7 @@ def export_case(
         layers=tuple(layer.index for layer in layers),
         config=str(parsed),
         error=error,
-        command=_command(str(graph), {blob: str(path) for blob, path in arrays.items()}, *flags),
+        command=case.command_line(*flags),
     )
 
 
@@ -121,9 +122,3 @@ def _refuse_strangers(companions: Sequence[Path], note: Path) -> None:
                 return
     for path in filter(os.path.lexists, companions):
         raise InputError(f"{path}: this file would be lost, and it is not part of a case. Choose another name.")
-
-
-def _command(graph: str, inputs: dict[str, str], config: Config, baseline: Config) -> str:
-    words = ["layerscope", "profile", graph, "-c", str(config)]
-    words += [] if baseline.engine == "reference" else ["--baseline", str(baseline)]
-    return shlex.join([*words, *(word for blob, file in inputs.items() for word in ("--input", f"{blob}={file}"))])

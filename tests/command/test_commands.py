@@ -203,3 +203,12 @@ def test_a_subject_survives_its_command_line():
     subject = arguments.subject_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
     again = arguments.parse(shlex.split(subject.command_line("vulkan,pack=4", "cpu"))[1:])
     assert (arguments.subject_of(again), again.config, again.baseline) == (subject, ["vulkan,pack=4"], "cpu")
+
+
+def test_the_command_of_a_case_runs_with_its_plugin(command, tmp_path):
+    code = "import layerscope\nclass Same(layerscope.CustomLayer):\n    def forward(self, x):\n        return x\n"
+    (tmp_path / "same.py").write_text(code)
+    write_graph(tmp_path / "custom.param", source((3, 8, 8)), "Same a x>a")
+    assert command("case custom.param --plugin same.py -c cpu --layer a --out bug.param")[0] == 0
+    (line,) = re.findall(r"(?m)^layerscope (.*)", (tmp_path / "bug.txt").read_text())
+    assert command(f"{line} --runs 1")[0] == 0
