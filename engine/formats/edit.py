@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from ..files import StrPath, replacing
 from ..graph import MASK_ID, Model
 from ..ops import OPS
 from ..ops.base import ParamValue
@@ -30,12 +29,6 @@ def edited(model: Model, changes: Changes) -> bytes:
         result = _edit_text(source, records, changes)
     _verify(model, result, records, changes)
     return result
-
-
-def write_edited(model: Model, path: StrPath, changes: Changes) -> None:
-    source = edited(model, changes)
-    with replacing(path) as file:
-        file.write(source)
 
 
 def mask_changes(masks: Mapping[int, int]) -> Changes:

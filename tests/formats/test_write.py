@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layerscope.engine.formats.binary import TYPES, format_binary, parse_binary
-from layerscope.engine.formats.edit import edited, mask_changes, write_edited
+from layerscope.engine.formats.edit import edited, mask_changes
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.records import Notes, Record
 from layerscope.engine.formats.text import parse_text
@@ -147,7 +147,7 @@ def test_a_failed_write_leaves_both_files(tmp_path):
 def test_an_edit_adds_its_bytes_and_changes_no_others(tmp_path, case):
     model = opened(tmp_path, FORGIVEN[case][0])
     everywhere = range(len(model.layers))
-    write_edited(model, tmp_path / "masked.param", mask_changes(dict.fromkeys(everywhere, 3)))
+    (tmp_path / "masked.param").write_bytes(edited(model, mask_changes(dict.fromkeys(everywhere, 3))))
     masked = load(tmp_path / "masked.param", model.weights_path)
     assert [layer.params for layer in masked.layers] == [layer.params | {31: 3} for layer in model.layers]
     assert edited(masked, mask_changes(dict.fromkeys(everywhere, 0))) == model.source
@@ -179,7 +179,7 @@ def test_an_edit_that_would_garble_a_line_is_refused(tmp_path):
 
 def test_a_binary_graph_is_edited_too(tmp_path):
     model = load(write_model(opened(tmp_path), tmp_path / "net.param.bin")[0])
-    write_edited(model, model.path, {1: {31: 3}, 3: {1: 6.0}})
+    model.path.write_bytes(edited(model, {1: {31: 3}, 3: {1: 6.0}}))
     copy = load(model.path)
     assert (copy.layers[1].mask, copy.layers[3].params) == (3, {0: -0.25, 1: 6.0})
     assert edited(copy, {1: {31: None}, 3: {1: 40.0}}) == model.source
