@@ -31,6 +31,14 @@ def why_not_value(config: Config, devices: Sequence[Device], key: str, value: ob
     return ""
 
 
+def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
+    """fp32 and fp16, on Vulkan if `devices` have it."""
+    vulkan = Config("vulkan", precision="fp16s")
+    if device_of(vulkan, devices) is None:
+        return "cpu", "cpu,precision=fp16s"
+    return "vulkan", f"vulkan,precision={'fp16p' if why_not_value(vulkan, devices, 'precision', 'fp16s') else 'fp16s'}"
+
+
 def supported(config: Config, devices: Sequence[Device]) -> Config:
     """`config`, with the default in place of each value that its engine or device lacks."""
     if devices and all(device.engine != config.engine for device in devices):

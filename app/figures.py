@@ -1,9 +1,10 @@
 """What the graph and the plots both say of layers and steps."""
 
 from ..engine.analysis.change import change_between
-from ..engine.results import Kind, Step
+from ..engine.problems import Severity
+from ..engine.results import Kind, ModelInfo, Step
 from ..engine.tensor import Shape, format_shape
-from ..engine.units import format_bytes, format_error, format_time
+from ..engine.units import format_bytes, format_error, format_operations, format_time
 from .state import Entry
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
@@ -17,6 +18,12 @@ def printable(text: str, longest: int = 120) -> str:
 
 def shape_text(shape: Shape) -> str:
     return format_shape(shape).replace("x", "×")
+
+
+def flops_text(model: ModelInfo) -> str:
+    """Empty while a missing shape or an error keeps layers from being counted."""
+    broken = any(problem.severity is Severity.ERROR for problem in model.problems)
+    return "" if model.unshaped_inputs or broken else format_operations(model.flops)
 
 
 def added_time(step: Step, before: Step) -> float | None:

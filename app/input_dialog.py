@@ -200,7 +200,9 @@ class InputDialog(QDialog):
         self.setWindowTitle(f'Input "{selected[0]}"' if len(selected) == 1 else f"{len(selected)} inputs")
         self._faults.clear()
         self.shape.setText(format_shape(spec.shape or ()))
-        self.shape.setPlaceholderText(format_shape(known.shape) if known else "Such as 3x224x224; or the file's own")
+        self.shape.setPlaceholderText(
+            format_shape(known.shape) if known else "Channels first, such as 3x224x224; or the file's own"
+        )
         self.file.setText(spec.file or "")
         self.seed.blockSignals(True)
         self.seed.setValue(spec.seed % 2**31)

@@ -1,7 +1,7 @@
 """What the user asks of a model: open it, run it, mask its layers. The results go into the state."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +17,13 @@ from ..engine.problems import Error, InputError
 from ..engine.results import ModelInfo, Run
 from ..engine.subject import Subject
 from . import tasks
-from .choices import supported
+from .choices import sample_configs, supported
 from .notices import Notice
 from .settings import SettingsFile
 from .state import Entry, State, same_graph
 from .worker import Cancelled
 
-_SAMPLE_CONFIGS = ("cpu", "cpu,precision=fp16s")
+_VULKAN_SAMPLE = "overflow"  # ncnn's Vulkan engine is cured by masking the culprits alone; its CPU engine is not
 _WATCH_MS = 1000
 
 
@@ -127,9 +127,19 @@ class Session(QObject):
             self.state.unsaved = unsaved
             self.choose(Config.parse(run.config))
 
-        def opened() -> None:
-            for config in _SAMPLE_CONFIGS:
+        def profile_on(devices: Sequence[Device]) -> None:
+            for config in sample_configs(devices):
                 self.state.work(f"Profiling on {config}", tasks.profile, self.state.subject, config, done=profiled)
+
+        def without_vulkan(error: Error) -> None:
+            if not isinstance(error, Cancelled):
+                profile_on(())
+
+        def opened() -> None:
+            if name == _VULKAN_SAMPLE:
+                self.state.work("Looking for devices", tasks.devices, done=profile_on, failed=without_vulkan)
+            else:
+                profile_on(())
 
         self._start_afresh()
         self.state.work("Writing the sample", tasks.sample, name, done=lambda subject: self.use(subject, opened))

@@ -10,10 +10,12 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 
 from ..engine.analysis.outcomes import Fix
+from ..engine.phrases import listed
 from ..engine.problems import Severity
 from ..engine.results import ModelInfo
-from ..engine.units import format_bytes, format_error, format_operations
+from ..engine.units import format_bytes, format_error
 from .documents import Documents
+from .figures import flops_text
 from .menus import Menus
 from .notices import Notice, Notices
 from .session import Session
@@ -27,6 +29,11 @@ _USUAL_SIZE = QSize(1500, 940)
 _MESSAGE_MS = 8000
 _PROGRESS_STEPS = 1000
 _MOST_NAMES = 4
+_VERDICTS = {
+    True: "Verified in real ncnn.",
+    False: "It failed in real ncnn.",
+    None: "Real ncnn cannot check it here: see Details.",
+}
 
 
 class MainWindow(QMainWindow):
@@ -95,6 +102,7 @@ class MainWindow(QMainWindow):
         state.model_changed.connect(self._show_model)
         state.graph_changed.connect(self.workbench.graph.setFocus)
         state.runs_changed.connect(self._show_title)
+        state.runs_changed.connect(self.statusBar().clearMessage)
         state.notified.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
         state.main_lane.busy_changed.connect(self._show_work)
         state.main_lane.progressed.connect(self._show_progress)
@@ -130,9 +138,15 @@ class MainWindow(QMainWindow):
             return None
         if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
             more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
-            return Notice("model", "error", f"{short_place(errors[0])}: {errors[0].message}{more}")
+            text = f"{short_place(errors[0])}: {errors[0].message} {errors[0].advice}".rstrip() + more
+            if not any(spec.shape or spec.file for spec in subject.inputs):
+                return Notice("model", "error", text)
+            if not errors[0].advice:
+                text += " Check the input's shape: an image is channels × height × width."
+            return Notice("model", "error", text, {"Change the input…": self.documents.choose_input})
         if model.unshaped_inputs and not subject.blobs:
-            text = f"The model declares no shape for {_listed(model.unshaped_inputs)}. Give it one, or an image."
+            names = listed(model.unshaped_inputs, _MOST_NAMES)
+            text = f"The model declares no shape for {names}. Give it one, or an image."
             return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
         return None
 
@@ -141,18 +155,19 @@ class MainWindow(QMainWindow):
         if model is None or subject is None or not subject.masks:
             return None
         names = tuple(model.layers[index].name for index, _ in subject.masks if 0 <= index < len(model.layers))
-        text = f"The masks of {_listed(names)} are set here, and not in the file. Run (F5) to see their effect."
+        masked = listed(names, _MOST_NAMES)
+        text = f"The masks of {masked} are set here, and not in the file. Run (F5) to see their effect."
         actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
         return Notice("masks", "info", text, actions)
 
     def _show_cure(self, fix: Fix) -> None:
         culprits = [layer for layer in fix.masks if not layer.for_ncnn] or fix.masks
-        others = f", and {len(fix.masks) - len(culprits)} more" if len(fix.masks) > len(culprits) else ""
+        names, extra = listed([layer.name for layer in culprits], _MOST_NAMES), len(fix.masks) - len(culprits)
+        purpose = f", and {extra} more that only {fix.target} needs" if extra else f" for {fix.target}"
         passed = fix.verification.passed if fix.verification else None
-        verdict = {True: "Verified in real ncnn.", False: "It failed in real ncnn.", None: "Not tried in real ncnn."}
         text = (
-            f"Masked {_listed(tuple(layer.name for layer in culprits))}{others} for {fix.target}. The error falls "
-            f"from {format_error(fix.before.error)} to {format_error(fix.after.error)}. {verdict[passed]}"
+            f"Masked {names}{purpose}. The error falls from {format_error(fix.before.error)} to "
+            f"{format_error(fix.after.error)}. {_VERDICTS[passed]}"
         )
         if notice := self._unsaved_masks():
             details = "\n".join([*fix.warnings, *fix.lines()])
@@ -178,11 +193,6 @@ class MainWindow(QMainWindow):
 
 def _summary(model: ModelInfo) -> str:
     parts = [f"{len(model.layers):,} layers"]
-    parts += [] if model.unshaped_inputs else [f"{format_operations(model.flops)} FLOPs"]
+    parts += [f"{flops} FLOPs"] if (flops := flops_text(model)) else []
     parts += [f"{format_bytes(model.weight_bytes)} of {'' if model.weights_path else 'seeded '}weights"]
     return " · ".join([model.name, *parts])
-
-
-def _listed(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(f'"{name}"' for name in names[:_MOST_NAMES]) + more

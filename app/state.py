@@ -61,16 +61,16 @@ class State(QObject):
         self.side_lane.failed.connect(self.failed)
         self._last_number = 0
         self._matches: dict[Entry, dict[int, Step]] = {}
+        self._kinship: dict[Entry, bool] = {}
 
     @property
     def compared(self) -> Entry | None:
-        """The pinned run, or else the one before the current one."""
+        """The pinned run, or else the last one before the current one whose model is akin to its own."""
         if self.current is None:
             return None
         if self.pinned and self.pinned is not self.current:
             return self.pinned
-        position = self.runs.index(self.current)
-        return self.runs[position - 1] if position else None
+        return next(filter(self._is_akin, reversed(self.runs[: self.runs.index(self.current)])), None)
 
     @property
     def layer(self) -> LayerInfo | None:
@@ -146,6 +146,7 @@ class State(QObject):
         self.pinned = None if self.pinned in gone else self.pinned
         self.unsaved = self.unsaved and bool(self.runs)
         self._matches.clear()
+        self._kinship.clear()
         self.show_model(self.model, self.subject)
 
     def restore_run(self, entry: Entry, position: int) -> None:
@@ -171,6 +172,17 @@ class State(QObject):
         self.main_lane.close()
         self.side_lane.close()
 
+    def _is_akin(self, entry: Entry) -> bool:
+        """Whether the run is of the shown file, or at least half of the smaller model's layers are in both."""
+        model, other = self.model, entry.run.info
+        if model is None or model.path == other.path:
+            return True
+        if entry not in self._kinship:
+            pairs = match_layers(model, other).items()
+            shared = sum(model.layers[index].type == other.layers[twin].type for index, twin in pairs)
+            self._kinship[entry] = 2 * shared >= min(len(model.layers), len(other.layers))
+        return self._kinship[entry]
+
     def _show(self, model: ModelInfo | None, subject: Subject | None, current: Entry | None) -> None:
         """Everything is set before any view hears of it."""
         new_model = model is not self.model or subject != self.subject
@@ -179,6 +191,7 @@ class State(QObject):
         if new_graph:
             self.selected = None
             self._matches.clear()
+            self._kinship.clear()
             self.graph_changed.emit()
         if new_model:
             self.model_changed.emit()

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, Qt
 from PySide6.QtGui import QPaintEvent, QStandardItem, QStandardItemModel
 from PySide6.QtWidgets import (
     QComboBox,
@@ -17,6 +17,7 @@ from PySide6.QtWidgets import (
     QStyle,
     QStyledItemDelegate,
     QStyleOptionComboBox,
+    QStyleOptionViewItem,
     QStylePainter,
     QWidget,
     QWidgetAction,
@@ -37,7 +38,28 @@ _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
 _WIDEST_INPUT = 170
 _NARROWEST_DEVICE, _WIDEST_DEVICE = 70, 260
 _BOX_MARGINS = 36
+_MEANINGS = {
+    "fp32": "full precision",
+    "fp16p": "halves, stored in pairs",
+    "fp16s": "stored as halves, computed in fp32",
+    "fp16a": "computed in halves too, as on most phones",
+    "bf16": "stored as bfloat16",
+    "reference": "slow and exact, in NumPy",
+    "cpu": "Layerscope's SIMD engine",
+    "vulkan": "Layerscope's GPU engine",
+    "ncnn": "real ncnn, on the CPU",
+    "ncnn-vulkan": "real ncnn, on the GPU",
+}
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
+
+
+class _Explained(QStyledItemDelegate):
+    """In the open list, says what a name stands for."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> None:
+        super().initStyleOption(option, index)
+        if meaning := _MEANINGS.get(option.text):
+            option.text = f"{option.text}  –  {meaning}"
 
 
 class ChoiceBox(QComboBox):
@@ -47,7 +69,7 @@ class ChoiceBox(QComboBox):
         self.items = QStandardItemModel(self)
         self.values: list[object] = []
         self.setModel(self.items)
-        self.setItemDelegate(QStyledItemDelegate(self))  # the usual one ignores style sheets
+        self.setItemDelegate(_Explained(self))  # unlike the usual one, it follows style sheets
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
 
     def offer(self, choices: Iterable[Choice], current: object) -> None:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QStackedWidget, 
 
 from .session import Session
 from .views.findings import Findings
+from .views.graph.colouring import Mode
 from .views.graph.view import GraphView
 from .views.inspector.view import Inspector
 from .views.runs import Headline, RunList
@@ -81,6 +82,9 @@ class Workbench(QMainWindow):
         self._before_enlarging: bytes | None = None
         self._sized = False
         self._place_docks()
+        self._colours_chosen = False
+        self.graph.mode_box.activated.connect(lambda: setattr(self, "_colours_chosen", True))
+        state.runs_changed.connect(self._choose_colours)
 
     def show_view(self, name: str) -> QWidget:
         pages = self.centre if name in self.centre.names else self.details
@@ -107,6 +111,16 @@ class Workbench(QMainWindow):
     def showEvent(self, event: QShowEvent) -> None:
         if not self._sized:
             self._size_docks()
+
+    def _choose_colours(self) -> None:
+        """Until the user chooses, the graph shows a run's time, or its errors if they need a cure."""
+        if self._colours_chosen:
+            return
+        if self.state.current is None:
+            self.graph.colour_by(Mode.TYPE)
+        else:
+            wrong = any(finding.fixable for finding in self.state.current.run.findings)
+            self.graph.colour_by(Mode.OWN_ERROR if wrong else Mode.TIME)
 
     def _plots(self, paths: dict[str, str]) -> dict[str, Callable[[], QWidget]]:
         def maker(path: str) -> Callable[[], QWidget]:

@@ -136,7 +136,7 @@ SAMPLES: Mapping[str, Sample] = {
     ),
     "overflow": Sample(
         "Overflow in fp16 (seeded weights)",
-        "Ordinary in fp32, but NaN in fp16. Find the two layers that are to blame, and keep them in fp32.",
+        "Ordinary in fp32, but NaN in fp16. Two layers are to blame: find them, and cure the model with masks.",
         _overflow,
     ),
 }

@@ -7,7 +7,7 @@ from PySide6.QtCore import QAbstractItemModel, QEvent, QModelIndex, QPersistentM
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
 from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...engine.results import HEADLINES, Run
+from ...engine.results import HEADLINES, Kind, Run
 from ...engine.units import Unit, format_time
 from ..changes import Change, error_change, size_change, time_change
 from ..session import Session
@@ -20,6 +20,7 @@ _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _PIN_WIDTH = 24
 _ROWS_SHOWN = 3
+_BUSY_SHARE, _BUSY_MS = 0.25, 2
 _HEADLINE_KEYS = ("total_ms", "peak_bytes", "output_error")
 
 
@@ -27,22 +28,25 @@ class Headline(View):
     """Time, memory and error, beside those of the compared run."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session.state, session.state.runs_changed)
+        super().__init__(session.state, session.state.runs_changed, session.state.main_lane.busy_changed)
         names = [HEADLINES[key].label for key in _HEADLINE_KEYS]
         self.values = {name: label(role="title") for name in names}
         self.changes = {name: ShortLabel(cut=Qt.TextElideMode.ElideRight) for name in names}
         # No label wraps: a dock would squeeze the figures rather than grow.
         self.title = label(role="heading")
         self.device, self.other_device, self.starting, self.classes = (ShortLabel(role="caption") for _ in range(4))
+        self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=4)
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
         heading = column(self.title, self.device, self.other_device)
         self.figures = frame(
-            column(heading, grid, column(self.starting, self.classes), spacing=8, margins=(12, 8, 8, 8))
+            column(
+                heading, grid, column(self.starting, self.classes, self.disturbance), spacing=8, margins=(12, 8, 8, 8)
+            )
         )
-        self.empty = Placeholder("No run yet", "Press Run (F5). Then change an option and run again to compare.")
+        self.empty = Placeholder()
         self.empty.setFixedHeight(90)
         self.figures.hide()
         self.setLayout(column(self.figures, self.empty))
@@ -50,9 +54,15 @@ class Headline(View):
 
     def refresh(self) -> None:
         current, compared = self.state.current, self.state.compared
-        self.figures.setVisible(current is not None)
-        self.empty.setVisible(current is None)
+        shown, hidden = (self.figures, self.empty) if current else (self.empty, self.figures)
+        hidden.hide()  # first, or the dock would grow to hold both
+        shown.show()
         if current is None:
+            if job := self.state.main_lane.running:
+                self.empty.say("Working…", job.title.replace(",", ", "))
+            else:
+                title = "No run of this model yet" if self.state.runs else "No run yet"
+                self.empty.say(title, "Press Run (F5). Then change an option and run again to compare.")
             return
         run = current.run
         self.title.setText(f"Run #{current.number}" + (f" against #{compared.number}" if compared else ""))
@@ -66,6 +76,7 @@ class Headline(View):
                 f"{name} {format_time(time)}" for name, time in times.items() if time is not None
             ),
             self.classes: "" if run.top5_agreement is None else f"{run.top5_agreement} of the top 5 classes agree",
+            self.disturbance: _disturbance(run),
         }
         for line, text in lines.items():
             line.setText(text)
@@ -82,6 +93,15 @@ class Headline(View):
         remarks = untimed, "", f"Baseline: {run.baseline}" if run.baseline else ""
         for key, value_label, remark in zip(_HEADLINE_KEYS, self.values.values(), remarks, strict=True):
             value_label.setToolTip(tooltip(HEADLINES[key].help, remark))
+
+
+def _disturbance(run: Run) -> str:
+    """Between the steps of the cpu engine lie only microseconds, unless other programs take the processor."""
+    for step in run.steps[-1:]:
+        share = step.time_share or 0
+        if (step.kind, step.engine) == (Kind.OTHER, "cpu") and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
+            return f"Busy machine? {share:.0%} of the time is in no layer"
+    return ""
 
 
 def _changes(before: Run, run: Run) -> tuple[Change, ...]:
@@ -136,6 +156,10 @@ def _name(entry: Entry) -> str:
     return f"#{entry.number}  " + " · ".join([engine, *words, *masked])
 
 
+def _stem(run: Run) -> str:
+    return Path(run.model.removesuffix(".bin")).stem
+
+
 def _line(painter: QPainter, area: QRect, font: QFont, colour: str, left: str, right: str) -> None:
     metrics = QFontMetrics(font)
     painter.setFont(font)
@@ -173,8 +197,8 @@ class RunList(View):
     def where(self, entry: Entry) -> str:
         """A software driver is named first, so that a narrow list cannot cut the word off."""
         run = entry.run
-        others = {other.run.model for other in self.entries if other.run.info.path != run.info.path}
-        model = [Path(run.info.path).parent.name if run.model in others else run.model] if others else []
+        others = {_stem(other.run) for other in self.entries if other.run.info.path != run.info.path}
+        model = [Path(run.info.path).parent.name if _stem(run) in others else run.model] if others else []
         return " · ".join(["software"] * ("software" in run.device.lower()) + model + [run.device])
 
     def menu_for(self, entry: Entry) -> QMenu:

@@ -6,6 +6,8 @@ import pytest
 from PySide6.QtCore import Qt
 
 import layerscope
+from layerscope.app import session
+from layerscope.app.choices import sample_configs
 from layerscope.engine.results import Kind
 from layerscope.engine.units import format_bytes, format_time
 
@@ -64,8 +66,14 @@ def test_export_the_csv(desk):
     assert all(float(row["time_ms"]) > 0 for row in convs)
 
 
-def test_from_nan_to_a_cured_model_in_three_clicks(desk):
+@pytest.mark.parametrize("engine", ["vulkan", "cpu"])
+def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, engine):
+    if engine == "cpu":
+        monkeypatch.setattr(session, "sample_configs", lambda _: sample_configs(()))
+    elif not desk.has_vulkan():
+        pytest.skip("no Vulkan driver")
     desk.click(desk.window.start.samples["overflow"])
+    assert desk.session.config.engine == engine
     assert desk.bench.headline.values["Output error"].text() == "∞"
     assert not desk.state.unsaved
 
@@ -74,14 +82,18 @@ def test_from_nan_to_a_cured_model_in_three_clicks(desk):
     assert desk.state.compared.run.output_error == float("inf")
     masked = {layer.name: layer.mask for layer in desk.state.model.layers if layer.mask}
     assert {"softplus_exp", "softplus_log"} <= set(masked)
-    assert "Masked" in desk.notice("masks")
+    if engine == "vulkan":
+        assert len(masked) == 2
+    else:
+        assert f"and {len(masked) - 2} more that only ncnn's CPU engine needs" in desk.notice("masks")
 
     desk.will_choose(desk.folder / "cured.param")
     desk.click("Save masked model…")
     assert {x.name: x.mask for x in layerscope.load(desk.folder / "cured.param").layers if x.mask} == masked
 
 
-def test_a_finding_leads_to_its_layer(desk):
+def test_a_finding_leads_to_its_layer(desk, monkeypatch):
+    monkeypatch.setattr(session, "sample_configs", lambda _: sample_configs(()))
     desk.click(desk.window.start.samples["overflow"])
     desk.click(desk.bench.findings.cards[0])
     assert desk.state.layer.name == "softplus_exp"

@@ -1,12 +1,11 @@
 """The inspector's text, as Qt's subset of HTML. Only `Page` writes markup, and it escapes all that it is given."""
 
-from collections import Counter
 from collections.abc import Mapping
 from html import escape
 
 from ....engine.results import COLUMNS, LayerInfo, ModelInfo, Step
 from ....engine.tensor import DType
-from ....engine.units import format_bytes, format_number, format_operations
+from ....engine.units import format_bytes, format_operations
 from ...changes import Change, error_change, size_change, time_change
 from ...figures import shape_text
 from ...state import Entry, State
@@ -18,8 +17,8 @@ _FIGURES = (
     *("weight_bytes", "output_bytes", "workspace_bytes", "kernel"),
 )
 _TABLE = "<table width='100%' cellspacing='0' cellpadding='2'>"
-_NAME_SHARE, _WIDE_NAME_SHARE = 33, 58
-_MOST_ROWS = 24
+_NAME_SHARE, WIDE_NAME_SHARE = 33, 58
+MOST_ROWS = 24
 _LONGEST_VALUE = 600
 
 
@@ -58,8 +57,8 @@ class Page:
         self._rows.append(f"<tr><td width='{share}%'>{left}</td><td width='{100 - share}%'>{right}</td></tr>")
 
     def more(self, count: int) -> None:
-        if count > _MOST_ROWS:
-            self.line(f"and {count - _MOST_ROWS:,} more")
+        if count > MOST_ROWS:
+            self.line(f"and {count - MOST_ROWS:,} more")
 
     def _wide(self, markup: str, style: str = "") -> None:
         self._rows.append(f"<tr><td colspan='2' style='{style}'>{markup}</td></tr>")
@@ -70,36 +69,17 @@ def _toned(text: str, tone: str) -> str:
     return f"<span style='color:{getattr(theme.palette, tone)}'>{escape(brief)}</span>"
 
 
-def model_page(model: ModelInfo) -> Page:
-    page = Page()
-    page.pair("Layers", format_number(len(model.layers)))
-    page.pair("FLOPs", "needs an input shape" if model.unshaped_inputs else format_operations(model.flops))
-    page.pair("Weights", format_bytes(model.weight_bytes) + ("" if model.weights_path else ", seeded"))
-    producers = _producers(model)
-    _blobs(page, "Inputs", model, model.inputs, producers)
-    _blobs(page, "Outputs", model, model.outputs, producers)
-    page.section("Layer types")
-    types = Counter(layer.type for layer in model.layers)
-    for name, count in types.most_common(_MOST_ROWS):
-        page.line(f"{count:,} × {name}", "text")
-    page.more(len(types))
-    page.section("Files")
-    for path in filter(None, (model.path, model.weights_path)):
-        page.line(path)
-    return page
-
-
 def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mapping[str, WeightSummary] | str) -> Page:
     """`weights` may instead say why there are no statistics. A block's histogram is the image `weights:POSITION`."""
     page = Page()
-    for problem in [problem for problem in model.problems if problem.layer_index == layer.index][:_MOST_ROWS]:
+    for problem in [problem for problem in model.problems if problem.layer_index == layer.index][:MOST_ROWS]:
         page.line(f"{problem.message} {problem.advice}", problem.severity.value)
     _figures(page, state, layer)
     consumers = {blob: other.index for other in reversed(model.layers) for blob in other.inputs}
-    _blobs(page, "Inputs", model, layer.inputs, _producers(model))
-    _blobs(page, "Outputs", model, layer.outputs, consumers)
+    add_blobs(page, "Inputs", model, layer.inputs, producers_of(model))
+    add_blobs(page, "Outputs", model, layer.outputs, consumers)
     if layer.parameters or layer.flops:
-        page.section("Parameters", _WIDE_NAME_SHARE)
+        page.section("Parameters", WIDE_NAME_SHARE)
     for name, value in layer.parameters.items():
         page.pair(name, value or "none")
     if layer.flops:
@@ -112,14 +92,14 @@ def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mappin
     return page
 
 
-def _producers(model: ModelInfo) -> dict[str, int]:
+def producers_of(model: ModelInfo) -> dict[str, int]:
     return {blob: layer.index for layer in model.layers for blob in layer.outputs}
 
 
-def _blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], targets: Mapping[str, int]) -> None:
+def add_blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], targets: Mapping[str, int]) -> None:
     if names:
-        page.section(title, _WIDE_NAME_SHARE)
-    for name in names[:_MOST_ROWS]:
+        page.section(title, WIDE_NAME_SHARE)
+    for name in names[:MOST_ROWS]:
         shape = "unknown shape"
         if blob := model.blobs.get(name):
             shape = shape_text(blob.shape) + ("" if blob.dtype is DType.FLOAT else f" {blob.dtype}")
@@ -158,7 +138,7 @@ def _change(key: str, before: Step, step: Step) -> Change | None:
 
 def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
     found: list[tuple[Entry, Step]] = []
-    for entry in state.runs[-_MOST_ROWS:]:
+    for entry in state.runs[-MOST_ROWS:]:
         if entry is not state.current and (step := state.steps(entry).get(layer.index)):
             found.append((entry, step))
     for entry, step in reversed(found):

@@ -8,9 +8,10 @@ from ....engine.config import Mask
 from ....engine.results import ModelInfo
 from ...session import Session
 from ...theme import theme
-from ...widgets import ShortLabel, View, button, column, frame, row
+from ...widgets import ShortLabel, View, button, column, frame, icon_button, row
 from ...window_tasks import WeightSummary, summarize_weights
-from .page import layer_page, model_page
+from .overview import overview_page
+from .page import layer_page
 
 _PRESETS = {
     0: "No mask",
@@ -53,8 +54,11 @@ class Inspector(View):
         self.text.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.text.document().setDocumentMargin(10)
         self.text.anchorClicked.connect(lambda url: state.select(int(url.path())))
-        header = row(column(self.name, self.kind), self.mask_button, margins=(12, 5, 10, 5))
-        header.setStretch(0, 1)
+        self.back_button = icon_button("left", "Back to the overview", lambda: state.select(None))
+        header = row(
+            self.back_button, column(self.name, self.kind), self.mask_button, spacing=4, margins=(12, 5, 10, 5)
+        )
+        header.setStretch(1, 1)
         self.setLayout(column(frame(header, "tabs"), self.text))
 
     def refresh(self) -> None:
@@ -62,6 +66,7 @@ class Inspector(View):
         scrolled = self.text.verticalScrollBar().value() if self.state.selected == self._shown_layer else 0
         self._shown_layer = self.state.selected
         self.mask_button.setVisible(layer is not None)
+        self.back_button.setVisible(layer is not None)
         if model is None:
             return
         self.name.setText(layer.name if layer else model.name)
@@ -79,7 +84,9 @@ class Inspector(View):
                 if isinstance(self._weights, dict) and (summary := self._weights.get(block.name)):
                     kind, name = QTextDocument.ResourceType.ImageResource, QUrl(f"weights:{position}")
                     self.text.document().addResource(kind, name, self._histogram(summary))
-        self.text.setHtml((layer_page(self.state, model, layer, self._weights) if layer else model_page(model)).html())
+        run = self.state.current.run if self.state.current else None
+        page = layer_page(self.state, model, layer, self._weights) if layer else overview_page(model, run)
+        self.text.setHtml(page.html())
         self.text.verticalScrollBar().setValue(scrolled)
 
     def resizeEvent(self, event: QResizeEvent) -> None:

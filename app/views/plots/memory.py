@@ -61,6 +61,7 @@ class MemoryView(Panel):
         for plot in (self.live, self.arena):
             plot.y_axis.setWidth(_AXIS_WIDTH)
         self.assemble(row(self.live, self.arena, spacing=0), self.with_weights, self.arena_box, turns=True)
+        self.arena_box.hide()
 
     def draw(self) -> Steps[None]:
         run = self.need_run().run

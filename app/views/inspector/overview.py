@@ -1,0 +1,81 @@
+"""The inspector's page while no layer is selected: where the run's time, memory and error come from, and the model."""
+
+from collections import Counter
+from heapq import nlargest
+
+from ....engine.results import Kind, ModelInfo, Run, Step
+from ....engine.units import format_bytes, format_error, format_number, format_time
+from ...figures import flops_text, printable
+from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
+
+_RANKED = 3
+_LONGEST_NAME = 22
+
+
+def overview_page(model: ModelInfo, run: Run | None) -> Page:
+    page = Page()
+    if run:
+        _slowest(page, run)
+        _peak(page, run)
+        _errors(page, run)
+        page.section("Model")
+    page.pair("Layers", format_number(len(model.layers)))
+    page.pair("FLOPs", flops_text(model) or ("needs an input shape" if model.unshaped_inputs else "unknown"))
+    page.pair("Weights", format_bytes(model.weight_bytes) + ("" if model.weights_path else ", seeded"))
+    producers = producers_of(model)
+    add_blobs(page, "Inputs", model, model.inputs, producers)
+    add_blobs(page, "Outputs", model, model.outputs, producers)
+    page.section("Layer types")
+    types = Counter(layer.type for layer in model.layers)
+    for name, count in types.most_common(MOST_ROWS):
+        page.line(f"{count:,} × {name}", "text")
+    page.more(len(types))
+    page.section("Files")
+    for path in filter(None, (model.path, model.weights_path)):
+        page.line(path)
+    return page
+
+
+def _link(page: Page, step: Step, figure: str, prefix: str = "") -> None:
+    page.pair(prefix + printable(step.layer, _LONGEST_NAME), figure, link=f"layer:{step.layer_index}")
+
+
+def _top(run: Run, key: str) -> list[Step]:
+    measured = (step for step in run.steps if step.kind is Kind.LAYER and getattr(step, key))
+    return nlargest(_RANKED, measured, key=lambda step: getattr(step, key))
+
+
+def _slowest(page: Page, run: Run) -> None:
+    if steps := _top(run, "time_ms"):
+        page.section("Slowest layers", WIDE_NAME_SHARE)
+    for step in steps:
+        _link(page, step, format_time(step.time_ms or 0) + (f" · {step.time_share:.0%}" if step.time_share else ""))
+
+
+def _peak(page: Page, run: Run) -> None:
+    """The step at which most is alive, and what that is made of."""
+    steps = [step for step in run.steps if step.live_bytes and step.layer_index is not None]
+    if not steps:
+        return
+    peak = max(steps, key=lambda step: (step.live_bytes or 0) + (step.workspace_bytes or 0))
+    parts = {
+        "Live blobs": peak.live_bytes or 0,
+        "Workspace": peak.workspace_bytes or 0,
+        "All layers' weights": sum(step.weight_bytes or 0 for step in run.steps),
+    }
+    parts["Reserved, but idle"] = max(0, (run.peak_bytes or 0) - sum(parts.values()))
+    page.section("Peak memory", WIDE_NAME_SHARE)
+    _link(page, peak, format_bytes(sum(parts.values())), "At ")
+    for name, size in parts.items():
+        if size:
+            page.pair(name, format_bytes(size))
+
+
+def _errors(page: Page, run: Run) -> None:
+    if not (steps := _top(run, "local_rel_error")):
+        return
+    page.section("Most error of their own", WIDE_NAME_SHARE)
+    for step in steps:
+        _link(page, step, format_error(step.local_rel_error or 0))
+    if run.subject and not any(spec.file for spec in run.subject.inputs):
+        page.line("The input is random: try a real one too.")

@@ -1,0 +1,104 @@
+"""What the window says unasked: where time, memory and error come from, and what is fair to compare."""
+
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QStyleOptionViewItem
+from window import made_up
+
+from layerscope.app.choices import sample_configs
+from layerscope.app.views.graph.colouring import Mode
+from layerscope.engine.backend import Device
+from layerscope.engine.formats.inputs import InputSpec
+from layerscope.engine.results import Finding, Importance, Kind, Step
+
+
+def show(desk, *runs):
+    desk.state.add_runs(runs)
+    desk.settle()
+
+
+def test_the_overview_names_the_slowest_layer_the_peak_and_the_error(desk):
+    show(desk, made_up.run(made_up.forked()))
+    text = desk.inspected()
+    assert f"Slowest layers left 6.00 ms stem 2.00 ms {made_up.MARKUP[:11]}" in text
+    assert (
+        "Peak memory At left 8.79 KiB Live blobs 4.39 KiB Workspace 700 B All layers' weights 2.93 KiB "
+        "Reserved, but idle 800 B" in text
+    )
+    assert "Most error of their own sum 2.0e-03 left 1.0e-03" in text
+    assert "layer:3" in desk.bench.inspector.text.toHtml()
+    desk.select("left")
+    desk.click(desk.bench.inspector.back_button)
+    assert desk.inspected() == text
+
+
+def test_the_graph_is_coloured_by_what_matters_until_the_user_chooses(desk):
+    run, graph = made_up.run(made_up.forked()), desk.bench.graph
+    show(desk, run)
+    assert graph.mode is Mode.TIME
+    show(desk, replace(run, findings=(Finding("nonfinite", Importance.SERIOUS, "NaN.", 3, fixable=True),)))
+    assert graph.mode is Mode.OWN_ERROR
+    desk.qtbot.keyClick(graph.mode_box, Qt.Key.Key_Home)
+    show(desk, run)
+    assert graph.mode is Mode.TYPE
+
+
+def test_an_unrelated_model_is_compared_only_if_its_run_is_pinned(desk):
+    run = made_up.run(made_up.forked())
+    other = replace(run, model="net.param.bin", info=replace(made_up.chain(6), path="face/net.param.bin"))
+    show(desk, run, other)
+    assert desk.bench.headline.title.text() == "Run #2"
+    assert desk.bench.runs.where(desk.state.current) == "face · Some CPU"
+    show(desk, run)
+    assert desk.bench.headline.title.text() == "Run #3 against #1"
+    desk.state.pin(desk.state.runs[1])
+    assert desk.state.compared.number == 2
+
+
+@pytest.mark.parametrize(("engine", "time", "warned"), [("cpu", 40, True), ("cpu", 0.5, False), ("vulkan", 40, False)])
+def test_a_disturbed_run_says_so(desk, engine, time, warned):
+    run = made_up.run(made_up.forked())
+    remainder = Step(kind=Kind.OTHER, layer="remainder", engine=engine, time_ms=time, time_share=0.8)
+    show(desk, replace(run, steps=(*run.steps, remainder)))
+    assert ("Busy machine? 80%" in desk.texts(desk.bench.headline)) == warned
+
+
+def test_a_wrong_shape_leads_back_to_the_input(desk):
+    desk.open()
+    desk.session.use(replace(desk.state.subject, inputs=(InputSpec(shape=(12, 12)),)))
+    desk.settle()
+    assert "channels × height × width" in desk.notice("model")
+    assert list(desk.window.notices.shown["model"].actions) == ["Change the input…"]
+    assert "FLOPs" not in desk.window.summary.text()
+
+
+def test_nothing_asks_for_a_run_while_one_is_under_way_or_after_it(desk):
+    desk.open()
+    desk.bench.graph.jumps[0].trigger()
+    assert "Press Run" in desk.window.statusBar().currentMessage()
+    desk.session.run()
+    desk.bench.headline.refresh()
+    assert desk.texts(desk.bench.headline) == "Working…\nProfiling on cpu"
+    desk.settle()
+    assert not desk.window.statusBar().currentMessage()
+    assert "The input is random" in desk.inspected()
+
+
+def test_the_list_of_precisions_says_what_they_mean(desk):
+    box, option = desk.toolbar.boxes["precision"], QStyleOptionViewItem()
+    box.itemDelegate().initStyleOption(option, box.items.index(box.findText("fp16a"), 0))
+    assert "phones" in option.text
+
+
+def test_the_memory_view_offers_no_empty_list_before_a_run(desk):
+    desk.open()
+    assert not desk.bench.show_view("Memory").arena_box.isVisible()
+
+
+def test_a_sample_takes_the_fp16_that_the_machine_has():
+    cpu, gpu = Device("cpu", 0, "Chip"), Device("vulkan", 0, "GPU")
+    assert sample_configs([cpu]) == ("cpu", "cpu,precision=fp16s")
+    assert sample_configs([cpu, gpu]) == ("vulkan", "vulkan,precision=fp16s")
+    assert sample_configs([replace(gpu, lacks={"precision=fp16s": "it is old"})])[1] == "vulkan,precision=fp16p"
