@@ -22,7 +22,7 @@ def show(desk, *runs):
 def test_the_overview_names_the_slowest_layer_the_peak_and_the_error(desk):
     show(desk, made_up.run(made_up.forked()))
     text = desk.inspected()
-    assert f"Slowest layers left 6.00 ms stem 2.00 ms {made_up.MARKUP[:11]}" in text
+    assert f"Slowest layers left 6.00 ms stem 2.00 ms {made_up.MARKUP[:9]}" in text
     assert (
         "Peak memory At left 8.79 KiB Live blobs 4.39 KiB Workspace 700 B All layers' weights 2.93 KiB "
         "Reserved, but idle 800 B" in text
@@ -95,6 +95,15 @@ def test_the_list_of_precisions_says_what_they_mean(desk):
 def test_the_memory_view_offers_no_empty_list_before_a_run(desk):
     desk.open()
     assert not desk.bench.show_view("Memory").arena_box.isVisible()
+
+
+def test_the_first_rows_of_a_long_table_are_not_clipped(desk):
+    info, view = made_up.chain(200), desk.bench.table
+    steps = [Step(kind=Kind.LAYER, layer_index=layer.index, layer=layer.name, kernel="relu") for layer in info.layers]
+    steps[2] = replace(steps[2], kernel="winograd43 and more")
+    show(desk, replace(made_up.run(made_up.forked()), info=info, steps=tuple(steps), allocations=()))
+    width = view.grid.columnWidth(view.table.keys.index("kernel"))
+    assert width > view.fontMetrics().horizontalAdvance(steps[2].kernel)
 
 
 def test_a_sample_takes_the_fp16_that_the_machine_has():

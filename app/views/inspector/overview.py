@@ -9,7 +9,7 @@ from ...figures import flops_text, printable
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
 
 _RANKED = 3
-_LONGEST_NAME = 22
+_LONGEST_NAME = 18
 
 
 def overview_page(model: ModelInfo, run: Run | None) -> Page:

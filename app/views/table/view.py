@@ -160,7 +160,7 @@ class LayerTable(View):
 
     def _measure_columns(self) -> None:
         measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
-        some = rows[:: max(1, len(rows) // _ROWS_MEASURED)]
+        some = [*rows[:_ROWS_MEASURED], *rows[:: max(1, len(rows) // _ROWS_MEASURED)]]
         for key in self.table.keys:
             item = TABLE_COLUMNS[key]
             if key == "time_change":
