@@ -123,6 +123,17 @@ def test_the_table_sorts_filters_and_keeps_the_selection(two_runs):
     assert desk.state.layer.name == "pool"
 
 
+def test_a_table_that_was_hidden_scrolls_to_the_selection_in_a_longer_model(desk):
+    layers = ["Input b0 0 1 b0", *(f"ReLU r{n} 1 1 b{n} b{n + 1}" for n in range(300))]
+    desk.open(desk.write(*layers[:100]))
+    desk.bench.show_view("Charts")
+    desk.open(desk.write(*layers, name="long.param"))
+    desk.select("r290")
+    grid = desk.bench.show_view("Layers").grid
+    desk.settle()
+    assert grid.viewport().rect().contains(grid.visualRect(grid.model().index(291, 0)).center())
+
+
 def test_the_table_is_copied_with_plain_numbers(two_runs):
     two_runs.bench.table.show_column("time_before", True)
     two_runs.click("Copy")

@@ -196,6 +196,7 @@ class LayerTable(View):
         else:
             parts.append("Run the model (F5) to see each layer's time, memory and error")
         self.caption.setText(" · ".join(parts))
+        self.grid.doItemsLayout()  # or the scroll bar still has the range of the old rows
         self._follow_selection()
 
     def _choose(self, index: Index) -> None:
