@@ -9,7 +9,7 @@ NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
 BUILD := --quiet --no-build-isolation --config-settings build-dir=build/native
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: run test lint test-wheel test-exhaustive test-cross test-sanitizers clean
+.PHONY: run test lint test-coopmat test-wheel test-exhaustive test-cross test-sanitizers clean
 .NOTPARALLEL:
 
 run: system-run .venv/built
@@ -17,7 +17,7 @@ run: system-run .venv/built
 
 test: lint
 	"$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov
-	$(MAKE) --no-print-directory test-wheel
+	$(MAKE) --no-print-directory test-coopmat test-wheel
 
 lint: system-test .venv/tools
 	"$(BIN)/ruff" check
@@ -25,6 +25,9 @@ lint: system-test .venv/tools
 	"$(BIN)/mypy"
 	cd .typing && "$(BIN)/lint-imports" ../pyproject.toml --no-cache --no-logo
 	find engine/simd \( -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
+
+test-coopmat: system-test .venv/tools
+	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet tests/gpu/test_products.py -k coopmat
 
 test-wheel: system-test .venv/built
 	rm -rf dist

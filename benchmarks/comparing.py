@@ -12,7 +12,6 @@ _CHANNELS, _SIZE = 32, 128
 _WORK = {
     "run once": "layerscope.prepare(model, 'cpu').run({'x': x})",
     "profile fp16s against fp32": "layerscope.profile(model, {'x': x}, 'cpu,precision=fp16s', baseline='cpu', runs=1)",
-    "profile fp16s against the reference": "layerscope.profile(model, {'x': x}, 'cpu,precision=fp16s', runs=1)",
 }
 _PROGRAM = """
 import resource, sys, numpy, layerscope
