@@ -109,7 +109,8 @@ class Commands:
         terminal.say("\n".join(result.lines()))
         for warning in result.warnings:
             terminal.warn(warning)
-        return 0 if result.reached else _LIMIT_NOT_MET
+        fails_in_ncnn = result.verification is not None and result.verification.passed is False
+        return 0 if result.reached and not fails_in_ncnn else _LIMIT_NOT_MET
 
     def case(self) -> int:
         from ..engine.analysis.case import export_case

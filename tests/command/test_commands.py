@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from PIL import Image
 import layerscope
 from layerscope.app import arguments, cli, worker
 from layerscope.app.cli import main
+from layerscope.engine.analysis import fix as fixing
+from layerscope.engine.analysis.outcomes import Verification
 
 SUBJECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
 PROMISED_FLAGS = {
@@ -153,6 +156,14 @@ def test_a_saved_report_guards_the_time(command, tmp_path, old_ms, expected):
     status, _, err = command("profile net.param --runs 1 --against old.json --max-slowdown 1.1")
     assert (status, "cpu,pack=1: " in err) == (expected, True)
     assert 'no timed run of "cpu"' in command("profile net.param -c cpu --against old.json")[2]
+
+
+@pytest.mark.parametrize(("passed", "expected"), [(True, 0), (None, 0), (False, 1)])
+def test_a_fix_that_fails_in_real_ncnn_exits_1(command, monkeypatch, passed, expected):
+    search, verdict = fixing.fix, Verification("What ncnn gave.", passed)
+    monkeypatch.setattr(fixing, "fix", lambda *given, **more: replace(search(*given, **more), verification=verdict))
+    status, out, _ = command("fix net.param -c cpu --max-error 0.01 --out fixed.param")
+    assert (status, verdict.text in out) == (expected, True)
 
 
 def test_a_log_needs_no_shape_and_no_run(command, tmp_path):
