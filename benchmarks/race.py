@@ -27,12 +27,13 @@ import psutil
 import layerscope
 from layerscope.engine.config import Config
 from layerscope.engine.devices import open_backend
-from layerscope.engine.formats.inputs import InputSpec, read_inputs
+from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.graph import Model
 from layerscope.engine.peer.net import device_for, load_files, new_net
 from layerscope.engine.peer.options import counterpart
 from layerscope.engine.shapes import declared_shapes, infer
+from layerscope.engine.subject import InputSpec
 from layerscope.engine.tensor import Array, Shape
 
 Run = Callable[[], list[Array]]

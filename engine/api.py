@@ -15,7 +15,7 @@ from . import engines, runner
 from .analysis.profile import profile as profile_model
 from .config import Config
 from .files import StrPath
-from .formats.inputs import InputSpec, conform, read_inputs, without_batch
+from .formats.inputs import conform, read_inputs, without_batch
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer, Plugin
 from .graph import Model
@@ -24,6 +24,7 @@ from .problems import InputError, ModelError, Severity
 from .report import Report
 from .request import needed_inputs
 from .shapes import declared_shapes, input_type
+from .subject import InputSpec
 from .tensor import Array, Shape
 
 __all__ = ["CustomLayer", "Model", "Report", "Runner", "load", "prepare", "profile"]

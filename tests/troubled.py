@@ -5,8 +5,7 @@ import pytest
 from graphs import conv, noise, source, write_graph
 
 from layerscope.engine.devices import devices_of
-from layerscope.engine.formats.inputs import InputSpec
-from layerscope.engine.subject import Subject
+from layerscope.engine.subject import InputSpec, Subject
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 

@@ -10,14 +10,13 @@ import numpy as np
 from ..config import Config
 from ..exports.arrays import write_arrays
 from ..files import replacing, write_text
-from ..formats.inputs import InputSpec
 from ..formats.load import weights_beside
 from ..formats.write import write_model
 from ..graph import Layer, Model
 from ..problems import InputError
 from ..progress import Progress, silent
 from ..shapes import Inference, infer
-from ..subject import Subject
+from ..subject import InputSpec, Subject
 from ..tensor import DType
 from ..units import format_error
 from .opening import open_inputs, open_model

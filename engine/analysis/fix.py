@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 
 from ..config import Config
 from ..devices import devices_of
-from ..formats.inputs import InputSpec
 from ..graph import Model
 from ..peer.options import counterpart, on_gpu
 from ..problems import Error, InputError
 from ..progress import Progress, portion, silent
 from ..request import resolve_blobs
 from ..runner import Blobs
-from ..subject import Subject
+from ..subject import InputSpec, Subject
 from ..units import format_error
 from .compare import count_nonfinite
 from .masks import Masks, choices, completed, target, unworkable, widens

@@ -2,49 +2,23 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from fnmatch import fnmatchcase
 from math import prod
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
-from ..files import StrPath
 from ..graph import Model
 from ..host import available_bytes
 from ..phrases import listed
 from ..problems import InputError, Problem, Severity
 from ..shapes import MAX_RANK, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
+from ..subject import InputSpec, no_such_input, specs_by_blob
 from ..tensor import Array, Shape, format_shape
 from .arrays import StoredArray, as_array, check_extents, converted
 from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image
 
 _MOST_TRIES = 8  # inputs whose leading 1 is tried alone as a batch
-
-
-@dataclass(frozen=True)
-class InputSpec:
-    """Where an input comes from. Several may apply to one blob: later ones, and exact names, override the rest."""
-
-    blob: str = ""  # a name, a pattern such as cache_*, or "" for the only input
-    file: str | None = None  # an image or a .npy array; without one, random values
-    shape: Shape | None = None
-    mean: tuple[float, ...] = ()  # an image becomes (pixel − mean) × norm; one value, or one for each channel
-    norm: tuple[float, ...] = ()
-    bgr: bool = False
-    seed: int = 0
-
-
-class HasInputs(Protocol):
-    """A model, or a description of one."""
-
-    @property
-    def path(self) -> StrPath: ...
-
-    @property
-    def inputs(self) -> Sequence[str]: ...
 
 
 def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
@@ -93,7 +67,7 @@ def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
 def conform(model: Model, blob: str, array: object, shape: Shape | None = None) -> Array:
     """A caller's array as the model takes it: contiguous, of the input's type, and without a batch axis of 1."""
     if blob not in model.inputs:
-        raise _no_such_input(model, blob)
+        raise no_such_input(model, blob)
     subject = f'The array for input "{blob}"'
     values = as_array(array, subject)
     check_extents(values.shape, subject)
@@ -109,7 +83,7 @@ def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]
     """
     for blob, shape in shapes.items():
         if blob not in model.inputs:
-            raise _no_such_input(model, blob)
+            raise no_such_input(model, blob)
         check_extents(shape, f'Input "{blob}"')
     declared = declared_shapes(model)
     best = dict(shapes)
@@ -149,32 +123,6 @@ def _check_match(found: Shape, shape: Shape, subject: str) -> None:
     elif looks_like_hwc(found[-3:]) and (found[-1], *found[-3:-1]) == shape:
         advice = " It seems to be in HWC order: put the channels first."
     raise InputError(f"{subject} has shape {format_shape(found)}, not {format_shape(shape)}.{advice}")
-
-
-def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
-    """For each input, all that applies to it, merged."""
-    merged = {blob: InputSpec(blob) for blob in model.inputs}
-    for spec in sorted(specs, key=lambda spec: (spec.blob in merged, bool(spec.blob))):
-        given = {item.name: value for item in fields(spec)[1:] if (value := getattr(spec, item.name))}
-        if spec.blob in merged:
-            blobs = [spec.blob]
-        elif spec.blob:
-            blobs = [blob for blob in merged if fnmatchcase(blob, spec.blob)]
-            if not blobs:
-                raise _no_such_input(model, spec.blob)
-        elif len(merged) == 1 or not (spec.file or spec.shape):
-            blobs = list(merged)
-        else:
-            advice = (
-                f": say which is meant, as in {model.inputs[0]}=…. They are {listed(model.inputs)}" if merged else ""
-            )
-            raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
-        merged |= {blob: replace(merged[blob], **given) for blob in blobs}
-    return merged
-
-
-def _no_such_input(model: HasInputs, name: str) -> InputError:
-    return InputError(f'{model.path}: there is no input "{name}". The model has {listed(model.inputs) or "none"}.')
 
 
 def _stored_array(spec: InputSpec) -> StoredArray | None:

@@ -17,10 +17,9 @@ from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.analysis.saving import save_masked
 from layerscope.engine.analysis.search import grow, prune
 from layerscope.engine.devices import devices_of
-from layerscope.engine.formats.inputs import InputSpec
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.problems import EngineError
-from layerscope.engine.subject import Subject
+from layerscope.engine.subject import InputSpec, Subject
 
 HALF, GPU = "cpu,precision=fp16s,threads=1", "vulkan,precision=fp16a"
 
