@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from ..engine.problems import Error, InputError
-from .worker import Worker, head_start
+from .worker.process import Worker, head_start
 
 _BAD_INPUT, _ENGINE_FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 
@@ -14,12 +14,12 @@ _BAD_INPUT, _ENGINE_FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 def main(words: Sequence[str] | None = None) -> int:
     try:
         with head_start():  # every import that takes time comes after this
-            from .arguments import parse
+            from .command.arguments import parse
 
             flags = parse(sys.argv[1:] if words is None else words)
             return _open(flags) if flags.command == "open" else _perform(flags)
     except Error as error:
-        from .terminal import complain
+        from .command.terminal import complain
 
         complain(error)
         return _BAD_INPUT if isinstance(error, InputError) else _ENGINE_FAILED
@@ -31,7 +31,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _perform(flags: argparse.Namespace) -> int:
-    from .commands import Commands
+    from .command.commands import Commands
 
     with Worker() as worker:
         status: int = getattr(Commands(worker, flags), flags.command)()
@@ -46,8 +46,8 @@ def _open(flags: argparse.Namespace) -> int:
         flags.command = "show"
         return _perform(flags)
     from ..engine.report import is_report
-    from .arguments import subject_of
-    from .window import main as run_window
+    from .command.arguments import subject_of
+    from .window.launch import main as run_window
 
     if flags.model and is_report(flags.model):
         return run_window(report=flags.model)

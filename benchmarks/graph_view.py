@@ -111,8 +111,8 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         os.environ["XDG_CONFIG_HOME"], folder = name, Path(name)
 
-        from layerscope.app.window import start
-        from layerscope.app.worker import Worker
+        from layerscope.app.window.launch import start
+        from layerscope.app.worker.process import Worker
 
         bench = PlotBench(start(Worker()), defaultdict(list))
         bench.window.resize(1920, 1080)

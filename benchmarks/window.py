@@ -27,8 +27,8 @@ def start_and_tell(*arguments):
 
 def open_and_tell(flags):
     global start
-    from layerscope.app import window
-    start, window.start = window.start, start_and_tell
+    from layerscope.app.window import launch
+    start, launch.start = launch.start, start_and_tell
     return open_window(flags)
 
 open_window, cli._open = cli._open, open_and_tell
@@ -131,8 +131,8 @@ def main():
         time_to_first_picture(flags.model)  # fills the disk's cache
         figures["Start to a drawn graph"] = [(time_to_first_picture(flags.model), None) for _ in range(flags.repeats)]
 
-        from layerscope.app.window import start
-        from layerscope.app.worker import Worker
+        from layerscope.app.window.launch import start
+        from layerscope.app.worker.process import Worker
 
         bench = Bench(start(Worker()), figures)
         for _ in range(flags.repeats):

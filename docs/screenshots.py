@@ -8,10 +8,10 @@ from PIL import Image
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
-from layerscope.app import style
 from layerscope.app.views.graph.colouring import Mode
-from layerscope.app.window import start
-from layerscope.app.worker import Worker
+from layerscope.app.window import style
+from layerscope.app.window.launch import start
+from layerscope.app.worker.process import Worker
 
 IMAGES = Path(__file__).parent / "images"
 

@@ -12,7 +12,7 @@ from graphs import conv, graph, noise, source, write_graph
 from PIL import Image
 
 import layerscope
-from layerscope.app import arguments
+from layerscope.app.command import arguments
 from layerscope.engine.config import OPTIONS
 from layerscope.engine.results import COLUMNS
 

@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
 
 from ...engine.problems import Problem, Severity
 from ...engine.results import Finding, Importance
-from ..session import Session
-from ..widgets import Card, Placeholder, ShortLabel, View, button, column, frame, label, picture, row, set_role
+from ..logic.session import Session
+from ..parts.widgets import Card, Placeholder, ShortLabel, View, button, column, frame, label, picture, row, set_role
 
 _AT_FIRST = 8
 _AT_A_TIME = 20

@@ -9,11 +9,11 @@ from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledIt
 
 from ...engine.results import HEADLINES, Kind, Run
 from ...engine.units import Unit, format_time
-from ..changes import Change, error_change, size_change, time_change
-from ..session import Session
-from ..state import Entry
-from ..theme import theme, tooltip
-from ..widgets import Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
+from ..logic.session import Session
+from ..logic.state import Entry
+from ..parts.changes import Change, error_change, size_change, time_change
+from ..parts.theme import theme, tooltip
+from ..parts.widgets import Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
 
 Index = QModelIndex | QPersistentModelIndex
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter

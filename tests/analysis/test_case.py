@@ -7,7 +7,7 @@ from graphs import conv, noise
 from troubled import big_sum, subject
 
 from layerscope import Error
-from layerscope.app import tasks
+from layerscope.app.worker import tasks
 from layerscope.engine.analysis.case import export_case
 from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.subject import Subject

@@ -8,7 +8,7 @@ import pytest
 from graphs import conv, layer_rows, noise
 from troubled import big_product, big_sum, need, quantized, scale, subject
 
-from layerscope.app import tasks
+from layerscope.app.worker import tasks
 from layerscope.engine.analysis.compare import top5_agreement
 from layerscope.engine.analysis.findings import findings_of
 from layerscope.engine.analysis.findings.probes import payoff

@@ -9,7 +9,7 @@ from graphs import conv, noise
 from troubled import big_product, big_sum, need, scale, subject
 
 from layerscope import Error
-from layerscope.app import tasks
+from layerscope.app.worker import tasks
 from layerscope.engine.analysis import fix as fixing
 from layerscope.engine.analysis import trial
 from layerscope.engine.analysis.fix import fix

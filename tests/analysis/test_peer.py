@@ -7,7 +7,7 @@ from graphs import conv, layer_rows, noise
 from troubled import big_sum, need, quantized, subject
 
 from layerscope import Error
-from layerscope.app import tasks
+from layerscope.app.worker import tasks
 from layerscope.engine import peer
 from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.analysis.trial import worst_error

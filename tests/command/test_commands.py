@@ -13,8 +13,10 @@ from graphs import conv, noise, source, write_graph
 from PIL import Image
 
 import layerscope
-from layerscope.app import arguments, cli, worker
+from layerscope.app import cli
 from layerscope.app.cli import main
+from layerscope.app.command import arguments
+from layerscope.app.worker import process
 from layerscope.engine.analysis import fix as fixing
 from layerscope.engine.analysis.outcomes import Verification
 
@@ -46,7 +48,7 @@ def command(capfd, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "head_start", contextlib.nullcontext)
-    monkeypatch.setattr(worker.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
+    monkeypatch.setattr(process.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
     write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
     return run

@@ -9,7 +9,7 @@ import pytest
 import worker_tasks
 
 from layerscope import EngineError, InputError
-from layerscope.app.worker import Cancelled, Worker
+from layerscope.app.worker.process import Cancelled, Worker
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_cancelling_ends_a_hung_task_and_its_children(worker):
 
 def test_the_worker_ends_with_its_parent(worker):
     code = (
-        "import worker_tasks; from layerscope.app.worker import Worker; worker = Worker();"
+        "import worker_tasks; from layerscope.app.worker.process import Worker; worker = Worker();"
         "worker.call(worker_tasks.hang, progress=lambda *state: print(worker.pid, flush=True))"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:

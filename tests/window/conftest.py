@@ -7,13 +7,13 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QFileDialog, QLabel, QMessageBox
 
-from layerscope.app import style
-from layerscope.app.session import Session
-from layerscope.app.settings import SettingsFile
-from layerscope.app.shell import MainWindow
-from layerscope.app.state import State
-from layerscope.app.widgets import View
-from layerscope.app.worker import Worker
+from layerscope.app.logic.session import Session
+from layerscope.app.logic.settings import SettingsFile
+from layerscope.app.logic.state import State
+from layerscope.app.parts.widgets import View
+from layerscope.app.window import style
+from layerscope.app.window.main_window import MainWindow
+from layerscope.app.worker.process import Worker
 
 SMALL = (
     "Input data 0 1 data 0=12 1=12 2=3",

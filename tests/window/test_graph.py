@@ -9,11 +9,11 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QImage, QWheelEvent
 from window.made_up import MARKUP, chain, forked, model, plain, run, settle, shown, with_layer
 
-from layerscope.app import tasks
-from layerscope.app.state import State
-from layerscope.app.theme import DARK, LIGHT, theme
+from layerscope.app.logic.state import State
+from layerscope.app.parts.theme import DARK, LIGHT, theme
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.views.graph.view import GraphView
+from layerscope.app.worker import tasks
 from layerscope.engine.problems import Problem, Severity
 from layerscope.engine.results import Finding, Importance
 from layerscope.engine.subject import Subject

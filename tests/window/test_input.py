@@ -4,7 +4,7 @@ from PIL import Image
 from PySide6.QtCore import Qt
 
 from layerscope import InputError
-from layerscope.app.input_dialog import InputDialog, parse_numbers, parse_shape
+from layerscope.app.window.input_dialog import InputDialog, parse_numbers, parse_shape
 from layerscope.engine.formats.inputs import InputSpec
 
 SHAPELESS = "Input data 0 1 data", "Convolution conv 1 1 data out 0=4 1=1 6=12"

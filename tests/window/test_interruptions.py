@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from layerscope.app import tasks
+from layerscope.app.worker import tasks
 
 GATE = """
 import time

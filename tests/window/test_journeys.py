@@ -6,8 +6,8 @@ import pytest
 from PySide6.QtCore import Qt
 
 import layerscope
-from layerscope.app import session
-from layerscope.app.choices import sample_configs
+from layerscope.app.logic import session
+from layerscope.app.logic.choices import sample_configs
 from layerscope.engine.results import Kind
 from layerscope.engine.units import format_bytes, format_time
 

@@ -4,7 +4,7 @@ from itertools import combinations, pairwise
 import networkx as nx
 import pytest
 
-from layerscope.app.layout import Box, Wire, arrange, assign_rows, tangling_wires
+from layerscope.app.views.graph.layout import Box, Wire, arrange, assign_rows, tangling_wires
 
 CARD = Box(180, 40)
 

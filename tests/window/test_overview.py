@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QStyleOptionViewItem
 from window import made_up
 
-from layerscope.app.choices import sample_configs
+from layerscope.app.logic.choices import sample_configs
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.engine.backend import Device
 from layerscope.engine.formats.inputs import InputSpec

@@ -10,7 +10,7 @@ from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QAction, QGuiApplication, QTextDocumentFragment
 from PySide6.QtWidgets import QLabel
 
-from layerscope.app.window_tasks import summarize
+from layerscope.app.worker.weights import summarize
 from layerscope.engine.backend import Device
 from layerscope.engine.config import OPTIONS
 from layerscope.engine.results import Finding, Importance, Kind, Run, Step

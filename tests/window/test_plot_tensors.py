@@ -3,11 +3,10 @@ import pytest
 from PySide6.QtGui import QColor
 from window.made_up import click, plain
 
-from layerscope.app import tasks
-from layerscope.app.views.plots import tensor_tasks
-from layerscope.app.views.plots.heat_maps import NOT_FINITE, Planes
-from layerscope.app.views.plots.tensor_details import index_in, slot_of
-from layerscope.app.views.plots.tensor_tasks import summarize
+from layerscope.app.views.plots.tensors.details import index_in, slot_of
+from layerscope.app.views.plots.tensors.heat_maps import NOT_FINITE, Planes
+from layerscope.app.worker import tasks, tensors
+from layerscope.app.worker.tensors import summarize
 from layerscope.engine.layouts import Element, Layout, encode
 from layerscope.engine.problems import InputError
 
@@ -28,7 +27,7 @@ def test_a_summary_says_what_it_leaves_out(monkeypatch):
     assert "shape is 2×6" in summarize(np.ones((3, 6)), np.ones((2, 6))).remark
     with pytest.raises(InputError, match="no values"):
         summarize(np.ones((0, 6)), None)
-    monkeypatch.setattr(tensor_tasks, "MOST_VALUES", 12)
+    monkeypatch.setattr(tensors, "MOST_VALUES", 12)
     found = summarize(np.arange(-128, -110, dtype=np.int8).reshape(3, 6), None)
     assert ("first 2 of 3" in found.remark, found.per_channel.tolist(), found.first.high) == (True, [128, 122], -111)
 

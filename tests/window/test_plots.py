@@ -7,9 +7,9 @@ import pytest
 from PySide6.QtGui import QColor
 from window.made_up import MARKUP, click, colour_at, forked, plain, run, settle, shown
 
-from layerscope.app.families import Family
-from layerscope.app.state import State
-from layerscope.app.theme import DARK, LIGHT, theme
+from layerscope.app.logic.state import State
+from layerscope.app.parts.families import Family
+from layerscope.app.parts.theme import DARK, LIGHT, theme
 from layerscope.app.views.plots import axes
 from layerscope.app.views.plots.layers import LayerCharts
 from layerscope.app.views.plots.memory import MemoryView, live_by_cause

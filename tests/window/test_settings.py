@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from PySide6.QtCore import Qt
 
-from layerscope.app.settings import Settings, SettingsFile
-from layerscope.app.theme import DARK, LIGHT, theme
+from layerscope.app.logic.settings import Settings, SettingsFile
+from layerscope.app.parts.theme import DARK, LIGHT, theme
 from layerscope.engine.formats.inputs import InputSpec
 from layerscope.engine.subject import Subject
 

@@ -9,10 +9,10 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, 
 
 from ....engine.problems import Severity
 from ....engine.results import Kind
-from ...figures import printable
-from ...layout import Point
-from ...theme import ink_on, mix, theme
+from ...parts.figures import printable
+from ...parts.theme import ink_on, mix, theme
 from .diagram import TAG_GAP, Area, Diagram
+from .layout import Point
 from .scene import Focus, Scene
 
 LABELS, TITLES, CURVES = 0.5, 0.26, 0.1  # the least zoom at which each is drawn

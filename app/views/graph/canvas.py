@@ -15,7 +15,7 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
-from ...theme import theme
+from ...parts.theme import theme
 from .artist import LABELS, REACH, TITLES, Artist, Shapes
 from .diagram import Area, Tag
 from .scene import Focus, Scene

@@ -9,12 +9,12 @@ from PySide6.QtGui import QColor
 
 from ....engine.results import ModelInfo, Step
 from ....engine.units import format_bytes, format_error, format_operations, format_time
-from ...changes import memory_of
-from ...families import Family, family_of
-from ...figures import added_time, run_title, signed_time
-from ...layout_rows import Steps
-from ...state import State
-from ...theme import theme
+from ...logic.state import State
+from ...parts.changes import memory_of
+from ...parts.families import Family, family_of
+from ...parts.figures import added_time, run_title, signed_time
+from ...parts.slices import Steps
+from ...parts.theme import theme
 
 _LEVELS = 25  # odd, so that a diverging scale has a middle
 _LEAST_ERROR = 1e-7  # fp32's rounding

@@ -9,8 +9,8 @@ import numpy as np
 
 from ....engine.results import ModelInfo
 from ....engine.tensor import Array
-from ...layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
-from ...layout_rows import Steps
+from ...parts.slices import Steps
+from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
 
 CARD_HEIGHT = 40
 PILL_HEIGHT = 22

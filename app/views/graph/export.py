@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor, QImage, QPaintDevice, QPainter
 
 from ....engine.files import replacing
 from ....engine.problems import InputError
-from ...figures import printable
-from ...layout_rows import Steps
-from ...theme import theme
+from ...parts.figures import printable
+from ...parts.slices import Steps
+from ...parts.theme import theme
 from .artist import LABELS, TITLES, Artist, Shapes
 from .legend import Legend
 from .scene import Scene

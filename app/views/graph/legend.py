@@ -9,8 +9,8 @@ from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QPen, 
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from ....engine.results import Kind
-from ...figures import BETWEEN_LAYERS
-from ...theme import theme
+from ...parts.figures import BETWEEN_LAYERS
+from ...parts.theme import theme
 from .artist import draw_badge, draw_mark, fitted, write
 from .colouring import Colouring
 from .scene import Scene

@@ -5,7 +5,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
-from ...theme import theme, tooltip
+from ...parts.theme import theme, tooltip
 from .artist import Artist, rectangle
 from .canvas import Canvas
 

@@ -7,10 +7,10 @@ from ....engine.analysis.outcomes import mask_effect
 from ....engine.problems import Problem
 from ....engine.results import Kind, ModelInfo, Step
 from ....engine.units import format_bytes, format_operations, format_time
-from ...figures import printable, shape_text, step_lines, step_title
-from ...layout_rows import Steps
-from ...state import State
-from ...theme import tooltip
+from ...logic.state import State
+from ...parts.figures import printable, shape_text, step_lines, step_title
+from ...parts.slices import Steps
+from ...parts.theme import tooltip
 from .colouring import Colouring, Mode, colour
 from .diagram import Diagram, Tag
 

@@ -9,12 +9,11 @@ from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QMenu, QStacked
 
 from ....engine.files import StrPath
 from ....engine.problems import Error
-from ...changes import memory_of
-from ...layout_rows import Steps
-from ...slices import Slicer
-from ...state import State
-from ...theme import tooltip
-from ...widgets import Placeholder, View, button, column, frame, icon, label, row
+from ...logic.state import State
+from ...parts.changes import memory_of
+from ...parts.slices import Slicer, Steps
+from ...parts.theme import tooltip
+from ...parts.widgets import Placeholder, View, button, column, frame, icon, label, row
 from .canvas import Canvas
 from .colouring import Mode
 from .diagram import Diagram, build, foldable_splits

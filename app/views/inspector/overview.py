@@ -5,7 +5,7 @@ from heapq import nlargest
 
 from ....engine.results import Kind, ModelInfo, Run, Step
 from ....engine.units import format_bytes, format_error, format_number, format_time
-from ...figures import flops_text, printable
+from ...parts.figures import flops_text, printable
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
 
 _RANKED = 3

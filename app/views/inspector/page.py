@@ -6,11 +6,11 @@ from html import escape
 from ....engine.results import COLUMNS, LayerInfo, ModelInfo, Step
 from ....engine.tensor import DType
 from ....engine.units import format_bytes, format_operations
-from ...changes import Change, error_change, size_change, time_change
-from ...figures import shape_text
-from ...state import Entry, State
-from ...theme import theme
-from ...window_tasks import WeightSummary
+from ...logic.state import Entry, State
+from ...parts.changes import Change, error_change, size_change, time_change
+from ...parts.figures import shape_text
+from ...parts.theme import theme
+from ...worker.weights import WeightSummary
 
 _FIGURES = (
     *("time_ms", "gflops", "rel_error", "local_rel_error", "nonfinite"),

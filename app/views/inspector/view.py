@@ -6,10 +6,10 @@ from PySide6.QtWidgets import QMenu, QTextBrowser
 
 from ....engine.config import Mask
 from ....engine.results import ModelInfo
-from ...session import Session
-from ...theme import theme
-from ...widgets import ShortLabel, View, button, column, frame, icon_button, row
-from ...window_tasks import WeightSummary, summarize_weights
+from ...logic.session import Session
+from ...parts.theme import theme
+from ...parts.widgets import ShortLabel, View, button, column, frame, icon_button, row
+from ...worker.weights import WeightSummary, summarize_weights
 from .overview import overview_page
 from .page import layer_page
 

@@ -10,8 +10,8 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from ....engine.tensor import Array
-from ...figures import printable
-from ...theme import ink_on, theme
+from ...parts.figures import printable
+from ...parts.theme import ink_on, theme
 
 _LEAST_LABELLED = 34, 11  # pixels
 _FEWEST_LETTERS = 7  # of a shortened label

@@ -7,12 +7,12 @@ from PySide6.QtWidgets import QWidget
 
 from ....engine.results import Step
 from ....engine.tensor import Array
-from ...changes import memory_of
-from ...figures import added_time, printable, step_lines
-from ...layout_rows import Steps
-from ...state import State
-from ...theme import mix, theme, tooltip
-from ...widgets import row
+from ...logic.state import State
+from ...parts.changes import memory_of
+from ...parts.figures import added_time, printable, step_lines
+from ...parts.slices import Steps
+from ...parts.theme import mix, theme, tooltip
+from ...parts.widgets import row
 from .axes import COUNTS, ERRORS, SIZES, TIMES
 from .boxes import bars
 from .panel import Panel, Swatch, chooser

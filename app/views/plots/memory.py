@@ -8,11 +8,11 @@ from PySide6.QtWidgets import QCheckBox, QWidget
 from ....engine.results import Allocation, Run, Step
 from ....engine.tensor import Array
 from ....engine.units import format_bytes
-from ...figures import printable, step_title
-from ...layout_rows import Steps
-from ...state import State
-from ...theme import mix, theme, tooltip
-from ...widgets import row
+from ...logic.state import State
+from ...parts.figures import printable, step_title
+from ...parts.slices import Steps
+from ...parts.theme import mix, theme, tooltip
+from ...parts.widgets import row
 from .axes import COUNTS, SIZES
 from .boxes import Boxes, bars
 from .panel import Empty, Panel, chooser, refill

@@ -15,12 +15,11 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from ...figures import run_title
-from ...layout_rows import Steps
-from ...slices import Slicer
-from ...state import Entry, State
-from ...theme import theme, tooltip
-from ...widgets import Part, Placeholder, View, column, frame, row
+from ...logic.state import Entry, State
+from ...parts.figures import run_title
+from ...parts.slices import Slicer, Steps
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import Part, Placeholder, View, column, frame, row
 
 Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
 _SWATCH, _SCALE, _GAP, _SPACING = 10, 56, 5, 12

@@ -13,8 +13,8 @@ from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent
 from PySide6.QtWidgets import QFrame, QToolTip
 
 from ....engine.tensor import Array
-from ...figures import printable
-from ...theme import theme
+from ...parts.figures import printable
+from ...parts.theme import theme
 from .axes import Axis, Scale
 
 Item = TypeVar("Item")

@@ -11,12 +11,12 @@ from ....engine.backend import Peaks
 from ....engine.problems import Error
 from ....engine.results import Kind, Run, Step
 from ....engine.units import format_number
-from ... import tasks
-from ...families import Family, family_of
-from ...figures import printable, step_lines
-from ...state import State
-from ...theme import theme, tooltip
-from ...widgets import button, row
+from ...logic.state import State
+from ...parts.families import Family, family_of
+from ...parts.figures import printable, step_lines
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import button, row
+from ...worker import tasks
 from .axes import LOG_NUMBERS
 from .panel import Empty, Panel, Swatch
 from .plot import Plot, extent, figures, logarithms

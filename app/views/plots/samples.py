@@ -7,10 +7,10 @@ from ....engine.analysis.change import change_between
 from ....engine.results import Run, Step
 from ....engine.tensor import Array
 from ....engine.units import format_time
-from ...figures import printable, run_title
-from ...state import Entry, State
-from ...theme import theme, tooltip
-from ...widgets import row
+from ...logic.state import Entry, State
+from ...parts.figures import printable, run_title
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import row
 from .axes import COUNTS, LOG_TIMES, TIMES
 from .boxes import bars
 from .panel import Empty, Panel

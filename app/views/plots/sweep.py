@@ -27,11 +27,11 @@ from ....engine.problems import Error
 from ....engine.results import Run
 from ....engine.tensor import Array
 from ....engine.units import Unit, format_error, format_time
-from ... import tasks
-from ...figures import driver_remark, printable
-from ...state import State
-from ...theme import theme, tooltip
-from ...widgets import button, frame, row
+from ...logic.state import State
+from ...parts.figures import driver_remark, printable
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import button, frame, row
+from ...worker import tasks
 from .axes import ERRORS, LOG_TIMES, SIZES
 from .panel import Empty, Panel, Swatch, add_row, plain_table
 from .plot import Plot, extent, figures, logarithms

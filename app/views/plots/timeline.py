@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QWidget
 
 from ....engine.results import LANES, Kind, Step
 from ....engine.units import format_time
-from ...families import Family, family_of
-from ...figures import printable, run_title, step_lines, step_title
-from ...layout_rows import Steps
-from ...state import Entry, State
-from ...theme import theme, tooltip
-from ...widgets import row
+from ...logic.state import Entry, State
+from ...parts.families import Family, family_of
+from ...parts.figures import printable, run_title, step_lines, step_title
+from ...parts.slices import Steps
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import row
 from .axes import TIMES, names
 from .boxes import Boxes
 from .panel import Empty, Panel

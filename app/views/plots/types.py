@@ -9,12 +9,12 @@ from PySide6.QtWidgets import QWidget
 
 from ....engine.results import Kind, ModelInfo, Run
 from ....engine.units import Unit
-from ...changes import memory_of
-from ...families import family_of
-from ...figures import BETWEEN_LAYERS, printable, run_title
-from ...state import State
-from ...theme import theme, tooltip
-from ...widgets import row
+from ...logic.state import State
+from ...parts.changes import memory_of
+from ...parts.families import family_of
+from ...parts.figures import BETWEEN_LAYERS, printable, run_title
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import row
 from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
 from .boxes import Boxes
 from .panel import Empty, Panel, Swatch, chooser

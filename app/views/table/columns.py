@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ....engine.results import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.tensor import format_shape
 from ....engine.units import Unit
-from ...changes import Change, difference, error_change, memory_of, size_change, time_change
+from ...parts.changes import Change, difference, error_change, memory_of, size_change, time_change
 
 
 class Unrun:

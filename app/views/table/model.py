@@ -8,8 +8,8 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from ....engine.report import spreadsheet_cell
 from ....engine.results import Kind
 from ....engine.units import Unit
-from ...layout_rows import Steps
-from ...theme import tooltip
+from ...parts.slices import Steps
+from ...parts.theme import tooltip
 from .columns import TABLE_COLUMNS, Row
 
 Index = QModelIndex | QPersistentModelIndex

@@ -16,11 +16,11 @@ from PySide6.QtWidgets import (
 
 from ....engine.results import Kind
 from ....engine.units import Unit
-from ...settings import Settings
-from ...slices import Slicer
-from ...state import State
-from ...theme import theme
-from ...widgets import ShortLabel, View, button, column, icon, row
+from ...logic.settings import Settings
+from ...logic.state import State
+from ...parts.slices import Slicer
+from ...parts.theme import theme
+from ...parts.widgets import ShortLabel, View, button, column, icon, row
 from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, Unrun
 from .model import Index, StepTable, alignment
 

@@ -1,0 +1,1 @@
+"""What the views and the frame share: colours, small widgets, and the wording of figures."""

@@ -1,0 +1,51 @@
+"""Long work on the window's thread, a few milliseconds at a time."""
+
+import time
+from collections.abc import Callable, Generator
+from typing import Any, TypeAlias, TypeVar
+
+from PySide6.QtCore import QObject, QTimer
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[None, None, T]
+"""Work that pauses often, and returns its result at the end."""
+
+_SLICE = 0.015  # seconds
+
+
+class Slicer(QObject):
+    """Runs one piece of work between the event loop's turns. Short work ends within `start`."""
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._work: tuple[Steps[Any], Callable[[Any], object]] | None = None
+        self._turn = QTimer(self, singleShot=True, interval=0)
+        self._turn.timeout.connect(self._advance)
+
+    @property
+    def busy(self) -> bool:
+        return self._work is not None
+
+    def start(self, steps: Steps[T], done: Callable[[T], object]) -> None:
+        """Replaces any work that is under way."""
+        self._work = steps, done
+        self._advance()
+
+    def cancel(self) -> None:
+        self._work = None
+
+    def _advance(self) -> None:
+        if (work := self._work) is None:
+            return
+        (steps, done), self._work = work, None
+        deadline = time.perf_counter() + _SLICE
+        try:
+            while time.perf_counter() < deadline:
+                next(steps)
+        except StopIteration as stop:
+            result = stop.value
+        else:
+            self._work = work
+            self._turn.start()
+            return
+        done(result)

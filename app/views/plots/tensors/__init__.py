@@ -1,0 +1,1 @@
+"""The values of a layer's blobs and weights."""

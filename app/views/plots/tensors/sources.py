@@ -1,0 +1,67 @@
+"""Which tensors the selected layer offers, and what each can be compared with."""
+
+from dataclasses import dataclass
+
+from .....engine.layouts import Element, Layout
+from .....engine.results import LayerInfo, ModelInfo
+from .....engine.subject import Subject
+from .....engine.tensor import DType
+from ....logic.state import Entry, State, same_graph
+from ....parts.figures import printable
+from ....worker.tensors import BlobSource, Source, WeightSource
+
+_ROUNDINGS = {"Rounded to fp16": Element.FP16, "Rounded to bf16": Element.BF16}
+
+
+@dataclass(frozen=True)
+class Offer:
+    title: str
+    source: Source
+    counterparts: dict[str, Source]  # by title
+    layout: Layout | None = None  # None: how it is stored is not known
+
+
+def offers(state: State, layer: LayerInfo, subject: Subject) -> dict[str, Offer]:
+    """By the name to choose each by: the layer's outputs, its weights, then its inputs."""
+    found = {f"Output {blob}": _blob(state, subject, blob) for blob in layer.outputs}
+    for block in layer.weights:
+        source = WeightSource(subject, layer.index, block.name)
+        rounded: dict[str, Source] = {name: source._replace(rounded_to=element) for name, element in _ROUNDINGS.items()}
+        seeded = state.model is not None and state.model.weights_path is None
+        title = "Seeded weights" if seeded else f"In the file ({block.encoding})"
+        found[f"Weights {block.name}"] = Offer(title, source, {} if "int" in block.encoding else rounded)
+    found |= {f"Input {blob}": _blob(state, subject, blob) for blob in layer.inputs}
+    return {printable(name, 60): offer for name, offer in found.items()}
+
+
+def _blob(state: State, subject: Subject, blob: str) -> Offer:
+    current = state.current
+    if current is None or current.run.subject is None or not current.run.baseline:
+        return Offer("reference", BlobSource(subject, "reference", blob), {})
+    run, counterparts = current.run, dict[str, Source]()
+    counterparts[run.baseline] = BlobSource(current.run.subject, run.baseline, blob)
+    for entry in filter(None, (state.compared, *reversed(state.runs))):
+        other = entry.run
+        if entry is not current and other.subject and other.baseline and _has(other.info, run.info, blob):
+            counterparts[entry.label] = BlobSource(other.subject, other.config, blob)
+    return Offer(current.label, BlobSource(current.run.subject, run.config, blob), counterparts, _layout(current, blob))
+
+
+def _has(model: ModelInfo, shown: ModelInfo, blob: str) -> bool:
+    return blob in model.blobs or same_graph(model, shown)
+
+
+def _layout(entry: Entry, blob: str) -> Layout | None:
+    """As the blob's layer wrote it. Of several outputs, a step describes only the first."""
+    info = entry.run.info.blobs.get(blob)
+    for index, step in entry.layer_steps.items():
+        layer = entry.run.info.layers[index]
+        if blob in (layer.outputs if layer.type == "Split" else layer.outputs[:1]) and info and step.pack:
+            half = step.precision.startswith(("fp16", "bf16"))
+            element = Element.of(info.dtype, step.precision if half else "fp32")
+            if info.dtype is DType.FLOAT and step.output == blob and not half:
+                # An int8 or fp32 kernel may still store halves.
+                halves = Layout(Element.BF16 if "bf16" in entry.run.config else Element.FP16, step.pack)
+                element = halves.element if step.output_bytes == halves.nbytes(info.shape) else element
+            return Layout(element, step.pack, step.storage or "buffer")
+    return None

@@ -1,0 +1,1 @@
+"""The window's frame: its menus, toolbar, dialogs and docks, which hold the views."""

@@ -1,0 +1,257 @@
+"""The window's files: choosing and opening them, saving the runs, and every export."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+
+from ...engine.analysis.outcomes import Case, Saved
+from ...engine.formats.content import read_head
+from ...engine.formats.convert import is_convertible
+from ...engine.problems import EngineError, Error
+from ...engine.report import Report, is_report
+from ...engine.results import Run
+from ...engine.subject import Subject
+from ..logic.session import Notice, Session
+from ..worker.tasks import read_report
+from .case_dialog import CaseDialog
+from .input_dialog import INPUT_SUFFIXES, InputDialog
+
+T = TypeVar("T")
+
+_MODELS = "*.param *.param.bin *.onnx *.pt *.torchscript"
+
+
+class Documents(QObject):
+    saved = Signal()
+    _finished = Signal(object, object)
+
+    def __init__(self, session: Session, window: QWidget) -> None:
+        super().__init__(window)
+        self.session, self.state, self.window = session, session.state, window
+        self.report_path: str | None = None  # where Save writes without asking
+        self._pending = 0
+        self._files = ThreadPoolExecutor(1)
+        self._finished.connect(self._finish, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def busy(self) -> bool:
+        return self._pending > 0
+
+    def close(self) -> None:
+        """Waits for files that are being written."""
+        self._files.shutdown()
+
+    def choose_and_open(self) -> None:
+        kinds = f"Models and reports ({_MODELS} *.json);;Models ({_MODELS});;Reports (*.json)"
+        if path := self._ask_to_read("Open a model or a report", kinds):
+            self.open(path)
+
+    def open(self, path: str) -> None:
+        if is_report(path):
+            self.open_report(path)
+        else:
+            self.session.open(Subject(path))
+
+    def drop(self, paths: list[str]) -> None:
+        """A model may come with its weights. Images, arrays, weights and logs alone go to the open model."""
+        weights = [path for path in paths if path.lower().endswith(".bin") and not path.lower().endswith(".param.bin")]
+        others = [path for path in paths if path not in weights]
+        suffix = Path(others[0]).suffix.lower() if others else ""
+        if self.state.subject and not others:
+            self.session.use(replace(self.state.subject, weights=weights[0]), self.session.save_settings)
+        elif self.state.subject and suffix in INPUT_SUFFIXES:
+            if dialog := self.choose_input():
+                dialog.set_file(others[0])
+        elif self.state.model and suffix in (".log", ".txt"):
+            self.session.import_log(others[0])
+        elif others and weights and not is_report(others[0]):
+            recalled = self.session.settings.recall(others[0]) or Subject(others[0])
+            self.session.open(replace(recalled, weights=weights[0]))
+        else:
+            self.open((others or weights)[0])
+
+    def open_report(self, path: str) -> None:
+        """Its runs join those in the list."""
+
+        def opened(report: Report) -> None:
+            alone, unsaved = not self.state.runs, self.state.unsaved
+            listed = {_identity(entry.run) for entry in self.state.runs}
+            runs = [replace(run, subject=self._trusted(run.subject)) for run in report.runs]
+            self.session.withdrawn.emit("error")
+            self.state.add_runs(run for run in runs if _identity(run) not in listed)
+            if not runs and report.models:
+                self.state.show_model(report.models[-1])
+            elif not runs:
+                self.session.posted.emit(Notice("error", "info", f"{path}: the report holds no model and no run."))
+            elif self.state.current:
+                self.session.show_run(self.state.current)
+            self.state.unsaved = unsaved
+            self.report_path = os.path.abspath(path) if alone else self.report_path
+            self.session.settings.note_recent(os.path.abspath(path))
+            self.session.save_settings()
+            self.saved.emit()
+
+        self.state.main_lane.cancel()
+        self.state.work(f"Opening {Path(path).name}", read_report, path, done=opened)
+
+    def choose_input(self) -> InputDialog | None:
+        if not (self.state.model and self.state.subject):
+            return None
+        dialog = InputDialog(self.session, self.state.model, self.state.subject, self.window)
+        dialog.open()
+        return dialog
+
+    def choose_weights(self) -> None:
+        if (subject := self.state.subject) and (path := self._ask_to_read("Choose weights", "ncnn weights (*.bin)")):
+            self.session.use(replace(subject, weights=path), self.session.save_settings)
+
+    def add_plugin(self) -> None:
+        title = "Add a plugin (its Python code will be run)"
+        if (subject := self.state.subject) and (path := self._ask_to_read(title, "Python files (*.py)")):
+            plugins = tuple(dict.fromkeys([*subject.plugins, path]))
+            self.session.use(replace(subject, plugins=plugins), self.session.save_settings)
+
+    def forget_extras(self) -> None:
+        if subject := self.state.subject:
+            self.session.use(replace(subject, weights=None, plugins=()), self.session.save_settings)
+
+    def import_log(self) -> None:
+        if path := self._ask_to_read("Import the log of an NCNN_BENCHMARK build", "Logs (*.log *.txt)"):
+            self.session.import_log(path)
+
+    def save(self, ask: bool = False, then: Callable[[], object] = bool) -> None:
+        path = self._ask_to_write("Save the runs", ".json", "Report") if ask or not self.report_path else None
+        path = path or (None if ask else self.report_path)
+        if not path:
+            return
+        runs, report = self.state.runs, self._report()
+
+        def written(_: None) -> None:
+            self.report_path, self.state.unsaved = path, self.state.runs != runs
+            self.session.settings.note_recent(path)
+            self.session.save_settings()
+            self.state.notified.emit(f"Saved {path}")
+            self.saved.emit()
+            then()
+
+        self._in_background(lambda: report.to_json(path), written)
+
+    def may_discard(self, after_saving: Callable[[], object]) -> bool:
+        """Whether the runs can go now. If the user saves them first, `after_saving` follows instead."""
+        if not self.state.unsaved:
+            return True
+        choices, count = QMessageBox.StandardButton, len(self.state.runs)
+        question = f"Save {'the run' if count == 1 else f'the {count} runs'} as a report first?"
+        offered = choices.Save | choices.Discard | choices.Cancel
+        answer = QMessageBox.question(self.window, "Unsaved runs", question, offered, choices.Save)
+        if answer == choices.Save:
+            self.save(then=after_saving)
+        return answer == choices.Discard
+
+    def export_csv(self) -> None:
+        self._export("CSV table", ".csv", Report.to_csv)
+
+    def export_page(self) -> None:
+        from ...engine.exports.page import write_page
+
+        self._export("HTML report", ".html", write_page)
+
+    def export_trace(self) -> None:
+        from ...engine.exports.trace import write_trace
+
+        self._export("Perfetto trace", ".trace.json", write_trace)
+
+    def save_masked(self) -> None:
+        from ...engine.analysis.saving import save_masked
+
+        def written(saved: Saved) -> None:
+            weights = f" Its weights are {saved.weights}." if saved.weights else ""
+            text = " ".join([f"Wrote {saved.path}.{weights}", *saved.warnings])
+            self.session.posted.emit(Notice("masks", "warning" if saved.warnings else "info", text))
+
+        if subject := self.state.subject:
+            suffix = ".param.bin" if subject.path.endswith(".param.bin") else ".param"
+            if path := self._ask_to_write("Save the masked model", suffix, "ncnn graph", "-masked"):
+                self.state.work("Saving the masked model", save_masked, subject, path, done=written)
+
+    def export_case(self) -> CaseDialog | None:
+        from ...engine.analysis.case import export_case
+
+        model, subject, current = self.state.model, self.state.subject, self.state.current
+        if not (model and subject):
+            return None
+        ran = current is not None and current.run.subject is not None
+        config = current.run.config if current and ran else str(self.session.config)
+        dialog = CaseDialog(model, self.state.selected, config, self.window)
+
+        def written(case: Case) -> None:
+            lines = case.lines()
+            text = f"{lines[0]} {case.files[0]} and {len(case.files) - 1} files beside it."
+            self.session.posted.emit(Notice("case", "info", text, details="\n".join(lines)))
+
+        def chosen() -> None:
+            if path := self._ask_to_write("Export a minimal case", ".param", "ncnn graph", "-case"):
+                arguments, baseline = (subject, config, *dialog.layers, path), self.session.baseline
+                self.state.work("Writing the case", export_case, *arguments, baseline=baseline, done=written)
+
+        dialog.accepted.connect(chosen)
+        dialog.open()
+        return dialog
+
+    def _trusted(self, subject: Subject | None) -> Subject | None:
+        """A report may be a stranger's, so it cannot name code to run: neither a plugin nor a model to convert."""
+        if subject is None:
+            return None
+        known = self.session.settings.recall(os.path.abspath(subject.path))
+        if known is None and _would_be_converted(Path(subject.path)):
+            return None
+        return replace(subject, plugins=known.plugins if known else ())
+
+    def _report(self) -> Report:
+        return Report(tuple(entry.run for entry in self.state.runs), (self.state.model,) if self.state.model else ())
+
+    def _export(self, kind: str, suffix: str, write: Callable[[Report, str], object]) -> None:
+        if path := self._ask_to_write(f"Export: {kind}", suffix, kind):
+            report = self._report()
+            self._in_background(lambda: write(report, path), lambda _: self.state.notified.emit(f"Wrote {path}"))
+
+    def _folder(self) -> Path:
+        return Path(recent[0]).parent if (recent := self.session.settings.recent) else Path.cwd()
+
+    def _ask_to_read(self, title: str, kinds: str) -> str:
+        return QFileDialog.getOpenFileName(self.window, title, str(self._folder()), f"{kinds};;All files (*)")[0]
+
+    def _ask_to_write(self, title: str, suffix: str, kind: str, mark: str = "") -> str:
+        name = Path(self.state.model.name.removesuffix(".bin")).stem if self.state.model else "profile"
+        proposal = str(self._folder() / f"{name}{mark}{suffix}")
+        path = QFileDialog.getSaveFileName(self.window, title, proposal, f"{kind} (*{suffix})")[0]
+        # The dialog has asked about replacing only the name that was typed.
+        return path + suffix if path and not Path(path).suffix and not Path(path + suffix).exists() else path
+
+    def _in_background(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
+        self._pending += 1
+        self._files.submit(work).add_done_callback(lambda future: self._finished.emit(future, done))
+
+    def _finish(self, future: Future[Any], done: Callable[[Any], object]) -> None:
+        self._pending -= 1
+        if error := future.exception():
+            self.state.failed.emit(error if isinstance(error, Error) else EngineError(f"Internal error: {error!r}."))
+        else:
+            done(future.result())
+
+
+def _would_be_converted(path: Path) -> bool:
+    try:
+        return path.is_file() and is_convertible(path, read_head(path))
+    except Error:
+        return True
+
+
+def _identity(run: Run) -> tuple[object, ...]:
+    return run.info.path, run.config, run.device, run.total_ms, run.load_ms

@@ -1,0 +1,230 @@
+"""Asks what to feed a model: each input's shape, and an image, an array or random values."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
+
+from ...engine.formats.inputs import InputSpec, specs_by_blob
+from ...engine.problems import Error, InputError
+from ...engine.results import ModelInfo
+from ...engine.subject import Subject
+from ...engine.tensor import Shape, format_shape
+from ..logic.session import Session
+from ..parts.widgets import button, column, form, frame, label, row, set_role
+from .toolbar import ChoiceBox
+
+_IMAGENET_MEAN, _IMAGENET_NORM = (123.675, 116.28, 103.53), (0.017125, 0.017507, 0.017429)
+PRESETS = {
+    "0 to 255, RGB": InputSpec(),
+    "0 to 255, BGR": InputSpec(bgr=True),
+    "0 to 1, RGB (YOLO)": InputSpec(norm=(0.003921569,)),
+    "0 to 1, BGR": InputSpec(norm=(0.003921569,), bgr=True),
+    "−1 to 1, RGB (TensorFlow, PaddleOCR)": InputSpec(mean=(127.5,), norm=(0.007843137,)),
+    "ImageNet, RGB (PyTorch)": InputSpec(mean=_IMAGENET_MEAN, norm=_IMAGENET_NORM),
+    "ImageNet, BGR (NanoDet)": InputSpec(mean=_IMAGENET_MEAN[::-1], norm=_IMAGENET_NORM[::-1], bgr=True),
+    "ImageNet mean, BGR (Caffe)": InputSpec(mean=(104, 117, 123), bgr=True),
+}
+INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif")
+
+
+def parse_shape(text: str) -> Shape | None:
+    words = re.split(r"[\sxX×,*]+", text.strip(" ()[],"))
+    if words == [""]:
+        return None
+    if not all(word.isdecimal() and len(word) < 12 and int(word) for word in words):
+        raise InputError(f'"{text}" is not a shape. Write it outermost extent first, such as 3x224x224.')
+    return tuple(map(int, words))
+
+
+def parse_numbers(text: str) -> tuple[float, ...]:
+    """Numbers or fractions, with commas or spaces between them."""
+    try:
+        fractions = [word.partition("/") for word in re.split(r"[\s,;]+", text.strip(" ()[]{},")) if word]
+        numbers = tuple(float(top) / (float(bottom) if slash else 1) for top, slash, bottom in fractions)
+    except (ValueError, ZeroDivisionError):
+        numbers = (math.nan,)
+    if len(numbers) not in (0, 1, 3, 4) or not all(map(math.isfinite, numbers)):
+        raise InputError(f'"{text}" should be one number, such as 1/255, or one for each channel.')
+    return numbers
+
+
+class InputDialog(QDialog):
+    """An edit applies to all the selected inputs."""
+
+    def __init__(self, session: Session, model: ModelInfo, subject: Subject, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Input")
+        self.session, self.model, self.subject = session, model, subject
+        self.specs = specs_by_blob(model, subject.inputs)
+        self._faults: dict[str, str] = {}
+        self.inputs = QListWidget()
+        self.inputs.setAccessibleName("Inputs")
+        self.inputs.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
+        set_role(self.inputs, "field")
+        self.inputs.addItems(model.inputs)
+        self.pattern = QLineEdit(placeholderText="Select by pattern: cache_*")
+        self.file = QLineEdit(placeholderText="Random values", clearButtonEnabled=True)
+        self.shape, self.seed = QLineEdit(), QSpinBox(maximum=2**31 - 1)
+        self.preset, self.order = ChoiceBox("Preset"), ChoiceBox("Channel order")
+        self.mean, self.norm = QLineEdit(placeholderText="0"), QLineEdit(placeholderText="1")
+        self.blobs = QLineEdit(
+            " ".join(subject.blobs), placeholderText="The model's outputs; or names, with spaces between"
+        )
+        self.fault = label("", "error", wrap=True)
+        self.run_button = button("Apply and run", partial(self.apply, run=True), "primary")
+        self.run_button.setDefault(True)
+        self.apply_button = button("Apply", self.apply)
+        self._arrange()
+        self._connect()
+        self._name_inputs()
+        first = (*model.unshaped_inputs, *model.inputs)[:1]
+        self.inputs.setCurrentRow(model.inputs.index(first[0]) if first else -1)
+        self.shape.setFocus()
+
+    def set_file(self, path: str) -> None:
+        self.file.setText(path)
+        self._edit("file", _as_path, path)
+
+    def apply(self, run: bool = False) -> None:
+        """The dialog stays open until the worker has accepted the settings."""
+        if self._faults:
+            self.fault.setText("\n".join(self._faults.values()))
+            return
+        specs = tuple(spec for blob, spec in self.specs.items() if spec != InputSpec(blob))
+        blobs = tuple(self.blobs.text().split())
+        known = {blob for layer in self.model.layers for blob in layer.outputs}
+        if unknown := [blob for blob in blobs if blob not in known]:
+            self.fault.setText(f'The model has no blob "{unknown[0]}".')
+            return
+
+        def accepted() -> None:
+            self.session.save_settings()
+            model = self.session.state.model
+            if run and model and model.unshaped_inputs and not blobs:
+                refused(InputError(f'Input "{model.unshaped_inputs[0]}" still needs a shape or a file.'))
+            elif self.isVisible():
+                self.accept()
+                if run:
+                    self.session.run()
+
+        def refused(error: Error) -> None:
+            self.fault.setText(str(error))
+            self.run_button.setEnabled(True)
+
+        self.run_button.setEnabled(False)
+        self.session.use(replace(self.subject, inputs=specs, blobs=blobs), accepted, refused)
+
+    def _arrange(self) -> None:
+        fields = form(
+            {
+                "Shape": self.shape,
+                "Image or .npy": row(self.file, button("Browse…", self._browse)),
+                "Random seed": self.seed,
+                "An image becomes (pixel − mean) × norm": None,
+                "Preset": self.preset,
+                "Mean": self.mean,
+                "Norm": self.norm,
+                "Channel order": self.order,
+                "What to compute and judge": None,
+                "Blobs": self.blobs,
+            }
+        )
+        chooser = frame(column(self.pattern, self.inputs, spacing=6))
+        chooser.setFixedWidth(250)
+        buttons = row(None, button("Cancel", self.reject), self.apply_button, self.run_button)
+        self.setLayout(
+            column(row(chooser, column(fields, None), spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4)
+        )
+        chooser.setVisible(len(self.model.inputs) > 1)
+        self.file.setMinimumWidth(300)
+
+    def _connect(self) -> None:
+        parsers = {"file": _as_path, "shape": parse_shape, "mean": parse_numbers, "norm": parse_numbers}
+        for key, parse in parsers.items():
+            getattr(self, key).textEdited.connect(partial(self._edit, key, parse))
+        self.seed.valueChanged.connect(lambda seed: self._change(seed=seed))
+        self.order.activated.connect(lambda position: self._change(bgr=bool(position)))
+        self.preset.activated.connect(self._use_preset)
+        self.pattern.textEdited.connect(self._select_matching)
+        self.inputs.itemSelectionChanged.connect(self._show_spec)
+
+    def _selected(self) -> list[str]:
+        return [self.model.inputs[index.row()] for index in self.inputs.selectedIndexes()]
+
+    def _select_matching(self, pattern: str) -> None:
+        for position, blob in enumerate(self.model.inputs):
+            self.inputs.item(position).setSelected(fnmatchcase(blob, pattern) or blob.startswith(pattern or "\0"))
+
+    def _browse(self) -> None:
+        kinds = f"Images and arrays ({' '.join('*' + suffix for suffix in INPUT_SUFFIXES)});;All files (*)"
+        start = self.file.text() or str(Path(self.subject.path).parent)
+        if path := QFileDialog.getOpenFileName(self, "Choose an input", start, kinds)[0]:
+            self.set_file(path)
+
+    def _edit(self, key: str, parse: Callable[[str], object], text: str) -> None:
+        try:
+            self._change(**{key: parse(text)})
+            self._faults.pop(key, None)
+        except InputError as error:
+            self._faults[key] = f"{key.capitalize()}: {error}"
+
+    def _use_preset(self, position: int) -> None:
+        if preset := PRESETS.get(self.preset.itemText(position)):
+            self._change(mean=preset.mean, norm=preset.norm, bgr=preset.bgr)
+            self._show_numbers(preset)
+
+    def _change(self, **changes: Any) -> None:
+        self.specs |= {blob: replace(self.specs[blob], **changes) for blob in self._selected()}
+        self.fault.clear()
+        self._name_inputs()
+        self._show_choices()
+
+    def _name_inputs(self) -> None:
+        for position, (blob, spec) in enumerate(self.specs.items()):
+            shape = spec.shape or (self.model.blobs[blob].shape if blob in self.model.blobs else None)
+            source = format_shape(shape) if shape else Path(spec.file).name if spec.file else "needs a shape"
+            self.inputs.item(position).setText(f"{blob}: {source}")
+
+    def _show_spec(self) -> None:
+        if not (selected := self._selected()):
+            return
+        spec, known = self.specs[selected[0]], self.model.blobs.get(selected[0])
+        self.setWindowTitle(f'Input "{selected[0]}"' if len(selected) == 1 else f"{len(selected)} inputs")
+        self._faults.clear()
+        self.shape.setText(format_shape(spec.shape or ()))
+        self.shape.setPlaceholderText(
+            format_shape(known.shape) if known else "Channels first, such as 3x224x224; or the file's own"
+        )
+        self.file.setText(spec.file or "")
+        self.seed.blockSignals(True)
+        self.seed.setValue(spec.seed % 2**31)
+        self.seed.blockSignals(False)
+        self._show_numbers(spec)
+        self._show_choices()
+
+    def _show_numbers(self, spec: InputSpec) -> None:
+        for key in ("mean", "norm"):
+            getattr(self, key).setText(", ".join(f"{number:.7g}" for number in getattr(spec, key)))
+            self._faults.pop(key, None)
+
+    def _show_choices(self) -> None:
+        spec = self.specs[selected[0]] if (selected := self._selected()) else InputSpec()
+        treatment = InputSpec(mean=spec.mean, norm=spec.norm, bgr=spec.bgr)
+        self.preset.offer([("Custom", None, ""), *((name, preset, "") for name, preset in PRESETS.items())], treatment)
+        self.order.offer([("RGB", False, ""), ("BGR", True, "")], spec.bgr)
+        self.seed.setEnabled(not spec.file)
+        for widget in (self.preset, self.mean, self.norm, self.order):
+            widget.setEnabled(bool(spec.file) and not str(spec.file).lower().endswith(".npy"))
+
+
+def _as_path(text: str) -> str | None:
+    path = text.strip().strip('"')  # as a file manager copies it
+    return os.path.abspath(os.path.expanduser(path)) if path else None

@@ -1,0 +1,61 @@
+"""The way into the window. The worker starts first, and loads the engines while this process loads Qt."""
+
+import gc
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+from ...engine.subject import Subject
+from ..worker.process import Worker
+
+if TYPE_CHECKING:
+    from .main_window import MainWindow
+
+# A paint calls Python hundreds of times, and each call may wait this long for a thread that reads or writes a file.
+_SWITCH_INTERVAL = 0.0002
+
+
+def main(subject: Subject | None = None, report: str | None = None, sample: str | None = None) -> int:
+    """Runs the window until it is closed."""
+    with Worker() as worker:
+        window = start(worker, subject, report, sample)
+        from PySide6.QtWidgets import QApplication
+
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would swallow Ctrl+C; workers end with their parent
+        try:
+            return QApplication.exec()
+        finally:
+            window.state.close()
+
+
+def start(
+    worker: Worker, subject: Subject | None = None, report: str | None = None, sample: str | None = None
+) -> "MainWindow":
+    """Shows the window, and starts to open what is given."""
+    worker.start()
+    gc.disable()  # starting makes many objects and no garbage
+    from PySide6.QtWidgets import QApplication
+
+    from ..logic.session import Session
+    from ..logic.settings import SettingsFile
+    from ..logic.state import State
+    from . import style
+    from .garbage import Collector
+    from .main_window import MainWindow
+
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    existing = QApplication.instance()
+    application = existing if isinstance(existing, QApplication) else QApplication(sys.argv[:1])
+    application.setApplicationName("Layerscope")
+    session = Session(State(worker), SettingsFile())
+    if subject:
+        session.open(subject)
+    elif sample:
+        session.open_sample(sample)
+    style.install(application, session.settings.theme)
+    window = MainWindow(session)
+    if report:
+        window.documents.open_report(report)
+    window.show()
+    Collector(session.state)
+    return window

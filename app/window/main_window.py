@@ -1,0 +1,198 @@
+"""The main window: the start page or the workbench, with the menus, the notices and the status bar."""
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QSize
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
+
+from ...engine.analysis.outcomes import Fix
+from ...engine.phrases import listed
+from ...engine.problems import Severity
+from ...engine.results import ModelInfo
+from ...engine.units import format_bytes, format_error
+from ..logic.session import Notice, Session
+from ..parts.figures import flops_text
+from ..parts.widgets import ShortLabel, button, column, frame, row
+from ..views.findings import short_place
+from ..views.start import StartPage
+from .documents import Documents
+from .menus import Menus
+from .notices import Notices
+from .toolbar import Toolbar
+from .workbench import Workbench
+
+_USUAL_SIZE = QSize(1500, 940)
+_MESSAGE_MS = 8000
+_PROGRESS_STEPS = 1000
+_MOST_NAMES = 4
+_VERDICTS = {
+    True: "Verified in real ncnn.",
+    False: "It failed in real ncnn.",
+    None: "Real ncnn cannot check it here: see Details.",
+}
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.setAcceptDrops(True)
+        self.session, self.state = session, session.state
+        self.documents = documents = Documents(session, self)
+        self.toolbar, self.notices, self.pages = Toolbar(session), Notices(), QStackedWidget()
+        self.start = StartPage(session, documents.choose_and_open, documents.open)
+        self.workbench = Workbench(session, documents.add_plugin)
+        self.menus = Menus(self, session, documents, self.workbench)
+        self.toolbar.open_button.clicked.connect(documents.choose_and_open)
+        self.toolbar.export_button.setMenu(self.menus.export)
+        self.pages.addWidget(self.start)
+        self.pages.addWidget(self.workbench)
+        body = column(self.toolbar, self.notices, self.pages)
+        body.setStretch(2, 1)
+        self.setCentralWidget(frame(body))
+        self._make_status_bar()
+        self._connect()
+        self._restore_places()
+        self._show_model()
+        if session.settings_file.problem:
+            self.notices.post(Notice("settings", "warning", session.settings_file.problem))
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        if paths := [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]:
+            event.acceptProposedAction()
+            self.documents.drop(paths)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self.documents.may_discard(self.close):
+            event.ignore()
+            return
+        settings = self.session.settings
+        settings.geometry = b64encode(self.saveGeometry().data()).decode()
+        settings.docks = b64encode(self.workbench.saved_layout()).decode()
+        self.session.save_settings()
+        self.documents.close()
+        self.state.close()
+
+    def _make_status_bar(self) -> None:
+        self.activity, self.progress = ShortLabel(role="muted"), QProgressBar(textVisible=False)
+        self.progress.setFixedWidth(180)
+        self.cancel_button = button("Cancel", self.state.main_lane.cancel, "link", "Shift+F5")
+        self.work = frame(row(self.activity, self.progress, self.cancel_button, spacing=12, margins=(0, 0, 10, 0)))
+        self.statusBar().setSizeGripEnabled(False)
+        self.statusBar().setFixedHeight(self.fontMetrics().height() + 12)
+        self.statusBar().setContentsMargins(6, 0, 0, 0)
+        self.summary = ShortLabel(role="muted")
+        self.statusBar().addWidget(self.summary, 1)
+        self.statusBar().addPermanentWidget(self.work)
+        self._show_work()
+
+    def _connect(self) -> None:
+        session, state = self.session, self.state
+        session.posted.connect(self.notices.post)
+        session.withdrawn.connect(self.notices.withdraw)
+        session.input_needed.connect(self.documents.choose_input)
+        session.fixed.connect(self._show_cure)
+        state.model_changed.connect(self._show_model)
+        state.graph_changed.connect(self.workbench.graph.setFocus)
+        state.runs_changed.connect(self._show_title)
+        state.runs_changed.connect(self.statusBar().clearMessage)
+        state.notified.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
+        state.main_lane.busy_changed.connect(self._show_work)
+        state.main_lane.progressed.connect(self._show_progress)
+        self.documents.saved.connect(self._show_title)
+
+    def _restore_places(self) -> None:
+        self.resize(_USUAL_SIZE.boundedTo(self.screen().availableSize() * 0.97))
+        with suppress(ValueError):
+            self.restoreGeometry(b64decode(self.session.settings.geometry))
+            self.workbench.restore_layout(b64decode(self.session.settings.docks))
+
+    def _show_title(self) -> None:
+        model = self.state.model
+        name = f"{Path(model.path).parent.name}/{model.name}".replace("[*]", "[*][*]") if model else ""
+        self.setWindowTitle(f"{name}[*] – Layerscope" if name else "Layerscope[*]")
+        self.setWindowModified(self.state.unsaved)
+
+    def _show_model(self) -> None:
+        model = self.state.model
+        self.toolbar.setVisible(model is not None)
+        self.pages.setCurrentWidget(self.workbench if model else self.start)
+        self.summary.setText(_summary(model) if model else "")
+        self._show_title()
+        for topic, notice in {"model": self._next_step(), "masks": self._unsaved_masks()}.items():
+            if notice:
+                self.notices.post(notice)
+            else:
+                self.notices.withdraw(topic)
+
+    def _next_step(self) -> Notice | None:
+        model, subject = self.state.model, self.state.subject
+        if model is None or subject is None:
+            return None
+        if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
+            more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
+            text = f"{short_place(errors[0])}: {errors[0].message} {errors[0].advice}".rstrip() + more
+            if not any(spec.shape or spec.file for spec in subject.inputs):
+                return Notice("model", "error", text)
+            if not errors[0].advice:
+                text += " Check the input's shape: an image is channels × height × width."
+            return Notice("model", "error", text, {"Change the input…": self.documents.choose_input})
+        if model.unshaped_inputs and not subject.blobs:
+            names = listed(model.unshaped_inputs, _MOST_NAMES)
+            text = f"The model declares no shape for {names}. Give it one, or an image."
+            return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
+        return None
+
+    def _unsaved_masks(self) -> Notice | None:
+        model, subject = self.state.model, self.state.subject
+        if model is None or subject is None or not subject.masks:
+            return None
+        names = tuple(model.layers[index].name for index, _ in subject.masks if 0 <= index < len(model.layers))
+        masked = listed(names, _MOST_NAMES)
+        text = f"The masks of {masked} are set here, and not in the file. Run (F5) to see their effect."
+        actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
+        return Notice("masks", "info", text, actions)
+
+    def _show_cure(self, fix: Fix) -> None:
+        culprits = [layer for layer in fix.masks if not layer.for_ncnn] or fix.masks
+        names, extra = listed([layer.name for layer in culprits], _MOST_NAMES), len(fix.masks) - len(culprits)
+        purpose = f", and {extra} more that only {fix.target} needs" if extra else f" for {fix.target}"
+        passed = fix.verification.passed if fix.verification else None
+        text = (
+            f"Masked {names}{purpose}. The error falls from {format_error(fix.before.error)} to "
+            f"{format_error(fix.after.error)}. {_VERDICTS[passed]}"
+        )
+        if notice := self._unsaved_masks():
+            details = "\n".join([*fix.warnings, *fix.lines()])
+            self.notices.post(
+                replace(notice, level="warning" if passed is False else "info", text=text, details=details)
+            )
+            self.state.select(culprits[0].index)
+
+    def _show_work(self) -> None:
+        job = self.state.main_lane.running
+        self.work.setVisible(job is not None)
+        self.activity.setText(f"{job.title}…" if job else "")
+        self.progress.setRange(0, 0)
+        if job is None:  # not sooner, or it would slow the start and disturb a sample's times
+            self.session.find_devices()
+
+    def _show_progress(self, activity: str, share: float) -> None:
+        if job := self.state.main_lane.running:
+            self.activity.setText(f"{job.title}…" if job.title.startswith(activity) else f"{job.title}: {activity}…")
+        self.progress.setRange(0, _PROGRESS_STEPS if share > 0 else 0)
+        self.progress.setValue(round(share * _PROGRESS_STEPS))
+
+
+def _summary(model: ModelInfo) -> str:
+    parts = [f"{len(model.layers):,} layers"]
+    parts += [f"{flops} FLOPs"] if (flops := flops_text(model)) else []
+    parts += [f"{format_bytes(model.weight_bytes)} of {'' if model.weights_path else 'seeded '}weights"]
+    return " · ".join([model.name, *parts])

@@ -1,0 +1,219 @@
+"""The bar above the views: the input, the engine and its options, and Run. The options derive from `OPTIONS`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtGui import QPaintEvent, QStandardItem, QStandardItemModel
+from PySide6.QtWidgets import (
+    QComboBox,
+    QFrame,
+    QLayout,
+    QMenu,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionComboBox,
+    QStyleOptionViewItem,
+    QStylePainter,
+    QWidget,
+    QWidgetAction,
+)
+
+from ...engine.config import ENGINES, OPTIONS
+from ...engine.formats.inputs import specs_by_blob
+from ...engine.problems import InputError
+from ...engine.units import format_error
+from ..logic.choices import device_of, why_not_option, why_not_value
+from ..logic.session import Session
+from ..parts.figures import shape_text
+from ..parts.theme import tooltip
+from ..parts.widgets import button, column, form, frame, icon, label, literal, row, set_role
+
+_IN_THE_BAR = ("device", "precision", "pack", "storage")
+_ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
+_WIDEST_INPUT = 170
+_NARROWEST_DEVICE, _WIDEST_DEVICE = 70, 260
+_BOX_MARGINS = 36
+_MEANINGS = {
+    "fp32": "full precision",
+    "fp16p": "halves, stored in pairs",
+    "fp16s": "stored as halves, computed in fp32",
+    "fp16a": "computed in halves too, as on most phones",
+    "bf16": "stored as bfloat16",
+    "reference": "slow and exact, in NumPy",
+    "cpu": "Layerscope's SIMD engine",
+    "vulkan": "Layerscope's GPU engine",
+    "ncnn": "real ncnn, on the CPU",
+    "ncnn-vulkan": "real ncnn, on the GPU",
+}
+Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
+
+
+class _Explained(QStyledItemDelegate):
+    """In the open list, says what a name stands for."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> None:
+        super().initStyleOption(option, index)
+        if meaning := _MEANINGS.get(option.text):
+            option.text = f"{option.text}  –  {meaning}"
+
+
+class ChoiceBox(QComboBox):
+    def __init__(self, name: str, characters: int = 5) -> None:
+        super().__init__(minimumContentsLength=characters, maxVisibleItems=16)
+        self.setAccessibleName(name)
+        self.items = QStandardItemModel(self)
+        self.values: list[object] = []
+        self.setModel(self.items)
+        self.setItemDelegate(_Explained(self))  # unlike the usual one, it follows style sheets
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+
+    def offer(self, choices: Iterable[Choice], current: object) -> None:
+        self.items.clear()
+        self.values = []
+        for text, value, refusal in choices:
+            item = QStandardItem(text)
+            item.setEnabled(not refusal)
+            item.setToolTip(tooltip(refusal))
+            self.items.appendRow(item)
+            self.values.append(value)
+        self.setCurrentIndex(self.values.index(current) if current in self.values else 0)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Qt would cut the end off a long name, where a device says that it is software."""
+        option = QStyleOptionComboBox()
+        self.initStyleOption(option)
+        cut, room = Qt.TextElideMode.ElideMiddle, self.width() - _BOX_MARGINS
+        option.currentText = self.fontMetrics().elidedText(option.currentText, cut, room)
+        painter = QStylePainter(self)
+        with painter:
+            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
+
+    def showPopup(self) -> None:
+        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 24)
+        super().showPopup()
+
+
+class Toolbar(QFrame):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.boxes = {"engine": ChoiceBox("Engine", 8)}
+        self.boxes |= {key: ChoiceBox(option.label, 12 if key == "device" else 4) for key, option in OPTIONS.items()}
+        for key, box in self.boxes.items():
+            box.activated.connect(partial(self._choose, key))
+        self.baseline, self.limit = ChoiceBox("Baseline", 12), ChoiceBox("Error limit")
+        self.baseline.setToolTip(tooltip("What errors are measured against."))
+        self.baseline.activated.connect(lambda at: setattr(session, "baseline", self.baseline.values[at]))
+        self.limit.setToolTip(tooltip("The relative error of the outputs that Fix aims to stay under."))
+        self.limit.activated.connect(lambda at: setattr(session, "max_error", self.limit.values[at]))
+        self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
+        self.more_button = button("", role="menu")
+        self.run_button = button(" Run", session.run, "primary")
+        self.export_button = button(" Export", role="menu")
+        buttons = self.open_button, self.input_button, self.run_button, self.export_button
+        for widget, name in zip(buttons, ("open", "image", "play", "export"), strict=True):
+            widget.setIcon(icon(name))
+        self.run_button.setMinimumWidth(84)
+        self.boxes["device"].setMinimumWidth(_NARROWEST_DEVICE)
+        self.boxes["device"].setMaximumWidth(_WIDEST_DEVICE)
+        self.more_button.setMenu(self._make_more())
+        self.setLayout(self._arrange())
+        set_role(self, "bar")
+        state = session.state
+        for signal in (session.config_changed, state.devices_changed):
+            signal.connect(self._show_config)
+        state.model_changed.connect(self._show_input)
+        self._show_config()
+
+    def _arrange(self) -> QLayout:
+        def field(caption: str, widget: QWidget) -> QLayout:
+            return column(label(f" {caption}", "caption"), widget, spacing=1)
+
+        line = row(field("Model", self.open_button), field("Input", self.input_button), margins=(12, 3, 12, 7))
+        line.addSpacing(10)
+        for key in ("engine", *_IN_THE_BAR):
+            line.addLayout(field(self.boxes[key].accessibleName(), self.boxes[key]), 100 * (key == "device"))
+        line.addLayout(field("Options", self.more_button))
+        line.addSpacing(10)
+        line.addLayout(field("", self.run_button))
+        line.addStretch(1)
+        line.addLayout(field("", self.export_button))
+        return line
+
+    def _make_more(self) -> QMenu:
+        options = {option.label: self.boxes[key] for key, option in OPTIONS.items() if key not in _IN_THE_BAR}
+        fields = form({**options, "Errors": None, "Baseline": self.baseline, "Limit for Fix": self.limit})
+        menu = QMenu(self)
+        holder = QWidgetAction(menu)
+        holder.setDefaultWidget(frame(column(fields, margins=(9, 7, 9, 7))))
+        menu.addAction(holder)
+        menu.aboutToShow.connect(self._show_error_choices)
+        return menu
+
+    def _show_error_choices(self) -> None:
+        session = self.session
+        baselines = dict.fromkeys(["reference", "cpu", "vulkan", "ncnn", session.baseline, str(session.config)])
+        self.baseline.offer([(x, x, self._why_not_engine(x.partition(",")[0])) for x in baselines], session.baseline)
+        self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
+
+    def _choose(self, key: str, position: int) -> None:
+        change: dict[str, Any] = {key: self.boxes[key].values[position]}
+        self.session.choose(replace(self.session.config, **change))
+
+    def _why_not_engine(self, engine: str) -> str:
+        devices = self.session.state.devices
+        if not devices or any(device.engine == engine for device in devices):
+            return ""
+        return self.session.unavailable.get(engine, "This machine has no device for it.")
+
+    def _show_config(self) -> None:
+        config, devices = self.session.config, self.session.state.devices
+        self.boxes["engine"].offer([(name, name, self._why_not_engine(name)) for name in ENGINES], config.engine)
+        for key, option in OPTIONS.items():
+            box, refusal = self.boxes[key], why_not_option(config, key)
+            choices = [(text, value, why_not_value(config, devices, key, value)) for text, value in self._values(key)]
+            box.offer(choices, getattr(config, key))
+            box.setEnabled(not refusal)
+            box.setToolTip(tooltip(refusal, option.help))
+        if device := device_of(config, devices):
+            details = (f"{name}: {value}" for name, value in device.details.items())
+            self.boxes["device"].setToolTip(tooltip(*details, title=device.name))
+        changed = [f"{key}={value}" for key, value in config.settings().items() if key not in _IN_THE_BAR]
+        self.more_button.setText(f"{len(changed)} changed" if changed else "Defaults")
+        self.more_button.setToolTip(tooltip(*changed or ["Convolution, fusion, threads and more"]))
+
+    def _values(self, key: str) -> list[tuple[str, object]]:
+        config = self.session.config
+        if key == "device":
+            own = [device for device in self.session.state.devices if device.engine == config.engine]
+            named: list[tuple[str, object]] = [(d.name, d.index if at else None) for at, d in enumerate(own)]
+            return named or [("auto", None)]
+        if OPTIONS[key].values:
+            return [(value, value) for value in OPTIONS[key].values]
+        counts = {*range(1, (os.cpu_count() or 1) + 1), getattr(config, key) or 1}
+        return [("auto", None), *((str(count), count) for count in sorted(counts) if count in OPTIONS[key].numbers)]
+
+    def _show_input(self) -> None:
+        model, subject = self.session.state.model, self.session.state.subject
+        text = "Choose…"
+        if model and model.inputs and not model.unshaped_inputs:
+            text = f"{len(model.inputs)} inputs"
+            if len(model.inputs) == 1:
+                text = shape_text(model.blobs[model.inputs[0]].shape)
+                try:
+                    file = subject and specs_by_blob(model, subject.inputs)[model.inputs[0]].file
+                except InputError:
+                    file = None
+                text += f", {Path(file).name}" if file else ", random" if subject else ""
+        shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, _WIDEST_INPUT)
+        self.input_button.setText(f" {literal(shown)}")
+        absent = "" if subject else "The model's files are not open. Open them to run it again."
+        for widget, tip in ((self.input_button, "Choose the shape, and an image or array"), (self.run_button, "F5")):
+            widget.setEnabled(not absent)
+            widget.setToolTip(tooltip(absent or tip))
