@@ -31,15 +31,15 @@ _FEATURES = (
     (_MATRICES, "VkPhysicalDeviceCooperativeMatrixFeaturesKHR", ("cooperativeMatrix",)),
     (SUBGROUP_CONTROL, "VkPhysicalDeviceSubgroupSizeControlFeatures", ("subgroupSizeControl", "computeFullSubgroups")),
 )
-_CORE_FEATURES = ("shaderStorageImageWriteWithoutFormat", "shaderStorageImageExtendedFormats")
-_NEEDED_BY_MATRICES = {
-    *("cooperativeMatrix", "computeFullSubgroups", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"),
-    *("shaderFloat16", "storageBuffer16BitAccess"),
-}
+_IMAGE_FEATURE = "shaderStorageImageWriteWithoutFormat"
+# Enabled all together or not at all: the memory model without its device scope would forbid our atomics.
+_MATRIX_FEATURES = {"cooperativeMatrix", "computeFullSubgroups", "vulkanMemoryModel", "vulkanMemoryModelDeviceScope"}
+_HALF_FEATURES = {"shaderFloat16", "storageBuffer16BitAccess"}
 
 _PROPERTIES = {
     "subgroup": (None, "VkPhysicalDeviceSubgroupProperties"),
     "allocation": (None, "VkPhysicalDeviceMaintenance3Properties"),
+    "buffers": ("VK_KHR_maintenance4", "VkPhysicalDeviceMaintenance4Properties"),
     "driver": ("VK_KHR_driver_properties", "VkPhysicalDeviceDriverProperties"),
     "control": (SUBGROUP_CONTROL, "VkPhysicalDeviceSubgroupSizeControlProperties"),
     "matrices": (_MATRICES, "VkPhysicalDeviceCooperativeMatrixPropertiesKHR"),
@@ -83,7 +83,7 @@ class Adapter:
             for _, structure, members in _FEATURES
             if self.features.intersection(members)
         ]
-        core = vk.VkPhysicalDeviceFeatures(**dict.fromkeys(self.features.intersection(_CORE_FEATURES), True))
+        core = vk.VkPhysicalDeviceFeatures(**{_IMAGE_FEATURE: _IMAGE_FEATURE in self.features})
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=self.queue_family, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
             pNext=chain(structures),
@@ -119,9 +119,12 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
     version = tuple(map(int, re.findall(r"\d+", driver[1])[:3]))
     mappable = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
     has_matrices = (
-        features >= _NEEDED_BY_MATRICES
+        "cooperativeMatrix" in features
         and more["matrices"].cooperativeMatrixSupportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
     )
+    allocation_bytes = more["allocation"].maxMemoryAllocationSize
+    if "buffers" in more:  # one buffer covers each block
+        allocation_bytes = min(allocation_bytes, more["buffers"].maxBufferSize)
     capabilities = Capabilities(
         index=0,
         name=text(properties.deviceName),
@@ -135,7 +138,7 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
         max_workgroups=limits.maxComputeWorkGroupCount[0],
         max_shared_bytes=limits.maxComputeSharedMemorySize,
         max_buffers=limits.maxPerStageDescriptorStorageBuffers,
-        max_buffer_bytes=min(limits.maxStorageBufferRange, more["allocation"].maxMemoryAllocationSize, 2**31 - 256),
+        max_buffer_bytes=min(limits.maxStorageBufferRange, allocation_bytes, 2**31 - 1) // 256 * 256,
         max_image_extent=limits.maxImageDimension2D if _has_images(physical, features) else 0,
         buffer_alignment=max(16, limits.minStorageBufferOffsetAlignment),
         memory_bytes=max(map(_size_if_local, memory_types)),
@@ -149,17 +152,17 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
     used = [extension for extension, _, members in _FEATURES if extension and features.intersection(members)]
     cache_id = bytes(ffi.buffer(properties.pipelineCacheUUID)).hex()
     return Adapter(
-        physical,
-        capabilities,
-        family,
-        [*used, *offered.intersection(_ALWAYS_ENABLED)],
-        features,
-        memory_types,
-        more["allocation"].maxMemoryAllocationSize,
-        "subgroupSizeControl" in features
+        handle=physical,
+        capabilities=capabilities,
+        queue_family=family,
+        extensions=[*used, *offered.intersection(_ALWAYS_ENABLED)],
+        features=features,
+        memory_types=memory_types,
+        max_allocation_bytes=allocation_bytes,
+        can_fix_subgroup_size="subgroupSizeControl" in features
         and more["control"].maxComputeWorkgroupSubgroups >= _MOST_SUBGROUPS
         and bool(more["control"].requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT),
-        f"{properties.vendorID:x}-{properties.deviceID:x}/{properties.driverVersion:x}-{cache_id}",
+        identity=f"{properties.vendorID:x}-{properties.deviceID:x}/{properties.driverVersion:x}-{cache_id}",
     )
 
 
@@ -167,9 +170,9 @@ def _features(physical: Handle, offered: set[str]) -> set[str]:
     asked = [(getattr(vk, name)(), members) for needs, name, members in _FEATURES if not needs or needs in offered]
     answer = vk.VkPhysicalDeviceFeatures2(pNext=chain([structure for structure, _ in asked]))
     vk.vkGetPhysicalDeviceFeatures2(physical, answer)
-    asked.append((answer.features, _CORE_FEATURES))
+    asked.append((answer.features, (_IMAGE_FEATURE,)))
     found = {member for structure, members in asked for member in members if getattr(structure, member)}
-    return found if "vulkanMemoryModel" in found else found - {"cooperativeMatrix"}
+    return found if found >= _MATRIX_FEATURES | _HALF_FEATURES else found - _MATRIX_FEATURES
 
 
 def _properties(physical: Handle, offered: set[str]) -> dict[str, Any]:
@@ -207,14 +210,14 @@ def _has_images(physical: Handle, features: set[str]) -> bool:
         | vk.lib.VK_FORMAT_FEATURE_TRANSFER_SRC_BIT
         | vk.lib.VK_FORMAT_FEATURE_TRANSFER_DST_BIT
     )
-    return {"shaderStorageImageWriteWithoutFormat", "shaderStorageImageExtendedFormats"} <= features and all(
+    return _IMAGE_FEATURE in features and all(
         vk.vkGetPhysicalDeviceFormatProperties(physical, texel).optimalTilingFeatures & needed == needed
         for texel in TEXEL_FORMATS.values()
     )
 
 
-def _matrices(instance: Handle, physical: Handle, features: set[str]) -> dict[str, MatrixShape]:
-    """The largest shape for each type of sums. The package's wrapper leaves `sType` unset, so it is bypassed."""
+def _matrices(instance: Handle, physical: Handle, features: set[str]) -> dict[str, list[MatrixShape]]:
+    """The shapes for each type of sums. The package's wrapper leaves `sType` unset, so it is bypassed."""
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
     count = ffi.new("uint32_t*")
@@ -222,10 +225,10 @@ def _matrices(instance: Handle, physical: Handle, features: set[str]) -> dict[st
     blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
     offers = ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank] * count[0])
     check(query(physical, count, offers))
-    shapes: dict[str, MatrixShape] = {}
+    shapes: dict[str, list[MatrixShape]] = {}
     for offer in offers:
         sums, shape = _SUM_TYPES.get((offer.AType, offer.CType)), MatrixShape(offer.MSize, offer.NSize, offer.KSize)
         plain = (offer.BType, offer.ResultType, offer.scope) == (offer.AType, offer.CType, vk.VK_SCOPE_SUBGROUP_KHR)
-        if sums and plain and not offer.saturatingAccumulation and shape.channels % 8 == shape.depth % 8 == 0:
-            shapes[sums] = max(shape, shapes.get(sums, shape))
-    return {sums: shape for sums, shape in shapes.items() if sums != "integer" or "shaderInt8" in features}
+        if sums and plain and not offer.saturatingAccumulation:
+            shapes.setdefault(sums, []).append(shape)
+    return {sums: found for sums, found in shapes.items() if sums != "integer" or "shaderInt8" in features}

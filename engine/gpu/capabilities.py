@@ -1,6 +1,6 @@
 """What a device can do, as plain data. Kernels are chosen from this alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..backend import Device
 from ..units import format_bytes
 
-LLVMPIPE, NVIDIA = "llvmpipe", "NVIDIA"
+LLVMPIPE, NVIDIA, SWIFTSHADER = "llvmpipe", "NVIDIA", "SwiftShader driver"
 
 
 class Workaround(Enum):
@@ -20,8 +20,12 @@ class Workaround(Enum):
         lambda driver, version: driver != NVIDIA,
     )
     SHORT_LOOPS = (
-        "llvmpipe silently ends all loops once a thread has made 65,535 turns in them.",
-        lambda driver, version: driver == LLVMPIPE,
+        "llvmpipe silently ends all loops once a thread has made 65,535 turns in them. Mesa 22 does; 26 does not.",
+        lambda driver, version: driver == LLVMPIPE and version < (26,),
+    )
+    FOLD_CONSTANTS = (
+        "SwiftShader compiles the branches that specialisation constants rule out, which takes it seconds a pipeline.",
+        lambda driver, version: driver == SWIFTSHADER,
     )
 
     @staticmethod
@@ -35,6 +39,9 @@ class MatrixShape(NamedTuple):
     columns: int
     channels: int
     depth: int
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +65,7 @@ class Capabilities:
     unified_memory: bool
     has_16_bit_storage: bool
     has_half_arithmetic: bool
-    matrices: Mapping[str, MatrixShape]  # by the type of the sums: fp32 or half for fp16 operands, integer for int8
+    matrices: Mapping[str, Sequence[MatrixShape]]  # by the type of the sums: fp32 or half for fp16, integer for int8
     timestamp_bits: int
     timestamp_ns: float
 
@@ -80,7 +87,7 @@ class Capabilities:
             lacks["storage=image"] = "its shaders cannot write the image formats that blobs need"
         if not self.matrices:
             lacks["coopmat=on"] = "it has no cooperative matrices"
-        matrices = ", ".join(f"{'x'.join(map(str, shape))} ({sums} sums)" for sums, shape in self.matrices.items())
+        matrices = ", ".join(f"{max(shapes)} ({sums} sums)" for sums, shapes in self.matrices.items())
         details = {
             "type": self.kind,
             "driver": self.driver,

@@ -63,7 +63,7 @@ class Context:
             self._pending = True
             if result := raw.vkQueueSubmit(self._queue, 1, self._submit, self._fences[0]):
                 self._pending = False
-                self._fail(result)
+                self.check(result)
             self._settle()
         if self._leaving:
             self._see_off()
@@ -85,11 +85,12 @@ class Context:
                 raise self.lost
         self._pending = False
         if result := result or raw.vkResetFences(self.device, 1, self._fences):
-            self._fail(result)
+            self.check(result)
 
-    def _fail(self, result: int) -> None:
+    def check(self, result: int, activity: str = "running") -> None:
+        """For every call that can report a lost device, so that the next model opens a new one."""
         try:
-            with attempting("running"):
+            with attempting(activity):
                 check(result)
         except DeviceLost as error:
             self.lost = error

@@ -19,9 +19,9 @@ from .instance import raise_validation_messages
 from .kernels.placement import DOWNLOAD, UPLOAD
 from .kernels.recipe import Dispatch, GpuKernel
 from .memory import Buffer, Image, Region
-from .ordering import Span
+from .ordering import Span, Step
 from .pipelines import DESCRIPTOR_TYPES, Variant, specialize
-from .recording import Recording, Step
+from .recording import Recording
 from .resources import Resources
 from .spirv import Shader
 from .transfers import Transfers
@@ -75,8 +75,6 @@ class VulkanExecutable(Executable):
         self.allocated_bytes = self._resources.allocated_bytes
         self._resources.load_weights(self._transfers, lambda share: progress(share / 2))
         self._transfers.free_staging()
-        if self._resources.images:
-            self._transfers.initialize(self._resources.images)
 
         descriptor_pool = _descriptor_pool(scope, [variant.shader for variant in held])
         self._steps: list[list[Step]] = [[] for _ in launches]

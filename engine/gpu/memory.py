@@ -23,8 +23,7 @@ WHOLE_IMAGE = (vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
 class Use(Enum):
     DEVICE = auto()
     UPLOAD = auto()
-    DOWNLOAD = auto()
-    STAGING = auto()
+    DOWNLOAD = auto()  # also staging, in both directions
 
 
 # The flags that a memory type must have, and those it should have.
@@ -32,7 +31,6 @@ _FLAGS = {
     Use.DEVICE: (_LOCAL, _LOCAL),
     Use.UPLOAD: (_VISIBLE, _VISIBLE | _COHERENT | _LOCAL),  # the host writes such memory quickly, but cannot read it so
     Use.DOWNLOAD: (_VISIBLE, _VISIBLE | _COHERENT | _CACHED),
-    Use.STAGING: (_VISIBLE, _VISIBLE | _COHERENT | _CACHED),
 }
 _UNIFIED_FLAGS = (_LOCAL, _ORDINARY)
 
@@ -50,8 +48,8 @@ def _memory_type(context: Context, allowed: int, use: Use, nbytes: int) -> Memor
     return max((option for option in options if not option.flags & ~_ORDINARY), key=merit)
 
 
-def _check_size(context: Context, nbytes: int) -> None:
-    if nbytes > (limit := context.adapter.max_allocation_bytes):
+def _check_size(nbytes: int, limit: int) -> None:
+    if nbytes > limit:
         raise OutOfMemory(f"The device allocates {format_bytes(limit)} at once, and {format_bytes(nbytes)} are needed.")
 
 
@@ -60,8 +58,8 @@ class Block:
 
     def __init__(self, scope: Scope, nbytes: int, allowed_types: int, use: Use, mapped: bool) -> None:
         context, self._device = scope.context, scope.device
-        _check_size(context, nbytes)
         memory_type = _memory_type(context, allowed_types, use, nbytes)
+        _check_size(nbytes, min(context.adapter.max_allocation_bytes, memory_type.heap_bytes))
         info = vk.VkMemoryAllocateInfo(allocationSize=nbytes, memoryTypeIndex=memory_type.index)
         with attempting(f"allocating {format_bytes(nbytes)}"):
             self.memory = vk.vkAllocateMemory(scope.device, info, None)
@@ -101,7 +99,7 @@ class Buffer(Block):
             | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         )
         self.nbytes = nbytes
-        _check_size(scope.context, nbytes)
+        _check_size(nbytes, scope.context.adapter.max_allocation_bytes)
         with attempting(f"allocating {format_bytes(nbytes)}"):
             self.handle = scope.create("Buffer", vk.VkBufferCreateInfo(size=nbytes, usage=usage))
             needs = vk.vkGetBufferMemoryRequirements(scope.device, self.handle)

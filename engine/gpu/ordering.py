@@ -2,7 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .api import Handle
+from .memory import Image
 
 _LOOK_BACK = 32
 
@@ -16,19 +20,23 @@ class Span(NamedTuple):
         return self.block is other.block and self.start < other.stop and other.start < self.stop
 
 
-class Work(Protocol):
-    @property
-    def reads(self) -> Sequence[Span]: ...
-    @property
-    def written(self) -> Span: ...
-    @property
-    def cost(self) -> float: ...
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Some workgroups of one dispatch, ready to record."""
+
+    launch: int
+    pipeline: Handle
+    layout: Handle
+    descriptors: Any
+    pushed: list[int]
+    groups: int
+    cost: float
+    reads: list[Span]
+    written: Span
+    fresh_image: Image | None  # which this step is the first to write
 
 
-W = TypeVar("W", bound=Work)
-
-
-def must_follow(later: Work, earlier: Work) -> bool:
+def _must_follow(later: Step, earlier: Step) -> bool:
     return (
         later.written.overlaps(earlier.written)
         or any(map(earlier.written.overlaps, later.reads))
@@ -36,36 +44,36 @@ def must_follow(later: Work, earlier: Work) -> bool:
     )
 
 
-def waves(works: Sequence[W], max_cost: float) -> list[list[W]]:
-    """Groups that need barriers only between them. Each work joins the earliest that its memory allows."""
-    groups: list[list[W]] = []
+def waves(steps: Sequence[Step], max_cost: float) -> list[list[Step]]:
+    """Groups that need barriers only between them. Each step joins the earliest that its memory allows."""
+    groups: list[list[Step]] = []
     costs: list[float] = []
-    recent: deque[tuple[W, int]] = deque()
-    floor = 0  # every work too old to be compared lies below this
-    for work in works:
+    recent: deque[tuple[Step, int]] = deque()
+    floor = 0  # every step too old to be compared lies below this
+    for step in steps:
         level = floor
         for earlier, earlier_level in reversed(recent):
-            if earlier_level >= level and must_follow(work, earlier):
+            if earlier_level >= level and _must_follow(step, earlier):
                 level = earlier_level + 1
-        while level < len(groups) and costs[level] + work.cost > max_cost:
+        while level < len(groups) and costs[level] + step.cost > max_cost:
             level += 1
         if level == len(groups):
             groups.append([])
             costs.append(0)
-        groups[level].append(work)
-        costs[level] += work.cost
-        recent.append((work, level))
+        groups[level].append(step)
+        costs[level] += step.cost
+        recent.append((step, level))
         if len(recent) > _LOOK_BACK:
             floor = max(floor, recent.popleft()[1] + 1)
     return groups
 
 
-def submits(groups: Sequence[list[W]], max_cost: float) -> Iterator[list[list[W]]]:
+def submits(groups: Sequence[list[Step]], max_cost: float) -> Iterator[list[list[Step]]]:
     """Runs of waves, each short enough for a display driver's watchdog."""
-    run: list[list[W]] = []
+    run: list[list[Step]] = []
     total = 0.0
     for group in groups:
-        cost = sum(work.cost for work in group)
+        cost = sum(step.cost for step in group)
         if run and total + cost > max_cost:
             yield run
             run, total = [], 0.0

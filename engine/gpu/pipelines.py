@@ -1,24 +1,20 @@
 """Compute pipelines: shared where they are equal, compiled in parallel, and remembered on disk."""
 
-import hashlib
 import os
 import struct
 import threading
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from math import inf
-from pathlib import Path
-from time import monotonic
 from typing import Any, NamedTuple
 
 from platformdirs import user_cache_path
 
-from ..files import replacing
-from ..problems import InputError
 from .adapter import Adapter
 from .api import Handle, chain, check, ffi, raw, vk
+from .capabilities import Workaround
+from .disk_cache import DiskCache
+from .folding import with_constants_folded
 from .kernels.recipe import Dispatch
 from .spirv import Shader, load_shader
 
@@ -29,8 +25,6 @@ DESCRIPTOR_TYPES = {
 }
 _PUSHED, _PUSH_SLOTS = 0x7FFFFFE0, 32  # as in common.glsl
 _IDLE_PIPELINES = 512
-_MAX_CACHE_BYTES = 128 << 20
-_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Variant(NamedTuple):
@@ -120,10 +114,21 @@ class Pipelines:
         pushed = vk.VkPushConstantRange(stage, 0, 4 * _PUSH_SLOTS)
         info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[descriptors], pPushConstantRanges=[pushed])
         self._signatures[shader] = Signature(descriptors, vk.vkCreatePipelineLayout(self._device, info, None))
-        info = vk.VkShaderModuleCreateInfo(codeSize=len(shader.code), pCode=shader.code)
-        self._modules[shader] = vk.vkCreateShaderModule(self._device, info, None)
+        self._modules[shader] = self._create_module(shader.code)
+
+    def _create_module(self, code: bytes) -> Handle:
+        return vk.vkCreateShaderModule(self._device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
 
     def _compile(self, variant: Variant) -> Handle:
+        if Workaround.FOLD_CONSTANTS not in self._adapter.capabilities.workarounds:
+            return self._create_pipeline(variant, self._modules[variant.shader])
+        module = self._create_module(with_constants_folded(variant.shader.code, dict(variant.constants)))
+        try:
+            return self._create_pipeline(variant, module)
+        finally:
+            vk.vkDestroyShaderModule(self._device, module, None)
+
+    def _create_pipeline(self, variant: Variant, module: Handle) -> Handle:
         ids, values = zip(*variant.constants, strict=True)
         entries = ffi.new("VkSpecializationMapEntry[]", [(number, 4 * at, 4) for at, number in enumerate(ids)])
         data, entry_point = ffi.new("int32_t[]", values), ffi.new("char[]", b"main")
@@ -131,7 +136,7 @@ class Pipelines:
         stage: dict[str, Any] = {
             "sType": vk.VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
             "stage": vk.VK_SHADER_STAGE_COMPUTE_BIT,
-            "module": self._modules[variant.shader],
+            "module": module,
             "pName": entry_point,
             "pSpecializationInfo": constants,
         }
@@ -149,47 +154,3 @@ class Pipelines:
         check(raw.vkCreateComputePipelines(self._device, self.disk.handle, 1, infos, ffi.NULL, pipelines))
         self.disk.changed = True
         return pipelines[0]
-
-
-class DiskCache:
-    """Drivers trust cache data, and some crash on a damaged one. So the file is in the device's own folder,
-    is named after the driver's version, and starts with a checksum."""
-
-    def __init__(self, device: Handle, path: Path) -> None:
-        self._device, self._path = device, path
-        self.changed = False
-        self._saved_at = -inf
-        self.loaded = self._read()
-        try:
-            self.handle = self._create(self.loaded)
-        except vk.VkError:
-            self.handle = self._create(b"")
-
-    def _read(self) -> bytes:
-        with suppress(OSError):
-            if self._path.stat().st_size <= _MAX_CACHE_BYTES:  # a larger one starts afresh
-                stored = self._path.read_bytes()
-                if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
-                    return stored[_DIGEST_BYTES:]
-        return b""
-
-    def _create(self, data: bytes) -> Handle:
-        info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(data), pInitialData=ffi.from_buffer(data))
-        return vk.vkCreatePipelineCache(self._device, info, None)
-
-    def save(self, unless_within_s: float = 0) -> None:
-        """A cache that cannot be written only makes the next start slower."""
-        if not self.changed or monotonic() - self._saved_at < unless_within_s:
-            return
-        self.changed, self._saved_at, size = False, monotonic(), ffi.new("size_t*")
-        if raw.vkGetPipelineCacheData(self._device, self.handle, size, ffi.NULL) or size[0] == len(self.loaded):
-            return
-        buffer = ffi.new("char[]", size[0])
-        if raw.vkGetPipelineCacheData(self._device, self.handle, size, buffer) >= 0:
-            self.loaded = bytes(ffi.buffer(buffer, size[0]))
-            with suppress(OSError, InputError):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(self._path) as file:
-                    file.write(hashlib.sha256(self.loaded).digest() + self.loaded)
-                for outdated in set(self._path.parent.glob("*.cache")) - {self._path}:
-                    outdated.unlink()

@@ -1,34 +1,15 @@
 """Command buffers that are recorded once and replayed, with or without timestamps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..tensor import Array
-from .api import Handle, attempting, check, ffi, raw, vk
+from .api import Handle, ffi, raw, vk
 from .capabilities import Capabilities
 from .commands import HOST, SHADERS, Commands
 from .context import Scope
-from .memory import Image
-from .ordering import Span, submits, waves
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """Some workgroups of one dispatch, ready to record."""
-
-    launch: int
-    pipeline: Handle
-    layout: Handle
-    descriptors: Any
-    pushed: list[int]
-    groups: int
-    cost: float
-    reads: list[Span]
-    written: Span
-    fresh_image: Image | None  # which this step is the first to write
+from .ordering import Step, submits, waves
 
 
 class Recording:
@@ -71,14 +52,18 @@ class Recording:
         """Of the last replay, for each of the plan's launches."""
         ticks = np.empty(len(self._owners), np.uint64)
         flags, data = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT, ffi.from_buffer(ticks)
-        with attempting("reading timestamps"):
-            device = self._scope.device
-            check(raw.vkGetQueryPoolResults(device, self._queries, 0, len(ticks), len(data), data, 8, flags))
-        elapsed = elapsed_ms(ticks, self._scope.context.adapter.capabilities)
+        context = self._scope.context
+        result = raw.vkGetQueryPoolResults(context.device, self._queries, 0, len(ticks), len(data), data, 8, flags)
+        if result:
+            context.check(result, "reading timestamps")
+        elapsed = elapsed_ms(ticks, context.adapter.capabilities)
         return np.bincount(np.add(self._owners[1:], 1), elapsed, launches + 1)[1:]
 
 
 def elapsed_ms(ticks: Array, capabilities: Capabilities) -> Array:
-    """The times between neighbouring timestamps, whose counter may wrap."""
-    differences = np.diff(ticks) & np.uint64(2**capabilities.timestamp_bits - 1)
+    """The times between neighbouring timestamps, whose counter may wrap. No barrier orders the stamps themselves, so
+    one may lie a little before the last: that counts as no time, not as a full turn of the counter."""
+    largest = np.uint64(2**capabilities.timestamp_bits - 1)
+    differences = np.diff(ticks) & largest
+    differences[differences > largest // 2] = 0
     return np.asarray(differences * (capabilities.timestamp_ns / 1e6))

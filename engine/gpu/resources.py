@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from functools import reduce
 from operator import and_
 
+import numpy as np
+
 from ..backend import Launch, OutOfMemory, Slot
+from ..units import format_bytes
 from .api import attempting
 from .context import Scope
 from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape, round_up
@@ -32,7 +35,7 @@ class Resources:
         self._buffers: dict[str, Buffer] = {}
         self._weights: dict[Launch[GpuKernel], Region] = {}
         self._images: dict[Slot, Image] = {}
-        self.images: list[Image] = []
+        self._spare_image: Image | None = None
         self._spare_region = Region(Buffer(scope, 16, Use.DEVICE), 0, 16)
         for arena, nbytes in arenas.items():
             with _blaming(arena=arena):
@@ -59,11 +62,16 @@ class Resources:
             if isinstance(place, Image):
                 return place
             whole, start = place, operand.at if in_workspace else 0
+        # A layer was accepted without knowing how its inputs would be packed, and their padding may tip the scale.
+        if operand.nbytes > (limit := self._scope.context.adapter.capabilities.max_buffer_bytes):
+            raise OutOfMemory(f"A padded blob exceeds the {format_bytes(limit)} that the device binds.", launch)
         return Region(whole.block, whole.offset + start, round_up(operand.nbytes, 16))
 
     def stand_in(self, kind: str) -> Region | Image:
         """Something that nothing writes, for a binding that a shader declares and does not use."""
-        return self._spare_region if kind == "buffer" else self.images[-1]
+        spare = self._spare_region if kind == "buffer" else self._spare_image
+        assert spare is not None
+        return spare
 
     def load_weights(self, transfers: Transfers, progress: Callable[[float], None]) -> None:
         total, done = sum(region.nbytes for region in self._weights.values()), 0
@@ -74,6 +82,8 @@ class Resources:
                     transfers.write(Region(region.block, region.offset + offset, len(data)), data)
             done += region.nbytes
             progress(done / total)
+        if self._spare_image:  # like any image, it gets its layout when it is written
+            transfers.write(self._spare_image, np.zeros(self._spare_image.shape.nbytes, np.uint8))
         transfers.finish()
 
     def _allocate_images(self, nbytes: int) -> None:
@@ -86,9 +96,8 @@ class Resources:
         block = Block(self._scope, nbytes, allowed, Use.DEVICE, mapped=False)
         for slot, image in self._images.items():
             image.bind(self._scope, block, slot.offset)
-        spare = Image(self._scope, ImageShape(1, 1, 4))
+        spare = self._spare_image = Image(self._scope, ImageShape(1, 1, 4))
         spare.bind(self._scope, Block(self._scope, spare.nbytes, spare.allowed_types, Use.DEVICE, mapped=False), 0)
-        self.images = [*self._images.values(), spare]
 
     def _weight_groups(self) -> Iterator[list[Launch[GpuKernel]]]:
         group: list[Launch[GpuKernel]] = []

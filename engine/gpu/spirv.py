@@ -1,15 +1,34 @@
 """The compiled shaders, and what each asks of the host: constants and bindings, by their names in the source."""
 
+from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from ..native import native_path
 from ..problems import EngineError
 
-_OP_NAME, _OP_DECORATE, _OP_FIRST_TYPE = 5, 71, range(19, 40)
-_SPEC_ID, _BINDING = 1, 33
-_HEADER_WORDS = 5
+
+class Op(IntEnum):
+    NAME = 5
+    TYPE_BOOL = 20
+    TRUE = 41
+    FALSE = 42
+    CONSTANT = 43
+    COMPOSITE = 44
+    SPEC_FALSE = 49
+    SPEC_CONSTANT = 50
+    SPEC_COMPOSITE = 51
+    SPEC_OPERATION = 52
+    FUNCTION = 54
+    DECORATE = 71
+    COMPOSITE_EXTRACT = 81
+
+
+SPEC_ID, BINDING = 1, 33
+HEADER_WORDS = 5
 
 
 class Binding(NamedTuple):
@@ -33,21 +52,27 @@ def load_shader(name: str) -> Shader:
         code = path.read_bytes()
     except OSError as error:
         raise EngineError(f"{path}: cannot be read: {error.strerror}. Reinstall Layerscope.") from error
-    words = memoryview(code).cast("I")
-    shader, names, at = Shader(name, code, {}, {}, {}), {}, _HEADER_WORDS
-    while (operation := words[at] & 0xFFFF) not in _OP_FIRST_TYPE:  # names and decorations come before the types
-        end = at + (words[at] >> 16)
-        if operation == _OP_NAME:
-            names[words[at + 1]] = code[4 * at + 8 : 4 * end].rstrip(b"\0").decode()
-        elif operation == _OP_DECORATE and words[at + 2] in (_SPEC_ID, _BINDING):
-            _note(shader, names.get(words[at + 1], "THREADS"), words[at + 2], words[at + 3])
-        at = end
+    shader, names = Shader(name, code, {}, {}, {}), {}
+    for operation, words in declarations(code):
+        if operation == Op.NAME:
+            names[words[0]] = array("i", words[1:]).tobytes().rstrip(b"\0").decode()
+        elif operation == Op.DECORATE and words[1] in (SPEC_ID, BINDING):
+            _note(shader, names.get(words[0], "THREADS"), words[1], words[2])
     return shader
+
+
+def declarations(code: bytes) -> Iterator[tuple[int, list[int]]]:
+    """The opcode and the operands of each instruction before the first function."""
+    words, at = memoryview(code).cast("i"), HEADER_WORDS
+    while (operation := words[at] & 0xFFFF) != Op.FUNCTION:
+        end = at + (words[at] >> 16)
+        yield operation, words[at + 1 : end].tolist()
+        at = end
 
 
 def _note(shader: Shader, name: str, decoration: int, number: int) -> None:
     owner, _, suffix = name.rpartition("_")
-    if decoration == _BINDING:
+    if decoration == BINDING:
         shader.bindings[owner] = Binding(number, suffix if suffix in ("image", "texture") else "buffer")
     elif suffix == "slot":
         shader.parameters[owner] = number

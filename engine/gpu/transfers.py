@@ -1,7 +1,5 @@
 """Moves bytes between the host and any buffer or image: directly where memory is mapped, else through staging."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ..tensor import Array
@@ -59,13 +57,6 @@ class Transfers:
         staging.invalidate()
         return host
 
-    def initialize(self, images: Sequence[Image]) -> None:
-        """Gives new images the layout that all later commands expect."""
-        with self._commands.recording() as commands:
-            for image in images:  # one by one, since they overlap
-                commands.barrier(_DEVICE, _DEVICE, [image])
-        commands.execute()
-
     def finish(self) -> None:
         if not (self._waiting and self._staging):
             return
@@ -109,7 +100,7 @@ class Transfers:
             self.free_staging()
             scope = Scope(self._context)
             try:
-                self._staging = scope, Buffer(scope, nbytes, Use.STAGING)
+                self._staging = scope, Buffer(scope, nbytes, Use.DOWNLOAD)
             except BaseException:
                 scope.close()
                 raise

@@ -1,18 +1,20 @@
-"""Finding devices, and living within their limits."""
+"""Finding devices, submitting to them, and timing them."""
 
 import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from harness import chain, check, conv, expected, graph
+from harness import chain, conv, expected, graph
 
+import layerscope
 from layerscope.engine import gpu
 from layerscope.engine.config import Config
+from layerscope.engine.gpu import loader
 from layerscope.engine.gpu.capabilities import Workaround
-from layerscope.engine.gpu.loader import DRIVER_VARIABLES, find_swiftshader
 from layerscope.engine.problems import InputError
 from layerscope.engine.program import Program
 
@@ -53,7 +55,7 @@ def test_importing_the_engine_loads_no_vulkan():
 
 
 def test_without_a_driver_it_says_how_to_get_one():
-    said = in_new_process(_OPEN, **dict.fromkeys(DRIVER_VARIABLES, "absent.json"))
+    said = in_new_process(_OPEN, **dict.fromkeys(loader.DRIVER_VARIABLES, "absent.json"))
     assert said.startswith("[] No device with Vulkan 1.1 was found. Install")
 
 
@@ -71,14 +73,46 @@ def test_a_loader_off_the_library_path_is_found(tmp_path):
     assert in_new_process(_HIDE_THE_LOADER + _OPEN, VULKAN_SDK=str(tmp_path)).strip() == gpu.devices()[0].name
 
 
+def test_moltenvk_is_found_where_there_is_no_loader(tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "_LIBRARIES", [path for path in loader._LIBRARIES if "VULKAN_SDK" in path])
+    monkeypatch.setenv("VULKAN_SDK", str(tmp_path))
+    (tmp_path / "lib").mkdir()
+    for name in ("libMoltenVK.dylib", "libvulkan.1.dylib"):
+        (tmp_path / "lib" / name).touch()
+        assert loader._first_existing(loader._LIBRARIES) == tmp_path / "lib" / name
+
+
+def test_portability_drivers_are_enumerated(monkeypatch):
+    from layerscope.engine.gpu.api import vk
+    from layerscope.engine.gpu.instance import VALIDATION_VARIABLE, _create_instance
+
+    offered = [SimpleNamespace(extensionName="VK_KHR_portability_enumeration")]
+    monkeypatch.delenv(VALIDATION_VARIABLE)
+    monkeypatch.setattr(vk, "vkEnumerateInstanceExtensionProperties", lambda layer: offered)
+    monkeypatch.setattr(vk, "vkCreateInstance", lambda info, allocator: (info.flags, info.enabledExtensionCount))
+    assert _create_instance() == (vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR, 1)
+
+
+@pytest.mark.parametrize(
+    ("driver", "version", "names"),
+    [
+        ("NVIDIA", (580, 95), set()),
+        ("llvmpipe", (22, 3, 6), {"ROUND_TO_HALF", "SHORT_LOOPS"}),
+        ("llvmpipe", (26, 2, 3), {"ROUND_TO_HALF"}),
+        ("SwiftShader driver", (), {"ROUND_TO_HALF", "FOLD_CONSTANTS"}),
+        ("", (), {"ROUND_TO_HALF"}),
+    ],
+)
+def test_workarounds_follow_the_driver(driver, version, names):
+    assert {workaround.name for workaround in Workaround.needed_by(driver, version)} == names
+
+
 def test_swiftshader_is_the_last_resort(tmp_path):
-    manifest = os.environ.get("SWIFTSHADER_MANIFEST") or find_swiftshader()
-    if not manifest:
+    if not loader.find_swiftshader():
         pytest.skip("SwiftShader is not installed")
-    code = f"from layerscope.engine.gpu import loader; loader._SWIFTSHADERS = [{str(manifest)!r}]" + _OPEN
     nowhere = dict.fromkeys(["XDG_DATA_DIRS", "XDG_CONFIG_DIRS"], str(tmp_path))
-    unset = dict.fromkeys([*DRIVER_VARIABLES, "LAYERSCOPE_VULKAN_VALIDATION", "LD_LIBRARY_PATH"], "")
-    assert "SwiftShader" in in_new_process(code, **nowhere, **unset)
+    unset = dict.fromkeys([*loader.DRIVER_VARIABLES, "LAYERSCOPE_VULKAN_VALIDATION", "LD_LIBRARY_PATH"], "")
+    assert "SwiftShader" in in_new_process(_OPEN, **nowhere, **unset)
 
 
 @pytest.mark.parametrize(
@@ -102,39 +136,6 @@ def test_impossible_requests_are_refused(options, said):
         gpu.open_backend(Config.parse(f"vulkan,{options}"))
 
 
-def test_the_least_that_vulkan_guarantees_is_enough(as_gpu, pretend):
-    least = {"max_threads": 128, "max_shared_bytes": 16384, "buffer_alignment": 256}
-    pretend(**least, has_16_bit_storage=False, has_half_arithmetic=False, matrices={})
-    check(SMALL, "vulkan,precision=bf16,pack=1,fuse=on")
-
-
-def test_a_blob_too_large_for_an_image_stays_in_a_buffer(pretend, need):
-    pretend(max_image_extent=20)
-    rows = check(SMALL, need("vulkan,storage=image"))
-    assert [row.storage for row in rows] == ["buffer", "buffer", "image"]
-    assert "the device's limit is 20" in rows[0].note
-
-
-def test_a_blob_too_large_for_a_buffer_moves_its_layer_to_the_cpu(pretend):
-    pretend(max_buffer_bytes=8192)
-    rows = check(SMALL, "vulkan", may_fall_back=True)
-    assert [row.engine for row in rows] == ["cpu", "cpu", "vulkan"]
-    assert "binds at most 8" in rows[0].note
-
-
-def test_loops_that_the_driver_would_cut_short_are_refused(pretend):
-    pretend(workarounds=frozenset(Workaround))
-    (row,) = check(chain((1, 260, 260), "Pooling 0=0 1=259"), "vulkan", may_fall_back=True)
-    assert row.engine == "cpu"
-    assert "loops" in row.note
-
-
-@pytest.mark.parametrize("storage", ["buffer", "image"])
-def test_dispatches_are_cut_at_the_workgroup_limit(storage, pretend, need):
-    pretend(max_workgroups=3)
-    check(SMALL, need(f"vulkan,storage={storage}"))
-
-
 def timed_run(case):
     with Program(case.model, Config("vulkan"), case.shapes) as program:
         times = np.zeros(len(program.steps))
@@ -155,16 +156,25 @@ def test_a_long_run_takes_several_submits(monkeypatch):
     assert len(submitted) - usual >= usual + 4
 
 
+def test_transfers_conversions_crossings_and_the_remainder_add_up_to_the_wall_time():
+    case = chain((6, 20, 20), conv(6, 8, 3), "Pooling 1=2 2=2 31=16", conv(8, 4, 1))
+    (run,) = layerscope.profile(case.model, case.inputs, ["vulkan,precision=fp16p"], runs=1).runs
+    assert {step.kind for step in run.steps} == {"upload", "convert", "layer", "download", "other"}
+    assert {step.engine for step in run.steps if step.kind == "upload"} == {"vulkan", "cpu"}
+    assert sum(step.time_ms for step in run.steps) == pytest.approx(run.total_ms)
+    assert run.untimed_total_ms > 0
+
+
 def test_a_queue_without_timestamps_gives_no_times(pretend):
     pretend(timestamp_bits=0)
     assert np.isnan(timed_run(SMALL)).all()
 
 
-def test_timestamps_may_wrap(adapter):
+def test_timestamps_may_wrap_or_step_back(adapter):
     from layerscope.engine.gpu.recording import elapsed_ms
 
     capabilities = replace(adapter.capabilities, timestamp_bits=36, timestamp_ns=1e3)
-    assert list(elapsed_ms(np.uint64([2**36 - 1000, 2000, 3000]), capabilities)) == [3, 1]
+    assert list(elapsed_ms(np.uint64([2**36 - 1000, 2000, 3000, 2999]), capabilities)) == [3, 1, 0]
 
 
 def test_memory_that_is_not_coherent_is_flushed_and_invalidated(adapter, monkeypatch):

@@ -4,6 +4,7 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 from harness import chain, check, conv
@@ -18,10 +19,16 @@ CASE = chain((6, 20, 20), conv(6, 8, 3), "Pooling 1=2 2=2", conv(8, 4, 1))
 @pytest.fixture
 def inside(adapter):
     """The modules that load Vulkan, which must not be imported before there is known to be one."""
-    from layerscope.engine.gpu import api, context, pipelines
+    from layerscope.engine.gpu import api, context, disk_cache, pipelines, recording
 
     return SimpleNamespace(
-        vk=api.vk, raw=api.raw, context=context, pipelines=pipelines, opened=lambda: context.context_of(adapter)
+        vk=api.vk,
+        raw=api.raw,
+        context=context,
+        disk_cache=disk_cache,
+        pipelines=pipelines,
+        recording=recording,
+        opened=lambda: context.context_of(adapter),
     )
 
 
@@ -49,6 +56,22 @@ def test_reported_memory_is_what_is_allocated(options, inside, need):
         assert reported == sum(program._plan.arenas.values()) + sum(step.weight_bytes or 0 for step in program.steps)
         assert 0 <= inside.opened().allocated_bytes - before - reported <= 2048  # rounding, and two stand-ins
     assert inside.opened().allocated_bytes == before
+
+
+def test_images_take_turns_in_their_memory(need):
+    case, sizes = chain((8, 32, 32), *["Sigmoid"] * 5), []
+    for reuse in ("on", "off"):
+        with Program(case.model, Config.parse(need(f"vulkan,storage=image,reuse={reuse}")), case.shapes) as program:
+            sizes.append(program._plan.arenas["vulkan", "image"])
+    assert sizes[1] == 3 * sizes[0]
+    check(case, "vulkan,storage=image")
+
+
+def test_unified_memory_is_written_without_a_submit(adapter, inside, monkeypatch):
+    if not adapter.capabilities.unified_memory:
+        pytest.skip("the device has memory of its own")
+    monkeypatch.setattr(inside.context.Context, "execute", lambda *call: pytest.fail("the weights were staged"))
+    prepare().close()
 
 
 def test_200_cycles_leak_nothing(inside, pretend, monkeypatch):
@@ -100,6 +123,15 @@ def test_a_lost_device_is_an_error_and_the_next_run_works(inside, monkeypatch):
     assert lost.allocated_bytes == 0
 
 
+def test_a_device_lost_while_timestamps_are_read_is_reopened_too(inside, monkeypatch):
+    with prepare() as program, monkeypatch.context() as patch:
+        lost = inside.opened()
+        patch.setattr(inside.recording, "raw", Replacing(inside.raw, vkGetQueryPoolResults=lambda *call: -4))
+        with pytest.raises(EngineError, match="lost while reading timestamps"):
+            program.run(CASE.inputs, np.zeros(len(program.steps)))
+    assert inside.opened() is not lost
+
+
 def test_a_hung_device_is_an_error_and_keeps_what_it_may_still_use(inside, monkeypatch):
     program, hung = prepare(), inside.opened()
     never = {
@@ -145,15 +177,26 @@ def test_equal_pipelines_are_compiled_once(inside, monkeypatch):
 def test_the_disk_cache_is_used_only_if_whole(damage, inside, tmp_path):
     device, path, outdated = inside.opened().device, tmp_path / "2.cache", tmp_path / "1.cache"
     outdated.write_bytes(b"of an older driver")
-    first = inside.pipelines.DiskCache(device, path)
+    first = inside.disk_cache.DiskCache(device, path)
     first.changed = True
     first.save()
     saved = path.read_bytes()
     stored = damage(saved)
     path.write_bytes(stored if isinstance(stored, bytes) else stored.encode())
-    second = inside.pipelines.DiskCache(device, path)
+    second = inside.disk_cache.DiskCache(device, path)
     for cache in (first, second):
         inside.vk.vkDestroyPipelineCache(device, cache.handle, None)
-    assert first.loaded
-    assert second.loaded == (first.loaded if stored == saved else b"")
+    assert first.stored_bytes
+    assert second.stored_bytes == (first.stored_bytes if stored == saved else 0)
     assert not outdated.exists()
+
+
+def test_a_disk_cache_that_grew_too_large_starts_afresh(inside, tmp_path, monkeypatch):
+    device, path = inside.opened().device, tmp_path / "1.cache"
+    path.write_bytes(b"earlier")
+    monkeypatch.setattr(inside.disk_cache, "_MAX_BYTES", 8)
+    cache = inside.disk_cache.DiskCache(device, path)
+    cache.changed = True
+    cache.save()
+    inside.vk.vkDestroyPipelineCache(device, cache.handle, None)
+    assert not path.exists()

@@ -7,9 +7,12 @@ import pytest
 from harness import Case, chain, check, conv, graph, layer, of_types
 
 from layerscope.engine.config import Config, Mask
+from layerscope.engine.gpu import open_backend
 from layerscope.engine.gpu.kernels import products
 from layerscope.engine.gpu.kernels.tiling import MATRIX_SCHEMES, THREAD_SCHEMES, Scheme, Tiling
+from layerscope.engine.primitives import Convolution
 from layerscope.engine.program import Program
+from layerscope.engine.tensor import Constant, DType, Tensor
 
 THREE_BY_THREE = chain((13, 9, 11), conv(13, 22, 3, pad_left=1, activation=1))
 POINTWISE = chain((72, 5, 7), conv(72, 20, 1))
@@ -19,6 +22,7 @@ ROWS = layer("InnerProduct", (19, 40), num_output=26, bias_term=1, weight_data_s
 BATCHED = layer("MatMul", (4, 9, 21), (4, 21, 14))
 TRANSPOSED = layer("MatMul", (2, 9, 24), (2, 12, 24), transpose_b=1)
 INT8 = chain((40, 6, 7), conv(40, 18, 3, pad_left=1, int8_scale_term=1))
+INT8_ROWS = layer("InnerProduct", (19, 40), num_output=26, weight_data_size=40 * 26, int8_scale_term=1)
 RESIDUAL = graph(
     """Split fork 1 2 x a b
     Convolution first 1 1 a c 0=12 1=3 4=1 5=1 6=1296 9=1
@@ -76,6 +80,33 @@ def test_a_masked_layer_runs_in_fp32_between_fp16_neighbours(need):
     assert [row.precision for row in check(case, need("vulkan,precision=fp16a"))] == ["fp16a", "fp32", "fp16a"]
 
 
+def test_the_packing_changes_inside_a_convolution():
+    case = chain((3, 6, 6), conv(3, 8, 1), conv(8, 12, 1), conv(12, 5, 1))
+    assert [row.pack for row in check(case, "vulkan,pack=8")] == [8, 4, 1]
+    with Program(case.model, Config.parse("vulkan,pack=8"), case.shapes) as program:
+        assert "convert layer layer layer convert" in " ".join(step.kind for step in program.steps)
+
+
+@pytest.mark.parametrize(("cores", "name"), [(1, "depthwise 2x1"), (64, "depthwise 1x1")])
+def test_a_depthwise_thread_makes_two_cells_once_the_device_is_full(cores, name, as_gpu, pretend):
+    pretend(cores=cores)
+    case = chain((10, 25, 23), conv(10, 10, 3, group=10, pad_left=1))
+    assert kernel_of(case, "vulkan") == name
+
+
+def test_auto_splits_only_the_sums_of_a_layer_that_cannot_fill_the_device(as_gpu, pretend):
+    pretend(cores=132, max_threads=1024, max_shared_bytes=49152)
+
+    def chosen(channels, side):
+        x, y = Tensor((channels, side, side), DType.FLOAT), Tensor((channels, side - 2, side - 2), DType.FLOAT)
+        weights = Constant.of(np.zeros((channels, channels, 3, 3), np.float32))
+        config = Config.parse("vulkan,conv=gemm")
+        return open_backend(config).choose(Convolution(x=x, y=y, weights=weights), [None], config).name
+
+    assert "split" in chosen(512, 9)
+    assert "split" not in chosen(64, 226)
+
+
 def test_deconvolution_is_a_product_and_col2im():
     assert kernel_of(DECONVOLUTION, "vulkan").endswith("col2im")
     assert kernel_of(DECONVOLUTION, "vulkan,conv=direct").startswith("direct")
@@ -123,8 +154,20 @@ def test_sums_split_within_and_between_workgroups(case, options, scheme, monkeyp
         (BATCHED, "precision=fp16a,pack=4,storage=image"),
         (TRANSPOSED, "precision=fp16s"),
         (INT8, "precision=fp32"),
+        (INT8_ROWS, "precision=fp16s"),
     ],
-    ids=["windows", "winograd", "pointwise", "grouped", "deconvolution", "rows", "batched", "transposed", "int8"],
+    ids=[
+        "windows",
+        "winograd",
+        "pointwise",
+        "grouped",
+        "deconvolution",
+        "rows",
+        "batched",
+        "transposed",
+        "int8",
+        "int8-rows",
+    ],
 )
 @pytest.mark.parametrize("splits", [1, 2])
 def test_coopmat(case, options, splits, monkeypatch, need):

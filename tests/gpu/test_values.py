@@ -77,7 +77,9 @@ def test_any_slot_can_be_written_converted_and_read(source, target, staged, pret
         pretend(unified_memory=False)
     backend, shape = open_backend(Config("vulkan")), (11, 2, 3, 5)
     values = np.random.default_rng(0).integers(-128, 128, shape)
-    values = values * 16777259 // 2 if source.element is Element.INT32 else values
+    if source.element is Element.INT32:  # they pass as floats: among them a denormal and a signalling NaN
+        values = values * 16777259 // 2
+        values.flat[:2] = 5, -8_000_000
     slots, end = [], 0
     for layout in (source, target):
         slots.append(Slot(shape, layout, backend.footprint(shape, layout), end))

@@ -32,7 +32,7 @@ _WRITERS: Mapping[type, Callable[[Recipe, Any], GpuKernel]] = {
     p.Sample: pointwise.sample,
     p.Softmax: reductions.softmax,
 }
-_MOST_BUFFERS = 5
+MOST_BUFFERS = 6  # that a shader declares, used or not
 _MOST_TURNS = 60_000
 
 
@@ -73,7 +73,7 @@ def convert(shape: Shape, source: Layout, target: Layout, config: Config, capabi
 
 
 def refusal(primitive: p.Primitive, config: Config, capabilities: Capabilities) -> str | None:
-    if capabilities.max_buffers < _MOST_BUFFERS:
+    if capabilities.max_buffers < MOST_BUFFERS:
         return f"the device binds only {capabilities.max_buffers} buffers to a shader"
     limit = capabilities.max_buffer_bytes
     dispatches = choose(primitive, [None] * len(primitive.inputs), config, capabilities).dispatches

@@ -1,19 +1,30 @@
 """Products of matrices."""
 
 from ...primitives import Dense, MatMul
-from .products import Z_COLUMNS, Z_ROWS, Finish, Product, arithmetic_of, finish_of, store_weights, weighted_arithmetic
+from .products import (
+    Z_COLUMNS,
+    Z_ROWS,
+    Arithmetic,
+    Finish,
+    Product,
+    arithmetic_of,
+    finish_of,
+    store_weights,
+    weighted_arithmetic,
+)
 from .recipe import GpuKernel, Recipe
 from .tiling import Form
 
-_FEWEST_COLUMNS = 4  # with fewer, nearly all of a cooperative matrix would be padding
+
+def _for_columns(recipe: Recipe, arithmetic: Arithmetic, columns: int) -> Arithmetic:
+    """With fewer than four, nearly all of a cooperative matrix would be padding."""
+    return arithmetic.without_matrices() if columns < 4 and recipe.config.coopmat != "on" else arithmetic
 
 
 def dense(recipe: Recipe, dense: Dense) -> GpuKernel:
     channels, depth = dense.weights.shape
     columns = dense.x.size // depth
-    arithmetic = weighted_arithmetic(recipe, dense)
-    if columns < _FEWEST_COLUMNS and recipe.config.coopmat != "on":
-        arithmetic = arithmetic.without_matrices()
+    arithmetic = _for_columns(recipe, weighted_arithmetic(recipe, dense), columns)
     weights = store_weights(recipe, arithmetic, channels, 1, depth, dense.weights.read)
     finish = finish_of(recipe, dense.epilogue, channels)
     if dense.x.rank == 1:
@@ -26,9 +37,7 @@ def dense(recipe: Recipe, dense: Dense) -> GpuKernel:
 
 def matmul(recipe: Recipe, matmul: MatMul) -> GpuKernel:
     (batches, columns, channels), depth = matmul.y.shape, matmul.a.shape[2]
-    arithmetic = arithmetic_of(recipe, matmul.a, matmul.b, matmul.y, constant=False)
-    if columns < _FEWEST_COLUMNS and recipe.config.coopmat != "on":
-        arithmetic = arithmetic.without_matrices()
+    arithmetic = _for_columns(recipe, arithmetic_of(recipe, matmul.a, matmul.b, matmul.y, constant=False), columns)
     values = {
         "WEIGHT_FORM": Z_ROWS if matmul.transpose_b else Z_COLUMNS,
         "row_depth": depth,

@@ -11,7 +11,7 @@ from ...layouts import Element, Layout
 from ...primitives import Concat, Copy, Gather, Pad
 from ...tensor import Array, Constant, DType, Shape
 from .placement import divide_up, round_up
-from .recipe import GpuKernel, Operand, Recipe, Values, flattened_if_alike, padded
+from .recipe import GpuKernel, Operand, Recipe, Values, as_float, flattened_if_alike, padded
 
 _PARTS = "abcd"
 
@@ -88,7 +88,7 @@ def pad(recipe: Recipe, pad: Pad) -> GpuKernel:
         "BORDER": pad.border,
         "PADS_ENTRIES": x[0] != y[0] or before[0] != 0,
         "FILL_PER_ENTRY": table is not None,
-        "fill": float(as_stored(np.array([fill]))[0]),
+        "fill": as_float(fill),
         **dict(zip(("x_height", "x_width", "y_height", "y_width"), x[2:] + y[2:], strict=True)),
         **dict(zip(("entries_before", "planes_before", "rows_before", "columns_before"), before, strict=True)),
     }

@@ -12,7 +12,7 @@ from ..capabilities import MatrixShape
 from .moves import change_layout
 from .placement import divide_up, round_up
 from .recipe import Operand, Recipe, Values, as_float, function_values, padded
-from .tiling import Form, Problem, Tiling, best_tiling
+from .tiling import Form, Problem, Tiling, best_tiling, matrix_for
 
 CONSTANT, Z_ROWS, Z_COLUMNS = range(3)
 PARTIAL_SUMS = Layout(Element.FP32, 4)
@@ -105,7 +105,7 @@ def arithmetic_of(recipe: Recipe, x: Tensor, weights: Tensor, y: Tensor, constan
     wanted = config.coopmat == "on" or (
         config.coopmat == "auto" and config.shared != "off" and not capabilities.software
     )
-    return Arithmetic(sums, precision, element, capabilities.matrices.get(sums) if narrow and wanted else None)
+    return Arithmetic(sums, precision, element, matrix_for(sums, capabilities) if narrow and wanted else None)
 
 
 def weighted_arithmetic(recipe: Recipe, primitive: Weighted) -> Arithmetic:

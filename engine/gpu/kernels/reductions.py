@@ -20,12 +20,12 @@ _UNROLLED_TAPS = 25
 def _teams(recipe: Recipe, lines: int, length: int, interleaved: bool = False) -> tuple[int, int, int]:
     """Workgroups, threads in each, and threads in a team: as many as it takes to fill the device."""
     capabilities = recipe.capabilities
+    most = min(capabilities.max_threads, capabilities.max_shared_bytes // 16, 1024)
+    most = 1 << most.bit_length() - 1
     if capabilities.software:  # there barriers are dear, and only keep the loops short
-        team = 1 if length <= 4096 else min(capabilities.max_threads, 64 if length <= 2**19 else 1024)
+        team = 1 if length <= 4096 else min(most, 64 if length <= 2**19 else 1024)
         threads = max(team, 16)
     else:
-        most = min(capabilities.max_threads, capabilities.max_shared_bytes // 16, 1024)
-        most = 1 << most.bit_length() - 1
         filling = power_of_two_above(divide_up(512 * capabilities.cores, lines))
         team = min(most, power_of_two_above(divide_up(length, 2)), max(filling, 1 if interleaved else 8))
         threads = min(most, max(team * (4 if interleaved else 1), 64))

@@ -204,6 +204,18 @@ def _candidates(problem: Problem, shared: str, capabilities: Capabilities) -> li
     ]
 
 
+@lru_cache(maxsize=64)
+def matrix_for(sums: str, capabilities: Capabilities) -> MatrixShape | None:
+    """The largest of the device's shapes that holds whole grains, has powers of two for sides, and can be tiled."""
+
+    def suits(shape: MatrixShape) -> bool:
+        regular = all(side.bit_count() == 1 for side in shape) and min(shape.channels, shape.depth) >= 8
+        tilings = (Tiling.of(scheme, sums, shape, capabilities.subgroup_size) for scheme in MATRIX_SCHEMES)
+        return regular and any(tiling.fits(capabilities) for tiling in tilings)
+
+    return max(filter(suits, capabilities.matrices.get(sums, ())), default=None)
+
+
 def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> tuple[float, ...]:
     """The quantities that a tiling's time is taken to be a weighted sum of."""
     scheme, steps = tiling.scheme, tiling.steps(problem)
