@@ -61,8 +61,13 @@ class Program(Runner):
         self._prepare_replay()
 
     def _check_fits(self, host_bytes: int) -> None:
-        needs = [(self._plan.engine_bytes(engine), self._backends(engine)) for engine in self._plan.launches]
-        limits = [(need, backend.available_bytes(), backend.device.name) for need, backend in needs]
+        limits = []
+        for engine in self._plan.launches:
+            backend, need = self._backends(engine), self._plan.engine_bytes(engine)
+            if engine == "cpu" or backend.device.software:
+                host_bytes += need
+            else:
+                limits.append((need, backend.available_bytes(), backend.device.name))
         for need, available, name in [*limits, (host_bytes, available_bytes(), "the host")]:
             if need > available:
                 raise InputError(
