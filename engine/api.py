@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import engines, runner
+from .analysis.opening import describe
 from .analysis.profile import profile as profile_model
 from .config import Config
 from .files import StrPath
@@ -41,7 +42,7 @@ def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plu
     """
     _expect(path, (str, os.PathLike), "path takes a file's path")
     _expect(weights or "", (str, os.PathLike), "weights takes a file's path")
-    model = load_model(path, weights, [plugins] if isinstance(plugins, str | os.PathLike | type) else plugins)
+    model = load_model(path, weights, plugins)
     unknown = {layer.index for layer in model.layers if layer.op is None and layer.type not in OPS}
     if errors := [p for p in model.problems if p.severity is Severity.ERROR and p.layer_index not in unknown]:
         raise ModelError(*errors)
@@ -119,7 +120,8 @@ def profile(
     arrays = {blob: conform(model, blob, values) for blob, values in _by_name(inputs, "inputs").items()}
     specs = [InputSpec(blob, shape=values.shape) for blob, values in arrays.items()]
     arrays |= read_inputs(model, specs, set(needed_inputs(model, judged)) - arrays.keys())
-    return Report(tuple(profile_model(model, arrays, config, teacher, judged, runs) for config in parsed))
+    info = describe(model, runner.shapes_of(arrays))
+    return Report(tuple(profile_model(model, arrays, config, teacher, judged, runs, info=info) for config in parsed))
 
 
 def _expect(value: object, types: type | tuple[type, ...], rule: str) -> None:

@@ -107,6 +107,10 @@ class Config:
                 raise InputError(f'Configuration "{text}": {error}') from None
         return Config(engine, **settings)
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.engine in _ON_GPU
+
     def settings(self) -> dict[str, str]:
         """The keys that differ from their defaults."""
         return {key: str(getattr(self, key)) for key in OPTIONS if getattr(self, key) != getattr(Config, key)}

@@ -1,13 +1,13 @@
 """From a configuration to a runner, whichever engine it names."""
 
 from collections.abc import Mapping, Sequence
+from time import perf_counter
 
 from .config import Config
-from .devices import package_of
+from .devices import devices_of, package_of
 from .graph import Model
 from .program import Program
 from .progress import Progress, silent
-from .request import check_request
 from .runner import Runner
 from .tensor import Shape
 
@@ -21,9 +21,12 @@ def prepare(
     walk_only: bool = False,
 ) -> Runner:
     """`walk_only` promises that the runner will not be timed, which lets it hold less."""
-    if not config.engine.startswith("ncnn"):
-        return Program(model, config, input_shapes, blobs, progress, walk_only)
-    blobs, inference = check_request(model, input_shapes, blobs)
-    shapes = {blob: inference.shapes[blob] for blob in model.inputs if blob in inference.shapes}
-    runner: Runner = package_of(config.engine).prepare(model, config, shapes, blobs, progress)
+    if config.engine.startswith("ncnn"):
+        progress("Loading in ncnn", 0)
+        runner: Runner = package_of(config.engine).PeerRunner(model, config, input_shapes, blobs)
+        return runner
+    devices_of(config.engine)  # starting a driver is no part of loading a model
+    started = perf_counter()
+    runner = Program(model, config, input_shapes, blobs, progress, walk_only)
+    runner.load_ms = (perf_counter() - started) * 1000
     return runner

@@ -62,7 +62,9 @@ class Report:
             for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
                 if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
                     raise ValueError(f"run {len(runs) + 1} belongs to no model")
-                runs.append(msgspec.convert(run | {"info": models[index]}, Run))
+                steps = msgspec.convert(run.get("steps"), list[dict[str, Any]])
+                paced = [step | {"pace": run.get("pace", ())} for step in steps]
+                runs.append(msgspec.convert(run | {"info": models[index], "steps": paced}, Run))
             report = Report(tuple(runs), models)
             _check_references(report)
         except (msgspec.ValidationError, ValueError) as error:
@@ -112,7 +114,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_plain(item) for item in value]
     if is_dataclass(value):
-        return {item.name: _plain(getattr(value, item.name)) for item in fields(value)}
+        return {item.name: _plain(getattr(value, item.name)) for item in fields(value) if item.compare}
     return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else str(value)
 
 

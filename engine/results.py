@@ -134,10 +134,12 @@ class Step:
 
     # Saved in the JSON, but not columns.
     samples_ms: tuple[float, ...] = ()
-    pace: tuple[float, ...] = ()  # that of its run
-    largest_sum: float | None = None  # that an accumulator can reach in fp32; None if it is far inside fp16's range
     transformed_bytes: int = 0  # how much of `weight_bytes` a transform, such as Winograd's, added
     traffic_bytes: int = 0  # the inputs, weights and outputs of its kernels, each counted once
+
+    # Not saved, like every field that is not compared.
+    pace: tuple[float, ...] = field(default=(), compare=False)  # that of its run
+    largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
 
     def shown(self, key: str) -> object:
         """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""
@@ -205,8 +207,8 @@ class Run:
     baseline: str = ""
     output_error: float | None = None  # the worst `rel_error` of the judged blobs
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores
+    embedding_cosine: float | None = None  # its cosine similarity to the baseline's, if it gives an embedding
     samples_ms: tuple[float, ...] = ()  # the wall times behind `total_ms`
-    untimed_samples_ms: tuple[float, ...] = ()
     pace: tuple[float, ...] = ()  # the machine's best and usual µs for a fixed piece of work, timed between the runs
     allocations: tuple[Allocation, ...] = ()
     findings: tuple[Finding, ...] = ()  # the most important first

@@ -8,9 +8,13 @@ from typing import Self
 from .backend import Device
 from .graph import Layer
 from .results import Allocation, Step
-from .tensor import Array
+from .tensor import Array, Shape
 
 Blobs = Mapping[str, Array]
+
+
+def shapes_of(blobs: Blobs) -> dict[str, Shape]:
+    return {blob: values.shape for blob, values in blobs.items()}
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Runner(ABC):
     blobs: tuple[str, ...]  # what `run` returns
     steps: tuple[Step, ...]  # without times and errors; a `layer` row for each layer that `blobs` depend on
     peak_bytes: int | None = None
-    load_ms: float | None = None  # if preparing took work that is not the engine's
+    load_ms = 0.0
     allocations: tuple[Allocation, ...] = ()
 
     @abstractmethod

@@ -15,15 +15,17 @@ from ..formats.write import write_model
 from ..graph import Layer, Model
 from ..problems import InputError
 from ..progress import Progress, silent
+from ..runner import shapes_of
 from ..shapes import Inference, infer
 from ..subject import InputSpec, Subject
 from ..tensor import DType
 from ..units import format_error
+from .compare import worst_error
 from .opening import open_inputs, open_model
 from .outcomes import Case
 from .saving import refuse_own_files
 from .settings import ncnn_settings
-from .trial import infer_once, shapes_of, worst_error
+from .trial import infer_once
 
 _TITLE = "A minimal case, written by Layerscope"
 

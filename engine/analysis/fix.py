@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ..config import Config
 from ..devices import devices_of
 from ..graph import Model
-from ..peer.options import counterpart, on_gpu
+from ..peer.options import counterpart
 from ..problems import Error, InputError
 from ..progress import Progress, portion, silent
 from ..request import resolve_blobs
@@ -17,12 +17,13 @@ from ..runner import Blobs
 from ..subject import InputSpec, Subject
 from ..units import format_error
 from .compare import count_nonfinite
+from .isolation import apart
 from .masks import Masks, choices, completed, target, unworkable, widens
 from .opening import open_inputs, open_model
 from .outcomes import Fix, MaskedLayer, Measure, Verification
 from .saving import check_destination, write_masked
 from .search import grow, prune
-from .trial import Survey, Trial, apart, infer_once
+from .trial import Survey, Trial, infer_once
 from .turns import take_turns
 
 T = TypeVar("T")
@@ -193,12 +194,12 @@ class _Search:
                 reason += f". In fp32, it loads the file and gives an error of {format_error(error)}"
         except Error as failure:
             reason = str(failure)
-        return Verification(f"Not verified in real ncnn ({name}): {reason.rstrip('.')}.", config=name)
+        return Verification(f"Not verified in real ncnn ({name}): {reason.rstrip('.')}.")
 
 
 def _lacked_precision(config: Config) -> str:
     """Why ncnn cannot store blobs so on this processor, if it cannot."""
-    devices = [] if on_gpu(config) else devices_of("ncnn")
+    devices = [] if config.on_gpu else devices_of("ncnn")
     return "".join(device.lacks.get(f"precision={config.precision}", "") for device in devices)
 
 
@@ -207,7 +208,7 @@ def _verdict(config: str, before: float | None, error: float, limit: float) -> V
     start = "Verified" if error <= limit else "Still over the limit"
     was = "" if before in (None, error) else f", from {format_error(before or 0)} without the masks"
     text = f"{start} in ncnn {version} ({config}): error {format_error(error)}{was}."
-    return Verification(text, error <= limit, config, before, error)
+    return Verification(text, error <= limit)
 
 
 def _measure(judge: _Judge, masks: Masks, progress: Progress) -> tuple[Measure, Measure]:
@@ -236,7 +237,7 @@ def _baseline_warnings(expected: Sequence[Blobs]) -> list[str]:
 def _mask_warnings(model: Model, config: Config, masks: Masks) -> list[str]:
     if not any(widens(mask, config) for mask in masks.values()):
         return []
-    if not on_gpu(config):
+    if not config.on_gpu:
         return [
             "ncnn's CPU engine does not widen a 16-bit blob for a masked layer, so all layers before one that needs "
             "fp32 blobs are masked too. The file is not for ncnn's Vulkan engine: fix a Vulkan configuration for that."

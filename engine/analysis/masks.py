@@ -8,20 +8,19 @@ from collections.abc import Container, Mapping
 
 from ..config import Config, Mask
 from ..graph import Layer, Model
-from ..peer.options import on_gpu
 
 Masks = Mapping[int, int]
 """By layer index, the bits that are added to those it has."""
 
 
 def target(config: Config) -> str:
-    return "ncnn's Vulkan engine" if on_gpu(config) else "ncnn's CPU engine"
+    return "ncnn's Vulkan engine" if config.on_gpu else "ncnn's CPU engine"
 
 
 def full_precision(config: Config) -> Mask:
     """The mask that makes a layer run in fp32 in the targeted engine."""
     storage = Mask.BF16 if config.precision == "bf16" else Mask.FP16_ARITHMETIC | Mask.FP16_STORAGE
-    return storage | Mask.VULKAN if on_gpu(config) else storage
+    return storage | Mask.VULKAN if config.on_gpu else storage
 
 
 def choices(config: Config) -> list[int]:
@@ -29,7 +28,7 @@ def choices(config: Config) -> list[int]:
     arithmetic = [0, Mask.FP16_ARITHMETIC] if config.precision == "fp16a" else [0]
     kernels = [0] if config.conv in ("direct", "gemm") else [0, Mask.WINOGRAD]
     masks = [bits | kernel for kernel in kernels for bits in arithmetic]
-    if on_gpu(config) or config.precision != "fp32" or config.weights == "fp16":
+    if config.on_gpu or config.precision != "fp32" or config.weights == "fp16":
         masks += [full_precision(config) | kernel for kernel in kernels]
     return [int(mask) for mask in masks if mask]
 
@@ -63,14 +62,14 @@ def completed(model: Model, config: Config, masks: Masks, carriers: Container[in
             if added := applicable(layer, int(full_precision(config))):
                 result[layer.index] = result.get(layer.index, 0) | added
             producers = (model.producers[blob].index for blob in layer.inputs if blob in model.producers)
-            needed.update(index for index in producers if index in carriers or not on_gpu(config))
+            needed.update(index for index in producers if index in carriers or not config.on_gpu)
     return result
 
 
 def unworkable(model: Model, config: Config) -> list[Layer]:
     """The layers whose masks make the targeted engine of ncnn misread a blob."""
     widened = [layer for layer in model.layers if widens(layer.mask, config) and layer.type != "Input"]
-    if on_gpu(config):
+    if config.on_gpu:
         return [layer for layer in widened if not layer.mask & Mask.VULKAN]
     wide = {*model.inputs, *(blob for layer in widened for blob in layer.outputs)}
     return [layer for layer in widened if not wide.issuperset(layer.inputs)]

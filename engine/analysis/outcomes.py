@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..config import Mask
+from ..phrases import counted
 from ..subject import Subject
 from ..units import format_bytes, format_error, format_time
 from .change import time_change
@@ -60,9 +61,6 @@ class Verification:
 
     text: str  # a sentence: the result, or why there is none
     passed: bool | None = None  # None: it could not be tried
-    config: str = ""
-    error_before: float | None = None
-    error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Fix:
                 f"{format_error(after.error)} at best with masks. Nothing was written."
             ]
         if self.masks:
-            count = f"{len(self.masks)} layer{'s' * (len(self.masks) > 1)}"
+            count = counted(len(self.masks), "layer")
             change = time_change(before.samples_ms, after.samples_ms)
             lines = [
                 f"Masked {count} for {self.target}, found in {self.inferences} inferences:",
@@ -130,6 +128,7 @@ class Point:
     error: float
     peak_bytes: int | None = None  # None where the engine does not tell
     top5_agreement: int | None = None
+    embedding_cosine: float | None = None
 
 
 @dataclass(frozen=True)
@@ -185,7 +184,7 @@ class Case:
     command: str  # shows the difference
 
     def lines(self) -> list[str]:
-        count = f"{len(self.layers)} layer{'s' * (len(self.layers) > 1)}"
+        count = counted(len(self.layers), "layer")
         return [
             f"Wrote {count}, with an error of {format_error(self.error)} under {self.config}:",
             *(f"  {file}" for file in self.files),

@@ -1,20 +1,18 @@
 """Measures one configuration: a pass for times, then a pass beside the baseline for errors."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from statistics import median
-from time import perf_counter
 
 from ..config import Config
-from ..devices import devices_of
 from ..engines import prepare
 from ..graph import Model
 from ..progress import Progress, portion, silent
-from ..results import Kind, Run, Step
-from ..runner import Blobs, Runner, Visit
+from ..results import Kind, ModelInfo, Run, Step
+from ..runner import Blobs, Visit, shapes_of
 from ..tensor import UNKNOWN, format_shape
 from .change import pace_of
-from .compare import count_nonfinite, difference, top5_agreement, worst
+from .compare import Difference, count_nonfinite, differences, embedding_cosine, top5_agreement, worst
 from .findings import findings_of
 from .findings.probes import alternatives, repeatability
 from .opening import describe
@@ -30,84 +28,73 @@ def profile(
     blobs: Sequence[str] | None = None,
     runs: int | None = None,
     progress: Progress = silent,
+    info: ModelInfo | None = None,
 ) -> Run:
-    shapes = {blob: values.shape for blob, values in inputs.items()}
-    devices_of(config.engine)  # starting a driver is no part of loading a model
-    started = perf_counter()
+    """`info` is the model's description, if the caller has one."""
+    shapes = shapes_of(inputs)
     with prepare(model, config, shapes, blobs, portion(progress, 0, 0.25)) as runner:
-        load_ms = runner.load_ms or (perf_counter() - started) * 1000
         timing = measure(runner, inputs, runs, portion(progress, 0.25, 0.6))
-        steps = timed_steps(runner.steps, timing, config.engine)
+        run = Run(
+            model=model.path.name,
+            config=str(config),
+            device=runner.device.name,
+            load_ms=runner.load_ms,
+            first_run_ms=timing.first_run_ms,
+            total_ms=median(timing.totals_ms),
+            untimed_total_ms=median(timing.untimed_ms),
+            peak_bytes=runner.peak_bytes,
+            steps=_with_idle_layers(model, timed_steps(runner.steps, timing, config.engine)),
+            info=info or describe(model, shapes),
+            baseline=str(baseline),
+            samples_ms=tuple(timing.totals_ms),
+            pace=pace_of(timing.yardsticks_us),
+            allocations=runner.allocations,
+        )
         with prepare(model, baseline, shapes, blobs, portion(progress, 0.6, 0.65), walk_only=True) as teacher:
             exact = "expected" if baseline.precision == "fp32" else "outputs" if config.precision == "fp32" else None
-            output_error, top5 = _compare(model, runner, teacher, inputs, steps, exact, portion(progress, 0.65, 0.92))
+            visits = runner.walk(inputs, teacher.walk(inputs))
+            run = _compared(run, model, runner.blobs, visits, exact, portion(progress, 0.65, 0.92))
         progress("Looking for findings", 0.92)
         probed = list(repeatability(runner, inputs, median(timing.untimed_ms)))
-    run = Run(
-        model=model.path.name,
-        config=str(config),
-        device=runner.device.name,
-        load_ms=load_ms,
-        first_run_ms=timing.first_run_ms,
-        total_ms=median(timing.totals_ms),
-        untimed_total_ms=median(timing.untimed_ms),
-        peak_bytes=runner.peak_bytes,
-        steps=_with_idle_layers(model, steps),
-        info=describe(model, shapes),
-        baseline=str(baseline),
-        output_error=output_error,
-        top5_agreement=top5,
-        samples_ms=tuple(timing.totals_ms),
-        untimed_samples_ms=tuple(timing.untimed_ms),
-        pace=pace_of(timing.yardsticks_us),
-        allocations=runner.allocations,
-    )
-    probed += alternatives(model, run, inputs, runner.blobs)
+    probed += alternatives(model, run, timing.untimed_ms, inputs, runner.blobs)
     return replace(run, findings=findings_of(model, run, runner.blobs, probed))
 
 
-def _compare(
-    model: Model,
-    runner: Runner,
-    baseline: Runner,
-    inputs: Blobs,
-    steps: list[Step],
-    exact: str | None,
-    progress: Progress,
-) -> tuple[float | None, int | None]:
-    """Fills in the steps' errors, and returns the worst error and top-5 agreement of the judged blobs.
-
-    `exact` is the side of a `Visit` that is in fp32, from which the steps' ranges are taken.
-    """
+def _compared(
+    run: Run, model: Model, judged: Sequence[str], visits: Iterable[Visit], exact: str | None, progress: Progress
+) -> Run:
+    """`run` with its errors. `exact` is the side of a `Visit` that is in fp32, from which the ranges are taken."""
+    steps, layers = list(run.steps), model.ancestors(judged)
     positions = {step.layer_index: position for position, step in enumerate(steps) if step.kind is Kind.LAYER}
-    ranges, errors, agreements = Ranges(model.ancestors(runner.blobs)), [], []
-    for number, visit in enumerate(runner.walk(inputs, baseline.walk(inputs))):
-        progress("Comparing", number / len(positions))
-        position = positions[visit.layer.index]
-        steps[position] = _with_errors(steps[position], visit)
+    ranges, errors, outputs, expected = Ranges(layers), [], {}, {}
+    for number, visit in enumerate(visits):
+        progress("Comparing", number / len(layers))
+        position, inherited = positions[visit.layer.index], differences(visit.outputs, visit.expected)
+        steps[position] = _with_errors(steps[position], visit, worst(inherited.values()))
         if exact:
             steps[position] = ranges.measured(steps[position], visit.layer, getattr(visit, exact))
-        judged = {blob: x for blob, x in visit.outputs.items() if blob in runner.blobs and blob in visit.expected}
-        errors += [difference(values, visit.expected[blob]).rel_error for blob, values in judged.items()]
-        agreements.append(top5_agreement(model, judged, visit.expected))
-    return max(errors, default=None), min((count for count in agreements if count is not None), default=None)
+        for blob in inherited.keys() & judged:
+            errors.append(inherited[blob].rel_error)
+            outputs[blob], expected[blob] = visit.outputs[blob], visit.expected[blob]
+    return replace(
+        run,
+        steps=tuple(steps),
+        output_error=max(errors, default=None),
+        top5_agreement=top5_agreement(model, outputs, expected),
+        embedding_cosine=embedding_cosine(model, outputs, expected),
+    )
 
 
-def _with_errors(step: Step, visit: Visit) -> Step:
+def _with_errors(step: Step, visit: Visit, inherited: Difference | None) -> Step:
     if not visit.outputs:
         return step
     step = replace(step, nonfinite=sum(map(count_nonfinite, visit.outputs.values())))
     if format_shape((UNKNOWN,)) in step.shape:
         shape = ";".join(format_shape(values.shape) for values in visit.outputs.values())
         step = replace(step, shape=shape, output_bytes=sum(values.nbytes for values in visit.outputs.values()))
-    inherited, local = (
-        worst(difference(values, visit.expected[blob]) for blob, values in blobs.items() if blob in visit.expected)
-        for blobs in (visit.outputs, visit.alone)
-    )
     if inherited:
-        step = replace(
-            step, max_abs_error=inherited.max_abs_error, rel_error=inherited.rel_error, cosine=inherited.cosine
-        )
+        step = replace(step, **asdict(inherited))
+    local = worst(differences(visit.alone, visit.expected).values())
     return replace(step, local_rel_error=local.rel_error) if local else step
 
 

@@ -15,15 +15,15 @@ from ..graph import Model
 from ..host import available_bytes
 from ..problems import Error, InputError
 from ..progress import Progress, portion, silent
-from ..runner import Blobs, Runner
+from ..runner import Blobs, Runner, shapes_of
 from ..subject import Subject
 from .change import LEAST_SAMPLES
-from .compare import top5_agreement
-from .masks import may_use_winograd
+from .compare import embedding_cosine, top5_agreement, worst_error
+from .masks import may_use_winograd, target, unworkable
 from .opening import open_inputs, open_model
 from .outcomes import Point, Sweep
 from .timing import wall_ms
-from .trial import infer_once, shapes_of, worst_error
+from .trial import infer_once
 from .turns import take_turns
 
 _VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
@@ -148,19 +148,23 @@ class _Race(ExitStack):
         return sum(runner.peak_bytes or 2 * self._weight_bytes for runner, _ in self._waiting) > self._room
 
     def enter(self, config: Config) -> None:
-        started = perf_counter()
+        if layers := unworkable(self._model, config):
+            raise InputError(
+                f"31={layers[0].mask} on {layers[0]} does not work in {target(config)} with 16-bit storage. "
+                "Sweep the model without its masks, or fix it for that engine."
+            )
         runner = self.enter_context(prepare(self._model, config, shapes_of(self._inputs), list(self._expected)))
-        load_ms = runner.load_ms or (perf_counter() - started) * 1000
         outputs = runner.run(self._inputs)
         point = Point(
             config=str(config),
             device=runner.device.name,
             time_ms=wall_ms(runner, self._inputs),
             samples_ms=(),
-            load_ms=load_ms,
+            load_ms=runner.load_ms,
             error=worst_error(outputs, self._expected),
             peak_bytes=runner.peak_bytes,
             top5_agreement=top5_agreement(self._model, outputs, self._expected),
+            embedding_cosine=embedding_cosine(self._model, outputs, self._expected),
         )
         self._waiting.append((runner, point))
 

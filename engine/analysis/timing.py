@@ -7,6 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
+from ..phrases import counted
 from ..progress import Progress
 from ..results import Kind, Step
 from ..runner import Blobs, Runner
@@ -18,6 +19,7 @@ _GPU_WARM_UP_MS = 500  # an idle GPU may run at a fifth of its clock, and takes 
 _BUDGET_MS = 600
 _FEWEST_RUNS, _MOST_RUNS = 3, 50
 _YARDSTICKS, _YARDSTICK_MS = 12, 20  # at most
+_MOST_EXCESS = 1.02  # of the sum of the steps' medians over the median total
 
 
 @dataclass
@@ -27,6 +29,22 @@ class Timing:
     untimed_ms: list[float] = field(default_factory=list)
     steps_ms: list[Array] = field(default_factory=list)
     yardsticks_us: list[float] = field(default_factory=list)
+    set_aside: int = 0  # disturbed runs
+
+    @property
+    def medians_ms(self) -> float:
+        """The sum of the steps' medians."""
+        return float(np.nansum(np.median(self.steps_ms, axis=0)))
+
+    @property
+    def adds_up(self) -> bool:
+        """It does not if most runs were disturbed at most steps, but none at all. Of two runs, medians are means."""
+        return len(self.totals_ms) <= 2 or self.medians_ms <= _MOST_EXCESS * median(self.totals_ms)
+
+    def set_slowest_aside(self) -> None:
+        slowest = int(np.argmax(self.totals_ms))
+        del self.totals_ms[slowest], self.steps_ms[slowest]
+        self.set_aside += 1
 
 
 def wall_ms(runner: Runner, inputs: Blobs, times_ms: Array | None = None) -> float:
@@ -57,24 +75,33 @@ def measure(runner: Runner, inputs: Blobs, runs: int | None, progress: Progress)
     while perf_counter() + warm[-1] / 1000 < warm_at and (on_gpu or len(warm) < _MOST_RUNS):
         warm.append(wall_ms(runner, inputs, clocks))
     runs = runs or int(np.clip(_BUDGET_MS / (2 * max(warm[-1], 1e-3)), _FEWEST_RUNS, _MOST_RUNS))
+
+    def clocked_run() -> None:
+        timing.totals_ms.append(wall_ms(runner, inputs, clocks))
+        timing.steps_ms.append(clocks.copy())
+
     for number in range(runs):
         progress("Timing", number / runs)
         timing.untimed_ms.append(wall_ms(runner, inputs))  # in turns, so that drift moves both alike
-        timing.totals_ms.append(wall_ms(runner, inputs, clocks))
-        timing.steps_ms.append(clocks.copy())
+        clocked_run()
         if number % -(-runs // _YARDSTICKS) == 0:
             timing.yardsticks_us.append(_yardstick_us(min(timing.totals_ms[-1], _YARDSTICK_MS)))
+    while not timing.adds_up:
+        timing.set_slowest_aside()
+        if timing.set_aside <= runs:
+            progress("Timing again", 1)
+            clocked_run()
     return timing
 
 
 def timed_steps(steps: Sequence[Step], timing: Timing, engine: str) -> list[Step]:
     """`steps` with their times, and a last row for what the wall clock saw beyond them."""
-    table = np.array(timing.steps_ms)
     # Taken beyond the steps' medians, so that the rows add up even when each run was interrupted at another step.
-    remainder = np.maximum(np.subtract(timing.totals_ms, np.nansum(np.median(table, axis=0))), 0)
-    table = np.column_stack([table, remainder])
+    table = np.column_stack([timing.steps_ms, np.subtract(timing.totals_ms, timing.medians_ms)])
     clocked = ~np.isnan(table).any(axis=0)
     note = "calls, submits, interruptions and the clocks" if clocked.all() else "all that has no clock of its own"
+    if timing.set_aside:
+        note += f"; {counted(timing.set_aside, 'disturbed run')} set aside"
     columns: list[list[float]] = table.T.round(6).tolist()
     samples = [times if known else [] for times, known in zip(columns, clocked.tolist(), strict=True)]
     rows = with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=engine, note=note)], samples)
@@ -83,15 +110,16 @@ def timed_steps(steps: Sequence[Step], timing: Timing, engine: str) -> list[Step
 
 
 def with_times(steps: Sequence[Step], samples_ms: Sequence[Sequence[float]]) -> list[Step]:
-    """A step without samples stays without a time."""
-    total = sum(median(samples) for samples in samples_ms if samples)
+    """A step without samples stays without a time. A remainder's may be negative, and count as 0 after the median."""
+    medians = [max(median(samples), 0.0) if samples else 0.0 for samples in samples_ms]
+    total = sum(medians)
     return [
-        _with_time(step, samples, total) if samples else step for step, samples in zip(steps, samples_ms, strict=True)
+        _with_time(step, [max(time, 0.0) for time in samples], middle, total) if samples else step
+        for step, samples, middle in zip(steps, samples_ms, medians, strict=True)
     ]
 
 
-def _with_time(step: Step, samples: Sequence[float], total: float) -> Step:
-    middle = median(samples)
+def _with_time(step: Step, samples: Sequence[float], middle: float, total: float) -> Step:
     return replace(
         step,
         time_ms=middle,

@@ -1,38 +1,20 @@
-"""Tries masks on one configuration: here, or in a process of its own where a crash must cost nothing else."""
+"""Tries masks on one configuration."""
 
 import math
-import os
-import pickle
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, TypeVar
 
 from ..config import Config
 from ..engines import prepare
 from ..graph import Model
-from ..problems import EngineError, Error
 from ..results import Kind
-from ..runner import Blobs, Runner
+from ..runner import Blobs, Runner, shapes_of
 from ..subject import Subject
-from ..tensor import Shape
-from .compare import difference
+from .compare import worst_error
 from .masks import Masks
 from .opening import open_model
 from .ranges import HALF_MAX, largest
-
-T = TypeVar("T")
-
-
-def shapes_of(inputs: Blobs) -> dict[str, Shape]:
-    return {blob: values.shape for blob, values in inputs.items()}
-
-
-def worst_error(outputs: Blobs, expected: Blobs) -> float:
-    """Of the blobs that both have."""
-    return max((difference(outputs[blob], expected[blob]).rel_error for blob in outputs if blob in expected), default=0)
 
 
 def infer_once(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str] | None) -> Blobs:
@@ -83,27 +65,3 @@ class Trial:
                     if index in idle and any(HALF_MAX < largest(x) < math.inf for x in visit.expected.values()):
                         carriers.add(index)
         return Survey(errors, frozenset(carriers if self.config.precision.startswith("fp16") else ()))
-
-
-def apart(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)` in a new process. If that crashes, this raises `EngineError`."""
-    command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
-    done = subprocess.run(command, input=pickle.dumps((function, arguments)), capture_output=True, check=False)
-    if done.returncode:
-        raise EngineError(f"its process ended with status {done.returncode}")
-    result: T | Error = pickle.loads(done.stdout)
-    if isinstance(result, Error):
-        raise result
-    return result
-
-
-def _serve() -> None:
-    with os.fdopen(os.dup(1), "wb") as answer:
-        os.dup2(2, 1)  # drivers and plugins print as they like
-        function, arguments = pickle.load(sys.stdin.buffer)
-        try:
-            result = function(*arguments)
-        except Error as error:
-            result = error
-        pickle.dump(result, answer)
-    os._exit(0)  # some Vulkan drivers crash when they are unloaded

@@ -1,6 +1,6 @@
 """Real ncnn as an engine, through the optional `ncnn` package."""
 
 from .net import devices
-from .runner import prepare
+from .runner import PeerRunner
 
-__all__ = ["devices", "prepare"]
+__all__ = ["PeerRunner", "devices"]

@@ -12,7 +12,7 @@ from ..config import OPTIONS, Config
 from ..host import default_threads
 from ..problems import InputError
 from .log import last_words, logged
-from .options import ncnn_options, on_gpu
+from .options import ncnn_options
 
 _SOFTWARE = 3  # of `GpuInfo.type`
 _PROBE = "7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y\n"
@@ -48,7 +48,7 @@ def device_for(config: Config) -> Device:
             "The installed ncnn package finds no Vulkan device. Install the GPU's Vulkan driver, or a software one "
             "such as Mesa's lavapipe."
         )
-    index = ncnn.get_default_gpu_index() if on_gpu(config) and config.device is None else config.device or 0
+    index = ncnn.get_default_gpu_index() if config.on_gpu and config.device is None else config.device or 0
     if index >= len(found):
         known = "; ".join(f"{device.index}: {device.name}" for device in found)
         raise InputError(f"device={index} is not available: ncnn has {known}.")
@@ -63,7 +63,7 @@ def new_net(config: Config, device: int = 0) -> Any:
     for name, value in ncnn_options(config).items():
         if hasattr(net.opt, name):  # older releases lack some
             setattr(net.opt, name, value)
-    if on_gpu(config):
+    if config.on_gpu:
         net.set_vulkan_device(device)
     return net
 

@@ -5,21 +5,17 @@ from ..config import Config
 _WINOGRADS = ("winograd23", "winograd43", "winograd63")
 
 
-def on_gpu(config: Config) -> bool:
-    return config.engine in ("vulkan", "ncnn-vulkan")
-
-
 def ncnn_options(config: Config) -> dict[str, bool | int]:
     """Fields of `ncnn::Option`. Those that are left out keep ncnn's defaults."""
     precision = config.precision
     options: dict[str, bool | int] = {
-        "use_vulkan_compute": on_gpu(config),
+        "use_vulkan_compute": config.on_gpu,
         "use_fp16_packed": precision.startswith("fp16"),
         "use_fp16_storage": precision in ("fp16s", "fp16a"),
         "use_fp16_arithmetic": precision == "fp16a",
         "use_bf16_storage": precision == "bf16",
     }
-    if precision == "bf16" and on_gpu(config):
+    if precision == "bf16" and config.on_gpu:
         options["use_bf16_packed"] = True
     if config.pack == "1":
         options["use_packing_layout"] = False
@@ -36,7 +32,7 @@ def ncnn_options(config: Config) -> dict[str, bool | int]:
 
 def counterpart(config: Config) -> Config:
     """The nearest configuration of real ncnn."""
-    pack = "1" if config.pack == "1" and not on_gpu(config) else "auto"
-    engine = "ncnn-vulkan" if on_gpu(config) else "ncnn"
+    pack = "1" if config.pack == "1" and not config.on_gpu else "auto"
+    engine = "ncnn-vulkan" if config.on_gpu else "ncnn"
     device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
     return Config(engine, config.precision, pack=pack, conv=config.conv, threads=config.threads, device=device)

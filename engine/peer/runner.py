@@ -14,7 +14,6 @@ from ..formats.binary import BINARY_MAGIC
 from ..formats.write import write_model, write_weights
 from ..graph import Layer, Model
 from ..problems import EngineError, Severity
-from ..progress import Progress, silent
 from ..reference import evaluate
 from ..request import check_request
 from ..results import Kind, Step
@@ -23,24 +22,12 @@ from ..tensor import UNKNOWN, Array, Shape, format_shape
 from ..usage import last_reads
 from .log import last_words, logged
 from .net import device_for, has_layer, load_files, new_net, package
-from .options import on_gpu
 from .source import masked_source
 
 WALK_BYTES = 256 << 20
 """How much an extractor may gather in a walk before a new one carries on from the blobs that are still needed."""
 
 _AS_STORED = 1  # the kind of extraction that neither unpacks nor widens
-
-
-def prepare(
-    model: Model,
-    config: Config,
-    input_shapes: Mapping[str, Shape],
-    blobs: Sequence[str] | None = None,
-    progress: Progress = silent,
-) -> Runner:
-    progress("Loading in ncnn", 0)
-    return PeerRunner(model, config, input_shapes, blobs)
 
 
 class PeerRunner(Runner):
@@ -108,7 +95,7 @@ class PeerRunner(Runner):
             if layer.index in self._foreign:
                 note = "ncnn has no such layer type"
                 row = replace(row, engine="reference", kernel="numpy", precision="fp32", note=note)
-            elif on_gpu(self._config) and layer.type != "Input":
+            elif self._config.on_gpu and layer.type != "Input":
                 if self._numbers.get(layer.outputs[0]) in on_vulkan:
                     row = replace(row, precision=self._config.for_layer(layer.mask).precision)
                 else:
@@ -118,7 +105,7 @@ class PeerRunner(Runner):
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         if times_ms is not None:
             times_ms[:] = np.nan  # ncnn's Vulkan timestamps need a build of its own, and a submit a layer is no measure
-        clocks = None if on_gpu(self._config) else times_ms
+        clocks = None if self._config.on_gpu else times_ms
         results: dict[str, Array] = {}
         with logged(), self._net.create_extractor() as extractor:
             for position, layer in enumerate(self._stops if clocks is None else self._layers):

@@ -194,9 +194,9 @@ def test_crossings_and_conversions_are_costed(tmp_path):
 
 def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):
     run = profile(subject(tmp_path, noise((4, 4, 4)), "ReLU r x>y"), "reference")
-    run = replace(run, load_ms=900, first_run_ms=110, untimed_samples_ms=(2.0,) * 5)
-    assert "after 101 inferences" in payoff(run, 10, [12.0] * 5).text
-    assert "never" in payoff(run, 10, [1.0] * 5).text
+    run = replace(run, load_ms=900, first_run_ms=110)
+    assert "after 101 inferences" in payoff(run, [2.0] * 5, 10, [12.0] * 5).text
+    assert "never" in payoff(run, [2.0] * 5, 10, [1.0] * 5).text
 
 
 def test_results_that_differ_between_runs_are_found(tmp_path, monkeypatch):
@@ -228,3 +228,21 @@ def test_top5_agreement_applies_to_class_scores_only(tmp_path):
     assert top5_agreement(model, {"fc": np.roll(scores, -2)}, {"fc": scores}) == 3
     assert top5_agreement(model, {"fc": scores * np.nan}, {"fc": scores}) == 0
     assert top5_agreement(model, {"map": scores}, {"map": scores}) is None
+
+
+@pytest.mark.parametrize("tail", [[], ["BatchNorm bn fc>bn 0=128"], ["Flatten flat fc>flat"]])
+def test_an_embedding_gets_a_cosine_and_no_top_five(tmp_path, tail):
+    run = profile(subject(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", *tail), HALF)
+    assert run.top5_agreement is None
+    assert 0.9999 < run.embedding_cosine == list(layer_rows(run).values())[-1].cosine < 1
+    assert f"cosine similarity is {run.embedding_cosine:.6f}" in about(run, "rounding")[0][1].text
+
+
+def test_a_softmax_holds_scores_at_any_width(tmp_path):
+    run = profile(subject(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", "Softmax p fc>p"), "cpu")
+    assert (run.top5_agreement, run.embedding_cosine) == (5, None)
+
+
+def test_a_constant_without_values_is_no_merge(tmp_path):
+    case = subject(tmp_path, noise((4, 4, 4)), conv("c", "x", 4, 4), "MemoryData m >m", "BinaryOp add c,m>y")
+    assert not about(profile(case, "cpu"), "merge")

@@ -11,8 +11,9 @@ from troubled import big_product, big_sum, need, scale, subject
 from layerscope import Error
 from layerscope.app.worker import tasks
 from layerscope.engine.analysis import fix as fixing
-from layerscope.engine.analysis import trial
+from layerscope.engine.analysis.compare import worst_error
 from layerscope.engine.analysis.fix import fix
+from layerscope.engine.analysis.isolation import apart
 from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.analysis.saving import save_masked
 from layerscope.engine.analysis.search import grow, prune
@@ -34,7 +35,7 @@ def masks_of(result):
 
 
 def error_of(case, config):
-    return trial.worst_error(tasks.run(case, config), tasks.run(case, "reference"))
+    return worst_error(tasks.run(case, config), tasks.run(case, "reference"))
 
 
 def test_the_masks_span_producer_and_consumer_and_work_in_ncnn(tmp_path):
@@ -48,7 +49,7 @@ def test_the_masks_span_producer_and_consumer_and_work_in_ncnn(tmp_path):
     for dropped in result.subject.masks:
         assert error_of(replace(case, masks=tuple(set(result.subject.masks) - {dropped})), GPU) > 0.01
     if devices_of("ncnn-vulkan"):
-        assert (result.verification.passed, result.verification.error_before) == (True, math.inf)
+        assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
 
 
 def test_the_cheapest_mask_is_preferred(tmp_path, without_ncnn):
@@ -80,14 +81,14 @@ def test_what_only_ncnn_needs_is_added(tmp_path):
     prior = "PriorBox prior a,b>prior -23300=1,300.0 -23301=1,400.0 -23302=1,2.0 9=-233 10=-233 11=-233.0 12=-233.0"
     result = fix(subject(tmp_path, noise((4, 4, 4)), "Split s x>a,b", prior), GPU, 0.01)
     assert [(layer.name, layer.mask, layer.for_ncnn) for layer in result.masks] == [("prior", 1, True)]
-    assert (result.verification.passed, result.verification.error_before) == (True, math.inf)
+    assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
 
 
 def test_a_crash_of_ncnn_costs_only_the_verification(tmp_path, monkeypatch):
     need("ncnn")
     with pytest.raises(EngineError, match="status"):
-        trial.apart(exec, "import os; os._exit(7)")
-    monkeypatch.setattr(fixing, "apart", lambda *_: trial.apart(exec, "import os; os._exit(7)"))
+        apart(exec, "import os; os._exit(7)")
+    monkeypatch.setattr(fixing, "apart", lambda *_: apart(exec, "import os; os._exit(7)"))
     result = fix(big_sum(tmp_path), "cpu", 0.01, str(tmp_path / "fixed.param"))
     assert (result.reached, result.verification.passed) == (True, None)
     assert (tmp_path / "fixed.param").exists()

@@ -9,8 +9,8 @@ from troubled import big_sum, need, quantized, subject
 from layerscope import Error
 from layerscope.app.worker import tasks
 from layerscope.engine import peer
+from layerscope.engine.analysis.compare import worst_error
 from layerscope.engine.analysis.opening import open_model
-from layerscope.engine.analysis.trial import worst_error
 from layerscope.engine.backend import Unavailable
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.peer import runner

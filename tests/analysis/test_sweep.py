@@ -52,6 +52,13 @@ def test_a_refused_or_broken_configuration_never_wins(tmp_path):
         sweep(big_sum(tmp_path), ["vulkan,device=99"])
 
 
+def test_masks_for_vulkan_rule_out_the_cpu_in_fp16(tmp_path):
+    result = sweep(subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=19"), CONFIGS, budget_s=1e6)
+    assert {point.config for point in result.points} == {CONFIGS[0], CONFIGS[2]}
+    [(config, reason)] = result.skipped
+    assert (config, 'on ReLU "masked" does not work in ncnn\'s CPU engine' in reason) == (CONFIGS[1], True)
+
+
 def test_only_what_can_matter_to_the_model_is_tried(small, tmp_path):
     tried = candidates(open_model(small), ["cpu"])
     assert {config.conv for config in tried} >= {"gemm", "winograd43"}

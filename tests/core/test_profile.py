@@ -1,12 +1,18 @@
+import itertools
 import math
+from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from graphs import conv, graph, layer_rows, noise, source
 
 import layerscope
+from layerscope.engine.analysis import compare, opening, timing
 from layerscope.engine.analysis.compare import Difference, difference, worst
 from layerscope.engine.analysis.timing import Timing, timed_steps
+from layerscope.engine.progress import silent
+from layerscope.engine.reference import DEVICE
 from layerscope.engine.results import Kind, Step
 
 INF, NAN = math.inf, math.nan
@@ -52,14 +58,58 @@ def test_interruptions_go_to_the_remainder():
     assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 3, timing, "cpu")] == [1, 2, 3, 7.5]
 
 
+def measured(monkeypatch, script, runs):
+    """The timing and the rows of a runner whose three steps take each of `script`'s times in turn."""
+
+    def wall_ms(runner, inputs, clocks=None):
+        times = [1, 1, 1] if clocks is None else next(script)
+        if clocks is not None:
+            clocks[:] = times
+        return sum(times) + 0.1
+
+    monkeypatch.setattr(timing, "wall_ms", wall_ms)
+    monkeypatch.setattr(timing, "_WARM_UP_MS", 0)
+    script = itertools.chain([[1, 1, 1]], script)
+    runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=DEVICE)
+    found = timing.measure(runner, {}, runs, silent)
+    return found, timed_steps(runner.steps, found, "cpu")
+
+
+def test_a_run_that_spoils_the_medians_is_taken_again(monkeypatch):
+    _, rows = measured(monkeypatch, [[9, 9, 1], [9, 1, 8], [1, 8, 8], [1, 1, 1], [1, 1, 1]], 3)
+    assert [row.time_ms for row in rows] == [1, 1, 8, 7.1]
+    assert (len(rows[0].samples_ms), "1 disturbed run set aside" in rows[-1].note) == (3, True)
+
+
+@pytest.mark.parametrize("runs", [1, 2, 3, 4, 9, 50])
+@pytest.mark.parametrize("disturbed", [0.1, 0.5, 0.7])
+def test_the_rows_add_up_however_noisy_the_machine(monkeypatch, runs, disturbed):
+    dice = np.random.default_rng(runs)
+    for _ in range(10):
+        found, rows = measured(monkeypatch, (1 + 20 * (dice.random(3) < disturbed) for _ in itertools.count()), runs)
+        assert 0.999 < sum(row.time_ms for row in rows) / np.median(found.totals_ms) < 1.021
+        assert [row.time_ms for row in rows[:3]] == np.median(found.steps_ms, axis=0).tolist()
+        assert all(0 <= row.time_min_ms <= row.time_ms <= row.time_p95_ms for row in rows)
+
+
+def test_each_blob_is_compared_once_and_the_model_described_once(tmp_path, monkeypatch):
+    calls = []
+    for module, name in ((compare, "difference"), (opening, "infer")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given, name=name, real=real: calls.append(name) or real(*given))
+    layerscope.profile(graph(tmp_path, source((2, 3, 3)), "ReLU r x>y", "Split s y>a,b"), None, ["cpu"] * 2, runs=1)
+    assert Counter(calls) == {"difference": 2 * 3 * 2, "infer": 1}  # runs × layers × (inherited, own)
+
+
 def test_a_step_without_a_clock_has_no_time():
     timing = Timing(0, totals_ms=[5.0], steps_ms=[np.array([1, NAN])])
     assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 2, timing, "vulkan")] == [1, None, 4]
 
 
 def test_rows_summarise_the_runs_that_were_asked_for(chain):
-    (run,) = layerscope.profile(chain, runs=4).runs
-    assert len(run.samples_ms) == len(run.untimed_samples_ms) == 4
+    (run,) = layerscope.profile(chain, runs=2).runs
+    assert len(run.samples_ms) == 2
+    assert sum(step.time_ms for step in run.steps) == pytest.approx(run.total_ms, abs=1e-4)
     assert sum(step.time_share for step in run.steps) == pytest.approx(1)
     assert all(step.time_min_ms <= step.time_ms <= step.time_p95_ms for step in run.steps)
 

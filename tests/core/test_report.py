@@ -52,6 +52,8 @@ def test_the_json_is_strict_and_opens_whole(report, tmp_path):
     assert set(PROMISED_COLUMNS) <= document["runs"][0]["steps"][0].keys()
     opened = Report.from_json(tmp_path / "out.json")
     assert opened.runs == report.runs
+    assert not {"pace", "largest_sum"} & document["runs"][0]["steps"][0].keys()
+    assert layer_rows(opened.runs[0])["b0"].pace == report.runs[0].pace != ()
     assert layer_rows(opened.runs[1])["huge"].rel_error == math.inf
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...config import Config
 from ...phrases import counted
 from ...results import Finding, Importance, Step
-from ...units import format_error
+from ...units import Unit, format_error
 from ..masks import choices, full_precision, target, unworkable
 from ..outcomes import DEFAULT_MAX_ERROR
 from ..ranges import HALF_LEAST_NORMAL, HALF_MAX
@@ -137,7 +137,7 @@ class _Verdict:
 
     def inherited(self) -> Finding:
         step = next(step for step in self._steps if (step.rel_error or 0) > self._limit)
-        off = f"The outputs are off by {format_error(self._run.output_error or 0)}{self._top5()}"
+        off = f"The outputs are off by {format_error(self._run.output_error or 0)}{self._agreement()}"
         if self._run.output_error == math.inf:
             off = "The outputs differ from the baseline's in shape, as when a detection lies at its threshold"
         text = (
@@ -150,10 +150,12 @@ class _Verdict:
         error, baseline = self._run.output_error, self._run.baseline
         if not error:
             return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
-        text = f"The outputs are within {format_error(error)} of {baseline}{self._top5()}."
+        text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
         return Finding("rounding", Importance.ORDINARY, f"{text} That is ordinary rounding for {self._format}.")
 
-    def _top5(self) -> str:
+    def _agreement(self) -> str:
+        if self._run.embedding_cosine is not None:
+            return f", and the embedding's cosine similarity is {Unit.COSINE.format(self._run.embedding_cosine)}"
         shared = self._run.top5_agreement
         return "" if shared is None else f", and {'all' if shared == 5 else f'{shared} of the'} five best classes agree"
 

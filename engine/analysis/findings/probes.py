@@ -5,22 +5,20 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from statistics import median
-from time import perf_counter
 
 import numpy as np
 
 from ...config import Config, Mask
 from ...engines import prepare
 from ...graph import Model
-from ...peer.options import on_gpu
 from ...phrases import counted
 from ...problems import Error
 from ...results import Finding, Importance, Run, Step
-from ...runner import Blobs, Runner
+from ...runner import Blobs, Runner, shapes_of
 from ...units import format_bytes, format_error, format_time
 from ..change import LEAST_SAMPLES, time_change
+from ..compare import worst_error
 from ..timing import wall_ms
-from ..trial import shapes_of, worst_error
 
 _PROBE_MS = 60
 _TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
@@ -53,15 +51,17 @@ def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Find
     yield Finding("repeatability", importance, text, layer.index if layer else None)
 
 
-def alternatives(model: Model, run: Run, inputs: Blobs, blobs: Sequence[str]) -> Iterator[Finding]:
+def alternatives(
+    model: Model, run: Run, untimed_ms: Sequence[float], inputs: Blobs, blobs: Sequence[str]
+) -> Iterator[Finding]:
     """What the run gains over going without Winograd, and without the GPU. One that cannot be run is left out."""
     config = Config.parse(run.config)
     with suppress(Error):
         if sum(step.transformed_bytes for step in _winograd_steps(run)) >= _MUCH_WINOGRAD_BYTES:
             yield _winograd(model, run, config, inputs, blobs)
     with suppress(Error):
-        if on_gpu(config):
-            yield _payoff(model, run, config, inputs, blobs)
+        if config.on_gpu:
+            yield payoff(run, untimed_ms, *_on_the_cpu(model, config, inputs, blobs))
 
 
 def _winograd_steps(run: Run) -> list[Step]:
@@ -105,22 +105,20 @@ def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blob
     return median(without) - median(with_it) if time_change(without, with_it).clear else 0.0
 
 
-def _payoff(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> Finding:
+def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, list[float]]:
+    """The time of its start, and of some inferences."""
     rival = Config("cpu", fuse=config.fuse) if config.engine == "vulkan" else Config("ncnn")
-    started = perf_counter()
     with prepare(model, rival, shapes_of(inputs), blobs) as runner:
-        load_ms = runner.load_ms or (perf_counter() - started) * 1000
         first_ms = wall_ms(runner, inputs)
-        samples = [wall_ms(runner, inputs) for _ in range(_repeats(first_ms, LEAST_SAMPLES))]
-    return payoff(run, load_ms + first_ms, samples)
+        return runner.load_ms + first_ms, [wall_ms(runner, inputs) for _ in range(_repeats(first_ms, LEAST_SAMPLES))]
 
 
-def payoff(run: Run, rival_start_ms: float, rival_samples_ms: Sequence[float]) -> Finding:
+def payoff(run: Run, samples_ms: Sequence[float], rival_start_ms: float, rival_samples_ms: Sequence[float]) -> Finding:
     """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
-    gpu_ms, cpu_ms = median(run.untimed_samples_ms), median(rival_samples_ms)
+    gpu_ms, cpu_ms = median(samples_ms), median(rival_samples_ms)
     late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
     times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU"
-    if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, run.untimed_samples_ms).clear:
+    if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, samples_ms).clear:
         verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
     elif late_ms <= 0:
         verdict = "and Vulkan is ahead from the first"

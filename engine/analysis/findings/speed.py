@@ -119,7 +119,7 @@ def _takes_merges(layer: Layer) -> bool:
 def _is_affine(model: Model, layer: Layer) -> bool:
     sources = [model.producers[blob] for blob in layer.inputs]
     if layer.type == "BinaryOp" and len(sources) == 2 and sources[1].type == "MemoryData":
-        per_channel = sources[1].blocks[0].size == sources[0].params.get(0)
+        per_channel = sum(block.size for block in sources[1].blocks) == sources[0].params.get(0)
         return per_channel and layer.params.get(0, 0) in (0, 2)  # a sum or a product
     return layer.type == "BatchNorm" or (layer.type == "Scale" and [x.type for x in sources] == ["BatchNorm"])
 
