@@ -31,7 +31,7 @@ class Variant(NamedTuple):
     """What makes one pipeline differ from another."""
 
     shader: Shader
-    constants: tuple[tuple[int, int], ...]
+    constants: frozenset[tuple[int, int]]  # ids and values; unlike a tuple, this remembers its hash
 
 
 class Signature(NamedTuple):
@@ -52,7 +52,7 @@ def specialize(dispatch: Dispatch, shapes_too: bool) -> tuple[Variant, list[int]
             pushed.append(bits)
         else:
             constants[shader.parameters[name]] = min(bits, _PUSHED - 1)  # only a NaN can be larger
-    return Variant(shader, tuple(sorted(constants.items()))), pushed
+    return Variant(shader, frozenset(constants.items())), pushed
 
 
 class Pipelines:
@@ -129,7 +129,7 @@ class Pipelines:
             vk.vkDestroyShaderModule(self._device, module, None)
 
     def _create_pipeline(self, variant: Variant, module: Handle) -> Handle:
-        ids, values = zip(*variant.constants, strict=True)
+        ids, values = zip(*sorted(variant.constants), strict=True)
         entries = ffi.new("VkSpecializationMapEntry[]", [(number, 4 * at, 4) for at, number in enumerate(ids)])
         data, entry_point = ffi.new("int32_t[]", values), ffi.new("char[]", b"main")
         constants = ffi.new("VkSpecializationInfo*", (len(ids), entries, 4 * len(ids), data))
