@@ -9,9 +9,8 @@ from .graph import MAX_ELEMENTS, Layer, Model
 from .ops.base import LayerFault, Op
 from .ops.sources import Input
 from .problems import Problem
-from .tensor import UNKNOWN, DType, Shape, format_shape
+from .tensor import MAX_RANK, UNKNOWN, DType, Shape, format_shape
 
-MAX_RANK = 4
 _STAND_INS = (840, 2520)  # for an extent that only a run can tell; they divide by most small numbers
 _known_demands: WeakKeyDictionary[Model, dict[str, tuple[Layer, DType]]] = WeakKeyDictionary()
 

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 """Extents, outermost first, without a batch."""
 
+MAX_RANK = 4
 UNKNOWN = -1
 """An extent that only a run can tell, such as the number of detections."""
 

@@ -15,7 +15,7 @@ from ..progress import Progress, silent
 from ..request import needed_inputs
 from ..results import BlobInfo, LayerInfo, ModelInfo, WeightInfo
 from ..shapes import infer
-from ..subject import Subject
+from ..subject import InputSpec, Subject
 from ..tensor import Array, Shape
 
 _MOST_VALUES = 64  # shown of one array parameter
@@ -23,13 +23,14 @@ _last_opened: dict[object, Model] = {}
 
 
 def open_model(subject: Subject, progress: Progress = silent) -> Model:
-    """The last model stays open for as long as its files are unchanged."""
+    """The last model stays open for as long as its files and shapes are unchanged."""
     files = [subject.path, *subject.plugins, *([subject.weights] if subject.weights else _beside(subject.path))]
-    key = subject.plugins, *((os.path.abspath(file), _stamp(file)) for file in files)
+    shapes = tuple(InputSpec(spec.blob, shape=spec.shape) for spec in subject.inputs if spec.shape)  # for pnnx
+    key = subject.plugins, shapes, *((os.path.abspath(file), _stamp(file)) for file in files)
     if key not in _last_opened:
         progress("Opening", 0)
         _last_opened.clear()
-        _last_opened[key] = load(subject.path, subject.weights, subject.plugins, lambda text: progress(text, 0))
+        _last_opened[key] = load(subject.path, subject.weights, subject.plugins, lambda text: progress(text, 0), shapes)
     model = _last_opened[key]
     for index, _ in subject.masks:
         if not 0 <= index < len(model.layers):

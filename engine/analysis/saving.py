@@ -9,10 +9,10 @@ from pathlib import Path
 from ..config import Config
 from ..files import replacing
 from ..formats.binary import BINARY_MAGIC
+from ..formats.edit import masked_source
 from ..formats.load import weights_beside
 from ..formats.write import graph_text
 from ..graph import Model
-from ..peer.source import masked_source
 from ..problems import InputError
 from ..progress import Progress, silent
 from ..subject import Subject

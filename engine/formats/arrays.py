@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from ..graph import MAX_ELEMENTS
 from ..problems import InputError
-from ..tensor import Array, DType, Shape, format_shape
+from ..tensor import MAX_RANK, Array, DType, Shape, format_shape
 from .content import reading
 
 _NUMERIC = "biuf"
@@ -62,8 +62,8 @@ def check_extents(shape: Shape, subject: str) -> None:
         raise InputError(f"{subject} is empty: its shape is {'x'.join(map(str, shape)) or '()'}.")
     if prod(shape) > MAX_ELEMENTS:
         raise InputError(f"{subject} is too large: {format_shape(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
-    if len(shape) > 5:
-        raise InputError(f"{subject} has {len(shape)} axes; a blob has at most 4.")
+    if len(shape) > MAX_RANK + 1:  # with a batch
+        raise InputError(f"{subject} has {len(shape)} axes; a blob has at most {MAX_RANK}.")
 
 
 def as_array(values: object, subject: str) -> Array:

@@ -4,10 +4,10 @@ import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..ops.base import Op, Param, ParamValue
+from ..ops.numeric import FLT_MAX
 from ..phrases import counted
 from ..problems import InputError, ModelError, Problem, Severity
 from .records import ARRAY_KEY, IDS, MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, too_many_layers
-from .values import FLOAT_MAX
 
 BINARY_MAGIC = struct.pack("<i", MAGIC)
 
@@ -123,7 +123,7 @@ def _typed(value: ParamValue, param: Param | None) -> ParamValue:
 def _words(*numbers: int | float) -> bytes:
     try:
         return b"".join(
-            struct.pack("<f", min(max(number, -FLOAT_MAX), FLOAT_MAX))
+            struct.pack("<f", min(max(number, -FLT_MAX), FLT_MAX))
             if isinstance(number, float)
             else struct.pack("<i", number)
             for number in numbers

@@ -10,13 +10,14 @@ import sys
 import tempfile
 import zipfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from ..shapes import declaring
+from ..tensor import MAX_RANK, DType, Shape
 from . import content
 from .records import quoted, refusal
 
@@ -50,16 +51,24 @@ def find_pnnx() -> Path | None:
     return Path(found).absolute() if found else None
 
 
-def convert(path: Path, progress: Callable[[str], None] | None = None) -> Path:
-    """The converted graph, with its weights beside it. Each version of a file is converted once."""
-    report = progress or (lambda message: None)
+def spell_inputs(inputs: Iterable[tuple[Shape, DType]]) -> str:
+    """As pnnx's `inputshape`, which has the batch axis."""
+    spelt = []
+    for shape, dtype in inputs:
+        batched = shape if len(shape) >= MAX_RANK and shape[0] == 1 else (1, *shape)
+        spelt.append(f"[{','.join(map(str, batched))}]{'f32' if dtype is DType.FLOAT else 'i64'}")
+    return ",".join(spelt)
+
+
+def convert(path: Path, input_shapes: str, report: Callable[[str], None]) -> Path:
+    """The converted graph, with its weights beside it. Each version of a file is converted once for any shapes."""
     pnnx = find_pnnx()
     if pnnx is None:
         advice = "Install it with: pip install pnnx (it brings PyTorch along)."
         raise refusal(path, "ONNX and TorchScript files are opened through pnnx, which is not installed.", advice)
     is_onnx = content.recognise(content.read_head(path)) is content.ONNX
     external = _external_data(path) if is_onnx else None
-    digest = hashlib.sha256(str(pnnx.stat().st_mtime_ns).encode())  # a new pnnx may convert it better
+    digest = hashlib.sha256(f"{pnnx.stat().st_mtime_ns}{input_shapes}".encode())  # a new pnnx may convert it better
     for part in (path, external) if external else (path,):
         with content.reading(part) as file:
             while chunk := file.read(1 << 20):
@@ -76,7 +85,7 @@ def convert(path: Path, progress: Callable[[str], None] | None = None) -> Path:
             if external:
                 copy = shutil.copyfile(external, Path(scratch, external.name)).with_suffix("")
             shutil.copyfile(path, copy)
-            _run_pnnx(pnnx, copy, path, report)
+            _run_pnnx(pnnx, copy, path, input_shapes, report)
             with suppress(FileNotFoundError):
                 _declare_inputs(Path(scratch))
             Path(scratch, _WEIGHTS).replace(graph.with_suffix(".bin"))
@@ -111,11 +120,12 @@ def _declare_inputs(scratch: Path) -> None:
     (scratch / _GRAPH).write_bytes(graph)
 
 
-def _run_pnnx(pnnx: Path, copy: Path, original: Path, report: Callable[[str], None]) -> None:
+def _run_pnnx(pnnx: Path, copy: Path, original: Path, input_shapes: str, report: Callable[[str], None]) -> None:
     # By default pnnx rounds weights to fp16, which would then pass for the fp32 baseline.
     options = {"fp16": 0, "ncnnparam": _GRAPH, "ncnnbin": _WEIGHTS, "pnnxparam": _NOTES, "ncnnpy": _SCRIPT}
     command = [str(pnnx), f"./{copy.name}" if copy.name[0] == "-" else copy.name]
     command += [f"{name}={value}" for name, value in options.items()]
+    command += [f"inputshape={input_shapes}"] if input_shapes else []
     last_lines: deque[str] = deque(maxlen=3)
     with subprocess.Popen(
         command,
@@ -140,5 +150,5 @@ def _run_pnnx(pnnx: Path, copy: Path, original: Path, report: Callable[[str], No
     is_fatal = any("FATAL ERROR" in line for line in last_lines)
     if process.returncode or is_fatal or not (copy.with_name(_GRAPH).exists() and copy.with_name(_WEIGHTS).exists()):
         message = f"pnnx could not convert the model: {' / '.join(last_lines) or 'it crashed'}"
-        advice = "Run pnnx by hand, with inputshape=[1,3,224,224] or the like, and open the .ncnn.param that it writes."
+        advice = "Check the input's shape (--shape), or run pnnx by hand and open the .ncnn.param that it writes."
         raise refusal(original, f"{message}.", advice)

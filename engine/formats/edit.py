@@ -31,9 +31,15 @@ def edited(model: Model, changes: Changes) -> bytes:
     return result
 
 
-def mask_changes(masks: Mapping[int, int]) -> Changes:
-    """The changes that give layers these masks, as `Model.with_masks` does in memory."""
-    return {index: {MASK_ID: int(mask) or None} for index, mask in masks.items()}
+def masked_source(model: Model) -> bytes:
+    """The bytes that the model was opened from, changed only where its masks are no longer the file's."""
+    records = parse_graph(model.source, OPS, Notes(model.path)).records
+    changes = {
+        layer.index: {MASK_ID: layer.mask or None}
+        for layer, record in zip(model.layers, records, strict=True)
+        if layer.mask != record.params.get(MASK_ID, 0)
+    }
+    return edited(model, changes) if changes else model.source
 
 
 def _edit_binary(source: bytes, records: list[Record], changes: Changes) -> bytes:

@@ -11,9 +11,9 @@ from ..graph import Model
 from ..host import available_bytes
 from ..phrases import listed
 from ..problems import InputError, Problem, Severity
-from ..shapes import MAX_RANK, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
+from ..shapes import declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
 from ..subject import InputSpec, no_such_input, specs_by_blob
-from ..tensor import Array, Shape, format_shape
+from ..tensor import MAX_RANK, Array, Shape, format_shape
 from .arrays import StoredArray, as_array, check_extents, converted
 from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image

@@ -1,18 +1,22 @@
 """Opens a model: as much of it as can be shown, with a list of what is wrong."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..files import StrPath
 from ..graph import Model
 from ..ops import OPS
 from ..ops.base import Op
-from ..problems import ModelError
+from ..problems import ModelError, Severity
+from ..shapes import declared_shapes, input_type
+from ..subject import InputSpec, specs_by_blob
+from ..tensor import DType
 from . import content
 from .assemble import assemble
 from .binary import BINARY_MAGIC, parse_binary
-from .convert import convert, is_convertible
+from .convert import convert, is_convertible, spell_inputs
 from .plugins import Plugin, plugin_types
 from .records import MAX_GRAPH_BYTES, Graph, Notes, refusal
 from .seeded import seed_weights
@@ -24,21 +28,48 @@ def load(
     path: StrPath,
     weights: StrPath | None = None,
     plugins: Iterable[Plugin] = (),
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[str], None] = lambda activity: None,
+    inputs: Iterable[InputSpec] = (),
 ) -> Model:
     """Opens a .param or .param.bin file, or an ONNX or TorchScript file through pnnx.
 
     The weights are `weights`, else the .bin beside the graph, else seeded. `plugins` are `CustomLayer` classes, or
-    Python files that define some. `progress` is told what a conversion is doing.
+    Python files that define some. `progress` is told what a conversion is doing, and the shapes of `inputs` guide it.
     Raises `ModelError` only if nothing can be shown; otherwise the model's `problems` say what is wrong.
     """
     graph_path, weights_path = Path(path), None if weights is None else Path(weights)
     types = {**OPS, **plugin_types(plugins)}
     head = content.read_head(graph_path)
-    if is_convertible(graph_path, head):
-        graph_path = convert(graph_path, progress)
-    else:
+    if not is_convertible(graph_path, head):
         _check_is_graph(graph_path, head, weights_path)
+        return _load_graph(graph_path, weights_path, types)
+    return _load_converted(
+        lambda shapes: _load_graph(convert(graph_path, shapes, progress), weights_path, types),
+        [spec for spec in inputs if spec.shape],
+    )
+
+
+def _load_converted(converted: Callable[[str], Model], specs: Sequence[InputSpec]) -> Model:
+    """pnnx refuses other shapes than those that a file records, so it gets them only if the file has none."""
+    try:
+        model = converted("")
+    except ModelError:
+        if not specs:
+            raise
+        return converted(spell_inputs((x.shape or (), DType.FLOAT) for x in sorted(specs, key=lambda x: x.blob)))
+    declared = declared_shapes(model)
+    shapes = {blob: spec.shape or declared.get(blob, ()) for blob, spec in specs_by_blob(model, specs).items()}
+    if declared.keys() == shapes.keys() or not all(shapes.values()):
+        return model
+    try:
+        return converted(spell_inputs((shape, input_type(model, blob)) for blob, shape in shapes.items()))
+    except ModelError as error:
+        advice = "This is its conversion without the given shapes."
+        warning = replace(error.problems[0], severity=Severity.WARNING, advice=advice)
+        return replace(model, problems=(*model.problems, warning))
+
+
+def _load_graph(graph_path: Path, weights_path: Path | None, types: Mapping[str, type[Op]]) -> Model:
     source = _read_source(graph_path)
     notes = Notes(graph_path)
     graph = parse_graph(source, types, notes)

@@ -16,7 +16,7 @@ import numpy as np
 from ..files import StrPath
 from ..ops.base import MANY, Block, LayerFault, Op, ParamValue, Role
 from ..problems import InputError
-from ..tensor import Array, Shape, format_shape
+from ..tensor import MAX_RANK, Array, Shape, format_shape
 from .content import reading
 
 
@@ -146,8 +146,8 @@ class _PluginOp(Op):
 
 def _shape(extents: Iterable[int]) -> Shape:
     shape = tuple(map(index, extents))
-    if not 1 <= len(shape) <= 4 or min(shape) < 1:
-        raise ValueError(f"a shape has 1 to 4 positive extents, not {shape}")
+    if not 1 <= len(shape) <= MAX_RANK or min(shape) < 1:
+        raise ValueError(f"a shape has 1 to {MAX_RANK} positive extents, not {shape}")
     return shape
 
 

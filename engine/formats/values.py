@@ -7,6 +7,7 @@ from math import isnan
 import numpy as np
 
 from ..ops.base import LayerFault, ParamValue
+from ..ops.numeric import FLT_MAX
 from ..problems import InputError
 from .records import ARRAY_KEY, IDS, MAX_STRING, quoted
 
@@ -15,7 +16,6 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,40}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 _BARE_STRING = re.compile(r"[A-Za-z][!#-~]*")
-FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 def pair_id(token: str) -> int | None:
@@ -90,7 +90,7 @@ def _format_number(number: int | float) -> str:
     if isnan(number):
         return "nan"
     # ncnn has no spelling for infinity, and older releases read at most 15 characters.
-    single = np.float32(min(max(number, -FLOAT_MAX), FLOAT_MAX))
+    single = np.float32(min(max(number, -FLT_MAX), FLT_MAX))
     if single == 0 or 0.01 <= abs(single) < 1e7:
         plain = np.format_float_positional(single, trim="0")
         if len(plain.partition(".")[2]) < 10:

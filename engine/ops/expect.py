@@ -3,8 +3,6 @@
 from ..tensor import Shape, format_shape
 from .params import LayerFault
 
-MAX_RANK = 4
-
 
 def expect_rank(shape: Shape, *ranks: int, input: int = 0) -> None:
     if len(shape) not in ranks:

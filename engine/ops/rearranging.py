@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
-from ..tensor import Array, Shape, Tensor, format_shape
+from ..tensor import MAX_RANK, Array, Shape, Tensor, format_shape
 from .base import LayerFault, Mover, param
 from .builder import Builder, lift, strides_of, with_extent
-from .expect import MAX_RANK, expect_axis, expect_rank
+from .expect import expect_axis, expect_rank
 from .params import Ints
 
 

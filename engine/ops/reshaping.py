@@ -2,10 +2,10 @@
 
 from math import prod
 
-from ..tensor import Array, Shape, Tensor, format_shape
+from ..tensor import MAX_RANK, Array, Shape, Tensor, format_shape
 from .base import MANY, LayerFault, Mover, param
 from .builder import Builder
-from .expect import MAX_RANK, expect_axis
+from .expect import expect_axis
 from .expression import Expression, axis_names, named_extents
 from .params import AUTO, Ints
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..config import Config
 from ..formats.binary import BINARY_MAGIC
+from ..formats.edit import masked_source
 from ..formats.write import write_model, write_weights
 from ..graph import Layer, Model
 from ..problems import EngineError, Severity
@@ -22,7 +23,6 @@ from ..tensor import UNKNOWN, Array, Shape, format_shape
 from ..usage import last_reads
 from .log import last_words, logged
 from .net import device_for, has_layer, load_files, new_net, package
-from .source import masked_source
 
 WALK_BYTES = 256 << 20
 """How much an extractor may gather in a walk before a new one carries on from the blobs that are still needed."""

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from formats.tiny import GRAPH, WEIGHTS, errors, graph_of, opened, run, seeded
 
+from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.formats import convert
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.plugins import CustomLayer
 from layerscope.engine.ops.base import LayerFault
 from layerscope.engine.problems import InputError, ModelError
 from layerscope.engine.shapes import declared_shapes, infer
+from layerscope.engine.subject import InputSpec, Subject
 
 PLUGIN = """
 from layerscope.engine.formats.plugins import CustomLayer
@@ -157,3 +159,27 @@ def test_a_failed_conversion_quotes_the_converter(tmp_path, pnnx, failure):
     pnnx(f"open('converted.param', 'w'), open('converted.bin', 'w')\n{failure}")
     with pytest.raises(ModelError, match="unsupported opset"):
         load(archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl"))
+
+
+@pytest.mark.parametrize(
+    ("declares", "refuses", "tried", "warnings"),
+    [
+        ("", None, ["", "[1,3,6,10]f32"], 0),
+        (" 0=8 1=8 2=3", None, [""], 0),
+        ("", "", ["", "[1,3,6,10]f32"], 0),
+        ("", "[1,3,6,10]f32", ["", "[1,3,6,10]f32"], 1),
+    ],
+    ids=["no shape of its own", "a shape of its own", "fails without", "fails with"],
+)
+@pytest.mark.parametrize("shape", [(3, 6, 10), (1, 3, 6, 10)])
+def test_a_given_shape_reaches_the_converter(tmp_path, pnnx, shape, declares, refuses, tried, warnings):
+    log, graph = tmp_path / "log", graph_of(f"Input in0 0 1 in0{declares}", "ReLU r 1 1 in0 y")
+    pnnx(
+        "shapes = dict(word.split('=') for word in sys.argv[2:]).get('inputshape', '')\n"
+        f"print(shapes, file=open({str(log)!r}, 'a'), flush=True)\n"
+        f"open('converted.param', 'w').write({graph!r}), open('converted.bin', 'w')\n"
+        f"sys.exit(shapes == {refuses!r})"
+    )
+    path = archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl", f"net/{tmp_path.name}")
+    model = open_model(Subject(str(path), inputs=(InputSpec(shape=shape),)))
+    assert (log.read_text().splitlines(), len(model.problems)) == (tried, warnings)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layerscope.engine.formats.binary import TYPES, format_binary, parse_binary
-from layerscope.engine.formats.edit import edited, mask_changes
+from layerscope.engine.formats.edit import edited, masked_source
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.records import Notes, Record
 from layerscope.engine.formats.text import parse_text
@@ -147,10 +147,10 @@ def test_a_failed_write_leaves_both_files(tmp_path):
 def test_an_edit_adds_its_bytes_and_changes_no_others(tmp_path, case):
     model = opened(tmp_path, FORGIVEN[case][0])
     everywhere = range(len(model.layers))
-    (tmp_path / "masked.param").write_bytes(edited(model, mask_changes(dict.fromkeys(everywhere, 3))))
+    (tmp_path / "masked.param").write_bytes(masked_source(model.with_masks(dict.fromkeys(everywhere, 3))))
     masked = load(tmp_path / "masked.param", model.weights_path)
     assert [layer.params for layer in masked.layers] == [layer.params | {31: 3} for layer in model.layers]
-    assert edited(masked, mask_changes(dict.fromkeys(everywhere, 0))) == model.source
+    assert masked_source(masked.with_masks(dict.fromkeys(everywhere, 0))) == model.source
 
 
 def test_an_edit_replaces_values_in_place(tmp_path):
