@@ -1,17 +1,10 @@
-"""Small networks to try the product on. They are graphs alone, so they open with seeded weights and say so."""
+"""The graphs of the built-in samples."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-import platformdirs
-
-from .files import StrPath, replacing
-from .formats.records import Record
-from .formats.write import format_text, with_splits
-from .ops.base import ParamValue
-from .problems import InputError
+from ..formats.records import Record
+from ..formats.write import format_text, with_splits
+from ..ops.base import ParamValue
 
 _Params = dict[int, ParamValue]
 
@@ -116,42 +109,5 @@ def _overflow() -> list[Record]:
     return net.classify(x, 10)
 
 
-@dataclass(frozen=True)
-class Sample:
-    title: str
-    description: str
-    build: Callable[[], list[Record]]
-
-
-SAMPLES: Mapping[str, Sample] = {
-    "mobile": Sample(
-        "Mobile network (seeded weights)",
-        "Inverted residual blocks with depthwise convolutions and squeeze-and-excite gates, in the style of MobileNet.",
-        _mobile,
-    ),
-    "residual": Sample(
-        "Residual network (seeded weights)",
-        "Four blocks of 3×3 convolutions with shortcuts, in the style of ResNet.",
-        _residual,
-    ),
-    "overflow": Sample(
-        "Overflow in fp16 (seeded weights)",
-        "Ordinary in fp32, but NaN in fp16. Two layers are to blame: find them, and cure the model with masks.",
-        _overflow,
-    ),
-}
-
-
-def write_sample(name: str, folder: StrPath | None = None) -> Path:
-    """Writes a sample's .param file, by default to the user's cache folder, and returns its path."""
-    if name not in SAMPLES:
-        raise InputError(f'There is no sample "{name}". Choose from {", ".join(SAMPLES)}.')
-    path = Path(folder or platformdirs.user_cache_path("layerscope") / "samples", f"{name}.param")
-    source = format_text(with_splits(SAMPLES[name].build())).encode()
-    with suppress(OSError):  # writing says what is wrong
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.read_bytes() == source:
-            return path
-    with replacing(path) as file:
-        file.write(source)
-    return path
+def graph_of(sample: str) -> str:
+    return format_text(with_splits({"mobile": _mobile, "residual": _residual, "overflow": _overflow}[sample]()))
