@@ -39,7 +39,8 @@ def tolerance(case, config):
     if config.precision == "fp16a":  # each addition to a half sum rounds, so the error grows as the root of their count
         terms = (block.fan_in for step in case.model.layers for block in step.op.blocks())
         bound *= max(1, max(terms, default=1) / 2048) ** 0.5
-    return bound * case.slack * (_WINOGRAD_SLACK.get(config.conv, 1) if "Convolution" in case.types else 1)
+    bound *= _WINOGRAD_SLACK.get(config.conv, 1) if "Convolution" in case.types else 1
+    return bound * case.slack + case.leeway
 
 
 def assert_close(found, wanted, bound, context=""):

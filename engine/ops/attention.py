@@ -10,9 +10,9 @@ import numpy as np
 from ..primitives import Operation
 from ..tensor import Array, Constant, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
-from .builder import Builder, NotLowered, lift, strides_of
-from .expect import expect_extent, expect_rank, expect_shape
-from .matrices import DYNAMIC_SCALES, WithMatrices, dynamic_product, quantized_product, scaled, stored_int8
+from .builder import Builder, lift, strides_of
+from .expect import expect_extent, expect_rank, expect_sequence, expect_shape
+from .matrices import WithMatrices, dynamic_product, quantized_product, stored_int8, through_int8
 from .numeric import largest_sum, quantize_dynamically, softmax
 
 T = TypeVar("T")
@@ -39,9 +39,15 @@ def _largest_score_sum(q: Array, k: Array) -> float:
     return max(largest_sum(np.inner, head, k[index // (len(q) // len(k))]) for index, head in enumerate(q))
 
 
-def _probabilities(builder: Builder, scores: Tensor, mask: Tensor | None) -> Tensor:
+def _lower_attend(
+    builder: Builder, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, is_int8: bool
+) -> Tensor:
+    def rounded(x: Tensor, *axes: int) -> Tensor:
+        return through_int8(builder, x, axes) if is_int8 else x
+
+    scores = builder.matmul(rounded(q, 2), rounded(k, 1, 2), transpose_b=True, scale=scale)
     shift = 0.0 if mask is None else builder.reshape(mask, lift(mask.shape, 3))
-    return builder.softmax(builder.affine(scores, shift=shift), 2)
+    return builder.matmul(rounded(builder.softmax(builder.affine(scores, shift=shift), 2), 2), rounded(v, 1, 2))
 
 
 class _Attention(Op):
@@ -73,9 +79,11 @@ class _Attention(Op):
 class SDPA(_Attention):
     """Scaled dot-product attention on separate heads, which may share keys and values in groups."""
 
-    reference_only_forms = "int8"
-
     int8_scale_term: bool = param(18)
+
+    @property
+    def quantizes(self) -> bool:
+        return self.int8_scale_term
 
     def configure(self) -> None:
         self.expect_sequences(3)
@@ -102,22 +110,19 @@ class SDPA(_Attention):
         q, k, v, mask, past = self.parts(inputs)
         if past:
             k, v = np.concatenate([past[0], k], 1), np.concatenate([past[1], v], 1)
-        return [_attend(q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.int8_scale_term), k, v][
-            : self.output_count
-        ]
+        y = _attend(q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.int8_scale_term)
+        return [y, k, v][: self.output_count]
 
     def largest_partial_sum(self, *inputs: Array) -> float | None:
         q, k, _, _, past = self.parts(inputs)
         return None if self.int8_scale_term else _largest_score_sum(q, np.concatenate([*past[:1], k], 1))
 
     def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
-        if self.int8_scale_term:
-            raise NotLowered(DYNAMIC_SCALES)
         q, k, v, mask, past = self.parts(inputs)
         if past:
             k, v = builder.concat([past[0], k], 1), builder.concat([past[1], v], 1)
-        scores = builder.matmul(q, k, transpose_b=True, scale=self.scale or q.shape[2] ** -0.5)
-        return [builder.matmul(_probabilities(builder, scores, mask), v), k, v][: self.output_count]
+        y = _lower_attend(builder, q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.int8_scale_term)
+        return [y, k, v][: self.output_count]
 
 
 class MultiHeadAttention(_Attention, WithMatrices):
@@ -161,10 +166,7 @@ class MultiHeadAttention(_Attention, WithMatrices):
     def output_shapes(self, *inputs: Shape) -> list[Shape]:
         q, k, v, mask, past = self.parts(inputs)
         for index, (shape, matrix) in enumerate(zip((q, k, v), self._matrices.values(), strict=False)):
-            position = min(index, self.sequences - 1)
-            if prod(shape[:-2]) != 1:
-                raise LayerFault("a sequence of rank 2", f"rank {len(shape)}", position)
-            expect_extent(shape, -1, matrix[1], "features", position)
+            expect_sequence(shape, matrix[1], min(index, self.sequences - 1))
         queries, keys = prod(q[:-1]), prod(k[:-1])
         expect_extent(lift(v, 2), -2, keys, "values, one for each key", self.sequences - 1)
         for index, cache in enumerate(past, self.input_count - 2):
@@ -212,11 +214,9 @@ class MultiHeadAttention(_Attention, WithMatrices):
         return max(*projections, _largest_score_sum(*self._heads(inputs)[:2]))
 
     def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
-        self.expect_static_scales()
-
         def project(name: str, x: Tensor, scale: float = 1.0) -> Tensor:
-            weights, bias = self.real_matrix(name, x.shape[-1]), self.weights[f"{name}_bias"]
-            return builder.dense(builder.reshape(x, lift(x.shape, 2)[-2:]), scaled(weights, scale), scaled(bias, scale))
+            rows, bias = builder.reshape(x, lift(x.shape, 2)[-2:]), self.weights[f"{name}_bias"]
+            return self.lower_product(builder, rows, name, bias, scale, scale_each_row=name == "output")
 
         def split(x: Tensor) -> Tensor:
             return builder.transpose(x, (1, 0, 2), (x.shape[0], self.heads, self.head_dim))
@@ -228,7 +228,7 @@ class MultiHeadAttention(_Attention, WithMatrices):
             v = builder.concat([*past[1:], split(project("value", v))], 1)
         else:
             k, v = past
-        y = builder.matmul(_probabilities(builder, builder.matmul(q, k, transpose_b=True), mask), v)
+        y = _lower_attend(builder, q, k, v, mask, 1.0, self.is_int8)
         y = builder.transpose(y, (1, 0, 2), shape=(y.shape[1], self.embed_dim))
         return [project("output", y), k, v][: self.output_count]
 

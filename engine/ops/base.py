@@ -94,6 +94,11 @@ class Op:
     def configure(self) -> None:
         """Checks the resolved parameters against each other and the blob counts, and derives what it needs."""
 
+    @property
+    def quantizes(self) -> bool:
+        """Whether it rounds its inputs to int8 before it multiplies them."""
+        return False
+
     def is_written(self, name: str) -> bool:
         return self.declared()[name].id in self._written
 

@@ -173,9 +173,11 @@ class Builder:
             x, before = y, IDENTITY
         return x
 
-    def dense(self, x: Tensor, weights: Constant, bias: Constant | None = None) -> Tensor:
+    def dense(
+        self, x: Tensor, weights: Constant, bias: Constant | None = None, dequantize: Constant | None = None
+    ) -> Tensor:
         y = Tensor((*x.shape[:-1], weights.shape[0]), DType.FLOAT)
-        return self.add(Dense(x=x, y=y, weights=weights, epilogue=Epilogue(bias)))
+        return self.add(Dense(x=x, y=y, weights=weights, epilogue=Epilogue(bias, dequantize=dequantize)))
 
     def matmul(self, a: Tensor, b: Tensor, transpose_b: bool = False, scale: float = 1.0) -> Tensor:
         a, b = self.reshape(a, lift(a.shape, 3)), self.reshape(b, lift(b.shape, 3))

@@ -12,7 +12,7 @@ from ..tensor import Array, Constant, Shape, Tensor
 from .base import param
 from .builder import Builder, per_outer
 from .filters import Filter, unstack
-from .numeric import INT8_LIMIT
+from .numeric import integer_fill
 from .window import Axis, Window2D, Window3D, counts, unfold, windows
 
 _BAND_VALUES = 2**20  # of unfolded input that the reference holds at a time
@@ -24,9 +24,7 @@ class _Convolution(Filter):
     @property
     def fill(self) -> float:
         """A quantized layer pads after quantizing, and does not scale the value."""
-        if self.int8_scale_term:
-            return float(np.trunc(np.clip(np.nan_to_num(self.pad_value), -INT8_LIMIT, INT8_LIMIT)))
-        return self.pad_value
+        return float(integer_fill(self.pad_value)) if self.int8_scale_term else self.pad_value
 
     @property
     def requantizes(self) -> bool:
@@ -59,9 +57,7 @@ class _Convolution(Filter):
         axes = self.axes(x.shape, kernel.shape[2:])
         if epilogue is None or not isinstance(kernel, Constant):
             return [self.lower_product(builder, x, kernel, bias, axes, self.fill)]
-        if len(axes) == 3:
-            return [self._lower_volume(builder, x, kernel, epilogue, *axes)]
-        return [self.lower_low_rank(builder, x, kernel, epilogue, axes)]
+        return [self.lower_constant(builder, x, kernel, epilogue, axes)]
 
     def lower_planar(
         self, builder: Builder, x: Tensor, kernel: Constant, epilogue: Epilogue, rows: Axis, columns: Axis
@@ -80,7 +76,7 @@ class _Convolution(Filter):
             )
         )
 
-    def _lower_volume(
+    def lower_volume(
         self, builder: Builder, x: Tensor, kernel: Constant, epilogue: Epilogue, depth: Axis, rows: Axis, columns: Axis
     ) -> Tensor:
         """The taps in depth become channels, and the padded planes are stacked into one tall image."""

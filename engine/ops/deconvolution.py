@@ -79,9 +79,7 @@ class _Deconvolution(Filter):
             taps = prod(kernel.shape[2:])
             flipped = builder.copy(kernel, kernel.shape, (kernel.size // taps, taps), (taps, -1), taps - 1)
             return [self.lower_product(builder, x, flipped, bias, axes)]
-        if len(axes) == 3:
-            return [self._lower_volume(builder, x, kernel, epilogue, *axes)]
-        return [self.lower_low_rank(builder, x, kernel, epilogue, axes)]
+        return [self.lower_constant(builder, x, kernel, epilogue, axes)]
 
     def _output_major(self, builder: Builder, kernel: Tensor) -> Tensor:
         view = (self.group, kernel.shape[0] // self.group, kernel.shape[1], prod(kernel.shape[2:]))
@@ -103,7 +101,7 @@ class _Deconvolution(Filter):
             )
         )
 
-    def _lower_volume(
+    def lower_volume(
         self, builder: Builder, x: Tensor, kernel: Constant, epilogue: Epilogue, depth: Axis, rows: Axis, columns: Axis
     ) -> Tensor:
         """The taps in depth become channels, and the planes are stacked so far apart that they do not mix."""

@@ -1,5 +1,7 @@
 """Checks of input shapes that many layers share. Each raises `LayerFault` about input number `input`."""
 
+from math import prod
+
 from ..tensor import Shape, format_shape
 from .params import LayerFault
 
@@ -27,6 +29,13 @@ def expect_channels(shape: Shape, count: int, input: int = 0) -> None:
 def expect_extent(shape: Shape, axis: int, extent: int, what: str, input: int = 0) -> None:
     if shape[axis] != extent:
         raise LayerFault(f"{extent} {what}", shape[axis], input)
+
+
+def expect_sequence(shape: Shape, features: int, input: int = 0) -> None:
+    """`[length, features]`, with any extents of 1 in front."""
+    if prod(shape[:-2]) != 1:
+        raise LayerFault("a sequence of rank 2", f"rank {len(shape)}", input)
+    expect_extent(shape, -1, features, "features", input)
 
 
 def expect_shape(shape: Shape, *allowed: Shape, input: int = 0) -> None:

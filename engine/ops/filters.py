@@ -97,10 +97,18 @@ class Filter(WithKernel):
         """The one primitive that does the arithmetic, on `[c,h,w]`."""
         raise NotImplementedError
 
-    def lower_low_rank(
+    def lower_volume(
+        self, builder: Builder, x: Tensor, kernel: Constant, epilogue: Epilogue, depth: Axis, rows: Axis, columns: Axis
+    ) -> Tensor:
+        """On `[c,d,h,w]`, by way of `lower_planar`."""
+        raise NotImplementedError
+
+    def lower_constant(
         self, builder: Builder, x: Tensor, kernel: Constant, epilogue: Epilogue, axes: list[Axis]
     ) -> Tensor:
-        """In one or two dimensions; a sequence is an image of one row."""
+        """For a kernel that is known while planning. A sequence is an image of one row."""
+        if len(axes) == 3:
+            return self.lower_volume(builder, x, kernel, epilogue, *axes)
         if len(axes) == 2:
             return self.lower_planar(builder, x, kernel, epilogue, *axes)
         x = builder.reshape(x, (x.shape[0], 1, x.shape[1]))

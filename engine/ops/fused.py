@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from ..phrases import counted
 from ..primitives import Epilogue, Function, Unary
 from ..tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, Op, Role, param
@@ -36,9 +37,7 @@ class Activated(Op):
         super().configure()
         count = _PARAM_COUNTS.get(self.activation, 0)
         if len(self.activation_params) < count:
-            raise self.fault(
-                "activation_params", f"{count} number{'s' * (count > 1)} for {self.activation.name.lower()}"
-            )
+            raise self.fault("activation_params", f"{counted(count, 'number')} for {self.activation.name.lower()}")
         self._arguments = self.activation_params[:count]
 
     @property
@@ -69,6 +68,10 @@ class Linear(Activated):
     num_output: int
     bias_term: bool
     int8_scale_term: int = 0
+
+    @property
+    def quantizes(self) -> bool:
+        return bool(self.int8_scale_term)
 
     @property
     def requantizes(self) -> bool:

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from ..tensor import Array, Constant, Shape, Tensor, format_shape
+from ..tensor import Array, Constant, DType, Shape, Tensor, format_shape
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift
 from .expect import expect_extent, expect_shape
-from .matrices import WithMatrices, quantized_product, scaled, stored_int8
+from .matrices import WithMatrices, plain_product, quantized_product, scaled, stored_int8, through_int8
 from .numeric import largest_sum, quantize_dynamically
 
 
@@ -124,16 +124,18 @@ class Gemm(WithMatrices):
         b = self.real_matrix("b", self.k).read() if self.constant_b else given[-1]
         return a.T if self.transpose_a else a, b if self.transpose_b else b.T
 
-    def reference(self, *inputs: Array) -> list[Array]:
+    def _product(self, inputs: Sequence[Array]) -> Array:
         if self.block_format:
-            y = self.multiply(inputs[0].reshape(-1, self.k), "b")
-        elif self.is_int8:
-            a, b = self._factors(inputs)
-            left = stored_int8(a, self.read("a_scale")) if self.constant_a else quantize_dynamically(a, 1)
-            right = stored_int8(b, self.read("b_scale")) if self.constant_b else quantize_dynamically(b)
-            y = quantized_product(left, right)
-        else:
-            y = np.inner(*self._factors(inputs))
+            return self.multiply(inputs[0].reshape(-1, self.k), "b")
+        a, b = self._factors(inputs)
+        if not self.is_int8:
+            return np.asarray(np.inner(a, b))
+        left = stored_int8(a, self.read("a_scale")) if self.constant_a else quantize_dynamically(a, 1)
+        right = stored_int8(b, self.read("b_scale")) if self.constant_b else quantize_dynamically(b)
+        return quantized_product(left, right)
+
+    def reference(self, *inputs: Array) -> list[Array]:
+        y = self._product(inputs)
         if self._stores_c:
             y += self.beta * self.read("c")
         elif len(inputs) > self._operands:
@@ -146,39 +148,41 @@ class Gemm(WithMatrices):
         return None if self.is_int8 else largest_sum(np.inner, *self._factors(inputs))
 
     def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
-        self.expect_static_scales()
         shapes = [x.shape for x in inputs]
         m, n, _ = self._extents(shapes)
         given = [builder.reshape(x, _matrix(x.shape, 0)) for x in inputs[: self._operands]]
-        a = self.weights["a"] if self.constant_a else given[0]
-        b = self.real_matrix("b", self.k) if self.constant_b else given[-1]
         c: Tensor | None = self.weights.get("c")
         if len(inputs) > self._operands:
             c = builder.reshape(inputs[-1], self._c_shape(shapes[-1], m, n))
-        operands = [(a, self.transpose_a), (b, not self.transpose_b)]
-        # Dense wants its weights on the right, and Bᵀ·Aᵀ is the transposed product.
-        swapped = not isinstance(b, Constant) and (isinstance(a, Constant) or self.output_transpose)
-        if swapped:
-            operands.reverse()
-            c = c and builder.transpose(c, (1, 0))
-        y = self._lower_product(builder, *operands[0], *operands[1], c)
+        # Bᵀ·Aᵀ is the transposed product. It also puts a stored A on the right, where Dense wants its weights.
+        swapped = not self.constant_b and (self.constant_a or self.output_transpose)
+        if c and swapped:
+            c = builder.transpose(c, (1, 0))
+        bias = None
+        if len(given) == 1 and isinstance(c, Constant) and c.shape == (1, m if swapped else n):
+            bias, c = scaled(c, self.beta).reshape((c.size,)), None
+        if given:
+            y = self._lower_factors(builder, given, swapped, bias)
+        else:
+            y = Constant((m, n), DType.FLOAT, lambda: self.alpha * self._product(()))
+        if c:
+            y = builder.affine(c, self.alpha * self.beta, y)
         if swapped != self.output_transpose:
             y = builder.transpose(y, (1, 0))
         return [builder.reshape(y, self.output_shapes(*shapes)[0])]
 
-    def _lower_product(
-        self, builder: Builder, a: Tensor, a_is_k_major: bool, b: Tensor, b_is_k_major: bool, c: Tensor | None
-    ) -> Tensor:
-        a = builder.transpose(a, (1, 0)) if a_is_k_major else a
-        if isinstance(b, Constant):
-            weights = scaled(b.map(np.transpose, b.shape[::-1]) if b_is_k_major else b, self.alpha)
-            if isinstance(c, Constant) and c.shape == (1, weights.shape[0]):
-                return builder.dense(a, weights, scaled(c, self.alpha * self.beta).reshape((c.size,)))
-            y = builder.dense(a, weights)
-        else:
-            y = builder.matmul(a, b, not b_is_k_major, self.alpha)
-            y = builder.reshape(y, y.shape[1:])
-        return y if c is None else builder.affine(c, self.alpha * self.beta, y)
+    def _lower_factors(self, builder: Builder, given: list[Tensor], swapped: bool, bias: Constant | None) -> Tensor:
+        """In int8, A has a scale for each row and B one for all."""
+        if self.is_int8 and len(given) == 2:
+            given = [through_int8(builder, given[0], [1 - self.transpose_a]), through_int8(builder, given[1], [0, 1])]
+        order = -1 if swapped else 1
+        left, *others = given[::order]
+        left_is_k_major, right_is_k_major = (self.transpose_a, not self.transpose_b)[::order]
+        left = builder.transpose(left, (1, 0)) if left_is_k_major else left
+        if others:
+            return plain_product(builder, left, others[0], not right_is_k_major, self.alpha)
+        name = "a" if swapped else "b"
+        return self.lower_product(builder, left, name, bias, self.alpha, not swapped, right_is_k_major)
 
 
 class MatMul(Op):
@@ -217,9 +221,8 @@ class MatMul(Op):
         [shape], batch = self.output_shapes(a.shape, b.shape), self._product_shape(a.shape, b.shape)[:2]
         left, right, transposed = self._matrices(a.shape, b.shape)
         if isinstance(b, Constant) and right[:2] == (1, 1):
-            matrix = b.reshape(right[2:])
-            weights = matrix if transposed else matrix.map(np.transpose, matrix.shape[::-1])
-            return [builder.reshape(builder.dense(builder.reshape(a, (prod(left[:3]), left[3])), weights), shape)]
+            rows = builder.reshape(a, (prod(left[:3]), left[3]))
+            return [builder.reshape(plain_product(builder, rows, b.reshape(right[2:]), transposed), shape)]
 
         def batched(x: Tensor, view: Shape) -> Tensor:
             if view[0] < batch[0] and view[1] > 1:  # the primitive repeats neighbours, not the whole batch

@@ -1,16 +1,19 @@
 """The weight matrices of Gemm and MultiHeadAttention, which may be float, int8 or block-quantized."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..tensor import Array, Constant, DType, Shape
+from ..primitives import Function, Operation, Reducer, Unary
+from ..tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, Op, Role, param
-from .builder import NotLowered
-from .numeric import int8_matmul, inverse, quantize_dynamically, to_int8
+from .builder import Builder
+from .numeric import FLT_MAX, INT8_LIMIT, int8_matmul, inverse, quantize_dynamically, to_int8
 
-DYNAMIC_SCALES = "its int8 scales are only known in a run"
+_EXACT = DType.FLOAT32
 _FIRST_BLOCK_TERM = 400
+_LEAST_RANGE = 1e-30  # stands in for that of all-zero values, to keep their scale finite
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,6 @@ class BlockFormat:
 class WithMatrices(Op):
     """A layer whose `quantize_term` says how its matrices `[rows, columns]` are stored."""
 
-    reference_only_forms = "int8, and 8-bit blocks"
-
     quantize_term: int = param(18, minimum=0)
 
     def configure(self) -> None:
@@ -43,6 +44,10 @@ class WithMatrices(Op):
         elif self.quantize_term >= _FIRST_BLOCK_TERM or self.quantize_term in (4, 5, 6):
             raise self.fault("quantize_term", "0, an int8 term such as 2, or a block format such as 400 or 812")
         self.is_int8 = 0 < self.quantize_term < _FIRST_BLOCK_TERM
+
+    @property
+    def quantizes(self) -> bool:
+        return self.is_int8 or bool(self.block_format and self.block_format.bits == 8)
 
     def matrix_block(self, name: str, shape: Shape, fan_in: int) -> Block:
         if self.block_format:
@@ -80,9 +85,36 @@ class WithMatrices(Op):
             x = np.divide(*quantize_dynamically(blocks, 2)).reshape(len(x), -1)[:, :columns]
         return np.asarray(x @ self._unpacked(name, columns, format).T)
 
-    def expect_static_scales(self) -> None:
-        if self.is_int8 or (self.block_format and self.block_format.bits == 8):
-            raise NotLowered(DYNAMIC_SCALES)
+    def lower_product(
+        self,
+        builder: Builder,
+        x: Tensor,
+        name: str,
+        bias: Constant | None,
+        factor: float = 1.0,
+        scale_each_row: bool = True,
+        transposed: bool = False,
+    ) -> Tensor:
+        """factor · (x @ matrixᵀ + bias), for a matrix that is stored as `[N,K]`, or `transposed` as `[K,N]`."""
+        columns, bias = x.shape[1], bias and scaled(bias, factor)
+        matrix = self.real_matrix(name, columns)
+        matrix = _transposed(matrix) if transposed else matrix
+        if self.is_int8:
+            outputs, scales = matrix.shape[0], self.weights[f"{name}_scale"]
+            weights = matrix.map(lambda values: stored_int8(values, scales.read())[0], dtype=DType.INT8)
+            # The sums are scaled as for an input within ±1, which keeps them in fp16's range whatever its real one.
+            steps = scales.map(lambda s: np.resize(inverse(s) * factor / INT8_LIMIT, outputs), (outputs,), _EXACT)
+            x, largest = _lower_to_int8(builder, x, [1] if scale_each_row else [0, 1])
+            shift = bias.reshape((1, outputs)) if bias else 0.0
+            return builder.affine(builder.dense(x, weights, dequantize=steps), largest, shift)
+        if (format := self.block_format) and self.quantizes:
+            if format.has_input_scales:
+                x = builder.affine(x, self.weights[f"{name}_input_scale"].reshape((1, columns)), dtype=_EXACT)
+            padded = builder.pad(x, [(0, -columns % format.length)])
+            blocks = builder.reshape(padded, (x.shape[0], padded.shape[1] // format.length, format.length))
+            x = builder.slice(builder.reshape(through_int8(builder, blocks, [2]), padded.shape), 1, 0, columns)
+            matrix = Constant(matrix.shape, DType.FLOAT, lambda: self._unpacked(name, columns, format))
+        return builder.dense(x, scaled(matrix, factor), bias)
 
     def _unpacked(self, name: str, columns: int, format: BlockFormat) -> Array:
         steps = np.repeat(inverse(self.read(f"{name}_scale")), format.length, 1)[:, :columns]
@@ -94,6 +126,32 @@ class WithMatrices(Op):
 
 def scaled(values: Constant, factor: float) -> Constant:
     return values if factor == 1 else values.map(lambda array: array * factor)
+
+
+def _transposed(matrix: Constant) -> Constant:
+    return matrix.map(np.transpose, matrix.shape[::-1])
+
+
+def plain_product(builder: Builder, a: Tensor, b: Tensor, transpose_b: bool, factor: float = 1.0) -> Tensor:
+    """Of two matrices. A constant `b` becomes weights."""
+    if isinstance(b, Constant):
+        return builder.dense(a, scaled(b if transpose_b else _transposed(b), factor))
+    y = builder.matmul(a, b, transpose_b, factor)
+    return builder.reshape(y, y.shape[1:])
+
+
+def _lower_to_int8(builder: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """int8 values that fill their range along `axes`, and the magnitudes that 127 stands for."""
+    at_least = Function(Unary.CLIP, _LEAST_RANGE, FLT_MAX)
+    largest = builder.reduce(x, Reducer.MAX, axes, Function(Unary.ABS), at_least, dtype=_EXACT)
+    scale = builder.elementwise(Operation.DIVIDE, float(INT8_LIMIT), largest, dtype=_EXACT)
+    return builder.affine(x, scale, dtype=DType.INT8), largest
+
+
+def through_int8(builder: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` rounded to int8 and back. The engines multiply two blobs only as floats, which gives the same sums."""
+    values, largest = _lower_to_int8(builder, x, axes)
+    return builder.affine(values, builder.affine(largest, 1 / INT8_LIMIT, dtype=_EXACT))
 
 
 Quantized = tuple[Array, Array]

@@ -59,6 +59,11 @@ def to_int8(x: Array) -> Array:
     return round_away(np.clip(x, -INT8_LIMIT, INT8_LIMIT)).astype(np.int8)
 
 
+def integer_fill(values: ArrayLike, limit: int = INT8_LIMIT) -> Array:
+    """Padding values as an integer blob gets them: truncated, not scaled."""
+    return np.asarray(np.trunc(np.clip(np.nan_to_num(values), -limit, limit)))
+
+
 def quantize_dynamically(x: Array, axis: int | tuple[int, ...] | None = None) -> tuple[Array, Array]:
     """int8 values that fill their range along `axis`, and the scales that took them there."""
     largest = np.abs(x).max(axis, keepdims=True)

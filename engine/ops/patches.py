@@ -49,8 +49,7 @@ class Fold(_Patches):
 
     def configure(self) -> None:
         super().configure()
-        if min(self.pads[0] + self.pads[1]) < 0:
-            raise LayerFault("no negative padding", f"the pads {self.pads[0] + self.pads[1]}")
+        self.expect_explicit_pads()
         self._axes: list[Axis] = self.explicit_axes((self.output_h, self.output_w), self.kernel_size)
         if min(counts(self._axes)) < 1:
             raise LayerFault("an output that holds its kernel", f"one of {self.output_h}x{self.output_w}")

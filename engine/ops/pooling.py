@@ -67,8 +67,8 @@ class Pooling1D(Spatial):
         self.expect_kernel()
         if min(self.strides) < 1:
             raise LayerFault("strides of at least 1", f"the strides {self.strides}")
-        if min(pads := self.pads[0] + self.pads[1]) < 0 and self.pad_mode <= PadMode.VALID:
-            raise LayerFault("no negative padding", f"the pads {pads}")
+        if self.pad_mode <= PadMode.VALID:
+            self.expect_explicit_pads()
 
     def axes(self, sizes: Shape) -> list[Axis]:
         axes = list(map(Axis, sizes, self.kernel_size, self.strides, [1] * len(sizes), *self.pads))

@@ -11,8 +11,8 @@ from ..primitives import Cell, Recurrent
 from ..tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, NotLowered, lift
-from .expect import expect_extent, expect_shape
-from .matrices import DYNAMIC_SCALES, quantized_product, stored_int8
+from .expect import expect_sequence, expect_shape
+from .matrices import quantized_product, stored_int8
 from .numeric import largest_sum, quantize_dynamically, sigmoid
 
 
@@ -33,6 +33,10 @@ class _Recurrent(Op):
     weight_data_size: int = param(1, minimum=1)
     direction: Direction = param(2)
     int8_scale_term: bool = param(8)
+
+    @property
+    def quantizes(self) -> bool:
+        return self.int8_scale_term
 
     @property
     def state_sizes(self) -> Shape:
@@ -68,9 +72,7 @@ class _Recurrent(Op):
         return blocks
 
     def output_shapes(self, x: Shape, *states: Shape) -> list[Shape]:
-        if prod(x[:-2]) != 1:
-            raise LayerFault("a sequence of rank 2", f"rank {len(x)}", 0)
-        expect_extent(x, -1, self.num_input, "features")
+        expect_sequence(x, self.num_input)
         shapes: list[Shape] = [(self.sides, size) for size in self.state_sizes]
         for index, (state, shape) in enumerate(zip(states, shapes, strict=False), 1):
             expect_shape(lift(state, 2), shape, (1, *shape), input=index)
@@ -132,7 +134,7 @@ class _Recurrent(Op):
 
     def lower(self, builder: Builder, x: Tensor, *first: Tensor) -> list[Tensor]:
         if self.int8_scale_term:
-            raise NotLowered(DYNAMIC_SCALES)
+            raise NotLowered("in int8, its state is quantized again at every step")
         x = builder.reshape(x, lift(x.shape, 2)[-2:])
         runs = [self._lower_side(builder, x, first, side) for side in range(self.sides)]
         outputs = [builder.concat([builder.slice(run, 1, 0, self.num_output) for run in runs], 1)]

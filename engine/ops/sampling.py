@@ -11,7 +11,7 @@ import numpy as np
 from .. import primitives
 from ..primitives import Border, Function, Operation, Sample, Unary
 from ..tensor import Array, Constant, DType, Shape, Tensor
-from .base import LayerFault, Op, param
+from .base import Op, param
 from .builder import Builder, per_outer
 from .expect import expect_extent, expect_rank, expect_shape
 from .filters import WithKernel
@@ -158,8 +158,7 @@ class DeformableConv2D(WithKernel, Window2D):
 
     def expect_input_count(self) -> None:
         self.expect_inputs(2, 3)
-        if min(pads := self.pads[0] + self.pads[1]) < 0:
-            raise LayerFault("no negative padding", f"the pads {pads}")
+        self.expect_explicit_pads()
 
     def _axes(self, x: Shape) -> list[Axis]:
         return self.explicit_axes(x[1:], self.kernel_size)

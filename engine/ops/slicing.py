@@ -10,7 +10,7 @@ from .base import ANY_TYPE, MANY, Block, LayerFault, Mover, Role, param
 from .builder import Builder, NotLowered, with_extent
 from .expect import expect_axis, expect_rank
 from .expression import Expression, axis_names, named_extents
-from .numeric import INT8_LIMIT, outer
+from .numeric import INT8_LIMIT, integer_fill, outer
 from .params import AUTO, Ints
 
 
@@ -230,15 +230,12 @@ class CopyTo(_AtOffset, _Joining):
         """Grows the patch to the full extent, one axis at a time from the innermost."""
         corner = self._corner(x.shape, patch.shape)
         for axis in reversed(range(x.rank)):
-            before, after = (
-                builder.crop(
-                    x, (*corner[:axis], start, *[0] * (x.rank - axis - 1)), with_extent(patch.shape, axis, stop - start)
-                )
-                if start < stop
-                else None
-                for start, stop in ((0, corner[axis]), (corner[axis] + patch.shape[axis], x.shape[axis]))
-            )
-            patch = builder.concat([part for part in (before, patch, after) if part], axis)
+            parts = [patch]
+            for position, start, stop in ((1, corner[axis] + patch.shape[axis], x.shape[axis]), (0, 0, corner[axis])):
+                if start < stop:
+                    starts = (*corner[:axis], start, *[0] * (x.rank - axis - 1))
+                    parts.insert(position, builder.crop(x, starts, with_extent(patch.shape, axis, stop - start)))
+            patch = builder.concat(parts, axis)
         return [patch]
 
 
@@ -267,7 +264,7 @@ class Padding(Mover):
     def _fill(self, rank: int, dtype: DType) -> float | Constant:
         def stored(values: Array) -> Array:
             limit = INT8_LIMIT if dtype is DType.INT8 else 2**30
-            return values if dtype is DType.FLOAT else np.trunc(np.clip(np.nan_to_num(values), -limit, limit))
+            return values if dtype is DType.FLOAT else integer_fill(values, limit)
 
         return self.weights["values"].map(stored) if self._per_channel(rank) else float(stored(np.array(self.value)))
 

@@ -104,6 +104,10 @@ class Spatial(Op):
         """Before each axis, and after."""
         return self.per_axis("pad_front", "pad_top", "pad_left"), self.per_axis("pad_behind", "pad_bottom", "pad_right")
 
+    def expect_explicit_pads(self) -> None:
+        if min(pads := self.pads[0] + self.pads[1]) < 0:
+            raise LayerFault("no negative padding", f"the pads {pads}")
+
     def expect_kernel(self) -> None:
         for name in ("kernel_w", "kernel_h", "kernel_d")[: self.dimensions]:
             if getattr(self, name) < 1:

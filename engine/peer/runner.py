@@ -139,7 +139,7 @@ class PeerRunner(Runner):
         if not self._layouts_known:
             precision = {8: "int8", 32: "fp32"}.get(blob.elembits(), self._config.for_layer(layer.mask).precision)
             size = blob.total() * blob.elemsize if len(layer.outputs) == 1 else None
-            precision = "int8" if getattr(layer.op, "int8_scale_term", 0) else precision
+            precision = "int8" if layer.op and layer.op.quantizes else precision
             row = replace(self.steps[position], pack=blob.elempack, precision=precision, output_bytes=size)
             self.steps = (*self.steps[:position], row, *self.steps[position + 1 :])
         return max(middle - started - overhead, 0.0), False

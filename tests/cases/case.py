@@ -30,6 +30,7 @@ class Case:
     given: dict
     name: str = ""
     slack: float = 1.0  # multiplies the tolerance
+    leeway: float = 0.0  # is added to it, where a value inside the layer may round to int8 the other way
     on_reference: bool = False  # the engines are expected to leave it to the reference
     unlike_ncnn: str = ""  # why it is not compared with ncnn
     weights: dict = field(default_factory=dict)  # values for blocks of that name, in place of random ones

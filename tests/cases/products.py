@@ -14,7 +14,7 @@ def _dynamic_int8(case):
     """Its inputs get all their bits: coarse ones often scale to a half exactly, which may round either way."""
     rng = np.random.default_rng(0)
     given = {blob: rng.standard_normal(shape, np.float32) for blob, shape in case.shapes.items()}
-    return replace(case, given=given, on_reference=True)
+    return replace(case, given=given, leeway=0.02)
 
 
 def _inner_product(dice):
@@ -181,4 +181,4 @@ def recurrent(dice, type):
 
 @cases(2, "RNN", "GRU", "LSTM")
 def recurrent_int8(dice, type):
-    return _dynamic_int8(_recurrent(dice, type, int8_scale_term=1))
+    return replace(_dynamic_int8(_recurrent(dice, type, int8_scale_term=1)), on_reference=True)

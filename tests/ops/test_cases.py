@@ -53,7 +53,7 @@ def test_case(case):
     assert all(np.isfinite(y).all() for y in expected(case).values())
     if not case.unlike_ncnn:
         # On other processors, ncnn may round a value to int8 the other way.
-        assert_agrees_with_ncnn(case, 1e-3 if case.on_reference and _is_quantized(case) else 2e-5)
+        assert_agrees_with_ncnn(case, 1e-3 if case.leeway else 2e-5)
 
 
 def _is_quantized(case):

@@ -25,6 +25,10 @@ TOKENS = (5, 8)
         (layer("Pooling", (3, 9, 9), global_pooling=1), "Reduce"),
         (layer("Gemm", TOKENS, constant_b=1, constant_c=1, c_layout=4, n=3, k=8, alpha=2), "Dense"),
         (layer("Gemm", TOKENS, TOKENS, transpose_b=1, output_transpose=1), "MatMul"),
+        (
+            layer("Gemm", TOKENS, constant_b=1, constant_c=1, c_layout=4, n=3, k=8, quantize_term=2),
+            "Reduce Elementwise Elementwise Dense Elementwise",
+        ),
         (layer("SDPA", (4, *TOKENS), (2, *TOKENS), (2, *TOKENS)), "MatMul Softmax MatMul"),
         (
             layer("MultiHeadAttention", TOKENS, embed_dim=8, heads=2, weight_data_size=64),

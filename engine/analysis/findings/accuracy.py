@@ -42,7 +42,7 @@ class _Verdict:
         formats = {_format(self._config), _format(Config.parse(self._run.baseline))}
         self._format = max(formats, key=_ROUNDING.__getitem__)
         self._float_limit = _ROUNDING[self._format]
-        if any(map(_is_quantized, self._steps)):
+        if any(map(self._is_quantized, self._steps)):
             self._format = "int8"
         self._limit = _ROUNDING[self._format]
         self.reaches_outputs = (self._run.output_error or 0) > self._limit
@@ -88,8 +88,12 @@ class _Verdict:
         ]
         return sorted(own, key=lambda step: -(step.local_rel_error or 0))
 
+    def _is_quantized(self, step: Step) -> bool:
+        op = self._evidence.model.layers[step.layer_index or 0].op
+        return step.saturated_share is not None or step.precision == "int8" or bool(op and op.quantizes)
+
     def _is_wrong_alone(self, step: Step) -> bool:
-        return (step.local_rel_error or 0) > (self._limit if _is_quantized(step) else self._float_limit)
+        return (step.local_rel_error or 0) > (self._limit if self._is_quantized(step) else self._float_limit)
 
     def _unstorable(self, step: Step) -> bool:
         out_of_range = peak(step) > HALF_MAX or 0 < peak(step) < HALF_LEAST_NORMAL
@@ -158,10 +162,6 @@ class _Verdict:
             return f", and the embedding's cosine similarity is {Unit.COSINE.format(self._run.embedding_cosine)}"
         shared = self._run.top5_agreement
         return "" if shared is None else f", and {'all' if shared == 5 else f'{shared} of the'} five best classes agree"
-
-
-def _is_quantized(step: Step) -> bool:
-    return step.saturated_share is not None or step.precision == "int8"
 
 
 def _format(config: Config) -> str:
