@@ -18,7 +18,7 @@ from pathlib import Path
 from window import Bench, write_residual_network
 
 ZOOMS = (1.0, 0.5, 0.27, 0.1, 0.02)  # each near the costly end of a level of detail
-PLOTS = ("Charts", "Timeline", "Memory", "Roofline", "By type", "Samples")
+PLOTS = ("Charts", "Timeline", "Memory", "Roofline", "Totals", "Samples")
 
 
 def write_decoder(path, layers):

@@ -72,7 +72,7 @@ class Bench:
         parts = self.state.main_lane, self.state.side_lane, self.window.workbench.graph, self.window.documents
         return any(part.busy for part in parts)
 
-    def measure(self, name, act):
+    def measure(self, name, act, also_busy=bool):
         """Notes the time until all is drawn, and the longest gap between the ticks of a 1 ms timer."""
         from PySide6.QtCore import QEventLoop, Qt, QTimer
 
@@ -82,7 +82,7 @@ class Bench:
         def tick():
             nonlocal idle
             ticks.append(time.perf_counter())
-            idle = 0 if self.busy() else idle + 1
+            idle = 0 if self.busy() or also_busy() else idle + 1
             if idle == 5:
                 loop.quit()
 
@@ -104,6 +104,18 @@ class Bench:
         from layerscope.engine.config import Config
 
         self.measure(name, lambda: (self.session.choose(Config.parse(config)), self.session.run()))
+
+    def first_plot_and_theme(self, model):
+        from layerscope.app.window.preload import Preloader
+
+        importer = self.window.findChild(Preloader).importer
+        self.measure("Import the plots, while idle", bool, lambda: not importer.ident or importer.is_alive())
+        self.open("", model)
+        self.run("", "cpu")
+        self.measure("Open the first plot", lambda: self.window.workbench.show_view("Charts"))
+        self.measure("", lambda: self.window.workbench.show_view("Layers"))
+        for name in ("Dark", "Light"):
+            self.measure("Change the theme", self.window.menus.entries[name].trigger)
 
     def large_model(self, folder, layers):
         size, report = f"{layers:,} layers", str(folder / "runs.json")
@@ -135,6 +147,7 @@ def main():
         from layerscope.app.worker.process import Worker
 
         bench = Bench(start(Worker()), figures)
+        bench.first_plot_and_theme(flags.model)
         for _ in range(flags.repeats):
             bench.open("", flags.model)
             bench.run("", "cpu")

@@ -9,11 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...engine.config import ENGINES, OPTIONS
-from ...engine.formats.inputs import InputSpec
 from ...engine.problems import InputError
 from ...engine.samples import SAMPLES
-from ...engine.subject import Subject
-from ...engine.tensor import Shape
+from ...engine.subject import InputSpec, Subject
+from ..notation import parse_number, parse_per_channel, parse_shape
 
 _COMMANDS = {
     "open": "open the window on a model or a saved report (the default)",
@@ -108,9 +107,11 @@ def _add_subject_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--weights", metavar="FILE", help="default: the .bin beside the model, else seeded weights")
     repeatable("--plugin", "FILE", "a Python file that defines custom layers")
     repeatable("--input", "[BLOB=]FILE", "a .npy array or an image; default: seeded random values", _file)
-    repeatable("--shape", "[BLOB=]CxHxW", "an input's shape; images are resized to it", _for_blob("shape", _shape))
-    repeatable("--mean", "[BLOB=]A,B,C", "images become (pixel - mean) x norm", _for_blob("mean", _numbers))
-    repeatable("--norm", "[BLOB=]A,B,C", "from 0..255; fractions such as 1/255 work", _for_blob("norm", _numbers))
+    repeatable("--shape", "[BLOB=]CxHxW", "an input's shape; images are resized to it", _for_blob("shape", parse_shape))
+    repeatable("--mean", "[BLOB=]A,B,C", "images become (pixel - mean) x norm", _for_blob("mean", parse_per_channel))
+    repeatable(
+        "--norm", "[BLOB=]A,B,C", "from 0..255; fractions such as 1/255 work", _for_blob("norm", parse_per_channel)
+    )
     group.add_argument("--bgr", action="store_true", help="give images blue first")
     repeatable("--bgr-for", "BLOB", "the same for one input", lambda blob: InputSpec(blob, bgr=True))
     repeatable("--seed", "[BLOB=]N", "of random inputs", _for_blob("seed", lambda text: _whole(text, 0)))
@@ -191,23 +192,12 @@ def _file(text: str) -> InputSpec:
 def _for_blob(name: str, convert: Callable[[str], Any]) -> Callable[[str], InputSpec]:
     def read(text: str) -> InputSpec:
         blob, _, value = text.rpartition("=")
-        return InputSpec(blob, **{name: convert(value)})
+        try:
+            return InputSpec(blob, **{name: convert(value)})
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return read
-
-
-def _shape(text: str) -> Shape:
-    extents = re.split(r"\s*[xX×*,]\s*", text.strip(" ()[]"))
-    if not all(extent.isdecimal() and len(extent) < 19 and int(extent) for extent in extents):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a shape; write whole numbers above 0, as in 3x224x224')
-    return tuple(map(int, extents))
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(float(top) / float(bottom or 1) for top, _, bottom in (n.partition("/") for n in text.split(",")))
-    except (ValueError, ZeroDivisionError):
-        raise argparse.ArgumentTypeError(f'"{text}" is not a list of numbers, as in 104,117,123 or 1/255') from None
 
 
 def _whole(text: str, least: int = 1) -> int:
@@ -217,10 +207,9 @@ def _whole(text: str, least: int = 1) -> int:
 
 
 def _limit(text: str) -> float:
-    numbers = _numbers(text)
-    if len(numbers) != 1 or not 0 <= numbers[0] < math.inf:
+    if not 0 <= (number := parse_number(text)) < math.inf:
         raise argparse.ArgumentTypeError(f'"{text}" is not a number from 0 up, such as 0.01')
-    return numbers[0]
+    return number
 
 
 def _mask(text: str) -> tuple[int, int]:

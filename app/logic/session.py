@@ -27,6 +27,10 @@ _VULKAN_SAMPLE = "overflow"  # ncnn's Vulkan engine is cured by masking the culp
 _WATCH_MS = 1000
 
 
+def nothing(*_: object) -> None:
+    """A callback for what needs no answer."""
+
+
 @dataclass(frozen=True)
 class Notice:
     topic: str  # a newer notice replaces the last on its topic
@@ -46,10 +50,9 @@ class Session(QObject):
     def __init__(self, state: State, settings: SettingsFile) -> None:
         super().__init__(state)
         self.state, self.settings_file, self.settings = state, settings, settings.values
-        self.config, self.baseline, self.max_error = Config(), "reference", DEFAULT_MAX_ERROR
+        self.config, self.baseline, self.max_error = self._own_config(), "reference", DEFAULT_MAX_ERROR
         self.unavailable: dict[str, str] = {}  # why each engine that cannot run here cannot
-        with suppress(InputError):
-            self.config = Config.parse(self.settings.config)
+        self._sample_paths: set[str] = set()
         self._looked_for_devices = False
         self._on_its_way: Subject | None = None
         self._stamps: dict[str, object] = {}
@@ -79,8 +82,10 @@ class Session(QObject):
             self.posted.emit(Notice("settings", "warning", f"{error} The settings will not be remembered."))
 
     def choose(self, config: Config) -> None:
+        """What is chosen while a sample is open does not carry over to the user's models."""
         self.config = supported(config, self.state.devices)
-        self.settings.config = str(self.config)
+        if not (self.state.model and self.state.model.path in self._sample_paths):
+            self.settings.config = str(self.config)
         self.config_changed.emit()
 
     def show_run(self, entry: Entry) -> None:
@@ -102,7 +107,7 @@ class Session(QObject):
             if reason := self.unavailable.get("vulkan" if first_start and wanted == "cpu" else wanted):
                 self.posted.emit(Notice("devices", "info", f"Models run on {self.config.engine} for now. {reason}"))
 
-        self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=id)
+        self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=nothing)
         self.state.ask("devices", tasks.devices, done=found)
 
     def open(self, subject: Subject) -> None:
@@ -111,6 +116,7 @@ class Session(QObject):
         recalled = self.settings.recall(subject.path) if subject == Subject(subject.path) else None
 
         def opened() -> None:
+            self.choose(self._own_config())
             self.settings.note_recent(subject.path)
             self.save_settings()
 
@@ -150,11 +156,15 @@ class Session(QObject):
             else:
                 profile_on(())
 
+        def written(subject: Subject) -> None:
+            self._sample_paths.add(subject.path)
+            self.use(subject, opened)
+
         self._start_afresh()
-        self.state.work("Writing the sample", tasks.sample, name, done=lambda subject: self.use(subject, opened))
+        self.state.work("Writing the sample", tasks.sample, name, done=written)
 
     def use(
-        self, subject: Subject, then: Callable[[], object] = bool, failed: Callable[[Error], object] | None = None
+        self, subject: Subject, then: Callable[[], object] = nothing, failed: Callable[[Error], object] | None = None
     ) -> None:
         """Shows `subject` and remembers it, if it can be opened."""
 
@@ -259,6 +269,12 @@ class Session(QObject):
                 text = f"{Path(path).name} has changed on disk."
                 self.posted.emit(Notice("reload", "info", text, {"Reload": self.reload}))
 
+    def _own_config(self) -> Config:
+        try:
+            return Config.parse(self.settings.config)
+        except InputError:
+            return Config()
+
     def _note_files(self, afresh: bool = False) -> None:
         model, subject = self.state.model, self.state.subject
         paths = [subject.path, *subject.plugins, *filter(None, [model.weights_path])] if model and subject else []
@@ -266,7 +282,7 @@ class Session(QObject):
             self._stamps = {path: _stamp(path) for path in paths}
             self.withdrawn.emit("reload")
 
-    def _profile(self, subject: Subject, config: str, baseline: str, then: Callable[[], object] = bool) -> None:
+    def _profile(self, subject: Subject, config: str, baseline: str, then: Callable[[], object] = nothing) -> None:
         def profiled(run: Run) -> None:
             self.state.add_runs([run])
             then()

@@ -88,6 +88,10 @@ class State(QObject):
             self._matches[entry] = own
         return self._matches[entry]
 
+    def shown_layers(self, entry: Entry) -> dict[int | None, int]:
+        """For the index of a layer in the run's model, that of the same layer in the shown one."""
+        return {step.layer_index: layer for layer, step in self.steps(entry).items()}
+
     def work(
         self,
         title: str,

@@ -40,6 +40,7 @@ class Slicer(QObject):
         (steps, done), self._work = work, None
         deadline = time.perf_counter() + _SLICE
         try:
+            next(steps)
             while time.perf_counter() < deadline:
                 next(steps)
         except StopIteration as stop:

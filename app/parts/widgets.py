@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from time import perf_counter
 
-from PySide6.QtCore import QSize, Qt, QTimer, Signal, SignalInstance
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, Qt, QTimer, Signal, SignalInstance
 from PySide6.QtGui import QIcon, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QShowEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -21,11 +21,13 @@ from PySide6.QtWidgets import (
 )
 
 from ..logic.state import State
+from .guard import guarded
 from .theme import theme, tooltip
 
 ASSETS = Path(__file__).parent / "assets"
 _SLOW_REFRESH = 0.008  # seconds
 _REST_MS = 2
+Index = QModelIndex | QPersistentModelIndex
 Margins = tuple[int, int, int, int]
 Part = QWidget | QLayout | None  # None: space that stretches
 
@@ -134,6 +136,7 @@ def frame(layout: QLayout, role: str = "") -> QFrame:
     return widget
 
 
+@guarded
 class ShortLabel(QLabel):
     """One line that gives way when space is short. Its tooltip has the whole text."""
 
@@ -158,6 +161,7 @@ class ShortLabel(QLabel):
             painter.drawText(area, self.alignment(), text)
 
 
+@guarded
 class Card(QFrame):
     """A frame that can be clicked, or chosen with the keyboard."""
 
@@ -201,6 +205,7 @@ class Placeholder(QFrame):
         self.advice.setText(advice)
 
 
+@guarded
 class View(QFrame):
     """Calls `refresh` after the theme or one of `signals` changes: once a turn, and only while it can be seen."""
 

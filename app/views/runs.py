@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from PySide6.QtCore import QAbstractItemModel, QEvent, QModelIndex, QPersistentModelIndex, QPoint, QRect, QSize, Qt
+from PySide6.QtCore import QAbstractItemModel, QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
 from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
@@ -12,10 +12,10 @@ from ...engine.units import Unit, format_time
 from ..logic.session import Session
 from ..logic.state import Entry
 from ..parts.changes import Change, error_change, size_change, time_change
+from ..parts.guard import guarded
 from ..parts.theme import theme, tooltip
-from ..parts.widgets import Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
+from ..parts.widgets import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
 
-Index = QModelIndex | QPersistentModelIndex
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _PIN_WIDTH = 24
@@ -109,6 +109,7 @@ def _changes(before: Run, run: Run) -> tuple[Change, ...]:
     return time_change(before, run), memory, error_change(before.output_error, run.output_error)
 
 
+@guarded
 class _RunRow(QStyledItemDelegate):
     def __init__(self, runs: "RunList") -> None:
         super().__init__(runs)
@@ -169,6 +170,7 @@ def _line(painter: QPainter, area: QRect, font: QFont, colour: str, left: str, r
     painter.drawText(area, _LEFT, metrics.elidedText(left, Qt.TextElideMode.ElideRight, room))
 
 
+@guarded
 class RunList(View):
     """The newest first. Choosing a run shows it; pinning one compares the others with it."""
 

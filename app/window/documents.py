@@ -13,11 +13,12 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 from ...engine.analysis.outcomes import Case, Saved
 from ...engine.formats.content import read_head
 from ...engine.formats.convert import is_convertible
-from ...engine.problems import EngineError, Error
+from ...engine.problems import Error
 from ...engine.report import Report, is_report
 from ...engine.results import Run
 from ...engine.subject import Subject
-from ..logic.session import Notice, Session
+from ..logic.session import Notice, Session, nothing
+from ..worker.process import internal_error
 from ..worker.tasks import read_report
 from .case_dialog import CaseDialog
 from .input_dialog import INPUT_SUFFIXES, InputDialog
@@ -125,7 +126,7 @@ class Documents(QObject):
         if path := self._ask_to_read("Import the log of an NCNN_BENCHMARK build", "Logs (*.log *.txt)"):
             self.session.import_log(path)
 
-    def save(self, ask: bool = False, then: Callable[[], object] = bool) -> None:
+    def save(self, ask: bool = False, then: Callable[[], object] = nothing) -> None:
         path = self._ask_to_write("Save the runs", ".json", "Report") if ask or not self.report_path else None
         path = path or (None if ask else self.report_path)
         if not path:
@@ -241,7 +242,7 @@ class Documents(QObject):
     def _finish(self, future: Future[Any], done: Callable[[Any], object]) -> None:
         self._pending -= 1
         if error := future.exception():
-            self.state.failed.emit(error if isinstance(error, Error) else EngineError(f"Internal error: {error!r}."))
+            self.state.failed.emit(error if isinstance(error, Error) else internal_error(error))
         else:
             done(future.result())
 

@@ -1,8 +1,6 @@
 """Asks what to feed a model: each input's shape, and an image, an array or random values."""
 
-import math
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,16 +8,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
-from ...engine.formats.inputs import InputSpec, specs_by_blob
+from ...engine.phrases import counted
 from ...engine.problems import Error, InputError
 from ...engine.results import ModelInfo
-from ...engine.subject import Subject
+from ...engine.subject import InputSpec, Subject, specs_by_blob
 from ...engine.tensor import Shape, format_shape
 from ..logic.session import Session
-from ..parts.widgets import button, column, form, frame, label, row, set_role
-from .toolbar import ChoiceBox
+from ..notation import parse_per_channel, parse_shape
+from ..parts.widgets import ShortLabel, button, column, form, frame, label, row, set_role
+from .choice_box import ChoiceBox
 
 _IMAGENET_MEAN, _IMAGENET_NORM = (123.675, 116.28, 103.53), (0.017125, 0.017507, 0.017429)
 PRESETS = {
@@ -32,28 +32,8 @@ PRESETS = {
     "ImageNet, BGR (NanoDet)": InputSpec(mean=_IMAGENET_MEAN[::-1], norm=_IMAGENET_NORM[::-1], bgr=True),
     "ImageNet mean, BGR (Caffe)": InputSpec(mean=(104, 117, 123), bgr=True),
 }
+_DENSE_CONVOLUTIONS = ("Convolution", "Convolution1D", "Convolution3D")
 INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif")
-
-
-def parse_shape(text: str) -> Shape | None:
-    words = re.split(r"[\sxX×,*]+", text.strip(" ()[],"))
-    if words == [""]:
-        return None
-    if not all(word.isdecimal() and len(word) < 12 and int(word) for word in words):
-        raise InputError(f'"{text}" is not a shape. Write it outermost extent first, such as 3x224x224.')
-    return tuple(map(int, words))
-
-
-def parse_numbers(text: str) -> tuple[float, ...]:
-    """Numbers or fractions, with commas or spaces between them."""
-    try:
-        fractions = [word.partition("/") for word in re.split(r"[\s,;]+", text.strip(" ()[]{},")) if word]
-        numbers = tuple(float(top) / (float(bottom) if slash else 1) for top, slash, bottom in fractions)
-    except (ValueError, ZeroDivisionError):
-        numbers = (math.nan,)
-    if len(numbers) not in (0, 1, 3, 4) or not all(map(math.isfinite, numbers)):
-        raise InputError(f'"{text}" should be one number, such as 1/255, or one for each channel.')
-    return numbers
 
 
 class InputDialog(QDialog):
@@ -78,6 +58,7 @@ class InputDialog(QDialog):
         self.blobs = QLineEdit(
             " ".join(subject.blobs), placeholderText="The model's outputs; or names, with spaces between"
         )
+        self.reader = ShortLabel(role="caption")
         self.fault = label("", "error", wrap=True)
         self.run_button = button("Apply and run", partial(self.apply, run=True), "primary")
         self.run_button.setDefault(True)
@@ -85,9 +66,8 @@ class InputDialog(QDialog):
         self._arrange()
         self._connect()
         self._name_inputs()
-        first = (*model.unshaped_inputs, *model.inputs)[:1]
-        self.inputs.setCurrentRow(model.inputs.index(first[0]) if first else -1)
-        self.shape.setFocus()
+        if model.inputs:
+            self._go_to((model.unshaped_inputs or model.inputs)[0])
 
     def set_file(self, path: str) -> None:
         self.file.setText(path)
@@ -109,6 +89,7 @@ class InputDialog(QDialog):
             self.session.save_settings()
             model = self.session.state.model
             if run and model and model.unshaped_inputs and not blobs:
+                self._go_to(model.unshaped_inputs[0])
                 refused(InputError(f'Input "{model.unshaped_inputs[0]}" still needs a shape or a file.'))
             elif self.isVisible():
                 self.accept()
@@ -126,6 +107,7 @@ class InputDialog(QDialog):
         fields = form(
             {
                 "Shape": self.shape,
+                "": self.reader,
                 "Image or .npy": row(self.file, button("Browse…", self._browse)),
                 "Random seed": self.seed,
                 "An image becomes (pixel − mean) × norm": None,
@@ -147,7 +129,7 @@ class InputDialog(QDialog):
         self.file.setMinimumWidth(300)
 
     def _connect(self) -> None:
-        parsers = {"file": _as_path, "shape": parse_shape, "mean": parse_numbers, "norm": parse_numbers}
+        parsers = {"file": _as_path, "shape": _as_shape, "mean": parse_per_channel, "norm": parse_per_channel}
         for key, parse in parsers.items():
             getattr(self, key).textEdited.connect(partial(self._edit, key, parse))
         self.seed.valueChanged.connect(lambda seed: self._change(seed=seed))
@@ -155,6 +137,10 @@ class InputDialog(QDialog):
         self.preset.activated.connect(self._use_preset)
         self.pattern.textEdited.connect(self._select_matching)
         self.inputs.itemSelectionChanged.connect(self._show_spec)
+
+    def _go_to(self, blob: str) -> None:
+        self.inputs.setCurrentRow(self.model.inputs.index(blob), QItemSelectionModel.SelectionFlag.ClearAndSelect)
+        self.shape.setFocus()
 
     def _selected(self) -> list[str]:
         return [self.model.inputs[index.row()] for index in self.inputs.selectedIndexes()]
@@ -203,6 +189,7 @@ class InputDialog(QDialog):
         self.shape.setPlaceholderText(
             format_shape(known.shape) if known else "Channels first, such as 3x224x224; or the file's own"
         )
+        self.reader.setText(_first_reader(self.model, selected[0]))
         self.file.setText(spec.file or "")
         self.seed.blockSignals(True)
         self.seed.setValue(spec.seed % 2**31)
@@ -223,6 +210,24 @@ class InputDialog(QDialog):
         self.seed.setEnabled(not spec.file)
         for widget in (self.preset, self.mean, self.norm, self.order):
             widget.setEnabled(bool(spec.file) and not str(spec.file).lower().endswith(".npy"))
+
+
+def _first_reader(model: ModelInfo, blob: str) -> str:
+    """All that the files may tell of an input without a shape."""
+    copies = {blob}
+    for layer in model.layers:
+        if copies.isdisjoint(layer.inputs):
+            continue
+        if layer.type != "Split":
+            kernels = layer.weights[0].shape if layer.type in _DENSE_CONVOLUTIONS and layer.weights else ()
+            channels = f", which takes {counted(kernels[1], 'channel')}" if len(kernels) > 2 else ""
+            return f'Goes into {layer.type} "{layer.name}"{channels}.'
+        copies.update(layer.outputs)
+    return ""
+
+
+def _as_shape(text: str) -> Shape | None:
+    return parse_shape(text) if text.strip() else None
 
 
 def _as_path(text: str) -> str | None:

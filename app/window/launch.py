@@ -42,6 +42,7 @@ def start(
     from . import style
     from .garbage import Collector
     from .main_window import MainWindow
+    from .preload import Preloader
 
     sys.setswitchinterval(_SWITCH_INTERVAL)
     existing = QApplication.instance()
@@ -58,4 +59,6 @@ def start(
         window.documents.open_report(report)
     window.show()
     Collector(session.state)
+    Preloader(window)
+    sys.excepthook = window.report_fault
     return window

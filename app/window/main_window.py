@@ -1,24 +1,30 @@
 """The main window: the start page or the workbench, with the menus, the notices and the status bar."""
 
+import sys
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from types import TracebackType
 
-from PySide6.QtCore import QSize
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 
 from ...engine.analysis.outcomes import Fix
 from ...engine.phrases import listed
-from ...engine.problems import Severity
+from ...engine.problems import Error, Severity
 from ...engine.results import ModelInfo
 from ...engine.units import format_bytes, format_error
 from ..logic.session import Notice, Session
 from ..parts.figures import flops_text
+from ..parts.guard import guarded
+from ..parts.theme import theme
 from ..parts.widgets import ShortLabel, button, column, frame, row
 from ..views.findings import short_place
 from ..views.start import StartPage
+from ..worker.process import internal_error
+from . import style
 from .documents import Documents
 from .menus import Menus
 from .notices import Notices
@@ -36,10 +42,14 @@ _VERDICTS = {
 }
 
 
+@guarded
 class MainWindow(QMainWindow):
+    _faulted = Signal(object)
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.setAcceptDrops(True)
+        self._dress()
         self.session, self.state = session, session.state
         self.documents = documents = Documents(session, self)
         self.toolbar, self.notices, self.pages = Toolbar(session), Notices(), QStackedWidget()
@@ -80,6 +90,19 @@ class MainWindow(QMainWindow):
         self.documents.close()
         self.state.close()
 
+    def report_fault(self, kind: type[BaseException], fault: BaseException, trace: TracebackType | None) -> None:
+        """For `sys.excepthook`. The notice comes a turn later, since Qt may be in the middle of a paint."""
+        sys.__excepthook__(kind, fault, trace)
+        self._faulted.emit(internal_error(fault))
+
+    def _show_fault(self, error: Error) -> None:
+        if "fault" not in self.notices.shown:  # a new notice causes a paint, which may fail again
+            actions = {"Save the runs…": self.documents.save} if self.state.unsaved else {}
+            self.notices.post(Notice("fault", "error", f"{error} No run is lost.", actions, "".join(error.__notes__)))
+
+    def _dress(self) -> None:
+        style.dress(self)
+
     def _make_status_bar(self) -> None:
         self.activity, self.progress = ShortLabel(role="muted"), QProgressBar(textVisible=False)
         self.progress.setFixedWidth(180)
@@ -106,6 +129,8 @@ class MainWindow(QMainWindow):
         state.notified.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
         state.main_lane.busy_changed.connect(self._show_work)
         state.main_lane.progressed.connect(self._show_progress)
+        self._faulted.connect(self._show_fault, Qt.ConnectionType.QueuedConnection)
+        theme.changed.connect(self._dress)
         self.documents.saved.connect(self._show_title)
 
     def _restore_places(self) -> None:

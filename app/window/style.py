@@ -5,7 +5,7 @@ from string import Template
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPalette
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
 from ..parts.theme import DARK, LIGHT, Palette, mix, theme
 from ..parts.widgets import ASSETS, icon
@@ -25,34 +25,28 @@ _ROLES = {
 
 def install(application: QApplication, choice: str = "system") -> None:
     """Call it again to change the `choice`: system, light or dark."""
+    hints, first = application.styleHints(), application.property("theme") is None
     application.setProperty("theme", choice)
-    hints = application.styleHints()
     hints.setColorScheme(_SCHEMES[choice])  # for the title bar, and the system's own dialogs
 
     def follow() -> None:
         wanted = application.property("theme")
         dark = hints.colorScheme() == Qt.ColorScheme.Dark if wanted == "system" else wanted == "dark"
-        theme.use(DARK if dark else LIGHT)
+        colours = DARK if dark else LIGHT
+        application.setPalette(_qt_palette(colours))
+        theme.use(colours)
 
-    follow()
-    if not application.styleSheet():
+    if first:
         application.setStyle("Fusion")
         application.setWindowIcon(icon("layerscope"))
-        _dress(application, theme.palette)
         hints.colorSchemeChanged.connect(follow)
-        theme.changed.connect(lambda: _dress(application, theme.palette))
+    follow()
 
 
-def _dress(application: QApplication, colours: Palette) -> None:
-    palette = QPalette()
-    for name, roles in _ROLES.items():
-        for role in roles:
-            palette.setColor(QPalette.ColorRole[role], QColor(getattr(colours, name)))
-    for role in _ROLES["text"]:
-        palette.setColor(QPalette.ColorGroup.Disabled, QPalette.ColorRole[role], QColor(colours.faint))
-    application.setPalette(palette)
-    size = application.font().pointSizeF()
-    application.setStyleSheet(
+def dress(window: QWidget) -> None:
+    """The window has the style sheet, because replacing the application's takes six times as long."""
+    colours, size = theme.palette, window.font().pointSizeF()
+    window.setStyleSheet(
         Template((ASSETS / "style.qss").read_text("utf-8")).substitute(
             asdict(colours),
             assets=ASSETS.as_posix(),
@@ -63,3 +57,13 @@ def _dress(application: QApplication, colours: Palette) -> None:
             huge=round(size * 2.4, 1),
         )
     )
+
+
+def _qt_palette(colours: Palette) -> QPalette:
+    palette = QPalette()
+    for name, roles in _ROLES.items():
+        for role in roles:
+            palette.setColor(QPalette.ColorRole[role], QColor(getattr(colours, name)))
+    for role in _ROLES["text"]:
+        palette.setColor(QPalette.ColorGroup.Disabled, QPalette.ColorRole[role], QColor(colours.faint))
+    return palette

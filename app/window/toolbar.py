@@ -1,102 +1,35 @@
 """The bar above the views: the input, the engine and its options, and Run. The options derive from `OPTIONS`."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, Qt
-from PySide6.QtGui import QPaintEvent, QStandardItem, QStandardItemModel
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
-    QComboBox,
     QFrame,
     QLayout,
     QMenu,
-    QStyle,
-    QStyledItemDelegate,
-    QStyleOptionComboBox,
-    QStyleOptionViewItem,
-    QStylePainter,
     QWidget,
     QWidgetAction,
 )
 
 from ...engine.config import ENGINES, OPTIONS
-from ...engine.formats.inputs import specs_by_blob
 from ...engine.problems import InputError
+from ...engine.subject import specs_by_blob
 from ...engine.units import format_error
 from ..logic.choices import device_of, why_not_option, why_not_value
 from ..logic.session import Session
 from ..parts.figures import shape_text
 from ..parts.theme import tooltip
 from ..parts.widgets import button, column, form, frame, icon, label, literal, row, set_role
+from .choice_box import ChoiceBox
 
 _IN_THE_BAR = ("device", "precision", "pack", "storage")
 _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
 _WIDEST_INPUT = 170
 _NARROWEST_DEVICE, _WIDEST_DEVICE = 70, 260
-_BOX_MARGINS = 36
-_MEANINGS = {
-    "fp32": "full precision",
-    "fp16p": "halves, stored in pairs",
-    "fp16s": "stored as halves, computed in fp32",
-    "fp16a": "computed in halves too, as on most phones",
-    "bf16": "stored as bfloat16",
-    "reference": "slow and exact, in NumPy",
-    "cpu": "Layerscope's SIMD engine",
-    "vulkan": "Layerscope's GPU engine",
-    "ncnn": "real ncnn, on the CPU",
-    "ncnn-vulkan": "real ncnn, on the GPU",
-}
-Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
-
-
-class _Explained(QStyledItemDelegate):
-    """In the open list, says what a name stands for."""
-
-    def initStyleOption(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> None:
-        super().initStyleOption(option, index)
-        if meaning := _MEANINGS.get(option.text):
-            option.text = f"{option.text}  –  {meaning}"
-
-
-class ChoiceBox(QComboBox):
-    def __init__(self, name: str, characters: int = 5) -> None:
-        super().__init__(minimumContentsLength=characters, maxVisibleItems=16)
-        self.setAccessibleName(name)
-        self.items = QStandardItemModel(self)
-        self.values: list[object] = []
-        self.setModel(self.items)
-        self.setItemDelegate(_Explained(self))  # unlike the usual one, it follows style sheets
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-
-    def offer(self, choices: Iterable[Choice], current: object) -> None:
-        self.items.clear()
-        self.values = []
-        for text, value, refusal in choices:
-            item = QStandardItem(text)
-            item.setEnabled(not refusal)
-            item.setToolTip(tooltip(refusal))
-            self.items.appendRow(item)
-            self.values.append(value)
-        self.setCurrentIndex(self.values.index(current) if current in self.values else 0)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        """Qt would cut the end off a long name, where a device says that it is software."""
-        option = QStyleOptionComboBox()
-        self.initStyleOption(option)
-        cut, room = Qt.TextElideMode.ElideMiddle, self.width() - _BOX_MARGINS
-        option.currentText = self.fontMetrics().elidedText(option.currentText, cut, room)
-        painter = QStylePainter(self)
-        with painter:
-            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
-            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
-
-    def showPopup(self) -> None:
-        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 24)
-        super().showPopup()
 
 
 class Toolbar(QFrame):

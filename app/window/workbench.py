@@ -8,7 +8,9 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QStackedWidget, QTabBar, QWidget
 
 from ..logic.session import Session
+from ..parts.guard import guarded
 from ..parts.widgets import column, frame, icon, icon_button, label, row
+from ..views import plots
 from ..views.findings import Findings
 from ..views.graph.colouring import Mode
 from ..views.graph.view import GraphView
@@ -17,15 +19,18 @@ from ..views.runs import Headline, RunList
 from ..views.table.view import LayerTable
 
 # The plots load pyqtgraph, which is slow to import, so each is named here and built when it is first shown.
-_BESIDE_THE_GRAPH = {"Tensors": "tensors.view.TensorView", "Sweep": "sweep.SweepView"}
+_BESIDE_THE_GRAPH = {"Tensors": "tensors.view:TensorView", "Sweep": "sweep:SweepView"}
 _BESIDE_THE_TABLE = {
-    "Charts": "layers.LayerCharts",
-    "Timeline": "timeline.TimelineView",
-    "Memory": "memory.MemoryView",
-    "Roofline": "roofline.RooflineView",
-    "By type": "types.TypeTotals",
-    "Samples": "samples.SampleDistribution",
+    "Totals": "totals:TotalsView",
+    "Charts": "layers:LayerCharts",
+    "Timeline": "timeline:TimelineView",
+    "Memory": "memory:MemoryView",
+    "Roofline": "roofline:RooflineView",
+    "Samples": "samples:SampleDistribution",
 }
+PLOT_MODULES = [
+    f"{plots.__name__}.{path.partition(':')[0]}" for path in (_BESIDE_THE_TABLE | _BESIDE_THE_GRAPH).values()
+]
 _LAYOUT_VERSION = 1
 _SIDE_DIGITS = 39  # a side panel's width, which follows the font's size
 _FINDINGS_HEIGHT = 500
@@ -58,6 +63,7 @@ class Pages(QStackedWidget):
         return self._built[name]
 
 
+@guarded
 class Workbench(QMainWindow):
     def __init__(self, session: Session, add_plugin: Callable[[], object]) -> None:
         super().__init__()
@@ -124,8 +130,8 @@ class Workbench(QMainWindow):
 
     def _plots(self, paths: dict[str, str]) -> dict[str, Callable[[], QWidget]]:
         def maker(path: str) -> Callable[[], QWidget]:
-            module, name = path.rsplit(".", 1)
-            return lambda: getattr(import_module(f"..views.plots.{module}", __package__), name)(self.state)
+            module, name = path.split(":")
+            return lambda: getattr(import_module(f".{module}", plots.__name__), name)(self.state)
 
         return {title: maker(path) for title, path in paths.items()}
 

@@ -26,6 +26,13 @@ class Cancelled(Error):
     """The task was stopped by `Worker.cancel`."""
 
 
+def internal_error(cause: BaseException) -> EngineError:
+    """What to tell the user of an exception that nothing expected. Its note is the traceback."""
+    error = EngineError(f"Internal error: {cause!r}. This is a fault in Layerscope; please report it.")
+    error.add_note("".join(traceback.format_exception(cause)))
+    return error
+
+
 def _spawn() -> "subprocess.Popen[bytes]":
     # -P: the working folder may hold a model, and nothing that lies beside one is imported.
     command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
@@ -173,9 +180,7 @@ def _perform(
     except MemoryError:
         return "error", EngineError("Memory ran out. Try a smaller input, or close other programs.")
     except Exception as error:
-        failure = EngineError(f"Internal error: {error!r}. This is a fault in Layerscope; please report it.")
-        failure.add_note(traceback.format_exc())
-        return "error", failure
+        return "error", internal_error(error)
 
 
 def _throttled(progress: Progress) -> Progress:

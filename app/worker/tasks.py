@@ -56,8 +56,9 @@ def profile(
 ) -> Run:
     model = opening.open_model(subject, progress)
     inputs = opening.open_inputs(model, subject)
-    result = profile_model(model, inputs, Config.parse(config), Config.parse(baseline), subject.blobs, runs, progress)
-    return replace(result, subject=subject, info=describe(subject))
+    configs = Config.parse(config), Config.parse(baseline)
+    result = profile_model(model, inputs, *configs, subject.blobs, runs, progress, info=describe(subject))
+    return replace(result, subject=subject)
 
 
 def weights(subject: Subject, layer_index: int, progress: Progress = silent) -> dict[str, Array]:

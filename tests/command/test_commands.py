@@ -16,9 +16,11 @@ import layerscope
 from layerscope.app import cli
 from layerscope.app.cli import main
 from layerscope.app.command import arguments
-from layerscope.app.worker import process
+from layerscope.app.worker import process, tasks
 from layerscope.engine.analysis import fix as fixing
+from layerscope.engine.analysis import opening
 from layerscope.engine.analysis.outcomes import Verification
+from layerscope.engine.subject import Subject
 
 SUBJECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
 PROMISED_FLAGS = {
@@ -115,6 +117,13 @@ def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
     assert len(list(tmp_path.glob("p.*"))) == 4
 
 
+def test_a_profile_describes_its_model_once(command, monkeypatch):
+    inferences, infer = [], opening.infer
+    monkeypatch.setattr(opening, "infer", lambda *given: inferences.append(given) or infer(*given))
+    run = tasks.profile(Subject("net.param"), "cpu", runs=1)
+    assert (len(inferences), len(run.info.layers)) == (1, 3)
+
+
 def test_a_failing_configuration_does_not_lose_the_earlier_ones(command):
     assert command("profile net.param -c cpu -c vulkan,device=200 --runs 1 --json p.json")[0] == 2
     assert len(layerscope.Report.from_json("p.json").runs) == 1
@@ -139,9 +148,11 @@ def test_a_file_may_be_a_pipe(command):
 def test_a_closed_pipe_is_not_taken_for_a_missed_limit(tmp_path):
     model = write_graph(tmp_path / "net.param", source((3, 8, 8)), "ReLU a x>a")
     words = [sys.executable, "-m", "layerscope", "info", model]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 141)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as unread:
+        done = subprocess.run(words, stdout=unread, stderr=subprocess.PIPE, check=False)
+    assert (done.stderr, done.returncode) == (b"", 141)
 
 
 def test_a_saved_run_of_another_model_is_pointed_out(command):
@@ -210,9 +221,7 @@ def test_without_a_display_the_sample_is_printed(command, monkeypatch):
 
 
 def test_a_subject_survives_its_command_line():
-    flags = (
-        "--weights 'my net.bin' --input 'a=my photo.png' --shape a=3x4x5 --mean a=-1.0,2.0 --bgr --blob y --mask 3=19"
-    )
+    flags = "--weights 'my net.bin' --input 'a=my photo.png' --shape a=3x4x5 --mean a=-1,2,3 --bgr --blob y --mask 3=19"
     subject = arguments.subject_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
     again = arguments.parse(shlex.split(subject.command_line("vulkan,pack=4", "cpu"))[1:])
     assert (arguments.subject_of(again), again.config, again.baseline) == (subject, ["vulkan,pack=4"], "cpu")

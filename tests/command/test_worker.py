@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -67,8 +68,16 @@ def test_the_worker_ends_with_its_parent(worker):
 
 
 def still_running(processes):
-    for _ in range(100):
-        _, processes = psutil.wait_procs(processes, 0.1)
-        if not (processes := [process for process in processes if process.status() != psutil.STATUS_ZOMBIE]):
+    """After a wait that even a very slow machine does not need."""
+    for _ in range(1200):
+        if not (processes := list(filter(is_running, processes))):
             break
+        time.sleep(0.05)
     return processes
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

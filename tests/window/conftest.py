@@ -1,16 +1,18 @@
 """The whole window, driven as a user would drive it."""
 
+import math
 import os
 from pathlib import Path
 
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QFileDialog, QLabel, QMessageBox
+from window import made_up
 
 from layerscope.app.logic.session import Session
 from layerscope.app.logic.settings import SettingsFile
 from layerscope.app.logic.state import State
-from layerscope.app.parts.widgets import View
+from layerscope.app.parts import slices, widgets
 from layerscope.app.window import style
 from layerscope.app.window.main_window import MainWindow
 from layerscope.app.worker.process import Worker
@@ -22,7 +24,6 @@ SMALL = (
     "Pooling pool 1 1 relu pool 0=1 4=1",
     "InnerProduct dense 1 1 pool out 0=10 2=80",
 )
-PATIENCE_MS = 60_000
 
 
 class Desk:
@@ -45,14 +46,10 @@ class Desk:
 
     def settle(self):
         """Waits until all work is done and drawn."""
-        busy = self.state.main_lane, self.state.side_lane, self.bench.graph, self.window.documents
-        for _ in range(3):
-            self.qtbot.wait(1)
-            self.until(lambda: not any(part.busy for part in busy))
-            self.until(lambda: not any(view.behind for view in self.window.findChildren(View)))
+        made_up.settle(self.qtbot, self.window, self.state.main_lane, self.state.side_lane, self.window.documents)
 
     def until(self, condition):
-        self.qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE_MS)
+        self.qtbot.waitUntil(lambda: bool(condition()), timeout=made_up.PATIENCE_MS)
 
     def will_choose(self, path):
         for dialog in ("getOpenFileName", "getSaveFileName"):
@@ -104,6 +101,11 @@ class Desk:
         self.state.select(next(layer.index for layer in self.state.model.layers if layer.name == name))
         self.settle()
 
+    def show(self, name):
+        view = self.bench.show_view(name)
+        self.settle()
+        return view
+
     def notice(self, topic):
         notice = self.window.notices.shown.get(topic)
         return notice and notice.text
@@ -124,6 +126,20 @@ class Desk:
         return found
 
 
+@pytest.fixture(autouse=True)
+def same_on_any_machine(qapp, monkeypatch):
+    """Each test starts in the light theme, and the clock decides neither where work pauses nor which view waits."""
+    style.install(qapp, "light")
+    monkeypatch.setattr(slices, "_SLICE", math.inf)
+    monkeypatch.setattr(widgets, "_SLOW_REFRESH", math.inf)
+
+
+@pytest.fixture
+def small_slices(same_on_any_machine, monkeypatch):
+    """Long work pauses wherever it can, as on a very slow machine."""
+    monkeypatch.setattr(slices, "_SLICE", 0)
+
+
 @pytest.fixture(scope="session")
 def shared_workers():
     with Worker() as main, Worker() as side:
@@ -131,12 +147,11 @@ def shared_workers():
 
 
 @pytest.fixture
-def new_desk(qtbot, qapp, monkeypatch, tmp_path: Path, shared_workers):
+def new_desk(qtbot, monkeypatch, tmp_path: Path, shared_workers):
     """Each call starts the window anew, with the settings that the last one left."""
     desks = []
 
     def start():
-        style.install(qapp, "light")
         desks.append(Desk(qtbot, monkeypatch, tmp_path, shared_workers))
         return desks[-1]
 

@@ -5,9 +5,12 @@ from dataclasses import replace
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QTextDocumentFragment
 
+from layerscope.app.parts.slices import Slicer
+from layerscope.app.parts.widgets import View
 from layerscope.engine.results import Allocation, BlobInfo, Kind, LayerInfo, ModelInfo, Run, Step, WeightInfo
 from layerscope.engine.tensor import DType
 
+PATIENCE_MS = 120_000
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -90,10 +93,17 @@ def run(info, config="cpu", times=(0, 2, 0, 6, 1, 0.5), errors=(0, 1e-7, 1e-7, 1
     return Run(**{**named, **figures, "steps": tuple(steps), "allocations": allocations, **more})
 
 
-def settle(qtbot, *parts):
-    for _ in range(2):
+def settle(qtbot, widget, *workers):
+    """Waits until the `workers` are idle and every view in `widget` has caught up."""
+
+    def idle():
+        views = [view for view in (widget, *widget.findChildren(View)) if isinstance(view, View)]
+        busy = any(part.busy for part in (*workers, *widget.findChildren(Slicer)))
+        return not busy and not any(view.behind for view in views)
+
+    for _ in range(2):  # a layout that follows a refresh may ask for another
         qtbot.wait(1)
-        qtbot.waitUntil(lambda: not any(part.busy for part in parts), timeout=60_000)
+        qtbot.waitUntil(idle, timeout=PATIENCE_MS)
 
 
 def shown(qtbot, view, size=(900, 420)):

@@ -4,8 +4,9 @@ from PIL import Image
 from PySide6.QtCore import Qt
 
 from layerscope import InputError
-from layerscope.app.window.input_dialog import InputDialog, parse_numbers, parse_shape
-from layerscope.engine.formats.inputs import InputSpec
+from layerscope.app.notation import parse_per_channel, parse_shape
+from layerscope.app.window.input_dialog import InputDialog
+from layerscope.engine.subject import InputSpec
 
 SHAPELESS = "Input data 0 1 data", "Convolution conv 1 1 data out 0=4 1=1 6=12"
 
@@ -27,13 +28,13 @@ def test_shapes_are_read_as_people_write_them(text):
 
 @pytest.mark.parametrize(("text", "numbers"), [("", ()), ("1/4", (0.25,)), ("[1, 2.5 3e1]", (1, 2.5, 30))])
 def test_numbers_are_read_as_people_write_them(text, numbers):
-    assert parse_numbers(text) == numbers
+    assert parse_per_channel(text) == numbers
 
 
 @pytest.mark.parametrize(
     ("parse", "text"),
     [(parse_shape, text) for text in ("3x", "0x4", "-1x4", "1.5", "9" * 5000)]
-    + [(parse_numbers, text) for text in ("1/0", "nan", "one", "0,5")],
+    + [(parse_per_channel, text) for text in ("1/0", "nan", "one", "0,5")],
     ids=lambda value: str(value)[:12] if isinstance(value, str) else "",
 )
 def test_nonsense_is_refused(parse, text):
@@ -47,6 +48,7 @@ def test_a_model_without_a_shape_is_drawn_and_asks_for_one(desk):
     assert "declares no shape" in desk.notice("model")
     desk.click("Run")
     dialog = dialog_of(desk)
+    assert dialog.reader.text() == 'Goes into Convolution "conv", which takes 3 channels.'
     retype(desk, dialog.shape, "3 by 4")
     desk.click("Apply and run", dialog)
     assert "is not a shape" in dialog.fault.text()
@@ -90,6 +92,7 @@ def test_a_pattern_shapes_many_inputs_at_once(desk):
     retype(desk, dialog.shape, "1")
     desk.click("Apply and run", dialog)
     assert "cache_k" in dialog.fault.text()
+    assert dialog.windowTitle() == 'Input "cache_k"'
     retype(desk, dialog.pattern, "cache_*")
     retype(desk, dialog.shape, "4")
     desk.click("Apply and run", dialog)

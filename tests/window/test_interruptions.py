@@ -34,10 +34,17 @@ def stuck(desk):
     return psutil.Process(desk.state.main_lane.worker.pid)
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def carries_on(desk, old_process):
     desk.settle()
     (desk.folder / "shut").unlink()
-    assert not old_process.is_running()
+    desk.until(lambda: has_ended(old_process))
     assert not desk.window.progress.isVisible()
     desk.run()
     assert [entry.number for entry in desk.state.runs] == [1, 2]
@@ -71,8 +78,7 @@ def test_closing_the_window(desk, stuck):
     desk.window.close()
     desk.until(desk.window.isHidden)
     assert (desk.folder / "runs.json").exists()
-    assert not stuck.is_running()
-    assert not side.is_running()
+    desk.until(lambda: has_ended(stuck) and has_ended(side))
 
 
 def test_only_the_newest_question_is_answered(desk):

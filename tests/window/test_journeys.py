@@ -9,6 +9,7 @@ import layerscope
 from layerscope.app.logic import session
 from layerscope.app.logic.choices import sample_configs
 from layerscope.engine.results import Kind
+from layerscope.engine.samples import SAMPLES
 from layerscope.engine.units import format_bytes, format_time
 
 
@@ -97,6 +98,15 @@ def test_a_finding_leads_to_its_layer(desk, monkeypatch):
     desk.click(desk.window.start.samples["overflow"])
     desk.click(desk.bench.findings.cards[0])
     assert desk.state.layer.name == "softplus_exp"
+
+
+def test_a_samples_options_do_not_carry_over_to_the_next_model(desk):
+    desk.open()
+    desk.choose(pack="4")
+    desk.menu(SAMPLES["overflow"].title)
+    assert desk.toolbar.boxes["precision"].currentText().startswith("fp16")
+    desk.open()
+    assert desk.run().config == desk.session.settings.config == "cpu,pack=4"
 
 
 def test_a_mask_set_by_hand_changes_the_next_run_and_can_be_cleared(desk):

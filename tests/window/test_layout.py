@@ -1,9 +1,9 @@
 import random
 from itertools import combinations, pairwise
 
-import networkx as nx
 import pytest
 
+from layerscope.app.views.graph.dag import Dag
 from layerscope.app.views.graph.layout import Box, Wire, arrange, assign_rows, tangling_wires
 
 CARD = Box(180, 40)
@@ -18,8 +18,11 @@ def finish(steps):
 
 
 def rows_of(edges, count=0):
-    graph = nx.DiGraph(edges)
-    graph.add_nodes_from(range(count))
+    graph = Dag()
+    for node in range(count):
+        graph.add(node)
+    for edge in edges:
+        graph.join(*edge)
     return finish(assign_rows(graph))
 
 

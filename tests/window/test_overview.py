@@ -10,8 +10,8 @@ from window import made_up
 from layerscope.app.logic.choices import sample_configs
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.engine.backend import Device
-from layerscope.engine.formats.inputs import InputSpec
 from layerscope.engine.results import Finding, Importance, Kind, Step
+from layerscope.engine.subject import InputSpec
 
 
 def show(desk, *runs):
@@ -27,6 +27,7 @@ def test_the_overview_names_the_slowest_layer_the_peak_and_the_error(desk):
         "Peak memory At left 8.79 KiB Live blobs 4.39 KiB Workspace 700 B All layers' weights 2.93 KiB "
         "Reserved, but idle 800 B" in text
     )
+    assert "Slowest stages 4×4, layers 3–5 7.75 ms 8×8, layers 0–2 2.00 ms" in text
     assert "Most error of their own sum 2.0e-03 left 1.0e-03" in text
     assert "layer:3" in desk.bench.inspector.text.toHtml()
     desk.select("left")
@@ -94,7 +95,7 @@ def test_the_list_of_precisions_says_what_they_mean(desk):
 
 def test_the_memory_view_offers_no_empty_list_before_a_run(desk):
     desk.open()
-    assert not desk.bench.show_view("Memory").arena_box.isVisible()
+    assert not desk.show("Memory").arena_box.isVisible()
 
 
 def test_the_first_rows_of_a_long_table_are_not_clipped(desk):
@@ -104,6 +105,18 @@ def test_the_first_rows_of_a_long_table_are_not_clipped(desk):
     show(desk, replace(made_up.run(made_up.forked()), info=info, steps=tuple(steps), allocations=()))
     width = view.grid.columnWidth(view.table.keys.index("kernel"))
     assert width > view.fontMetrics().horizontalAdvance(steps[2].kernel)
+
+
+def test_in_a_narrow_table_names_give_way_to_the_figures(desk):
+    info, view = made_up.forked(), desk.bench.table
+    show(desk, made_up.run(info), made_up.run(info))
+    last = view.table.keys.index("local_rel_error")
+    view.setFixedWidth(600)  # too narrow for anything to give way further
+    least = view.grid.columnViewportPosition(last) + view.grid.columnWidth(last)
+    names = view.grid.columnWidth(view.table.keys.index("layer"))
+    view.setFixedWidth(least + 40)
+    assert view.grid.columnViewportPosition(last) + view.grid.columnWidth(last) <= view.width()
+    assert view.grid.columnWidth(view.table.keys.index("layer")) > names
 
 
 def test_a_sample_takes_the_fp16_that_the_machine_has():

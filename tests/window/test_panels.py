@@ -126,11 +126,10 @@ def test_the_table_sorts_filters_and_keeps_the_selection(two_runs):
 def test_a_table_that_was_hidden_scrolls_to_the_selection_in_a_longer_model(desk):
     layers = ["Input b0 0 1 b0", *(f"ReLU r{n} 1 1 b{n} b{n + 1}" for n in range(300))]
     desk.open(desk.write(*layers[:100]))
-    desk.bench.show_view("Charts")
+    desk.show("Charts")
     desk.open(desk.write(*layers, name="long.param"))
     desk.select("r290")
-    grid = desk.bench.show_view("Layers").grid
-    desk.settle()
+    grid = desk.show("Layers").grid
     assert grid.viewport().rect().contains(grid.visualRect(grid.model().index(291, 0)).center())
 
 

@@ -19,7 +19,7 @@ POINTS = (
 
 def test_a_sweep_runs_and_lists_every_configuration(desk):
     desk.open()
-    view = desk.bench.show_view("Sweep")
+    view = desk.show("Sweep")
     assert "Press Sweep" in view.placeholder.advice.text()
     view.budget.setValue(1)
     desk.click(view.start_button)
@@ -31,7 +31,7 @@ def test_a_sweep_runs_and_lists_every_configuration(desk):
 
 def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_exported(desk, tmp_path):
     desk.open()
-    view = desk.bench.show_view("Sweep")
+    view = desk.show("Sweep")
     view.show_result(Sweep(desk.state.subject, "reference", POINTS))
     desk.settle()
     errors, memory = view.plots

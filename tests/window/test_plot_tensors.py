@@ -56,21 +56,21 @@ def test_the_memory_map_agrees_with_how_engines_store_a_blob(pack):
 
 
 def open_tensors(desk, layer):
-    view = desk.bench.show_view("Tensors")
+    view = desk.show("Tensors")
     desk.select(layer)
-    desk.until(lambda: not view.busy)
     return view
 
 
 def test_a_blob_is_shown_in_two_runs(desk, tmp_path):
     desk.open()
-    view = desk.bench.show_view("Tensors")
+    view = desk.show("Tensors")
     assert "Select a layer" in view.placeholder.advice.text()
     desk.run()
     run = desk.run(precision="fp16s", pack="4")
     open_tensors(desk, "conv")
-    assert [part.title.text() for part in view.maps.maps] == [desk.state.current.label, "reference", "Difference"]
     found = view.inspection
+    titles = [desk.state.current.label, "reference", f"Difference · error {found.rel_error:.1e}"]
+    assert [part.title.text() for part in view.maps.maps] == titles
     assert found.rel_error == pytest.approx(desk.state.current.layer_steps[1].rel_error)
     assert view.channel_box.value() == found.worst[0] // 144
     click(desk.qtbot, view.maps.maps[1].plot, 3.5, 2.5)

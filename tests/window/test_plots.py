@@ -5,7 +5,7 @@ import numpy as np
 import pyqtgraph as pg
 import pytest
 from PySide6.QtGui import QColor
-from window.made_up import MARKUP, click, colour_at, forked, plain, run, settle, shown
+from window.made_up import MARKUP, click, colour_at, forked, plain, run, settle, shown, with_layer
 
 from layerscope.app.logic.state import State
 from layerscope.app.parts.families import Family
@@ -17,23 +17,21 @@ from layerscope.app.views.plots.plot import Plot
 from layerscope.app.views.plots.roofline import RooflineView
 from layerscope.app.views.plots.samples import SampleDistribution
 from layerscope.app.views.plots.timeline import TimelineView
-from layerscope.app.views.plots.types import TypeTotals, totals
+from layerscope.app.views.plots.totals import TotalsView, totals
 from layerscope.engine.backend import Device, Peaks
 from layerscope.engine.problems import EngineError
 from layerscope.engine.results import Kind, Run, Step
 
 DATA, STEM, FORK, LEFT, RIGHT, SUM = range(6)
-VIEWS = [LayerCharts, TimelineView, MemoryView, RooflineView, TypeTotals, SampleDistribution]
+VIEWS = [LayerCharts, TimelineView, MemoryView, RooflineView, TotalsView, SampleDistribution]
 INF = float("inf")
 
 
 @pytest.fixture
-def state(qapp):
-    theme.use(LIGHT)
+def state():
     made = State()
     yield made
     made.close()
-    theme.use(LIGHT)
 
 
 @pytest.fixture
@@ -68,7 +66,7 @@ def test_ticks_are_round_and_have_units(scale, low, high, labels):
 
 
 @pytest.mark.parametrize("kind", VIEWS)
-def test_each_view_says_what_to_do_then_draws_in_either_theme(qtbot, state, kind):
+def test_each_view_says_what_to_do_then_draws_in_either_theme(qtbot, state, kind, small_slices):
     view = shown(qtbot, kind(state))
     assert "Open a model" in view.placeholder.advice.text()
     state.show_model(forked())
@@ -177,7 +175,8 @@ def test_live_bytes_are_split_by_cause():
 
 def test_the_memory_view_marks_the_peak_and_draws_the_arena(qtbot, two_runs):
     view = shown(qtbot, MemoryView(two_runs))
-    assert notes(view.live) == ["Allocated 8.79 KiB", "Peak 8.01 KiB"]
+    assert notes(view.live) == ["Peak 8.01 KiB at left"]
+    assert keys(view)[-1] == "Dashed: 8.79 KiB allocated"
     assert colour_at(view.live, 4, 7600) == LIGHT.categorical(1) == colour_at(view.arena, 4, 2900)
     assert "Alive from step 4 to 6" in plain(view.arena.tip(5, 2300))
     assert MARKUP in plain(view.live.tip(5, 0))
@@ -185,7 +184,7 @@ def test_the_memory_view_marks_the_peak_and_draws_the_arena(qtbot, two_runs):
     assert two_runs.selected == LEFT
     view.with_weights.setChecked(False)
     settle(qtbot, view)
-    assert (notes(view.live), keys(view)) == (["Peak 5.08 KiB"], ["Blobs", "Workspace", "Padding"])
+    assert (notes(view.live), keys(view)) == (["Peak 5.08 KiB at left"], ["Blobs", "Workspace", "Padding"])
 
 
 def test_the_roofline_measures_only_the_runs_own_device_and_only_once(qtbot, two_runs, monkeypatch):
@@ -212,9 +211,9 @@ def test_the_roofline_measures_only_the_runs_own_device_and_only_once(qtbot, two
 
 
 def test_totals_by_type(qtbot, two_runs):
-    view = shown(qtbot, TypeTotals(two_runs))
+    view = shown(qtbot, TotalsView(two_runs))
     assert [total.name for total in view.totals] == ["Convolution", "Pooling", "BinaryOp", "(conversion)"]
-    assert notes(view.plot)[0] == "5.01 ms · 51.3% · ×2"
+    assert notes(view.plot)[0] == "5.01 ms · 51.3% · 2 layers"
     assert "Before: 8.00 ms" in plain(view.plot.tip(1, 0))
     click(qtbot, view.plot, 1, 0)
     assert two_runs.selected == LEFT
@@ -224,9 +223,31 @@ def test_totals_by_type(qtbot, two_runs):
     assert [total.amount for total in view.totals] == [13000, 500]
 
 
-def test_types_that_do_not_fit_share_a_row():
+def test_totals_by_name_count_a_conversion_to_the_part_that_it_serves(qtbot, state):
+    info = forked()
+    for index, name in {STEM: "body/stem", RIGHT: "body/pool", SUM: "head/sum"}.items():
+        info = with_layer(info, index, name=name)
+    state.add_runs([run(info), run(with_layer(info, 0, name="x"), times=(0, 2, 0, 3, 4, 0.5))])
+    view = shown(qtbot, TotalsView(state))
+    view.grouping.setCurrentText("by name")
+    state.select(STEM)
+    settle(qtbot, view)
+    assert [(x.name, x.amount, x.before) for x in view.totals] == [
+        ("body", 6, 3),
+        ("left", 3.25, 6.25),
+        ("head", 0.5, 0.5),
+    ]
+    assert "body/pool: 4.00 ms" in plain(view.plot.tip(1, 0))
+    view.grouping.setCurrentText("by stage")
+    settle(qtbot, view)
+    assert [(x.name, x.amount) for x in view.totals] == [("4×4, layers 3–5", 7.75), ("8×8, layers 0–2", 2)]
+    click(qtbot, view.plot, 1, 0)
+    assert state.selected == RIGHT
+
+
+def test_groups_that_do_not_fit_share_a_row():
     found = totals([(f"T{n}", n, n) for n in range(1, 6)], (), 3)
-    assert [(total.name, total.amount) for total in found] == [("T5", 5), ("T4", 4), ("3 other types", 6)]
+    assert [(total.name, total.amount) for total in found] == [("T5", 5), ("T4", 4), ("3 others", 6)]
 
 
 @pytest.mark.parametrize(

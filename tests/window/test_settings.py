@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication
 
 from layerscope.app.logic.settings import Settings, SettingsFile
 from layerscope.app.parts.theme import DARK, LIGHT, theme
-from layerscope.engine.formats.inputs import InputSpec
-from layerscope.engine.subject import Subject
+from layerscope.engine.subject import InputSpec, Subject
 
 SAMPLE = Path(__file__).with_name("settings_format_1.json").read_bytes()
 
@@ -79,4 +79,5 @@ def test_the_theme_reaches_what_is_drawn(desk):
     for entry, palette in {"Dark": DARK, "Light": LIGHT}.items():
         desk.menu(entry)
         assert theme.palette is palette
+        assert not QApplication.instance().styleSheet()  # replacing that one is slow
         assert desk.bench.inspector.grab().toImage().pixelColor(2, 2).name() == palette.surface

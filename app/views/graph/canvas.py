@@ -15,15 +15,18 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
+from ...parts.guard import guarded
 from ...parts.theme import theme
 from .artist import LABELS, REACH, TITLES, Artist, Shapes
-from .diagram import Area, Tag
+from .diagram import Area, Diagram, Tag
 from .scene import Focus, Scene
 
 LEAST_ZOOM, READING_ZOOM, MOST_ZOOM = 0.02, 0.9, 3.0
+_EDGE = 16
 _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 
 
+@guarded
 class Canvas(QWidget):
     chosen = Signal(object)  # a layer's index, or None
     moved = Signal()
@@ -96,7 +99,7 @@ class Canvas(QWidget):
         if self.artist and (diagram := self.artist.diagram).cards:
             first = min(diagram.areas, key=lambda area: area.top)
             self.zoom = READING_ZOOM
-            self.move_to(first.centre[0], first.top - 20)
+            self._show_with_neighbours(diagram, first, first.top - 20)
 
     def reveal(self, layer: int, readable: bool = False) -> None:
         """Brings a layer into view, unless it is there already."""
@@ -106,7 +109,16 @@ class Canvas(QWidget):
                 self.zoom = READING_ZOOM
             elif seen.holds(area.left, area.top) and seen.holds(area.right, area.bottom):
                 return
-            self.centre_on(*area.centre)
+            self._show_with_neighbours(self.artist.diagram, area, area.centre[1] - self.visible.size[1] / 2)
+
+    def _show_with_neighbours(self, diagram: Diagram, area: Area, top: float) -> None:
+        """Centres the cards that come into view, as far as `area` stays in it."""
+        (width, height), middle = self.visible.size, area.centre[0]
+        slack = max((width - area.size[0]) / 2 - _EDGE, 0)
+        near = diagram.cards_in(Area(middle - width, top, middle + width, top + height))
+        areas = [area, *(diagram.areas[card] for card in near)]
+        centre = (min(other.left for other in areas) + max(other.right for other in areas)) / 2
+        self.move_to(min(max(centre, middle - slack), middle + slack), top)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
+from ....engine.phrases import counted
 from ....engine.results import ModelInfo
 from ....engine.tensor import Array
 from ...parts.slices import Steps
+from .dag import Dag
 from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
 
 CARD_HEIGHT = 40
@@ -74,7 +75,7 @@ class Diagram:
     cards: list[Card] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
-    graph: "nx.DiGraph[int]" = field(default_factory=nx.DiGraph)  # of the cards
+    graph: Dag = field(default_factory=Dag)  # of the cards
     tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
     areas: list[Area] = field(default_factory=list)  # of the cards
     routes: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # of the links that are drawn
@@ -88,10 +89,6 @@ class Diagram:
     def links_in(self, area: Area) -> list[int]:
         return _touching(self.link_areas, area)
 
-    def shows(self, layer: int) -> bool:
-        """Whether the layer has a card of its own."""
-        return self.cards[self.card_of[layer]].layer == layer
-
     def tag_areas(self, card: int) -> list[tuple[Tag, Area]]:
         """Incoming tags are stacked to the left of the card, and outgoing ones to the right."""
         area, placed = self.areas[card], []
@@ -103,14 +100,10 @@ class Diagram:
                 placed.append((tag, Area(left, top, left + tag.width, top + TAG_HEIGHT)))
         return placed
 
-    def path_through(self, card: int) -> set[int]:
-        """The cards between the inputs and this one, and between it and the outputs."""
-        return {card} | nx.ancestors(self.graph, card) | nx.descendants(self.graph, card)
-
     def neighbour(self, card: int, across: int, down: int) -> int | None:
         """The layer's card to which an arrow key leads: along a link upwards or downwards, or else the nearest."""
         x, y = self.areas[card].centre
-        linked = [] if across else (self.graph.succ if down > 0 else self.graph.pred)[card]
+        linked = [] if across else (self.graph.after if down > 0 else self.graph.before)[card]
         for candidates in (linked, range(len(self.cards))):
             others = np.array([other for other in candidates if self.cards[other].output is None], int)
             areas = self.card_areas[others]
@@ -136,14 +129,14 @@ def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Steps[Diagr
     for index, (source, target, blobs, _) in enumerate(diagram.links):
         if source < target:  # others belong to a broken model, and may form a cycle
             forward[index] = Wire(source, target, bundles.setdefault((source, blobs[0]), index))
-            diagram.graph.add_edge(source, target)
+            diagram.graph.join(source, target)
         yield
     rows = yield from assign_rows(diagram.graph)
     tangling = yield from tangling_wires(list(forward.values()), rows)
     drawn = {index: wire for position, (index, wire) in enumerate(forward.items()) if position not in tangling}
     yield from _tag(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
     wired = {card for wire in drawn.values() for card in wire[:2]}
-    rows = [row if card in wired or diagram.graph.pred[card] else 0 for card, row in enumerate(rows)]
+    rows = [row if card in wired or diagram.graph.before[card] else 0 for card, row in enumerate(rows)]
     width, boxes = _card_width(model), []
     for index, card in enumerate(diagram.cards):
         boxes.append(_box(card, width, diagram.tags.get(index, ())))
@@ -161,7 +154,7 @@ def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Step
     def add(card: Card, inputs: Iterable[str]) -> int:
         index = len(diagram.cards)
         diagram.cards.append(card)
-        diagram.graph.add_node(index)
+        diagram.graph.add(index)
         for blob in inputs:
             if blob in origins:
                 diagram.links.append(origins[blob]._replace(target=index))
@@ -201,7 +194,7 @@ def _tag(diagram: Diagram, links: Iterable[int]) -> Steps[None]:
         blobs = {diagram.links[index].blobs[0] for index in group}
         count = len({diagram.links[index].target for index in group})
         name = f"{blobs.pop()} " if len(blobs) == 1 else ""
-        text = f"{name}→ {count:,} layer{'s' if count > 1 else ''}"
+        text = f"{name}→ {counted(count, 'layer')}"
         diagram.tags.setdefault(card, []).append(Tag(text, tuple(group), False))
         yield
 

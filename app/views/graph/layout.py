@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from ...parts.slices import Steps
+from .dag import Dag
 from .layout_rows import Grid, order_rows, place_columns
 
 Point = tuple[float, float]
@@ -54,18 +54,18 @@ class Layout:
     """A wire's points. Curves that join them with vertical tangents touch no node."""
 
 
-def assign_rows(graph: "nx.DiGraph[int]") -> Steps[list[int]]:
+def assign_rows(graph: Dag) -> Steps[list[int]]:
     """Each node's row: as early as it can be, except that inputs and side branches wait until they are needed."""
     rows = [0] * len(graph)
     order = []
-    for node in nx.topological_sort(graph):
-        rows[node] = max((rows[before] + 1 for before in graph.pred[node]), default=0)
+    for node in graph.in_order():
+        rows[node] = max((rows[before] + 1 for before in graph.before[node]), default=0)
         order.append(node)
         yield
     for node in reversed(order):
-        if consumers := graph.succ[node]:
+        if consumers := graph.after[node]:
             latest = min(rows[after] for after in consumers) - 1
-            producers = len(graph.pred[node])
+            producers = len(graph.before[node])
             if not producers or (producers == 1 and latest - rows[node] > _LONG):
                 rows[node] = latest
         yield

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
 
-import networkx as nx
 import numpy as np
 
 from ...parts.slices import Steps
+from .dag import Dag
 
 Neighbours = Sequence[Sequence[int]]
 
@@ -206,18 +206,18 @@ def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Steps[list[floa
             pair = (blocks[left], blocks[right]) if leftwards else (blocks[right], blocks[left])
             distances[pair] = max(distances.get(pair, 0), grid.distance(left, right))
         yield
-    beside: nx.DiGraph[int] = nx.DiGraph()
+    beside = Dag()
     for pair in distances:
-        beside.add_edge(*pair)
+        beside.join(*pair)
         yield
     x = [0.0] * len(grid)
     order = []
-    for block in nx.topological_sort(beside):
-        x[block] = max((x[other] + distances[other, block] for other in beside.pred[block]), default=0)
+    for block in beside.in_order():
+        x[block] = max((x[other] + distances[other, block] for other in beside.before[block]), default=0)
         order.append(block)
         yield
     for block in reversed(order):
-        x[block] = min((x[other] - distances[block, other] for other in beside.succ[block]), default=x[block])
+        x[block] = min((x[other] - distances[block, other] for other in beside.after[block]), default=x[block])
         yield
     return [x[block] if leftwards else -x[block] for block in blocks]
 

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from ....engine.results import Kind
 from ...parts.figures import BETWEEN_LAYERS
+from ...parts.guard import guarded
 from ...parts.theme import theme
 from .artist import draw_badge, draw_mark, fitted, write
 from .colouring import Colouring
@@ -64,6 +65,7 @@ class Legend:
             write(painter, box.adjusted(entry.symbol_width, 0, 1, 0), entry.text, colour, _TEXT)
 
 
+@guarded
 class LegendBar(QWidget):
     """Under the canvas, where it hides no card."""
 

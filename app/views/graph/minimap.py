@@ -5,6 +5,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
+from ...parts.guard import guarded
 from ...parts.theme import theme, tooltip
 from .artist import Artist, rectangle
 from .canvas import Canvas
@@ -14,6 +15,7 @@ _MOST_SCALE = 0.09
 _MOST_LINKS = 1500  # more would only be a smear
 
 
+@guarded
 class Minimap(QWidget):
     """Its two axes have their own scales, because a network is far taller than it is wide."""
 

@@ -30,9 +30,8 @@ _Keys = str | QKeySequence.StandardKey
 class GraphView(View):
     drawn = Signal()  # the canvas has caught up with the state
 
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
+    def __init__(self, state: State) -> None:
         super().__init__(state, state.model_changed, state.runs_changed)
-        self.setParent(parent)
         self.scene: Scene | None = None
         self.matches: list[int] = []
         self._diagram: Diagram | None = None
@@ -235,7 +234,7 @@ class GraphView(View):
             if self.matches:
                 focus = Focus(selected, frozenset(diagram.card_of[layer] for layer in self.matches))
             elif self.path_action.isChecked() and selected is not None:
-                focus = Focus(selected, frozenset(diagram.path_through(diagram.card_of[selected])), on_path=True)
+                focus = Focus(selected, frozenset(diagram.graph.path_through(diagram.card_of[selected])), on_path=True)
             self.canvas.set_focus(focus)
 
     def _search(self, text: str) -> None:

@@ -6,6 +6,7 @@ from heapq import nlargest
 from ....engine.results import Kind, ModelInfo, Run, Step
 from ....engine.units import format_bytes, format_error, format_number, format_time
 from ...parts.figures import flops_text, printable
+from ...parts.groups import by_stage
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
 
 _RANKED = 3
@@ -16,6 +17,7 @@ def overview_page(model: ModelInfo, run: Run | None) -> Page:
     page = Page()
     if run:
         _slowest(page, run)
+        _slowest_stages(page, run)
         _peak(page, run)
         _errors(page, run)
         page.section("Model")
@@ -49,7 +51,28 @@ def _slowest(page: Page, run: Run) -> None:
     if steps := _top(run, "time_ms"):
         page.section("Slowest layers", WIDE_NAME_SHARE)
     for step in steps:
-        _link(page, step, format_time(step.time_ms or 0) + (f" · {step.time_share:.0%}" if step.time_share else ""))
+        _link(page, step, _time_text(step.time_ms, step.time_share))
+
+
+def _slowest_stages(page: Page, run: Run) -> None:
+    """Each leads to its slowest step."""
+    names = by_stage(run.info)
+    stages: dict[str, list[Step]] = {}
+    for step in run.steps:
+        if step.time_ms and step.layer_index is not None:
+            stages.setdefault(names[step.layer_index], []).append(step)
+    if len(stages) < 2:
+        return
+    page.section("Slowest stages", WIDE_NAME_SHARE)
+    times = {name: sum(step.time_ms or 0 for step in steps) for name, steps in stages.items()}
+    for name in nlargest(_RANKED, times, key=times.__getitem__):
+        slowest = max(stages[name], key=lambda step: step.time_ms or 0)
+        share = sum(step.time_share or 0 for step in stages[name])
+        page.pair(name, _time_text(times[name], share), link=f"layer:{slowest.layer_index}")
+
+
+def _time_text(time: float | None, share: float | None) -> str:
+    return format_time(time or 0) + (f" · {share:.0%}" if share else "")
 
 
 def _peak(page: Page, run: Run) -> None:

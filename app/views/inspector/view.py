@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QMenu, QTextBrowser
 from ....engine.config import Mask
 from ....engine.results import ModelInfo
 from ...logic.session import Session
+from ...parts.guard import guarded
 from ...parts.theme import theme
 from ...parts.widgets import ShortLabel, View, button, column, frame, icon_button, row
 from ...worker.weights import WeightSummary, summarize_weights
@@ -33,6 +34,7 @@ _BITS = {
 _BARS_HEIGHT = 40
 
 
+@guarded
 class Inspector(View):
     def __init__(self, session: Session) -> None:
         state = session.state

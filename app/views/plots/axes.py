@@ -9,6 +9,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QRectF
 
 from ....engine.units import Unit
+from ...parts.guard import guarded
 
 
 def _plain(text: str) -> str:
@@ -78,6 +79,7 @@ def names(ticks: Mapping[float, str]) -> Scale:
     return Scale(str, named=ticks)
 
 
+@guarded
 class Axis(pg.AxisItem):  # type: ignore[misc]
     def __init__(self, orientation: str, measure: Scale) -> None:
         self.measure = measure

@@ -11,12 +11,14 @@ from PySide6.QtGui import QColor, QPainter, QPen
 
 from ....engine.tensor import Array
 from ...parts.figures import printable
+from ...parts.guard import guarded
 from ...parts.theme import ink_on, theme
 
 _LEAST_LABELLED = 34, 11  # pixels
 _FEWEST_LETTERS = 7  # of a shortened label
 
 
+@guarded
 class Boxes(pg.GraphicsObject):  # type: ignore[misc]
     def __init__(
         self,
@@ -52,7 +54,7 @@ class Boxes(pg.GraphicsObject):  # type: ignore[misc]
     def boundingRect(self) -> QRectF:
         return QRectF(self.viewRect() or QRectF())
 
-    def viewTransformChanged(self) -> None:
+    def viewTransformChanged(self, *_: Any) -> None:
         super().viewTransformChanged()
         self.prepareGeometryChange()
 

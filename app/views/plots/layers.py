@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from PySide6.QtWidgets import QWidget
 
 from ....engine.results import Step
 from ....engine.tensor import Array
@@ -15,17 +14,16 @@ from ...parts.theme import mix, theme, tooltip
 from ...parts.widgets import row
 from .axes import COUNTS, ERRORS, SIZES, TIMES
 from .boxes import bars
-from .panel import Panel, Swatch, chooser
+from .panel import Keys, Panel, chooser
 from .plot import Plot, extent, figures, logarithms
 
 _ALL = "Time, memory, error"
 _AXIS_WIDTH = 72
-Keys = list[tuple[str, Swatch]]
 
 
 class LayerCharts(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent)
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
         self.charts = {
             "Time": Plot(COUNTS, TIMES, "Layer", "Time"),
             "Change in time": Plot(COUNTS, TIMES, "Layer", "Change in time"),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PySide6.QtWidgets import QCheckBox, QWidget
+from PySide6.QtWidgets import QCheckBox
 
 from ....engine.results import Allocation, Run, Step
 from ....engine.tensor import Array
@@ -20,6 +20,7 @@ from .plot import Plot
 
 _COLOURS = {"Weights": 6, "Transformed weights": 3, "Blobs": 2, "Workspace": 1, "Padding": 5}  # of the palette's
 _AXIS_WIDTH = 72
+_LONGEST_NAME = 32
 
 
 def live_by_cause(run: Run) -> dict[str, Array]:
@@ -43,8 +44,8 @@ def live_by_cause(run: Run) -> dict[str, Array]:
 
 
 class MemoryView(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent)
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
         self.live = Plot(COUNTS, SIZES, "Step", "Alive")
         self.arena = Plot(COUNTS, SIZES, "Step", "Offset in the arena")
         self.causes: dict[str, Array] = {}
@@ -72,14 +73,16 @@ class MemoryView(Panel):
         if not self.with_weights.isChecked():
             del self.causes["Weights"], self.causes["Transformed weights"]
         yield
-        self._draw_live(run)
+        allocated = run.peak_bytes if self.with_weights.isChecked() else None
+        self._draw_live(allocated)
         yield
         self._draw_arena(run)
         yield
         shown = [name for name, sizes in self.causes.items() if sizes.any()]
-        self.key.set((name, theme.palette.categorical(_COLOURS[name])) for name in shown)
+        line = f"Dashed: {format_bytes(allocated)} allocated" if allocated else ""
+        self.key.set([*((name, theme.palette.categorical(_COLOURS[name])) for name in shown), (line, None)])
 
-    def _draw_live(self, run: Run) -> None:
+    def _draw_live(self, allocated: int | None) -> None:
         plot, palette, x = self.live, theme.palette, np.arange(len(self._steps))
         plot.begin()
         tops = np.cumsum(list(self.causes.values()), axis=0)
@@ -88,14 +91,13 @@ class MemoryView(Panel):
                 plot.add(bars(x, 0, top, palette.categorical(_COLOURS[name]), 1))
         top = tops[-1]
         peak, ceiling = int(top.argmax()), float(top.max())
-        side = float(peak > len(x) / 2)
-        if run.peak_bytes and self.with_weights.isChecked():
-            ceiling = max(ceiling, run.peak_bytes)
-            plot.line([-0.5, len(x)], [run.peak_bytes] * 2, palette.muted, 1, dashed=True)
-            edge = -0.5 if side else len(x) - 0.5
-            plot.note(f"Allocated {format_bytes(run.peak_bytes)}", edge, run.peak_bytes, (1 - side, 1))
+        if allocated:
+            ceiling = max(ceiling, allocated)
+            plot.line([-0.5, len(x)], [allocated] * 2, palette.muted, 1, dashed=True)
         plot.dots([peak], [top[peak]], palette.text, 7)
-        plot.note(f"Peak {format_bytes(top[peak])}", peak, top[peak], (side, 1), palette.text)
+        place = printable(step_title(self._steps[peak]), _LONGEST_NAME)
+        anchor = (peak + 0.5) / len(x), 1  # keeps the text inside the plot
+        plot.note(f"Peak {format_bytes(top[peak])} at {place}", peak, top[peak], anchor, palette.text)
         plot.frame((-0.5, len(x) - 0.5), (0, ceiling * 1.22 or 1))
         plot.tip = self._step_tip
 

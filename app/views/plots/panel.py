@@ -15,13 +15,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from ....engine.results import ModelInfo
 from ...logic.state import Entry, State
 from ...parts.figures import run_title
+from ...parts.guard import guarded
 from ...parts.slices import Slicer, Steps
 from ...parts.theme import theme, tooltip
 from ...parts.widgets import Part, Placeholder, View, column, frame, row
 
 Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
+Keys = list[tuple[str, Swatch]]
 _SWATCH, _SCALE, _GAP, _SPACING = 10, 56, 5, 12
 
 
@@ -29,13 +32,14 @@ class Empty(Exception):
     """Raised while drawing, with a title and advice, when there is nothing to draw."""
 
 
+@guarded
 class Key(QWidget):
     """A legend on one line. What does not fit is in its tooltip."""
 
     def __init__(self, centred: bool = False) -> None:
         super().__init__()
         self._centred = centred
-        self.entries: list[tuple[str, Swatch]] = []
+        self.entries: Keys = []
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
 
     def set(self, entries: Iterable[tuple[str, Swatch]]) -> None:
@@ -118,12 +122,12 @@ def refill(box: QComboBox, items: Sequence[str]) -> None:
         box.blockSignals(blocked)
 
 
+@guarded
 class Panel(View):
     """Subclasses call `assemble`, and override `draw` and `mark_selection`."""
 
-    def __init__(self, state: State, parent: QWidget | None, *signals: SignalInstance) -> None:
+    def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__(state, state.runs_changed, *signals)
-        self.setParent(parent)
         self.key, self.placeholder = Key(), Placeholder()
         self._pages = QStackedLayout()
         self._turnable: QBoxLayout | None = None
@@ -179,14 +183,18 @@ class Panel(View):
             self._pages.setCurrentIndex(1)
             self.mark_selection()
 
-    def need_run(self) -> Entry:
+    def need_model(self) -> ModelInfo:
         if self.state.model is None:
             raise Empty("No model", "Open a model with File ▸ Open, or drop its .param file on the window.")
+        return self.state.model
+
+    def need_run(self) -> Entry:
+        self.need_model()
         if self.state.current is None:
             raise Empty("No run yet", "Press Run (F5) to measure the model.")
         return self.state.current
 
-    def run_keys(self) -> list[tuple[str, Swatch]]:
+    def run_keys(self) -> Keys:
         runs = ((self.state.current, theme.palette.accent), (self.state.compared, theme.palette.compared))
         return [(run_title(entry), colour) for entry, colour in runs if entry]
 

@@ -14,6 +14,7 @@ from PySide6.QtWidgets import QFrame, QToolTip
 
 from ....engine.tensor import Array
 from ...parts.figures import printable
+from ...parts.guard import guarded
 from ...parts.theme import theme
 from .axes import Axis, Scale
 
@@ -44,6 +45,7 @@ def extent(*values: ArrayLike, margin: float = 0.0, least: float = 0.0) -> Range
     return (low - more, high + more) if high > low or more else (low, low + (abs(low) or 1))
 
 
+@guarded
 class Plot(pg.PlotWidget):  # type: ignore[misc]
     """The wheel zooms and a drag pans, within what `frame` set; a double click shows it all again."""
 

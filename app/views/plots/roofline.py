@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtWidgets import QWidget
 
 from ....engine.backend import Peaks
 from ....engine.problems import Error
@@ -18,13 +17,13 @@ from ...parts.theme import theme, tooltip
 from ...parts.widgets import button, row
 from ...worker import tasks
 from .axes import LOG_NUMBERS
-from .panel import Empty, Panel, Swatch
+from .panel import Empty, Keys, Panel
 from .plot import Plot, extent, figures, logarithms
 
 
 class RooflineView(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent, state.devices_changed)
+    def __init__(self, state: State) -> None:
+        super().__init__(state, state.devices_changed)
         self.plot = Plot(LOG_NUMBERS, LOG_NUMBERS, "Operations per byte read or written", "GFLOP/s", zooms="xy")
         self.plot.clicked.connect(self._select)
         self.points: list[Step] = []
@@ -47,7 +46,7 @@ class RooflineView(Panel):
         self._sizes = (5 + 13 * np.sqrt(times / times.max())).round()
         self.plot.begin(grid="xy")
         self.plot.tip = self._tip
-        keys: list[tuple[str, Swatch]] = []
+        keys: Keys = []
         families = [family_of(step.type) for step in self.points]
         for family in Family:
             if (members := np.array([other is family for other in families])).any():

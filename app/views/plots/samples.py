@@ -1,7 +1,6 @@
 """The timed samples behind a median: of the selected layer, or else of the whole run."""
 
 import numpy as np
-from PySide6.QtWidgets import QWidget
 
 from ....engine.analysis.change import change_between
 from ....engine.results import Run, Step
@@ -21,8 +20,8 @@ _WIDE = 4  # a ratio of samples above which the time axis is logarithmic
 
 
 class SampleDistribution(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent, state.selection_changed)
+    def __init__(self, state: State) -> None:
+        super().__init__(state, state.selection_changed)
         self.histogram = Plot(TIMES, COUNTS, "Time", "Samples")
         self.sequence = Plot(COUNTS, TIMES, "Timed run, in order", "Time")
         self.samples: dict[Entry, Array] = {}

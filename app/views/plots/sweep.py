@@ -15,7 +15,6 @@ from PySide6.QtWidgets import (
     QSplitter,
     QTreeWidget,
     QTreeWidgetItem,
-    QWidget,
 )
 
 from ....engine.analysis.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
@@ -33,7 +32,7 @@ from ...parts.theme import theme, tooltip
 from ...parts.widgets import button, frame, row
 from ...worker import tasks
 from .axes import ERRORS, LOG_TIMES, SIZES
-from .panel import Empty, Panel, Swatch, add_row, plain_table
+from .panel import Empty, Keys, Panel, add_row, plain_table
 from .plot import Plot, extent, figures, logarithms
 
 _FIGURES = range(1, 4)  # the table's columns of numbers
@@ -113,13 +112,14 @@ class Frontier(Plot):
 
 
 class SweepView(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent)
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
         self.result: Sweep | None = None
         self.chosen: Point | None = None
         self._running = False
         self._opening: set[str] = set()  # configurations whose runs are on their way
         self.budget = QSpinBox(minimum=1, maximum=3600, value=30, prefix="Within ", suffix=" s")
+        self.budget.setFixedWidth(self.fontMetrics().horizontalAdvance("Within 3600 s") + 44)
         self.budget.setToolTip(tooltip("The time budget. What does not fit in it is listed as skipped."))
         self.start_button = button("Sweep", self.start, "primary")
         self.export_button = button("ncnn settings", role="menu", tip="The chosen configuration as net.opt settings.")
@@ -169,8 +169,7 @@ class SweepView(Panel):
         unshaped = bool(model and subject and model.unshaped_inputs and not subject.blobs)
         self.start_button.setEnabled(subject is not None and not unshaped and not self._running)
         self.export_button.setEnabled(self.chosen is not None)
-        if model is None:
-            self.need_run()
+        self.need_model()
         if self._running:
             raise Empty("Sweeping…", "The configurations take turns, so that the machine's drift moves them alike.")
         if result is None or not result.points:
@@ -183,13 +182,13 @@ class SweepView(Panel):
             plot.draw(result)
         self._fill_table(result)
         devices = {_engine(point): point.device for point in result.points}
-        keys: list[tuple[str, Swatch]] = [
+        keys: Keys = [
             (ENGINES[engine] + driver_remark(device), theme.palette.categorical(engine))
             for engine, device in sorted(devices.items())
         ]
         broken = ("Not finite" if len(result.within()) < len(result.points) else "", theme.palette.error)
         stale = "Of an earlier input or masks" if result.subject != subject else ""
-        self.key.set([(stale, None), *keys, broken, ("Outlined: the frontier", None)])
+        self.key.set([(stale, None), *keys, broken, ("Outlined: frontier", None)])
         self._choose(self.chosen)
 
     def _fill_table(self, result: Sweep) -> None:

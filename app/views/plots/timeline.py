@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QWidget
 
 from ....engine.results import LANES, Kind, Step
 from ....engine.units import format_time
@@ -34,8 +33,8 @@ class Track:
 
 
 class TimelineView(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent)
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
         self.tracks: list[Track] = []
         self.lanes: dict[float, str] = {}
         self.plot = Plot(TIMES, names(self.lanes), "The steps' median times, end to end")
@@ -79,7 +78,7 @@ class TimelineView(Panel):
         self._titles.append(
             (self.plot.note(title, 0, top + _TITLE / 2, (0, 0.5), theme.palette.text), top + _TITLE / 2)
         )
-        shown = {step.layer_index: layer for layer, step in self.state.steps(entry).items()}
+        shown = self.state.shown_layers(entry)
         return Track(
             steps, [shown.get(step.layer_index) for step in steps], self.plot.add(boxes), top + _TITLE + len(lanes)
         )

@@ -18,8 +18,13 @@ class Unrun:
 
     def __init__(self, model: ModelInfo, layer: LayerInfo) -> None:
         self._model, self._layer = model, layer
-        self.layer_index, self.layer, self.type, self.flops = layer.index, layer.name, layer.type, layer.flops
-        self.output, self.weight_bytes = ";".join(layer.outputs), layer.weight_bytes if layer.weights else None
+        self.layer_index, self.layer, self.type, self.output = (
+            layer.index,
+            layer.name,
+            layer.type,
+            ";".join(layer.outputs),
+        )
+        self.flops, self.weight_bytes = layer.flops or None, layer.weight_bytes or None
 
     @property
     def shape(self) -> str:

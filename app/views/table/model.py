@@ -3,16 +3,17 @@
 import math
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, Qt
 
 from ....engine.report import spreadsheet_cell
 from ....engine.results import Kind
 from ....engine.units import Unit
+from ...parts.guard import guarded
 from ...parts.slices import Steps
 from ...parts.theme import tooltip
+from ...parts.widgets import Index
 from .columns import TABLE_COLUMNS, Row
 
-Index = QModelIndex | QPersistentModelIndex
 Role = Qt.ItemDataRole
 _ROOT = QModelIndex()
 _BARRED_UNITS = (Unit.MILLISECONDS, Unit.SHARE, Unit.BYTES, Unit.OPERATIONS, Unit.ERROR)
@@ -21,6 +22,7 @@ _SPREADSHEET_UNITS = {Unit.MILLISECONDS: " (ms)", Unit.BYTES: " (bytes)"}
 _SEPARATORS_AS_SPACES = str.maketrans("\t\r\n", "   ")
 
 
+@guarded
 class StepTable(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()

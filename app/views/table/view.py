@@ -1,6 +1,7 @@
 """The layer table: sortable, with cost bars, a filter and a choice of columns."""
 
 from functools import partial
+from itertools import takewhile
 
 from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
 from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter, QResizeEvent
@@ -18,15 +19,18 @@ from ....engine.results import Kind
 from ....engine.units import Unit
 from ...logic.settings import Settings
 from ...logic.state import State
+from ...parts.guard import guarded
 from ...parts.slices import Slicer
 from ...parts.theme import theme
-from ...parts.widgets import ShortLabel, View, button, column, icon, row
+from ...parts.widgets import Index, ShortLabel, View, button, column, icon, row
 from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, Unrun
-from .model import Index, StepTable, alignment
+from .model import StepTable, alignment
 
+_NAMES = ("layer", "type", "output")  # shortened in the middle, since they often differ at the end
 _PADDING = 8
 _WIDEST = 190
 _NARROWEST_NOTE = 70
+_LEAST_GROWTH, _MOST_GROWTH = 0.7, 2
 _ROWS_MEASURED = 40
 _WIDEST_FIGURES = {
     Unit.MILLISECONDS: "00.0 ms",
@@ -37,6 +41,7 @@ _WIDEST_FIGURES = {
 }
 
 
+@guarded
 class _Cell(QStyledItemDelegate):
     def __init__(self, table: StepTable) -> None:
         super().__init__(table)
@@ -57,12 +62,13 @@ class _Cell(QStyledItemDelegate):
             painter.fillRect(bar, fill)
         tone = "muted" if key in ("layer_index", "note") else TABLE_COLUMNS[key].show(line).tone
         area = option.rect.adjusted(_PADDING, 0, -_PADDING, 0)
-        cut = Qt.TextElideMode.ElideMiddle if key in ("layer", "output") else Qt.TextElideMode.ElideRight
+        cut = Qt.TextElideMode.ElideMiddle if key in _NAMES else Qt.TextElideMode.ElideRight
         text = option.fontMetrics.elidedText(self.table.text(line, key), cut, area.width())
         painter.setPen(QColor(getattr(colours, tone)))
         painter.drawText(area, alignment(key) | Qt.TextFlag.TextSingleLine, text)
 
 
+@guarded
 class LayerTable(View):
     def __init__(self, state: State, settings: Settings) -> None:
         super().__init__(state, state.runs_changed)
@@ -173,15 +179,20 @@ class LayerTable(View):
         self._spread_columns()
 
     def _spread_columns(self) -> None:
-        """The columns share out the room that is left, or else the notes give way."""
-        widths = {key: self._widths[key] for key in self.table.keys if key not in self._dragged_widths}
-        taken = sum(self._dragged_widths.get(key, 0) for key in self.table.keys) + sum(widths.values())
-        spare = self.width() - self.grid.verticalScrollBar().sizeHint().width() - taken
-        if spare < 0 and "note" in widths:
-            widths["note"] = max(_NARROWEST_NOTE, widths["note"] + spare)
-        growth = 1 + max(0, spare) / max(1, sum(widths.values()))
-        for section, key in enumerate(self.table.keys):
-            self.grid.setColumnWidth(section, self._dragged_widths.get(key) or int(widths[key] * min(growth, 2)))
+        """The columns share out the room that is left. If it is short, names give way to keep the figures in view."""
+        keys = self.table.keys
+        widths = {key: self._dragged_widths.get(key) or self._widths[key] for key in keys}
+        room = self.width() - self.grid.verticalScrollBar().sizeHint().width()
+        yielding, spare = [key for key in keys if key not in self._dragged_widths], room - sum(widths.values())
+        if spare < 0:
+            after_figures = takewhile(lambda key: TABLE_COLUMNS[key].unit is Unit.TEXT, reversed(keys))
+            lacking = spare + sum(widths[key] for key in after_figures)
+            if "note" in yielding:
+                widths["note"] = max(_NARROWEST_NOTE, widths["note"] + spare)
+            yielding, spare = [key for key in yielding if key in _NAMES], min(lacking, 0)
+        growth = min(max(1 + spare / max(1, sum(widths[key] for key in yielding)), _LEAST_GROWTH), _MOST_GROWTH)
+        for section, key in enumerate(keys):
+            self.grid.setColumnWidth(section, int(widths[key] * (growth if key in yielding else 1)))
 
     def _note_width(self, section: int, _old: int, width: int) -> None:
         if self.grid.horizontalHeader().underMouse() and QGuiApplication.mouseButtons():

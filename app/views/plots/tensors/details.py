@@ -15,11 +15,9 @@ from ....parts.theme import mix, theme, tooltip
 from ....worker.tensors import EXPONENTS, Inspection
 from ..axes import COUNTS, ERRORS, NUMBERS, Scale, names
 from ..boxes import Boxes, bars
-from ..panel import Swatch, add_row, plain_table
+from ..panel import Keys, add_row, plain_table
 from ..plot import Plot, extent, logarithms
 from .heat_maps import NOT_FINITE, element_cells, position_text, value_text
-
-Keys = list[tuple[str, Swatch]]
 
 _HALF_ZERO, _HALF_NORMAL, _HALF_LARGEST = (math.log10(limit) for limit in (2**-25, 2**-14, 65504))
 _EDGES = EXPONENTS * math.log10(2)

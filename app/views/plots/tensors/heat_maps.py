@@ -11,6 +11,7 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QGraphicsRectItem
 
 from .....engine.tensor import Array, Shape
+from .....engine.units import format_error
 from ....parts.theme import theme, tooltip
 from ....parts.widgets import ShortLabel, column, row
 from ....worker.tensors import Inspection, gap
@@ -133,7 +134,8 @@ class HeatMaps(QFrame):
             gaps = gap(*sides)
             most = float(np.abs(gaps[np.isfinite(gaps)]).max(initial=0))
             self.maps[2].draw(gaps, present, planes, (0 - most, most), lambda share: palette.diverging(2 * share - 1))
-        for position, (part, title) in enumerate(zip(self.maps, (titles[0], titles[-1], "Difference"), strict=True)):
+        difference = f"Difference · error {format_error(inspection.rel_error or 0)}"
+        for position, (part, title) in enumerate(zip(self.maps, (titles[0], titles[-1], difference), strict=True)):
             part.title.setText(title)
             part.plot.tip = self._tip
             part.setVisible(position == 0 or len(sides) == 2)

@@ -9,7 +9,6 @@ from PySide6.QtWidgets import QComboBox, QFileDialog, QSpinBox, QSplitter, QStac
 
 from .....engine.files import StrPath
 from .....engine.problems import Error
-from .....engine.units import format_error
 from ....logic.state import State
 from ....parts.figures import shape_text
 from ....parts.widgets import Placeholder, column, frame, icon_button, row
@@ -24,8 +23,8 @@ Request = tuple[Source, Source | None]
 
 
 class TensorView(Panel):
-    def __init__(self, state: State, parent: QWidget | None = None) -> None:
-        super().__init__(state, parent, state.selection_changed)
+    def __init__(self, state: State) -> None:
+        super().__init__(state, state.selection_changed)
         self.inspection: Inspection | None = None
         self.element = 0  # the flat index at which all parts point
         self._offer: Offer | None = None
@@ -36,8 +35,8 @@ class TensorView(Panel):
         for box in (self.tensor_box, self.against_box):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
             box.view().setMinimumWidth(280)
-        self.tensor_box.setMinimumContentsLength(18)
-        self.against_box.setMinimumContentsLength(12)
+        self.tensor_box.setMinimumContentsLength(16)
+        self.against_box.setMinimumContentsLength(10)
         self.channel_box = QSpinBox(prefix="Channel ")
         self.channel_box.setWrapping(True)
         self.channel_box.setKeyboardTracking(False)
@@ -88,8 +87,7 @@ class TensorView(Panel):
 
     def _choose(self) -> Request:
         layer, subject = self.state.layer, self.state.subject
-        if self.state.model is None:
-            self.need_run()
+        self.need_model()
         if subject is None:
             raise Empty("A report holds no tensors", "Open the model itself, and run it, to see its values.")
         if layer is None or not (offered := offers(self.state, layer, subject)):
@@ -111,8 +109,7 @@ class TensorView(Panel):
         self.inspection = inspection
         self._titles = self._titles[: 2 if inspection.second else 1]
         self._planes = Planes.of(inspection.first.values.shape, as_matrix=isinstance(request[0], WeightSource))
-        error = "" if inspection.rel_error is None else f", error {format_error(inspection.rel_error)}"
-        self.key.set([(shape_text(inspection.first.shape) + error, None), (inspection.remark, None)])
+        self.key.set([(shape_text(inspection.first.shape), None), (inspection.remark, None)])
         self.channel_box.setVisible(self._planes.count > 1)
         self._plane = -1
         self._draw_details()

@@ -1,0 +1,197 @@
+"""A figure totalled by layer type, by stage or by the start of the name, the largest first."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from heapq import nlargest
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+from PySide6.QtGui import QColor, QResizeEvent
+
+from ....engine.results import Kind, ModelInfo
+from ....engine.units import Unit
+from ...logic.state import Entry, State
+from ...parts.changes import memory_of
+from ...parts.families import family_of
+from ...parts.figures import BETWEEN_LAYERS, printable, run_title
+from ...parts.groups import GROUPINGS
+from ...parts.guard import guarded
+from ...parts.slices import Steps
+from ...parts.theme import theme, tooltip
+from ...parts.widgets import row
+from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
+from .boxes import Boxes
+from .panel import Empty, Panel, chooser
+from .plot import Plot
+
+Share = tuple[str, int | None, float | None]  # a group, a layer of the shown model, and its figure
+_ROW_HEIGHT = 19  # pixels, at the least
+_FURNITURE = 62  # the strip and the axis
+_NAMED_MEMBERS = 3
+
+
+@dataclass(frozen=True)
+class Measure:
+    unit: Unit
+    scale: Scale
+    figure: Callable[[Any], float | None]  # of a step if it `needs_run`, and else of a layer
+    needs_run: bool = False
+
+
+MEASURES = {
+    "Time": Measure(Unit.MILLISECONDS, TIMES, attrgetter("time_ms"), needs_run=True),
+    "Memory": Measure(Unit.BYTES, SIZES, memory_of, needs_run=True),
+    "FLOPs": Measure(Unit.OPERATIONS, OPERATIONS, attrgetter("flops")),
+    "Weights": Measure(Unit.BYTES, SIZES, attrgetter("weight_bytes")),
+    "Layers": Measure(Unit.NUMBER, COUNTS, lambda layer: 1),
+}
+
+
+@dataclass
+class Total:
+    name: str
+    groups: set[str]
+    amount: float = 0
+    before: float = 0
+    members: list[tuple[float, int]] = field(default_factory=list)  # each figure, and its layer
+
+
+def totals(shares: Iterable[Share], before: Iterable[Share], most: int) -> list[Total]:
+    """At most `most` of them: the smallest groups share the last."""
+    by_name: dict[str, Total] = {}
+    for is_current, side in ((True, shares), (False, before)):
+        for name, layer, amount in side:
+            if amount and amount > 0:
+                total = by_name.get(name) or by_name.setdefault(name, Total(name, {name}))
+                if is_current:
+                    total.amount += amount
+                    total.members += [] if layer is None else [(amount, layer)]
+                else:
+                    total.before += amount
+    ranked = sorted(by_name.values(), key=lambda total: (total.amount, total.before), reverse=True)
+    if len(ranked) <= most:
+        return ranked
+    rest = ranked[most - 1 :]
+    amounts = sum(total.amount for total in rest), sum(total.before for total in rest)
+    members = [member for total in rest for member in total.members]
+    return [*ranked[: most - 1], Total(f"{len(rest):,} others", {total.name for total in rest}, *amounts, members)]
+
+
+@guarded
+class TotalsView(Panel):
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.totals: list[Total] = []
+        self._groups: Sequence[str] = ()  # by layer
+        self._names: dict[float, str] = {}
+        self._rows = 0
+        self.plot = Plot(TIMES, names(self._names), zooms="")
+        self.plot.box.invertY()
+        self.plot.clicked.connect(self._select)
+        self.choice = chooser("Total", MEASURES, self.invalidate)
+        self.grouping = chooser("Group", (f"by {way}" for way in GROUPINGS), self.invalidate)
+        self.grouping.setToolTip(
+            tooltip(
+                "A stage is a stretch of layers that work on maps of about one size.",
+                "A name counts by its first part.",
+            )
+        )
+        self.assemble(row(self.plot), self.choice, self.grouping)
+
+    @property
+    def _way(self) -> str:
+        return self.grouping.currentText().removeprefix("by ")
+
+    def _room(self) -> int:
+        return max((self.height() - _FURNITURE) // _ROW_HEIGHT, 3)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        if self._room() != self._rows:
+            self.invalidate()
+
+    def draw(self) -> Steps[None]:
+        title, model, compared = self.choice.currentText(), self.need_model(), self.state.compared
+        self._measure, self._rows, self._groups = MEASURES[title], self._room(), GROUPINGS[self._way](model)
+        yield
+        if self._measure.needs_run:
+            current = self.need_run()
+            self.totals = totals(self._of_run(current), self._of_run(compared) if compared else (), self._rows)
+            self.key.set([(run_title(current), None), *self.run_keys()[1:]])
+        else:
+            self.totals = totals(self._of_model(model), (), self._rows)
+            self.key.set([(f"{title} by {self._way}, as the model's files give them", None)])
+        if not self.totals:
+            raise Empty(f"{title}: no layer has any", "Choose another total, or run the model.")
+        yield
+        self._draw_bars()
+
+    def _of_model(self, model: ModelInfo) -> Iterable[Share]:
+        return ((self._groups[layer.index], layer.index, self._measure.figure(layer)) for layer in model.layers)
+
+    def _of_run(self, entry: Entry) -> Iterable[Share]:
+        """A conversion is a type of its own, but belongs to the part of the model that it serves."""
+        shown = self.state.shown_layers(entry)
+        by_type = self._way == "type"
+        for step in entry.run.steps:
+            layer = shown.get(step.layer_index)
+            if by_type and step.kind is Kind.LAYER:
+                group = step.type
+            elif not by_type and layer is not None:
+                group = self._groups[layer]
+            else:
+                group = f"({BETWEEN_LAYERS.get(step.kind, 'Not in this model').lower()})"
+            yield group, layer, self._measure.figure(step)
+
+    def _colour(self, total: Total) -> QColor:
+        if len(total.groups) > 1 or total.name.startswith("("):
+            return QColor(theme.palette.faint)
+        return family_of(total.name).colour if self._way == "type" else QColor(theme.palette.accent)
+
+    def _draw_bars(self) -> None:
+        plot, palette, y = self.plot, theme.palette, np.arange(len(self.totals))
+        amounts, before = np.array([(total.amount, total.before) for total in self.totals], float).T
+        plot.x_axis.measure = self._measure.scale
+        plot.begin(grid="x")
+        plot.tip = self._tip
+        self._names.clear()
+        self._names.update({float(index): printable(total.name, 30) for index, total in enumerate(self.totals)})
+        edge = 0.16 if before.any() else 0.36
+        self._boxes = plot.add(Boxes((0, amounts), (y - 0.36, y + edge), list(map(self._colour, self.totals))))
+        plot.add(Boxes((0, before), (y + 0.2, y + 0.4), palette.compared))
+        for index, total in enumerate(self.totals):
+            plot.note(self._summary(total), max(total.amount, total.before), index, (0, 0.5), palette.text)
+        rows = max(len(y), self._rows * 0.6)
+        plot.frame((0, max(amounts.max(), before.max()) * 1.35), (-0.55, rows - 0.45))
+
+    def _summary(self, total: Total) -> str:
+        whole, count = sum(other.amount for other in self.totals) or 1, len({layer for _, layer in total.members})
+        parts = [self._measure.unit.format(total.amount), f"{total.amount / whole:.1%}"]
+        return " · ".join([*parts, f"{count:,} layers"] if count > 1 and self._measure.scale is not COUNTS else parts)
+
+    def mark_selection(self) -> None:
+        group = None if self.state.selected is None else self._groups[self.state.selected]
+        self._boxes.outline([index for index, total in enumerate(self.totals) if group in total.groups])
+
+    def _at(self, y: float) -> Total | None:
+        return self.totals[round(y)] if 0 <= round(y) < len(self.totals) else None
+
+    def _select(self, x: float, y: float) -> None:
+        if (total := self._at(y)) and total.members:
+            self.state.select(max(total.members, key=itemgetter(0))[1])
+
+    def _tip(self, x: float, y: float) -> str:
+        if not ((total := self._at(y)) and (model := self.state.model)):
+            return ""
+        amount_text = self._measure.unit.format
+        largest = nlargest(_NAMED_MEMBERS, total.members, key=itemgetter(0))
+        return tooltip(
+            self._summary(total),
+            "Time that lies in no step, such as waiting for the device." if total.name == "(remainder)" else "",
+            f"Before: {amount_text(total.before)}" if total.before else "",
+            printable("; ".join(sorted(total.groups)), 400) if len(total.groups) > 1 else "",
+            *(f"{printable(model.layers[layer].name)}: {amount_text(amount)}" for amount, layer in largest),
+            "Click to select the largest." if largest else "",
+            title=printable(total.name),
+        )

@@ -1,0 +1,81 @@
+"""A drop-down list whose choices say what they mean, and why some cannot be chosen."""
+
+from collections.abc import Iterable
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QPaintEvent, QStandardItem, QStandardItemModel
+from PySide6.QtWidgets import (
+    QComboBox,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionComboBox,
+    QStyleOptionViewItem,
+    QStylePainter,
+)
+
+from ..parts.guard import guarded
+from ..parts.theme import tooltip
+from ..parts.widgets import Index
+
+_BOX_MARGINS = 36
+_MEANINGS = {
+    "fp32": "full precision",
+    "fp16p": "halves, stored in pairs",
+    "fp16s": "stored as halves, computed in fp32",
+    "fp16a": "computed in halves too, as on most phones",
+    "bf16": "stored as bfloat16",
+    "reference": "slow and exact, in NumPy",
+    "cpu": "Layerscope's SIMD engine",
+    "vulkan": "Layerscope's GPU engine",
+    "ncnn": "real ncnn, on the CPU",
+    "ncnn-vulkan": "real ncnn, on the GPU",
+}
+Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
+
+
+@guarded
+class _Explained(QStyledItemDelegate):
+    """In the open list, says what a name stands for."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        if meaning := _MEANINGS.get(option.text):
+            option.text = f"{option.text}  –  {meaning}"
+
+
+@guarded
+class ChoiceBox(QComboBox):
+    def __init__(self, name: str, characters: int = 5) -> None:
+        super().__init__(minimumContentsLength=characters, maxVisibleItems=16)
+        self.setAccessibleName(name)
+        self.items = QStandardItemModel(self)
+        self.values: list[object] = []
+        self.setModel(self.items)
+        self.setItemDelegate(_Explained(self))  # unlike the usual one, it follows style sheets
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+
+    def offer(self, choices: Iterable[Choice], current: object) -> None:
+        self.items.clear()
+        self.values = []
+        for text, value, refusal in choices:
+            item = QStandardItem(text)
+            item.setEnabled(not refusal)
+            item.setToolTip(tooltip(refusal))
+            self.items.appendRow(item)
+            self.values.append(value)
+        self.setCurrentIndex(self.values.index(current) if current in self.values else 0)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Qt would cut the end off a long name, where a device says that it is software."""
+        option = QStyleOptionComboBox()
+        self.initStyleOption(option)
+        cut, room = Qt.TextElideMode.ElideMiddle, self.width() - _BOX_MARGINS
+        option.currentText = self.fontMetrics().elidedText(option.currentText, cut, room)
+        painter = QStylePainter(self)
+        with painter:
+            painter.drawComplexControl(QStyle.ComplexControl.CC_ComboBox, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
+
+    def showPopup(self) -> None:
+        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 24)
+        super().showPopup()

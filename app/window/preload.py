@@ -1,0 +1,42 @@
+"""Imports the plots while the window has nothing to do, so that the first one opens as quickly as the others."""
+
+import threading
+from importlib import import_module
+
+from PySide6 import QtCore, QtGui, QtWidgets
+from PySide6.QtCore import QTimer
+
+from ..parts.slices import Slicer, Steps
+from .main_window import MainWindow
+from .workbench import PLOT_MODULES
+
+_DELAY_MS = 300
+
+
+class Preloader(Slicer):
+    def __init__(self, window: MainWindow) -> None:
+        super().__init__(window)
+        self._lane = window.state.main_lane
+        self.importer = threading.Thread(target=lambda: list(map(import_module, PLOT_MODULES)))
+        self._delay = QTimer(self, singleShot=True, interval=_DELAY_MS)
+        self._delay.timeout.connect(self.resume)
+        for signal in (self._lane.busy_changed, window.workbench.graph.drawn):
+            signal.connect(self._postpone)
+        self._postpone()
+
+    def _postpone(self) -> None:
+        self.cancel()
+        self._delay.start()
+
+    def resume(self) -> None:
+        """It does not begin during a run, whose times it would disturb."""
+        if not self._lane.busy and self.importer.ident is None:
+            self.start(_build_qt_classes(), lambda _: self.importer.start())
+
+
+def _build_qt_classes() -> Steps[None]:
+    """PySide builds a class when it is first named, which two threads must not do at once. pyqtgraph names all."""
+    for module in (QtCore, QtGui, QtWidgets):
+        for name in dir(module):
+            getattr(module, name)
+            yield

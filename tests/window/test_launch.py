@@ -1,0 +1,101 @@
+"""The window as the command starts it: in a process of its own, with Qt's own event loop."""
+
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+from layerscope import app
+from layerscope.app.parts.guard import overrides
+
+PRELUDE = """
+import os, sys
+from layerscope.app.window.launch import start
+from layerscope.app.worker.process import Worker
+
+def play(script):
+    from PySide6.QtCore import QTimer
+    from PySide6.QtWidgets import QApplication
+
+    def turn():
+        if next(script, "end") == "end":
+            QApplication.exit()
+
+    timer = QTimer(interval=5)
+    timer.timeout.connect(turn)
+    timer.start()
+    QApplication.exec()
+    window.state.close()
+
+def until(condition):
+    while not condition():
+        yield
+"""
+
+PRELOADING = """
+window = start(Worker())
+print("at first:", [name for name in ("pyqtgraph", "rich", "vulkan") if name in sys.modules])
+from layerscope.app.window.preload import Preloader
+importer = window.findChild(Preloader).importer
+
+def script():
+    yield from until(lambda: importer.ident and not importer.is_alive())
+    loaded = set(sys.modules)
+    for pages in (window.workbench.centre, window.workbench.details):
+        list(map(pages.open, pages.names))
+    print("for the plots:", [name for name in set(sys.modules) - loaded if name.startswith(("layers", "pyqtgraph"))])
+
+play(script())
+"""
+
+FAULTS = """
+window = start(Worker(), sample="mobile")
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+
+def script():
+    graph = window.workbench.graph
+    yield from until(lambda: len(window.state.runs) == 2 and graph.scene)
+    charts = window.workbench.show_view("Charts")
+    yield from until(lambda: not charts.is_empty and not charts.busy)
+
+    graph.canvas.card_at = None
+    QTest.mouseClick(graph.canvas, Qt.MouseButton.LeftButton)
+    yield from until(lambda: "fault" in window.notices.shown)
+    print(window.notices.shown["fault"].text)
+
+    window.notices.withdraw("fault")
+    plot = charts.charts["Time"]
+    del plot.small_font  # the bars now fail in the middle of a paint
+    plot.x_axis.setHeight(40)
+    plot.viewport().update()
+    yield from until(lambda: "fault" in window.notices.shown)
+    print("small_font" in window.notices.shown["fault"].details, len(window.state.runs))
+
+play(script())
+"""
+
+
+def lines_of(code, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    done = subprocess.run([sys.executable, "-c", PRELUDE + code], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_the_plots_are_imported_after_the_start_and_before_they_are_opened(tmp_path, monkeypatch):
+    assert lines_of(PRELOADING, tmp_path, monkeypatch) == ["at first: []", "for the plots: []"]
+
+
+def test_a_fault_in_a_click_or_a_paint_is_a_notice_and_loses_no_run(tmp_path, monkeypatch):
+    click, paint = lines_of(FAULTS, tmp_path, monkeypatch)
+    assert click.startswith("Internal error: TypeError")
+    assert paint == "True 2"
+
+
+def test_every_method_that_qt_calls_is_guarded():
+    modules = [importlib.import_module(found.name) for found in pkgutil.walk_packages(app.__path__, "layerscope.app.")]
+    classes = {item for module in modules for item in vars(module).values() if isinstance(item, type)}
+    methods = [getattr(cls, name) for cls in classes if "layerscope" in cls.__module__ for name in overrides(cls)]
+    assert len(methods) > 40
+    assert [method.__qualname__ for method in methods if not hasattr(method, "__wrapped__")] == []
