@@ -131,7 +131,7 @@ def print_model(model: ModelInfo) -> None:
             for x in model.layers
         ),
     )
-    work = "" if model.unshaped_inputs else f", {format_operations(model.flops)}FLOPs"
+    work = "" if model.unshaped_inputs else f", {format_operations(model.flops)} FLOPs"
     seeded = "" if model.weights_path else " (seeded)"
     say(
         f"\n{model.name}: {len(model.layers):,} layers{work}, {format_bytes(model.weight_bytes)} of weights{seeded}",

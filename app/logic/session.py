@@ -10,7 +10,6 @@ from typing import Literal
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 
-from ...engine.analysis.device_log import import_log
 from ...engine.analysis.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.backend import Device
 from ...engine.config import Config
@@ -235,6 +234,8 @@ class Session(QObject):
         self.state.work("Searching for masks", fix, *arguments, baseline=baseline, done=searched)
 
     def import_log(self, path: str) -> None:
+        from ...engine.analysis.device_log import import_log
+
         if model := self.state.model:
             self.state.work("Reading the log", import_log, path, model, done=lambda run: self.state.add_runs([run]))
 

@@ -1,10 +1,11 @@
 """What the graph and the plots both say of layers and steps."""
 
 from ...engine.analysis.change import change_between
+from ...engine.analysis.outcomes import Point
 from ...engine.problems import Severity
-from ...engine.results import Kind, ModelInfo, Step
+from ...engine.results import Kind, ModelInfo, Run, Step
 from ...engine.tensor import Shape, format_shape
-from ...engine.units import format_bytes, format_error, format_operations, format_time
+from ...engine.units import Unit, format_bytes, format_error, format_operations, format_time
 from ..logic.state import Entry
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
@@ -40,6 +41,13 @@ def signed_time(milliseconds: float) -> str:
 def driver_remark(device: str) -> str:
     """What follows a name wherever the times are a software driver's."""
     return " (software driver)" if "software" in device.lower() else ""
+
+
+def agreement_text(result: Run | Point) -> str:
+    """What the error means for a model that gives scores or an embedding."""
+    if result.embedding_cosine is not None:
+        return f"The embedding's cosine is {Unit.COSINE.format(result.embedding_cosine)}"
+    return "" if result.top5_agreement is None else f"{result.top5_agreement} of the top 5 classes agree"
 
 
 def run_title(entry: Entry) -> str:

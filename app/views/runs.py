@@ -12,6 +12,7 @@ from ...engine.units import Unit, format_time
 from ..logic.session import Session
 from ..logic.state import Entry
 from ..parts.changes import Change, error_change, size_change, time_change
+from ..parts.figures import agreement_text
 from ..parts.guard import guarded
 from ..parts.theme import theme, tooltip
 from ..parts.widgets import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
@@ -34,7 +35,7 @@ class Headline(View):
         self.changes = {name: ShortLabel(cut=Qt.TextElideMode.ElideRight) for name in names}
         # No label wraps: a dock would squeeze the figures rather than grow.
         self.title = label(role="heading")
-        self.device, self.other_device, self.starting, self.classes = (ShortLabel(role="caption") for _ in range(4))
+        self.device, self.other_device, self.starting, self.agreement = (ShortLabel(role="caption") for _ in range(4))
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=4)
@@ -43,7 +44,7 @@ class Headline(View):
         heading = column(self.title, self.device, self.other_device)
         self.figures = frame(
             column(
-                heading, grid, column(self.starting, self.classes, self.disturbance), spacing=8, margins=(12, 8, 8, 8)
+                heading, grid, column(self.starting, self.agreement, self.disturbance), spacing=8, margins=(12, 8, 8, 8)
             )
         )
         self.empty = Placeholder()
@@ -75,7 +76,7 @@ class Headline(View):
             self.starting: " · ".join(
                 f"{name} {format_time(time)}" for name, time in times.items() if time is not None
             ),
-            self.classes: "" if run.top5_agreement is None else f"{run.top5_agreement} of the top 5 classes agree",
+            self.agreement: agreement_text(run),
             self.disturbance: _disturbance(run),
         }
         for line, text in lines.items():

@@ -11,8 +11,6 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from ...engine.analysis.outcomes import Case, Saved
-from ...engine.formats.content import read_head
-from ...engine.formats.convert import is_convertible
 from ...engine.problems import Error
 from ...engine.report import Report, is_report
 from ...engine.results import Run
@@ -248,6 +246,9 @@ class Documents(QObject):
 
 
 def _would_be_converted(path: Path) -> bool:
+    from ...engine.formats.content import read_head
+    from ...engine.formats.convert import is_convertible
+
     try:
         return path.is_file() and is_convertible(path, read_head(path))
     except Error:

@@ -1,4 +1,4 @@
-"""Imports the plots while the window has nothing to do, so that the first one opens as quickly as the others."""
+"""Imports what the start left out, while the window has nothing to do, so that its first use does not stall."""
 
 import threading
 from importlib import import_module
@@ -10,6 +10,7 @@ from ..parts.slices import Slicer, Steps
 from .main_window import MainWindow
 from .workbench import PLOT_MODULES
 
+_MODULES = (*PLOT_MODULES, "networkx")
 _DELAY_MS = 300
 
 
@@ -17,7 +18,7 @@ class Preloader(Slicer):
     def __init__(self, window: MainWindow) -> None:
         super().__init__(window)
         self._lane = window.state.main_lane
-        self.importer = threading.Thread(target=lambda: list(map(import_module, PLOT_MODULES)))
+        self.importer = threading.Thread(target=lambda: list(map(import_module, _MODULES)))
         self._delay = QTimer(self, singleShot=True, interval=_DELAY_MS)
         self._delay.timeout.connect(self.resume)
         for signal in (self._lane.busy_changed, window.workbench.graph.drawn):

@@ -148,7 +148,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    from . import tasks  # noqa: F401 - loaded while the parent is still starting
+    from ...engine.analysis import profile  # noqa: F401 - loaded while the parent is still starting
 
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     while True:

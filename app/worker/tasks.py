@@ -1,15 +1,13 @@
-"""What the window and the command line ask of the worker. Arguments and results are plain data."""
+"""What the window and the command line ask of the worker. Arguments and results are plain data.
+
+The window imports this module only to name a task, so each task imports the engine for itself.
+"""
 
 import os
 from dataclasses import replace
 
-from ...engine import devices as engine_devices
-from ...engine.analysis import opening
-from ...engine.analysis.profile import profile as profile_model
 from ...engine.backend import Device, Peaks
 from ...engine.config import ENGINES, Config
-from ...engine.engines import prepare
-from ...engine.formats.inputs import input_shapes, input_warnings
 from ...engine.progress import Progress, silent
 from ...engine.report import Report
 from ...engine.results import ModelInfo, Run
@@ -19,12 +17,16 @@ from ...engine.tensor import Array
 
 
 def devices(progress: Progress = silent) -> list[Device]:
-    return engine_devices.all_devices()
+    from ...engine.devices import all_devices
+
+    return all_devices()
 
 
 def unavailable(progress: Progress = silent) -> dict[str, str]:
     """For each engine that cannot run here, why, and how to get it."""
-    return {engine: reason for engine in ENGINES if (reason := engine_devices.why_unavailable(engine))}
+    from ...engine.devices import why_unavailable
+
+    return {engine: reason for engine in ENGINES if (reason := why_unavailable(engine))}
 
 
 def sample(name: str, folder: str | None = None, progress: Progress = silent) -> Subject:
@@ -37,16 +39,22 @@ def read_report(path: str, progress: Progress = silent) -> Report:
 
 
 def describe(subject: Subject, progress: Progress = silent) -> ModelInfo:
+    from ...engine.analysis import opening
+    from ...engine.formats.inputs import input_shapes, input_warnings
+
     model = opening.open_model(subject, progress)
     return opening.describe(model, input_shapes(model, subject.inputs), input_warnings(model, subject.inputs))
 
 
 def run(subject: Subject, config: str, progress: Progress = silent) -> dict[str, Array]:
     """The values of the subject's blobs."""
+    from ...engine.analysis import opening
+    from ...engine.engines import prepare
+    from ...engine.runner import shapes_of
+
     model = opening.open_model(subject, progress)
     inputs = opening.open_inputs(model, subject)
-    shapes = {blob: values.shape for blob, values in inputs.items()}
-    with prepare(model, Config.parse(config), shapes, subject.blobs, progress, walk_only=True) as runner:
+    with prepare(model, Config.parse(config), shapes_of(inputs), subject.blobs, progress, walk_only=True) as runner:
         progress("Running", 1)
         return runner.run(inputs)
 
@@ -54,6 +62,9 @@ def run(subject: Subject, config: str, progress: Progress = silent) -> dict[str,
 def profile(
     subject: Subject, config: str, baseline: str = "reference", runs: int | None = None, progress: Progress = silent
 ) -> Run:
+    from ...engine.analysis import opening
+    from ...engine.analysis.profile import profile as profile_model
+
     model = opening.open_model(subject, progress)
     inputs = opening.open_inputs(model, subject)
     configs = Config.parse(config), Config.parse(baseline)
@@ -62,12 +73,16 @@ def profile(
 
 
 def weights(subject: Subject, layer_index: int, progress: Progress = silent) -> dict[str, Array]:
+    from ...engine.analysis import opening
+
     return {block.name: block.read() for block in opening.open_model(subject, progress).layers[layer_index].blocks}
 
 
 def peaks(config: str, progress: Progress = silent) -> Peaks:
     """The ceilings of the device behind `config`, as our own engine for that device reaches them."""
+    from ...engine.devices import open_backend
+
     progress("Measuring the device", 0)
     parsed = Config.parse(config)
-    ours = replace(parsed, engine="vulkan" if "vulkan" in parsed.engine else "cpu")
-    return engine_devices.open_backend(ours).measure_peaks(ours)
+    ours = replace(parsed, engine="vulkan" if parsed.on_gpu else "cpu")
+    return open_backend(ours).measure_peaks(ours)

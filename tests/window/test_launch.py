@@ -34,7 +34,8 @@ def until(condition):
 
 PRELOADING = """
 window = start(Worker())
-print("at first:", [name for name in ("pyqtgraph", "rich", "vulkan") if name in sys.modules])
+slow = "pyqtgraph", "networkx", "PIL", "rich", "layerscope.engine.ops"
+print("at first:", [name for name in slow if name in sys.modules])
 from layerscope.app.window.preload import Preloader
 importer = window.findChild(Preloader).importer
 

@@ -3,7 +3,6 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from layerscope.app.views.graph.dag import Dag
 from layerscope.app.views.graph.layout import Box, Wire, arrange, assign_rows, tangling_wires
 
 CARD = Box(180, 40)
@@ -18,12 +17,7 @@ def finish(steps):
 
 
 def rows_of(edges, count=0):
-    graph = Dag()
-    for node in range(count):
-        graph.add(node)
-    for edge in edges:
-        graph.join(*edge)
-    return finish(assign_rows(graph))
+    return finish(assign_rows(max([count, *(target + 1 for _, target in edges)]), wires_of(edges)))
 
 
 def wires_of(edges):
@@ -61,7 +55,7 @@ def test_equal_branches_are_symmetric_even_beside_a_third_wire():
 
 
 def test_a_late_input_waits_beside_its_consumer():
-    assert rows_of([*line(0, 5), (6, 5)]) == [0, 1, 2, 3, 4, 5, 4]
+    assert rows_of([*line(1, 6), (0, 6)]) == [4, 0, 1, 2, 3, 4, 5]
 
 
 def test_wires_that_need_not_cross_do_not():
@@ -108,8 +102,8 @@ def test_a_long_fan_out_is_left_out_but_a_few_long_shortcuts_are_not():
 
 
 def test_a_side_input_with_a_long_fan_out_is_left_out_altogether():
-    fan = [(101, target) for target in range(5, 100, 10)]
-    assert left_out([*line(0, 100), *fan]) == set(fan)
+    fan = [(0, target) for target in range(6, 101, 10)]
+    assert left_out([*line(1, 101), *fan]) == set(fan)
 
 
 def test_a_very_wide_fan_keeps_only_some_of_its_wires():

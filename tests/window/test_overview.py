@@ -66,6 +66,13 @@ def test_a_disturbed_run_says_so(desk, engine, time, warned):
     assert ("Busy machine? 80%" in desk.texts(desk.bench.headline)) == warned
 
 
+def test_the_headline_says_what_the_error_means_for_scores_or_an_embedding(desk):
+    show(desk, made_up.run(made_up.forked(), top5_agreement=4))
+    assert "4 of the top 5 classes agree" in desk.texts(desk.bench.headline)
+    show(desk, made_up.run(made_up.forked(), embedding_cosine=0.9995))
+    assert "The embedding's cosine is 0.9995" in desk.texts(desk.bench.headline)
+
+
 def test_a_wrong_shape_leads_back_to_the_input(desk):
     desk.open()
     desk.session.use(replace(desk.state.subject, inputs=(InputSpec(shape=(12, 12)),)))

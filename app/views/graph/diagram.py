@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from ....engine.phrases import counted
 from ....engine.results import ModelInfo
 from ....engine.tensor import Array
 from ...parts.slices import Steps
-from .dag import Dag
 from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 CARD_HEIGHT = 40
 PILL_HEIGHT = 22
@@ -75,7 +78,6 @@ class Diagram:
     cards: list[Card] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
-    graph: Dag = field(default_factory=Dag)  # of the cards
     tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
     areas: list[Area] = field(default_factory=list)  # of the cards
     routes: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # of the links that are drawn
@@ -100,10 +102,25 @@ class Diagram:
                 placed.append((tag, Area(left, top, left + tag.width, top + TAG_HEIGHT)))
         return placed
 
+    @cached_property
+    def _graph(self) -> "nx.DiGraph[int]":
+        import networkx as nx  # too slow to import before the first picture
+
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        graph.add_nodes_from(range(len(self.cards)))
+        graph.add_edges_from((link.source, link.target) for link in self.links if link.source < link.target)
+        return graph
+
+    def path_through(self, card: int) -> set[int]:
+        """The cards between the inputs and this one, and between it and the outputs."""
+        import networkx as nx
+
+        return {card} | nx.ancestors(self._graph, card) | nx.descendants(self._graph, card)
+
     def neighbour(self, card: int, across: int, down: int) -> int | None:
         """The layer's card to which an arrow key leads: along a link upwards or downwards, or else the nearest."""
         x, y = self.areas[card].centre
-        linked = [] if across else (self.graph.after if down > 0 else self.graph.before)[card]
+        linked = [] if across else (self._graph.succ if down > 0 else self._graph.pred)[card]
         for candidates in (linked, range(len(self.cards))):
             others = np.array([other for other in candidates if self.cards[other].output is None], int)
             areas = self.card_areas[others]
@@ -129,14 +146,13 @@ def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Steps[Diagr
     for index, (source, target, blobs, _) in enumerate(diagram.links):
         if source < target:  # others belong to a broken model, and may form a cycle
             forward[index] = Wire(source, target, bundles.setdefault((source, blobs[0]), index))
-            diagram.graph.join(source, target)
         yield
-    rows = yield from assign_rows(diagram.graph)
+    rows = yield from assign_rows(len(diagram.cards), list(forward.values()))
     tangling = yield from tangling_wires(list(forward.values()), rows)
     drawn = {index: wire for position, (index, wire) in enumerate(forward.items()) if position not in tangling}
     yield from _tag(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
-    wired = {card for wire in drawn.values() for card in wire[:2]}
-    rows = [row if card in wired or diagram.graph.before[card] else 0 for card, row in enumerate(rows)]
+    placed = {wire.source for wire in drawn.values()} | {wire.target for wire in forward.values()}
+    rows = [row if card in placed else 0 for card, row in enumerate(rows)]
     width, boxes = _card_width(model), []
     for index, card in enumerate(diagram.cards):
         boxes.append(_box(card, width, diagram.tags.get(index, ())))
@@ -154,7 +170,6 @@ def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Step
     def add(card: Card, inputs: Iterable[str]) -> int:
         index = len(diagram.cards)
         diagram.cards.append(card)
-        diagram.graph.add(index)
         for blob in inputs:
             if blob in origins:
                 diagram.links.append(origins[blob]._replace(target=index))

@@ -1,10 +1,10 @@
-"""A layered layout for directed acyclic graphs whose nodes are 0, 1, 2, …, flowing downwards.
+"""A layered layout for directed acyclic graphs whose nodes are 0, 1, 2, …, and whose wires lead to higher ones.
 
 The long functions are generators that pause often. An event loop can therefore run them in slices and drop them
 at any point; a thread would instead compete with it for the interpreter at every call from Qt.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...parts.slices import Steps
-from .dag import Dag
 from .layout_rows import Grid, order_rows, place_columns
 
 Point = tuple[float, float]
@@ -54,18 +53,22 @@ class Layout:
     """A wire's points. Curves that join them with vertical tangents touch no node."""
 
 
-def assign_rows(graph: Dag) -> Steps[list[int]]:
+def assign_rows(count: int, wires: Sequence[Wire]) -> Steps[list[int]]:
     """Each node's row: as early as it can be, except that inputs and side branches wait until they are needed."""
-    rows = [0] * len(graph)
-    order = []
-    for node in graph.in_order():
-        rows[node] = max((rows[before] + 1 for before in graph.before[node]), default=0)
-        order.append(node)
+    sources: defaultdict[int, set[int]] = defaultdict(set)
+    targets: defaultdict[int, set[int]] = defaultdict(set)
+    for source, target, _ in wires:
+        sources[target].add(source)
+        targets[source].add(target)
         yield
-    for node in reversed(order):
-        if consumers := graph.after[node]:
-            latest = min(rows[after] for after in consumers) - 1
-            producers = len(graph.before[node])
+    rows = [0] * count
+    for node in range(count):
+        rows[node] = max((rows[before] + 1 for before in sources[node]), default=0)
+        yield
+    for node in reversed(range(count)):
+        if targets[node]:
+            latest = min(rows[after] for after in targets[node]) - 1
+            producers = len(sources[node])
             if not producers or (producers == 1 and latest - rows[node] > _LONG):
                 rows[node] = latest
         yield

@@ -5,14 +5,15 @@ Assignment"), changed so that a network's longest chain runs straight and its sh
 """
 
 from bisect import bisect_right, insort
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
 from itertools import pairwise, product
 
 import numpy as np
 
 from ...parts.slices import Steps
-from .dag import Dag
 
 Neighbours = Sequence[Sequence[int]]
 
@@ -206,18 +207,22 @@ def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Steps[list[floa
             pair = (blocks[left], blocks[right]) if leftwards else (blocks[right], blocks[left])
             distances[pair] = max(distances.get(pair, 0), grid.distance(left, right))
         yield
-    beside = Dag()
-    for pair in distances:
-        beside.join(*pair)
+    behind: defaultdict[int, list[int]] = defaultdict(list)
+    ahead: defaultdict[int, list[int]] = defaultdict(list)
+    sorter = TopologicalSorter[int]()
+    for first, second in distances:
+        behind[second].append(first)
+        ahead[first].append(second)
+        sorter.add(second, first)
         yield
     x = [0.0] * len(grid)
     order = []
-    for block in beside.in_order():
-        x[block] = max((x[other] + distances[other, block] for other in beside.before[block]), default=0)
+    for block in sorter.static_order():
+        x[block] = max((x[other] + distances[other, block] for other in behind[block]), default=0)
         order.append(block)
         yield
     for block in reversed(order):
-        x[block] = min((x[other] - distances[block, other] for other in beside.after[block]), default=x[block])
+        x[block] = min((x[other] - distances[block, other] for other in ahead[block]), default=x[block])
         yield
     return [x[block] if leftwards else -x[block] for block in blocks]
 

@@ -234,7 +234,7 @@ class GraphView(View):
             if self.matches:
                 focus = Focus(selected, frozenset(diagram.card_of[layer] for layer in self.matches))
             elif self.path_action.isChecked() and selected is not None:
-                focus = Focus(selected, frozenset(diagram.graph.path_through(diagram.card_of[selected])), on_path=True)
+                focus = Focus(selected, frozenset(diagram.path_through(diagram.card_of[selected])), on_path=True)
             self.canvas.set_focus(focus)
 
     def _search(self, text: str) -> None:

@@ -27,7 +27,7 @@ from ....engine.results import Run
 from ....engine.tensor import Array
 from ....engine.units import Unit, format_error, format_time
 from ...logic.state import State
-from ...parts.figures import driver_remark, printable
+from ...parts.figures import agreement_text, driver_remark, printable
 from ...parts.theme import theme, tooltip
 from ...parts.widgets import button, frame, row
 from ...worker import tasks
@@ -105,7 +105,7 @@ class Frontier(Plot):
             f"Time: {format_time(point.time_ms)}, load {format_time(point.load_ms)}",
             f"Error: {format_error(point.error)}",
             f"Peak memory: {Unit.BYTES.format(point.peak_bytes)}" if point.peak_bytes else "",
-            "" if point.top5_agreement is None else f"Top five: {point.top5_agreement} of 5 agree",
+            agreement_text(point),
             "Click to open its run.",
             title=point.config,
         )
