@@ -133,6 +133,8 @@ def _spelling_advice(value: ParamValue, param: Param, is_text: bool) -> str:
     if param.is_array != isinstance(value, tuple):
         wanted = "an array here: end a single value with a comma" if param.is_array else "a single value here"
         return f"ncnn needs {wanted}."
+    if param.annotation is bool and value not in (0, 1):
+        return "It is taken as 1 here, but some layers of ncnn take it as 0: write 0 or 1."
     if param.element is int:
         is_float = any(isinstance(item, float) for item in items)
         return "ncnn misreads a float where it needs an integer: drop the decimal point." if is_float else ""

@@ -79,11 +79,11 @@ class _Attention(Op):
 class SDPA(_Attention):
     """Scaled dot-product attention on separate heads, which may share keys and values in groups."""
 
-    int8_scale_term: bool = param(18)
+    int8_scale_term: int = param(18)
 
     @property
     def quantizes(self) -> bool:
-        return self.int8_scale_term
+        return bool(self.int8_scale_term)
 
     def configure(self) -> None:
         self.expect_sequences(3)
@@ -110,7 +110,7 @@ class SDPA(_Attention):
         q, k, v, mask, past = self.parts(inputs)
         if past:
             k, v = np.concatenate([past[0], k], 1), np.concatenate([past[1], v], 1)
-        y = _attend(q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.int8_scale_term)
+        y = _attend(q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.quantizes)
         return [y, k, v][: self.output_count]
 
     def largest_partial_sum(self, *inputs: Array) -> float | None:
@@ -121,7 +121,7 @@ class SDPA(_Attention):
         q, k, v, mask, past = self.parts(inputs)
         if past:
             k, v = builder.concat([past[0], k], 1), builder.concat([past[1], v], 1)
-        y = _lower_attend(builder, q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.int8_scale_term)
+        y = _lower_attend(builder, q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.quantizes)
         return [y, k, v][: self.output_count]
 
 

@@ -68,14 +68,15 @@ class Embed(Op):
     vocabulary: int = param(1, minimum=1)
     bias_term: bool = param(2)
     weight_data_size: int = param(3)
-    int8_scale_term: bool = param(18)
+    int8_scale_term: int = param(18)
 
     def configure(self) -> None:
         if self.weight_data_size != self.vocabulary * self.num_output:
             raise self.fault("weight_data_size", f"{self.vocabulary * self.num_output} (vocabulary × outputs)")
 
     def blocks(self) -> list[Block]:
-        blocks = [Block("table", (self.vocabulary, self.num_output), Role.DATA, True, quantized=self.int8_scale_term)]
+        shape = (self.vocabulary, self.num_output)
+        blocks = [Block("table", shape, Role.DATA, True, quantized=bool(self.int8_scale_term))]
         if self.bias_term:
             blocks.append(Block("bias", (self.num_output,), Role.BIAS))
         if self.int8_scale_term:

@@ -32,11 +32,11 @@ class _Recurrent(Op):
     num_output: int = param(0, minimum=1)
     weight_data_size: int = param(1, minimum=1)
     direction: Direction = param(2)
-    int8_scale_term: bool = param(8)
+    int8_scale_term: int = param(8)
 
     @property
     def quantizes(self) -> bool:
-        return self.int8_scale_term
+        return bool(self.int8_scale_term)
 
     @property
     def state_sizes(self) -> Shape:
@@ -59,7 +59,7 @@ class _Recurrent(Op):
                 raise LayerFault(f"1 or {full} {what}", count)
 
     def blocks(self) -> list[Block]:
-        stacked, hidden, quantized = (self.sides, self.rows), self.state_sizes[-1], self.int8_scale_term
+        stacked, hidden, quantized = (self.sides, self.rows), self.state_sizes[-1], self.quantizes
         blocks = [
             Block("input_weight", (*stacked, self.num_input), Role.KERNEL, True, self.num_input, quantized),
             Block("bias", (self.sides, self.rows + hidden * (self.cell is Cell.GRU)), Role.BIAS, True),
@@ -76,7 +76,7 @@ class _Recurrent(Op):
         shapes: list[Shape] = [(self.sides, size) for size in self.state_sizes]
         for index, (state, shape) in enumerate(zip(states, shapes, strict=False), 1):
             expect_shape(lift(state, 2), shape, (1, *shape), input=index)
-        return [(prod(x[:-1]), self.sides * self.num_output), *shapes][: self.output_count]
+        return [(prod(x[:-1]), self.sides * self.num_output), *(states or shapes)][: self.output_count]
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return 2 * outputs[0][0] * sum(prod(block.shape) for block in self.blocks() if block.role is Role.KERNEL)
@@ -90,6 +90,7 @@ class _Recurrent(Op):
         return np.asarray(rows @ side[name].T)
 
     def reference(self, x: Array, *first: Array) -> list[Array]:
+        shapes = self.output_shapes(x.shape, *(state.shape for state in first))
         x = x.reshape(-1, self.num_input)
         y = np.empty((len(x), self.sides, self.num_output), np.float32)
         states = [state.reshape(self.sides, -1) for state in first]
@@ -104,7 +105,7 @@ class _Recurrent(Op):
                 state = self.step(terms[time].reshape(self.gates, -1), u.reshape(self.gates, -1), state, side)
                 y[time, index] = state[0]
             last.append(state)
-        return [y.reshape(len(x), -1), *map(np.stack, zip(*last, strict=True))][: self.output_count]
+        return list(map(np.reshape, [y, *map(np.stack, zip(*last, strict=True))], shapes))
 
     def largest_partial_sum(self, x: Array, *first: Array) -> float | None:
         return None if self.int8_scale_term else largest_sum(np.inner, x, self.read("input_weight"))
@@ -135,6 +136,7 @@ class _Recurrent(Op):
     def lower(self, builder: Builder, x: Tensor, *first: Tensor) -> list[Tensor]:
         if self.int8_scale_term:
             raise NotLowered("in int8, its state is quantized again at every step")
+        shapes = self.output_shapes(x.shape, *(state.shape for state in first))
         x = builder.reshape(x, lift(x.shape, 2)[-2:])
         runs = [self._lower_side(builder, x, first, side) for side in range(self.sides)]
         outputs = [builder.concat([builder.slice(run, 1, 0, self.num_output) for run in runs], 1)]
@@ -142,7 +144,7 @@ class _Recurrent(Op):
         for start, size in zip((0, self.num_output), self.state_sizes[: self.output_count - 1], strict=False):
             parts = [builder.crop(run, (end, start), (1, size)) for run, end in zip(runs, ends, strict=True)]
             outputs.append(builder.concat(parts, 0))
-        return outputs
+        return list(map(builder.reshape, outputs, shapes))
 
 
 class RNN(_Recurrent):

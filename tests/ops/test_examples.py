@@ -129,3 +129,18 @@ def test_every_type_answers_for_its_partial_sums():
         answers.append(last.op.largest_partial_sum(*(expected(case)[blob] for blob in last.inputs)))
     assert all(answer is None or 0 <= answer < np.inf for answer in answers)
     assert sum(answer is not None for answer in answers) > len(CASES) / 4
+
+
+@pytest.mark.parametrize("states", [[(4,), (4,)], [(1, 1, 4), (1, 4)]])
+def test_a_last_state_has_the_shape_of_the_first_as_in_ncnn(states):
+    case = layer("LSTM", (5, 3), *states, outputs=3, num_output=4, weight_data_size=48)
+    for blob, found in run_in_ncnn(case).items():
+        assert_close(expected(case)[blob], found, 2e-5)
+    check(case, "cpu")
+
+
+def test_a_flag_that_ncnn_reads_otherwise_gets_a_warning():
+    sound = layer("Gemm", (3, 8), (5, 8), transpose_b=1, m=3, n=5, constant_c=1, c_layout=4)
+    odd = replace(sound, text=f"{sound.text} 6=2")
+    assert not np.allclose(run_in_ncnn(odd)["y0"], result(odd))
+    assert (sound.model.problems, ["write 0 or 1" in problem.advice for problem in odd.model.problems]) == ((), [True])
