@@ -1,22 +1,34 @@
-for (const head of document.querySelectorAll("th")) {
-  head.addEventListener("click", () => {
-    const numeric = head.classList.contains("number");
-    const ascending = head.ariaSort ? head.ariaSort === "descending" : !numeric;
-    for (const other of head.parentNode.children) other.removeAttribute("aria-sort");
-    head.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-    const key = (row) => {
-      const cell = row.cells[head.cellIndex];
-      return numeric ? Number(cell.dataset.value ?? -Infinity) : cell.textContent;
-    };
-    const body = head.closest("table").tBodies[0];
-    const rows = [...body.rows].sort((a, b) => ((key(a) > key(b)) - (key(a) < key(b))) * (ascending ? 1 : -1));
-    for (const row of rows) body.append(row);
-  });
+const collator = new Intl.Collator(undefined, { numeric: true });
+
+for (const table of document.querySelectorAll("table")) {
+  const body = table.tBodies[0];
+  const original = [...body.rows];
+  for (const head of table.tHead.rows[0].cells) {
+    head.addEventListener("click", () => {
+      const numeric = head.classList.contains("number");
+      const largestFirst = numeric && head.cellIndex > 0;  // the first column counts the rows
+      const descending = head.ariaSort ? head.ariaSort === "ascending" : largestFirst;
+      for (const other of head.parentNode.cells) other.removeAttribute("aria-sort");
+      head.setAttribute("aria-sort", descending ? "descending" : "ascending");
+      const compare = (a, b) => {
+        const order = numeric ? a.dataset.value - b.dataset.value : collator.compare(a.textContent, b.textContent);
+        return !a.textContent - !b.textContent || (descending ? -order : order) || 0;  // empty cells go last
+      };
+      const cells = original.map((row) => row.cells[head.cellIndex]);
+      body.replaceChildren();
+      for (const cell of cells.sort(compare)) body.append(cell.parentNode);
+    });
+  }
 }
 
+const steps = [...document.querySelectorAll("section tbody tr")].map((row) => {
+  const texts = [...row.querySelectorAll(".text")].map((cell) => cell.textContent);
+  return { row, text: texts.join(" ").toLowerCase() };
+});
+
 document.querySelector("input").addEventListener("input", ({ target }) => {
-  const wanted = target.value.toLowerCase();
-  for (const row of document.querySelectorAll("section tbody tr")) {
-    row.hidden = ![...row.querySelectorAll(".text")].some((cell) => cell.textContent.toLowerCase().includes(wanted));
-  }
+  const words = target.value.toLowerCase().split(/\s+/).filter(Boolean);
+  for (const { row, text } of steps) row.hidden = !words.every((word) => text.includes(word));
+  const shown = steps.filter(({ row }) => !row.hidden).length;
+  document.querySelector("output").textContent = words.length ? `${shown} of ${steps.length} steps` : "";
 });

@@ -24,9 +24,10 @@ _NAMES = {"model": "Model", "config": "Configuration", "device": "Device"}
 def write_page(report: Report, path: StrPath) -> None:
     page, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.js"))
     summary = {key: Column(label, Unit.TEXT, "") for key, label in _NAMES.items()} | HEADLINES
+    rows = [[number, *(getattr(run, key) for key in summary)] for number, run in enumerate(report.runs, 1)]
     text = Template(page).substitute(
         title=escape(", ".join(dict.fromkeys(run.model for run in report.runs)) or "No runs"),
-        summary=_table(summary, [[getattr(run, key) for key in summary] for run in report.runs]),
+        summary=_table({"run": Column("Run", Unit.NUMBER, "")} | summary, rows),
         runs="\n".join(_section(number, run) for number, run in enumerate(report.runs, 1)),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
