@@ -63,7 +63,7 @@ def _make_op(record: Record, type: type[Op]) -> Op:
 
 def _type_advice(type: str, known: Collection[str]) -> str:
     if type.startswith(_UNCONVERTED):
-        return "The converter left this PyTorch operator as it was: convert with input shapes, or supply a plugin."
+        return "pnnx left this PyTorch operator as it was: give it the input shapes, or supply a plugin."
     by_lower_case = {name.lower(): name for name in known}
     guesses = get_close_matches(type[:100].lower(), by_lower_case, 1, 0.75)
     guess = "".join(f'Did you mean "{by_lower_case[match]}"? ' for match in guesses)

@@ -43,5 +43,5 @@ def test_a_case_prints_the_command_that_shows_it(command):
 
 
 def test_a_sweep_names_a_winner_that_works(command):
-    status, out = command(f"sweep overflow.param -c {CONFIG} -c cpu,threads=1 --budget 30")
+    status, out = command(f"sweep overflow.param -c {CONFIG} -c cpu,threads=1 --budget 1000000")
     assert (status, "Fastest: cpu,threads=1 " in out) == (0, True)

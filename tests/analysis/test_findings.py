@@ -214,11 +214,10 @@ def test_a_mask_that_fails_in_ncnn_is_flagged(tmp_path, config, flagged):
 
 @pytest.mark.parametrize("sample", ["mobile", "residual"])
 def test_a_healthy_model_gets_a_short_calm_list(tmp_path, sample):
-    run = profile(tasks.sample(sample, str(tmp_path)), f"{HALF},fuse=on")
+    case = tasks.sample(sample, str(tmp_path))
+    run = with_times(case, profile(case, f"{HALF},fuse=on"), lambda step: step.flops or 0)
     assert len(run.findings) <= 4
-    assert {finding.topic for finding in run.findings if finding.importance is not Importance.ORDINARY} <= {
-        "conversion"
-    }
+    assert {finding.importance for finding in run.findings} == {Importance.ORDINARY}
     assert run.top5_agreement == 5
 
 

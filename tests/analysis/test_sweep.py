@@ -14,6 +14,7 @@ from layerscope.engine.analysis.sweep import candidates, sweep
 from layerscope.engine.program import Program
 
 CONFIGS = ["cpu,threads=1", "cpu,precision=fp16s,threads=1", "cpu,precision=bf16,threads=1"]
+AMPLE = {"budget_s": 1e6}  # a sweep ends when all is measured, and a slow machine must not end it sooner
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def small(tmp_path):
 def test_configurations_take_turns_and_are_all_measured(small, monkeypatch):
     order, shares, run = [], [], Program.run
     monkeypatch.setattr(Program, "run", lambda self, *more: order.append(self) or run(self, *more))
-    result = sweep(small, CONFIGS, progress=lambda _, share: shares.append(share))
+    result = sweep(small, CONFIGS, progress=lambda _, share: shares.append(share), **AMPLE)
     points = {point.config: point for point in result.points}
     assert [points[config].error for config in CONFIGS] == sorted(point.error for point in result.points)
     assert points[CONFIGS[1]].peak_bytes < points[CONFIGS[0]].peak_bytes
@@ -41,11 +42,11 @@ def test_a_spent_budget_skips_the_rest_and_says_so(small):
 
 def test_short_of_memory_they_are_timed_in_groups(small, monkeypatch):
     monkeypatch.setattr(sweeping, "available_bytes", lambda: 0)
-    assert {point.config for point in sweep(small, CONFIGS).points} == set(CONFIGS)
+    assert {point.config for point in sweep(small, CONFIGS, **AMPLE).points} == set(CONFIGS)
 
 
 def test_a_refused_or_broken_configuration_never_wins(tmp_path):
-    result = sweep(big_sum(tmp_path), [*CONFIGS[:2], "vulkan,device=99"])
+    result = sweep(big_sum(tmp_path), [*CONFIGS[:2], "vulkan,device=99"], **AMPLE)
     assert [config for config, _ in result.skipped] == ["vulkan,device=99"]
     assert {point.config for point in (*result.best().values(), *result.frontier("peak_bytes"))} == {CONFIGS[0]}
     with pytest.raises(Error):
@@ -53,7 +54,7 @@ def test_a_refused_or_broken_configuration_never_wins(tmp_path):
 
 
 def test_masks_for_vulkan_rule_out_the_cpu_in_fp16(tmp_path):
-    result = sweep(subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=19"), CONFIGS, budget_s=1e6)
+    result = sweep(subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=19"), CONFIGS, **AMPLE)
     assert {point.config for point in result.points} == {CONFIGS[0], CONFIGS[2]}
     [(config, reason)] = result.skipped
     assert (config, 'on ReLU "masked" does not work in ncnn\'s CPU engine' in reason) == (CONFIGS[1], True)

@@ -39,7 +39,7 @@ def test_merged_layers_say_where_they_went(block):
 
 
 def test_nothing_is_merged_by_default(block):
-    assert all(row.time_ms > 0 for name, row in layer_rows(profile(block, "cpu")).items() if name != "x")
+    assert all(row.kernel for name, row in layer_rows(profile(block, "cpu")).items() if name != "x")
 
 
 def test_a_wanted_blob_is_not_merged_away(block):
@@ -57,7 +57,7 @@ def test_layers_with_different_masks_stay_apart(block):
 def test_concatenation_happens_in_place_only_when_fusing(tmp_path):
     model = graph(tmp_path, X, conv("a", "x", 16, 16), conv("b", "x", 16, 32), "Concat both a,b>y 0=0")
     assert layer_rows(profile(model, "cpu,fuse=on"))["both"].kernel == "view"
-    assert layer_rows(profile(model, "cpu"))["both"].time_ms > 0
+    assert layer_rows(profile(model, "cpu"))["both"].kernel not in ("", "view")
 
 
 def test_what_depends_only_on_shapes_is_computed_while_planning(tmp_path):

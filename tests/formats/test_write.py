@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from formats.test_text import FORGIVEN
 from formats.tiny import GRAPH, WEIGHTS, X, changed, errors, opened, run, scores, seeded
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from layerscope.engine.formats.binary import TYPES, format_binary, parse_binary
@@ -20,7 +20,9 @@ from layerscope.engine.ops import OPS
 from layerscope.engine.problems import InputError, ModelError
 from layerscope.engine.shapes import declared_shapes, infer
 
-QUICK = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+QUICK = settings(
+    max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 INTEGERS = st.integers(-(2**31), 2**31 - 1)
 FLOATS = st.floats(width=32, allow_nan=False, allow_infinity=False)
 STRINGS = st.text(st.characters(min_codepoint=32, max_codepoint=126, exclude_characters='"'), max_size=12)
