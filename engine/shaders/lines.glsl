@@ -1,4 +1,4 @@
-// Gives each team one line of x: `line_quads` quads at `length` positions, `spacing` apart.
+// Gives each team one line of x: `line_quads` quads at `line_length` positions, `spacing` apart.
 // A line holds up to four reductions, side by side in a vec4: one for each lane, or else (ACROSS_ENTRIES) one for
 // each `span` entries.
 
