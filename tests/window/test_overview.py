@@ -35,6 +35,14 @@ def test_the_overview_names_the_slowest_layer_the_peak_and_the_error(desk):
     assert desk.inspected() == text
 
 
+def test_the_peak_is_never_more_than_was_allocated(desk):
+    show(desk, made_up.run(made_up.forked(), peak_bytes=8000))
+    assert "At left 7.81 KiB" in desk.inspected()
+    assert "Reused in the layer −200 B" in desk.inspected()
+    texts = [item.toPlainText() for item in desk.show("Memory").live.items() if hasattr(item, "toPlainText")]
+    assert "Peak 7.81 KiB at left" in texts
+
+
 def test_the_graph_is_coloured_by_what_matters_until_the_user_chooses(desk):
     run, graph = made_up.run(made_up.forked()), desk.bench.graph
     show(desk, run)

@@ -10,6 +10,7 @@ from ...parts.groups import by_stage
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
 
 _RANKED = 3
+_MOST_STAGED = 3000  # layers; dividing more would stall the window after each run
 _LONGEST_NAME = 18
 
 
@@ -17,7 +18,8 @@ def overview_page(model: ModelInfo, run: Run | None) -> Page:
     page = Page()
     if run:
         _slowest(page, run)
-        _slowest_stages(page, run)
+        if len(model.layers) <= _MOST_STAGED:
+            _slowest_stages(page, run)
         _peak(page, run)
         _errors(page, run)
         page.section("Model")
@@ -86,12 +88,14 @@ def _peak(page: Page, run: Run) -> None:
         "Workspace": peak.workspace_bytes or 0,
         "All layers' weights": sum(step.weight_bytes or 0 for step in run.steps),
     }
-    parts["Reserved, but idle"] = max(0, (run.peak_bytes or 0) - sum(parts.values()))
+    # A layer of several kernels counts all their values as alive, though some take turns in one place.
+    rest = run.peak_bytes - sum(parts.values()) if run.peak_bytes else 0
+    parts["Reserved, but idle" if rest > 0 else "Reused in the layer"] = rest
     page.section("Peak memory", WIDE_NAME_SHARE)
     _link(page, peak, format_bytes(sum(parts.values())), "At ")
     for name, size in parts.items():
         if size:
-            page.pair(name, format_bytes(size))
+            page.pair(name, "−" * (size < 0) + format_bytes(abs(size)))
 
 
 def _errors(page: Page, run: Run) -> None:

@@ -96,8 +96,9 @@ class MemoryView(Panel):
             plot.line([-0.5, len(x)], [allocated] * 2, palette.muted, 1, dashed=True)
         plot.dots([peak], [top[peak]], palette.text, 7)
         place = printable(step_title(self._steps[peak]), _LONGEST_NAME)
+        most = min(top[peak], allocated or top[peak])  # a layer's kernels may take turns in one place
         anchor = (peak + 0.5) / len(x), 1  # keeps the text inside the plot
-        plot.note(f"Peak {format_bytes(top[peak])} at {place}", peak, top[peak], anchor, palette.text)
+        plot.note(f"Peak {format_bytes(most)} at {place}", peak, top[peak], anchor, palette.text)
         plot.frame((-0.5, len(x) - 0.5), (0, ceiling * 1.22 or 1))
         plot.tip = self._step_tip
 
