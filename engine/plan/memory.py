@@ -1,12 +1,13 @@
 """Gives every slot an offset, so that those that are not alive together share memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..backend import Slot
+from ..tensor import Array
 from .lowering import Backends
 from .schedule import Action
 
@@ -39,13 +40,27 @@ def lay_out(actions: Sequence[Action], backends: Backends, reuse: bool) -> tuple
             life.last_moment, life.last_action = moment, position
     arenas: dict[Arena, list[Life]] = defaultdict(list)
     for life in lives.values():
+        if life.slot.constant:
+            life.first_moment = 0
         if life.slot.constant or not reuse:
-            life.first_moment, life.last_moment, life.last_action = 0, moment, len(actions) - 1
+            life.last_moment, life.last_action = moment, len(actions) - 1
         arenas[life.arena].append(life)
     sizes = {arena: _pack(members, backends(arena[0]).alignment) for arena, members in arenas.items()}
     for slot in slots:
         slot.offset = _offset(slot)
     return list(lives.values()), sizes
+
+
+def live_bytes(actions: Sequence[Action], lives: Iterable[Life]) -> Array:
+    """For each action, the most that `lives` take at once. The values within a layer of several kernels take turns."""
+    positions = [position for position, _ in _moments(actions)]
+    changes = np.zeros(len(positions) + 1, np.int64)
+    for life in lives:
+        changes[life.first_moment] += life.slot.nbytes
+        changes[life.last_moment + 1] -= life.slot.nbytes
+    most = np.zeros(len(actions), np.int64)
+    np.maximum.at(most, positions, np.cumsum(changes[:-1]))
+    return most
 
 
 def _moments(actions: Sequence[Action]) -> Iterator[tuple[int, list[Slot]]]:

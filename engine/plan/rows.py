@@ -9,6 +9,7 @@ import numpy as np
 from ..backend import Slot
 from ..results import Allocation, Kind, Step
 from ..tensor import UNKNOWN, Array, Constant, DType, Tensor, format_shape
+from .memory import live_bytes
 from .plan import Plan
 from .schedule import Action
 
@@ -26,8 +27,8 @@ class Rows:
         self._counted: set[Slot] = set()
         self.allocations = tuple(self._allocations())
         host_live = self._live(self._host_lives())
-        blobs = [(a.first_step, a.last_step, a.bytes) for a in self.allocations if not a.workspace]
-        live = self._live(blobs) + host_live
+        blobs = (life for life in plan.lives if not life.slot.constant and life.slot not in self._workspaces)
+        live = live_bytes(plan.actions, blobs) + host_live
         self.steps = tuple(
             replace(self._layer_row(action) if action.kind is Kind.LAYER else self._move_row(action), live_bytes=alive)
             for action, alive in zip(plan.actions, live.tolist(), strict=True)

@@ -106,6 +106,13 @@ def test_a_chain_needs_two_blobs_with_reuse_and_all_without(tmp_path):
     shared, apart = (profile(model, f"cpu,pack=1,reuse={reuse}") for reuse in ("on", "off"))
     assert (shared.peak_bytes, apart.peak_bytes) == (2 * BLOB, 10 * BLOB)
     assert layer_rows(shared)["t5"].live_bytes == 2 * BLOB
+    assert layer_rows(apart)["t5"].live_bytes == 7 * BLOB
+
+
+def test_values_that_take_turns_within_a_layer_are_not_alive_together(tmp_path):
+    run = profile(graph(tmp_path, "Input x >x 0=16 1=64", "MultiHeadAttention a x>y 0=16 1=4 2=256"), "cpu")
+    row, scores = layer_rows(run)["a"], 4 * 64 * 64 * 4
+    assert 2 * scores <= row.live_bytes <= run.peak_bytes - row.weight_bytes
 
 
 @pytest.mark.parametrize("config", ["cpu", "cpu,fuse=on,conv=winograd43", "vulkan,precision=fp16s"])
