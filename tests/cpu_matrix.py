@@ -52,6 +52,33 @@ def winograd_edges(spell=conv):
         yield chain((19, 13 - size % 7, size), spell(19, 21, 3, pad_left=pad))
 
 
+def narrow():
+    """Fewer outputs than any vector has lanes, from whole vectors of inputs."""
+    for outputs, width in product((1, 2, 3), (*range(1, 10), 61)):
+        yield chain((64, 2, width), conv(64, outputs, 5, pad_left=2), "Sigmoid")
+    yield chain((96, 9, 8), conv(96, 4, 5, 2, stride_w=2))
+    yield chain((64, 7, 30), conv(64, 3, 4, type="Deconvolution", stride_w=2, pad_left=3))
+
+
+def along_packed_axes():
+    """Sums and statistics that run across the axis that is packed, and products that are packed along their rows."""
+    for outer in (4, 12, 24, 112):
+        yield layer("Softmax", (outer, 3, 7), axis=0)
+        for axes, operation in (((0,), 4), ((0, 1), 2), ((0, 1, 2), 3)):
+            yield layer(
+                "Reduction", (outer, 3, 7), operation=operation, reduce_all=0, axes=axes, modern_axes=1, keepdims=1
+            )
+        for shape in ((outer, 2), (outer, 5, 23)):
+            yield layer("GroupNorm", shape, group=2, size=outer)
+        yield layer("MVN", (outer, 5, 6), normalize_variance=1, across_channels=1)
+        for depth, more in ((37, {}), (64, {}), (37, {"int8_scale_term": 2})):
+            yield layer("InnerProduct", (outer, depth), num_output=21, bias_term=1, weight_data_size=21 * depth, **more)
+        yield layer("MatMul", (outer, 7, 9), (outer, 9, 53))
+        yield layer("MatMul", (outer, 5, 9), (1, 9, 6))
+    for heads, shared in ((4, 4), (12, 4), (24, 8), (32, 16)):
+        yield layer("SDPA", (heads, 101, 10), (shared, 50, 10), (shared, 50, 13))
+
+
 def residual(channels, activation="0", after="ReLU", **params):
     spelt = conv(channels, channels, 3, pad_left=1, **params).replace(" ", " c 1 1 x sum ", 1)
     return graph(f"{spelt} 9={activation}\nBinaryOp add 2 1 sum x both\n{after} f 1 1 both y", x=(channels, 7, 9))

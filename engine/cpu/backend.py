@@ -9,7 +9,7 @@ from ..backend import Backend, Device, Executable, Launch, Peaks
 from ..config import Config
 from ..layouts import Layout
 from ..tensor import Shape
-from . import convolution, library, matrices, moves, pointwise, spatial
+from . import convolution, library, lines, matrices, moves, pointwise, spatial
 from .executable import CpuExecutable, allocate
 from .recipe import ALIGNMENT, CpuKernel, Recipe, Target
 
@@ -20,9 +20,9 @@ _CHOOSERS: dict[type[primitives.Primitive], Callable[[Recipe, Any], CpuKernel]] 
     primitives.MatMul: matrices.matmul,
     primitives.Recurrent: matrices.recurrent,
     primitives.Elementwise: pointwise.elementwise,
-    primitives.Reduce: pointwise.reduce,
-    primitives.Softmax: pointwise.softmax,
-    primitives.Normalize: pointwise.normalize,
+    primitives.Reduce: lines.reduce,
+    primitives.Softmax: lines.softmax,
+    primitives.Normalize: lines.normalize,
     primitives.Pool: spatial.pool,
     primitives.Resample: spatial.resample,
     primitives.Sample: spatial.sample,

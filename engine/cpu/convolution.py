@@ -14,7 +14,6 @@ from ..primitives import Convolution, Deconvolution, Dense, Weighted
 from ..tensor import Array, DType
 from . import tuning, winograd
 from .library import Arithmetic
-from .moves import flat_output
 from .panels import Panels
 from .recipe import (
     ELEMENT_CODES,
@@ -79,9 +78,11 @@ class _Planner:
         problem = Problem(self.r.target, work.rows, work.columns, *sizes)
         if self.is_depthwise:
             return self._depthwise(work, problem)
-        if tile := self._winograd_tile(problem, algorithm):
+        narrow = algorithm == "auto" and self._is_narrow(problem)
+        cycles = tuning.narrow_cycles(problem) if narrow else tuning.direct_cycles(problem)
+        if tile := self._winograd_tile(problem, algorithm, cycles):
             return self._winograd(work, problem, tile)
-        return self._direct(work, problem, algorithm)
+        return self._narrow(work, problem) if narrow else self._direct(work, problem, algorithm)
 
     def _emit(self, kind: str, threads: int, work: _Pass, fields: Fields) -> None:
         spec = {
@@ -106,7 +107,7 @@ class _Planner:
         self._emit("Depthwise", threads, work, {"weights": weights, "block_rows": tuning.depthwise_rows(problem)})
         return "depthwise"
 
-    def _winograd_tile(self, problem: Problem, algorithm: str) -> int:
+    def _winograd_tile(self, problem: Problem, algorithm: str, to_beat: float) -> int:
         """The output tile; 0 for no Winograd."""
         suits = all(axis[2:5] == (3, 1, 1) for axis in (problem.rows, problem.columns)) and self.groups == 1
         if not suits or Mask.WINOGRAD in self.r.config.mask:
@@ -117,9 +118,7 @@ class _Planner:
             cycles = {
                 tile: tuning.winograd_cycles(problem, tile) for tile in (2, 4, 6) if tile <= _LARGEST_TILE[self.element]
             }
-            tiles = [
-                tile for tile in sorted(cycles, key=cycles.__getitem__) if cycles[tile] < tuning.direct_cycles(problem)
-            ]
+            tiles = [tile for tile in sorted(cycles, key=cycles.__getitem__) if cycles[tile] < to_beat]
         else:
             return 0
         tile = next((tile for tile in tiles if not self.integer or winograd.is_exact(tile, self.p.weights)), 0)
@@ -145,6 +144,23 @@ class _Planner:
         self._emit("Winograd", threads, work, fields)
         return f"winograd{tile}3"
 
+    def _is_narrow(self, problem: Problem) -> bool:
+        """Whether the outputs fill so little of a vector that the inputs should, which takes whole vectors of them."""
+        whole = self.inputs % self.r.lanes == 0 and self.x["pack"] % self.r.lanes == 0
+        suits = whole and self.arithmetic is Arithmetic.FLOATS and self.outputs < self.r.lanes
+        return suits and tuning.narrow_cycles(problem) < 0.8 * tuning.direct_cycles(problem)
+
+    def _narrow(self, work: _Pass, problem: Problem) -> str:
+        panels = Panels(self.groups, self.outputs, self.inputs, problem.taps, 1, self.element, self.r.lanes)
+        threads = self.r.threads_for(tuning.narrow_cycles(problem))
+        fields = tuning.direct_tasks(problem, threads, False) | {
+            "weights": self._store(work, panels.nbytes, panels.fill),
+            "staged": self.x["element"] != ELEMENT_CODES[Element.FP32] or problem.is_padded,
+            "narrow": True,
+        }
+        self._emit("Convolution", threads, work, fields)
+        return "narrow"
+
     def _direct(self, work: _Pass, problem: Problem, algorithm: str) -> str:
         word, pack = self.arithmetic.word_channels, self.x["pack"]
         regrouped = pack % word != 0 or (self.groups > 1 and self.inputs % word != 0)
@@ -160,7 +176,7 @@ class _Planner:
         fields = tuning.direct_tasks(problem, threads, unfolded) | {
             "weights": self._store(work, panels.nbytes, panels.fill),
             "quads": quads,
-            "staged": regrouped or not already_words or work.rows.is_padded or work.columns.is_padded,
+            "staged": regrouped or not already_words or problem.is_padded,
             "regrouped": regrouped,
             "unfolded": unfolded,
         }
@@ -241,10 +257,23 @@ def deconvolution(r: Recipe, p: Deconvolution) -> CpuKernel:
 
 
 def dense(r: Recipe, p: Dense) -> CpuKernel:
-    """Rows are the pixels of a 1×1 convolution."""
+    """Rows are the pixels of a 1×1 convolution. Packed ones form an image, with a line for each pack of them."""
     outputs, inputs = p.weights.shape
-    planner, rows = _Planner(r, p, r.flat_input(p.x).matrix(inputs)), p.x.size // inputs
-    views = {"residual": r.flat_input(p.epilogue.residual).matrix(outputs)} if p.epilogue.residual else {}
-    with flat_output(r, p.y) as y:
-        planner.add(_Pass(Axis(1, 1), Axis(rows, rows), views | {"y": y.matrix(outputs)}), "direct")
+    rows = p.x.size // inputs
+    pack = r.pack(p.x, 1) if rows > 1 else 1
+
+    def view(place: Place, channels: int) -> Fields:
+        return place.matrix(channels) if pack == 1 else place.custom_view(0, channels, 1, pack, 1)
+
+    declare = r.flat_input if pack == 1 else r.input
+    planner = _Planner(r, p, view(declare(p.x), inputs))
+    views = {"y": view(r.output(p.y, r.pack(p.y, 1)), outputs)}
+    if p.epilogue.residual:
+        views["residual"] = view(declare(p.epilogue.residual), outputs)
+    if pack == 1:
+        work = _Pass(Axis(1, 1), Axis(rows, rows), views)
+    else:
+        steps = dict.fromkeys(("row_step", "residual_row_step"), outputs * pack)
+        work = _Pass(Axis(rows // pack, rows // pack), Axis(inputs * pack, pack), views | steps)
+    planner.add(work, "direct")
     return planner.kernel("dense")

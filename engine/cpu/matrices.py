@@ -5,29 +5,54 @@ from ..tensor import Constant
 from .library import Arithmetic
 from .moves import flat_output
 from .panels import Panels
-from .recipe import ELEMENT_CODES, Address, CpuKernel, Recipe, divide_up
+from .recipe import ELEMENT_CODES, Address, CpuKernel, Fields, Recipe, divide_up, round_up
+
+
+def _row_major_product(r: Recipe, p: MatMul) -> Fields:
+    (_, rows, columns), depth = p.y.shape, p.a.shape[2]
+    a, b = r.flat_input(p.a), r.flat_input(p.b)
+    most_rows = max(r.target.cache_bytes // 16 // depth, 48)
+    return {
+        "a": a.matrix(depth),
+        "b": b.custom_view(0, columns, 1, depth, 1) if p.transpose_b else b.matrix(columns),
+        "y": r.output(p.y, 1).matrix(columns),
+        "block_rows": divide_up(rows, divide_up(rows, min(most_rows, 256))),
+        "chunk": min(4, divide_up(columns, r.lanes)),
+    }
+
+
+def _packed_product(r: Recipe, p: MatMul, pack: int) -> Fields:
+    """Twelve rows or columns are whole register tiles on every instruction set."""
+    fitting = round_up(max(r.target.cache_bytes // 16 // r.lanes // p.a.shape[2], 1), 12)
+    return {
+        "a": r.input(p.a).view(),
+        "b": r.input(p.b).view(),
+        "y": r.output(p.y, pack).view(),
+        "block_rows": 8 * 12,
+        "chunk": min(fitting, p.y.shape[2], 4 * 12),
+    }
 
 
 def matmul(r: Recipe, p: MatMul) -> CpuKernel:
     (batches, rows, columns), depth = p.y.shape, p.a.shape[2]
-    a, b, halves = r.flat_input(p.a), r.flat_input(p.b), r.uses_halves(p.a, p.b, p.y)
-    most_rows = max(r.target.cache_bytes // 16 // depth, 48)
-    with flat_output(r, p.y) as y:
-        spec = {
-            "a": a.matrix(depth),
-            "b": b.custom_view(0, columns, 1, depth, 1) if p.transpose_b else b.matrix(columns),
-            "y": y.matrix(columns),
-            "batches": batches,
-            "a_batches": p.a.shape[0],
-            "b_batches": p.b.shape[0],
-            "rows": rows,
-            "arithmetic": Arithmetic.HALVES if halves else Arithmetic.FLOATS,
-            "block_rows": divide_up(rows, divide_up(rows, min(most_rows, 256))),
-            "chunk": min(4, divide_up(columns, r.lanes)),
-            "scale": p.scale,
-        }
-        r.add("MatMul", r.threads_for(batches * (rows + 4) * depth * divide_up(columns, r.lanes) / 2), matmul=spec)
-    return r.kernel("matmul", "fp16a" if halves else None)
+    halves, pack = r.uses_halves(p.a, p.b, p.y), r.pack(p.y, 1)
+    spec = {
+        "batches": batches,
+        "a_batches": p.a.shape[0],
+        "b_batches": p.b.shape[0],
+        "rows": rows,
+        "columns": columns,
+        "depth": depth,
+        "transpose_b": p.transpose_b,
+        "arithmetic": Arithmetic.HALVES if halves else Arithmetic.FLOATS,
+        "scale": p.scale,
+    }
+    threads = r.threads_for(batches * (rows + 4) * depth * divide_up(columns, r.lanes) / 2)
+    if pack > 1:
+        r.add("PackedMatMul", threads, matmul=spec | _packed_product(r, p, pack))
+    else:
+        r.add("MatMul", threads, matmul=spec | _row_major_product(r, p))
+    return r.kernel("matmul-packed" if pack > 1 else "matmul", "fp16a" if halves else None)
 
 
 def recurrent(r: Recipe, p: Recurrent) -> CpuKernel:

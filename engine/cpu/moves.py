@@ -88,7 +88,7 @@ def repack(r: Recipe, x: Place, y: Place) -> None:
 def flat_output(r: Recipe, tensor: Tensor) -> Iterator[Place]:
     """Where a kernel that knows only row-major order writes. It is packed afterwards if `pack` says so."""
     y = r.output(tensor, r.pack(tensor, 1))
-    flat = y if y.is_flat else r.unpacked_twin(y)
+    flat = y if y.is_flat else r.temporary(y.shape, replace(y.layout, pack=1))
     yield flat
     if flat is not y:
         repack(r, flat, y)

@@ -1,7 +1,7 @@
 """Collects the commands, weights and workspace of one kernel. The commands' fields are those of commands.h."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from math import prod
 from typing import Any, NamedTuple
@@ -192,11 +192,11 @@ class Recipe:
         self._output = layout
         return Place(Address(Region.OUTPUT), shape, layout)
 
-    def unpacked_twin(self, place: Place) -> Place:
-        """Room in the workspace for the same values."""
-        layout, address = replace(place.layout, pack=1), Address(Region.WORKSPACE, self._temporary_bytes)
-        self._temporary_bytes += round_up(layout.nbytes(place.shape), ALIGNMENT)
-        return Place(address, place.shape, layout)
+    def temporary(self, shape: Shape, layout: Layout) -> Place:
+        """Room in the workspace, which lasts from command to command."""
+        address = Address(Region.WORKSPACE, self._temporary_bytes)
+        self._temporary_bytes += round_up(layout.nbytes(shape), ALIGNMENT)
+        return Place(address, shape, layout)
 
     def weights(self, source: Constant, nbytes: int, fill: Callable[[Array, Array], None]) -> Address:
         """Reserves bytes, which start as zeros."""

@@ -47,6 +47,10 @@ class Problem:
         return self.rows.kernel * self.columns.kernel
 
     @property
+    def is_padded(self) -> bool:
+        return self.rows.is_padded or self.columns.is_padded
+
+    @property
     def blocks(self) -> int:
         """The vectors of output channels of one group."""
         return divide_up(self.outputs, self.target.isa.lanes)
@@ -80,6 +84,12 @@ def _overlapped(compute: float, weight_bytes: float) -> float:
 def direct_cycles(p: Problem) -> float:
     words = divide_up(p.inputs, p.arithmetic.word_channels) * p.taps
     return _overlapped(p.groups * p.blocks * p.pixels * (words / 2 + 3), p.weight_bytes)
+
+
+def narrow_cycles(p: Problem) -> float:
+    """With vectors along the input channels. Each pixel's lanes are summed at the end."""
+    lanes = p.target.isa.lanes
+    return p.groups * p.pixels * ((p.outputs + 1) * p.inputs / lanes * p.taps / 2 + 3 + 1.5 * lanes)
 
 
 def winograd_cycles(p: Problem, tile: int) -> float:

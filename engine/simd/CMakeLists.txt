@@ -41,8 +41,8 @@ endif()
 # The pool has no vectors in it, so all the builds share one copy.
 add_library(layerscope_threads OBJECT threads.cpp)
 set(targets layerscope_threads)
-set(sources product.cpp winograd.cpp depthwise.cpp convolution.cpp matmul.cpp sink.cpp view.cpp maths.cpp
-            elementwise.cpp move.cpp lines.cpp spatial.cpp engine.cpp)
+set(sources product.cpp winograd.cpp depthwise.cpp convolution.cpp matmul.cpp packed_matmul.cpp recurrent.cpp
+            sink.cpp view.cpp maths.cpp elementwise.cpp move.cpp lines.cpp spatial.cpp engine.cpp)
 foreach(isa IN LISTS isas)
   set(flags ${isa_${isa}})
   list(POP_FRONT flags lanes)

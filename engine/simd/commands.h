@@ -9,8 +9,8 @@ typedef int64_t Index;
 enum { kFp32, kFp16, kBf16, kInt8, kInt32, kRawInt8, kInt16 };
 
 // How products are summed. The input is read in words: a float, a half, two int16, or four bytes.
-// `kOffsetBytes` are unsigned, with 128 added.
-enum { kFloats, kHalves, kPairs, kBytes, kOffsetBytes };
+// `kOffsetBytes` are unsigned, with 128 added. Under `kVectors` a word is a whole vector of floats.
+enum { kFloats, kHalves, kPairs, kBytes, kOffsetBytes, kVectors };
 
 // A place in one of the launch's regions. Region 0 stands for nothing.
 typedef struct {
@@ -58,6 +58,7 @@ typedef struct {
   Index staged;                     // whether the input is first padded and converted into a band
   Index regrouped;                  // whether the band interleaves the channels of each group by four
   Index unfolded;                   // whether the windows are then copied into a matrix
+  Index narrow;                     // whether vectors run along the input channels, as the outputs are too few
   Index tile;                       // Winograd's output tile
   Index block_rows, block_columns;  // the outputs of one task; Winograd counts tiles, in `block_columns`
   Index chunk;                      // the blocks of output channels of one task
@@ -65,9 +66,10 @@ typedef struct {
   Index by_channels;                // whether threads divide the channels rather than the pixels
 } Convolution;
 
+// The views are of the first matrices; or for `kPackedMatMul`, of all of them, with the batches as channels.
 typedef struct {
-  ViewSpec a, b, y;  // of the first matrices
-  Index batches, a_batches, b_batches, rows, arithmetic, block_rows, chunk;
+  ViewSpec a, b, y;
+  Index batches, a_batches, b_batches, rows, columns, depth, transpose_b, arithmetic, block_rows, chunk;
   double scale;
 } MatMul;
 
@@ -112,6 +114,9 @@ typedef struct {
 typedef struct {
   Address x, y;
   Index x_element, y_element, outer, length, inner, reducer, center;
+  Index pack;    // if above 1, the middle axis is the tensor's first, and packed by so many
+  Index lines;   // without those in padding lanes
+  Index shared;  // so many neighbouring lines are normalised as one
   Function before, after;
   double scale, epsilon;
 } Lines;
@@ -146,6 +151,7 @@ enum {
   kWinograd,
   kDepthwise,
   kMatMul,
+  kPackedMatMul,
   kRecurrent,
   kElementwise,
   kMove,

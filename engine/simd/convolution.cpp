@@ -24,7 +24,8 @@ class Convolver {
         inputs_(spec.x.channels / spec.groups),
         outputs_(spec.epilogue.y.channels / spec.groups),
         group_channels_(spec.regrouped ? round_up(inputs_, 4) : inputs_),
-        words_(divide_up(inputs_, word_channels(spec.arithmetic))),
+        word_channels_(spec.narrow ? kLanes : word_channels(spec.arithmetic)),
+        words_(divide_up(inputs_, word_channels_)),
         taps_(spec.rows.kernel * spec.columns.kernel),
         quads_(spec.quads * taps_),
         singles_((words_ - 4 * spec.quads) * taps_),
@@ -38,6 +39,7 @@ class Convolver {
     steps_ = scratch.shared(spec.groups * (quads_ + singles_) * sizeof(Index));
     pixels_ = scratch.per_thread(pixels * sizeof(Index));
     if (spec.staged) band_ = area(band_groups() * source_.group_bytes);
+    if (spec.narrow) floats_ = scratch.shared(weight_count() * sizeof(float));
     if (spec.unfolded) {
       matrix_steps_ = scratch.shared((quads_ + singles_) * sizeof(Index));
       matrix_ = area((spec.shared ? spec.rows.output * spec.columns.output : pixels) * row_bytes_);
@@ -48,6 +50,8 @@ class Convolver {
     const View x(context, spec_.x);
     const Sink sink(context, spec_.epilogue, spec_.columns.output);
     list_steps(context);
+    if (spec_.narrow)
+      widen(spec_.weight_element, context.at(spec_.weights), weight_count(), context.at<float>(floats_));
     const Index chunks = spec_.groups * chunks_;
     if (!spec_.shared) {
       return context.tasks(blocks_, [&](Index index, int thread) {
@@ -84,6 +88,7 @@ class Convolver {
     return {pack, rows, columns, value_bytes, bytes > 8 * kCacheLine ? skewed(bytes) : bytes};
   }
 
+  Index weight_count() const { return spec_.groups * outputs_ * inputs_ * taps_; }
   Index band_groups() const { return divide_up(spec_.groups * group_channels_, source_.pack); }
   Index band_rows(const Block& block) const { return span(spec_.rows, block.rows); }
 
@@ -106,7 +111,7 @@ class Convolver {
           for (Index column = 0; column < spec_.columns.kernel; ++column) *step++ = first + row * down + column * right;
         }
         words = word < 4 * spec_.quads ? 4 : 1;
-        lane += words * word_channels(spec_.arithmetic);
+        lane += words * word_channels_;
         if (lane >= source_.pack) lane = 0, ++plane;
       }
     }
@@ -259,15 +264,21 @@ class Convolver {
         product.steps = context.at<Index>(steps_) + group * (quads_ + singles_);
       }
       const Channels all{group * divide_up(outputs_, kLanes), group * outputs_, outputs_};
-      product.run(block.pixels(), all.part(chunk % chunks_ * spec_.chunk, spec_.chunk), sink, first_pixel(block));
+      if (spec_.narrow) {
+        product.arithmetic = kVectors;
+        product.weights = context.at(floats_) + all.first * product.block_bytes();
+        product.run_narrow(block.pixels(), all, sink, first_pixel(block));
+      } else {
+        product.run(block.pixels(), all.part(chunk % chunks_ * spec_.chunk, spec_.chunk), sink, first_pixel(block));
+      }
     }
   }
 
   const Convolution& spec_;
-  const Index inputs_, outputs_, group_channels_, words_;  // of one group
+  const Index inputs_, outputs_, group_channels_, word_channels_, words_;  // of one group
   const Index taps_, quads_, singles_, row_bytes_, blocks_across_, blocks_, chunks_;
   const Source source_;
-  Area steps_, pixels_, band_, matrix_steps_, matrix_;
+  Area steps_, pixels_, band_, matrix_steps_, matrix_, floats_;
 };
 
 }  // namespace

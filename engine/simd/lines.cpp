@@ -7,9 +7,11 @@ namespace {
 
 enum Reducer { kSum, kMax, kMin, kProduct };
 
+constexpr Index kHeld = 4096;
+
 // One vector's worth of neighbouring lines. Where `inner` divides a vector, the lines are read as contiguous
 // values, each going round several lanes, and the lanes of a line are folded together at the end. Short rows of a
-// matrix are transposed instead, so that each has one lane.
+// matrix are transposed instead, so that each has one lane, and so are lines that run across packed channels.
 class Bundle {
  public:
   static Index count(const Lines& spec) {
@@ -17,23 +19,45 @@ class Bundle {
   }
 
   Bundle(const Lines& spec, const Context& context, Index index, Index y_length)
-      : folded_(kLanes % spec.inner == 0 && !has_short_rows(spec)),
+      : across_(spec.pack > 1),
+        folded_(kLanes % spec.inner == 0 && !has_short_rows(spec) && !across_),
         inner_(spec.inner),
-        x_(lines(spec, View(context, {spec.x, spec.x_element, 0, 1, 0, 0}), index, spec.length)),
-        y_(lines(spec, View(context, {spec.y, spec.y_element, 0, 1, 0, 0}), index, y_length)),
-        column_(index % x_.blocks() * kLanes),
-        lanes_(x_.lanes_from(column_)),
-        values_(spec.length * (folded_ ? inner_ : kLanes)) {}
+        side_by_side_(has_short_rows(spec) ? spec.outer : spec.inner),
+        outer_(index / divide_up(side_by_side_, kLanes)),
+        column_(index % divide_up(side_by_side_, kLanes) * kLanes),
+        lanes_(min(kLanes, side_by_side_ - column_)),
+        values_(spec.length * (folded_ ? inner_ : kLanes)),
+        x_(view(spec, context.at(spec.x), spec.x_element, spec.length)),
+        y_(view(spec, context.at(spec.y), spec.y_element, y_length)) {}
+
+  // Reads the lines once for all later passes, if they fit into the first cache.
+  bool hold() {
+    if (values_ > kHeld) return false;
+    gather(held_, 0, values_);
+    return is_held_ = true;
+  }
+
+  // Replaces each held value with `function` of it.
+  template <class F>
+  void update(const F& function) {
+    map(function, held_, divide_up(values_, kLanes), held_);
+  }
+
+  // Which of all the lines a lane has.
+  Index line(Index lane) const { return outer_ * inner_ + (folded_ ? lane % inner_ : column_ + lane); }
 
   // Combines the values as `prepare(from, vectors, to)` gives them. Each lane of the result has its line's.
   template <class Prepare, class Combine>
   Vec accumulate(float neutral, const Prepare& prepare, const Combine& combine) const {
     Vec total = splat(neutral);
     for_runs([&](const float* from, float* buffer, Index, Index count) {
-      const Index vectors = divide_up(count, kLanes);
-      from = prepare(from, vectors, buffer);
-      for (Index i = count; i < vectors * kLanes; ++i) buffer[i] = neutral;
+      const Index vectors = count / kLanes;
+      from = prepare(from, divide_up(count, kLanes), buffer);
       Vec even = splat(neutral), odd = vectors % 2 ? load(from + (vectors - 1) * kLanes) : even;
+      if (count % kLanes) {
+        const Vec lanes = each_lane([](int lane) { return float(lane); });
+        even = lanes < float(count % kLanes) ? load(from + vectors * kLanes) : even;
+      }
       for (Index i = 0; i + 1 < vectors; i += 2) {
         even = combine(even, load(from + i * kLanes));
         odd = combine(odd, load(from + (i + 1) * kLanes));
@@ -57,8 +81,7 @@ class Bundle {
   void transform(const F& function) const {
     for_runs([&](const float* from, float* buffer, Index first, Index count) {
       map(function, from, divide_up(count, kLanes), buffer);
-      if (folded_) return narrow(y_.element, buffer, count, y_.shifted(first).data);
-      y_.write(buffer, column_, lanes_, first / kLanes, count / kLanes);
+      scatter(buffer, first, count);
     });
   }
 
@@ -66,16 +89,40 @@ class Bundle {
 
  private:
   static bool has_short_rows(const Lines& spec) {
-    return spec.inner == 1 && spec.length <= 4 * kLanes && spec.outer > 1;
+    const bool fills_lanes = spec.outer >= 4 * kLanes;
+    return spec.inner == 1 && spec.outer > 1 && spec.length <= (fills_lanes ? 256 : 4 * kLanes);
   }
 
-  // A view whose channels are the lines around bundle `index`.
-  static View lines(const Lines& spec, View view, Index index, Index length) {
-    const bool rows = has_short_rows(spec);
-    view.channels = rows ? spec.outer : spec.inner;
-    view.pack = view.pixel_stride = spec.inner;
-    view.group_stride = length;
-    return view.shifted(index / view.blocks() * length * spec.inner);
+  // Its channels are the lines around this bundle, or else the packed channels that the lines run across.
+  View view(const Lines& spec, char* data, Index element, Index length) const {
+    if (across_ && length > 1) return View(data, {{}, element, length, spec.pack, inner_ * spec.pack, spec.pack});
+    return View(data, {{}, element, side_by_side_, inner_, length, inner_}).shifted(outer_ * length * inner_);
+  }
+
+  static void transpose_square(float* values) {
+    Vec square[kLanes];
+    UNROLL for (int i = 0; i < kLanes; ++i) square[i] = load(values + i * kLanes);
+    transpose(square);
+    UNROLL for (int i = 0; i < kLanes; ++i) store(values + i * kLanes, square[i]);
+  }
+
+  // These two move `count` of the bundle's values, from `first` on.
+  void gather(float* to, Index first, Index count) const {
+    if (folded_) return widen(x_.element, x_.shifted(first).data, count, to);
+    if (!across_) return x_.copy_to(to, column_, lanes_, first / kLanes, count / kLanes);
+    for (Index channel = first / kLanes; channel * kLanes < first + count; channel += kLanes, to += kLanes * kLanes) {
+      x_.copy_to(to, channel, x_.lanes_from(channel), column_, lanes_);
+      transpose_square(to);
+    }
+  }
+
+  void scatter(float* from, Index first, Index count) const {
+    if (folded_) return narrow(y_.element, from, count, y_.shifted(first).data);
+    if (!across_) return y_.write(from, column_, lanes_, first / kLanes, count / kLanes);
+    for (Index channel = first / kLanes; channel * kLanes < first + count; channel += kLanes, from += kLanes * kLanes) {
+      transpose_square(from);
+      y_.write(from, channel, y_.lanes_from(channel), column_, lanes_);
+    }
   }
 
   template <class F>
@@ -84,37 +131,38 @@ class Bundle {
     return to;
   }
 
-  // A run that ends within a vector is always in the buffer.
   template <class F>
   void for_runs(const F& function) const {
     Buffer buffer;
     for (Index first = 0; first < values_; first += kRun * kLanes) {
       const Index count = min(kRun * kLanes, values_ - first);
       const float* from = buffer;
-      if (!folded_) {
-        x_.copy_to(buffer, column_, lanes_, first / kLanes, count / kLanes);
-      } else if (x_.element == kFp32 && count % kLanes == 0) {
+      if (is_held_) {
+        from = held_ + first;
+      } else if (folded_ && x_.element == kFp32 && count % kLanes == 0) {
         from = reinterpret_cast<const float*>(x_.data) + first;
       } else {
-        widen(x_.element, x_.shifted(first).data, count, buffer);
+        gather(buffer, first, count);
       }
       function(from, buffer, first, count);
     }
   }
 
-  const bool folded_;
-  const Index inner_;
+  const bool across_, folded_;
+  const Index inner_, side_by_side_, outer_, column_, lanes_, values_;
   const View x_, y_;
-  const Index column_, lanes_, values_;
+  bool is_held_ = false;
+  alignas(kCacheLine) float held_[kHeld];
 };
 
 template <class F>
-Index for_bundles(const Lines& spec, const Context* context, Index y_length, const F& function) {
-  if (!context) return 0;
-  context->ranges(Bundle::count(spec), [&](Index begin, Index end, int) {
-    for (Index index = begin; index < end; ++index) function(Bundle(spec, *context, index, y_length));
+void for_bundles(const Lines& spec, const Context& context, Index y_length, const F& function) {
+  context.ranges(Bundle::count(spec), [&](Index begin, Index end, int) {
+    for (Index index = begin; index < end; ++index) {
+      Bundle bundle(spec, context, index, y_length);
+      function(bundle);
+    }
   });
-  return 0;
 }
 
 Vec reduced(const Bundle& bundle, Index reducer, const Function& before = {}) {
@@ -129,35 +177,94 @@ Vec reduced(const Bundle& bundle, Index reducer, const Function& before = {}) {
   return bundle.accumulate(1, prepare, [](Vec a, Vec b) { return a * b; });
 }
 
+class Normalizer {
+ public:
+  Normalizer(const Lines& spec, Scratch& scratch)
+      : spec_(spec),
+        means_(scratch.shared(spec.shared > 1 ? spec.lines * sizeof(float) : 0)),
+        variances_(scratch.shared(spec.shared > 1 ? spec.lines * sizeof(float) : 0)) {}
+
+  void run(const Context& context) const {
+    if (spec_.shared == 1) {
+      return for_bundles(spec_, context, spec_.length, [&](Bundle& bundle) { apply(bundle, moments(bundle)); });
+    }
+    float *means = context.at<float>(means_), *variances = context.at<float>(variances_);
+    for_bundles(spec_, context, spec_.length, [&](Bundle& bundle) {
+      const Moments own = moments(bundle);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const Index line = bundle.line(lane);
+        if (line < spec_.lines) means[line] = own.mean[lane], variances[line] = own.variance[lane];
+      }
+    });
+    for (Index line = 0; line < spec_.lines; line += spec_.shared) pool(means + line, variances + line);
+    for_bundles(spec_, context, spec_.length, [&](const Bundle& bundle) {
+      const auto lanes_of = [&](const float* values) {
+        return each_lane([&](int lane) { return values[min(bundle.line(lane), spec_.lines - 1)]; });
+      };
+      apply(bundle, {lanes_of(means), lanes_of(variances)});
+    });
+  }
+
+ private:
+  struct Moments {
+    Vec mean, variance;
+  };
+
+  Moments moments(Bundle& bundle) const {
+    bundle.hold();
+    const Vec mean = spec_.center ? reduced(bundle, kSum) / float(spec_.length) : Vec{};
+    return {mean, bundle.sum_of([=](Vec x) { return (x - mean) * (x - mean); }) / float(spec_.length)};
+  }
+
+  void apply(const Bundle& bundle, const Moments& moments) const {
+    const Vec mean = moments.mean, scale = 1.0f / square_root(moments.variance + float(spec_.epsilon));
+    bundle.transform([=](Vec x) { return (x - mean) * scale; });
+  }
+
+  // The variance of several equal lines is the mean of their variances, plus the variance of their means.
+  void pool(float* means, float* variances) const {
+    const Index count = spec_.shared;
+    double mean = 0, variance = 0;
+    for (Index i = 0; i < count; ++i) mean += means[i] / double(count);
+    for (Index i = 0; i < count; ++i)
+      variance += (variances[i] + (means[i] - mean) * (means[i] - mean)) / double(count);
+    for (Index i = 0; i < count; ++i) means[i] = float(mean), variances[i] = float(variance);
+  }
+
+  const Lines& spec_;
+  const Area means_, variances_;
+};
+
 }  // namespace
 
 Index reduce(const Command& command, const Context* context) {
+  if (!context) return 0;
   const Lines& spec = command.lines;
-  return for_bundles(spec, context, 1, [&](const Bundle& bundle) {
+  for_bundles(spec, *context, 1, [&](const Bundle& bundle) {
     float results[kLanes];
     store(results, reduced(bundle, spec.reducer, spec.before));
     apply(spec.after, results, 1, results);
     store(results, load(results) * float(spec.scale));
     bundle.write_results(results);
   });
+  return 0;
 }
 
 Index softmax(const Command& command, const Context* context) {
-  return for_bundles(command.lines, context, command.lines.length, [](const Bundle& bundle) {
+  if (!context) return 0;
+  for_bundles(command.lines, *context, command.lines.length, [](Bundle& bundle) {
+    const bool held = bundle.hold();
     const Vec highest = reduced(bundle, kMax);
-    const Vec scale = 1.0f / bundle.sum_of([=](Vec x) { return saturating_exp(x - highest); });
-    bundle.transform([=](Vec x) { return saturating_exp(x - highest) * scale; });
+    const auto weight = [=](Vec x) { return saturating_exp(x - highest); };
+    if (held) bundle.update(weight);
+    const Vec scale = 1.0f / (held ? reduced(bundle, kSum) : bundle.sum_of(weight));
+    bundle.transform([=](Vec x) { return (held ? x : weight(x)) * scale; });
   });
+  return 0;
 }
 
 Index normalize(const Command& command, const Context* context) {
-  const Lines& spec = command.lines;
-  return for_bundles(spec, context, spec.length, [&](const Bundle& bundle) {
-    const Vec mean = spec.center ? reduced(bundle, kSum) / float(spec.length) : Vec{};
-    const Vec variance = bundle.sum_of([=](Vec x) { return (x - mean) * (x - mean); }) / float(spec.length);
-    const Vec scale = 1.0f / square_root(variance + float(spec.epsilon));
-    bundle.transform([=](Vec x) { return (x - mean) * scale; });
-  });
+  return execute<Normalizer>(command.lines, command, context);
 }
 
 }  // namespace simd

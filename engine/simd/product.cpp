@@ -21,6 +21,11 @@ struct FloatDot {
   static ALWAYS_INLINE Sum add(Sum sum, Sum x, Sum weights) { return add_product(sum, x, weights); }
 };
 
+struct VectorDot : FloatDot<float> {
+  static constexpr int kMaxBlocks = kRegisters == 32 ? 4 : 3;
+  static ALWAYS_INLINE Sum word(const char* from) { return load_as<Vec>(from); }
+};
+
 template <class Stored>
 struct HalfDot {
   using Sum = Halves;
@@ -105,7 +110,7 @@ void tiles(Panel& panel, Index pixel, Index count) {
       next += Dot::kWeights * sizeof(Weight);
     };
     const Index* step = product.steps;
-    for (; step != singles; ++step) {
+    for (; !std::is_same_v<Dot, VectorDot> && step != singles; ++step) {
       UNROLL for (int line = 0; line < kLinesAhead; ++line) {
         __builtin_prefetch(reinterpret_cast<const void*>(ahead + line * kCacheLine), 0, 2);
       }
@@ -169,6 +174,8 @@ const Family& family_of(const Product& product) {
     case kFloats:
       if (product.weight_element == kFp32) return kFamily<FloatDot<float>>;
       return product.weight_element == kFp16 ? kFamily<FloatDot<Half>> : kFamily<FloatDot<Brain>>;
+    case kVectors:
+      return kFamily<VectorDot>;
     case kHalves:
       return product.weight_element == kFp16 ? kFamily<HalfDot<Half>> : kFamily<HalfDot<float>>;
 #ifdef LAYERSCOPE_DOT_BYTES
@@ -223,6 +230,26 @@ void Product::run(Index count, const Channels& channels, const Sink& sink, Index
       run_panel(family, part, outlet, 0, width, run);
       sink.finish(outlet, panel, pixel + first, run);
     }
+  }
+}
+
+void Product::run_narrow(Index count, const Channels& channels, const Sink& sink, Index pixel) const {
+  constexpr Index kPixels = kRun / 2;
+  alignas(kCacheLine) float lanes[kLanes][kPixels * kLanes];
+  Outlet outlet;
+  outlet.y = lanes[0];
+  outlet.block_stride = kPixels * kLanes;
+  Product part = *this;
+  for (Index first = 0; first < count; first += kPixels) {
+    const Index run = min(kPixels, count - first);
+    part.pixels = pixels + first;
+    part.run(run, channels.count, outlet);
+    for (Index i = 0; i < run * kLanes; i += kLanes) {
+      Vec rows[kLanes];
+      UNROLL for (int n = 0; n < kLanes; ++n) rows[n] = load(lanes[min(n, channels.count - 1)] + i);
+      store(lanes[0] + i, row_sums(rows));
+    }
+    sink.put(lanes[0], channels, pixel + first, run);
   }
 }
 

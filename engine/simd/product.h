@@ -11,6 +11,7 @@ constexpr Index word_channels(Index arithmetic) { return arithmetic <= kHalves ?
 // Vectors run along the output channels, and input words are broadcast. Word k of pixel p lies at
 // x + pixels[p] + steps[k], so one kernel reads any packing, stride and dilation where it lies. Each of the first
 // `quads` steps stands for four consecutive words, and each of the `singles` after them for one.
+// Under `kVectors` nothing is broadcast: a block is one output channel, whose lanes are left to be summed.
 struct Product {
   const char* x;
   const Index *pixels, *steps;
@@ -20,6 +21,7 @@ struct Product {
   Index arithmetic, weight_element;
 
   Index block_bytes() const {
+    if (arithmetic == kVectors) return singles * kVectorBytes;
     return (4 * quads + singles) * word_channels(arithmetic) * element_bytes(weight_element) * kLanes;
   }
 
@@ -27,6 +29,8 @@ struct Product {
   void run(Index count, Index blocks, const Outlet& outlet) const;
   // The first of the `count` pixels is the sink's `pixel`.
   void run(Index count, const Channels& channels, const Sink& sink, Index pixel) const;
+  // The same under `kVectors`, for less than a vector of channels. `weights` are those of these channels.
+  void run_narrow(Index count, const Channels& channels, const Sink& sink, Index pixel) const;
 };
 
 // The steps of `words` consecutive words.

@@ -1,4 +1,4 @@
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from cpu_matrix import (
     PRECISIONS,
     depthwise_widths,
     large,
+    narrow,
     quantized,
     remainders,
     winograd_edges,
@@ -51,6 +52,14 @@ def test_every_pair_of_packs(isa, algorithm):
 def test_every_remainder_of_a_tile(isa, precision):
     for case in REMAINDERS[quantized if precision == "int8" else conv]:
         check(case, f"cpu,isa={isa},threads=1,precision={precision.replace('int8', 'fp32')}")
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_few_outputs_get_vectors_of_inputs(isa):
+    options = cycle(("fuse=on", "precision=fp16s", "weights=fp16,threads=3", "pack=16", "precision=bf16,fuse=on"))
+    for case, option in zip(narrow(), options, strict=False):
+        kernel = check(case, f"cpu,isa={isa},{option}")[0].kernel
+        assert "narrow" in kernel or library.usable()[isa].lanes == 4, case.describe()
 
 
 @pytest.mark.parametrize(("isa", "tile"), list(product(ISAS, (2, 4, 6))))

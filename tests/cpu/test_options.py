@@ -1,12 +1,17 @@
 """Every case against the reference, under the engine's options."""
 
-from itertools import product
+from itertools import cycle, product
 
 import pytest
-from cpu_matrix import ALGORITHMS, ISAS, PACKS, PRECISIONS, draw_config, large
+from cpu_matrix import ALGORITHMS, ISAS, PACKS, PRECISIONS, along_packed_axes, draw_config, large, narrow
 from harness import CASES, check
 
-ALL = [*CASES, *large()]
+from layerscope.engine.config import Config
+from layerscope.engine.program import Program
+from layerscope.engine.results import Kind
+
+ALONG_PACKED_AXES = list(along_packed_axes())
+ALL = [*CASES, *large(), *narrow(), *ALONG_PACKED_AXES]
 
 
 @pytest.mark.parametrize("case", ALL, ids=repr)
@@ -14,6 +19,17 @@ def test_a_case_holds_on_every_instruction_set(case):
     check(case, "cpu")
     for isa in ISAS:
         check(case, draw_config(case, isa))
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("pack", ["4", "8", "16"])
+def test_packed_blobs_are_not_unpacked_for_a_kernel(isa, pack):
+    for case, precision in zip(ALONG_PACKED_AXES, cycle(PRECISIONS)):
+        config = f"cpu,isa={isa},pack={pack},precision={precision},threads=2"
+        assert not any("repack" in row.kernel for row in check(case, config)), case.describe()
+        with Program(case.model, Config.parse(config), case.shapes) as program:
+            packs = [step.pack for step in program.steps if step.kind is Kind.CONVERT]
+        assert packs[0] > 1, case.describe()
 
 
 @pytest.mark.exhaustive

@@ -9,7 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cpu_maths import BOUNDS, check_function, check_rounding
-from cpu_matrix import ALGORITHMS, depthwise_widths, draw_config, large, quantized, remainders, winograd_edges
+from cpu_matrix import (
+    ALGORITHMS,
+    along_packed_axes,
+    depthwise_widths,
+    draw_config,
+    large,
+    narrow,
+    quantized,
+    remainders,
+    winograd_edges,
+)
 from harness import CASES, check, conv
 
 from layerscope.engine.cpu import library
@@ -64,7 +74,7 @@ def check_everything(isa):
     for kind in BOUNDS:
         check_function(kind, "cpu")
     check_rounding("cpu")
-    for case in [*CASES, *large()]:
+    for case in [*CASES, *large(), *narrow(), *along_packed_axes()]:
         check(case, draw_config(case, isa))
     for spell in (conv, quantized):
         for turn, case in enumerate([*remainders(spell), *depthwise_widths(spell), *winograd_edges(spell)]):

@@ -202,4 +202,16 @@ ALWAYS_INLINE void transpose(Vec (&rows)[kLanes]) {
   if constexpr (2 * kBit < kLanes) transpose<2 * kBit>(rows);
 }
 
+// Lane i of the result is the sum of row i. The rows are overwritten.
+template <int kBit = 1>
+ALWAYS_INLINE Vec row_sums(Vec (&rows)[kLanes]) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
+  UNROLL for (int row = 0; row < kLanes; row += 2 * kBit) {
+    const Vec a = rows[row], b = rows[row | kBit];
+    rows[row] = exchange<kBit, false>(a, b, lanes) + exchange<kBit, true>(a, b, lanes);
+  }
+  if constexpr (2 * kBit < kLanes) return row_sums<2 * kBit>(rows);
+  return rows[0];
+}
+
 }  // namespace simd
