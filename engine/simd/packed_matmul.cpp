@@ -4,7 +4,8 @@
 namespace simd {
 namespace {
 
-constexpr int kRows = kRegisters == 32 ? 4 : 3, kColumns = kRegisters == 32 ? 6 : 4;
+constexpr int kMostRows = 4;  // sizes the scratch memory, which may depend on nothing but the vector's width
+constexpr int kRows = kRegisters == 32 ? kMostRows : 3, kColumns = kRegisters == 32 ? 6 : 4;
 
 // Vectors of `a` lie as [row][depth], and those of `b` at column·`across` + k·`down`.
 struct Operands {
@@ -78,8 +79,8 @@ class PackedMultiplier {
   PackedMultiplier(const MatMul& spec, Scratch& scratch)
       : spec_(spec),
         panel_(scratch.per_thread(spec.chunk * spec.depth * kVectorBytes)),
-        rows_(scratch.per_thread(kRows * spec.depth * kVectorBytes)),
-        sums_(scratch.per_thread(kRows * spec.chunk * kVectorBytes)) {}
+        rows_(scratch.per_thread(kMostRows * spec.depth * kVectorBytes)),
+        sums_(scratch.per_thread(kMostRows * spec.chunk * kVectorBytes)) {}
 
   void run(const Context& context) const {
     const View a(context, spec_.a), b(context, spec_.b), y(context, spec_.y);
