@@ -4,7 +4,10 @@ import math
 import os
 import platform
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -28,10 +31,26 @@ def _number(text: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
+def _brand() -> str:
+    if sys.platform == "win32":
+        import winreg
+
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
+            return str(winreg.QueryValueEx(key, "ProcessorNameString")[0])
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    found = re.search(r"(?m)^model name\s*:\s*(.+)$", _read(Path("/proc/cpuinfo")))
+    return found[1] if found else ""
+
+
 @cache
 def processor_name() -> str:
-    found = re.search(r"(?m)^model name\s*:\s*(.+)$", _read(Path("/proc/cpuinfo")))
-    return " ".join(found[1].split()) if found else platform.processor() or platform.machine() or "CPU"
+    """Python's own answer is the last resort: it is "arm" for every Apple processor."""
+    with suppress(OSError):
+        if name := " ".join(_brand().split()):
+            return name
+    return platform.processor() or platform.machine() or "CPU"
 
 
 @cache
@@ -75,7 +94,7 @@ def available_bytes() -> int:
             # Cached files count towards a group's usage, but give way.
             used = re.search(r"(?m)^(?:anon|total_rss) (\d+)$", _read(folder / "memory.stat"))
             free.append(max(limit - int(used[1]), 0) if used else limit)
-    if hasattr(psutil, "RLIMIT_AS"):
+    if sys.platform == "linux":
         process = psutil.Process()
         if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             free.append(max(address_space - process.memory_info().vms, 0))

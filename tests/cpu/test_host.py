@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -34,6 +35,14 @@ def test_an_instruction_set_that_is_lacking_is_refused_by_name():
 def test_the_device_names_what_runs():
     assert open_backend(Config.parse("cpu,isa=generic,threads=3")).device.name.endswith("(generic, 3 threads)")
     assert f"({[*library.usable()][-1]}, " in open_backend(Config()).device.name
+
+
+@pytest.mark.parametrize(("answer", "name"), [("Apple M2  Pro\n", "Apple M2 Pro"), ("", "arm")])
+def test_a_mac_is_asked_for_its_processor(monkeypatch, answer, name):
+    monkeypatch.setattr(host, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(host, "subprocess", SimpleNamespace(run=lambda *_, **__: SimpleNamespace(stdout=answer)))
+    monkeypatch.setattr(host.platform, "processor", lambda: "arm")
+    assert host.processor_name.__wrapped__() == name
 
 
 def test_avx_without_f16c(monkeypatch):
