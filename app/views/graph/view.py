@@ -1,5 +1,6 @@
 """The graph with its controls: search, colouring, jumps and export."""
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -72,10 +73,11 @@ class GraphView(View):
             action("Find &Next", keys.FindNext, self._find_next),
             action("Find Pre&vious", keys.FindPrevious, self._find_previous),
         ]
+        held = "Meta+Shift" if sys.platform == "darwin" else "Ctrl+Shift"  # there, ⌘⇧3 takes a screenshot
         self.jumps = [
-            action("Go to &Slowest Layer", "Ctrl+Shift+1", self._go_to_slowest),
-            action("Go to &Largest Layer", "Ctrl+Shift+2", self._go_to_largest),
-            action("Go to First &Wrong Layer", "Ctrl+Shift+3", self._go_to_wrong),
+            action("Go to &Slowest Layer", f"{held}+1", self._go_to_slowest),
+            action("Go to &Largest Layer", f"{held}+2", self._go_to_largest),
+            action("Go to First &Wrong Layer", f"{held}+3", self._go_to_wrong),
         ]
         self.zooms = [
             action("Zoom &In", keys.ZoomIn, self.zoom_in),
