@@ -1,6 +1,9 @@
 # One shared library for each instruction set: in a single one, the linker would merge their inline functions.
 set(LAYERSCOPE_ISAS "" CACHE STRING "The instruction sets to build; by default, all of this processor family")
 find_package(Threads REQUIRED)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
+  message(FATAL_ERROR "MSVC lacks the vector extensions that the kernels use. Set CXX=clang-cl and CMAKE_GENERATOR=Ninja.")
+endif()
 
 # For each build: the floats in a vector, then the compiler's flags.
 set(isa_generic 4 -DLAYERSCOPE_GENERIC)

@@ -182,12 +182,9 @@ const Family& family_of(const Product& product) {
     case kBytes:
     case kOffsetBytes:
       return kFamily<ByteDot>;
-    default:
-      return kFamily<PairDot<int16_t>>;
-#else
+#endif
     default:
       return product.weight_element == kInt8 ? kFamily<PairDot<int8_t>> : kFamily<PairDot<int16_t>>;
-#endif
   }
 }
 

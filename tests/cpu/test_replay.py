@@ -32,6 +32,8 @@ BUILDS = HERE.parents[1] / "build" / "replay"
 TARGETS = {
     "aarch64": ("aarch64-linux-gnu", "neon", "", "qemu-aarch64 -cpu cortex-a53"),
     "aarch64-neon82": ("aarch64-linux-gnu", "neon82", "", "qemu-aarch64 -cpu cortex-a76"),
+    # Apple's compiler turns these features on for every build.
+    "aarch64-apple": ("aarch64-linux-gnu", "neon", "-march=armv8.2-a+fp16+dotprod", "qemu-aarch64 -cpu cortex-a76"),
     "armv7": ("arm-linux-gnueabihf", "neon", "", "qemu-arm -cpu cortex-a15"),
     "mips64el": ("mips64el-linux-gnuabi64", "generic", "-mmsa", "qemu-mips64el -cpu Loongson-3A4000"),
     "riscv64": ("riscv64-linux-gnu", "generic", "", "qemu-riscv64"),
