@@ -11,6 +11,27 @@ Steps: TypeAlias = Generator[None, None, T]
 """Work that pauses often, and returns its result at the end."""
 
 _SLICE = 0.015  # seconds
+_SLOW_TURN = 0.008
+_REST_MS = 2
+
+
+class Turn(QTimer):
+    """Calls `work` soon after `start`. After any slow one, the event loop goes round before the next."""
+
+    _rest_until = 0.0
+
+    def __init__(self, parent: QObject, work: Callable[[], object]) -> None:
+        super().__init__(parent, singleShot=True)
+        self._work = work
+        self.timeout.connect(self.take)
+
+    def take(self) -> None:
+        if (started := time.perf_counter()) < Turn._rest_until:
+            self.start(_REST_MS)
+            return
+        self._work()
+        if (now := time.perf_counter()) - started > _SLOW_TURN:
+            Turn._rest_until = now + _REST_MS / 1000
 
 
 class Slicer(QObject):
@@ -19,8 +40,7 @@ class Slicer(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._work: tuple[Steps[Any], Callable[[Any], object]] | None = None
-        self._turn = QTimer(self, singleShot=True, interval=0)
-        self._turn.timeout.connect(self._advance)
+        self._turn = Turn(self, self._advance)
 
     @property
     def busy(self) -> bool:
@@ -47,6 +67,6 @@ class Slicer(QObject):
             result = stop.value
         else:
             self._work = work
-            self._turn.start()
+            self._turn.start(0)
             return
         done(result)

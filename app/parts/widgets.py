@@ -3,9 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from time import perf_counter
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, Qt, QTimer, Signal, SignalInstance
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, Qt, Signal, SignalInstance
 from PySide6.QtGui import QIcon, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QShowEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -22,11 +21,10 @@ from PySide6.QtWidgets import (
 
 from ..logic.state import State
 from .guard import guarded
+from .slices import Turn
 from .theme import theme, tooltip
 
 ASSETS = Path(__file__).parent / "assets"
-_SLOW_REFRESH = 0.008  # seconds
-_REST_MS = 2
 Index = QModelIndex | QPersistentModelIndex
 Margins = tuple[int, int, int, int]
 Part = QWidget | QLayout | None  # None: space that stretches
@@ -209,14 +207,11 @@ class Placeholder(QFrame):
 class View(QFrame):
     """Calls `refresh` after the theme or one of `signals` changes: once a turn, and only while it can be seen."""
 
-    _rest_until = 0.0  # after a slow refresh, other views let the event loop go round first
-
     def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__()
         self.state = state
         self._stale = True
-        self._turn = QTimer(self, singleShot=True)
-        self._turn.timeout.connect(self._take_turn)
+        self._turn = Turn(self, self._catch_up)
         for signal in (*signals, theme.changed):
             signal.connect(self.invalidate)
         set_role(self, "panel")
@@ -234,13 +229,9 @@ class View(QFrame):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        self._take_turn()
+        self._turn.take()
 
-    def _take_turn(self) -> None:
-        if perf_counter() < View._rest_until:
-            self._turn.start(_REST_MS)
-        elif self.behind:
-            self._stale, started = False, perf_counter()
+    def _catch_up(self) -> None:
+        if self.behind:
+            self._stale = False
             self.refresh()
-            if perf_counter() - started > _SLOW_REFRESH:
-                View._rest_until = perf_counter() + _REST_MS / 1000

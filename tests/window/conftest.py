@@ -12,7 +12,7 @@ from window import made_up
 from layerscope.app.logic.session import Session
 from layerscope.app.logic.settings import SettingsFile
 from layerscope.app.logic.state import State
-from layerscope.app.parts import slices, widgets
+from layerscope.app.parts import slices
 from layerscope.app.window import style
 from layerscope.app.window.main_window import MainWindow
 from layerscope.app.worker.process import Worker
@@ -131,7 +131,7 @@ def same_on_any_machine(qapp, monkeypatch):
     """Each test starts in the light theme, and the clock decides neither where work pauses nor which view waits."""
     style.install(qapp, "light")
     monkeypatch.setattr(slices, "_SLICE", math.inf)
-    monkeypatch.setattr(widgets, "_SLOW_REFRESH", math.inf)
+    monkeypatch.setattr(slices, "_SLOW_TURN", math.inf)
 
 
 @pytest.fixture
