@@ -19,7 +19,7 @@ test: lint
 	"$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov
 	$(MAKE) --no-print-directory test-coopmat test-wheel
 
-lint: system-test .venv/tools
+lint: system-test .venv/tools .typing
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check --quiet
 	"$(BIN)/mypy"
@@ -42,6 +42,11 @@ test-cross: system-test system-cross .venv/tools
 
 test-sanitizers: system-test .venv/tools
 	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k sanitized
+
+# An sdist cannot hold these links.
+.typing:
+	mkdir -p $@/layerscope
+	cd $@/layerscope && ln -s ../../src/layerscope/*.* ../../app ../../engine .
 
 system-%:
 	@scripts/system-packages $*
