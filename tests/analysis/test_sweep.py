@@ -13,7 +13,8 @@ from layerscope.engine.analysis.settings import ncnn_settings
 from layerscope.engine.analysis.sweep import candidates, sweep
 from layerscope.engine.program import Program
 
-CONFIGS = ["cpu,threads=1", "cpu,precision=fp16s,threads=1", "cpu,precision=bf16,threads=1"]
+# With `conv=auto`, smaller weights may win Winograd and so take more memory, on some processors.
+CONFIGS = [f"cpu,{precision}conv=direct,threads=1" for precision in ("", "precision=fp16s,", "precision=bf16,")]
 AMPLE = {"budget_s": 1e6}  # a sweep ends when all is measured, and a slow machine must not end it sooner
 
 
