@@ -51,15 +51,21 @@ def lay_out(actions: Sequence[Action], backends: Backends, reuse: bool) -> tuple
     return list(lives.values()), sizes
 
 
+def bytes_over_time(spans: Iterable[tuple[int, int, int]], length: int) -> Array:
+    """What is taken at each of `length` times. A span is its first time, its last, and its bytes."""
+    changes = np.zeros(length + 2, np.int64)  # an output lasts until after the end
+    for first, last, size in spans:
+        changes[first] += size
+        changes[last + 1] -= size
+    return np.cumsum(changes[:length])
+
+
 def live_bytes(actions: Sequence[Action], lives: Iterable[Life]) -> Array:
     """For each action, the most that `lives` take at once. The values within a layer of several kernels take turns."""
     positions = [position for position, _ in _moments(actions)]
-    changes = np.zeros(len(positions) + 1, np.int64)
-    for life in lives:
-        changes[life.first_moment] += life.slot.nbytes
-        changes[life.last_moment + 1] -= life.slot.nbytes
+    spans = ((life.first_moment, life.last_moment, life.slot.nbytes) for life in lives)
     most = np.zeros(len(actions), np.int64)
-    np.maximum.at(most, positions, np.cumsum(changes[:-1]))
+    np.maximum.at(most, positions, bytes_over_time(spans, len(positions)))
     return most
 
 

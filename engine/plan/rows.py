@@ -4,12 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from ..backend import Slot
 from ..results import Allocation, Kind, Step
-from ..tensor import UNKNOWN, Array, Constant, DType, Tensor, format_shape
-from .memory import live_bytes
+from ..tensor import UNKNOWN, Constant, DType, Tensor, format_shape
+from .memory import bytes_over_time, live_bytes
 from .plan import Plan
 from .schedule import Action
 
@@ -26,7 +24,7 @@ class Rows:
         self._workspaces = {launch.workspace for launches in plan.launches.values() for launch in launches}
         self._counted: set[Slot] = set()
         self.allocations = tuple(self._allocations())
-        host_live = self._live(self._host_lives())
+        host_live = bytes_over_time(self._host_lives(), len(plan.actions))
         blobs = (life for life in plan.lives if not life.slot.constant and life.slot not in self._workspaces)
         live = live_bytes(plan.actions, blobs) + host_live
         self.steps = tuple(
@@ -60,13 +58,6 @@ class Rows:
                     first.setdefault(tensor, position)
         last = self._plan.last_host_use
         return [(start, last[tensor], _host_bytes(tensor)) for tensor, start in first.items() if tensor in last]
-
-    def _live(self, lives: Iterable[tuple[int, int, int]]) -> Array:
-        changes = np.zeros(len(self._plan.actions) + 2, np.int64)
-        for first, last, size in lives:
-            changes[first] += size
-            changes[last + 1] -= size
-        return np.cumsum(changes[:-2])
 
     def _kernel_row(self, action: Action) -> Step:
         kernels = [launch.kernel for launch in action.launches]
