@@ -7,6 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes
 NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
 # One build folder serves the editable install and the wheel, so each kernel is compiled once.
 BUILD := --quiet --no-build-isolation --config-settings build-dir=build/native
+# A test that hangs fails with every thread's stack. Unlike a timer in Python, this needs no interpreter lock.
+WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
 .PHONY: run test lint test-coopmat test-wheel test-exhaustive test-cross test-sanitizers clean
@@ -16,7 +18,7 @@ run: system-run .venv/built
 	@"$(BIN)/layerscope" $(if $(MODEL),"$$MODEL",--sample mobile)
 
 test: lint
-	"$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov
+	"$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov $(WATCHDOG)
 	$(MAKE) --no-print-directory test-coopmat test-wheel
 
 lint: system-test .venv/tools .typing
@@ -27,7 +29,7 @@ lint: system-test .venv/tools .typing
 	find engine/simd \( -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
 
 test-coopmat: system-test .venv/tools
-	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet tests/gpu/test_products.py -k coopmat
+	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet $(WATCHDOG) tests/gpu/test_products.py -k coopmat
 
 test-wheel: system-test .venv/built
 	rm -rf dist

@@ -1,7 +1,8 @@
 """Collects reference cycles at times that suit the window.
 
 Left to itself, Python walks all the results of a large model again and again, which stalls the window, and does so
-on any thread, where destroying a widget is a crash.
+on any thread. There, destroying a Qt object can deadlock: it waits for the interpreter's lock while it holds one
+that the window's thread needs to connect a signal.
 """
 
 import gc

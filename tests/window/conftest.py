@@ -1,5 +1,6 @@
 """The whole window, driven as a user would drive it."""
 
+import gc
 import math
 import os
 from pathlib import Path
@@ -124,6 +125,36 @@ class Desk:
         found = any(device.engine == "vulkan" for device in self.state.devices)
         assert found or not os.environ.get("CI"), "CI needs a Vulkan driver"
         return found
+
+
+@pytest.fixture(scope="session")
+def no_automatic_collection():
+    gc.disable()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+    gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def collected_on_the_windows_thread(no_automatic_collection):
+    """As in the program, and for the reason that `app/window/garbage.py` gives."""
+    gc.collect()
+
+
+@pytest.fixture(autouse=True)
+def no_dialog_waits(monkeypatch):
+    """A dialog that the test has no answer for would wait for ever."""
+
+    def refuse(_parent, title, *_):
+        raise AssertionError(f"Nobody answers the dialog {title!r}.")
+
+    for owner, names in {
+        QFileDialog: ("getOpenFileName", "getSaveFileName"),
+        QMessageBox: ("question", "about"),
+    }.items():
+        for name in names:
+            monkeypatch.setattr(owner, name, refuse)
 
 
 @pytest.fixture(autouse=True)

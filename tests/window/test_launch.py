@@ -76,6 +76,24 @@ def script():
 play(script())
 """
 
+COLLECTING = """
+import gc, threading
+window = start(Worker(), sample="mobile")
+threads = set()
+gc.callbacks.append(lambda *_: threads.add(threading.current_thread().name))
+gc.set_threshold(1)
+
+def script():
+    yield from until(lambda: len(window.state.runs) == 2)
+    while not threads:
+        cycle = [[] for _ in range(10)]
+        cycle.append(cycle)
+        yield
+    print(*threads)
+
+play(script())
+"""
+
 
 def lines_of(code, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
@@ -92,6 +110,10 @@ def test_a_fault_in_a_click_or_a_paint_is_a_notice_and_loses_no_run(tmp_path, mo
     click, paint = lines_of(FAULTS, tmp_path, monkeypatch)
     assert click.startswith("Internal error: TypeError")
     assert paint == "True 2"
+
+
+def test_garbage_is_collected_on_the_windows_thread_alone(tmp_path, monkeypatch):
+    assert lines_of(COLLECTING, tmp_path, monkeypatch) == ["MainThread"]
 
 
 def test_every_method_that_qt_calls_is_guarded():
