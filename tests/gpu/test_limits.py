@@ -1,6 +1,7 @@
 """What the specification allows a device to be, though none that the tests run on is so."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from harness import CASES, chain, check, conv, layer
@@ -89,6 +90,16 @@ def test_no_allocation_is_larger_than_its_heap(adapter, monkeypatch):
     rows = check(SMALL, "vulkan", may_fall_back=True)
     assert [row.engine for row in rows] == ["cpu", "vulkan", "vulkan"]
     assert "at once" in rows[0].note
+
+
+def test_no_buffer_is_larger_than_the_device_can_create(adapter, monkeypatch):
+    from layerscope.engine.gpu import adapter as probing
+
+    ask, small = probing._properties, {"buffers": SimpleNamespace(maxBufferSize=8200)}
+    monkeypatch.setattr(probing, "_properties", lambda *call: ask(*call) | small)
+    monkeypatch.setattr(probing, "_matrices", lambda *call: {})  # only these need the instance
+    probed = probing.probe(None, adapter.handle)
+    assert (probed.max_allocation_bytes, probed.capabilities.max_buffer_bytes) == (8200, 8192)
 
 
 def test_padding_that_takes_a_blob_past_the_buffer_limit_moves_its_layer(pretend):
