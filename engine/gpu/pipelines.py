@@ -3,7 +3,7 @@
 import os
 import struct
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -64,7 +64,8 @@ class Pipelines:
         self._signatures: dict[Shader, Signature] = {}
         self._pipelines: dict[Variant, Future[Handle]] = {}  # least recently wanted first
         self._users: Counter[Variant] = Counter()
-        self._lock = threading.RLock()  # the garbage collector may release a plan at any moment
+        self._released: deque[Variant] = deque()
+        self._lock = threading.Lock()
 
     def acquire(self, variant: Variant) -> Future[Handle]:
         """Starts compiling, if need be. Pair it with `release`."""
@@ -77,14 +78,22 @@ class Pipelines:
             return pipeline
 
     def release(self, variants: Iterable[Variant]) -> None:
+        """Never waits: the garbage collector may call this on any thread, even one that `acquire` waits for."""
+        self._released.extend(variants)
+        if self._lock.acquire(blocking=False):  # otherwise the next release does the work
+            try:
+                self._trim()
+            finally:
+                self._lock.release()
+
+    def _trim(self) -> None:
         """Some unused pipelines are kept, since the next plan often resembles the last."""
-        with self._lock:
-            self._users -= Counter(variants)
-            idle = [variant for variant in self._pipelines if variant not in self._users]
-            for age, variant in enumerate(reversed(idle)):
-                pipeline = self._pipelines[variant]
-                if pipeline.cancel() or age >= _IDLE_PIPELINES or (pipeline.done() and pipeline.exception()):
-                    self._destroy(self._pipelines.pop(variant))
+        self._users -= Counter(self._released.popleft() for _ in range(len(self._released)))
+        idle = [variant for variant in self._pipelines if variant not in self._users]
+        for age, variant in enumerate(reversed(idle)):
+            pipeline = self._pipelines[variant]
+            if pipeline.cancel() or (pipeline.done() and (age >= _IDLE_PIPELINES or pipeline.exception())):
+                self._destroy(self._pipelines.pop(variant))
 
     def signature(self, shader: Shader) -> Signature:
         return self._signatures[shader]

@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from types import SimpleNamespace
 
 import numpy as np
@@ -90,6 +91,27 @@ def test_200_cycles_leak_nothing(inside, pretend, monkeypatch):
     settled, held = resident_after(20), inside.opened().allocated_bytes
     assert resident_after(200) - settled < 8 << 20
     assert inside.opened().allocated_bytes == held
+
+
+def test_a_plan_may_be_collected_on_a_compiler_thread_that_another_plan_waits_for(inside, monkeypatch):
+    monkeypatch.setattr(inside.pipelines, "_IDLE_PIPELINES", 0)  # so that the second plan has something to compile
+    prepare().close()
+    gc.collect()
+    pipelines, closed_in_time = inside.opened().pipelines, []
+    before, garbage = set(pipelines._pipelines), prepare("conv=direct")
+    submit, collector = pipelines._compilers.submit, Thread(target=garbage.close)
+
+    def submit_and_collect(*call):
+        if collector.ident is None:
+            collector.start()
+            collector.join(30)
+            closed_in_time.append(not collector.is_alive())
+        return submit(*call)
+
+    monkeypatch.setattr(pipelines._compilers, "submit", submit_and_collect)
+    prepare("conv=winograd23").close()
+    assert closed_in_time == [True]
+    assert set(pipelines._pipelines) <= before
 
 
 @pytest.mark.parametrize("failing", range(1, 6))
