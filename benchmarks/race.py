@@ -137,11 +137,27 @@ def in_new_process(side: str, course: Course, config: Config) -> float:
         return pool.submit(peak_growth_mib, side, course, config).result()
 
 
+def has_spread(values: Array) -> bool:
+    finite = values[np.isfinite(values)]
+    return finite.size > 1 and not np.allclose(finite, finite[0], rtol=1e-3, atol=0)
+
+
 def relative_error(got: Array, want: Array) -> float:
     """Against the spread of the values, not their size: a softmax flattens wrong outputs into near-right ones."""
     finite = np.isfinite(want.ravel())  # in fp16 some of ncnn's prior boxes overflow
     got, want = got.ravel()[finite], want.ravel()[finite]
     return float(np.linalg.norm(got - want) / (np.linalg.norm(want - want.mean()) or 1))
+
+
+def disagreement(model: Model, course: Course, config: Config, outputs: Mapping[str, list[Array]]) -> float:
+    """The worst error. A head without spread, such as a softmax over one value, hides any: its inputs count too."""
+    wanted = outputs["ncnn"]
+    errors = [relative_error(*pair) for ours in outputs.values() for pair in zip(ours, wanted, strict=True)]
+    flat = [blob for blob, values in zip(course.heads, wanted, strict=True) if not has_spread(values)]
+    if earlier := list(dict.fromkeys(source for blob in flat for source in model.producers[blob].inputs)):
+        course = replace(course, heads=earlier)
+        errors.append(disagreement(model, course, config, {side: start(side, course, config)() for side in outputs}))
+    return float(np.max(errors))
 
 
 def race(path: Path, shape: Shape | None, config: Config, folder: Path, options: argparse.Namespace) -> Result:
@@ -158,8 +174,7 @@ def race(path: Path, shape: Shape | None, config: Config, folder: Path, options:
         runs[side] = start(side, course, config)
         outputs[side] = runs[side]()
         loads[side] = (time.perf_counter() - started) * 1000
-    pairs = (pair for ours in outputs.values() for pair in zip(ours, outputs["ncnn"], strict=True))
-    error = float(np.max([relative_error(*pair) for pair in pairs]))
+    error = disagreement(model, course, config, outputs)
     is_int8 = any(getattr(layer.op, "int8_scale_term", 0) for layer in layers)
     flops = infer(model, shapes).flops
     total = sum(flops.get(layer.index, 0) for layer in layers)
