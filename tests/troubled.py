@@ -1,5 +1,7 @@
 """Small models with a known numeric trouble, each as a `Subject` with its input."""
 
+import os
+
 import numpy as np
 import pytest
 from graphs import conv, noise, source, write_graph
@@ -11,9 +13,13 @@ FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 
 
 def need(config):
-    """Skips the test unless the configuration's engine has a device with its precision."""
+    """Skips the test unless the configuration's engine has a device with its precision.
+
+    CI installs every engine, so there a missing one fails the test.
+    """
     engine, *settings = config.split(",")
     devices = devices_of(engine)
+    assert devices or not os.environ.get("CI"), f"{engine} has no device here"
     if not devices or any(setting in devices[0].lacks for setting in settings):
         pytest.skip(f"{config} cannot run here")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import conv, noise
+from graphs import noise
 from troubled import big_product, big_sum, need, scale, subject
 
 from layerscope import Error
@@ -17,7 +17,6 @@ from layerscope.engine.analysis.isolation import apart
 from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.analysis.saving import save_masked
 from layerscope.engine.analysis.search import grow, prune
-from layerscope.engine.devices import devices_of
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.problems import EngineError
 from layerscope.engine.subject import InputSpec, Subject
@@ -38,7 +37,7 @@ def error_of(case, config):
     return worst_error(tasks.run(case, config), tasks.run(case, "reference"))
 
 
-def test_the_masks_span_producer_and_consumer_and_work_in_ncnn(tmp_path):
+def test_the_masks_span_producer_and_consumer(tmp_path):
     need(GPU)
     case, out = big_sum(tmp_path), tmp_path / "fixed.param"
     result = fix(case, GPU, 0.01, str(out))
@@ -48,8 +47,13 @@ def test_the_masks_span_producer_and_consumer_and_work_in_ncnn(tmp_path):
     assert out.read_text().replace(" 31=19", "") == Path(case.path).read_text()
     for dropped in result.subject.masks:
         assert error_of(replace(case, masks=tuple(set(result.subject.masks) - {dropped})), GPU) > 0.01
-    if devices_of("ncnn-vulkan"):
-        assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
+
+
+def test_the_written_file_is_verified_in_ncnn(tmp_path):
+    need(GPU)
+    need("ncnn-vulkan,precision=fp16a")
+    result = fix(big_sum(tmp_path), GPU, 0.01, str(tmp_path / "fixed.param"))
+    assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
 
 
 def test_the_cheapest_mask_is_preferred(tmp_path, without_ncnn):
@@ -126,9 +130,11 @@ def test_every_input_is_judged(tmp_path, without_ncnn):
 
 
 def test_a_limit_out_of_reach_writes_nothing(tmp_path):
-    result = fix(subject(tmp_path, noise((8, 8, 8)), conv("c", "x", 8, 8)), HALF, 1e-12, str(tmp_path / "out.param"))
+    """The baseline is rounded to bf16, so that no processor's fp32 can equal it to the bit."""
+    case = subject(tmp_path, 20 + noise((8, 8, 8)), scale("up", "x", 1e4), scale("down", "up", 1e-4))
+    result = fix(case, HALF, 1e-6, str(tmp_path / "out.param"), baseline="cpu,precision=bf16")
     assert (result.reached, result.masks) == (False, ())
-    assert 0 < result.after.error < result.before.error / 100
+    assert 1e-4 < result.after.error < 1e-2 < result.before.error
     assert not (tmp_path / "out.param").exists()
 
 
