@@ -29,7 +29,7 @@ lint: system-test .venv/tools .typing
 	find engine/simd \( -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
 
 test-coopmat: system-test .venv/tools
-	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet $(WATCHDOG) tests/gpu/test_products.py -k coopmat
+	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet $(WATCHDOG) tests/vulkan/test_products.py -k coopmat
 
 test-wheel: system-test .venv/built
 	rm -rf dist

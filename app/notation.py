@@ -3,8 +3,8 @@
 import math
 import re
 
-from ..engine.problems import InputError
-from ..engine.tensor import Shape
+from ..engine.ir.tensor import Shape
+from ..engine.support.errors import InputError
 
 
 def parse_shape(text: str) -> Shape:

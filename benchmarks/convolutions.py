@@ -18,8 +18,8 @@ import numpy as np
 import layerscope
 from layerscope.engine.config import OPTIONS, Config
 from layerscope.engine.formats.inputs import read_inputs
-from layerscope.engine.graph import Model
-from layerscope.engine.program import Program
+from layerscope.engine.model.graph import Model
+from layerscope.engine.runners.planned import Program
 
 CHANNELS = ((3, 32), (8, 8), (16, 16), (16, 64), (32, 32), (64, 16), (64, 64), (48, 192), (128, 128), (256, 32))
 WIDE_CHANNELS = ((192, 384), (256, 256), (512, 512))

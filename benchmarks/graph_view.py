@@ -112,7 +112,7 @@ def main():
         os.environ["XDG_CONFIG_HOME"], folder = name, Path(name)
 
         from layerscope.app.window.launch import start
-        from layerscope.app.worker.process import Worker
+        from layerscope.engine.support.process import Worker
 
         bench = PlotBench(start(Worker()), defaultdict(list))
         bench.window.resize(1920, 1080)

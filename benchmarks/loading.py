@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from layerscope.engine.formats.load import load
-from layerscope.engine.shapes import declared_shapes, infer
+from layerscope.engine.model.shapes import declared_shapes, infer
 
 SIZES = (10_000, 100_000)
 CONVOLUTION_BYTES = 4 * (1 + 144 + 4)  # a tag, the kernel and the bias

@@ -9,8 +9,8 @@ import tempfile
 import numpy as np
 
 import layerscope
-from layerscope.engine.analysis.change import change_between
-from layerscope.engine.results import Run
+from layerscope.engine.results.change import change_between
+from layerscope.engine.results.run import Run
 from layerscope.engine.samples import write_sample
 
 TRIALS = 20

@@ -26,15 +26,15 @@ import psutil
 
 import layerscope
 from layerscope.engine.config import Config
-from layerscope.engine.devices import open_backend
 from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.write import write_model
-from layerscope.engine.graph import Model
-from layerscope.engine.peer.net import device_for, load_files, new_net
-from layerscope.engine.peer.options import counterpart
-from layerscope.engine.shapes import declared_shapes, infer
-from layerscope.engine.subject import InputSpec
-from layerscope.engine.tensor import Array, Shape
+from layerscope.engine.ir.tensor import Array, Shape
+from layerscope.engine.model.graph import Model
+from layerscope.engine.model.shapes import declared_shapes, infer
+from layerscope.engine.model.spec import InputSpec
+from layerscope.engine.runners.devices import open_backend
+from layerscope.engine.runners.ncnn.net import device_for, load_files, new_net
+from layerscope.engine.runners.ncnn.options import counterpart
 
 Run = Callable[[], list[Array]]
 # Of the relative error. A rounding that flips in an int8 model spreads.

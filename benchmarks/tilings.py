@@ -4,7 +4,7 @@
     python benchmarks/tilings.py fit times.jsonl
 
 `measure` appends the times of many tilings of random layers. `fit` prints the weights for
-engine/gpu/kernels/tiling.py, and how much slower than the best the chosen tiling is on layers left out of the fit.
+engine/vulkan/kernels/tiling.py, and how much slower than the best the chosen tiling is on layers left out of the fit.
 """
 
 import argparse
@@ -21,16 +21,16 @@ from unittest.mock import patch
 
 import numpy as np
 
-from layerscope.engine.backend import Executable, Launch, Slot
 from layerscope.engine.config import Config
-from layerscope.engine.gpu.backend import VulkanBackend
-from layerscope.engine.gpu.instance import adapters
-from layerscope.engine.gpu.kernels import products, tiling
-from layerscope.engine.gpu.kernels.placement import round_up
-from layerscope.engine.gpu.kernels.recipe import GpuKernel
-from layerscope.engine.layouts import Element, Layout
-from layerscope.engine.primitives import Convolution, Dense, Epilogue, Function, Unary, Weighted
-from layerscope.engine.tensor import Array, Constant, DType, Shape, Tensor
+from layerscope.engine.ir.backend import Executable, Launch, Slot
+from layerscope.engine.ir.layouts import Element, Layout
+from layerscope.engine.ir.primitives import Convolution, Dense, Epilogue, Function, Unary, Weighted
+from layerscope.engine.ir.tensor import Array, Constant, DType, Shape, Tensor
+from layerscope.engine.vulkan.backend import VulkanBackend
+from layerscope.engine.vulkan.instance import adapters
+from layerscope.engine.vulkan.kernels import products, tiling
+from layerscope.engine.vulkan.kernels.placement import round_up
+from layerscope.engine.vulkan.kernels.recipe import GpuKernel
 
 CHANNELS = (16, 24, 32, 48, 64, 64, 96, 128, 128, 160, 192, 256, 256, 320, 384, 512, 512, 576, 960, 1024, 1280, 2048)
 SIDES = (7, 7, 10, 13, 14, 14, 20, 28, 28, 40, 56, 56, 80, 112, 224)

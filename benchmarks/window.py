@@ -18,7 +18,7 @@ from pathlib import Path
 
 FIRST_PICTURE = """
 import os, sys
-from layerscope.app import cli
+from layerscope.app.cli import main as cli
 
 def start_and_tell(*arguments):
     shown = start(*arguments)
@@ -144,7 +144,7 @@ def main():
         figures["Start to a drawn graph"] = [(time_to_first_picture(flags.model), None) for _ in range(flags.repeats)]
 
         from layerscope.app.window.launch import start
-        from layerscope.app.worker.process import Worker
+        from layerscope.engine.support.process import Worker
 
         bench = Bench(start(Worker()), figures)
         bench.first_plot_and_theme(flags.model)

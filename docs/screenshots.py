@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.window import style
 from layerscope.app.window.launch import start
-from layerscope.app.worker.process import Worker
+from layerscope.engine.support.process import Worker
 
 IMAGES = Path(__file__).parent / "images"
 

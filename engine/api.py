@@ -11,22 +11,23 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import engines, runner
-from .analysis.opening import describe
-from .analysis.profile import profile as profile_model
 from .config import Config
-from .files import StrPath
 from .formats.inputs import conform, read_inputs, without_batch
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer, Plugin
-from .graph import Model
+from .ir.tensor import Array, Shape
+from .model.checks import needed_inputs
+from .model.graph import Model
+from .model.shapes import declared_shapes, input_type
+from .model.spec import InputSpec
 from .ops import OPS
-from .problems import InputError, ModelError, Severity
-from .report import Report
-from .request import needed_inputs
-from .shapes import declared_shapes, input_type
-from .subject import InputSpec
-from .tensor import Array, Shape
+from .results.report import Report
+from .runners import registry as engines
+from .runners import runner
+from .support.errors import InputError, ModelError, Severity
+from .support.files import StrPath
+from .tasks.profile import profile as profile_model
+from .tasks.workload import describe
 
 __all__ = ["CustomLayer", "Model", "Report", "Runner", "load", "prepare", "profile"]
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
 from typing import Any
 
-from .phrases import did_you_mean
-from .problems import InputError
+from .support.errors import InputError
+from .support.host import MAX_THREADS
+from .support.phrases import did_you_mean
 
 ENGINES = ("cpu", "vulkan", "reference", "ncnn", "ncnn-vulkan")
-MAX_THREADS = 256
 _OURS = ("cpu", "vulkan")
 _TUNABLE = (*_OURS, "ncnn", "ncnn-vulkan")
 _ON_GPU = ("vulkan", "ncnn-vulkan")

@@ -2,12 +2,12 @@
 
 from itertools import accumulate
 
-from layerscope.engine.backend import Launch, Slot
 from layerscope.engine.config import Config
 from layerscope.engine.cpu import open_backend
-from layerscope.engine.layouts import Element, Layout
-from layerscope.engine.primitives import Elementwise, Operation
-from layerscope.engine.tensor import DType, Tensor
+from layerscope.engine.ir.backend import Launch, Slot
+from layerscope.engine.ir.layouts import Element, Layout
+from layerscope.engine.ir.primitives import Elementwise, Operation
+from layerscope.engine.ir.tensor import DType, Tensor
 
 
 def run_kernel(backend, kernel, arrays, shape):

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from cpu_direct import run_function
 
-from layerscope.engine.layouts import Element, narrow, widen
-from layerscope.engine.primitives import IDENTITY, Function, Unary
-from layerscope.engine.tensor import DType
+from layerscope.engine.ir.layouts import Element, narrow, widen
+from layerscope.engine.ir.primitives import IDENTITY, Function, Unary
+from layerscope.engine.ir.tensor import DType
 
 ULP = 2.0**-23
 TINY = 2.0**-125  # subnormal results are flushed to zero

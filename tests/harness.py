@@ -11,9 +11,9 @@ import numpy as np
 from cases import CASES, Case, chain, conv, draw, graph, layer, of_types, spell
 
 from layerscope.engine.config import Config
-from layerscope.engine.program import Program
-from layerscope.engine.reference import evaluate
-from layerscope.engine.results import Kind
+from layerscope.engine.model.evaluate import evaluate
+from layerscope.engine.results.run import Kind
+from layerscope.engine.runners.planned import Program
 
 __all__ = ["CASES", "Case", "chain", "check", "conv", "draw", "expected", "graph", "layer", "of_types", "spell"]
 

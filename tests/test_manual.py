@@ -12,9 +12,9 @@ from graphs import conv, graph, noise, source, write_graph
 from PIL import Image
 
 import layerscope
-from layerscope.app.command import arguments
+from layerscope.app.cli import arguments
 from layerscope.engine.config import OPTIONS
-from layerscope.engine.results import COLUMNS
+from layerscope.engine.results.run import COLUMNS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from graphs import conv, noise, source, write_graph
 
-from layerscope.engine.devices import devices_of
-from layerscope.engine.subject import InputSpec, Subject
+from layerscope.engine.model.spec import InputSpec, Subject
+from layerscope.engine.runners.devices import devices_of
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 

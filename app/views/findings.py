@@ -9,10 +9,10 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
 
-from ...engine.problems import Problem, Severity
-from ...engine.results import Finding, Importance
-from ..logic.session import Session
-from ..parts.widgets import Card, Placeholder, ShortLabel, View, button, column, frame, label, picture, row, set_role
+from ...engine.results.run import Finding, Importance
+from ...engine.support.errors import Problem, Severity
+from ..session.session import Session
+from ..widgets.controls import Card, Placeholder, ShortLabel, View, button, column, frame, label, picture, row, set_role
 
 _AT_FIRST = 8
 _AT_A_TIME = 20

@@ -7,15 +7,15 @@ from PySide6.QtCore import QAbstractItemModel, QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
 from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from ...engine.results import HEADLINES, Kind, Run
-from ...engine.units import Unit, format_time
-from ..logic.session import Session
-from ..logic.state import Entry
-from ..parts.changes import Change, error_change, size_change, time_change
-from ..parts.figures import agreement_text
-from ..parts.guard import guarded
-from ..parts.theme import theme, tooltip
-from ..parts.widgets import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
+from ...engine.results.run import HEADLINES, Kind, Run
+from ...engine.support.units import Unit, format_time
+from ..session.session import Session
+from ..session.state import Entry
+from ..widgets.changes import Change, error_change, size_change, time_change
+from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
+from ..widgets.figures import agreement_text
+from ..widgets.guard import guarded
+from ..widgets.theme import theme, tooltip
 
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter

@@ -7,8 +7,8 @@ from pathlib import Path
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from ...engine.samples import SAMPLES
-from ..logic.session import Session
-from ..parts.widgets import Card, ShortLabel, View, button, column, frame, label, picture, row, set_role
+from ..session.session import Session
+from ..widgets.controls import Card, ShortLabel, View, button, column, frame, label, picture, row, set_role
 
 _WIDTH = 864
 

@@ -2,8 +2,8 @@
 
 from PySide6.QtWidgets import QDialog, QSpinBox, QWidget
 
-from ...engine.results import ModelInfo
-from ..parts.widgets import ShortLabel, button, column, form, label, row
+from ...engine.results.run import ModelInfo
+from ..widgets.controls import ShortLabel, button, column, form, label, row
 
 
 class CaseDialog(QDialog):

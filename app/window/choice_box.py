@@ -13,9 +13,9 @@ from PySide6.QtWidgets import (
     QStylePainter,
 )
 
-from ..parts.guard import guarded
-from ..parts.theme import tooltip
-from ..parts.widgets import Index
+from ..widgets.controls import Index
+from ..widgets.guard import guarded
+from ..widgets.theme import tooltip
 
 _BOX_MARGINS = 36
 _MEANINGS = {

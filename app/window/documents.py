@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from ...engine.analysis.outcomes import Case, Saved
-from ...engine.problems import Error
-from ...engine.report import Report, is_report
-from ...engine.results import Run
-from ...engine.subject import Subject
-from ..logic.session import Notice, Session, nothing
-from ..worker.process import internal_error
-from ..worker.tasks import read_report
+from ...engine.model.spec import Subject
+from ...engine.results.outcomes import Case, Saved
+from ...engine.results.report import Report, is_report
+from ...engine.results.run import Run
+from ...engine.support.errors import Error
+from ...engine.support.process import internal_error
+from ..session.session import Notice, Session, nothing
+from ..session.tasks import read_report
 from .case_dialog import CaseDialog
 from .input_dialog import INPUT_SUFFIXES, InputDialog
 
@@ -157,17 +157,17 @@ class Documents(QObject):
         self._export("CSV table", ".csv", Report.to_csv)
 
     def export_page(self) -> None:
-        from ...engine.exports.page import write_page
+        from ...engine.results.exports.page import write_page
 
         self._export("HTML report", ".html", write_page)
 
     def export_trace(self) -> None:
-        from ...engine.exports.trace import write_trace
+        from ...engine.results.exports.trace import write_trace
 
         self._export("Perfetto trace", ".trace.json", write_trace)
 
     def save_masked(self) -> None:
-        from ...engine.analysis.saving import save_masked
+        from ...engine.tasks.saving import save_masked
 
         def written(saved: Saved) -> None:
             weights = f" Its weights are {saved.weights}." if saved.weights else ""
@@ -180,7 +180,7 @@ class Documents(QObject):
                 self.state.work("Saving the masked model", save_masked, subject, path, done=written)
 
     def export_case(self) -> CaseDialog | None:
-        from ...engine.analysis.case import export_case
+        from ...engine.tasks.case import export_case
 
         model, subject, current = self.state.model, self.state.subject, self.state.current
         if not (model and subject):

@@ -10,7 +10,7 @@ import time
 
 from PySide6.QtCore import QObject, QTimer
 
-from ..logic.state import State
+from ..session.state import State
 
 _INTERVAL_MS = 500
 _TICKS_BEFORE_THAW = 10

@@ -11,14 +11,14 @@ from typing import Any
 from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
-from ...engine.phrases import counted
-from ...engine.problems import Error, InputError
-from ...engine.results import ModelInfo
-from ...engine.subject import InputSpec, Subject, specs_by_blob
-from ...engine.tensor import Shape, format_shape
-from ..logic.session import Session
+from ...engine.ir.tensor import Shape, format_shape
+from ...engine.model.spec import InputSpec, Subject, specs_by_blob
+from ...engine.results.run import ModelInfo
+from ...engine.support.errors import Error, InputError
+from ...engine.support.phrases import counted
 from ..notation import parse_per_channel, parse_shape
-from ..parts.widgets import ShortLabel, button, column, form, frame, label, row, set_role
+from ..session.session import Session
+from ..widgets.controls import ShortLabel, button, column, form, frame, label, row, set_role
 from .choice_box import ChoiceBox
 
 _IMAGENET_MEAN, _IMAGENET_NORM = (123.675, 116.28, 103.53), (0.017125, 0.017507, 0.017429)

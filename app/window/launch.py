@@ -5,8 +5,8 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from ...engine.subject import Subject
-from ..worker.process import Worker
+from ...engine.model.spec import Subject
+from ...engine.support.process import Worker
 
 if TYPE_CHECKING:
     from .main_window import MainWindow
@@ -36,9 +36,9 @@ def start(
     gc.disable()  # starting makes many objects and no garbage
     from PySide6.QtWidgets import QApplication
 
-    from ..logic.session import Session
-    from ..logic.settings import SettingsFile
-    from ..logic.state import State
+    from ..session.session import Session
+    from ..session.settings import SettingsFile
+    from ..session.state import State
     from . import style
     from .garbage import Collector
     from .main_window import MainWindow

@@ -11,19 +11,19 @@ from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 
-from ...engine.analysis.outcomes import Fix
-from ...engine.phrases import listed
-from ...engine.problems import Error, Severity
-from ...engine.results import ModelInfo
-from ...engine.units import format_bytes, format_error
-from ..logic.session import Notice, Session
-from ..parts.figures import flops_text
-from ..parts.guard import guarded
-from ..parts.theme import theme
-from ..parts.widgets import ShortLabel, button, column, frame, row
+from ...engine.results.outcomes import Fix
+from ...engine.results.run import ModelInfo
+from ...engine.support.errors import Error, Severity
+from ...engine.support.phrases import listed
+from ...engine.support.process import internal_error
+from ...engine.support.units import format_bytes, format_error
+from ..session.session import Notice, Session
 from ..views.findings import short_place
 from ..views.start import StartPage
-from ..worker.process import internal_error
+from ..widgets.controls import ShortLabel, button, column, frame, row
+from ..widgets.figures import flops_text
+from ..widgets.guard import guarded
+from ..widgets.theme import theme
 from . import style
 from .documents import Documents
 from .menus import Menus

@@ -9,8 +9,8 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QMessageBox
 
 from ...engine.samples import SAMPLES
-from ..logic.session import Session
-from ..parts.widgets import literal
+from ..session.session import Session
+from ..widgets.controls import literal
 from . import style
 from .documents import Documents
 from .workbench import Workbench

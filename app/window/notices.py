@@ -3,8 +3,8 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
-from ..logic.session import Notice
-from ..parts.widgets import button, column, frame, icon_button, label, picture, row
+from ..session.session import Notice
+from ..widgets.controls import button, column, frame, icon_button, label, picture, row
 
 _MOST_LINES = 2
 _MOST_CHARACTERS = 400

@@ -6,7 +6,7 @@ from importlib import import_module
 from PySide6 import QtCore, QtGui, QtWidgets
 from PySide6.QtCore import QTimer
 
-from ..parts.slices import Slicer, Steps
+from ..widgets.slices import Slicer, Steps
 from .main_window import MainWindow
 from .workbench import PLOT_MODULES
 

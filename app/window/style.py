@@ -7,8 +7,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication, QWidget
 
-from ..parts.theme import DARK, LIGHT, Palette, mix, theme
-from ..parts.widgets import ASSETS, icon
+from ..widgets.controls import ASSETS, icon
+from ..widgets.theme import DARK, LIGHT, Palette, mix, theme
 
 _SCHEMES = {"system": Qt.ColorScheme.Unknown, "light": Qt.ColorScheme.Light, "dark": Qt.ColorScheme.Dark}
 _ROLES = {

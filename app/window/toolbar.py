@@ -16,14 +16,14 @@ from PySide6.QtWidgets import (
 )
 
 from ...engine.config import ENGINES, OPTIONS
-from ...engine.problems import InputError
-from ...engine.subject import specs_by_blob
-from ...engine.units import format_error
-from ..logic.choices import device_of, why_not_option, why_not_value
-from ..logic.session import Session
-from ..parts.figures import shape_text
-from ..parts.theme import tooltip
-from ..parts.widgets import button, column, form, frame, icon, label, literal, row, set_role
+from ...engine.model.spec import specs_by_blob
+from ...engine.support.errors import InputError
+from ...engine.support.units import format_error
+from ..session.choices import device_of, why_not_option, why_not_value
+from ..session.session import Session
+from ..widgets.controls import button, column, form, frame, icon, label, literal, row, set_role
+from ..widgets.figures import shape_text
+from ..widgets.theme import tooltip
 from .choice_box import ChoiceBox
 
 _IN_THE_BAR = ("device", "precision", "pack", "storage")

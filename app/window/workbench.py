@@ -7,9 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QDockWidget, QFrame, QMainWindow, QStackedWidget, QTabBar, QWidget
 
-from ..logic.session import Session
-from ..parts.guard import guarded
-from ..parts.widgets import column, frame, icon, icon_button, label, row
+from ..session.session import Session
 from ..views import plots
 from ..views.findings import Findings
 from ..views.graph.colouring import Mode
@@ -17,6 +15,8 @@ from ..views.graph.view import GraphView
 from ..views.inspector.view import Inspector
 from ..views.runs import Headline, RunList
 from ..views.table.view import LayerTable
+from ..widgets.controls import column, frame, icon, icon_button, label, row
+from ..widgets.guard import guarded
 
 # The plots load pyqtgraph, which is slow to import, so each is named here and built when it is first shown.
 _BESIDE_THE_GRAPH = {"Tensors": "tensors.view:TensorView", "Sweep": "sweep:SweepView"}

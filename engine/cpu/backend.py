@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import host, primitives
-from ..backend import Backend, Device, Executable, Launch, Peaks
 from ..config import Config
-from ..layouts import Layout
-from ..tensor import Shape
+from ..ir import primitives
+from ..ir.backend import Backend, Device, Executable, Launch, Peaks
+from ..ir.layouts import Layout
+from ..ir.tensor import Shape
+from ..support import host
 from . import convolution, library, lines, matrices, moves, pointwise, spatial
 from .executable import CpuExecutable, allocate
 from .recipe import ALIGNMENT, CpuKernel, Recipe, Target

@@ -9,9 +9,9 @@ from math import gcd, prod
 import numpy as np
 
 from ..config import Mask
-from ..layouts import Element
-from ..primitives import Convolution, Deconvolution, Dense, Weighted
-from ..tensor import Array, DType
+from ..ir.layouts import Element
+from ..ir.primitives import Convolution, Deconvolution, Dense, Weighted
+from ..ir.tensor import Array, DType
 from . import tuning, winograd
 from .library import Arithmetic
 from .panels import Panels

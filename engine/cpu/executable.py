@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Executable, Launch, OutOfMemory, Slot
-from ..layouts import Element, decode, encode
-from ..problems import EngineError
-from ..tensor import Array
+from ..ir.backend import Executable, Launch, OutOfMemory, Slot
+from ..ir.layouts import Element, decode, encode
+from ..ir.tensor import Array
+from ..support.errors import EngineError
 from .library import interface
 from .recipe import CpuKernel, round_up
 

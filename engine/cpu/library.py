@@ -9,8 +9,8 @@ from typing import Any
 
 from cffi import FFI
 
-from ..backend import Unavailable
-from ..native import native_path
+from ..ir.backend import Unavailable
+from ..support.native import native_path
 
 
 class Arithmetic(IntEnum):

@@ -5,9 +5,9 @@ from math import prod
 
 import numpy as np
 
-from ..layouts import Element, Layout, encode
-from ..primitives import IDENTITY, Normalize, Operation, Reduce, Softmax
-from ..tensor import Array, Constant, Shape
+from ..ir.layouts import Element, Layout, encode
+from ..ir.primitives import IDENTITY, Normalize, Operation, Reduce, Softmax
+from ..ir.tensor import Array, Constant, Shape
 from .pointwise import combine
 from .recipe import CpuKernel, Place, Recipe, function_fields
 

@@ -1,7 +1,7 @@
 """MatMul and Recurrent."""
 
-from ..primitives import MatMul, Recurrent
-from ..tensor import Constant
+from ..ir.primitives import MatMul, Recurrent
+from ..ir.tensor import Constant
 from .library import Arithmetic
 from .moves import flat_output
 from .panels import Panels

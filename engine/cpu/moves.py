@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
-from ..layouts import Element, Layout
-from ..primitives import Border, Concat, Copy, Gather, Pad
-from ..tensor import Constant, Shape, Tensor
+from ..ir.layouts import Element, Layout
+from ..ir.primitives import Border, Concat, Copy, Gather, Pad
+from ..ir.tensor import Constant, Shape, Tensor
 from .recipe import ELEMENT_CODES, RAW_INT8, Address, CpuKernel, Fields, Place, Recipe, collapse, loop_fields
 
 Axes = Sequence[tuple[int, ...]]

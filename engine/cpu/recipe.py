@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Kernel
 from ..config import Config
-from ..layouts import Element, Layout, narrow, widest_pack
-from ..primitives import Function
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.backend import Kernel
+from ..ir.layouts import Element, Layout, narrow, widest_pack
+from ..ir.primitives import Function
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .library import Isa, interface
 
 Fields = dict[str, Any]

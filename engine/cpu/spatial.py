@@ -4,8 +4,8 @@ from math import prod
 
 import numpy as np
 
-from ..layouts import Element
-from ..primitives import Pool, Resample, Sample
+from ..ir.layouts import Element
+from ..ir.primitives import Pool, Resample, Sample
 from .recipe import CpuKernel, Fields, Recipe
 
 _LOWEST = {

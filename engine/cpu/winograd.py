@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from ..layouts import Element, narrow
-from ..tensor import Array, Constant
+from ..ir.layouts import Element, narrow
+from ..ir.tensor import Array, Constant
 from .panels import Panels
 
 _POINTS = {2: (1.0,), 4: (0.625, 1.5), 6: (1.0, 2.0, 0.5)}

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ..graph import MAX_ELEMENTS
-from ..problems import InputError
-from ..tensor import MAX_RANK, Array, DType, Shape, format_shape
+from ..ir.tensor import MAX_RANK, Array, DType, Shape, format_shape
+from ..model.graph import MAX_ELEMENTS
+from ..support.errors import InputError
 from .content import reading
 
 _NUMERIC = "biuf"

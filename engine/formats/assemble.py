@@ -5,9 +5,9 @@ from copy import copy
 from difflib import get_close_matches
 from math import isfinite, prod
 
-from ..graph import MASK_ID, MAX_ELEMENTS, Layer
+from ..model.graph import MASK_ID, MAX_ELEMENTS, Layer
 from ..ops.base import LayerFault, Op, Param, ParamValue
-from ..problems import Error
+from ..support.errors import Error
 from .records import Notes, Record, quoted
 
 _MASK = Param(MASK_ID, name="mask")

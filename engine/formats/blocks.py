@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..graph import Encoding
+from ..ir.tensor import Array, DType
+from ..model.graph import Encoding
 from ..ops.base import Block, Role
-from ..problems import ModelError
-from ..tensor import Array, DType
+from ..support.errors import ModelError
 from .content import reading
 from .records import refusal
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import platformdirs
 
-from ..shapes import declaring
-from ..tensor import MAX_RANK, DType, Shape
+from ..ir.tensor import MAX_RANK, DType, Shape
+from ..model.shapes import declaring
 from . import content
 from .records import quoted, refusal
 

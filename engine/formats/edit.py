@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from ..graph import MASK_ID, Model
+from ..model.graph import MASK_ID, Model
 from ..ops import OPS
 from ..ops.base import ParamValue
-from ..problems import InputError
+from ..support.errors import InputError
 from .binary import BINARY_MAGIC, edit_binary_layer
 from .load import parse_graph
 from .records import Notes, Record

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..problems import Error, InputError
-from ..tensor import Array
+from ..ir.tensor import Array
+from ..support.errors import Error, InputError
 from .content import IMAGE, mistaken, read_head, recognise
 
 MAX_PIXELS = 2**27

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ..graph import Model
-from ..host import available_bytes
-from ..phrases import listed
-from ..problems import InputError, Problem, Severity
-from ..shapes import declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
-from ..subject import InputSpec, no_such_input, specs_by_blob
-from ..tensor import MAX_RANK, Array, Shape, format_shape
+from ..ir.tensor import MAX_RANK, Array, Shape, format_shape
+from ..model.graph import Model
+from ..model.shapes import declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
+from ..model.spec import InputSpec, no_such_input, specs_by_blob
+from ..support.errors import InputError, Problem, Severity
+from ..support.host import available_bytes
+from ..support.phrases import listed
 from .arrays import StoredArray, as_array, check_extents, converted
 from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image

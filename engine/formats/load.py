@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..files import StrPath
-from ..graph import Model
+from ..ir.tensor import DType
+from ..model.graph import Model
+from ..model.shapes import declared_shapes, input_type
+from ..model.spec import InputSpec, specs_by_blob
 from ..ops import OPS
 from ..ops.base import Op
-from ..problems import ModelError, Severity
-from ..shapes import declared_shapes, input_type
-from ..subject import InputSpec, specs_by_blob
-from ..tensor import DType
+from ..support.errors import ModelError, Severity
+from ..support.files import StrPath
 from . import content
 from .assemble import assemble
 from .binary import BINARY_MAGIC, parse_binary

@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..files import StrPath
+from ..ir.tensor import MAX_RANK, Array, Shape, format_shape
 from ..ops.base import MANY, Block, LayerFault, Op, ParamValue, Role
-from ..problems import InputError
-from ..tensor import MAX_RANK, Array, Shape, format_shape
+from ..support.errors import InputError
+from ..support.files import StrPath
 from .content import reading
 
 

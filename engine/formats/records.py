@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..ops.base import LayerFault, ParamValue
-from ..problems import ModelError, Problem, Severity
+from ..support.errors import ModelError, Problem, Severity
 
 MAGIC = 7767517
 IDS = range(32)

@@ -7,9 +7,9 @@ from math import prod, sqrt
 
 import numpy as np
 
-from ..graph import Encoding, Layer, Weights
+from ..ir.tensor import Array
+from ..model.graph import Encoding, Layer, Weights
 from ..ops.base import Block, LayerFault, Role
-from ..tensor import Array
 from .blocks import TAG_BYTES, dtype_of, natural_encoding, payload_bytes
 
 _UNIFORM_RMS = 1 / sqrt(3)  # of values spread evenly over ±1

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from ..ops.base import LayerFault
-from ..phrases import counted
+from ..support.phrases import counted
 from .records import MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, quoted, refusal, too_many_layers
 from .values import pair_id, parse_pair
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ops.base import LayerFault, ParamValue
 from ..ops.numeric import FLT_MAX
-from ..problems import InputError
+from ..support.errors import InputError
 from .records import ARRAY_KEY, IDS, MAX_STRING, quoted
 
 _PAIR = re.compile(r"([-+]?[0-9]{1,9})=(.*)", re.DOTALL)

@@ -10,10 +10,10 @@ from math import prod
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-from ..graph import Encoding, Layer, Weights
+from ..model.graph import Encoding, Layer, Weights
 from ..ops.base import Block, Role
-from ..phrases import counted
-from ..problems import ModelError, Problem, Severity
+from ..support.errors import ModelError, Problem, Severity
+from ..support.phrases import counted
 from .blocks import ENCODINGS, TAG_BYTES, TAGS, WeightsFile, dtype_of, natural_encoding, payload_bytes
 from .content import HEAD_BYTES, mistaken, reading, recognise
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..files import StrPath, replacing
-from ..graph import HINTS_ID, Encoding, Layer, Model
+from ..ir.tensor import Shape
+from ..model.graph import HINTS_ID, Encoding, Layer, Model
+from ..model.shapes import declaring
 from ..ops.sources import Input
-from ..problems import InputError, ModelError, Severity
-from ..shapes import declaring
-from ..tensor import Shape
+from ..support.errors import InputError, ModelError, Severity
+from ..support.files import StrPath, replacing
 from .assemble import respelled
 from .binary import format_binary
 from .blocks import write_block

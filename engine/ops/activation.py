@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..primitives import Function, Unary
-from ..tensor import Array, DType, Tensor
+from ..ir.primitives import Function, Unary
+from ..ir.tensor import Array, DType, Tensor
 from .base import Op, param
 from .builder import Builder
 from .numeric import FLT_MAX, erf, hard_sigmoid, leaky_relu, mish, sigmoid, softplus

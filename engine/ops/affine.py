@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Function, Operation, Unary
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import Function, Operation, Unary
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift, per_outer
 from .expect import expect_channels

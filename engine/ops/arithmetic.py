@@ -7,8 +7,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Function, Operation, Unary
-from ..tensor import Array, Shape, Tensor, format_shape
+from ..ir.primitives import Function, Operation, Unary
+from ..ir.tensor import Array, Shape, Tensor, format_shape
 from .base import MANY, LayerFault, Op, param
 from .builder import Builder, lift, with_extent
 from .expect import expect_axis, expect_shape

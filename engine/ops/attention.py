@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..primitives import Operation
-from ..tensor import Array, Constant, Shape, Tensor
+from ..ir.primitives import Operation
+from ..ir.tensor import Array, Constant, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift, strides_of
 from .expect import expect_extent, expect_rank, expect_sequence, expect_shape

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Border
-from ..tensor import Array, Shape
+from ..ir.primitives import Border
+from ..ir.tensor import Array, Shape
 from .base import LayerFault, Op, param
 from .expect import expect_extent, expect_rank
 from .window import Axis, expect_fit, windows

@@ -7,7 +7,7 @@ from inspect import get_annotations
 from math import prod
 from typing import Any, ClassVar
 
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .builder import NotLowered
 from .params import LayerFault, Param, ParamValue, param
 

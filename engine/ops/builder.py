@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import (
+from ..ir.primitives import (
     IDENTITY,
     Border,
     Concat,
@@ -22,7 +22,7 @@ from ..primitives import (
     Reducer,
     Softmax,
 )
-from ..tensor import Constant, DType, Shape, Tensor
+from ..ir.tensor import Constant, DType, Shape, Tensor
 
 
 class NotLowered(Exception):

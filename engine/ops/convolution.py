@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
-from .. import primitives
-from ..primitives import Epilogue
-from ..tensor import Array, Constant, Shape, Tensor
+from ..ir import primitives
+from ..ir.primitives import Epilogue
+from ..ir.tensor import Array, Constant, Shape, Tensor
 from .base import param
 from .builder import Builder, per_outer
 from .filters import Filter, unstack

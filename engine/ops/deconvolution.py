@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
-from .. import primitives
-from ..primitives import Epilogue
-from ..tensor import Array, Constant, DType, Shape, Tensor, format_shape
+from ..ir import primitives
+from ..ir.primitives import Epilogue
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor, format_shape
 from .base import LayerFault, param
 from .builder import Builder
 from .filters import Filter, unstack

@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Dense, Gather
-from ..tensor import Array, DType, Shape, Tensor
+from ..ir.primitives import Dense, Gather
+from ..ir.tensor import Array, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder
 from .fused import Linear

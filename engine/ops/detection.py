@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from ..tensor import UNKNOWN, Array, Shape
+from ..ir.tensor import UNKNOWN, Array, Shape
 from .base import MANY, LayerFault, Op, param
 from .builder import lift
 from .expect import expect_channels, expect_rank, expect_shape

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Reducer
-from ..tensor import Array, Shape, Tensor
+from ..ir.primitives import Reducer
+from ..ir.tensor import Array, Shape, Tensor
 from .base import LayerFault, Op, param
 from .builder import Builder, strides_of
 from .expect import expect_extent, expect_rank

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from ..tensor import Shape, format_shape
+from ..ir.tensor import Shape, format_shape
 from .params import LayerFault
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tensor import Shape
+from ..ir.tensor import Shape
 from .numeric import round_away
 from .params import LayerFault
 

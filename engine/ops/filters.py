@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from ..primitives import Epilogue
-from ..tensor import Array, Constant, Shape, Tensor
+from ..ir.primitives import Epilogue
+from ..ir.tensor import Array, Constant, Shape, Tensor
 from .base import Block, LayerFault, param
 from .builder import Builder, per_outer
 from .expect import expect_channels, expect_rank

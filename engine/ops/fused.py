@@ -5,9 +5,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from ..phrases import counted
-from ..primitives import Epilogue, Function, Unary
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import Epilogue, Function, Unary
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
+from ..support.phrases import counted
 from .base import Block, Op, Role, param
 from .builder import Builder
 from .numeric import hard_sigmoid, int8_matmul, inverse, leaky_relu, mish, outer, sigmoid, to_int8

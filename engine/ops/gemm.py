@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ..tensor import Array, Constant, DType, Shape, Tensor, format_shape
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor, format_shape
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift
 from .expect import expect_extent, expect_shape

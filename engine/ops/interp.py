@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Resample, Taps
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import Resample, Taps
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import ANY_TYPE, MANY, LayerFault, Op, param
 from .builder import Builder, lift
 from .expect import expect_rank

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..primitives import Function, Operation, Reducer, Unary
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import Function, Operation, Reducer, Unary
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, Op, Role, param
 from .builder import Builder
 from .numeric import FLT_MAX, INT8_LIMIT, int8_matmul, inverse, quantize_dynamically, to_int8

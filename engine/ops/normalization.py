@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from .. import primitives
-from ..primitives import Function, Operation, Pool, Reducer, Unary
-from ..tensor import Array, DType, Shape, Tensor
+from ..ir import primitives
+from ..ir.primitives import Function, Operation, Pool, Reducer, Unary
+from ..ir.tensor import Array, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift, per_outer
 from .expect import expect_axis, expect_channels, expect_rank

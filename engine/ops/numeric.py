@@ -7,7 +7,7 @@ from functools import cache, partial, reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..tensor import Array
+from ..ir.tensor import Array
 
 FLT_MAX = float(np.finfo(np.float32).max)
 INT8_LIMIT = 127

@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Deconvolution
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import Deconvolution
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import LayerFault, param
 from .builder import Builder
 from .expect import expect_extent, expect_rank

@@ -9,8 +9,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Pool, Reducer
-from ..tensor import Array, DType, Shape, Tensor
+from ..ir.primitives import Pool, Reducer
+from ..ir.tensor import Array, DType, Shape, Tensor
 from .base import LayerFault, Op, param
 from .builder import Builder, with_extent
 from .expect import expect_rank

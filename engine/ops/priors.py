@@ -5,7 +5,7 @@ from math import ceil, prod, sqrt
 
 import numpy as np
 
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import Op, param
 from .builder import Builder, lift
 from .params import AUTO, Floats

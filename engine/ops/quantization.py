@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from ..primitives import IDENTITY, Function, Unary
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import IDENTITY, Function, Unary
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, per_outer
 from .expect import expect_channels

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ..tensor import MAX_RANK, Array, Shape, Tensor, format_shape
+from ..ir.tensor import MAX_RANK, Array, Shape, Tensor, format_shape
 from .base import LayerFault, Mover, param
 from .builder import Builder, lift, strides_of, with_extent
 from .expect import expect_axis, expect_rank

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..primitives import Cell, Recurrent
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.primitives import Cell, Recurrent
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, NotLowered, lift
 from .expect import expect_sequence, expect_shape

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from ..primitives import Function, Operation, Reducer, Unary
-from ..tensor import Array, DType, Shape, Tensor
+from ..ir.primitives import Function, Operation, Reducer, Unary
+from ..ir.tensor import Array, DType, Shape, Tensor
 from .base import LayerFault, Op, param
 from .builder import Builder, lift
 from .expect import expect_axis

@@ -7,7 +7,7 @@ from math import ceil, prod
 
 import numpy as np
 
-from ..tensor import Array, Shape
+from ..ir.tensor import Array, Shape
 from .base import LayerFault, Op, param
 from .expect import expect_channels, expect_rank
 from .numeric import round_away

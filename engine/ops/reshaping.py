@@ -2,7 +2,7 @@
 
 from math import prod
 
-from ..tensor import MAX_RANK, Array, Shape, Tensor, format_shape
+from ..ir.tensor import MAX_RANK, Array, Shape, Tensor, format_shape
 from .base import MANY, LayerFault, Mover, param
 from .builder import Builder
 from .expect import expect_axis

@@ -8,9 +8,9 @@ from math import prod
 
 import numpy as np
 
-from .. import primitives
-from ..primitives import Border, Function, Operation, Sample, Unary
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir import primitives
+from ..ir.primitives import Border, Function, Operation, Sample, Unary
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import Op, param
 from .builder import Builder, per_outer
 from .expect import expect_extent, expect_rank, expect_shape

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..primitives import Border
-from ..tensor import UNKNOWN, Array, Constant, DType, Shape, Tensor, format_shape
+from ..ir.primitives import Border
+from ..ir.tensor import UNKNOWN, Array, Constant, DType, Shape, Tensor, format_shape
 from .base import ANY_TYPE, MANY, Block, LayerFault, Mover, Role, param
 from .builder import Builder, NotLowered, with_extent
 from .expect import expect_axis, expect_rank

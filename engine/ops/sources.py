@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import MANY, Block, LayerFault, Mover, Op, Role, param
 from .builder import Builder
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..tensor import Array, Shape, Tensor, format_shape
+from ..ir.tensor import Array, Shape, Tensor, format_shape
 from .base import LayerFault, Op, param
 from .builder import Builder, lift, strides_of
 from .expect import expect_rank

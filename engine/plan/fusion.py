@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..primitives import (
+from ..ir.primitives import (
     IDENTITY,
     Border,
     Convolution,
@@ -19,7 +19,7 @@ from ..primitives import (
     Unary,
     Weighted,
 )
-from ..tensor import Constant, DType, Tensor
+from ..ir.tensor import Constant, DType, Tensor
 from .lowering import Node
 
 _GATED = {Unary.SIGMOID: Unary.SWISH, Unary.HARD_SIGMOID: Unary.HARD_SWISH}

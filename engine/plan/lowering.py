@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Backend
 from ..config import Config, Mask
-from ..graph import Layer, Model
+from ..ir.backend import Backend
+from ..ir.primitives import Operation, Primitive
+from ..ir.tensor import UNKNOWN, Constant, DType, Tensor
+from ..model.evaluate import evaluate
+from ..model.graph import Layer, Model
+from ..model.shapes import Inference
 from ..ops.builder import Builder, NotLowered
-from ..primitives import Operation, Primitive
-from ..reference import evaluate
-from ..shapes import Inference
-from ..tensor import UNKNOWN, Constant, DType, Tensor
 
 Backends = Callable[[str], Backend[Any]]
 """An engine's backend by name. It is opened when it is first asked for."""

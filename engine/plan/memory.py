@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backend import Slot
-from ..tensor import Array
+from ..ir.backend import Slot
+from ..ir.tensor import Array
 from .lowering import Backends
 from .schedule import Action
 

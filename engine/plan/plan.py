@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from ..config import Config
-from ..graph import Layer, Model
-from ..results import Kind
-from ..shapes import Inference
-from ..tensor import Constant, Tensor
+from ..ir.tensor import Constant, Tensor
+from ..model.graph import Layer, Model
+from ..model.shapes import Inference
+from ..results.run import Kind
 from .fusion import fuse
 from .lowering import Backends, Lowering
 from .memory import lay_out

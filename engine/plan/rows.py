@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
-from ..backend import Slot
-from ..results import Allocation, Kind, Step
-from ..tensor import UNKNOWN, Constant, DType, Tensor, format_shape
+from ..ir.backend import Slot
+from ..ir.tensor import UNKNOWN, Constant, DType, Tensor, format_shape
+from ..results.run import Allocation, Kind, Step
 from .memory import bytes_over_time, live_bytes
 from .plan import Plan
 from .schedule import Action

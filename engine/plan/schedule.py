@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..backend import Kernel, Launch, Slot
-from ..graph import Layer
-from ..layouts import Element, Layout
+from ..ir.backend import Kernel, Launch, Slot
+from ..ir.layouts import Element, Layout
+from ..ir.primitives import Concat, Copy, MatMul, Primitive, Weighted
+from ..ir.tensor import Constant, Tensor
+from ..model.graph import Layer
 from ..ops.builder import strides_of
-from ..primitives import Concat, Copy, MatMul, Primitive, Weighted
-from ..results import Kind
-from ..tensor import Constant, Tensor
+from ..results.run import Kind
 from .lowering import Backends, Node
 
 

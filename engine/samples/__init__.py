@@ -7,8 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
-from ..files import StrPath, replacing
-from ..problems import InputError
+from ..support.errors import InputError
+from ..support.files import StrPath, replacing
 
 
 @dataclass(frozen=True)

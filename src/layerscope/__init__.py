@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .engine.api import CustomLayer, Model, Report, Runner, load, prepare, profile
 
-from .engine.problems import EngineError, Error, InputError, ModelError
+from .engine.support.errors import EngineError, Error, InputError, ModelError
 
 __all__ = [
     "CustomLayer",

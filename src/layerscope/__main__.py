@@ -1,4 +1,4 @@
-from .app.cli import main
+from .app.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

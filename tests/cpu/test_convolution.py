@@ -19,7 +19,7 @@ from harness import Case, chain, check, conv
 from layerscope.engine.config import Config, Mask
 from layerscope.engine.cpu import library, open_backend
 from layerscope.engine.cpu.recipe import EMULATED
-from layerscope.engine.program import Program
+from layerscope.engine.runners.planned import Program
 
 PACK_PAIRS = {
     (source, target): chain((inputs, 7, 9), conv(inputs, outputs, 3, pad_left=1))

@@ -10,12 +10,12 @@ import psutil
 import pytest
 from harness import chain, check, conv
 
-from layerscope.engine import host
-from layerscope.engine.backend import OutOfMemory
 from layerscope.engine.config import Config
 from layerscope.engine.cpu import devices, library, open_backend
-from layerscope.engine.problems import EngineError, InputError
-from layerscope.engine.program import Program
+from layerscope.engine.ir.backend import OutOfMemory
+from layerscope.engine.runners.planned import Program
+from layerscope.engine.support import host
+from layerscope.engine.support.errors import EngineError, InputError
 
 CASE = chain((16, 20, 20), conv(16, 32, 3), conv(32, 32, 3, 32), conv(32, 16, 1))
 

@@ -4,7 +4,7 @@ from cpu_direct import run_function
 from cpu_maths import BOUNDS, check_function, check_rounding
 from cpu_matrix import ISAS
 
-from layerscope.engine.primitives import Function, Unary
+from layerscope.engine.ir.primitives import Function, Unary
 
 pytestmark = pytest.mark.parametrize("isa", ISAS)
 

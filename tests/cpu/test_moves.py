@@ -11,9 +11,9 @@ from cpu_matrix import ISAS
 
 from layerscope.engine.config import Config
 from layerscope.engine.cpu import open_backend
-from layerscope.engine.layouts import Element, Layout
-from layerscope.engine.primitives import Border, Concat, Copy, Pad
-from layerscope.engine.tensor import DType, Tensor
+from layerscope.engine.ir.layouts import Element, Layout
+from layerscope.engine.ir.primitives import Border, Concat, Copy, Pad
+from layerscope.engine.ir.tensor import DType, Tensor
 
 pytestmark = pytest.mark.parametrize("isa", ISAS)
 PACKS = (1, 4, 8, 16)

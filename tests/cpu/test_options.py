@@ -7,8 +7,8 @@ from cpu_matrix import ALGORITHMS, ISAS, PACKS, PRECISIONS, along_packed_axes, d
 from harness import CASES, check
 
 from layerscope.engine.config import Config
-from layerscope.engine.program import Program
-from layerscope.engine.results import Kind
+from layerscope.engine.results.run import Kind
+from layerscope.engine.runners.planned import Program
 
 ALONG_PACKED_AXES = list(along_packed_axes())
 ALL = [*CASES, *large(), *narrow(), *ALONG_PACKED_AXES]

@@ -23,10 +23,10 @@ from layerscope.engine.formats.inputs import input_shapes, read_inputs
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.records import Record
 from layerscope.engine.formats.write import format_text, graph_text, write_model
+from layerscope.engine.model.shapes import infer
+from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.ops import OPS
-from layerscope.engine.problems import Error
-from layerscope.engine.shapes import infer
-from layerscope.engine.subject import InputSpec
+from layerscope.engine.support.errors import Error
 
 QUICK_CASES = 300
 EDGES = [0, -1, -2, -233, -234, 233, 31, 32, 255, 256, 400, 65536, 2**31 - 1, -(2**31), -23300, -23406, *ENCODINGS]

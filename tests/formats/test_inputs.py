@@ -5,8 +5,8 @@ from PIL import ExifTags, Image
 
 from layerscope.engine.formats import images
 from layerscope.engine.formats.inputs import conform, input_shapes, input_warnings, read_inputs
-from layerscope.engine.problems import InputError
-from layerscope.engine.subject import InputSpec
+from layerscope.engine.model.spec import InputSpec
+from layerscope.engine.support.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 PLANES = PIXELS.transpose(2, 0, 1)

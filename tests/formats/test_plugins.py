@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from formats.tiny import GRAPH, WEIGHTS, errors, graph_of, opened, run, seeded
 
-from layerscope.engine.analysis.opening import open_model
 from layerscope.engine.formats import convert
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.plugins import CustomLayer
+from layerscope.engine.model.shapes import declared_shapes, infer
+from layerscope.engine.model.spec import InputSpec, Subject
 from layerscope.engine.ops.base import LayerFault
-from layerscope.engine.problems import InputError, ModelError
-from layerscope.engine.shapes import declared_shapes, infer
-from layerscope.engine.subject import InputSpec, Subject
+from layerscope.engine.support.errors import InputError, ModelError
+from layerscope.engine.tasks.workload import open_model
 
 PLUGIN = """
 from layerscope.engine.formats.plugins import CustomLayer

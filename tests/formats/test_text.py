@@ -8,9 +8,9 @@ from layerscope.engine.formats import load as loading
 from layerscope.engine.formats import text
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.values import parse_pair
+from layerscope.engine.model.shapes import declared_shapes, infer
 from layerscope.engine.ops.base import LayerFault
-from layerscope.engine.problems import ModelError
-from layerscope.engine.shapes import declared_shapes, infer
+from layerscope.engine.support.errors import ModelError
 
 UNSPLIT = changed("8 9", "7 7", changed("Split copy 1 2 wide left right\n", ""))
 

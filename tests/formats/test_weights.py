@@ -8,8 +8,8 @@ from formats.tiny import BIAS, GRAPH, KERNEL, MATRIX, WEIGHTS, changed, errors, 
 
 from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.load import load
-from layerscope.engine.graph import Encoding
-from layerscope.engine.problems import ModelError, Severity
+from layerscope.engine.model.graph import Encoding
+from layerscope.engine.support.errors import ModelError, Severity
 
 VALUES = np.array([1.5, -2, 0.25], np.float32)
 DENSE = graph_of("Input x 0 1 x", "InnerProduct y 1 1 x y 0=1 1=1 2=3")

@@ -15,10 +15,10 @@ from layerscope.engine.formats.load import load
 from layerscope.engine.formats.records import Notes, Record
 from layerscope.engine.formats.text import parse_text
 from layerscope.engine.formats.write import format_text, write_model
-from layerscope.engine.graph import Encoding
+from layerscope.engine.model.graph import Encoding
+from layerscope.engine.model.shapes import declared_shapes, infer
 from layerscope.engine.ops import OPS
-from layerscope.engine.problems import InputError, ModelError
-from layerscope.engine.shapes import declared_shapes, infer
+from layerscope.engine.support.errors import InputError, ModelError
 
 QUICK = settings(
     max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

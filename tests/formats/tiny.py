@@ -3,7 +3,7 @@
 import numpy as np
 
 from layerscope.engine.formats.load import load
-from layerscope.engine.problems import Severity
+from layerscope.engine.support.errors import Severity
 
 GRAPH = """7767517
 8 9

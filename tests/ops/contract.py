@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from layerscope.engine import primitives as p
+from layerscope.engine.ir import primitives as p
+from layerscope.engine.ir.tensor import Constant, DType, Tensor
 from layerscope.engine.ops.builder import Builder, with_extent
-from layerscope.engine.tensor import Constant, DType, Tensor
 
 _FLOATS = (DType.FLOAT, DType.FLOAT32)
 

@@ -7,12 +7,12 @@ from harness import CASES, assert_close, draw, expected
 from ops.contract import assert_lowers_soundly
 from oracle import run_in_ncnn
 
+from layerscope.engine.ir.tensor import UNKNOWN
+from layerscope.engine.model.shapes import infer
 from layerscope.engine.ops import OPS
 from layerscope.engine.ops.base import Op
 from layerscope.engine.ops.builder import NotLowered
-from layerscope.engine.problems import ModelError, Severity
-from layerscope.engine.shapes import infer
-from layerscope.engine.tensor import UNKNOWN
+from layerscope.engine.support.errors import ModelError, Severity
 
 
 def assert_agrees_with_ncnn(case, bound):

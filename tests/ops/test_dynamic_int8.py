@@ -7,7 +7,7 @@ from oracle import run_in_ncnn
 from troubled import need
 
 import layerscope
-from layerscope.engine.analysis.compare import worst_error
+from layerscope.engine.measure.difference import worst_error
 
 DYNAMIC = [case for case in CASES if case.leeway and not case.on_reference]
 ROWS = np.random.default_rng(0).standard_normal((4, 8), np.float32)

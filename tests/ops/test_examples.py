@@ -8,7 +8,7 @@ import pytest
 from harness import CASES, assert_close, chain, check, conv, expected, layer
 from oracle import loaded, run_in_ncnn
 
-from layerscope.engine.shapes import infer
+from layerscope.engine.model.shapes import infer
 
 
 def result(case):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from harness import chain, conv, expected, graph, layer
 
-from layerscope.engine.problems import ModelError
-from layerscope.engine.shapes import infer
+from layerscope.engine.model.shapes import infer
+from layerscope.engine.support.errors import ModelError
 
 IMAGE = (4, 6, 8)
 FAULTS = [

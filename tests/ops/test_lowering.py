@@ -7,10 +7,10 @@ import pytest
 from harness import CASES, chain, conv, layer
 from ops.contract import assert_lowers_soundly
 
+from layerscope.engine.ir.primitives import Copy
+from layerscope.engine.ir.tensor import Constant
+from layerscope.engine.model.shapes import infer
 from layerscope.engine.ops.base import Role
-from layerscope.engine.primitives import Copy
-from layerscope.engine.shapes import infer
-from layerscope.engine.tensor import Constant
 
 TOKENS = (5, 8)
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from layerscope.engine.files import write_text
 from layerscope.engine.ops import OPS
 from layerscope.engine.ops.base import Op
+from layerscope.engine.support.files import write_text
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "layers.md"
 HEADER = "| Type | What it does | Runs on | Parameters |\n|---|---|---|---|\n"

@@ -10,13 +10,13 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QFileDialog, QLabel, QMessageBox
 from window import made_up
 
-from layerscope.app.logic.session import Session
-from layerscope.app.logic.settings import SettingsFile
-from layerscope.app.logic.state import State
-from layerscope.app.parts import slices
+from layerscope.app.session.session import Session
+from layerscope.app.session.settings import SettingsFile
+from layerscope.app.session.state import State
+from layerscope.app.widgets import slices
 from layerscope.app.window import style
 from layerscope.app.window.main_window import MainWindow
-from layerscope.app.worker.process import Worker
+from layerscope.engine.support.process import Worker
 
 SMALL = (
     "Input data 0 1 data 0=12 1=12 2=3",

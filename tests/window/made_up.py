@@ -5,10 +5,10 @@ from dataclasses import replace
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QTextDocumentFragment
 
-from layerscope.app.parts.slices import Slicer
-from layerscope.app.parts.widgets import View
-from layerscope.engine.results import Allocation, BlobInfo, Kind, LayerInfo, ModelInfo, Run, Step, WeightInfo
-from layerscope.engine.tensor import DType
+from layerscope.app.widgets.controls import View
+from layerscope.app.widgets.slices import Slicer
+from layerscope.engine.ir.tensor import DType
+from layerscope.engine.results.run import Allocation, BlobInfo, Kind, LayerInfo, ModelInfo, Run, Step, WeightInfo
 
 PATIENCE_MS = 120_000
 MARKUP = "<img src=x onerror=alert(1)>"

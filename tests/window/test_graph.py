@@ -7,14 +7,14 @@ from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QImage, QWheelEvent
 from window.made_up import MARKUP, chain, forked, model, plain, run, settle, shown, with_layer
 
-from layerscope.app.logic.state import State
-from layerscope.app.parts.theme import DARK, LIGHT, theme
+from layerscope.app.session import tasks
+from layerscope.app.session.state import State
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.views.graph.view import GraphView
-from layerscope.app.worker import tasks
-from layerscope.engine.problems import Problem, Severity
-from layerscope.engine.results import Finding, Importance
-from layerscope.engine.subject import Subject
+from layerscope.app.widgets.theme import DARK, LIGHT, theme
+from layerscope.engine.model.spec import Subject
+from layerscope.engine.results.run import Finding, Importance
+from layerscope.engine.support.errors import Problem, Severity
 
 DATA, STEM, FORK, LEFT, RIGHT, SUM = range(6)
 CLICK = Qt.MouseButton.LeftButton

@@ -1,7 +1,7 @@
 import pytest
 from window.made_up import model
 
-from layerscope.app.parts.groups import by_name, by_stage
+from layerscope.app.widgets.groups import by_name, by_stage
 
 
 @pytest.mark.parametrize(

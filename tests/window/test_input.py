@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from layerscope import InputError
 from layerscope.app.notation import parse_per_channel, parse_shape
 from layerscope.app.window.input_dialog import InputDialog
-from layerscope.engine.subject import InputSpec
+from layerscope.engine.model.spec import InputSpec
 
 SHAPELESS = "Input data 0 1 data", "Convolution conv 1 1 data out 0=4 1=1 6=12"
 

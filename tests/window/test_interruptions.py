@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from layerscope.app.worker import tasks
+from layerscope.app.session import tasks
 
 GATE = """
 import time

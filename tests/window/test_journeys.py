@@ -6,11 +6,11 @@ import pytest
 from PySide6.QtCore import Qt
 
 import layerscope
-from layerscope.app.logic import session
-from layerscope.app.logic.choices import sample_configs
-from layerscope.engine.results import Kind
+from layerscope.app.session import session
+from layerscope.app.session.choices import sample_configs
+from layerscope.engine.results.run import Kind
 from layerscope.engine.samples import SAMPLES
-from layerscope.engine.units import format_bytes, format_time
+from layerscope.engine.support.units import format_bytes, format_time
 
 
 def test_open_and_inspect(desk):

@@ -6,12 +6,12 @@ import subprocess
 import sys
 
 from layerscope import app
-from layerscope.app.parts.guard import overrides
+from layerscope.app.widgets.guard import overrides
 
 PRELUDE = """
 import os, sys
 from layerscope.app.window.launch import start
-from layerscope.app.worker.process import Worker
+from layerscope.engine.support.process import Worker
 
 def play(script):
     from PySide6.QtCore import QTimer

@@ -7,11 +7,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QStyleOptionViewItem
 from window import made_up
 
-from layerscope.app.logic.choices import sample_configs
+from layerscope.app.session.choices import sample_configs
 from layerscope.app.views.graph.colouring import Mode
-from layerscope.engine.backend import Device
-from layerscope.engine.results import Finding, Importance, Kind, Step
-from layerscope.engine.subject import InputSpec
+from layerscope.engine.ir.backend import Device
+from layerscope.engine.model.spec import InputSpec
+from layerscope.engine.results.run import Finding, Importance, Kind, Step
 
 
 def show(desk, *runs):

@@ -10,10 +10,10 @@ from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QAction, QGuiApplication, QTextDocumentFragment
 from PySide6.QtWidgets import QLabel
 
-from layerscope.app.worker.weights import summarize
-from layerscope.engine.backend import Device
 from layerscope.engine.config import OPTIONS
-from layerscope.engine.results import Finding, Importance, Kind, Run, Step
+from layerscope.engine.ir.backend import Device
+from layerscope.engine.results.run import Finding, Importance, Kind, Run, Step
+from layerscope.engine.tasks.weights import summarize
 
 PLAIN_GPU = Device("vulkan", 0, "Pipe (software)", True, lacks={"precision=fp16a": "it has no 16-bit arithmetic"})
 

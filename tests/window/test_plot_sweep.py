@@ -2,7 +2,7 @@ import pyqtgraph as pg
 from PySide6.QtGui import QGuiApplication
 from window.made_up import click, plain
 
-from layerscope.engine.analysis.outcomes import Point, Sweep
+from layerscope.engine.results.outcomes import Point, Sweep
 
 
 def point(config, time, error, peak):

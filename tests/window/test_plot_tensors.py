@@ -3,12 +3,13 @@ import pytest
 from PySide6.QtGui import QColor
 from window.made_up import click, plain
 
+from layerscope.app.session import tasks
 from layerscope.app.views.plots.tensors.details import index_in, slot_of
 from layerscope.app.views.plots.tensors.heat_maps import NOT_FINITE, Planes
-from layerscope.app.worker import tasks, tensors
-from layerscope.app.worker.tensors import summarize
-from layerscope.engine.layouts import Element, Layout, encode
-from layerscope.engine.problems import InputError
+from layerscope.engine.ir.layouts import Element, Layout, encode
+from layerscope.engine.support.errors import InputError
+from layerscope.engine.tasks import tensors
+from layerscope.engine.tasks.tensors import summarize
 
 
 def test_a_summary_finds_the_worst_channel_and_elements():

@@ -7,9 +7,7 @@ import pytest
 from PySide6.QtGui import QColor
 from window.made_up import MARKUP, click, colour_at, forked, plain, run, settle, shown, with_layer
 
-from layerscope.app.logic.state import State
-from layerscope.app.parts.families import Family
-from layerscope.app.parts.theme import DARK, LIGHT, theme
+from layerscope.app.session.state import State
 from layerscope.app.views.plots import axes
 from layerscope.app.views.plots.layers import LayerCharts
 from layerscope.app.views.plots.memory import MemoryView, live_by_cause
@@ -18,9 +16,11 @@ from layerscope.app.views.plots.roofline import RooflineView
 from layerscope.app.views.plots.samples import SampleDistribution
 from layerscope.app.views.plots.timeline import TimelineView
 from layerscope.app.views.plots.totals import TotalsView, totals
-from layerscope.engine.backend import Device, Peaks
-from layerscope.engine.problems import EngineError
-from layerscope.engine.results import Kind, Run, Step
+from layerscope.app.widgets.families import Family
+from layerscope.app.widgets.theme import DARK, LIGHT, theme
+from layerscope.engine.ir.backend import Device, Peaks
+from layerscope.engine.results.run import Kind, Run, Step
+from layerscope.engine.support.errors import EngineError
 
 DATA, STEM, FORK, LEFT, RIGHT, SUM = range(6)
 VIEWS = [LayerCharts, TimelineView, MemoryView, RooflineView, TotalsView, SampleDistribution]

@@ -5,9 +5,9 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
 
-from layerscope.app.logic.settings import Settings, SettingsFile
-from layerscope.app.parts.theme import DARK, LIGHT, theme
-from layerscope.engine.subject import InputSpec, Subject
+from layerscope.app.session.settings import Settings, SettingsFile
+from layerscope.app.widgets.theme import DARK, LIGHT, theme
+from layerscope.engine.model.spec import InputSpec, Subject
 
 SAMPLE = Path(__file__).with_name("settings_format_1.json").read_bytes()
 

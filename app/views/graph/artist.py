@@ -7,10 +7,10 @@ from itertools import pairwise
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPolygonF
 
-from ....engine.problems import Severity
-from ....engine.results import Kind
-from ...parts.figures import printable
-from ...parts.theme import ink_on, mix, theme
+from ....engine.results.run import Kind
+from ....engine.support.errors import Severity
+from ...widgets.figures import printable
+from ...widgets.theme import ink_on, mix, theme
 from .diagram import TAG_GAP, Area, Diagram
 from .layout import Point
 from .scene import Focus, Scene

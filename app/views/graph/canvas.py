@@ -15,8 +15,8 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
-from ...parts.guard import guarded
-from ...parts.theme import theme
+from ...widgets.guard import guarded
+from ...widgets.theme import theme
 from .artist import LABELS, REACH, TITLES, Artist, Shapes
 from .diagram import Area, Diagram, Tag
 from .scene import Focus, Scene

@@ -7,14 +7,14 @@ from enum import Enum
 
 from PySide6.QtGui import QColor
 
-from ....engine.results import ModelInfo, Step
-from ....engine.units import format_bytes, format_error, format_operations, format_time
-from ...logic.state import State
-from ...parts.changes import memory_of
-from ...parts.families import Family, family_of
-from ...parts.figures import added_time, run_title, signed_time
-from ...parts.slices import Steps
-from ...parts.theme import theme
+from ....engine.results.run import ModelInfo, Step
+from ....engine.support.units import format_bytes, format_error, format_operations, format_time
+from ...session.state import State
+from ...widgets.changes import memory_of
+from ...widgets.families import Family, family_of
+from ...widgets.figures import added_time, run_title, signed_time
+from ...widgets.slices import Steps
+from ...widgets.theme import theme
 
 _LEVELS = 25  # odd, so that a diverging scale has a middle
 _LEAST_ERROR = 1e-7  # fp32's rounding

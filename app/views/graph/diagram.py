@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ....engine.phrases import counted
-from ....engine.results import ModelInfo
-from ....engine.tensor import Array
-from ...parts.slices import Steps
+from ....engine.ir.tensor import Array
+from ....engine.results.run import ModelInfo
+from ....engine.support.phrases import counted
+from ...widgets.slices import Steps
 from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
 
 if TYPE_CHECKING:

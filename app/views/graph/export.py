@@ -7,11 +7,11 @@ from pathlib import Path
 from PySide6.QtCore import QBuffer, QIODevice, QRectF, QSize
 from PySide6.QtGui import QColor, QImage, QPaintDevice, QPainter
 
-from ....engine.files import replacing
-from ....engine.problems import InputError
-from ...parts.figures import printable
-from ...parts.slices import Steps
-from ...parts.theme import theme
+from ....engine.support.errors import InputError
+from ....engine.support.files import replacing
+from ...widgets.figures import printable
+from ...widgets.slices import Steps
+from ...widgets.theme import theme
 from .artist import LABELS, TITLES, Artist, Shapes
 from .legend import Legend
 from .scene import Scene

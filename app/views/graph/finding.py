@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ....engine.results import ModelInfo, Run
+from ....engine.results.run import ModelInfo, Run
 
 _WRONG_TOPICS = ("nonfinite", "diverges")
 

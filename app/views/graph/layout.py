@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...parts.slices import Steps
+from ...widgets.slices import Steps
 from .layout_rows import Grid, order_rows, place_columns
 
 Point = tuple[float, float]

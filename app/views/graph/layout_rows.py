@@ -13,7 +13,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ...parts.slices import Steps
+from ...widgets.slices import Steps
 
 Neighbours = Sequence[Sequence[int]]
 

@@ -8,10 +8,10 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from ....engine.results import Kind
-from ...parts.figures import BETWEEN_LAYERS
-from ...parts.guard import guarded
-from ...parts.theme import theme
+from ....engine.results.run import Kind
+from ...widgets.figures import BETWEEN_LAYERS
+from ...widgets.guard import guarded
+from ...widgets.theme import theme
 from .artist import draw_badge, draw_mark, fitted, write
 from .colouring import Colouring
 from .scene import Scene

@@ -5,8 +5,8 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QTransform, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
-from ...parts.guard import guarded
-from ...parts.theme import theme, tooltip
+from ...widgets.guard import guarded
+from ...widgets.theme import theme, tooltip
 from .artist import Artist, rectangle
 from .canvas import Canvas
 

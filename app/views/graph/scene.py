@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass, field
 
-from ....engine.analysis.outcomes import mask_effect
-from ....engine.problems import Problem
-from ....engine.results import Kind, ModelInfo, Step
-from ....engine.units import format_bytes, format_operations, format_time
-from ...logic.state import State
-from ...parts.figures import printable, shape_text, step_lines, step_title
-from ...parts.slices import Steps
-from ...parts.theme import tooltip
+from ....engine.results.outcomes import mask_effect
+from ....engine.results.run import Kind, ModelInfo, Step
+from ....engine.support.errors import Problem
+from ....engine.support.units import format_bytes, format_operations, format_time
+from ...session.state import State
+from ...widgets.figures import printable, shape_text, step_lines, step_title
+from ...widgets.slices import Steps
+from ...widgets.theme import tooltip
 from .colouring import Colouring, Mode, colour
 from .diagram import Diagram, Tag
 

@@ -8,13 +8,13 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction, QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QMenu, QStackedLayout, QToolButton, QWidget
 
-from ....engine.files import StrPath
-from ....engine.problems import Error
-from ...logic.state import State
-from ...parts.changes import memory_of
-from ...parts.slices import Slicer, Steps
-from ...parts.theme import tooltip
-from ...parts.widgets import Placeholder, View, button, column, frame, icon, label, row
+from ....engine.support.errors import Error
+from ....engine.support.files import StrPath
+from ...session.state import State
+from ...widgets.changes import memory_of
+from ...widgets.controls import Placeholder, View, button, column, frame, icon, label, row
+from ...widgets.slices import Slicer, Steps
+from ...widgets.theme import tooltip
 from .canvas import Canvas
 from .colouring import Mode
 from .diagram import Diagram, build, foldable_splits

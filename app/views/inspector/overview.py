@@ -3,10 +3,10 @@
 from collections import Counter
 from heapq import nlargest
 
-from ....engine.results import Kind, ModelInfo, Run, Step
-from ....engine.units import format_bytes, format_error, format_number, format_time
-from ...parts.figures import flops_text, printable
-from ...parts.groups import by_stage
+from ....engine.results.run import Kind, ModelInfo, Run, Step
+from ....engine.support.units import format_bytes, format_error, format_number, format_time
+from ...widgets.figures import flops_text, printable
+from ...widgets.groups import by_stage
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
 
 _RANKED = 3

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from html import escape
 
-from ....engine.results import COLUMNS, LayerInfo, ModelInfo, Step
-from ....engine.tensor import DType
-from ....engine.units import format_bytes, format_operations
-from ...logic.state import Entry, State
-from ...parts.changes import Change, error_change, size_change, time_change
-from ...parts.figures import shape_text
-from ...parts.theme import theme
-from ...worker.weights import WeightSummary
+from ....engine.ir.tensor import DType
+from ....engine.results.run import COLUMNS, LayerInfo, ModelInfo, Step
+from ....engine.support.units import format_bytes, format_operations
+from ....engine.tasks.weights import WeightSummary
+from ...session.state import Entry, State
+from ...widgets.changes import Change, error_change, size_change, time_change
+from ...widgets.figures import shape_text
+from ...widgets.theme import theme
 
 _FIGURES = (
     *("time_ms", "gflops", "rel_error", "local_rel_error", "nonfinite"),

@@ -5,12 +5,12 @@ from PySide6.QtGui import QAction, QColor, QImage, QPainter, QResizeEvent, QText
 from PySide6.QtWidgets import QMenu, QTextBrowser
 
 from ....engine.config import Mask
-from ....engine.results import ModelInfo
-from ...logic.session import Session
-from ...parts.guard import guarded
-from ...parts.theme import theme
-from ...parts.widgets import ShortLabel, View, button, column, frame, icon_button, row
-from ...worker.weights import WeightSummary, summarize_weights
+from ....engine.results.run import ModelInfo
+from ....engine.tasks.weights import WeightSummary, summarize_weights
+from ...session.session import Session
+from ...widgets.controls import ShortLabel, View, button, column, frame, icon_button, row
+from ...widgets.guard import guarded
+from ...widgets.theme import theme
 from .overview import overview_page
 from .page import layer_page
 

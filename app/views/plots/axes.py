@@ -8,8 +8,8 @@ from typing import Any
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF
 
-from ....engine.units import Unit
-from ...parts.guard import guarded
+from ....engine.support.units import Unit
+from ...widgets.guard import guarded
 
 
 def _plain(text: str) -> str:

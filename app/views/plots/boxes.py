@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from ....engine.tensor import Array
-from ...parts.figures import printable
-from ...parts.guard import guarded
-from ...parts.theme import ink_on, theme
+from ....engine.ir.tensor import Array
+from ...widgets.figures import printable
+from ...widgets.guard import guarded
+from ...widgets.theme import ink_on, theme
 
 _LEAST_LABELLED = 34, 11  # pixels
 _FEWEST_LETTERS = 7  # of a shortened label

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ....engine.results import Step
-from ....engine.tensor import Array
-from ...logic.state import State
-from ...parts.changes import memory_of
-from ...parts.figures import added_time, printable, step_lines
-from ...parts.slices import Steps
-from ...parts.theme import mix, theme, tooltip
-from ...parts.widgets import row
+from ....engine.ir.tensor import Array
+from ....engine.results.run import Step
+from ...session.state import State
+from ...widgets.changes import memory_of
+from ...widgets.controls import row
+from ...widgets.figures import added_time, printable, step_lines
+from ...widgets.slices import Steps
+from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, ERRORS, SIZES, TIMES
 from .boxes import bars
 from .panel import Keys, Panel, chooser

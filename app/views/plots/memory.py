@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from PySide6.QtWidgets import QCheckBox
 
-from ....engine.results import Allocation, Run, Step
-from ....engine.tensor import Array
-from ....engine.units import format_bytes
-from ...logic.state import State
-from ...parts.figures import printable, step_title
-from ...parts.slices import Steps
-from ...parts.theme import mix, theme, tooltip
-from ...parts.widgets import row
+from ....engine.ir.tensor import Array
+from ....engine.results.run import Allocation, Run, Step
+from ....engine.support.units import format_bytes
+from ...session.state import State
+from ...widgets.controls import row
+from ...widgets.figures import printable, step_title
+from ...widgets.slices import Steps
+from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, SIZES
 from .boxes import Boxes, bars
 from .panel import Empty, Panel, chooser, refill

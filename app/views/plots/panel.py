@@ -15,13 +15,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from ....engine.results import ModelInfo
-from ...logic.state import Entry, State
-from ...parts.figures import run_title
-from ...parts.guard import guarded
-from ...parts.slices import Slicer, Steps
-from ...parts.theme import theme, tooltip
-from ...parts.widgets import Part, Placeholder, View, column, frame, row
+from ....engine.results.run import ModelInfo
+from ...session.state import Entry, State
+from ...widgets.controls import Part, Placeholder, View, column, frame, row
+from ...widgets.figures import run_title
+from ...widgets.guard import guarded
+from ...widgets.slices import Slicer, Steps
+from ...widgets.theme import theme, tooltip
 
 Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
 Keys = list[tuple[str, Swatch]]

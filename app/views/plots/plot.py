@@ -12,10 +12,10 @@ from PySide6.QtCore import QPointF, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent
 from PySide6.QtWidgets import QFrame, QToolTip
 
-from ....engine.tensor import Array
-from ...parts.figures import printable
-from ...parts.guard import guarded
-from ...parts.theme import theme
+from ....engine.ir.tensor import Array
+from ...widgets.figures import printable
+from ...widgets.guard import guarded
+from ...widgets.theme import theme
 from .axes import Axis, Scale
 
 Item = TypeVar("Item")

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 
-from ....engine.backend import Peaks
-from ....engine.problems import Error
-from ....engine.results import Kind, Run, Step
-from ....engine.units import format_number
-from ...logic.state import State
-from ...parts.families import Family, family_of
-from ...parts.figures import printable, step_lines
-from ...parts.theme import theme, tooltip
-from ...parts.widgets import button, row
-from ...worker import tasks
+from ....engine.ir.backend import Peaks
+from ....engine.results.run import Kind, Run, Step
+from ....engine.support.errors import Error
+from ....engine.support.units import format_number
+from ...session import tasks
+from ...session.state import State
+from ...widgets.controls import button, row
+from ...widgets.families import Family, family_of
+from ...widgets.figures import printable, step_lines
+from ...widgets.theme import theme, tooltip
 from .axes import LOG_NUMBERS
 from .panel import Empty, Keys, Panel
 from .plot import Plot, extent, figures, logarithms

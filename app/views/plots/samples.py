@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ....engine.analysis.change import change_between
-from ....engine.results import Run, Step
-from ....engine.tensor import Array
-from ....engine.units import format_time
-from ...logic.state import Entry, State
-from ...parts.figures import printable, run_title
-from ...parts.theme import theme, tooltip
-from ...parts.widgets import row
+from ....engine.ir.tensor import Array
+from ....engine.results.change import change_between
+from ....engine.results.run import Run, Step
+from ....engine.support.units import format_time
+from ...session.state import Entry, State
+from ...widgets.controls import row
+from ...widgets.figures import printable, run_title
+from ...widgets.theme import theme, tooltip
 from .axes import COUNTS, LOG_TIMES, TIMES
 from .boxes import bars
 from .panel import Empty, Panel

@@ -17,20 +17,20 @@ from PySide6.QtWidgets import (
     QTreeWidgetItem,
 )
 
-from ....engine.analysis.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
-from ....engine.analysis.settings import ncnn_settings
-from ....engine.analysis.sweep import sweep
 from ....engine.config import ENGINES
-from ....engine.files import write_text
-from ....engine.problems import Error
-from ....engine.results import Run
-from ....engine.tensor import Array
-from ....engine.units import Unit, format_error, format_time
-from ...logic.state import State
-from ...parts.figures import agreement_text, driver_remark, printable
-from ...parts.theme import theme, tooltip
-from ...parts.widgets import button, frame, row
-from ...worker import tasks
+from ....engine.ir.tensor import Array
+from ....engine.results.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
+from ....engine.results.run import Run
+from ....engine.runners.ncnn.settings import ncnn_settings
+from ....engine.support.errors import Error
+from ....engine.support.files import write_text
+from ....engine.support.units import Unit, format_error, format_time
+from ....engine.tasks.sweep import sweep
+from ...session import tasks
+from ...session.state import State
+from ...widgets.controls import button, frame, row
+from ...widgets.figures import agreement_text, driver_remark, printable
+from ...widgets.theme import theme, tooltip
 from .axes import ERRORS, LOG_TIMES, SIZES
 from .panel import Empty, Keys, Panel, add_row, plain_table
 from .plot import Plot, extent, figures, logarithms

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from PySide6.QtGui import QColor
 
-from ....engine.results import LANES, Kind, Step
-from ....engine.units import format_time
-from ...logic.state import Entry, State
-from ...parts.families import Family, family_of
-from ...parts.figures import printable, run_title, step_lines, step_title
-from ...parts.slices import Steps
-from ...parts.theme import theme, tooltip
-from ...parts.widgets import row
+from ....engine.results.run import LANES, Kind, Step
+from ....engine.support.units import format_time
+from ...session.state import Entry, State
+from ...widgets.controls import row
+from ...widgets.families import Family, family_of
+from ...widgets.figures import printable, run_title, step_lines, step_title
+from ...widgets.slices import Steps
+from ...widgets.theme import theme, tooltip
 from .axes import TIMES, names
 from .boxes import Boxes
 from .panel import Empty, Panel

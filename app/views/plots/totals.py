@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from PySide6.QtGui import QColor, QResizeEvent
 
-from ....engine.results import Kind, ModelInfo
-from ....engine.units import Unit
-from ...logic.state import Entry, State
-from ...parts.changes import memory_of
-from ...parts.families import family_of
-from ...parts.figures import BETWEEN_LAYERS, printable, run_title
-from ...parts.groups import GROUPINGS
-from ...parts.guard import guarded
-from ...parts.slices import Steps
-from ...parts.theme import theme, tooltip
-from ...parts.widgets import row
+from ....engine.results.run import Kind, ModelInfo
+from ....engine.support.units import Unit
+from ...session.state import Entry, State
+from ...widgets.changes import memory_of
+from ...widgets.controls import row
+from ...widgets.families import family_of
+from ...widgets.figures import BETWEEN_LAYERS, printable, run_title
+from ...widgets.groups import GROUPINGS
+from ...widgets.guard import guarded
+from ...widgets.slices import Steps
+from ...widgets.theme import theme, tooltip
 from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
 from .boxes import Boxes
 from .panel import Empty, Panel, chooser

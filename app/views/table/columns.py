@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ....engine.results import COLUMNS, Kind, LayerInfo, ModelInfo, Step
-from ....engine.tensor import format_shape
-from ....engine.units import Unit
-from ...parts.changes import Change, difference, error_change, memory_of, size_change, time_change
+from ....engine.ir.tensor import format_shape
+from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
+from ....engine.support.units import Unit
+from ...widgets.changes import Change, difference, error_change, memory_of, size_change, time_change
 
 
 class Unrun:

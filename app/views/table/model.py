@@ -5,13 +5,13 @@ from typing import Any
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, Qt
 
-from ....engine.report import spreadsheet_cell
-from ....engine.results import Kind
-from ....engine.units import Unit
-from ...parts.guard import guarded
-from ...parts.slices import Steps
-from ...parts.theme import tooltip
-from ...parts.widgets import Index
+from ....engine.results.report import spreadsheet_cell
+from ....engine.results.run import Kind
+from ....engine.support.units import Unit
+from ...widgets.controls import Index
+from ...widgets.guard import guarded
+from ...widgets.slices import Steps
+from ...widgets.theme import tooltip
 from .columns import TABLE_COLUMNS, Row
 
 Role = Qt.ItemDataRole

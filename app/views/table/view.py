@@ -15,14 +15,14 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from ....engine.results import Kind
-from ....engine.units import Unit
-from ...logic.settings import Settings
-from ...logic.state import State
-from ...parts.guard import guarded
-from ...parts.slices import Slicer
-from ...parts.theme import theme
-from ...parts.widgets import Index, ShortLabel, View, button, column, icon, row
+from ....engine.results.run import Kind
+from ....engine.support.units import Unit
+from ...session.settings import Settings
+from ...session.state import State
+from ...widgets.controls import Index, ShortLabel, View, button, column, icon, row
+from ...widgets.guard import guarded
+from ...widgets.slices import Slicer
+from ...widgets.theme import theme
 from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, Unrun
 from .model import StepTable, alignment
 

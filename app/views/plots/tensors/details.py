@@ -8,11 +8,11 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
 
-from .....engine.layouts import Layout
-from .....engine.tensor import Shape
-from .....engine.units import Unit, format_bytes, format_error
-from ....parts.theme import mix, theme, tooltip
-from ....worker.tensors import EXPONENTS, Inspection
+from .....engine.ir.layouts import Layout
+from .....engine.ir.tensor import Shape
+from .....engine.support.units import Unit, format_bytes, format_error
+from .....engine.tasks.tensors import EXPONENTS, Inspection
+from ....widgets.theme import mix, theme, tooltip
 from ..axes import COUNTS, ERRORS, NUMBERS, Scale, names
 from ..boxes import Boxes, bars
 from ..panel import Keys, add_row, plain_table

@@ -10,11 +10,11 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QGraphicsRectItem
 
-from .....engine.tensor import Array, Shape
-from .....engine.units import format_error
-from ....parts.theme import theme, tooltip
-from ....parts.widgets import ShortLabel, column, row
-from ....worker.tensors import Inspection, gap
+from .....engine.ir.tensor import Array, Shape
+from .....engine.support.units import format_error
+from .....engine.tasks.tensors import Inspection, gap
+from ....widgets.controls import ShortLabel, column, row
+from ....widgets.theme import theme, tooltip
 from ..axes import COUNTS
 from ..panel import Key
 from ..plot import Plot

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from .....engine.layouts import Element, Layout
-from .....engine.results import LayerInfo, ModelInfo
-from .....engine.subject import Subject
-from .....engine.tensor import DType
-from ....logic.state import Entry, State, same_graph
-from ....parts.figures import printable
-from ....worker.tensors import BlobSource, Source, WeightSource
+from .....engine.ir.layouts import Element, Layout
+from .....engine.ir.tensor import DType
+from .....engine.model.spec import Subject
+from .....engine.results.run import LayerInfo, ModelInfo
+from .....engine.tasks.tensors import BlobSource, Source, WeightSource
+from ....session.state import Entry, State, same_graph
+from ....widgets.figures import printable
 
 _ROUNDINGS = {"Rounded to fp16": Element.FP16, "Rounded to bf16": Element.BF16}
 

@@ -7,13 +7,13 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QSpinBox, QSplitter, QStackedWidget, QTabBar, QWidget
 
-from .....engine.files import StrPath
-from .....engine.problems import Error
-from ....logic.state import State
-from ....parts.figures import shape_text
-from ....parts.widgets import Placeholder, column, frame, icon_button, row
-from ....worker import tensors
-from ....worker.tensors import Inspection, Source, WeightSource
+from .....engine.support.errors import Error
+from .....engine.support.files import StrPath
+from .....engine.tasks import tensors
+from .....engine.tasks.tensors import Inspection, Source, WeightSource
+from ....session.state import State
+from ....widgets.controls import Placeholder, column, frame, icon_button, row
+from ....widgets.figures import shape_text
 from ..panel import Empty, Key, Panel, chooser, refill
 from .details import Channels, Magnitudes, MemoryMap, WorstElements
 from .heat_maps import HeatMaps, Planes

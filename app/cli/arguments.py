@@ -1,0 +1,219 @@
+"""The command line's grammar, and the `Subject` that its flags describe."""
+
+import argparse
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...engine.config import ENGINES, OPTIONS
+from ...engine.model.spec import InputSpec, Subject
+from ...engine.samples import SAMPLES
+from ...engine.support.errors import InputError
+from ..notation import parse_number, parse_per_channel, parse_shape
+
+_COMMANDS = {
+    "open": "open the window on a model or a saved report (the default)",
+    "devices": "list instruction sets, Vulkan devices, and the options each supports",
+    "info": "list a model's layers, shapes, FLOPs, weights and problems",
+    "run": "run one inference and save its blobs",
+    "profile": "measure each layer's time, memory and error",
+    "sweep": "try every sensible configuration, and name the best by time, memory and error",
+    "fix": "find the fewest per-layer masks that bring the error under a limit, and write them",
+    "case": "cut out layers with their real input, as a small model for a bug report",
+    "sample": "write a built-in sample model and print its path",
+}
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # too slow to import for every command
+
+        print("layerscope", version("layerscope"))
+        parser.exit()
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    if not words or words[0] not in (*_COMMANDS, "-h", "--help", "--version"):
+        words = ["open", *words]
+    return _parser().parse_args(_join_negative_values(words))
+
+
+def _join_negative_values(words: Sequence[str]) -> list[str]:
+    """argparse would take the -1,-1,-1 of `--mean -1,-1,-1` for a flag."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1].startswith("--") and "=" not in joined[-1] and re.match(r"-[\d.]", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "layerscope",
+        usage="layerscope [FILE]\n       layerscope COMMAND ...",
+        description="A profiler for neural networks in ncnn's format. Without a command it opens the window.",
+        epilog="Exit status: 0 success, 1 a limit of yours was not met, 2 bad input, 3 the engine or driver failed.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    subparsers = parser.add_subparsers(dest="command", title="commands", metavar="", prog="layerscope")
+    commands = {
+        name: subparsers.add_parser(
+            name,
+            help=text,
+            description=f"{text[0].upper()}{text[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # an abbreviation that works today could clash with a later flag
+        )
+        for name, text in _COMMANDS.items()
+    }
+    commands["open"].add_argument("model", nargs="?", metavar="FILE", help="a model, or a report saved as JSON")
+    commands["open"].add_argument("--sample", choices=SAMPLES, help="open a built-in sample, already profiled")
+    for name in _COMMANDS.keys() - {"open", "devices", "sample"}:
+        commands[name].add_argument("model", metavar="MODEL", help="a .param or .param.bin, ONNX or TorchScript file")
+    for name in _COMMANDS.keys() - {"devices", "sample"}:
+        _add_subject_flags(commands[name])
+    commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
+    commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
+    _add_config(commands["run"], "what to run; default: cpu", default="cpu")
+    _add_profile_flags(commands["profile"])
+    _add_sweep_flags(commands["sweep"])
+    _add_fix_flags(commands["fix"])
+    _add_case_flags(commands["case"])
+    for name in ("profile", "sweep", "fix", "case"):
+        help = "what errors are measured against; default: reference"
+        commands[name].add_argument("--baseline", metavar="CONFIG", default="reference", help=help)
+    commands["sample"].add_argument("name", choices=SAMPLES)
+    commands["sample"].add_argument("--out", metavar="FOLDER", help="default: your cache folder")
+    return parser
+
+
+def _add_config(parser: argparse.ArgumentParser, help: str, **options: Any) -> None:
+    parser.add_argument("-c", "--config", help=help, **options)
+    keys = [f"  {key:10} {', '.join(option.values) or 'auto, or a number'}" for key, option in OPTIONS.items()]
+    example = "A configuration is ENGINE[,key=value]..., as in vulkan,precision=fp16s,storage=image."
+    parser.epilog = "\n".join([example, f"  {'ENGINE':10} {', '.join(ENGINES)}", *keys])
+
+
+def _add_subject_flags(parser: argparse.ArgumentParser) -> None:
+    def repeatable(flag: str, metavar: str, help: str, kind: Callable[[str], object] = str) -> None:
+        group.add_argument(flag, metavar=metavar, help=help, type=kind, action="append", default=[])
+
+    group = parser.add_argument_group("the model and its inputs (BLOB may be a pattern, such as cache_*)")
+    group.add_argument("--weights", metavar="FILE", help="default: the .bin beside the model, else seeded weights")
+    repeatable("--plugin", "FILE", "a Python file that defines custom layers")
+    repeatable("--input", "[BLOB=]FILE", "a .npy array or an image; default: seeded random values", _file)
+    repeatable("--shape", "[BLOB=]CxHxW", "an input's shape; images are resized to it", _for_blob("shape", parse_shape))
+    repeatable("--mean", "[BLOB=]A,B,C", "images become (pixel - mean) x norm", _for_blob("mean", parse_per_channel))
+    repeatable(
+        "--norm", "[BLOB=]A,B,C", "from 0..255; fractions such as 1/255 work", _for_blob("norm", parse_per_channel)
+    )
+    group.add_argument("--bgr", action="store_true", help="give images blue first")
+    repeatable("--bgr-for", "BLOB", "the same for one input", lambda blob: InputSpec(blob, bgr=True))
+    repeatable("--seed", "[BLOB=]N", "of random inputs", _for_blob("seed", lambda text: _whole(text, 0)))
+    repeatable("--blob", "NAME", "a blob to write or judge; default: the model's outputs")
+    repeatable("--mask", "INDEX=BITS", "replaces the mask (parameter 31) of the layer with that index", _mask)
+
+
+def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
+    _add_config(parser, "what to run, repeatable; default: cpu", action="append", default=[])
+    add = parser.add_argument
+    add("--runs", metavar="N", type=_whole, help="timed runs; default: 3 to 50, as fit in half a second")
+    add("--import-log", metavar="FILE", action="append", default=[], help="add a log of ncnn's NCNN_BENCHMARK as a run")
+    add("--all", action="store_true", help="print every step, not only the slowest")
+    add("--csv", metavar="FILE", help="write a row for each step of each run")
+    add("--json", metavar="FILE", help="write the whole report, which the window opens")
+    add("--trace", metavar="FILE", help="write a trace for Perfetto")
+    add("--html", metavar="FILE", help="write a report in one HTML file")
+    add("--max-error", metavar="E", type=_limit, help="exit 1 if the outputs' relative L2 error is above E")
+    add("--against", metavar="OLD.json", help="compare times with a saved report, by default in its configurations")
+    add("--max-slowdown", metavar="RATIO", type=_limit, help="exit 1 if a run takes over RATIO times its old time")
+
+
+def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
+    help = "what to try, repeatable; a bare engine stands for its combinations; default: all that suit this machine"
+    _add_config(parser, help, action="append", default=[])
+    add = parser.add_argument
+    add("--budget", metavar="SECONDS", type=_limit, default=60.0, help="how long it may take; default: 60")
+    add("--max-error", metavar="E", type=_limit, help="choose within this error of the outputs, or exit 1")
+    add("--csv", metavar="FILE", help="write a row for each configuration")
+
+
+def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
+    default = "vulkan,precision=fp16a"
+    _add_config(parser, f"the configuration to cure; default: {default}", default=default)
+    add = parser.add_argument
+    add("--max-error", metavar="E", type=_limit, required=True, help="the outputs' relative L2 error to reach")
+    add("--out", metavar="FILE.param", required=True, help="the model with its masks")
+    parser.epilog = f"Give --input several times for one blob to judge on each file.\n\n{parser.epilog}"
+
+
+def _add_case_flags(parser: argparse.ArgumentParser) -> None:
+    _add_config(parser, "the configuration that shows the difference", required=True)
+    parser.add_argument("--layer", metavar="NAME", required=True, help="the layer to cut out, by name or index")
+    parser.add_argument("--to", metavar="NAME", help="the last layer of a range")
+    parser.add_argument("--out", metavar="FILE.param", required=True, help="the .bin and .npy files go beside it")
+
+
+def take_further_inputs(flags: argparse.Namespace) -> list[tuple[InputSpec, ...]]:
+    """Leaves each blob's first `--input` in `flags`. The second files make a further set, and so on."""
+    sets: dict[int, list[InputSpec]] = {}
+    seen: Counter[str] = Counter()
+    for spec in flags.input:
+        sets.setdefault(seen[spec.blob], []).append(spec)
+        seen[spec.blob] += 1
+    flags.input = sets.pop(0, [])
+    return [tuple(specs) for specs in sets.values()]
+
+
+def subject_of(flags: argparse.Namespace) -> Subject:
+    inputs = [*flags.input, *flags.shape, *flags.mean, *flags.norm, *flags.bgr_for, *flags.seed]
+    for name in ("input", "shape"):
+        blobs = [spec.blob for spec in getattr(flags, name)]
+        if len(set(blobs)) < len(blobs):
+            raise InputError(f"--{name} is given twice for one input. Name each, as in --{name} BLOB=….")
+    inputs += [InputSpec(bgr=True)] * flags.bgr
+    return Subject(flags.model, flags.weights, tuple(flags.plugin), tuple(inputs), tuple(flags.blob), tuple(flags.mask))
+
+
+def _file(text: str) -> InputSpec:
+    """Both a blob's name and a path may hold an equals sign, so the split that names a file wins."""
+    splits = [("", text), *((text[: sign.start()], text[sign.end() :]) for sign in re.finditer("=", text))]
+    blob, file = next((split for split in splits if os.path.exists(split[1])), splits[min(1, len(splits) - 1)])
+    if not file:
+        raise argparse.ArgumentTypeError(f'"{text}" names no file')
+    return InputSpec(blob, os.path.expanduser(file))
+
+
+def _for_blob(name: str, convert: Callable[[str], Any]) -> Callable[[str], InputSpec]:
+    def read(text: str) -> InputSpec:
+        blob, _, value = text.rpartition("=")
+        try:
+            return InputSpec(blob, **{name: convert(value)})
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return read
+
+
+def _whole(text: str, least: int = 1) -> int:
+    if not (text.isdecimal() and len(text) < 19 and int(text) >= least):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number from {least} up')
+    return int(text)
+
+
+def _limit(text: str) -> float:
+    if not 0 <= (number := parse_number(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number from 0 up, such as 0.01')
+    return number
+
+
+def _mask(text: str) -> tuple[int, int]:
+    index, _, bits = text.partition("=")
+    if not (index.isdecimal() and bits.isdecimal() and len(text) < 19 and int(bits) < 256):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a layer\'s index and a mask below 256, as in 12=3')
+    return int(index), int(bits)

@@ -1,0 +1,223 @@
+"""What each command does. The engines run in the worker; this process reads flags, prints and writes files."""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ...engine.config import Config
+from ...engine.model.spec import Subject
+from ...engine.results.exports.arrays import write_arrays
+from ...engine.results.exports.page import write_page
+from ...engine.results.exports.trace import write_trace
+from ...engine.results.matching import counterpart, steady_ms
+from ...engine.results.report import Report, is_report, write_csv
+from ...engine.results.run import ModelInfo, Run
+from ...engine.support.errors import InputError, ModelError, Severity
+from ...engine.support.files import is_stream, why_unwritable
+from ...engine.support.process import Worker
+from ...engine.support.units import format_error, format_time
+from ...engine.tasks.import_log import import_log
+from ..session import tasks
+from . import arguments, terminal
+
+T = TypeVar("T")
+Writers = list[tuple[str | None, Callable[[Report, str], None]]]
+
+_LIMIT_NOT_MET = 1
+SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error")
+
+
+class Commands:
+    """A method for each command, which returns the exit status."""
+
+    def __init__(self, worker: Worker, flags: argparse.Namespace) -> None:
+        self._worker, self._flags = worker, flags
+
+    def devices(self) -> int:
+        terminal.print_devices(self._call(tasks.devices), self._call(tasks.unavailable))
+        return 0
+
+    def sample(self) -> int:
+        print(self._call(tasks.sample, self._flags.name, self._flags.out).path)
+        return 0
+
+    def info(self) -> int:
+        subject = arguments.subject_of(self._flags)
+        model = self._call(tasks.describe, subject)
+        self._check_outputs(subject, model, self._flags.json)
+        if self._flags.json:
+            Report(models=(model,)).to_json(self._flags.json)
+        terminal.print_model(model)
+        terminal.warn_of(model.problems)
+        if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
+            raise ModelError(*errors)
+        return 0
+
+    def run(self) -> int:
+        Config.parse(self._flags.config)
+        subject, _ = self._open(self._flags.out)
+        write_arrays(self._flags.out, self._call(tasks.run, subject, self._flags.config))
+        return 0
+
+    def profile(self) -> int:
+        flags = self._flags
+        if flags.max_slowdown is not None and not flags.against:
+            raise InputError("--max-slowdown needs --against, the saved report to compare with.")
+        old = Report.from_json(flags.against).runs if flags.against else ()
+        configs = flags.config or list(dict.fromkeys(run.config for run in old if run.baseline))
+        configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else ["cpu"])]
+        Config.parse(flags.baseline)
+        writers: Writers = [
+            (flags.csv, Report.to_csv),
+            (flags.json, Report.to_json),
+            (flags.trace, write_trace),
+            (flags.html, write_page),
+        ]
+        subject, model = self._open(*(path for path, _ in writers))
+        earlier = {config: self._counterpart(old, model, config) for config in configs if flags.against}
+        imported = [import_log(path, model) for path in flags.import_log]
+        runs: list[Run] = []
+        try:
+            for config in configs:
+                runs.append(self._call(tasks.profile, subject, config, flags.baseline, flags.runs, title=config))
+        finally:  # a configuration that fails does not lose those before it
+            if runs or not configs:
+                _deliver(Report((*runs, *imported)), writers, flags.all)
+        kept = [self._within_error(run) for run in runs]
+        kept += [self._within_time(run, earlier[run.config]) for run in runs if flags.against]
+        return 0 if all(kept) else _LIMIT_NOT_MET
+
+    def sweep(self) -> int:
+        from ...engine.tasks.sweep import sweep
+
+        flags = self._flags
+        subject, _ = self._open(flags.csv)
+        result = self._call(sweep, subject, flags.config, budget_s=flags.budget, baseline=flags.baseline)
+        if flags.csv:
+            write_csv(flags.csv, SWEEP_COLUMNS, ([getattr(x, key) for key in SWEEP_COLUMNS] for x in result.points))
+        terminal.print_sweep(result, flags.max_error)
+        return 0 if result.within(flags.max_error) or flags.max_error is None else _LIMIT_NOT_MET
+
+    def fix(self) -> int:
+        from ...engine.tasks.fix import fix
+
+        flags = self._flags
+        further = arguments.take_further_inputs(flags)
+        subject, _ = self._open(flags.out)
+        options = {"more_inputs": further, "baseline": flags.baseline}
+        result = self._call(fix, subject, flags.config, flags.max_error, flags.out, **options)
+        terminal.say("\n".join(result.lines()))
+        for warning in result.warnings:
+            terminal.warn(warning)
+        fails_in_ncnn = result.verification is not None and result.verification.passed is False
+        return 0 if result.reached and not fails_in_ncnn else _LIMIT_NOT_MET
+
+    def case(self) -> int:
+        from ...engine.tasks.case import export_case
+
+        flags = self._flags
+        subject, model = self._open(flags.out)
+        first, last = (_layer_index(model, name) for name in (flags.layer, flags.to or flags.layer))
+        result = self._call(export_case, subject, flags.config, first, last, flags.out, baseline=flags.baseline)
+        terminal.say("\n".join(result.lines()))
+        return 0
+
+    def show(self) -> int:
+        """What the window would have shown, for a machine that cannot open it."""
+        flags = self._flags
+        if flags.model and is_report(flags.model):
+            report = Report.from_json(flags.model)
+            if report.runs:
+                terminal.print_runs(report.runs, every_step=False)
+            else:
+                for model in report.models:
+                    terminal.print_model(model)
+            return 0
+        flags.model = flags.model or self._call(tasks.sample, flags.sample or "mobile").path
+        subject, model = self._open()
+        if model.unshaped_inputs:
+            terminal.print_model(model)
+        else:
+            terminal.print_runs([self._call(tasks.profile, subject, "cpu")], every_step=False)
+        return 0
+
+    def _call(self, task: Callable[..., T], *values: Any, title: str = "", **options: Any) -> T:
+        with terminal.progress_bar(title) as progress:
+            return self._worker.call(task, *values, progress=progress, **options)
+
+    def _open(self, *outputs: str | None) -> tuple[Subject, ModelInfo]:
+        subject = arguments.subject_of(self._flags)
+        model = self._call(tasks.describe, subject)
+        terminal.warn_of(model.problems)
+        self._check_outputs(subject, model, *outputs)
+        return subject, model
+
+    def _check_outputs(self, subject: Subject, model: ModelInfo, *outputs: str | None) -> None:
+        """Before the work, not after it."""
+        sources = [subject.path, model.weights_path, *subject.plugins, *(spec.file for spec in subject.inputs)]
+        sources += getattr(self._flags, "import_log", [])
+        taken = {_identity(source): "this command reads it" for source in sources if source}
+        for path in outputs:
+            if path is None or is_stream(path):
+                continue
+            if reason := why_unwritable(path) or taken.get(_identity(path)):
+                raise InputError(f"{path}: cannot be written: {reason}.")
+            taken[_identity(path)] = "another flag writes it too"
+
+    def _counterpart(self, old: tuple[Run, ...], model: ModelInfo, config: str) -> Run:
+        if run := counterpart(old, model.name, config):
+            return run
+        held = ", ".join(f'"{run.config}"' for run in old) or "no run"
+        raise InputError(f'{self._flags.against}: there is no timed run of "{config}". The report holds {held}.')
+
+    def _within_error(self, run: Run) -> bool:
+        limit = self._flags.max_error
+        if limit is None or (run.output_error or 0) <= limit:
+            return True
+        terminal.tell(f"{run.config}: the outputs' error, {format_error(run.output_error or 0)}, is above {limit:g}.")
+        return False
+
+    def _within_time(self, run: Run, earlier: Run) -> bool:
+        now, before, limit = steady_ms(run), steady_ms(earlier), self._flags.max_slowdown
+        if run.model != earlier.model:
+            terminal.warn(f"The saved run of {run.config} is of another model, {earlier.model}.")
+        if run.device != earlier.device:
+            terminal.warn(f"The saved run of {run.config} was measured on {earlier.device}.")
+        within = limit is None or now / before <= limit
+        verdict = "" if within else f", which is above the limit of {limit:g}×"
+        terminal.tell(f"{run.config}: {format_time(now)} against {format_time(before)}: {now / before:.2f}×{verdict}.")
+        return within
+
+
+def _identity(path: str) -> object:
+    """Equal for all spellings of one file, also where the file system ignores case."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def _deliver(report: Report, writers: Writers, every_step: bool) -> None:
+    """A file that cannot be written loses neither the other files nor the tables."""
+    failures = []
+    for path, write in writers:
+        try:
+            if path:
+                write(report, path)
+        except InputError as failure:
+            failures.append(str(failure))
+    try:
+        terminal.print_runs(report.runs, every_step)
+    finally:
+        if failures:
+            raise InputError("\n".join(failures))
+
+
+def _layer_index(model: ModelInfo, name: str) -> int:
+    """A name wins over an index, since some converters name layers by number."""
+    indices = {str(layer.index): layer.index for layer in model.layers} | {x.name: x.index for x in model.layers}
+    if name not in indices:
+        raise InputError(f'{model.path}: there is no layer "{name}". layerscope info lists them.')
+    return indices[name]

@@ -1,0 +1,191 @@
+"""Tables, messages and progress in the terminal. Text from a model is never markup, nor an escape sequence."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as RichProgress
+from rich.table import Table
+from rich.text import Text
+
+from ...engine.config import OPTIONS
+from ...engine.ir.backend import Device
+from ...engine.ir.tensor import format_shape
+from ...engine.results.outcomes import Sweep
+from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Run, Step
+from ...engine.runners.ncnn.settings import ncnn_settings
+from ...engine.support.errors import Error, Problem, Severity
+from ...engine.support.progress import Progress, silent
+from ...engine.support.units import Unit, format_bytes, format_operations
+
+_MOST_STEPS = 15
+_STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
+_STYLES = {Importance.SERIOUS: "red", Importance.NOTABLE: "yellow", Importance.ORDINARY: ""}
+
+
+def _text(value: str, style: str = "") -> Text:
+    """Also what the stream cannot encode is spelled out, rather than ending the command."""
+    shown = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in value)
+    encoding = sys.stdout.encoding or "utf-8"
+    return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which here means that a limit was not met
+
+
+def _console(stderr: bool = False) -> Console:
+    console = _Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000  # nothing is cut or wrapped in a pipe
+    return console
+
+
+def say(message: str = "", style: str = "") -> None:
+    _console().print(_text(message, style))
+
+
+def tell(message: str, style: str = "") -> None:
+    _console(stderr=True).print(_text(message, style), soft_wrap=True)
+
+
+def complain(error: Error) -> None:
+    for note in getattr(error, "__notes__", ()):
+        tell(note, "dim")
+    for line in str(error).splitlines():
+        tell(f"error: {line}", "red")
+
+
+def warn(message: str) -> None:
+    tell(f"warning: {message}", "yellow")
+
+
+def warn_of(problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        if problem.severity is Severity.WARNING:
+            warn(str(problem))
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Progress]:
+    console = _console(stderr=True)
+    if not console.is_terminal:
+        yield silent
+        return
+    with RichProgress(
+        TextColumn("{task.description}", markup=False), BarColumn(), console=console, transient=True
+    ) as bar:
+        task = bar.add_task(title, total=1)
+        yield lambda activity, share: bar.update(task, completed=share, description=f"{title} {activity}".strip())
+
+
+def print_table(columns: Mapping[str, Unit], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for label, unit in columns.items():
+        table.add_column(_text(label), justify="left" if unit is Unit.TEXT else "right", no_wrap=unit is not Unit.TEXT)
+    for row in rows:
+        table.add_row(*(_text(unit.format(value)) for unit, value in zip(columns.values(), row, strict=True)))
+    _console().print(table)
+
+
+def print_devices(devices: Sequence[Device], unavailable: Mapping[str, str]) -> None:
+    for device in devices:
+        numbered = f",device={device.index}" if device.engine in OPTIONS["device"].engines else ""
+        say(f"{device.engine}{numbered}: {device.name}", "bold")
+        for name, detail in device.details.items():
+            say(f"  {name}: {detail}", "dim")
+        for key, option in OPTIONS.items():
+            offered = [value for value in option.values if device.engine in option.only.get(value, option.engines)]
+            if values := [value for value in offered if f"{key}={value}" not in device.lacks]:
+                say(f"  {key:10} {' '.join(values)}")
+        reasons: dict[str, list[str]] = {}
+        for setting, reason in device.lacks.items():
+            reasons.setdefault(reason, []).append(setting)
+        for reason, settings in reasons.items():
+            say(f"  not {', '.join(settings)}: {reason}", "dim")
+        say()
+    for engine, reason in unavailable.items():
+        say(f"{engine}: not available. {reason}", "yellow")
+
+
+def print_model(model: ModelInfo) -> None:
+    def shapes(blobs: Iterable[str]) -> list[str]:
+        return [format_shape(model.blobs[blob].shape) if blob in model.blobs else "?" for blob in blobs]
+
+    columns = [COLUMNS[key] for key in ("layer_index", "layer", "type", "shape", "flops", "weight_bytes")]
+    print_table(
+        {column.label: column.unit for column in columns},
+        (
+            (
+                x.index,
+                x.name,
+                x.type,
+                ";".join(dict.fromkeys(shapes(x.outputs))),
+                x.flops or None,
+                x.weight_bytes or None,
+            )
+            for x in model.layers
+        ),
+    )
+    work = "" if model.unshaped_inputs else f", {format_operations(model.flops)} FLOPs"
+    seeded = "" if model.weights_path else " (seeded)"
+    say(
+        f"\n{model.name}: {len(model.layers):,} layers{work}, {format_bytes(model.weight_bytes)} of weights{seeded}",
+        "bold",
+    )
+    for title, blobs in (("Inputs", model.inputs), ("Outputs", model.outputs)):
+        say(f"{title}: " + ", ".join(f"{blob} ({shape})" for blob, shape in zip(blobs, shapes(blobs), strict=True)))
+    if model.unshaped_inputs:
+        say("The model declares no input shape. For shapes and FLOPs give one, as in --shape 3x224x224.")
+
+
+def print_runs(runs: Sequence[Run], every_step: bool) -> None:
+    for number, run in enumerate(runs, 1):
+        seeded = "" if run.info.weights_path else " (seeded weights)"
+        say(f"Run {number}: {run.model}{seeded}, {run.config} on {run.device}", "bold")
+        _print_steps(run.steps, every_step)
+        for finding in run.findings:
+            say(f"- {finding.text}", _STYLES[finding.importance])
+        say()
+    print_table(
+        {"Run": Unit.NUMBER, "Configuration": Unit.TEXT} | {column.label: column.unit for column in HEADLINES.values()},
+        ((number, run.config, *(getattr(run, key) for key in HEADLINES)) for number, run in enumerate(runs, 1)),
+    )
+
+
+def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
+    timed = any(step.time_ms for step in steps if step.kind is Kind.LAYER)
+    costs = [(step.time_ms if timed else step.local_rel_error or step.rel_error) or 0 for step in steps]
+    shown = sorted(range(len(steps)), key=lambda position: -costs[position])[: None if every_step else _MOST_STEPS]
+    rows = [steps[position] for position in sorted(shown)]
+    keys = [*_STEP_KEYS, *["local_rel_error"] * (every_step or not timed), *["note"] * every_step]
+    keys = [key for key in keys if any(getattr(step, key) not in (None, "") for step in rows)]
+    print_table({COLUMNS[key].label: COLUMNS[key].unit for key in keys}, ([x.shown(k) for k in keys] for x in rows))
+    if len(rows) < len(steps):
+        share = sum(step.time_share or 0 for step in rows)
+        which = f"take {share:.0%} of the time" if timed else "add the most error (this engine times no layer)"
+        say(f"These {len(rows)} of {len(steps)} steps {which}; --all prints each.", "dim")
+
+
+def print_sweep(sweep: Sweep, max_error: float | None) -> None:
+    frontier = {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
+    figures = [HEADLINES[key] for key in ("total_ms", "load_ms", "peak_bytes", "output_error")]
+    print_table(
+        {"": Unit.TEXT, "Configuration": Unit.TEXT} | {x.label: x.unit for x in figures} | {"Device": Unit.TEXT},
+        (
+            ("*" * (x in frontier), x.config, x.time_ms, x.load_ms, x.peak_bytes, x.error, x.device)
+            for x in sweep.points
+        ),
+    )
+    say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
+    for reason in dict.fromkeys(reason for _, reason in sweep.skipped):
+        first, *others = (config for config, why in sweep.skipped if why == reason)
+        say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
+    say("\n".join(["", *sweep.lines(max_error)]), "bold")
+    if fastest := sweep.best(max_error).get("time"):
+        say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++')}")
+        say(f"In Python:\n{ncnn_settings(fastest.config, 'python')}")

@@ -1,0 +1,50 @@
+"""Which values of each option can be chosen on this machine, and why the others cannot."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...engine.config import ENGINES, OPTIONS, Config
+from ...engine.ir.backend import Device
+
+
+def device_of(config: Config, devices: Sequence[Device]) -> Device | None:
+    """An engine lists its best device first."""
+    own = (device for device in devices if device.engine == config.engine)
+    return next((device for device in own if config.device in (None, device.index)), None)
+
+
+def why_not_option(config: Config, key: str) -> str:
+    engines = OPTIONS[key].engines
+    return "" if config.engine in engines else f"Applies only to {', '.join(engines)}."
+
+
+def why_not_value(config: Config, devices: Sequence[Device], key: str, value: object) -> str:
+    engines = OPTIONS[key].only.get(str(value), ENGINES)
+    if config.engine not in engines:
+        return f"Applies only to {', '.join(engines)}."
+    device = device_of(config, devices)
+    if key == "device" and value is not None and devices and device is None:
+        return "There is no such device."
+    if device and (reason := device.lacks.get(f"{key}={value}")):
+        return f"Not available on {device.name}: {reason}."
+    return ""
+
+
+def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
+    """fp32 and fp16, on Vulkan if `devices` have it."""
+    vulkan = Config("vulkan", precision="fp16s")
+    if device_of(vulkan, devices) is None:
+        return "cpu", "cpu,precision=fp16s"
+    return "vulkan", f"vulkan,precision={'fp16p' if why_not_value(vulkan, devices, 'precision', 'fp16s') else 'fp16s'}"
+
+
+def supported(config: Config, devices: Sequence[Device]) -> Config:
+    """`config`, with the default in place of each value that its engine or device lacks."""
+    if devices and all(device.engine != config.engine for device in devices):
+        config = replace(config, engine=devices[0].engine)
+    for key in sorted(config.settings(), key=lambda key: key != "device"):
+        if why_not_option(config, key) or why_not_value(config, devices, key, getattr(config, key)):
+            default: dict[str, Any] = {key: getattr(Config, key)}
+            config = replace(config, **default)
+    return config

@@ -1,0 +1,315 @@
+"""What the user asks of a model: open it, run it, mask its layers. The results go into the state."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtGui import QGuiApplication
+
+from ...engine.config import Config
+from ...engine.ir.backend import Device
+from ...engine.model.spec import Subject
+from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
+from ...engine.results.run import ModelInfo, Run
+from ...engine.support.errors import Error, InputError
+from ...engine.support.process import Cancelled
+from . import tasks
+from .choices import sample_configs, supported
+from .settings import SettingsFile
+from .state import Entry, State, same_graph
+
+_VULKAN_SAMPLE = "overflow"  # ncnn's Vulkan engine is cured by masking the culprits alone; its CPU engine is not
+_WATCH_MS = 1000
+
+
+def nothing(*_: object) -> None:
+    """A callback for what needs no answer."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    topic: str  # a newer notice replaces the last on its topic
+    level: Literal["info", "warning", "error"]
+    text: str
+    actions: Mapping[str, Callable[[], object]] = field(default_factory=dict)  # the first is the obvious next step
+    details: str = ""
+
+
+class Session(QObject):
+    config_changed = Signal()
+    input_needed = Signal()
+    fixed = Signal(object)  # a `Fix` whose masks are now in the subject
+    posted = Signal(object)  # a `Notice`
+    withdrawn = Signal(str)  # a notice's topic
+
+    def __init__(self, state: State, settings: SettingsFile) -> None:
+        super().__init__(state)
+        self.state, self.settings_file, self.settings = state, settings, settings.values
+        self.config, self.baseline, self.max_error = self._own_config(), "reference", DEFAULT_MAX_ERROR
+        self.unavailable: dict[str, str] = {}  # why each engine that cannot run here cannot
+        self._sample_paths: set[str] = set()
+        self._looked_for_devices = False
+        self._on_its_way: Subject | None = None
+        self._stamps: dict[str, object] = {}
+        # Polled, since notifications miss network drives and end when an editor replaces the file.
+        self._watch = QTimer(self, interval=_WATCH_MS)
+        self._watch.timeout.connect(self.check_files)
+        self._watch.start()
+        state.failed.connect(self.report)
+        state.model_changed.connect(self._note_files)
+
+    @property
+    def subject(self) -> Subject | None:
+        """The shown subject, with the changes to it that still wait for the worker."""
+        shown, waiting = self.state.subject, self._on_its_way
+        return waiting if shown and waiting and waiting.path == shown.path else shown
+
+    def report(self, error: Error) -> None:
+        if isinstance(error, Cancelled):
+            self.state.notified.emit("Cancelled.")
+        else:
+            self.posted.emit(Notice("error", "error", str(error), details="".join(getattr(error, "__notes__", ()))))
+
+    def save_settings(self) -> None:
+        try:
+            self.settings_file.save()
+        except InputError as error:
+            self.posted.emit(Notice("settings", "warning", f"{error} The settings will not be remembered."))
+
+    def choose(self, config: Config) -> None:
+        """What is chosen while a sample is open does not carry over to the user's models."""
+        self.config = supported(config, self.state.devices)
+        if not (self.state.model and self.state.model.path in self._sample_paths):
+            self.settings.config = str(self.config)
+        self.config_changed.emit()
+
+    def show_run(self, entry: Entry) -> None:
+        """Goes back to a run: to its model, its input and its options."""
+        self.state.show_run(entry)
+        with suppress(InputError):  # an imported log has no configuration
+            self.choose(Config.parse(entry.run.config))
+
+    def find_devices(self) -> None:
+        """In the second process, so that no model waits for a driver. A failed search is not repeated."""
+        if self._looked_for_devices:
+            return
+        self._looked_for_devices = True
+
+        def found(devices: list[Device]) -> None:
+            wanted, first_start = self.config.engine, not self.settings.geometry
+            self.state.set_devices(devices)
+            self.choose(self.config)
+            if reason := self.unavailable.get("vulkan" if first_start and wanted == "cpu" else wanted):
+                self.posted.emit(Notice("devices", "info", f"Models run on {self.config.engine} for now. {reason}"))
+
+        self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=nothing)
+        self.state.ask("devices", tasks.devices, done=found)
+
+    def open(self, subject: Subject) -> None:
+        """Opens a model with the settings it had last time, unless `subject` brings its own."""
+        subject = _absolute(subject)
+        recalled = self.settings.recall(subject.path) if subject == Subject(subject.path) else None
+
+        def opened() -> None:
+            self.choose(self._own_config())
+            self.settings.note_recent(subject.path)
+            self.save_settings()
+
+        def without_recalled(error: Error) -> None:
+            def explain() -> None:
+                opened()
+                self.posted.emit(Notice("error", "warning", f"The remembered input settings were left out. {error}"))
+
+            if recalled in (None, subject) or not isinstance(error, InputError):
+                self.report(error)
+            else:
+                self.use(subject, explain)
+
+        self._start_afresh()
+        self.use(recalled or subject, opened, without_recalled)
+
+    def open_sample(self, name: str) -> None:
+        """A sample opens with two runs, which are not worth a question before they are discarded."""
+
+        def profiled(run: Run) -> None:
+            unsaved = self.state.unsaved
+            self.state.add_runs([run])
+            self.state.unsaved = unsaved
+            self.choose(Config.parse(run.config))
+
+        def profile_on(devices: Sequence[Device]) -> None:
+            for config in sample_configs(devices):
+                self.state.work(f"Profiling on {config}", tasks.profile, self.state.subject, config, done=profiled)
+
+        def without_vulkan(error: Error) -> None:
+            if not isinstance(error, Cancelled):
+                profile_on(())
+
+        def opened() -> None:
+            if name == _VULKAN_SAMPLE:
+                self.state.work("Looking for devices", tasks.devices, done=profile_on, failed=without_vulkan)
+            else:
+                profile_on(())
+
+        def written(subject: Subject) -> None:
+            self._sample_paths.add(subject.path)
+            self.use(subject, opened)
+
+        self._start_afresh()
+        self.state.work("Writing the sample", tasks.sample, name, done=written)
+
+    def use(
+        self, subject: Subject, then: Callable[[], object] = nothing, failed: Callable[[Error], object] | None = None
+    ) -> None:
+        """Shows `subject` and remembers it, if it can be opened."""
+
+        def arrived() -> None:
+            if self._on_its_way is subject:
+                self._on_its_way = None
+
+        def refused(error: Error) -> None:
+            arrived()
+            (failed or self.report)(error)
+
+        def described(model: ModelInfo) -> None:
+            arrived()
+            self.withdrawn.emit("error")
+            self.state.show_model(model, subject)
+            self.settings.remember(subject)
+            then()
+
+        self._on_its_way = subject
+        self.state.work(f"Opening {Path(subject.path).name}", tasks.describe, subject, done=described, failed=refused)
+
+    def reload(self) -> None:
+        """Masks go by position, so they stay only if the graph is the same."""
+        subject, old = self.state.subject, self.state.model
+
+        def reloaded() -> None:
+            self._note_files(afresh=True)
+            if subject and subject.masks and old and self.state.model and same_graph(old, self.state.model):
+                self.use(subject)
+
+        if subject:
+            self.use(replace(subject, masks=()), reloaded)
+
+    def run(self) -> None:
+        model, subject = self.state.model, self.subject
+        if model is None or subject is None:
+            return
+        if model.unshaped_inputs and not subject.blobs:
+            self.input_needed.emit()
+        else:
+            self._profile(subject, str(self.config), self.baseline)
+
+    def set_masks(self, masks: Mapping[int, int]) -> None:
+        if subject := self.subject:
+            self.use(replace(subject, masks=tuple(sorted((dict(subject.masks) | dict(masks)).items()))))
+
+    def clear_masks(self) -> None:
+        if subject := self.subject:
+            self.use(replace(subject, masks=()))
+
+    def fix(self) -> None:
+        """Searches for masks that cure the current run, and runs the cured model."""
+        from ...engine.tasks.fix import fix
+
+        entry, running = self.state.current, self.state.main_lane.running
+        if entry is None or entry.run.subject is None or (running and running.task is fix):
+            return
+        baseline = entry.run.baseline or self.baseline
+
+        def searched(result: Fix) -> None:
+            if result.reached and result.masks:
+                self._profile(result.subject, result.config, baseline, lambda: self.fixed.emit(result))
+            else:
+                text = " ".join([*result.lines(), *result.warnings])
+                self.posted.emit(Notice("error", "info" if result.reached else "warning", text))
+
+        arguments = entry.run.subject, entry.run.config, self.max_error
+        self.state.work("Searching for masks", fix, *arguments, baseline=baseline, done=searched)
+
+    def import_log(self, path: str) -> None:
+        from ...engine.tasks.import_log import import_log
+
+        if model := self.state.model:
+            self.state.work("Reading the log", import_log, path, model, done=lambda run: self.state.add_runs([run]))
+
+    def copy_command_line(self, entry: Entry | None) -> None:
+        if entry and entry.run.subject:
+            line = entry.run.subject.command_line(entry.run.config, entry.run.baseline or self.baseline)
+            QGuiApplication.clipboard().setText(line)
+            self.state.notified.emit(f"Copied: {line}")
+
+    def remove_run(self, entry: Entry | None) -> None:
+        """Without a question, because it can be undone."""
+        if entry is None:
+            return
+        position = self.state.runs.index(entry)
+
+        def undo() -> None:
+            self.withdrawn.emit("removed")
+            self.state.restore_run(entry, position)
+
+        self.state.remove_runs([entry])
+        self.posted.emit(Notice("removed", "info", f"Removed run {entry.label}.", {"Undo": undo}))
+
+    def close_all(self) -> None:
+        self._start_afresh()
+        self.withdrawn.emit("removed")
+        self.state.clear()
+
+    def check_files(self) -> None:
+        for path, stamp in self._stamps.items():
+            if (now := _stamp(path)) not in (stamp, None):
+                self._stamps[path] = now
+                text = f"{Path(path).name} has changed on disk."
+                self.posted.emit(Notice("reload", "info", text, {"Reload": self.reload}))
+
+    def _own_config(self) -> Config:
+        try:
+            return Config.parse(self.settings.config)
+        except InputError:
+            return Config()
+
+    def _note_files(self, afresh: bool = False) -> None:
+        model, subject = self.state.model, self.state.subject
+        paths = [subject.path, *subject.plugins, *filter(None, [model.weights_path])] if model and subject else []
+        if afresh or set(paths) != set(self._stamps):
+            self._stamps = {path: _stamp(path) for path in paths}
+            self.withdrawn.emit("reload")
+
+    def _profile(self, subject: Subject, config: str, baseline: str, then: Callable[[], object] = nothing) -> None:
+        def profiled(run: Run) -> None:
+            self.state.add_runs([run])
+            then()
+
+        self.withdrawn.emit("error")
+        self.state.work(f"Profiling on {config}", tasks.profile, subject, config, baseline, done=profiled)
+
+    def _start_afresh(self) -> None:
+        self.state.main_lane.cancel()
+        self.withdrawn.emit("error")
+
+
+def _absolute(subject: Subject) -> Subject:
+    """Remembered paths must hold in any working folder."""
+    return replace(
+        subject,
+        path=os.path.abspath(subject.path),
+        weights=subject.weights and os.path.abspath(subject.weights),
+        plugins=tuple(map(os.path.abspath, subject.plugins)),
+        inputs=tuple(replace(spec, file=spec.file and os.path.abspath(spec.file)) for spec in subject.inputs),
+    )
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns

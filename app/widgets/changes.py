@@ -1,0 +1,64 @@
+"""The difference between two runs' figures, in a few characters."""
+
+import math
+from dataclasses import dataclass
+
+from ...engine.results import change
+from ...engine.results.run import Run, Step
+from ...engine.support.units import format_bytes, format_error, format_time
+
+
+@dataclass(frozen=True)
+class Change:
+    text: str = ""
+    tone: str = "muted"  # a colour of the palette: better, worse or muted
+
+
+def time_change(before: Run | Step, after: Run | Step) -> Change:
+    """A run's change is relative, and a step's is absolute: doubling a trivial step matters little."""
+    old, new = time_of(before), time_of(after)
+    if old is None or new is None or old == new == 0:
+        return Change()
+    verdict = change.change_between(before, after)
+    if not verdict.clear and min(old, new) > 0:  # a step that was merged away has no samples to overlap
+        return Change(verdict.text)
+    signed = _signed(new - old, format_time(abs(new - old)))
+    return signed if isinstance(after, Step) else Change(verdict.text, signed.tone)
+
+
+def size_change(old: int | None, new: int | None) -> Change:
+    if old is None or new is None or old == new == 0:
+        return Change()
+    return _signed(new - old, format_bytes(abs(new - old))) if new != old else Change("same")
+
+
+def error_change(old: float | None, new: float | None) -> Change:
+    """Errors within a factor of two are alike."""
+    if old is None or new is None:
+        return Change()
+    if format_error(old) == format_error(new):
+        return Change("same")
+    tone = "worse" if new > 2 * old else "better" if old > 2 * new else "muted"
+    return Change(f"was {format_error(old)}", tone)
+
+
+def time_of(measured: Run | Step) -> float | None:
+    return measured.total_ms if isinstance(measured, Run) else measured.time_ms
+
+
+def memory_of(step: Step) -> int | None:
+    """The weights, outputs and workspace of a step."""
+    weights, outputs, workspace = step.weight_bytes, step.output_bytes, step.workspace_bytes
+    if weights is None and outputs is None and workspace is None:
+        return None
+    return (weights or 0) + (outputs or 0) + (workspace or 0)
+
+
+def difference(old: float | None, new: float | None) -> float | None:
+    if old is None or new is None:
+        return None
+    return 0 if math.isinf(old) and old == new else new - old
+
+
+def _signed(amount: float, size: str) -> Change:
+    return Change(f"−{size}", "better") if amount < 0 else Change(f"+{size}", "worse")

@@ -1,0 +1,80 @@
+"""What the graph and the plots both say of layers and steps."""
+
+from ...engine.ir.tensor import Shape, format_shape
+from ...engine.results.change import change_between
+from ...engine.results.outcomes import Point
+from ...engine.results.run import Kind, ModelInfo, Run, Step
+from ...engine.support.errors import Severity
+from ...engine.support.units import Unit, format_bytes, format_error, format_operations, format_time
+from ..session.state import Entry
+
+BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
+
+
+def printable(text: str, longest: int = 120) -> str:
+    """Text from a file as one line that a painter, and an SVG file, can take."""
+    text = text if len(text) <= longest else f"{text[: longest // 2]}…{text[-longest // 2 + 1 :]}"
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else "�" for letter in text)
+
+
+def shape_text(shape: Shape) -> str:
+    return format_shape(shape).replace("x", "×")
+
+
+def flops_text(model: ModelInfo) -> str:
+    """Empty while a missing shape or an error keeps layers from being counted."""
+    broken = any(problem.severity is Severity.ERROR for problem in model.problems)
+    return "" if model.unshaped_inputs or broken else format_operations(model.flops)
+
+
+def added_time(step: Step, before: Step) -> float | None:
+    """How many milliseconds slower `step` is: 0 within the noise of the samples, and None if one has no time."""
+    if step.time_ms is None or before.time_ms is None:
+        return None
+    return step.time_ms - before.time_ms if change_between(before, step).clear else 0.0
+
+
+def signed_time(milliseconds: float) -> str:
+    return f"{'+' if milliseconds > 0 else '−'}{format_time(abs(milliseconds))}"
+
+
+def driver_remark(device: str) -> str:
+    """What follows a name wherever the times are a software driver's."""
+    return " (software driver)" if "software" in device.lower() else ""
+
+
+def agreement_text(result: Run | Point) -> str:
+    """What the error means for a model that gives scores or an embedding."""
+    if result.embedding_cosine is not None:
+        return f"The embedding's cosine is {Unit.COSINE.format(result.embedding_cosine)}"
+    return "" if result.top5_agreement is None else f"{result.top5_agreement} of the top 5 classes agree"
+
+
+def run_title(entry: Entry) -> str:
+    return printable(entry.label) + driver_remark(entry.run.device)
+
+
+def step_title(step: Step) -> str:
+    if step.kind is Kind.LAYER:
+        return printable(step.layer)
+    return printable(f"{BETWEEN_LAYERS[step.kind]} of {step.output}" if step.output else BETWEEN_LAYERS[step.kind])
+
+
+def step_lines(step: Step, before: Step | None = None) -> list[str]:
+    """A step's figures, for a tooltip."""
+    lines = []
+    if step.time_ms is not None:
+        share = "" if step.time_share is None else f", {step.time_share:.1%} of the run"
+        lines.append(f"Time: {format_time(step.time_ms)}{share}")
+    if before and before.time_ms is not None and (change := added_time(step, before)) is not None:
+        verdict = signed_time(change) if change else "no clear change"
+        lines.append(f"Before: {format_time(before.time_ms)} ({verdict})")
+    sizes = {"weights": step.weight_bytes, "output": step.output_bytes, "workspace": step.workspace_bytes}
+    if any(sizes.values()):
+        lines.append("Memory: " + ", ".join(f"{name} {format_bytes(size)}" for name, size in sizes.items() if size))
+    if step.rel_error is not None:
+        own = "" if step.local_rel_error is None else f", its own {format_error(step.local_rel_error)}"
+        lines.append(f"Error: {format_error(step.rel_error)}{own}")
+    if step.nonfinite:
+        lines.append(f"{step.nonfinite:,} values are NaN or infinite")
+    return [*lines, " · ".join(filter(None, (step.engine, step.precision, step.kernel))), step.note]

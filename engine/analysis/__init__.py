@@ -1,1 +1,0 @@
-"""What is learnt by running a model: profiles, differences, findings and fixes."""

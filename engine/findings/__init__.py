@@ -1,0 +1,17 @@
+"""What a run means, in plain sentences, the most important first."""
+
+from collections.abc import Iterable, Sequence
+
+from ..model.graph import Model
+from ..results.run import Finding, Importance, Run
+from . import accuracy, half, int8, speed
+from .evidence import Evidence
+
+
+def findings_of(model: Model, run: Run, blobs: Sequence[str], probed: Iterable[Finding] = ()) -> tuple[Finding, ...]:
+    """`blobs` are the judged ones. `probed` are the findings that needed runs of their own."""
+    evidence = Evidence(model, run, tuple(blobs))
+    found = list(accuracy.findings(evidence))
+    explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
+    found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
+    return tuple(sorted(found, key=lambda finding: list(Importance).index(finding.importance)))

@@ -1,0 +1,193 @@
+"""Where a run leaves its baseline, whose fault that is, and whether it is more than rounding."""
+
+import math
+from collections.abc import Iterator
+
+from ..config import Config
+from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
+from ..results.outcomes import DEFAULT_MAX_ERROR
+from ..results.run import Finding, Importance, Step
+from ..runners.ncnn.masks import choices, full_precision, target, unworkable
+from ..support.phrases import counted
+from ..support.units import Unit, format_error
+from .evidence import Evidence, also, magnitude, named, peak
+
+_ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
+"""The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
+
+_MOST_CULPRITS = 3
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    verdict = _Verdict(evidence)
+    origin = verdict.nonfinite_origin()
+    if origin:
+        yield verdict.nonfinite(origin)
+    if not (origin and verdict.reaches_outputs):
+        culprits = [step for step in verdict.culprits() if step is not origin]
+        yield from map(verdict.own_error, culprits[:_MOST_CULPRITS])
+        if evidence.run.output_error is not None and not (culprits and verdict.reaches_outputs):
+            yield verdict.inherited() if verdict.reaches_outputs else verdict.ordinary()
+    yield from _broken_baseline(evidence)
+    if doubtful := [
+        evidence.layers[x.index] for x in unworkable(evidence.model, evidence.config) if x.index in evidence.layers
+    ]:
+        yield _doubtful_masks(evidence, doubtful)
+
+
+class _Verdict:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._run, self._config = evidence, evidence.run, evidence.config
+        self._steps = list(evidence.layers.values())
+        formats = {_format(self._config), _format(Config.parse(self._run.baseline))}
+        self._format = max(formats, key=_ROUNDING.__getitem__)
+        self._float_limit = _ROUNDING[self._format]
+        if any(map(self._is_quantized, self._steps)):
+            self._format = "int8"
+        self._limit = _ROUNDING[self._format]
+        self.reaches_outputs = (self._run.output_error or 0) > self._limit
+        self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
+        self._fixable = self.reaches_outputs and self._config.engine != "reference" and bool(choices(self._config))
+
+    def _finding(self, topic: str, step: Step, text: str) -> Finding:
+        harmless = "" if self.reaches_outputs else " With this input, it does not harm the outputs."
+        return Finding(topic, self._importance, text + harmless, step.layer_index, self._fixable)
+
+    def nonfinite_origin(self) -> Step | None:
+        """The first layer whose NaN or infinity reaches a judged blob; failing that, the first that has any."""
+        model, layers = self._evidence.model, self._evidence.layers
+        bad = {index: step for index, step in layers.items() if step.nonfinite and step.rel_error == math.inf}
+        trail = {model.producers[blob].index for blob in self._evidence.blobs} & bad.keys()
+        for index in reversed(layers):
+            if index in trail:
+                trail |= bad.keys() & {row.layer_index for row in self._evidence.parents(layers[index])}
+        return next((step for index, step in bad.items() if index in trail or not trail), None)
+
+    def nonfinite(self, step: Step) -> Finding:
+        start = f"{named(step)} is the first layer to give NaN or infinity ({counted(step.nonfinite or 0, 'value')})."
+        if step.local_rel_error is None or self._is_wrong_alone(step):
+            own = "" if step.local_rel_error is None else " The error is its own."
+            return self._finding("nonfinite", step, f"{start}{own} {self._cause(step)}")
+        error = max((row.rel_error or 0 for row in self._evidence.parents(step)), default=0)
+        return self._finding(
+            "nonfinite",
+            step,
+            f"{start} The error is inherited: it is right on the baseline's inputs, but its own are off by "
+            f"{format_error(error)}.{self._largest_before(step)}",
+        )
+
+    def culprits(self) -> list[Step]:
+        """The layers that are wrong even on the baseline's inputs, the worst first."""
+        wrong = list(filter(self._is_wrong_alone, self._steps))
+        # Alone, a layer is also wrong if its input cannot be stored, which is the fault of the layer that made it.
+        faulty = {id(step) for step in wrong}
+        own = [
+            x
+            for x in wrong
+            if not any(id(row) in faulty and self._unstorable(row) for row in self._evidence.parents(x))
+        ]
+        return sorted(own, key=lambda step: -(step.local_rel_error or 0))
+
+    def _is_quantized(self, step: Step) -> bool:
+        op = self._evidence.model.layers[step.layer_index or 0].op
+        return step.saturated_share is not None or step.precision == "int8" or bool(op and op.quantizes)
+
+    def _is_wrong_alone(self, step: Step) -> bool:
+        return (step.local_rel_error or 0) > (self._limit if self._is_quantized(step) else self._float_limit)
+
+    def _unstorable(self, step: Step) -> bool:
+        out_of_range = peak(step) > HALF_MAX or 0 < peak(step) < HALF_LEAST_NORMAL
+        return out_of_range and self._config.precision.startswith("fp16")
+
+    def own_error(self, step: Step) -> Finding:
+        error = format_error(step.local_rel_error or 0)
+        text = f"{named(step)} diverges by itself: on the baseline's inputs, its error is {error}. {self._cause(step)}"
+        return self._finding("diverges", step, text)
+
+    def _cause(self, step: Step) -> str:
+        if self._config.precision.startswith("fp16"):
+            limit, incoming = (
+                f"and fp16 ends at {HALF_MAX:.0f}.",
+                max(map(peak, self._evidence.parents(step)), default=0),
+            )
+            if incoming > HALF_MAX:
+                return f"Its input reaches {magnitude(incoming)}, {limit}"
+            if peak(step) > HALF_MAX:
+                return f"Its values reach {magnitude(peak(step))}, {limit}"
+            if (step.largest_sum or 0) > HALF_MAX:
+                total = magnitude(step.largest_sum or 0)
+                return f"Its input and output fit, but its accumulator can reach {total}, {limit}"
+            if 0 < peak(step) < HALF_LEAST_NORMAL or 0 < incoming < HALF_LEAST_NORMAL:
+                return f"Its values lie under {HALF_LEAST_NORMAL:.1e}, where fp16 loses its digits."
+        if "winograd" in step.kernel.lower():
+            return "It uses Winograd's algorithm, which magnifies rounding."
+        if self._config.precision == "fp32":
+            return (
+                "Unless it is unusually sensitive, this is a fault of the kernel or the driver: export a minimal case."
+            )
+        if step.nonfinite:
+            fits = "Its input and output are in range, so either" if step.headroom else "Either"
+            return f"{fits} a value inside the layer overflows, or the kernel or the driver is at fault."
+        return "It is unusually sensitive to rounding, or the kernel or the driver is at fault."
+
+    def _largest_before(self, step: Step) -> str:
+        assert step.layer_index is not None
+        upstream = self._evidence.model.ancestors(self._evidence.model.layers[step.layer_index].inputs)
+        rows = [self._evidence.layers[layer.index] for layer in upstream]
+        source = max(rows, key=lambda row: row.local_rel_error or 0, default=None)
+        if not (source and source.local_rel_error):
+            return ""
+        return f" The most error before it is added by {named(source)} ({format_error(source.local_rel_error)})."
+
+    def inherited(self) -> Finding:
+        step = next(step for step in self._steps if (step.rel_error or 0) > self._limit)
+        off = f"The outputs are off by {format_error(self._run.output_error or 0)}{self._agreement()}"
+        if self._run.output_error == math.inf:
+            off = "The outputs differ from the baseline's in shape, as when a detection lies at its threshold"
+        text = (
+            f"{off}. No layer is wrong by itself: the error is inherited, and grows past {format_error(self._limit)} "
+            f"at {named(step)}.{self._largest_before(step)}"
+        )
+        return self._finding("diverges", step, text)
+
+    def ordinary(self) -> Finding:
+        error, baseline = self._run.output_error, self._run.baseline
+        if not error:
+            return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
+        text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
+        return Finding("rounding", Importance.ORDINARY, f"{text} That is ordinary rounding for {self._format}.")
+
+    def _agreement(self) -> str:
+        if self._run.embedding_cosine is not None:
+            return f", and the embedding's cosine similarity is {Unit.COSINE.format(self._run.embedding_cosine)}"
+        shared = self._run.top5_agreement
+        return "" if shared is None else f", and {'all' if shared == 5 else f'{shared} of the'} five best classes agree"
+
+
+def _format(config: Config) -> str:
+    return "fp16" if (config.precision, config.weights) == ("fp32", "fp16") else config.precision[:4]
+
+
+def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
+    """Infinities inside a model may be meant, as in an attention mask; in its outputs they seldom are."""
+    alike = {index: step for index, step in evidence.layers.items() if step.nonfinite and step.rel_error != math.inf}
+    if any(evidence.model.producers[blob].index in alike for blob in evidence.blobs):
+        step = next(iter(alike.values()))
+        text = (
+            f"{named(step)} is the first layer to give NaN or infinity, and does so under {evidence.run.baseline} too. "
+            "No mask cures that: check the input, its mean and norm, and the weights."
+        )
+        yield Finding("nonfinite", Importance.SERIOUS, text, step.layer_index)
+
+
+def _doubtful_masks(evidence: Evidence, steps: list[Step]) -> Finding:
+    step, config = steps[0], evidence.config
+    assert step.layer_index is not None
+    cure = f"Use 31={int(full_precision(config))}, which runs it on the CPU."
+    if config.engine in ("cpu", "ncnn"):
+        cure = "Give every layer before it the same mask."
+    text = (
+        f"31={evidence.model.layers[step.layer_index].mask} on {named(step)} does not work in {target(config)}, which "
+        f"hands the layer 16-bit blobs that it reads as fp32. {cure}{also(steps)}"
+    )
+    return Finding("mask", Importance.SERIOUS, text, step.layer_index, fixable=True)

@@ -1,0 +1,71 @@
+"""A finished run, arranged for the findings to read, and the phrases that they share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..config import Config
+from ..measure.ranges import HALF_MAX
+from ..model.graph import Model
+from ..results.run import Importance, Kind, Run, Step
+from ..support.phrases import counted
+from ..support.units import format_time
+
+_NOTABLE_SHARE = 0.05
+"""Of a run's time. What costs less is not worth a change to the model."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    model: Model
+    run: Run
+    blobs: tuple[str, ...]  # the judged ones
+
+    @cached_property
+    def config(self) -> Config:
+        return Config.parse(self.run.config)
+
+    @cached_property
+    def layers(self) -> dict[int, Step]:
+        """The rows of the layers that ran, by index, in the model's order."""
+        rows = {step.layer_index: step for step in self.run.steps if step.kind is Kind.LAYER}
+        return {layer.index: rows[layer.index] for layer in self.model.ancestors(self.blobs)}
+
+    def parents(self, step: Step) -> list[Step]:
+        """The nearest rows upstream whose values were seen, which those of a fused layer are not."""
+        assert step.layer_index is not None
+        rows = [self.layers[self.model.producers[blob].index] for blob in self.model.layers[step.layer_index].inputs]
+        return [seen for row in rows for seen in ([row] if row.nonfinite is not None else self.parents(row))]
+
+
+def named(step: Step) -> str:
+    return f'{step.type} "{step.layer}"' if step.type else f'"{step.layer}"'
+
+
+def also(steps: Sequence[Step]) -> str:
+    """A closing sentence on the rest of `steps`, after the first has been described."""
+    if len(steps) < 3:
+        return "".join(f" The same holds for {named(step)}." for step in steps[1:])
+    return f" The same holds for {counted(len(steps) - 1, 'more layer')}, such as {named(steps[1])}."
+
+
+def magnitude(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
+
+
+def peak(step: Step) -> float:
+    """The largest magnitude in the layer's outputs, in fp32."""
+    return HALF_MAX / step.headroom if step.headroom else 0.0
+
+
+def share_of(steps: Iterable[Step]) -> float:
+    return sum(step.time_share or 0 for step in steps)
+
+
+def cost_of(steps: Sequence[Step]) -> str:
+    share = f"{share_of(steps):.0%}" if share_of(steps) >= 0.01 else "under 1%"
+    return f"{format_time(sum(step.time_ms or 0 for step in steps))}, {share} of the run"
+
+
+def by_cost(steps: Iterable[Step]) -> Importance:
+    return Importance.NOTABLE if share_of(steps) >= _NOTABLE_SHARE else Importance.ORDINARY

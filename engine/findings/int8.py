@@ -1,0 +1,69 @@
+"""Quantized layers: their scales, what they clip, and what they cost in accuracy."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..model.graph import Layer
+from ..ops.base import Role
+from ..results.run import Finding, Importance
+from ..support.phrases import counted
+from ..support.units import format_error
+from .evidence import Evidence, also, magnitude, named
+
+_SCALES = (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE)
+_WILD_RATIO = 1e4  # to the median of a layer's weight scales
+_SANE_BLOB_SCALES = (1e-4, 1e6)
+_MUCH_SATURATION = 0.01
+_MUCH_DAMAGE = 0.1
+_RANKED = 3
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    steps = list(evidence.layers.values())
+    faults = [(step, *fault) for index, step in evidence.layers.items() for fault in _odd(evidence.model.layers[index])]
+    for importance in Importance:
+        if alike := [(step, text) for step, weight, text in faults if weight is importance]:
+            step, text = alike[0]
+            others = also(list({id(row): row for row, _ in alike}.values()))
+            yield Finding("int8-scale", importance, f"{named(step)} {text}{others}", step.layer_index)
+    clipping = [step for step in steps if (step.saturated_share or 0) > _MUCH_SATURATION]
+    if clipping := sorted(clipping, key=lambda step: -(step.saturated_share or 0)):
+        step = clipping[0]
+        text = (
+            f"At {named(step)}, {step.saturated_share:.1%} of the values saturate int8. Calibrate with inputs like "
+            f"this one, and with the same mean and norm.{also(clipping)}"
+        )
+        yield Finding("int8-saturation", Importance.NOTABLE, text, step.layer_index)
+    if ranked := sorted((step for step in steps if step.int8_error), key=lambda step: -(step.int8_error or 0)):
+        ranking = ", then ".join(f"{named(step)} ({format_error(step.int8_error or 0)})" for step in ranked[:_RANKED])
+        much = (ranked[0].int8_error or 0) > _MUCH_DAMAGE
+        advice = " Leave the first out of the calibration table to keep it in float." * much
+        text = f"int8 does the most damage at {ranking}, each against the same layer in fp32.{advice}"
+        yield Finding("int8-damage", Importance.NOTABLE if much else Importance.ORDINARY, text, ranked[0].layer_index)
+
+
+def _odd(layer: Layer) -> Iterator[tuple[Importance, str]]:
+    """The rest of a sentence for each of the layer's blocks of scales that has zero, infinite or wild ones."""
+    assert layer.op is not None
+    for block in layer.op.blocks():
+        if block.role not in _SCALES:
+            continue
+        scales, name = layer.op.read(block.name).ravel(), block.name.replace("_", " ")
+        usable = np.isfinite(scales) & (scales > 0)
+        low, high = _SANE_BLOB_SCALES if block.role is Role.BLOB_SCALE else (0, np.inf)
+        if block.role is Role.WEIGHT_SCALE and usable.any():
+            typical = float(np.median(scales[usable]))
+            low, high = typical / _WILD_RATIO, typical * _WILD_RATIO
+        odd = np.flatnonzero(~usable | (scales < low) | (scales > high))
+        if not odd.size:
+            continue
+        value = float(scales[odd[0]])
+        what = "an infinite" if np.isinf(value) else "a zero" if value == 0 else f"a wild ({magnitude(value)})"
+        more = f" and {counted(odd.size - 1, 'other')}" if odd.size > 1 else ""
+        where = f" for channel {odd[0]}{more}" if scales.size > 1 else ""
+        if block.role is Role.WEIGHT_SCALE and (value == 0 or value > high):
+            cause = "Such a channel's weights are all zero, or nearly, so it gives just its bias; it could be pruned."
+            yield Importance.NOTABLE, f"has {what} {name}{where}. {cause}"
+        else:
+            yield Importance.SERIOUS, f"has {what} {name}{where}, which ruins its values. Calibrate the model again."

@@ -1,0 +1,128 @@
+"""Findings that need a few runs of their own."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from statistics import median
+
+import numpy as np
+
+from ..config import Config, Mask
+from ..measure.difference import worst_error
+from ..measure.sampler import wall_ms
+from ..model.graph import Model
+from ..results.change import LEAST_SAMPLES, time_change
+from ..results.run import Finding, Importance, Run, Step
+from ..runners.registry import prepare
+from ..runners.runner import Blobs, Runner, shapes_of
+from ..support.errors import Error
+from ..support.phrases import counted
+from ..support.units import format_bytes, format_error, format_time
+
+_PROBE_MS = 60
+_TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
+_MOST_RUNS = 10
+_MUCH_WINOGRAD_BYTES = 1 << 20
+
+
+def _repeats(run_ms: float, least: int) -> int:
+    return int(np.clip(_PROBE_MS / max(run_ms, 1e-3), least, _MOST_RUNS))
+
+
+def _digest(blobs: Blobs) -> list[int]:
+    return [zlib.crc32(values.tobytes()) for values in blobs.values()]
+
+
+def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Finding]:
+    first = runner.run(inputs)
+    repeats = (runner.run(inputs) for _ in range(_repeats(run_ms, 1)))
+    if (other := next((outputs for outputs in repeats if _digest(outputs) != _digest(first)), None)) is None:
+        return
+    one, two = ([(visit.layer, _digest(visit.outputs)) for visit in runner.walk(inputs)] for _ in range(2))
+    layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
+    error = worst_error(other, first)
+    where = f"They part at {layer}" if layer else "No layer does so when run by itself"
+    text = (
+        f"Repeated runs on one input give different outputs, by {format_error(error)}. {where}: suspect a race, "
+        "memory that is read before it is written, or sums in a changing order."
+    )
+    importance = Importance.SERIOUS if error > 1e-3 else Importance.NOTABLE
+    yield Finding("repeatability", importance, text, layer.index if layer else None)
+
+
+def alternatives(
+    model: Model, run: Run, untimed_ms: Sequence[float], inputs: Blobs, blobs: Sequence[str]
+) -> Iterator[Finding]:
+    """What the run gains over going without Winograd, and without the GPU. One that cannot be run is left out."""
+    config = Config.parse(run.config)
+    with suppress(Error):
+        if sum(step.transformed_bytes for step in _winograd_steps(run)) >= _MUCH_WINOGRAD_BYTES:
+            yield _winograd(model, run, config, inputs, blobs)
+    with suppress(Error):
+        if config.on_gpu:
+            yield payoff(run, untimed_ms, *_on_the_cpu(model, config, inputs, blobs))
+
+
+def _winograd_steps(run: Run) -> list[Step]:
+    return [step for step in run.steps if step.transformed_bytes and "winograd" in step.kernel.lower()]
+
+
+def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> Finding:
+    steps = _winograd_steps(run)
+    extra, largest = sum(step.transformed_bytes for step in steps), max(steps, key=lambda step: step.transformed_bytes)
+    text = f"Winograd's algorithm adds {format_bytes(extra)} of weights to {counted(len(steps), 'layer')}"
+    if workspace := max(step.workspace_bytes or 0 for step in steps):
+        text += f", and works in {format_bytes(workspace)} more"
+    saved = _winograd_saving(model, run, config, inputs, blobs)
+    if saved is None:
+        text += ". Compare with conv=gemm for the time that it saves."
+    elif saved > 0:
+        text += f". It saves {format_time(saved)} of {format_time((run.total_ms or 0) + saved)}."
+    else:
+        text += f". It costs {format_time(-saved)} too." if saved else ". It makes no clear change in time."
+    text += f' Without it (mask 31=64), "{largest.layer}" would free {format_bytes(largest.transformed_bytes)}.'
+    return Finding(
+        "winograd", Importance.NOTABLE if (saved or 0) < 0 else Importance.ORDINARY, text, largest.layer_index
+    )
+
+
+def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> float | None:
+    """In milliseconds, over its layers and the conversions that serve them. 0 if it is not clear; None if unknown."""
+    theirs = {step.layer_index for step in _winograd_steps(run)}
+    samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
+    if not samples or len(samples[0]) < LEAST_SAMPLES or (run.total_ms or 0) > _TOO_SLOW_MS:
+        return None
+    masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in model.layers if layer.index in theirs}
+    with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:
+        clocks, without = np.zeros(len(runner.steps)), []
+        chosen = [step.layer_index in theirs for step in runner.steps]
+        runner.run(inputs)
+        for _ in range(_repeats(run.total_ms or 0, LEAST_SAMPLES)):
+            runner.run(inputs, clocks)
+            without.append(float(clocks[chosen].sum()))
+    with_it: list[float] = np.sum(samples, axis=0).tolist()
+    return median(without) - median(with_it) if time_change(without, with_it).clear else 0.0
+
+
+def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, list[float]]:
+    """The time of its start, and of some inferences."""
+    rival = Config("cpu", fuse=config.fuse) if config.engine == "vulkan" else Config("ncnn")
+    with prepare(model, rival, shapes_of(inputs), blobs) as runner:
+        first_ms = wall_ms(runner, inputs)
+        return runner.load_ms + first_ms, [wall_ms(runner, inputs) for _ in range(_repeats(first_ms, LEAST_SAMPLES))]
+
+
+def payoff(run: Run, samples_ms: Sequence[float], rival_start_ms: float, rival_samples_ms: Sequence[float]) -> Finding:
+    """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
+    gpu_ms, cpu_ms = median(samples_ms), median(rival_samples_ms)
+    late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
+    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU"
+    if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, samples_ms).clear:
+        verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
+    elif late_ms <= 0:
+        verdict = "and Vulkan is ahead from the first"
+    else:
+        count = 1 + math.ceil(late_ms / (cpu_ms - gpu_ms))
+        verdict = f"but Vulkan starts {format_time(late_ms)} later: it pays off after {counted(count, 'inference')}"
+    return Finding("payoff", Importance.ORDINARY, f"{times}, {verdict}.")

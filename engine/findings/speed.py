@@ -1,0 +1,132 @@
+"""Time that a run spends on other things than its arithmetic, and that a change to the model could save."""
+
+from collections.abc import Iterator
+
+from ..model.graph import Layer, Model
+from ..ops.fused import Linear
+from ..results.run import Finding, Importance, Kind, Step
+from ..support.phrases import counted
+from .evidence import Evidence, by_cost, cost_of, named, share_of
+
+_WORTH_MENTION = 0.01  # of the run's time
+_PACK = 4  # on ARM and on Vulkan
+_CONVOLUTIONS = {"Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise"}
+_ACTIVATIONS = {"ReLU", "Clip", "Sigmoid", "Mish", "HardSwish"}
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for finder in (_crossings, _conversions, _unpacked, _mergeable):
+        if finding := finder(evidence):
+            yield finding
+
+
+def _costliest(steps: list[Step]) -> Step:
+    return max(steps, key=lambda step: step.time_ms or 0)
+
+
+def _crossings(evidence: Evidence) -> Finding | None:
+    engine = evidence.config.engine
+    strays = [step for step in evidence.layers.values() if step.engine not in ("", engine) and step.type != "Input"]
+    if not (strays := [step for step in strays if step.kernel or engine == "ncnn-vulkan"]):
+        return None
+    model, step = evidence.model, _costliest(strays)
+    theirs = [model.layers[row.layer_index] for row in strays if row.layer_index is not None]
+    moved = {blob for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
+    transfers = [row for row in evidence.run.steps if row.kind in (Kind.UPLOAD, Kind.DOWNLOAD) and row.output in moved]
+    if "vulkan" not in engine and share_of(strays + transfers) < _WORTH_MENTION:
+        return None
+    leave = "the GPU for the CPU" if "vulkan" in engine else "the engine for NumPy"
+    who = f"{named(step)} leaves" if len(strays) == 1 else f"{len(strays)} layers, such as {named(step)}, leave"
+    text = f"{who} {leave}{f' ({step.note})' if step.note else ''}."
+    if step.time_ms is not None:
+        text += f" {'With the transfers, that' if transfers else 'That'} takes {cost_of(strays + transfers)}."
+    return Finding("crossing", by_cost(strays + transfers), text, step.layer_index)
+
+
+def _conversions(evidence: Evidence) -> Finding | None:
+    steps = [step for step in evidence.run.steps if step.kind is Kind.CONVERT]
+    if share_of(steps) < _WORTH_MENTION:
+        return None
+    step = _costliest(steps)
+    text = (
+        f"Changes of packing or precision take {cost_of(steps)}, in {counted(len(steps), 'step')}. "
+        f"The costliest serves {named(step)} ({step.note})."
+    )
+    return Finding("conversion", by_cost(steps), text, step.layer_index)
+
+
+def _unpacked(evidence: Evidence) -> Finding | None:
+    """Of convolutions, whose width is the designer's to choose, unless it is that of a result."""
+    model, steps, counts = evidence.model, [], {}
+    for index, step in evidence.layers.items():
+        layer = model.layers[index]
+        if isinstance(layer.op, Linear) and layer.op.num_output > _PACK and layer.op.num_output % _PACK:
+            counts[index] = layer.op.num_output
+            if layer.type in _CONVOLUTIONS and _feeds_weights(model, layer):
+                steps.append(step)
+    untimed = any(step.time_ms is None for step in steps)
+    if not steps or (share_of(steps) < _WORTH_MENTION and not untimed):
+        return None
+    step = _costliest(steps)
+    count = counts[step.layer_index or 0]
+    more = f", like {counted(len(steps) - 1, 'other layer')}" if len(steps) > 1 else ""
+    text = f"{named(step)} has {count} channels, which ncnn cannot pack by {_PACK}{more}."
+    text += "" if untimed else f" That concerns {cost_of(steps)}."
+    text += f" With {count + -count % 8} channels, it would pack on every phone."
+    return Finding("packing", by_cost(steps), text, step.layer_index)
+
+
+def _feeds_weights(model: Model, layer: Layer) -> bool:
+    seen, pending = {layer}, [layer]
+    while pending:
+        readers = {reader for blob in pending.pop().outputs for reader in model.consumers.get(blob, ())} - seen
+        if any(isinstance(reader.op, Linear) for reader in readers):
+            return True
+        seen |= readers
+        pending += readers
+    return False
+
+
+def _mergeable(evidence: Evidence) -> Finding | None:
+    model, open_ends, steps = evidence.model, set[str](), []
+    for index, step in evidence.layers.items():
+        layer = model.layers[index]
+        follows = bool(layer.inputs) and layer.inputs[0] in open_ends and len(model.consumers[layer.inputs[0]]) == 1
+        if _takes_merges(layer):
+            open_ends.update(layer.outputs)
+        elif follows and _is_affine(model, layer):
+            open_ends.update(layer.outputs)
+            steps.append(step)
+        elif (follows and layer.type in _ACTIVATIONS) or _is_idle(model, layer):
+            steps.append(step)
+    if not steps:
+        return None
+    step = _costliest(steps)
+    text = f"ncnnoptimize would merge away {counted(len(steps), 'layer')}, such as {named(step)}."
+    if share_of(steps) >= _WORTH_MENTION:
+        text += f" Here, that would save up to {cost_of(steps)}."
+    elif step.time_ms is not None and evidence.config.fuse == "off":
+        return None
+    return Finding("merge", by_cost(steps) if step.time_ms else Importance.ORDINARY, text, step.layer_index)
+
+
+def _takes_merges(layer: Layer) -> bool:
+    op = layer.op
+    is_plain = isinstance(op, Linear) and not (op.activation or op.int8_scale_term) and "weight" in op.weights
+    return is_plain and layer.type in (*_CONVOLUTIONS, "InnerProduct")
+
+
+def _is_affine(model: Model, layer: Layer) -> bool:
+    sources = [model.producers[blob] for blob in layer.inputs]
+    if layer.type == "BinaryOp" and len(sources) == 2 and sources[1].type == "MemoryData":
+        per_channel = sum(block.size for block in sources[1].blocks) == sources[0].params.get(0)
+        return per_channel and layer.params.get(0, 0) in (0, 2)  # a sum or a product
+    return layer.type == "BatchNorm" or (layer.type == "Scale" and [x.type for x in sources] == ["BatchNorm"])
+
+
+def _is_idle(model: Model, layer: Layer) -> bool:
+    if layer.type == "Scale":
+        return _is_affine(model, layer)
+    return (layer.type == "Dropout" and layer.params.get(0, 1) == 1) or (
+        layer.type == "Noop" and len(layer.inputs) == 1
+    )

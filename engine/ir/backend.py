@@ -1,0 +1,188 @@
+"""What the planner asks of an engine.
+
+A `Backend` chooses a `Kernel` for each primitive, and allocates nothing while it does. The planner inserts the
+conversions that the kernels need and gives every `Slot` an offset. The backend then builds an `Executable`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Generic, TypeVar
+
+from ..config import Config
+from ..support.errors import EngineError, InputError
+from .layouts import Element, Layout
+from .primitives import Copy, Primitive
+from .tensor import Array, Constant, DType, Shape
+
+
+@dataclass(frozen=True)
+class Device:
+    """Something that an engine can run on."""
+
+    engine: str
+    index: int
+    name: str  # as it stands beside every time; says so if the driver is software
+    software: bool = False
+    details: Mapping[str, str] = field(default_factory=dict)
+    lacks: Mapping[str, str] = field(default_factory=dict)  # the reason for each "key=value" it cannot do
+
+    def require(self, config: Config) -> None:
+        for key, value in config.settings().items():
+            if reason := self.lacks.get(f"{key}={value}"):
+                raise InputError(f"{key}={value} is not available on {self.name}: {reason}.")
+
+
+class Unavailable(InputError):
+    """This machine has no device for the engine. The message says how to get one."""
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """Measured ceilings of a device under one configuration."""
+
+    gflops: float
+    gigabytes_per_second: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """How one primitive will run. An engine's subclass adds what it needs to build it."""
+
+    name: str
+    inputs: tuple[Layout, ...]  # one for each of the primitive's inputs
+    output: Layout
+    precision: str  # as it really computes: a value of the `precision` key, or int8
+    weight_bytes: int = 0  # as they will be stored
+    transformed_bytes: int = 0  # how much of that a transform, such as Winograd's, added
+    workspace_bytes: int = 0
+    note: str = ""
+
+
+K = TypeVar("K", bound=Kernel)
+
+
+@dataclass(eq=False)
+class Slot:
+    """A tensor's place in the arena `layout.storage`. A view lies inside its `parent`."""
+
+    shape: Shape
+    layout: Layout
+    nbytes: int
+    offset: int = 0  # from the start of the arena, once the plan is complete
+    parent: "Slot | None" = None
+    offset_in_parent: int = 0
+    constant: Constant | None = None  # written once, after the executable is built
+
+    @property
+    def root(self) -> "Slot":
+        slot = self
+        while slot.parent is not None:
+            slot = slot.parent
+        return slot
+
+
+@dataclass(frozen=True, eq=False)
+class Launch(Generic[K]):
+    """One kernel on its slots. The output and the workspace overlap neither each other nor an input."""
+
+    kernel: K
+    inputs: tuple[Slot, ...]
+    output: Slot
+    workspace: Slot | None = None  # bytes in the `buffer` arena, with undefined contents
+
+
+class OutOfMemory(EngineError):
+    """An allocation failed: for the weights of `launch`, or else for the arena `arena`."""
+
+    def __init__(self, message: str, launch: object = None, arena: str = "") -> None:
+        super().__init__(message)
+        self.launch, self.arena = launch, arena
+
+
+class Executable(ABC):
+    """All the launches of a plan that run on one engine, with their memory."""
+
+    allocated_bytes: int  # arenas and weights, counted where they are allocated
+
+    @abstractmethod
+    def write(self, slot: Slot, values: Array) -> None:
+        """Stores an array of the slot's shape. Into `Backend.upload_layout` this is one plain copy."""
+
+    @abstractmethod
+    def read(self, slot: Slot) -> Array:
+        """A new fp32, int8 or int32 array. From `Backend.download_layout` this is one plain copy."""
+
+    @abstractmethod
+    def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
+        """Runs launches `start` to `stop` without Python between them, and waits.
+
+        Each one's time goes into the float64 array `times_ms[start:stop]`, or NaN if there is no clock.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees everything. It may be called twice."""
+
+
+class Backend(ABC, Generic[K]):
+    """An engine on one device. The `config` of its methods is the layer's own, with its mask applied."""
+
+    device: Device
+    alignment: int = 64  # of slots
+    view_alignment: int = 1  # of views, within their parent
+
+    def refusal(self, primitive: Primitive, config: Config) -> str | None:
+        """Why this engine cannot run `primitive`. If it can, it can also with any epilogue or padding fused in."""
+        return None
+
+    @abstractmethod
+    def choose(self, primitive: Primitive, offered: Sequence[Layout | None], config: Config) -> K:
+        """The kernel to use, given the layouts that the inputs have now; a constant (None) can have any.
+
+        Each input that the kernel wants in another layout costs a conversion.
+        """
+
+    @abstractmethod
+    def convert(self, shape: Shape, source: Layout, target: Layout, config: Config) -> K:
+        """A kernel that changes packing, storage or the kind of float."""
+
+    @abstractmethod
+    def build(
+        self, launches: Sequence[Launch[K]], arenas: Mapping[str, int], progress: Callable[[float], None]
+    ) -> Executable:
+        """Allocates `arenas` bytes for each storage, and streams the weights in."""
+
+    @abstractmethod
+    def available_bytes(self) -> int:
+        """How much a plan may allocate."""
+
+    @abstractmethod
+    def measure_peaks(self, config: Config) -> Peaks: ...
+
+    def upload_layout(self, dtype: DType) -> Layout:
+        """Where host arrays arrive: unpacked, and floats as fp32."""
+        return Layout(Element.of(dtype))
+
+    def download_layout(self, dtype: DType) -> Layout:
+        """Where host arrays are read from: unpacked, and floats as fp32."""
+        return Layout(Element.of(dtype))
+
+    def footprint(self, shape: Shape, layout: Layout) -> int:
+        return layout.nbytes(shape)
+
+    def view_offset(self, copy: Copy, source: Layout, target: Layout) -> int | None:
+        """The byte offset at which the result of `copy` already lies in its input, if it does."""
+        x, y = copy.x.shape, copy.y.shape
+        if not copy.is_contiguous or source.element != target.element:
+            return None
+        if not source.storage == target.storage == "buffer":
+            return None
+        if not (source.is_row_major(x) and target.is_row_major(y)):
+            inner, group = prod(x[1:]), prod(x[1:]) * source.pack
+            whole_groups = copy.y.size % group == 0 or copy.offset + copy.y.size == copy.x.size
+            if source.pack != target.pack or prod(y[1:]) != inner or copy.offset % group or not whole_groups:
+                return None
+        offset = copy.offset * source.element.size
+        return None if offset % self.view_alignment else offset

@@ -1,0 +1,1 @@
+"""Times, differences and ranges, taken from any runner."""

@@ -1,0 +1,120 @@
+"""How far one blob is from another."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..ir.tensor import Array
+from ..model.graph import Model
+from ..runners.runner import Blobs
+
+_Meaning = Literal["scores", "embedding"]
+
+_CHUNK = 1 << 16  # sums are taken in float64, a piece at a time so that no blob is doubled
+_TOP = 5
+_RESHAPERS = {"Dropout", "Flatten", "Noop", "Reshape", "Split", "Squeeze"}
+_SCORERS = {"Convolution", "Gemm", "InnerProduct", "Pooling"}
+_NORMALIZERS = {"BatchNorm", "BinaryOp", "LayerNorm", "Normalize", "RMSNorm", "Scale"}
+_EMBEDDING_STEP = 64  # designers choose such widths, and counts of classes seldom are one
+
+
+@dataclass(frozen=True)
+class Difference:
+    max_abs_error: float
+    rel_error: float
+    cosine: float | None
+
+
+_INFINITE = Difference(math.inf, math.inf, None)
+
+
+def difference(values: Array, baseline: Array) -> Difference:
+    """NaN and infinity count as equal to themselves, and as infinitely far from anything else."""
+    if values.size == baseline.size == 0:
+        return Difference(0.0, 0.0, 1.0)
+    if values.shape != baseline.shape:
+        return _INFINITE
+    values, baseline = values.ravel(), baseline.ravel()
+    largest, sums = 0.0, np.zeros(4)
+    for start in range(0, values.size, _CHUNK):
+        a, b = (array[start : start + _CHUNK].astype(np.float64) for array in (values, baseline))
+        if not (finite := np.isfinite(a) & np.isfinite(b)).all():
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return _INFINITE
+            a, b = a[finite], b[finite]
+        gap = a - b
+        largest = max(largest, float(np.abs(gap).max(initial=0)))
+        # einsum, unlike dot, wakes no BLAS threads that would then spin beside the engine's.
+        sums += [np.einsum("i,i", u, v) for u, v in ((gap, gap), (a, a), (b, b), (a, b))]
+    gaps, own, base, product = sums.tolist()
+    if not gaps:
+        return Difference(0.0, 0.0, 1.0)
+    cosine = max(-1.0, min(1.0, product / math.sqrt(own * base))) if own and base else None
+    return Difference(largest, math.sqrt(gaps / base) if base else math.inf, cosine)
+
+
+def worst(differences: Iterable[Difference]) -> Difference | None:
+    if not (found := list(differences)):
+        return None
+    cosines = [item.cosine for item in found if item.cosine is not None]
+    return Difference(
+        max(item.max_abs_error for item in found),
+        max(item.rel_error for item in found),
+        min(cosines) if len(cosines) == len(found) else None,
+    )
+
+
+def differences(outputs: Blobs, expected: Blobs) -> dict[str, Difference]:
+    """Of the blobs that both have. The outputs of a Split are one array, which is measured once."""
+    keys = {blob: (id(values), id(expected[blob])) for blob, values in outputs.items() if blob in expected}
+    distinct = {key: blob for blob, key in keys.items()}
+    measured = {key: difference(outputs[blob], expected[blob]) for key, blob in distinct.items()}
+    return {blob: measured[key] for blob, key in keys.items()}
+
+
+def worst_error(outputs: Blobs, expected: Blobs) -> float:
+    return max((found.rel_error for found in differences(outputs, expected).values()), default=0)
+
+
+def count_nonfinite(values: Array) -> int:
+    return int(values.size - np.count_nonzero(np.isfinite(values)))
+
+
+def top5_agreement(model: Model, outputs: Blobs, baseline: Blobs) -> int | None:
+    """How many of the baseline's five best classes are among the five best here. None if no blob holds scores."""
+    counts = []
+    for values, expected in _vectors(model, outputs, baseline, "scores"):
+        best = [set(np.argsort(-array, kind="stable")[:_TOP].tolist()) for array in (values, expected)]
+        counts.append(0 if count_nonfinite(values) else len(best[0] & best[1]))
+    return min(counts, default=None)
+
+
+def embedding_cosine(model: Model, outputs: Blobs, baseline: Blobs) -> float | None:
+    """The least cosine similarity of the blobs that hold embeddings. None if none does, or one has no direction."""
+    found = worst(difference(*pair) for pair in _vectors(model, outputs, baseline, "embedding"))
+    return found.cosine if found else None
+
+
+def _vectors(model: Model, outputs: Blobs, baseline: Blobs, meaning: _Meaning) -> Iterator[tuple[Array, Array]]:
+    for blob in outputs.keys() & baseline.keys():
+        if outputs[blob].size == baseline[blob].size and _meaning(model, blob, baseline[blob]) == meaning:
+            yield outputs[blob].ravel(), baseline[blob].ravel()
+
+
+def _meaning(model: Model, blob: str, values: Array) -> _Meaning | None:
+    """Guessed from a vector's width and the layer that makes it, since a model does not say."""
+    if not _TOP < values.size == max(values.shape):
+        return None
+    layer = model.producers[blob]
+    while layer.type in _RESHAPERS and layer.inputs:
+        layer = model.producers[layer.inputs[0]]
+    if layer.type == "Softmax":  # of many short rows, it is a detector's
+        return "scores" if math.isclose(float(values.sum()), 1, abs_tol=0.05) else None
+    if layer.type == "Convolution" and layer.params.get(0) != values.size:
+        return None
+    if values.size % _EMBEDDING_STEP == 0 and layer.type in _SCORERS | _NORMALIZERS:
+        return "embedding"
+    return "scores" if layer.type in _SCORERS else None

@@ -1,0 +1,94 @@
+"""What fp32 values tell of fp16 and int8: headroom, underflow, accumulators, saturation and the cost of quantizing."""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from ..ir.tensor import Array, Constant, DType
+from ..model.graph import Layer
+from ..model.liveness import last_reads
+from ..ops.fused import Linear
+from ..ops.numeric import INT8_LIMIT, inverse
+from ..results.run import Step
+from ..runners.runner import Blobs
+from .difference import difference
+
+HALF_MAX = 65504.0
+HALF_LEAST_NORMAL = 2.0**-14
+
+_ROWS = 128  # of a kernel at a time, so that a large one is not doubled
+
+
+def largest(values: Array) -> float:
+    """The greatest finite magnitude."""
+    top = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    return top if math.isfinite(top) else float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+class Ranges:
+    """Is shown each layer's fp32 outputs in turn, and holds them only until their last reader has been shown."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._done_with = last_reads(layers)
+        self._live: dict[str, Array] = {}
+
+    def measured(self, step: Step, layer: Layer, outputs: Blobs) -> Step:
+        self._live |= outputs
+        arrays = list({id(values): values for values in outputs.values() if values.size}.values())
+        step = _with_extremes(step, [values for values in arrays if values.dtype.kind == "f"])
+        inputs = [self._live[blob] for blob in layer.inputs if blob in self._live]
+        if inputs and arrays and len(inputs) == len(layer.inputs) and all(values.size for values in inputs):
+            with np.errstate(all="ignore"):
+                step = _with_quantization(_with_accumulator(step, layer, inputs), layer, inputs[0], arrays[0])
+        for blob in self._done_with[layer.index]:
+            self._live.pop(blob, None)
+        return step
+
+
+def _with_extremes(step: Step, arrays: list[Array]) -> Step:
+    if not arrays:
+        return step
+    top = max(map(largest, arrays))
+    tiny = sum(np.count_nonzero((x > -HALF_LEAST_NORMAL) & (x < HALF_LEAST_NORMAL) & (x != 0)) for x in arrays)
+    share = float(tiny / sum(values.size for values in arrays))
+    return replace(step, headroom=HALF_MAX / top if top else None, underflow_share=share)
+
+
+def _with_accumulator(step: Step, layer: Layer, inputs: list[Array]) -> Step:
+    op = layer.op
+    assert op is not None
+    if isinstance(op, Linear) and "weight" in op.weights and not op.int8_scale_term:
+        # The exact figure costs two more convolutions, and this bound nearly always shows that it is not needed.
+        rows = op.read("weight").reshape(op.num_output, -1)
+        gain = max(float(np.abs(rows[top : top + _ROWS]).sum(1).max()) for top in range(0, len(rows), _ROWS))
+        if largest(inputs[0]) * gain < HALF_MAX:
+            return step
+    total = op.largest_partial_sum(*inputs)
+    return step if total is None or math.isnan(total) else replace(step, largest_sum=total)
+
+
+def _with_quantization(step: Step, layer: Layer, x: Array, y: Array) -> Step:
+    op, shares = layer.op, []
+    quantized = isinstance(op, Linear) and bool(op.int8_scale_term)
+    if isinstance(op, Linear) and quantized:
+        if x.dtype != np.int8:
+            shares.append(float(np.mean(np.abs(x) * op.read("input_scale") > INT8_LIMIT + 0.5)))
+        step = replace(step, int8_error=_quantization_error(op, x, y))
+    if y.dtype == np.int8 and (quantized or x.dtype != np.int8):
+        shares.append(float(np.mean(np.abs(y) == INT8_LIMIT)))
+    return replace(step, saturated_share=max(shares, default=None))
+
+
+def _quantization_error(op: Linear, x: Array, y: Array) -> float:
+    """Against the same layer in fp32. Weights that the file holds in int8 have lost their own error for good."""
+    twin, kernel = copy(op), op.read("weight")
+    if kernel.dtype == np.int8:
+        scales = inverse(op.read("weight_scale"))
+        kernel = (kernel.reshape(scales.size, -1) * scales[:, None]).reshape(kernel.shape)
+    twin.int8_scale_term, twin.weights = 0, {**op.weights, "weight": Constant.of(kernel, DType.FLOAT)}
+    real_x = x * inverse(op.read("input_scale")) if x.dtype == np.int8 else x
+    real_y = y * inverse(op.read("output_scale")) if y.dtype == np.int8 else y
+    return difference(real_y, twin.reference(real_x)[0]).rel_error

@@ -1,0 +1,1 @@
+"""A model's graph, and what follows from it without a run."""

@@ -1,0 +1,95 @@
+"""Which model to open and what to feed it, as plain data that can be saved or sent to the worker."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from ..ir.tensor import Shape, format_shape
+from ..support.errors import InputError
+from ..support.files import StrPath
+from ..support.phrases import listed
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """Where an input comes from. Several may apply to one blob: later ones, and exact names, override the rest."""
+
+    blob: str = ""  # a name, a pattern such as cache_*, or "" for the only input
+    file: str | None = None  # an image or a .npy array; without one, random values
+    shape: Shape | None = None
+    mean: tuple[float, ...] = ()  # an image becomes (pixel − mean) × norm; one value, or one for each channel
+    norm: tuple[float, ...] = ()
+    bgr: bool = False
+    seed: int = 0
+
+
+class HasInputs(Protocol):
+    """A model, or a description of one."""
+
+    @property
+    def path(self) -> StrPath: ...
+
+    @property
+    def inputs(self) -> Sequence[str]: ...
+
+
+@dataclass(frozen=True)
+class Subject:
+    path: str
+    weights: str | None = None  # None: the file beside the model, or else seeded weights
+    plugins: tuple[str, ...] = ()
+    inputs: tuple[InputSpec, ...] = ()
+    blobs: tuple[str, ...] = ()  # to compute and judge; none: the model's outputs
+    masks: tuple[tuple[int, int], ...] = ()  # a layer's index, and the mask that replaces the file's
+
+    def command_line(self, config: str, baseline: str = "reference") -> str:
+        """The `profile` command that repeats a run, quoted for this system's shell."""
+        flags = [("config", config), ("baseline", "" if baseline == "reference" else baseline)]
+        flags += [("weights", self.weights or ""), *(("plugin", plugin) for plugin in self.plugins)]
+        for spec in self.inputs:
+            values = {
+                "input": spec.file or "",
+                "shape": format_shape(spec.shape or ()),
+                "mean": ",".join(map(str, spec.mean)),
+                "norm": ",".join(map(str, spec.norm)),
+                "seed": str(spec.seed or ""),
+            }
+            flags += [(name, f"{spec.blob}={value}" if spec.blob else value) for name, value in values.items() if value]
+            flags += [("bgr-for", spec.blob)] * spec.bgr
+        flags += [("blob", blob) for blob in self.blobs] + [("mask", f"{index}={mask}") for index, mask in self.masks]
+        words = ["layerscope", "profile", self.path]
+        for name, value in flags:
+            if value:
+                words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
+        words += ["--bgr"] * any(spec.bgr and not spec.blob for spec in self.inputs)
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
+    """For each input, all that applies to it, merged."""
+    merged = {blob: InputSpec(blob) for blob in model.inputs}
+    for spec in sorted(specs, key=lambda spec: (spec.blob in merged, bool(spec.blob))):
+        given = {item.name: value for item in fields(spec)[1:] if (value := getattr(spec, item.name))}
+        if spec.blob in merged:
+            blobs = [spec.blob]
+        elif spec.blob:
+            blobs = [blob for blob in merged if fnmatchcase(blob, spec.blob)]
+            if not blobs:
+                raise no_such_input(model, spec.blob)
+        elif len(merged) == 1 or not (spec.file or spec.shape):
+            blobs = list(merged)
+        else:
+            advice = (
+                f": say which is meant, as in {model.inputs[0]}=…. They are {listed(model.inputs)}" if merged else ""
+            )
+            raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
+        merged |= {blob: replace(merged[blob], **given) for blob in blobs}
+    return merged
+
+
+def no_such_input(model: HasInputs, name: str) -> InputError:
+    return InputError(f'{model.path}: there is no input "{name}". The model has {listed(model.inputs) or "none"}.')

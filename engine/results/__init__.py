@@ -1,0 +1,1 @@
+"""What was measured, as immutable data, and its files."""

@@ -1,0 +1,72 @@
+"""A report as one HTML file, which loads nothing and runs no script but its own."""
+
+import base64
+import hashlib
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from ...support.files import StrPath, write_text
+from ...support.units import Unit
+from ..report import Report
+from ..run import COLUMNS, HEADLINES, Column, Run
+
+_KEYS = (
+    *("layer_index", "layer", "type", "shape", "kernel", "precision", "pack", "time_ms", "time_share", "gflops"),
+    *("weight_bytes", "output_bytes", "live_bytes", "rel_error", "local_rel_error", "nonfinite", "note"),
+)
+_WITH_BARS = ("time_ms", "weight_bytes", "output_bytes", "live_bytes")
+_NAMES = {"model": "Model", "config": "Configuration", "device": "Device"}
+
+
+def write_page(report: Report, path: StrPath) -> None:
+    page, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.js"))
+    summary = {key: Column(label, Unit.TEXT, "") for key, label in _NAMES.items()} | HEADLINES
+    rows = [[number, *(getattr(run, key) for key in summary)] for number, run in enumerate(report.runs, 1)]
+    text = Template(page).substitute(
+        title=escape(", ".join(dict.fromkeys(run.model for run in report.runs)) or "No runs"),
+        summary=_table({"run": Column("Run", Unit.NUMBER, "")} | summary, rows),
+        runs="\n".join(_section(number, run) for number, run in enumerate(report.runs, 1)),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    write_text(path, text)
+
+
+def _section(number: int, run: Run) -> str:
+    facts = [f"{run.model} on {run.device}."]
+    facts += [f"Errors are measured against {run.baseline}."] * bool(run.baseline)
+    facts += ["The weights are seeded, not trained."] * (run.info.weights_path is None)
+    findings = "".join(f'<li class="{item.importance}">{escape(item.text)}</li>' for item in run.findings)
+    columns = {key: COLUMNS[key] for key in _KEYS if any(getattr(step, key) not in (None, "", 0) for step in run.steps)}
+    table = _table(columns, [[step.shown(key) for key in columns] for step in run.steps])
+    heading = f"<h2>Run {number}: {escape(run.config)}</h2><p>{escape(' '.join(facts))}</p>"
+    return f"<section>{heading}<ul>{findings}</ul>{table}</section>"
+
+
+def _table(columns: Mapping[str, Column], rows: Sequence[Sequence[object]]) -> str:
+    heads = "".join(
+        f'<th class="{_alignment(column)}" title="{escape(column.help)}"><button>{escape(column.label)}</button></th>'
+        for column in columns.values()
+    )
+    longest = [_largest(row[n] for row in rows) if key in _WITH_BARS else 0 for n, key in enumerate(columns)]
+    body = "\n".join(f"<tr>{''.join(map(_cell, columns.values(), row, longest))}</tr>" for row in rows)
+    return f'<div class="table"><table><thead><tr>{heads}</tr></thead><tbody>\n{body}\n</tbody></table></div>'
+
+
+def _alignment(column: Column) -> str:
+    return "text" if column.unit is Unit.TEXT else "number"
+
+
+def _largest(values: Iterable[object]) -> float:
+    return max((value for value in values if isinstance(value, int | float)), default=0)
+
+
+def _cell(column: Column, value: object, longest: float) -> str:
+    attributes = f'class="{_alignment(column)}"'
+    if isinstance(value, int | float):
+        attributes += f' data-value="{value if math.isfinite(value) else "Infinity"}"'
+        attributes += f' style="--bar:{value / longest:.1%}"' if longest else ""
+    return f"<td {attributes}>{escape(column.unit.format(value))}</td>"

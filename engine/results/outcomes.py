@@ -1,0 +1,192 @@
+"""What `fix`, `sweep` and `export_case` return, as immutable data that is light to import."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from ..config import Mask
+from ..model.spec import Subject
+from ..support.phrases import counted
+from ..support.units import format_bytes, format_error, format_time
+from .change import time_change
+
+Axis = Literal["error", "peak_bytes"]
+
+DEFAULT_MAX_ERROR = 0.02
+"""A limit for the outputs that ordinary half-precision rounding stays under."""
+
+
+def mask_effect(mask: int) -> str:
+    """What a mask does to its layer, in a few words."""
+    bits, effects = Mask(mask & 255), []
+    if Mask.VULKAN in bits:
+        effects.append("on the CPU")
+    if bits & (Mask.FP16_STORAGE | Mask.BF16):
+        effects.append("in fp32")
+    elif Mask.FP16_ARITHMETIC in bits:
+        effects.append("with fp32 arithmetic")
+    without = {
+        Mask.INT8_OPTIONS: "int8 options",
+        Mask.GEMM: "sgemm",
+        Mask.WINOGRAD: "Winograd",
+        Mask.THREADS: "threads",
+    }
+    effects += [f"without {name}" for bit, name in without.items() if bit in bits]
+    return ", ".join(effects) or "as configured"
+
+
+@dataclass(frozen=True)
+class MaskedLayer:
+    index: int
+    type: str
+    name: str
+    mask: int  # as written, with any bits that the layer had before
+    for_ncnn: bool = False  # the searched engine could do with less, and real ncnn cannot
+
+    def __str__(self) -> str:
+        reason = " (real ncnn needs it)" if self.for_ncnn else ""
+        return f'31={self.mask} on {self.type} "{self.name}": runs {mask_effect(self.mask)}{reason}'
+
+
+@dataclass(frozen=True)
+class Measure:
+    error: float  # the worst over the judged blobs and the inputs
+    time_ms: float
+    samples_ms: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The masked graph file in real ncnn."""
+
+    text: str  # a sentence: the result, or why there is none
+    passed: bool | None = None  # None: it could not be tried
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A graph file with other masks."""
+
+    path: str
+    weights: str | None  # the file to load with it; None: they are seeded
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fix:
+    config: str
+    device: str
+    target: str  # the engine of ncnn that the masks are for, in words
+    max_error: float
+    reached: bool  # if not, nothing is written and `after` is the best that masks gave
+    masks: tuple[MaskedLayer, ...]
+    subject: Subject  # with the masks: profile it to see the cured run
+    before: Measure
+    after: Measure
+    inferences: int  # of the search
+    saved: Saved | None = None
+    verification: Verification | None = None
+    warnings: tuple[str, ...] = ()
+
+    def lines(self) -> list[str]:
+        """The result in plain text, without the warnings."""
+        limit, before, after = format_error(self.max_error), self.before, self.after
+        if not self.reached:
+            return [
+                f"No masks bring the error of {self.config} under {limit}: it is {format_error(before.error)}, and "
+                f"{format_error(after.error)} at best with masks. Nothing was written."
+            ]
+        if self.masks:
+            count = counted(len(self.masks), "layer")
+            change = time_change(before.samples_ms, after.samples_ms)
+            lines = [
+                f"Masked {count} for {self.target}, found in {self.inferences} inferences:",
+                *(f"  {layer}" for layer in self.masks),
+                f"Error: {format_error(before.error)} before, {format_error(after.error)} after (limit {limit}).",
+                f"Time: {format_time(before.time_ms)} before, {format_time(after.time_ms)} after ({change.text}), "
+                f"under {self.config} on {self.device}.",
+            ]
+        else:
+            lines = [f"No mask is needed for {self.target}: the error is {format_error(before.error)} (limit {limit})."]
+        if self.verification:
+            lines.append(self.verification.text)
+        if self.saved:
+            weights = f"; its weights are {self.saved.weights}" if self.saved.weights else ""
+            lines.append(f"Wrote {self.saved.path}{weights}.")
+        return lines
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """One configuration of a sweep."""
+
+    config: str
+    device: str
+    time_ms: float  # the median
+    samples_ms: tuple[float, ...]
+    load_ms: float
+    error: float
+    peak_bytes: int | None = None  # None where the engine does not tell
+    top5_agreement: int | None = None
+    embedding_cosine: float | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    subject: Subject
+    baseline: str
+    points: tuple[Point, ...]  # the fastest first
+    skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point
+
+    def frontier(self, axis: Axis) -> list[Point]:
+        """The points that no other beats in both time and `axis`, the fastest first. Broken ones are never on it."""
+        frontier, best = [], math.inf
+        for point in sorted(self.within(), key=lambda point: point.time_ms):
+            if (value := getattr(point, axis)) is not None and value < best:
+                frontier.append(point)
+                best = value
+        return frontier
+
+    def within(self, max_error: float | None = None) -> list[Point]:
+        limit = math.inf if max_error is None else max_error
+        return [point for point in self.points if math.isfinite(point.error) and point.error <= limit]
+
+    def best(self, max_error: float | None = None) -> dict[str, Point]:
+        """The winners by "time", "memory" and "error" among the points within `max_error`; empty if none is."""
+        points = self.within(max_error)
+        rankings = {
+            "time": sorted(points, key=lambda point: point.time_ms),
+            "memory": sorted((point for point in points if point.peak_bytes), key=lambda point: point.peak_bytes or 0),
+            "error": sorted(points, key=lambda point: point.error),
+        }
+        return {name: ranking[0] for name, ranking in rankings.items() if ranking}
+
+    def lines(self, max_error: float | None = None) -> list[str]:
+        """The winners in plain text."""
+        titles = {"time": "Fastest", "memory": "Least memory", "error": "Most accurate"}
+        lines = []
+        for name, point in self.best(max_error).items():
+            memory = f", {format_bytes(point.peak_bytes)}" if point.peak_bytes else ""
+            figures = f"{format_time(point.time_ms)}{memory}, error {format_error(point.error)}"
+            lines.append(f"{titles[name]}: {point.config} ({figures})")
+        wanted = "finite outputs" if max_error is None else f"an error under {format_error(max_error)}"
+        return lines or [f"No configuration gives {wanted}."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """Some layers with their real inputs, as files that stand alone."""
+
+    files: tuple[str, ...]  # the graph, the weights, the inputs, the expected outputs and a note
+    layers: tuple[int, ...]
+    config: str
+    error: float  # of the written files, run again under `config`
+    command: str  # shows the difference
+
+    def lines(self) -> list[str]:
+        count = counted(len(self.layers), "layer")
+        return [
+            f"Wrote {count}, with an error of {format_error(self.error)} under {self.config}:",
+            *(f"  {file}" for file in self.files),
+            f"To see it again: {self.command}",
+        ]

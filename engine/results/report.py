@@ -1,0 +1,154 @@
+"""Runs as files: the CSV, and the JSON that is also the window's document."""
+
+import codecs
+import csv
+import io
+import json
+import math
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..support.errors import InputError
+from ..support.files import StrPath, write_text
+from .run import COLUMNS, ModelInfo, Run
+
+FORMAT = 1
+RUN_COLUMNS = ("run", "model", "config", "device", "step")
+_INFINITY = sys.float_info.max  # strict JSON has none, and a number still compares as it should
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: tuple[Run, ...] = ()
+    models: tuple[ModelInfo, ...] = ()  # the runs' own need not be listed
+
+    def to_csv(self, path: StrPath) -> None:
+        """Writes one row for each step of each run."""
+        rows = (
+            [*_run_cells(number, run, position).values(), *(getattr(step, key) for key in COLUMNS)]
+            for number, run in enumerate(self.runs, 1)
+            for position, step in enumerate(run.steps)
+        )
+        write_csv(path, [*RUN_COLUMNS, *COLUMNS], rows)
+
+    def to_json(self, path: StrPath) -> None:
+        """Writes everything, in the form that `from_json` and the window open."""
+        models = list(self.models)
+        runs = []
+        for number, run in enumerate(self.runs, 1):
+            if run.info not in models:
+                models.append(run.info)
+            steps = [_run_cells(number, run, position) | _plain(step) for position, step in enumerate(run.steps)]
+            own = {item.name: getattr(run, item.name) for item in fields(run) if item.name not in ("info", "steps")}
+            runs.append(_plain(own) | {"model_index": models.index(run.info), "steps": steps})
+        document = {"format": FORMAT, "models": _plain(models), "runs": runs}
+        # Unlike `dumps`, this lets other threads run meanwhile, so the window stays alive while it saves.
+        write_text(path, "".join(json.JSONEncoder(allow_nan=False).iterencode(document)))
+
+    @staticmethod
+    def from_json(path: StrPath) -> "Report":
+        import msgspec
+
+        document = _read_document(path)
+        try:
+            models = msgspec.convert(document.get("models"), tuple[ModelInfo, ...])
+            runs: list[Run] = []
+            for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
+                if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
+                    raise ValueError(f"run {len(runs) + 1} belongs to no model")
+                steps = msgspec.convert(run.get("steps"), list[dict[str, Any]])
+                paced = [step | {"pace": run.get("pace", ())} for step in steps]
+                runs.append(msgspec.convert(run | {"info": models[index], "steps": paced}, Run))
+            report = Report(tuple(runs), models)
+            _check_references(report)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise InputError(f"{path}: the report is damaged: {error}.") from None
+        return report
+
+
+def is_report(path: StrPath) -> bool:
+    """Whether the file is meant to be a report rather than a model, whole or not."""
+    return Path(path).suffix.lower() == ".json" or _head(path).lstrip(codecs.BOM_UTF8).startswith(b'{"format"')
+
+
+def _head(path: StrPath) -> bytes:
+    with suppress(OSError):
+        if Path(path).is_file():
+            with open(path, "rb") as file:
+                return file.read(16)
+    return b""
+
+
+def write_csv(path: StrPath, heads: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(spreadsheet_cell, row) for row in (heads, *rows))
+    write_text(path, text.getvalue(), "utf-8-sig")  # without the mark, Excel guesses another encoding
+
+
+def spreadsheet_cell(value: object) -> str:
+    """A value as a spreadsheet should get it: text that it would run as a formula stays text."""
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip()[:1] in tuple("=+-@＝＋－＠") or value[:1] in tuple("\t\r") else value
+    if isinstance(value, float):
+        return f"{value:.9g}"
+    return "" if value is None else str(value)
+
+
+def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
+    return dict(zip(RUN_COLUMNS, (number, run.model, run.config, run.device, position), strict=True))
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, float):
+        return None if math.isnan(value) else max(-_INFINITY, min(value, _INFINITY))
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if is_dataclass(value):
+        return {item.name: _plain(getattr(value, item.name)) for item in fields(value) if item.compare}
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else str(value)
+
+
+def _read_document(path: StrPath) -> dict[str, Any]:
+    def parse_float(text: str) -> float:
+        value = float(text)
+        return value * math.inf if abs(value) == _INFINITY else value
+
+    try:
+        document = json.loads(Path(path).read_bytes(), parse_float=parse_float)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: the report is cut short or damaged: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict) or type(document.get("format")) is not int or document["format"] < 1:
+        raise InputError(f"{path}: this is not a Layerscope report.")
+    if document["format"] > FORMAT:
+        raise InputError(
+            f"{path}: the report has format {document['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade Layerscope to open it."
+        )
+    return document
+
+
+def _check_references(report: Report) -> None:
+    """Views index layers and steps by these numbers."""
+    for model in report.models:
+        if any(layer.index != position for position, layer in enumerate(model.layers)):
+            raise ValueError(f"the layers of {model.name} are misnumbered")
+    for number, run in enumerate(report.runs, 1):
+        indices = [step.layer_index for step in run.steps] + [finding.layer_index for finding in run.findings]
+        if any(index is not None and not 0 <= index < len(run.info.layers) for index in indices):
+            raise ValueError(f"run {number} names a layer that its model lacks")
+        if any(not 0 <= place.first_step <= place.last_step < len(run.steps) for place in run.allocations):
+            raise ValueError(f"run {number} places memory at a step that it lacks")

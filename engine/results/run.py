@@ -1,0 +1,225 @@
+"""What is known about a model and its runs, as immutable data that needs neither the files nor the device.
+
+The fields of `Step` are the report's columns: the table, the terminal, the CSV and the JSON all derive from them.
+"""
+
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any
+
+from ..ir.tensor import DType, Shape
+from ..model.spec import Subject
+from ..support.errors import Problem
+from ..support.units import Unit
+
+
+@dataclass(frozen=True)
+class WeightInfo:
+    name: str
+    shape: Shape
+    encoding: str
+    bytes: int  # in the file
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    index: int
+    type: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    parameters: dict[str, str] = field(default_factory=dict)  # by name; by number if the type is unknown
+    weights: tuple[WeightInfo, ...] = ()
+    flops: int | None = None
+    mask: int = 0
+    line: int | None = None
+    text: str = ""
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(block.bytes for block in self.weights)
+
+
+@dataclass(frozen=True)
+class BlobInfo:
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    path: str
+    weights_path: str | None  # None: the weights are seeded
+    layers: tuple[LayerInfo, ...]
+    blobs: dict[str, BlobInfo]  # those whose shape is known
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def unshaped_inputs(self) -> tuple[str, ...]:
+        """The inputs for which the user has yet to give a shape."""
+        return tuple(blob for blob in self.inputs if blob not in self.blobs)
+
+    @property
+    def flops(self) -> int:
+        return sum(layer.flops or 0 for layer in self.layers)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(layer.weight_bytes for layer in self.layers)
+
+
+class Kind(StrEnum):
+    LAYER = "layer"
+    CONVERT = "convert"
+    UPLOAD = "upload"
+    DOWNLOAD = "download"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    unit: Unit
+    help: str
+
+
+def _column(label: str, unit: Unit, help: str) -> Any:
+    return field(default="" if unit is Unit.TEXT else None, metadata={"column": Column(label, unit, help)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One row of a run. A conversion or a transfer names the layer that it serves, and the blob that it moves."""
+
+    kind: Kind = field(metadata={"column": Column("Kind", Unit.TEXT, "A layer, or work done between layers")})
+    layer_index: int | None = _column("#", Unit.NUMBER, "The layer's position in the model, from 0")
+    layer: str = _column("Layer", Unit.TEXT, "The layer's name")
+    type: str = _column("Type", Unit.TEXT, "The layer's type")
+    output: str = _column("Output", Unit.TEXT, "The blobs that the step writes")
+    shape: str = _column("Shape", Unit.TEXT, "Their shapes, outermost extent first")
+    engine: str = _column("Engine", Unit.TEXT, "The engine that really ran the step")
+    kernel: str = _column("Kernel", Unit.TEXT, "The kernels that ran")
+    precision: str = _column("Precision", Unit.TEXT, "The precision that it really computed in")
+    pack: int | None = _column("Pack", Unit.NUMBER, "How many channels of the output are interleaved")
+    storage: str = _column("Storage", Unit.TEXT, "Where the output is stored")
+    time_ms: float | None = _column("Time", Unit.MILLISECONDS, "The median of the timed runs")
+    time_min_ms: float | None = _column("Fastest", Unit.MILLISECONDS, "The minimum of the timed runs")
+    time_p95_ms: float | None = _column("95th percentile", Unit.MILLISECONDS, "The 95th percentile of the timed runs")
+    time_share: float | None = _column("Share", Unit.SHARE, "The step's share of the run's time")
+    flops: int | None = _column("FLOPs", Unit.OPERATIONS, "Operations of the direct algorithm; a multiply-add is 2")
+    gflops: float | None = _column("GFLOP/s", Unit.NUMBER, "Those operations over the median time")
+    weight_bytes: int | None = _column("Weights", Unit.BYTES, "The weights, as the engine stores them")
+    output_bytes: int | None = _column("Output size", Unit.BYTES, "The outputs, as the engine stores them")
+    workspace_bytes: int | None = _column("Workspace", Unit.BYTES, "Scratch memory that lives only during the step")
+    live_bytes: int | None = _column("Live blobs", Unit.BYTES, "All blobs that are alive at the step")
+    max_abs_error: float | None = _column("Largest error", Unit.ERROR, "The largest difference from the baseline")
+    rel_error: float | None = _column("Error", Unit.ERROR, "‖a − b‖ / ‖b‖ against the baseline, inherited error too")
+    local_rel_error: float | None = _column(
+        "Own error", Unit.ERROR, "The error when this layer alone is given the baseline's inputs"
+    )
+    cosine: float | None = _column("Cosine", Unit.COSINE, "The cosine of the angle between the blob and the baseline's")
+    nonfinite: int | None = _column("Non-finite", Unit.NUMBER, "How many values are NaN or infinite")
+    note: str = _column("Note", Unit.TEXT, "Why the step fell back, or where it was merged")
+    headroom: float | None = _column(
+        "Headroom", Unit.NUMBER, "How many times the output's largest value in fp32 fits into fp16's limit, 65504"
+    )
+    underflow_share: float | None = _column(
+        "Underflow", Unit.SHARE, "The share of the output's values in fp32 that lie under fp16's least normal, 6.1e-5"
+    )
+    saturated_share: float | None = _column("Saturated", Unit.SHARE, "The share of values that int8 clips at ±127")
+    int8_error: float | None = _column("int8 error", Unit.ERROR, "The layer in int8 against the same layer in fp32")
+
+    # Saved in the JSON, but not columns.
+    samples_ms: tuple[float, ...] = ()
+    transformed_bytes: int = 0  # how much of `weight_bytes` a transform, such as Winograd's, added
+    traffic_bytes: int = 0  # the inputs, weights and outputs of its kernels, each counted once
+
+    # Not saved, like every field that is not compared.
+    pace: tuple[float, ...] = field(default=(), compare=False)  # that of its run
+    largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
+
+    def shown(self, key: str) -> object:
+        """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""
+        if key == "type" and self.kind is not Kind.LAYER:
+            return f"({self.kind})"
+        return ";".join(dict.fromkeys(self.shape.split(";"))) if key == "shape" else getattr(self, key)
+
+    @property
+    def lane(self) -> str:
+        """Where a timeline draws it: one of `LANES`."""
+        if self.kind in (Kind.UPLOAD, Kind.DOWNLOAD):
+            return "Transfers"
+        return "GPU" if "vulkan" in self.engine and self.kind is not Kind.OTHER else "CPU"
+
+
+LANES = ("CPU", "GPU", "Transfers")
+COLUMNS: dict[str, Column] = {item.name: item.metadata["column"] for item in fields(Step) if item.metadata}
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A blob's or a workspace's place in an arena, from `first_step` to `last_step` inclusive."""
+
+    name: str  # the blob; empty for a workspace, and for a value inside a layer
+    arena: str
+    offset: int
+    bytes: int
+    padding_bytes: int  # the part of `bytes` that holds no value
+    first_step: int
+    last_step: int
+    workspace: bool = False
+
+
+class Importance(StrEnum):
+    SERIOUS = "serious"
+    NOTABLE = "notable"
+    ORDINARY = "ordinary"
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str  # a stable word for its kind, such as "nonfinite"
+    importance: Importance
+    text: str  # plain sentences
+    layer_index: int | None = None
+    fixable: bool = False  # per-layer masks may cure it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One model under one configuration. A figure that was not measured is None."""
+
+    model: str
+    config: str
+    device: str
+    load_ms: float | None = None
+    first_run_ms: float | None = None
+    total_ms: float | None = None  # the median wall time of the runs that gave the rows
+    untimed_total_ms: float | None = None  # the same without per-step clocks
+    peak_bytes: int | None = None
+    steps: tuple[Step, ...] = ()
+
+    info: ModelInfo
+    subject: Subject | None = None  # how to run it again, if its model and inputs came from files
+    baseline: str = ""
+    output_error: float | None = None  # the worst `rel_error` of the judged blobs
+    top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores
+    embedding_cosine: float | None = None  # its cosine similarity to the baseline's, if it gives an embedding
+    samples_ms: tuple[float, ...] = ()  # the wall times behind `total_ms`
+    pace: tuple[float, ...] = ()  # the machine's best and usual µs for a fixed piece of work, timed between the runs
+    allocations: tuple[Allocation, ...] = ()
+    findings: tuple[Finding, ...] = ()  # the most important first
+
+
+HEADLINES = {
+    "total_ms": Column("Time", Unit.MILLISECONDS, "The median wall time of the runs that gave the rows"),
+    "untimed_total_ms": Column("Without clocks", Unit.MILLISECONDS, "The same without a clock for each step"),
+    "first_run_ms": Column("First run", Unit.MILLISECONDS, "The first inference after loading"),
+    "load_ms": Column("Load", Unit.MILLISECONDS, "Planning, reading the weights, and building the kernels"),
+    "peak_bytes": Column("Peak memory", Unit.BYTES, "Weights, blobs and workspace at the high-water mark"),
+    "output_error": Column("Output error", Unit.ERROR, "The worst relative L2 error of the judged blobs"),
+}
+"""The fields of `Run` that sum it up."""

@@ -1,0 +1,1 @@
+"""The engines, and a model made ready on one of them."""

@@ -1,0 +1,38 @@
+"""What a configuration is in ncnn's terms. Nothing here needs the `ncnn` package."""
+
+from ...config import Config
+
+_WINOGRADS = ("winograd23", "winograd43", "winograd63")
+
+
+def ncnn_options(config: Config) -> dict[str, bool | int]:
+    """Fields of `ncnn::Option`. Those that are left out keep ncnn's defaults."""
+    precision = config.precision
+    options: dict[str, bool | int] = {
+        "use_vulkan_compute": config.on_gpu,
+        "use_fp16_packed": precision.startswith("fp16"),
+        "use_fp16_storage": precision in ("fp16s", "fp16a"),
+        "use_fp16_arithmetic": precision == "fp16a",
+        "use_bf16_storage": precision == "bf16",
+    }
+    if precision == "bf16" and config.on_gpu:
+        options["use_bf16_packed"] = True
+    if config.pack == "1":
+        options["use_packing_layout"] = False
+    if config.conv in _WINOGRADS:
+        options |= {f"use_{name}_convolution": name == config.conv for name in _WINOGRADS}
+    elif config.conv != "auto":
+        options |= {"use_winograd_convolution": False, "use_sgemm_convolution": config.conv == "gemm"}
+    if config.reuse == "off":
+        options["lightmode"] = False
+    if config.threads:
+        options["num_threads"] = config.threads
+    return options
+
+
+def counterpart(config: Config) -> Config:
+    """The nearest configuration of real ncnn."""
+    pack = "1" if config.pack == "1" and not config.on_gpu else "auto"
+    engine = "ncnn-vulkan" if config.on_gpu else "ncnn"
+    device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
+    return Config(engine, config.precision, pack=pack, conv=config.conv, threads=config.threads, device=device)

@@ -1,0 +1,170 @@
+"""A plan, built on our own engines and ready to replay."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from time import perf_counter
+
+import numpy as np
+
+from ..config import Config
+from ..ir.backend import Executable, OutOfMemory
+from ..ir.tensor import Array, Constant, Shape
+from ..model import evaluate as reference
+from ..model.checks import check_request
+from ..model.graph import Model
+from ..plan.plan import Plan
+from ..plan.rows import Rows
+from ..plan.schedule import Action, Segment
+from ..results.run import Kind
+from ..support.errors import InputError
+from ..support.host import available_bytes
+from ..support.progress import Progress, silent
+from ..support.units import format_bytes
+from .devices import open_backend
+from .runner import Blobs, Runner, Visit
+from .walk import Host, Walk
+
+_MAX_EVICTIONS = 64
+
+
+class Program(Runner):
+    def __init__(
+        self,
+        model: Model,
+        config: Config,
+        input_shapes: Mapping[str, Shape],
+        blobs: Sequence[str] | None = None,
+        progress: Progress = silent,
+        walk_only: bool = False,
+    ) -> None:
+        """With `walk_only`, layers on the reference read their weights as they run, and do not hold them."""
+        self.blobs, inference = check_request(model, input_shapes, blobs)
+        self._model = model
+        self._executables: dict[str, Executable] = {}
+        self._backends = cache(lambda engine: open_backend(config if engine == config.engine else config.on_cpu()))
+        self.device = reference.DEVICE if config.engine == "reference" else self._backends(config.engine).device
+        evicted: dict[int, str] = {}
+        while True:
+            progress("Planning", 0)
+            self._plan = Plan(model, inference, self.blobs, config, self._backends, evicted)
+            rows = Rows(self._plan)
+            host_bytes = rows.host_bytes(resident=not walk_only)
+            self._check_fits(host_bytes)
+            if not (eviction := self._build(progress, may_evict=len(evicted) < _MAX_EVICTIONS)):
+                break
+            evicted.update(eviction)
+        self.inputs, self.steps, self.allocations = tuple(self._plan.inputs), rows.steps, rows.allocations
+        self.peak_bytes = host_bytes + sum(built.allocated_bytes for built in self._executables.values())
+        for action in self._plan.actions:
+            if action.node.evaluated and not walk_only:
+                action.node.layer = reference.with_resident_weights(action.layer)
+        self._prepare_replay()
+
+    def _check_fits(self, host_bytes: int) -> None:
+        limits = []
+        for engine in self._plan.launches:
+            backend, need = self._backends(engine), self._plan.engine_bytes(engine)
+            if engine == "cpu" or backend.device.software:
+                host_bytes += need
+            else:
+                limits.append((need, backend.available_bytes(), backend.device.name))
+        for need, available, name in [*limits, (host_bytes, available_bytes(), "the host")]:
+            if need > available:
+                raise InputError(
+                    f"{self._model.path}: this run needs {format_bytes(need)} of memory on {name}, "
+                    f"which has {format_bytes(available)} free. Use a smaller input, or 16-bit storage."
+                )
+
+    def _build(self, progress: Progress, may_evict: bool) -> dict[int, str]:
+        """Builds all engines; or none, and returns a layer to move off the GPU with the reason."""
+        plan = self._plan
+        for engine in {owner for owner, _ in plan.arenas}:
+            arenas = {storage: size for (owner, storage), size in plan.arenas.items() if owner == engine}
+            try:
+                built = self._backends(engine).build(plan.launches[engine], arenas, partial(progress, "Preparing"))
+                self._executables[engine] = built
+                for life in plan.lives:
+                    if life.slot.constant and life.arena[0] == engine:
+                        built.write(life.slot, life.slot.constant.read())
+            except BaseException as error:
+                self.close()
+                if isinstance(error, OutOfMemory) and engine == "vulkan" and may_evict and plan.launches[engine]:
+                    return {plan.layer_to_evict(engine, error.launch, error.arena).index: str(error).rstrip(".")}
+                raise
+        return {}
+
+    def _prepare_replay(self) -> None:
+        plan = self._plan
+        self._positions = {action: position for position, action in enumerate(plan.actions)}
+        self._owners = {
+            engine: np.array([self._positions[a] for a in plan.actions if a.engine == engine for _ in a.launches], int)
+            for engine in self._executables
+        }
+        self._clocks = {engine: np.zeros(len(owners)) for engine, owners in self._owners.items()}
+        self._stages = [(segment, self._in_python(segment), _launch_range(segment)) for segment in plan.segments]
+
+    @staticmethod
+    def _in_python(segment: Segment) -> list[Action]:
+        """What happens before the segment's launches."""
+        return segment.uploads + [action for action in segment.body if action.node.evaluated]
+
+    def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
+        host = {tensor: inputs[blob] for blob, tensor in self._plan.inputs.items()}
+        if times_ms is not None:
+            times_ms[:] = 0
+        for segment, before, launches in self._stages:
+            self._perform_all(before, host, times_ms)
+            if launches:
+                clocks = None if times_ms is None else self._clocks[segment.engine]
+                self._executables[segment.engine].run(launches.start, launches.stop, clocks)
+            self._perform_all(segment.downloads, host, times_ms)
+        if times_ms is not None:
+            for engine, owners in self._owners.items():
+                times_ms += np.bincount(owners, self._clocks[engine], len(times_ms))
+        return self._results(host)
+
+    def _results(self, host: Host) -> dict[str, Array]:
+        results, fresh = {}, set(self._plan.downloaded)
+        for blob, tensor in self._plan.wanted.items():
+            values = tensor.read() if isinstance(tensor, Constant) else host[tensor]
+            results[blob] = values.astype(np.float32, order="C", copy=tensor not in fresh)
+            fresh.discard(tensor)
+        return results
+
+    def _perform_all(self, actions: list[Action], host: Host, times_ms: Array | None) -> None:
+        for action in actions:
+            started = perf_counter()
+            self._perform(action, host)
+            if times_ms is not None:
+                times_ms[self._positions[action]] = (perf_counter() - started) * 1000
+            for tensor in self._plan.releases[action]:
+                del host[tensor]
+
+    def _perform(self, action: Action, host: Host) -> None:
+        """Does one action by itself."""
+        node = action.node
+        if action.kind is Kind.UPLOAD:
+            for tensor, slot in action.writes.items():
+                self._executables[node.engine].write(slot, host[tensor])
+        elif action.kind is Kind.DOWNLOAD:
+            for slot, tensor in action.reads.items():
+                host[tensor] = self._executables[node.engine].read(slot)
+        elif node.evaluated:
+            arrays = [x.read() if isinstance(x, Constant) else host[x] for x in node.inputs]
+            host.update(zip(node.outputs, reference.evaluate(self._model, node.layer, arrays), strict=True))
+        elif action.launches:
+            self._executables[node.engine].run(action.first_launch, action.first_launch + len(action.launches))
+
+    def walk(self, inputs: Blobs, baseline: Iterator[Visit] | None = None) -> Iterator[Visit]:
+        return Walk(self._model, self._plan, self._executables, self._perform, inputs).visits(baseline)
+
+    def close(self) -> None:
+        while self._executables:
+            self._executables.popitem()[1].close()
+
+
+def _launch_range(segment: Segment) -> range:
+    launching = [action for action in segment.body if action.launches]
+    if not launching:
+        return range(0)
+    return range(launching[0].first_launch, launching[-1].first_launch + len(launching[-1].launches))

@@ -1,0 +1,125 @@
+"""Cuts some layers out of a model, with their real inputs, as files for a bug report."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..config import Config
+from ..formats.load import weights_beside
+from ..formats.write import write_model
+from ..ir.tensor import DType
+from ..measure.difference import worst_error
+from ..model.graph import Layer, Model
+from ..model.shapes import Inference, infer
+from ..model.spec import InputSpec, Subject
+from ..results.exports.arrays import write_arrays
+from ..results.outcomes import Case
+from ..runners.ncnn.settings import ncnn_settings
+from ..runners.runner import shapes_of
+from ..support.errors import InputError
+from ..support.files import replacing, write_text
+from ..support.progress import Progress, silent
+from ..support.units import format_error
+from .saving import refuse_own_files
+from .trial import infer_once
+from .workload import open_inputs, open_model
+
+_TITLE = "A minimal case, written by Layerscope"
+
+
+def export_case(
+    subject: Subject,
+    config: str,
+    first: int,
+    last: int,
+    out: str,
+    *,
+    baseline: str = "reference",
+    progress: Progress = silent,
+) -> Case:
+    """Layers `first` to `last` get the values that the baseline gives them, so any difference is their own."""
+    parsed, teacher, graph = Config.parse(config), Config.parse(baseline), Path(out)
+    model = open_model(subject, progress)
+    if not 0 <= first <= last < len(model.layers):
+        raise InputError(f"{model.path}: the layers are numbered 0 to {len(model.layers) - 1}, not {first} to {last}.")
+    if graph.suffix.lower() != ".param":
+        raise InputError(f"{out}: name the case's graph, such as case.param. Its other files go beside it.")
+    layers = [layer for layer in model.layers[first : last + 1] if layer.type != "Input"]
+    if not layers:
+        raise InputError(f"{model.path}: {model.layers[first]} computes nothing. Choose a layer after it.")
+    made = tuple(blob for layer in layers for blob in layer.outputs)
+    inputs = open_inputs(model, Subject(subject.path, inputs=subject.inputs, blobs=made))
+    inference = infer(model, shapes_of(inputs))
+    layers, fed = _with_quantizers(model, layers, inference)
+
+    names = ["input"] if len(fed) == 1 else [f"input{number}" for number in range(len(fed))]
+    arrays = {blob: graph.with_suffix(f".{name}.npy") for blob, name in zip(fed, names, strict=True)}
+    weights, answers, note = weights_beside(graph)[0], graph.with_suffix(".expected.npz"), graph.with_suffix(".txt")
+    files = [graph, weights, *arrays.values(), answers, note]
+    refuse_own_files(model, subject, files)
+    _refuse_strangers(files[1:], note)
+
+    progress("Computing the inputs", 0.1)
+    found = infer_once(model, teacher, inputs, fed) if fed else {}
+    values = {blob: found[blob].astype(inference.dtypes.get(blob, DType.FLOAT).numpy) for blob in fed}
+    if empty := [blob for blob in fed if not values[blob].size]:
+        raise InputError(f'{model.path}: blob "{empty[0]}" is empty for this input, so it cannot feed a case.')
+    write_model(model, graph, layers, shapes_of(values))
+    write_text(note, f"{_TITLE}\n")  # so that a case that crashes its engine is still known as one
+    for blob, path in arrays.items():
+        with replacing(path) as file:
+            np.save(file, values[blob])
+
+    progress("Running the case", 0.6)
+    specs = tuple(InputSpec(blob, str(path)) for blob, path in arrays.items())
+    case = Subject(str(graph), plugins=subject.plugins, inputs=specs)
+    written = open_model(case)
+    read_back = open_inputs(written, case)
+    expected = infer_once(written, teacher, read_back, None)
+    write_arrays(answers, expected)
+    error = worst_error(infer_once(written, parsed, read_back, None), expected)
+    flags = str(parsed), str(teacher)
+    nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
+    lines = [
+        _TITLE,
+        "",
+        f"From {model.path.name}: {', '.join(map(str, layers[:8]))}{', …' * (len(layers) > 8)}.",
+        f"Under {parsed}, the relative L2 error against {teacher} is {format_error(error)}.",
+        f"{answers.name} holds the right outputs, by blob name.",
+        "",
+        nearby.command_line(*flags),
+        "",
+        ncnn_settings(str(parsed), "c++"),
+    ]
+    write_text(note, "\n".join(lines))
+    return Case(
+        files=tuple(map(str, files)),
+        layers=tuple(layer.index for layer in layers),
+        config=str(parsed),
+        error=error,
+        command=case.command_line(*flags),
+    )
+
+
+def _with_quantizers(model: Model, layers: list[Layer], inference: Inference) -> tuple[list[Layer], list[str]]:
+    """The layers and the blobs that they are fed. An Input cannot be int8, so what makes such a blob comes along."""
+    while True:
+        made = {blob for layer in layers for blob in layer.outputs}
+        fed = list(dict.fromkeys(blob for layer in layers for blob in layer.inputs if blob not in made))
+        makers = {model.producers[blob] for blob in fed if inference.dtypes.get(blob) is DType.INT8}
+        if not (makers := {layer for layer in makers if layer.type != "Input"}):
+            return layers, fed
+        layers = sorted([*layers, *makers], key=lambda layer: layer.index)
+
+
+def _refuse_strangers(companions: Sequence[Path], note: Path) -> None:
+    """The user named only the graph, so the files beside it are replaced only if they are an earlier case's."""
+    if note.is_file():
+        with note.open("rb") as file:
+            if file.read(len(_TITLE)) == _TITLE.encode():
+                return
+    for path in filter(os.path.lexists, companions):
+        raise InputError(f"{path}: this file would be lost, and it is not part of a case. Choose another name.")

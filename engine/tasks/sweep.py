@@ -1,0 +1,176 @@
+"""Runs the sensible configurations of this machine in turns, within a time budget."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from statistics import median
+from time import perf_counter
+
+from ..config import ENGINES, OPTIONS, Config
+from ..ir.backend import Device, Unavailable
+from ..measure.difference import embedding_cosine, top5_agreement, worst_error
+from ..measure.sampler import wall_ms
+from ..measure.turns import take_turns
+from ..model.graph import Model
+from ..model.spec import Subject
+from ..results.change import LEAST_SAMPLES
+from ..results.outcomes import Point, Sweep
+from ..runners.devices import devices_of, why_unavailable
+from ..runners.ncnn.masks import may_use_winograd, target, unworkable
+from ..runners.registry import prepare
+from ..runners.runner import Blobs, Runner, shapes_of
+from ..support.errors import Error, InputError
+from ..support.host import available_bytes
+from ..support.progress import Progress, portion, silent
+from .trial import infer_once
+from .workload import open_inputs, open_model
+
+_VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
+_FEWER_VALUES = {"weights": ("fp16",), "threads": ("1",), "coopmat": ("off",), "shared": ("off",)}
+_PREPARING = 0.7  # of the progress
+_LEAST_TURN_SECONDS = 0.05
+_MOST_RESIDENT_BYTES = 2 << 30
+
+
+def sweep(
+    subject: Subject,
+    configs: Sequence[str] = (),
+    *,
+    budget_s: float = 60.0,
+    baseline: str = "reference",
+    progress: Progress = silent,
+) -> Sweep:
+    """A bare engine's name among `configs` stands for its combinations; none, for those of our own engines."""
+    if not budget_s > 0:
+        raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
+    started, teacher = perf_counter(), Config.parse(baseline)
+    model = open_model(subject, progress)
+    inputs = open_inputs(model, subject)
+    queue = candidates(model, configs)
+    progress("Running the baseline", 0)
+    race = _Race(model, inputs, infer_once(model, teacher, inputs, subject.blobs))
+    skipped: list[tuple[str, str]] = []
+    failures: list[Error] = []
+
+    def left() -> float:
+        return budget_s - (perf_counter() - started)
+
+    def report(activity: str, share: float) -> None:
+        progress(activity, min(max(share, 1 - left() / budget_s), 1))
+
+    count, spent = len(queue), defaultdict[tuple[str, int | None], float](float)
+    with race:
+        while queue and not (race.entered and left() < race.seconds_needed):
+            # Devices share the budget, so that a slow one does not crowd out the others.
+            config = min(queue, key=lambda config: spent[config.engine, config.device])
+            report(f"Preparing {config}", _PREPARING * (1 - len(queue) / count))
+            queue.remove(config)
+            spare = left() - race.seconds_needed
+            try:
+                race.enter(config)
+            except Error as error:
+                failures.append(error)
+                skipped.append((str(config), str(error)))
+            spent[config.engine, config.device] += spare - (left() - race.seconds_needed)
+            if race.is_full:
+                race.finish(race.seconds_needed, silent)
+        race.finish(left(), portion(report, _PREPARING, 1))
+    skipped += [(str(config), "the time budget ran out") for config in queue]
+    if not race.points:
+        raise failures[0]
+    return Sweep(subject, str(teacher), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped))
+
+
+def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:
+    """Each precision of each device, then each of those with one other key changed: the most telling first."""
+    ranked = [(0, Config.parse(text)) for text in configs if text.strip() not in ENGINES]
+    for engine in [text.strip() for text in configs if text.strip() in ENGINES] if configs else ["cpu", "vulkan"]:
+        found = devices_of(engine)
+        if configs and not found:
+            raise Unavailable(why_unavailable(engine))
+        for device in [device for device in found if not device.software] or found[:1]:
+            ranked += _combinations(model, device, named=len(found) > 1)
+    return list(dict.fromkeys(config for _, config in sorted(ranked, key=lambda pair: pair[0])))
+
+
+def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[int, Config]]:
+    plain = Config(device.engine, device=device.index if named else None)
+    plain = replace(plain, fuse="on") if device.engine in OPTIONS["fuse"].engines else plain
+    for config in [plain, *_variants(model, device, plain, "precision")]:
+        yield 0, config
+        for rank, key in enumerate(_VARIED, 1):
+            yield from ((rank, variant) for variant in _variants(model, device, config, key))
+
+
+def _variants(model: Model, device: Device, config: Config, key: str) -> Iterator[Config]:
+    """Those that the device has, and that can differ from `config` on this model."""
+    for value in _FEWER_VALUES.get(key, OPTIONS[key].values):
+        if key == "weights" and config.precision != "fp32":
+            continue
+        if key == "conv" and not any(
+            may_use_winograd(layer) if value.startswith("winograd") else layer.type == "Convolution"
+            for layer in model.layers
+        ):
+            continue
+        if key == "coopmat" and ("coopmat=on" in device.lacks or config.precision == "fp32"):
+            continue
+        settings = config.settings() | {key: value}
+        with suppress(InputError):  # not a value of this engine, or of this device
+            variant = Config.parse(",".join([config.engine, *map("=".join, settings.items())]))
+            device.require(variant)
+            if variant != config:
+                yield variant
+
+
+class _Race(ExitStack):
+    """Configurations wait, prepared, until all are ready or memory is short, and are then timed together."""
+
+    def __init__(self, model: Model, inputs: Blobs, expected: Blobs) -> None:
+        super().__init__()
+        self.points: list[Point] = []
+        self._model, self._inputs, self._expected = model, inputs, expected
+        self._waiting: list[tuple[Runner, Point]] = []
+        self._room = min(available_bytes() // 4, _MOST_RESIDENT_BYTES)
+        self._weight_bytes = sum(4 * block.size for layer in model.layers for block in layer.blocks)
+
+    @property
+    def entered(self) -> bool:
+        return bool(self.points or self._waiting)
+
+    @property
+    def seconds_needed(self) -> float:
+        """To time those that wait."""
+        return LEAST_SAMPLES * sum(max(point.time_ms / 1000, _LEAST_TURN_SECONDS) for _, point in self._waiting)
+
+    @property
+    def is_full(self) -> bool:
+        return sum(runner.peak_bytes or 2 * self._weight_bytes for runner, _ in self._waiting) > self._room
+
+    def enter(self, config: Config) -> None:
+        if layers := unworkable(self._model, config):
+            raise InputError(
+                f"31={layers[0].mask} on {layers[0]} does not work in {target(config)} with 16-bit storage. "
+                "Sweep the model without its masks, or fix it for that engine."
+            )
+        runner = self.enter_context(prepare(self._model, config, shapes_of(self._inputs), list(self._expected)))
+        outputs = runner.run(self._inputs)
+        point = Point(
+            config=str(config),
+            device=runner.device.name,
+            time_ms=wall_ms(runner, self._inputs),
+            samples_ms=(),
+            load_ms=runner.load_ms,
+            error=worst_error(outputs, self._expected),
+            peak_bytes=runner.peak_bytes,
+            top5_agreement=top5_agreement(self._model, outputs, self._expected),
+            embedding_cosine=embedding_cosine(self._model, outputs, self._expected),
+        )
+        self._waiting.append((runner, point))
+
+    def finish(self, seconds: float, progress: Progress) -> None:
+        samples = take_turns([runner for runner, _ in self._waiting], self._inputs, seconds, progress)
+        for (_, point), times in zip(self._waiting, samples, strict=True):
+            self.points.append(replace(point, time_ms=median(times), samples_ms=times))
+        self._waiting.clear()
+        self.close()

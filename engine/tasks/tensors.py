@@ -1,0 +1,128 @@
+"""Tasks that fetch a tensor and its counterpart, and sum them up in the worker so that the window only draws."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...app.session import tasks
+from ..ir.layouts import Element, narrow, widen
+from ..ir.tensor import Array, Shape
+from ..measure.difference import difference
+from ..model.spec import Subject
+from ..support.errors import InputError
+from ..support.files import replacing
+from ..support.progress import Progress, silent
+
+EXPONENTS = np.arange(-40, 41, 0.5)  # the edges of the histograms, as powers of two; the outer bins take all beyond
+WORST = 50
+MOST_VALUES = 1 << 24  # that travel to the window; of a larger tensor, the first entries of its outer axis
+_CHUNK = 1 << 20
+
+
+class BlobSource(NamedTuple):
+    subject: Subject
+    config: str
+    blob: str
+
+    def read(self, progress: Progress) -> Array:
+        return tasks.run(replace(self.subject, blobs=(self.blob,)), self.config, progress)[self.blob]
+
+
+class WeightSource(NamedTuple):
+    subject: Subject
+    layer: int
+    name: str
+    rounded_to: Element | None = None
+
+    def read(self, progress: Progress) -> Array:
+        values = tasks.weights(self.subject, self.layer, progress)[self.name]
+        return widen(narrow(values, self.rounded_to), self.rounded_to) if self.rounded_to else values
+
+
+Source = BlobSource | WeightSource
+
+
+@dataclass(frozen=True)
+class Side:
+    """One tensor. Its range and its histogram are of the finite values."""
+
+    shape: Shape
+    values: Array
+    low: float
+    high: float
+    histogram: Array  # of the magnitudes other than zero
+    zeros: int
+    nonfinite: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    first: Side
+    second: Side | None
+    channel_axis: int
+    per_channel: Array  # the relative error; without a counterpart, the largest magnitude
+    worst: Array  # flat indices: the largest differences; without a counterpart, the largest magnitudes
+    rel_error: float | None = None
+    remark: str = ""
+
+
+def inspect(first: Source, second: Source | None, progress: Progress = silent) -> Inspection:
+    return summarize(first.read(progress), second.read(progress) if second else None)
+
+
+def save(source: Source, path: str, progress: Progress = silent) -> None:
+    values = source.read(progress)
+    with replacing(path) as file:
+        np.save(file, values, allow_pickle=False)
+
+
+def summarize(values: Array, other: Array | None) -> Inspection:
+    if not values.size:
+        raise InputError("It holds no values for this input.")
+    remark = ""
+    if other is not None and other.shape != values.shape:
+        remark, other = f"Not compared: the other's shape is {'×'.join(map(str, other.shape))}.", None
+    rel_error = None if other is None else difference(values, other).rel_error
+    first, second = _side(values), None if other is None else _side(other)
+    if first.values.shape != values.shape:
+        remark = (
+            f"The maps, channels and worst elements cover the first {len(first.values):,} of {len(values):,} entries."
+        )
+    axis = next((axis for axis, extent in enumerate(values.shape) if extent > 1), 0)
+    base = second.values if second else np.zeros((), np.float32)
+    gaps = np.abs(gap(first.values, base)).reshape(first.values.shape[axis], -1)
+    if second:
+        finite = np.nan_to_num(base.reshape(gaps.shape), nan=0, posinf=0, neginf=0)
+        errors, sizes = (np.sqrt(np.einsum("ij,ij->i", x, x, dtype=np.float64)) for x in (gaps, finite))
+        per_channel = np.divide(errors, sizes, out=np.where(errors > 0, np.inf, 0.0), where=sizes > 0)
+    else:
+        per_channel = gaps.max(axis=1)
+    flat = gaps.ravel()
+    worst = np.argpartition(flat, -min(WORST, flat.size))[-WORST:]
+    worst = worst[np.lexsort((worst, -flat[worst]))]
+    return Inspection(first, second, axis, per_channel, worst[flat[worst] > 0], rel_error, remark)
+
+
+def gap(values: Array, other: Array) -> Array:
+    """`values − other`: 0 where both are the same NaN or infinity, and infinite where only one is not finite."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        gaps = np.subtract(values, other, dtype=np.float32)
+    same = (values == other) | (np.isnan(values) & np.isnan(other))
+    return np.where(same, 0, np.where(np.isnan(gaps), np.inf, gaps))
+
+
+def _side(values: Array) -> Side:
+    flat, low, high, finite_count = values.ravel(), math.inf, -math.inf, 0
+    histogram = np.zeros(len(EXPONENTS) - 1, np.int64)
+    for start in range(0, flat.size, _CHUNK):
+        part = flat[start : start + _CHUNK].astype(np.float64)
+        part = part[np.isfinite(part)]
+        low, high = min(low, part.min(initial=math.inf)), max(high, part.max(initial=-math.inf))
+        finite_count += part.size
+        exponents = np.log2(np.abs(part[part != 0])).clip(EXPONENTS[0], EXPONENTS[-1])
+        histogram += np.histogram(exponents, len(histogram), (EXPONENTS[0], EXPONENTS[-1]))[0]
+    low, high = (float(low), float(high)) if finite_count else (0.0, 0.0)
+    kept = values[: max(MOST_VALUES * len(values) // values.size, 1)]
+    return Side(values.shape, kept, low, high, histogram, finite_count - int(histogram.sum()), flat.size - finite_count)

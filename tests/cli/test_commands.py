@@ -1,0 +1,236 @@
+import contextlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from graphs import conv, noise, source, write_graph
+from PIL import Image
+
+import layerscope
+from layerscope.app.cli import arguments
+from layerscope.app.cli.main import main
+from layerscope.app.session import tasks
+from layerscope.engine.model.spec import Subject
+from layerscope.engine.results.outcomes import Verification
+from layerscope.engine.support import process
+from layerscope.engine.tasks import fix as fixing
+from layerscope.engine.tasks import workload as opening
+
+SUBJECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
+PROMISED_FLAGS = {
+    "open": f"{SUBJECT_FLAGS} --sample",
+    "devices": "",
+    "info": f"{SUBJECT_FLAGS} --json",
+    "run": f"{SUBJECT_FLAGS} -c --config --out",
+    "profile": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
+    "--csv --json --trace --html --against --max-slowdown",
+    "sweep": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --budget --csv",
+    "fix": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --out",
+    "case": f"{SUBJECT_FLAGS} -c --config --baseline --layer --to --out",
+    "sample": "--out",
+}
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    """Runs a command line in `tmp_path`, with the worker's tasks in this process to save starting one."""
+
+    def run(line):
+        try:
+            status = main(shlex.split(line))
+        except SystemExit as refusal:
+            status = refusal.code
+        return status, *capfd.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("layerscope.app.cli.main.head_start", contextlib.nullcontext)
+    monkeypatch.setattr(process.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
+    write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
+    write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
+    return run
+
+
+def test_the_commands_keep_their_flags(command, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert re.findall(r"(?m)^    (\w+)  ", command("--help")[1]) == list(PROMISED_FLAGS)
+    for name, flags in PROMISED_FLAGS.items():
+        offered = re.findall(r"(?m)(?:^  |, )(--?[a-z][a-z-]*)", command(f"{name} --help")[1])
+        assert set(offered) == {"-h", "--help", *flags.split()}, name
+
+
+def test_the_installed_command_runs_through_a_worker(tmp_path):
+    model = write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("a", "x", 3, 8))
+    words = [sys.executable, "-m", "layerscope", "profile", model, "--runs", "1"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "Convolution" in done.stdout
+    assert done.stderr.startswith("warning:")
+
+
+def test_devices_lists_each_engine_with_its_options(command):
+    status, out, _ = command("devices")
+    assert status == 0
+    assert all(text in out for text in ("cpu: ", "vulkan,device=0: ", "reference: ", "generic", "buffer image"))
+
+
+def test_info_shows_names_as_plain_text(command):
+    status, out, err = command("info net.param --json info.json")
+    assert (status, "seeded" in err) == (0, True)
+    assert r"[red]\x1b[2J" in out
+    assert "8x8x8" in out
+    assert len(layerscope.Report.from_json("info.json").models[0].layers) == 3
+
+
+def test_info_asks_for_a_missing_shape_and_fails_on_a_wrong_one(command):
+    assert "--shape" in command("info bare.param")[1]
+    status, out, err = command("info bare.param --shape 5x8x8")
+    assert (status, "Convolution" in out) == (2, True)
+    assert 'bare.param:4: Convolution "a" expects 3 input channels' in err
+
+
+def test_run_writes_the_blobs_that_are_asked_for(command):
+    np.save("a=b.npy", x := noise((3, 8, 8)))
+    assert command("run net.param --input x=a=b.npy --blob file --blob y --out out.npz")[0] == 0
+    expected = layerscope.prepare(layerscope.load("net.param"), blobs=["file", "y"]).run({"x": x})
+    np.testing.assert_equal(dict(np.load("out.npz")), expected)
+
+
+def test_an_image_is_normalised_as_the_flags_say(command):
+    Image.new("RGB", (20, 10), (255, 0, 51)).save("photo.png")
+    flags = "--input photo.png --shape 3x4x4 --bgr --mean -51,0,0 --norm 1/255"
+    assert command(f"run bare.param {flags} --blob x --out out.npz")[0] == 0
+    np.testing.assert_allclose(np.load("out.npz")["x"][:, 0, 0], [0.4, 0, 1], rtol=1e-6)
+
+
+def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
+    files = "--csv p.csv --json p.json --trace p.trace --html p.html"
+    status, out, err = command(f"profile net.param -c cpu,precision=bf16 -c cpu --runs 1 --max-error 1e-4 {files}")
+    assert status == 1
+    assert "cpu,precision=bf16: the outputs' error" in err
+    assert out.index("Run 1: net.param (seeded weights), cpu,precision=bf16") < out.index("Run 2:")
+    assert [run.config for run in layerscope.Report.from_json("p.json").runs] == ["cpu,precision=bf16", "cpu"]
+    assert len(list(tmp_path.glob("p.*"))) == 4
+
+
+def test_a_profile_describes_its_model_once(command, monkeypatch):
+    inferences, infer = [], opening.infer
+    monkeypatch.setattr(opening, "infer", lambda *given: inferences.append(given) or infer(*given))
+    run = tasks.profile(Subject("net.param"), "cpu", runs=1)
+    assert (len(inferences), len(run.info.layers)) == (1, 3)
+
+
+def test_a_failing_configuration_does_not_lose_the_earlier_ones(command):
+    assert command("profile net.param -c cpu -c vulkan,device=200 --runs 1 --json p.json")[0] == 2
+    assert len(layerscope.Report.from_json("p.json").runs) == 1
+
+
+def test_a_file_that_cannot_be_written_loses_nothing_else(command):
+    status, out, err = command(f"profile net.param --runs 1 --csv {'p' * 300} --json p.json")
+    assert (status, "Peak memory" in out, "cannot be written" in err) == (2, True, True)
+    assert len(layerscope.Report.from_json("p.json").runs) == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="pipes have no paths there")
+def test_a_file_may_be_a_pipe(command):
+    reader, writer = os.pipe()
+    with open(reader, "rb") as received:
+        with open(writer, "wb"):
+            assert command(f"info net.param --json /dev/fd/{writer}")[0] == 0
+        assert json.load(received)["format"] == 1
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a closed pipe is another error there")
+def test_a_closed_pipe_is_not_taken_for_a_missed_limit(tmp_path):
+    model = write_graph(tmp_path / "net.param", source((3, 8, 8)), "ReLU a x>a")
+    words = [sys.executable, "-m", "layerscope", "info", model]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as unread:
+        done = subprocess.run(words, stdout=unread, stderr=subprocess.PIPE, check=False)
+    assert (done.stderr, done.returncode) == (b"", 141)
+
+
+def test_a_saved_run_of_another_model_is_pointed_out(command):
+    command("profile net.param --runs 1 --json old.json")
+    assert "another model, net.param" in command("profile bare.param --shape 3x8x8 --runs 1 --against old.json")[2]
+
+
+@pytest.mark.parametrize(("old_ms", "expected"), [(1e-6, 1), (1e6, 0)])
+def test_a_saved_report_guards_the_time(command, tmp_path, old_ms, expected):
+    command("profile net.param -c cpu,pack=1 --runs 1 --json old.json")
+    document = json.loads((tmp_path / "old.json").read_text())
+    document["runs"][0]["untimed_total_ms"] = old_ms
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    status, _, err = command("profile net.param --runs 1 --against old.json --max-slowdown 1.1")
+    assert (status, "cpu,pack=1: " in err) == (expected, True)
+    assert 'no timed run of "cpu"' in command("profile net.param -c cpu --against old.json")[2]
+
+
+@pytest.mark.parametrize(("passed", "expected"), [(True, 0), (None, 0), (False, 1)])
+def test_a_fix_that_fails_in_real_ncnn_exits_1(command, monkeypatch, passed, expected):
+    search, verdict = fixing.fix, Verification("What ncnn gave.", passed)
+    monkeypatch.setattr(fixing, "fix", lambda *given, **more: replace(search(*given, **more), verification=verdict))
+    status, out, _ = command("fix net.param -c cpu --max-error 0.01 --out fixed.param")
+    assert (status, verdict.text in out) == (expected, True)
+
+
+def test_a_log_needs_no_shape_and_no_run(command, tmp_path):
+    (tmp_path / "phone.txt").write_text("Convolution a 1.50ms |\n")
+    assert command("profile bare.param --import-log phone.txt --json p.json")[0] == 0
+    assert [run.total_ms for run in layerscope.Report.from_json("p.json").runs] == [1.5]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("profil net.param", "unrecognized arguments"),
+        ("absent.param", "no such file or command"),
+        ("run absent.param --out o.npz", "absent.param"),
+        ("run net.param --out net.param", "this command reads it"),
+        ("run net.param --out no/o.npz", "its folder does not exist"),
+        ("profile net.param --csv ''", "it is a folder"),
+        ("run bare.param --out o.npz", "--shape"),
+        ("profile net.param --csv p --json p", "another flag writes it too"),
+        ("profile net.param --shape 3x0x8", "not a shape"),
+        ("profile net.param --shape 3x8x8 --shape 3x9x9", "given twice"),
+        ("profile net.param --runs 0", "from 1 up"),
+        ("profile net.param --max-error nan", "from 0 up"),
+        ("profile net.param --max-slowdown 1.1", "needs --against"),
+        ("profile net.param --mask 9=3", "no layer 9"),
+        ("profile net.param --baseline exact", 'no engine "exact"'),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(command, line, message):
+    status, _, err = command(line)
+    assert (status, message in err, "Traceback" in err) == (2, True, False), err
+
+
+def test_without_a_display_the_sample_is_printed(command, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
+        monkeypatch.delenv(name, raising=False)
+    status, out, err = command("--sample mobile")
+    assert (status, "no display" in err, "Peak memory" in out) == (0, True, True)
+    command("info net.param --json info.json")
+    assert "Convolution" in command("info.json")[1]
+
+
+def test_a_subject_survives_its_command_line():
+    flags = "--weights 'my net.bin' --input 'a=my photo.png' --shape a=3x4x5 --mean a=-1,2,3 --bgr --blob y --mask 3=19"
+    subject = arguments.subject_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
+    again = arguments.parse(shlex.split(subject.command_line("vulkan,pack=4", "cpu"))[1:])
+    assert (arguments.subject_of(again), again.config, again.baseline) == (subject, ["vulkan,pack=4"], "cpu")
+
+
+def test_the_command_of_a_case_runs_with_its_plugin(command, tmp_path):
+    code = "import layerscope\nclass Same(layerscope.CustomLayer):\n    def forward(self, x):\n        return x\n"
+    (tmp_path / "same.py").write_text(code)
+    write_graph(tmp_path / "custom.param", source((3, 8, 8)), "Same a x>a")
+    assert command("case custom.param --plugin same.py -c cpu --layer a --out bug.param")[0] == 0
+    (line,) = re.findall(r"(?m)^layerscope (.*)", (tmp_path / "bug.txt").read_text())
+    assert command(f"{line} --runs 1")[0] == 0

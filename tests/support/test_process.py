@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import worker_tasks
+
+from layerscope import EngineError, InputError
+from layerscope.engine.support.process import Cancelled, Worker
+
+
+@pytest.fixture
+def worker(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(worker_tasks.__file__).parent))
+    with Worker() as worker:
+        yield worker
+
+
+def test_a_task_runs_elsewhere_whatever_it_prints(worker):
+    seen = []
+    pid = worker.call(worker_tasks.chatter, progress=lambda *state: seen.append(state))
+    assert pid == worker.pid != os.getpid()
+    assert seen == [("Chatting", 0.5)]
+
+
+def test_errors_arrive_and_the_worker_stays(worker):
+    pid = worker.call(worker_tasks.chatter)
+    with pytest.raises(InputError, match="bad"):
+        worker.call(worker_tasks.fail, InputError("bad"))
+    with pytest.raises(EngineError, match=r"Internal error.*KeyError"):
+        worker.call(worker_tasks.fail, KeyError("key"))
+    assert worker.call(worker_tasks.chatter) == pid
+
+
+def test_a_crash_is_an_error_and_the_next_task_works(worker):
+    with pytest.raises(EngineError, match="ended without a result"):
+        worker.call(worker_tasks.crash)
+    assert worker.call(worker_tasks.chatter) == worker.pid
+
+
+def test_cancelling_ends_a_hung_task_and_its_children(worker):
+    family = []
+
+    def cancel(activity, share):
+        family.extend([psutil.Process(worker.pid), *psutil.Process(worker.pid).children()])
+        threading.Thread(target=worker.cancel).start()
+
+    with pytest.raises(Cancelled):
+        worker.call(worker_tasks.hang, progress=cancel)
+    assert len(family) == 2
+    assert still_running(family) == []
+    assert worker.call(worker_tasks.chatter) == worker.pid
+
+
+def test_the_worker_ends_with_its_parent(worker):
+    code = (
+        "import worker_tasks; from layerscope.engine.support.process import Worker; worker = Worker();"
+        "worker.call(worker_tasks.hang, progress=lambda *state: print(worker.pid, flush=True))"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        orphan = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    assert still_running([orphan]) == []
+
+
+def still_running(processes):
+    """After a wait that even a very slow machine does not need."""
+    for _ in range(1200):
+        if not (processes := list(filter(is_running, processes))):
+            break
+        time.sleep(0.05)
+    return processes
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -1,0 +1,98 @@
+import math
+from itertools import pairwise
+
+import pytest
+from graphs import conv, noise
+from troubled import big_sum, need, subject
+
+from layerscope import Error
+from layerscope.engine.results.outcomes import Point, Sweep
+from layerscope.engine.runners.ncnn.settings import ncnn_settings
+from layerscope.engine.runners.planned import Program
+from layerscope.engine.tasks import sweep as sweeping
+from layerscope.engine.tasks.sweep import candidates, sweep
+from layerscope.engine.tasks.workload import open_model
+
+# With `conv=auto`, smaller weights may win Winograd and so take more memory, on some processors.
+CONFIGS = [f"cpu,{precision}conv=direct,threads=1" for precision in ("", "precision=fp16s,", "precision=bf16,")]
+AMPLE = {"budget_s": 1e6}  # a sweep ends when all is measured, and a slow machine must not end it sooner
+
+
+@pytest.fixture
+def small(tmp_path):
+    return subject(tmp_path, noise((16, 8, 8)), conv("c", "x", 16, 16))
+
+
+def test_configurations_take_turns_and_are_all_measured(small, monkeypatch):
+    order, shares, run = [], [], Program.run
+    monkeypatch.setattr(Program, "run", lambda self, *more: order.append(self) or run(self, *more))
+    result = sweep(small, CONFIGS, progress=lambda _, share: shares.append(share), **AMPLE)
+    points = {point.config: point for point in result.points}
+    assert [points[config].error for config in CONFIGS] == sorted(point.error for point in result.points)
+    assert points[CONFIGS[1]].peak_bytes < points[CONFIGS[0]].peak_bytes
+    assert sum(one is not other for one, other in pairwise(order)) >= 3 * len(CONFIGS)
+    assert shares == sorted(shares)
+    assert 0.7 < shares[-1] <= 1
+
+
+def test_a_spent_budget_skips_the_rest_and_says_so(small):
+    result = sweep(small, budget_s=1e-6)
+    assert [point.config for point in result.points] == ["cpu,fuse=on"]
+    assert {reason for _, reason in result.skipped} == {"the time budget ran out"}
+
+
+def test_short_of_memory_they_are_timed_in_groups(small, monkeypatch):
+    monkeypatch.setattr(sweeping, "available_bytes", lambda: 0)
+    assert {point.config for point in sweep(small, CONFIGS, **AMPLE).points} == set(CONFIGS)
+
+
+def test_a_refused_or_broken_configuration_never_wins(tmp_path):
+    result = sweep(big_sum(tmp_path), [*CONFIGS[:2], "vulkan,device=99"], **AMPLE)
+    assert [config for config, _ in result.skipped] == ["vulkan,device=99"]
+    assert {point.config for point in (*result.best().values(), *result.frontier("peak_bytes"))} == {CONFIGS[0]}
+    with pytest.raises(Error):
+        sweep(big_sum(tmp_path), ["vulkan,device=99"])
+
+
+def test_masks_for_vulkan_rule_out_the_cpu_in_fp16(tmp_path):
+    result = sweep(subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=19"), CONFIGS, **AMPLE)
+    assert {point.config for point in result.points} == {CONFIGS[0], CONFIGS[2]}
+    [(config, reason)] = result.skipped
+    assert (config, 'on ReLU "masked" does not work in ncnn\'s CPU engine' in reason) == (CONFIGS[1], True)
+
+
+def test_only_what_can_matter_to_the_model_is_tried(small, tmp_path):
+    tried = candidates(open_model(small), ["cpu"])
+    assert {config.conv for config in tried} >= {"gemm", "winograd43"}
+    assert all(config.settings().keys() <= {"fuse", "precision"} for config in tried[:3])
+    assert {config.conv for config in candidates(open_model(big_sum(tmp_path)), ["cpu"])} == {"auto"}
+
+
+def test_the_frontier_holds_the_unbeaten_points(small):
+    figures = {"a": (1, math.inf, 1), "b": (2, 1e-2, 9), "c": (3, 1e-1, 5), "d": (4, 1e-6, 7)}
+    points = [
+        Point(config=name, device="", time_ms=time, samples_ms=(), load_ms=0, error=error, peak_bytes=size)
+        for name, (time, error, size) in figures.items()
+    ]
+    result = Sweep(small, "reference", tuple(points))
+    assert [[point.config for point in result.frontier(axis)] for axis in ("error", "peak_bytes")] == [
+        ["b", "d"],
+        ["b", "c"],
+    ]
+    assert {name: point.config for name, point in result.best(0.05).items()} == {
+        "time": "b",
+        "memory": "d",
+        "error": "d",
+    }
+
+
+def test_the_exported_settings_set_up_real_ncnn():
+    config = "cpu,precision=fp16s,pack=1,conv=gemm,isa=generic,threads=3"
+    source = ncnn_settings(config, "c++")
+    assert "net.opt.use_fp16_storage = true;\nnet.opt.use_fp16_arithmetic = false;" in source
+    assert "Not carried over, since ncnn chooses for itself: isa=generic." in source
+    need("ncnn")
+    scope = {}
+    exec("import ncnn\n" + ncnn_settings(config, "python"), scope)
+    options = scope["net"].opt
+    assert (options.num_threads, options.use_packing_layout, options.use_winograd_convolution) == (3, False, False)
