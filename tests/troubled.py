@@ -1,4 +1,4 @@
-"""Small models with a known numeric trouble, each as a `Subject` with its input."""
+"""Small models with a known numeric trouble, each as a `Spec` with its input."""
 
 import os
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from graphs import conv, noise, source, write_graph
 
-from layerscope.engine.model.spec import InputSpec, Subject
+from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.runners.devices import devices_of
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
@@ -24,13 +24,13 @@ def need(config):
         pytest.skip(f"{config} cannot run here")
 
 
-def subject(folder, x, *lines, weights=()):
+def saved_model(folder, x, *lines, weights=()):
     """The graph reads the input `x`. `weights` are the parts of the .bin: tags and arrays."""
     path = write_graph(folder / "net.param", source(x.shape), *lines)
     if weights:
         path.with_suffix(".bin").write_bytes(b"".join(map(bytes, weights)))
     np.save(folder / "x.npy", x.astype(np.float32))
-    return Subject(str(path), inputs=(InputSpec(file=str(folder / "x.npy")),))
+    return Spec(str(path), inputs=(InputSpec(file=str(folder / "x.npy")),))
 
 
 def scale(name, x, factor):
@@ -39,7 +39,7 @@ def scale(name, x, factor):
 
 def big_sum(folder):
     """A sum that reaches 2e6 and is scaled down two layers later."""
-    return subject(
+    return saved_model(
         folder,
         2000 + noise((4, 32, 32)),
         "AbsVal before x>before",
@@ -54,7 +54,7 @@ def big_product(folder):
     """The sum inside a convolution passes 65504, and its bias brings it back."""
     kernel, bias = np.repeat(np.float32([40, -40]), 32)[None].repeat(8, 0), np.ones(8, np.float32)
     kernel[:, -1] = -30
-    return subject(
+    return saved_model(
         folder,
         np.full((64, 4, 4), 256),
         "ReLU before x>before",
@@ -69,7 +69,7 @@ def quantized(folder, weight_scales, input_scale=30.0, dead=()):
     count = len(weight_scales)
     kernel = np.random.default_rng(0).integers(-127, 128, (count, 8), np.int8)
     kernel[list(dead)] = 0
-    return subject(
+    return saved_model(
         folder,
         noise((8, 12, 12)),
         conv("q", "x", 8, count, kernel=1, more="8=2"),

@@ -1,4 +1,4 @@
-"""The command line's grammar, and the `Subject` that its flags describe."""
+"""The command line's grammar, and the `Spec` that its flags describe."""
 
 import argparse
 import math
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...engine.config import ENGINES, OPTIONS
-from ...engine.model.spec import InputSpec, Subject
+from ...engine.model.spec import InputSpec, Spec
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
 from ..notation import parse_number, parse_per_channel, parse_shape
@@ -76,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     for name in _COMMANDS.keys() - {"open", "devices", "sample"}:
         commands[name].add_argument("model", metavar="MODEL", help="a .param or .param.bin, ONNX or TorchScript file")
     for name in _COMMANDS.keys() - {"devices", "sample"}:
-        _add_subject_flags(commands[name])
+        _add_spec_flags(commands[name])
     commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
     _add_config(commands["run"], "what to run; default: cpu", default="cpu")
@@ -99,7 +99,7 @@ def _add_config(parser: argparse.ArgumentParser, help: str, **options: Any) -> N
     parser.epilog = "\n".join([example, f"  {'ENGINE':10} {', '.join(ENGINES)}", *keys])
 
 
-def _add_subject_flags(parser: argparse.ArgumentParser) -> None:
+def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     def repeatable(flag: str, metavar: str, help: str, kind: Callable[[str], object] = str) -> None:
         group.add_argument(flag, metavar=metavar, help=help, type=kind, action="append", default=[])
 
@@ -163,21 +163,21 @@ def take_further_inputs(flags: argparse.Namespace) -> list[tuple[InputSpec, ...]
     """Leaves each blob's first `--input` in `flags`. The second files make a further set, and so on."""
     sets: dict[int, list[InputSpec]] = {}
     seen: Counter[str] = Counter()
-    for spec in flags.input:
-        sets.setdefault(seen[spec.blob], []).append(spec)
-        seen[spec.blob] += 1
+    for item in flags.input:
+        sets.setdefault(seen[item.blob], []).append(item)
+        seen[item.blob] += 1
     flags.input = sets.pop(0, [])
     return [tuple(specs) for specs in sets.values()]
 
 
-def subject_of(flags: argparse.Namespace) -> Subject:
+def spec_of(flags: argparse.Namespace) -> Spec:
     inputs = [*flags.input, *flags.shape, *flags.mean, *flags.norm, *flags.bgr_for, *flags.seed]
     for name in ("input", "shape"):
-        blobs = [spec.blob for spec in getattr(flags, name)]
+        blobs = [item.blob for item in getattr(flags, name)]
         if len(set(blobs)) < len(blobs):
             raise InputError(f"--{name} is given twice for one input. Name each, as in --{name} BLOB=….")
     inputs += [InputSpec(bgr=True)] * flags.bgr
-    return Subject(flags.model, flags.weights, tuple(flags.plugin), tuple(inputs), tuple(flags.blob), tuple(flags.mask))
+    return Spec(flags.model, flags.weights, tuple(flags.plugin), tuple(inputs), tuple(flags.blob), tuple(flags.mask))
 
 
 def _file(text: str) -> InputSpec:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ...engine.config import Config
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
@@ -43,9 +43,9 @@ class Commands:
         return 0
 
     def info(self) -> int:
-        subject = arguments.subject_of(self._flags)
-        model = self._call(tasks.describe, subject)
-        self._check_outputs(subject, model, self._flags.json)
+        spec = arguments.spec_of(self._flags)
+        model = self._call(tasks.describe, spec)
+        self._check_outputs(spec, model, self._flags.json)
         if self._flags.json:
             Report(models=(model,)).to_json(self._flags.json)
         terminal.print_model(model)
@@ -56,8 +56,8 @@ class Commands:
 
     def run(self) -> int:
         Config.parse(self._flags.config)
-        subject, _ = self._open(self._flags.out)
-        write_arrays(self._flags.out, self._call(tasks.run, subject, self._flags.config))
+        spec, _ = self._open(self._flags.out)
+        write_arrays(self._flags.out, self._call(tasks.run, spec, self._flags.config))
         return 0
 
     def profile(self) -> int:
@@ -74,13 +74,13 @@ class Commands:
             (flags.trace, write_trace),
             (flags.html, write_page),
         ]
-        subject, model = self._open(*(path for path, _ in writers))
+        spec, model = self._open(*(path for path, _ in writers))
         earlier = {config: self._counterpart(old, model, config) for config in configs if flags.against}
         imported = [import_log(path, model) for path in flags.import_log]
         runs: list[Run] = []
         try:
             for config in configs:
-                runs.append(self._call(tasks.profile, subject, config, flags.baseline, flags.runs, title=config))
+                runs.append(self._call(tasks.profile, spec, config, flags.baseline, flags.runs, title=config))
         finally:  # a configuration that fails does not lose those before it
             if runs or not configs:
                 _deliver(Report((*runs, *imported)), writers, flags.all)
@@ -92,8 +92,8 @@ class Commands:
         from ...engine.tasks.sweep import sweep
 
         flags = self._flags
-        subject, _ = self._open(flags.csv)
-        result = self._call(sweep, subject, flags.config, budget_s=flags.budget, baseline=flags.baseline)
+        spec, _ = self._open(flags.csv)
+        result = self._call(sweep, spec, flags.config, budget_s=flags.budget, baseline=flags.baseline)
         if flags.csv:
             write_csv(flags.csv, SWEEP_COLUMNS, ([getattr(x, key) for key in SWEEP_COLUMNS] for x in result.points))
         terminal.print_sweep(result, flags.max_error)
@@ -104,9 +104,9 @@ class Commands:
 
         flags = self._flags
         further = arguments.take_further_inputs(flags)
-        subject, _ = self._open(flags.out)
+        spec, _ = self._open(flags.out)
         options = {"more_inputs": further, "baseline": flags.baseline}
-        result = self._call(fix, subject, flags.config, flags.max_error, flags.out, **options)
+        result = self._call(fix, spec, flags.config, flags.max_error, flags.out, **options)
         terminal.say("\n".join(result.lines()))
         for warning in result.warnings:
             terminal.warn(warning)
@@ -117,9 +117,9 @@ class Commands:
         from ...engine.tasks.case import export_case
 
         flags = self._flags
-        subject, model = self._open(flags.out)
+        spec, model = self._open(flags.out)
         first, last = (_layer_index(model, name) for name in (flags.layer, flags.to or flags.layer))
-        result = self._call(export_case, subject, flags.config, first, last, flags.out, baseline=flags.baseline)
+        result = self._call(export_case, spec, flags.config, first, last, flags.out, baseline=flags.baseline)
         terminal.say("\n".join(result.lines()))
         return 0
 
@@ -135,27 +135,27 @@ class Commands:
                     terminal.print_model(model)
             return 0
         flags.model = flags.model or self._call(tasks.sample, flags.sample or "mobile").path
-        subject, model = self._open()
+        spec, model = self._open()
         if model.unshaped_inputs:
             terminal.print_model(model)
         else:
-            terminal.print_runs([self._call(tasks.profile, subject, "cpu")], every_step=False)
+            terminal.print_runs([self._call(tasks.profile, spec, "cpu")], every_step=False)
         return 0
 
     def _call(self, task: Callable[..., T], *values: Any, title: str = "", **options: Any) -> T:
         with terminal.progress_bar(title) as progress:
             return self._worker.call(task, *values, progress=progress, **options)
 
-    def _open(self, *outputs: str | None) -> tuple[Subject, ModelInfo]:
-        subject = arguments.subject_of(self._flags)
-        model = self._call(tasks.describe, subject)
+    def _open(self, *outputs: str | None) -> tuple[Spec, ModelInfo]:
+        spec = arguments.spec_of(self._flags)
+        model = self._call(tasks.describe, spec)
         terminal.warn_of(model.problems)
-        self._check_outputs(subject, model, *outputs)
-        return subject, model
+        self._check_outputs(spec, model, *outputs)
+        return spec, model
 
-    def _check_outputs(self, subject: Subject, model: ModelInfo, *outputs: str | None) -> None:
+    def _check_outputs(self, spec: Spec, model: ModelInfo, *outputs: str | None) -> None:
         """Before the work, not after it."""
-        sources = [subject.path, model.weights_path, *subject.plugins, *(spec.file for spec in subject.inputs)]
+        sources = [spec.path, model.weights_path, *spec.plugins, *(item.file for item in spec.inputs)]
         sources += getattr(self._flags, "import_log", [])
         taken = {_identity(source): "this command reads it" for source in sources if source}
         for path in outputs:

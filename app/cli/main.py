@@ -47,11 +47,11 @@ def _open(flags: argparse.Namespace) -> int:
         return _perform(flags)
     from ...engine.results.report import is_report
     from ..window.launch import main as run_window
-    from .arguments import subject_of
+    from .arguments import spec_of
 
     if flags.model and is_report(flags.model):
         return run_window(report=flags.model)
-    return run_window(subject_of(flags) if flags.model else None, sample=flags.sample)
+    return run_window(spec_of(flags) if flags.model else None, sample=flags.sample)
 
 
 def _why_no_window() -> str | None:

@@ -12,7 +12,7 @@ from PySide6.QtGui import QGuiApplication
 
 from ...engine.config import Config
 from ...engine.ir.backend import Device
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import Error, InputError
@@ -42,7 +42,7 @@ class Notice:
 class Session(QObject):
     config_changed = Signal()
     input_needed = Signal()
-    fixed = Signal(object)  # a `Fix` whose masks are now in the subject
+    fixed = Signal(object)  # a `Fix` whose masks are now in the spec
     posted = Signal(object)  # a `Notice`
     withdrawn = Signal(str)  # a notice's topic
 
@@ -53,7 +53,7 @@ class Session(QObject):
         self.unavailable: dict[str, str] = {}  # why each engine that cannot run here cannot
         self._sample_paths: set[str] = set()
         self._looked_for_devices = False
-        self._on_its_way: Subject | None = None
+        self._on_its_way: Spec | None = None
         self._stamps: dict[str, object] = {}
         # Polled, since notifications miss network drives and end when an editor replaces the file.
         self._watch = QTimer(self, interval=_WATCH_MS)
@@ -63,9 +63,9 @@ class Session(QObject):
         state.model_changed.connect(self._note_files)
 
     @property
-    def subject(self) -> Subject | None:
-        """The shown subject, with the changes to it that still wait for the worker."""
-        shown, waiting = self.state.subject, self._on_its_way
+    def spec(self) -> Spec | None:
+        """The shown spec, with the changes to it that still wait for the worker."""
+        shown, waiting = self.state.spec, self._on_its_way
         return waiting if shown and waiting and waiting.path == shown.path else shown
 
     def report(self, error: Error) -> None:
@@ -109,14 +109,14 @@ class Session(QObject):
         self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=nothing)
         self.state.ask("devices", tasks.devices, done=found)
 
-    def open(self, subject: Subject) -> None:
-        """Opens a model with the settings it had last time, unless `subject` brings its own."""
-        subject = _absolute(subject)
-        recalled = self.settings.recall(subject.path) if subject == Subject(subject.path) else None
+    def open(self, spec: Spec) -> None:
+        """Opens a model with the settings it had last time, unless `spec` brings its own."""
+        spec = _absolute(spec)
+        recalled = self.settings.recall(spec.path) if spec == Spec(spec.path) else None
 
         def opened() -> None:
             self.choose(self._own_config())
-            self.settings.note_recent(subject.path)
+            self.settings.note_recent(spec.path)
             self.save_settings()
 
         def without_recalled(error: Error) -> None:
@@ -124,13 +124,13 @@ class Session(QObject):
                 opened()
                 self.posted.emit(Notice("error", "warning", f"The remembered input settings were left out. {error}"))
 
-            if recalled in (None, subject) or not isinstance(error, InputError):
+            if recalled in (None, spec) or not isinstance(error, InputError):
                 self.report(error)
             else:
-                self.use(subject, explain)
+                self.use(spec, explain)
 
         self._start_afresh()
-        self.use(recalled or subject, opened, without_recalled)
+        self.use(recalled or spec, opened, without_recalled)
 
     def open_sample(self, name: str) -> None:
         """A sample opens with two runs, which are not worth a question before they are discarded."""
@@ -143,7 +143,7 @@ class Session(QObject):
 
         def profile_on(devices: Sequence[Device]) -> None:
             for config in sample_configs(devices):
-                self.state.work(f"Profiling on {config}", tasks.profile, self.state.subject, config, done=profiled)
+                self.state.work(f"Profiling on {config}", tasks.profile, self.state.spec, config, done=profiled)
 
         def without_vulkan(error: Error) -> None:
             if not isinstance(error, Cancelled):
@@ -155,20 +155,20 @@ class Session(QObject):
             else:
                 profile_on(())
 
-        def written(subject: Subject) -> None:
-            self._sample_paths.add(subject.path)
-            self.use(subject, opened)
+        def written(spec: Spec) -> None:
+            self._sample_paths.add(spec.path)
+            self.use(spec, opened)
 
         self._start_afresh()
         self.state.work("Writing the sample", tasks.sample, name, done=written)
 
     def use(
-        self, subject: Subject, then: Callable[[], object] = nothing, failed: Callable[[Error], object] | None = None
+        self, spec: Spec, then: Callable[[], object] = nothing, failed: Callable[[Error], object] | None = None
     ) -> None:
-        """Shows `subject` and remembers it, if it can be opened."""
+        """Shows `spec` and remembers it, if it can be opened."""
 
         def arrived() -> None:
-            if self._on_its_way is subject:
+            if self._on_its_way is spec:
                 self._on_its_way = None
 
         def refused(error: Error) -> None:
@@ -178,41 +178,41 @@ class Session(QObject):
         def described(model: ModelInfo) -> None:
             arrived()
             self.withdrawn.emit("error")
-            self.state.show_model(model, subject)
-            self.settings.remember(subject)
+            self.state.show_model(model, spec)
+            self.settings.remember(spec)
             then()
 
-        self._on_its_way = subject
-        self.state.work(f"Opening {Path(subject.path).name}", tasks.describe, subject, done=described, failed=refused)
+        self._on_its_way = spec
+        self.state.work(f"Opening {Path(spec.path).name}", tasks.describe, spec, done=described, failed=refused)
 
     def reload(self) -> None:
         """Masks go by position, so they stay only if the graph is the same."""
-        subject, old = self.state.subject, self.state.model
+        spec, old = self.state.spec, self.state.model
 
         def reloaded() -> None:
             self._note_files(afresh=True)
-            if subject and subject.masks and old and self.state.model and same_graph(old, self.state.model):
-                self.use(subject)
+            if spec and spec.masks and old and self.state.model and same_graph(old, self.state.model):
+                self.use(spec)
 
-        if subject:
-            self.use(replace(subject, masks=()), reloaded)
+        if spec:
+            self.use(replace(spec, masks=()), reloaded)
 
     def run(self) -> None:
-        model, subject = self.state.model, self.subject
-        if model is None or subject is None:
+        model, spec = self.state.model, self.spec
+        if model is None or spec is None:
             return
-        if model.unshaped_inputs and not subject.blobs:
+        if model.unshaped_inputs and not spec.blobs:
             self.input_needed.emit()
         else:
-            self._profile(subject, str(self.config), self.baseline)
+            self._profile(spec, str(self.config), self.baseline)
 
     def set_masks(self, masks: Mapping[int, int]) -> None:
-        if subject := self.subject:
-            self.use(replace(subject, masks=tuple(sorted((dict(subject.masks) | dict(masks)).items()))))
+        if spec := self.spec:
+            self.use(replace(spec, masks=tuple(sorted((dict(spec.masks) | dict(masks)).items()))))
 
     def clear_masks(self) -> None:
-        if subject := self.subject:
-            self.use(replace(subject, masks=()))
+        if spec := self.spec:
+            self.use(replace(spec, masks=()))
 
     def fix(self) -> None:
         """Searches for masks that cure the current run, and runs the cured model."""
@@ -225,7 +225,7 @@ class Session(QObject):
 
         def searched(result: Fix) -> None:
             if result.reached and result.masks:
-                self._profile(result.subject, result.config, baseline, lambda: self.fixed.emit(result))
+                self._profile(result.spec, result.config, baseline, lambda: self.fixed.emit(result))
             else:
                 text = " ".join([*result.lines(), *result.warnings])
                 self.posted.emit(Notice("error", "info" if result.reached else "warning", text))
@@ -277,33 +277,33 @@ class Session(QObject):
             return Config()
 
     def _note_files(self, afresh: bool = False) -> None:
-        model, subject = self.state.model, self.state.subject
-        paths = [subject.path, *subject.plugins, *filter(None, [model.weights_path])] if model and subject else []
+        model, spec = self.state.model, self.state.spec
+        paths = [spec.path, *spec.plugins, *filter(None, [model.weights_path])] if model and spec else []
         if afresh or set(paths) != set(self._stamps):
             self._stamps = {path: _stamp(path) for path in paths}
             self.withdrawn.emit("reload")
 
-    def _profile(self, subject: Subject, config: str, baseline: str, then: Callable[[], object] = nothing) -> None:
+    def _profile(self, spec: Spec, config: str, baseline: str, then: Callable[[], object] = nothing) -> None:
         def profiled(run: Run) -> None:
             self.state.add_runs([run])
             then()
 
         self.withdrawn.emit("error")
-        self.state.work(f"Profiling on {config}", tasks.profile, subject, config, baseline, done=profiled)
+        self.state.work(f"Profiling on {config}", tasks.profile, spec, config, baseline, done=profiled)
 
     def _start_afresh(self) -> None:
         self.state.main_lane.cancel()
         self.withdrawn.emit("error")
 
 
-def _absolute(subject: Subject) -> Subject:
+def _absolute(spec: Spec) -> Spec:
     """Remembered paths must hold in any working folder."""
     return replace(
-        subject,
-        path=os.path.abspath(subject.path),
-        weights=subject.weights and os.path.abspath(subject.weights),
-        plugins=tuple(map(os.path.abspath, subject.plugins)),
-        inputs=tuple(replace(spec, file=spec.file and os.path.abspath(spec.file)) for spec in subject.inputs),
+        spec,
+        path=os.path.abspath(spec.path),
+        weights=spec.weights and os.path.abspath(spec.weights),
+        plugins=tuple(map(os.path.abspath, spec.plugins)),
+        inputs=tuple(replace(item, file=item.file and os.path.abspath(item.file)) for item in spec.inputs),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 import platformdirs
 
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.support.errors import InputError
 from ...engine.support.files import write_text
 
@@ -23,7 +23,7 @@ class Settings:
     theme: Literal["system", "light", "dark"] = "system"
     config: str = "cpu"
     recent: list[str] = field(default_factory=list)  # the newest first
-    models: list[Subject] = field(default_factory=list)  # with their inputs, weights and plugins; the newest first
+    models: list[Spec] = field(default_factory=list)  # with their inputs, weights and plugins; the newest first
     columns: list[str] | None = None  # of the layer table
     geometry: str = ""  # Qt's own records, in Base64
     docks: str = ""
@@ -31,12 +31,12 @@ class Settings:
     def note_recent(self, path: str) -> None:
         self.recent = [path, *(other for other in self.recent if other != path)][:_MOST_RECENT]
 
-    def remember(self, subject: Subject) -> None:
-        others = [other for other in self.models if other.path != subject.path]
-        self.models = [replace(subject, masks=()), *others][:_MOST_MODELS]
+    def remember(self, spec: Spec) -> None:
+        others = [other for other in self.models if other.path != spec.path]
+        self.models = [replace(spec, masks=()), *others][:_MOST_MODELS]
 
-    def recall(self, path: str) -> Subject | None:
-        return next((subject for subject in self.models if subject.path == path), None)
+    def recall(self, path: str) -> Spec | None:
+        return next((spec for spec in self.models if spec.path == path), None)
 
 
 class SettingsFile:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from PySide6.QtCore import QObject, Signal
 
 from ...engine.ir.backend import Device
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.results.matching import match_layers
 from ...engine.results.run import Kind, LayerInfo, ModelInfo, Run, Step
 from ...engine.support.errors import Error
@@ -49,7 +49,7 @@ class State(QObject):
     def __init__(self, worker: Worker | None = None, side_worker: Worker | None = None) -> None:
         super().__init__()
         self.model: ModelInfo | None = None
-        self.subject: Subject | None = None  # None: the model is known only from a report
+        self.spec: Spec | None = None  # None: the model is known only from a report
         self.runs: tuple[Entry, ...] = ()
         self.current: Entry | None = None  # always a run of `model`'s graph
         self.pinned: Entry | None = None
@@ -121,17 +121,17 @@ class State(QObject):
             self.selected = index
             self.selection_changed.emit()
 
-    def show_model(self, model: ModelInfo | None, subject: Subject | None = None) -> None:
+    def show_model(self, model: ModelInfo | None, spec: Spec | None = None) -> None:
         """Shows a model, with its newest run if it has one."""
         own = [entry for entry in self.runs if model and same_graph(model, entry.run.info)]
         own = [entry for entry in own if model and entry.run.info.path == model.path]
-        self._show(model, subject, self.current if self.current in own else own[-1] if own else None)
+        self._show(model, spec, self.current if self.current in own else own[-1] if own else None)
 
     def show_run(self, entry: Entry) -> None:
         """A run without files of its own, such as a phone's log, leaves those of the same model open."""
         same_model = self.model is not None and self.model.path == entry.run.info.path
-        subject = entry.run.subject or (self.subject if same_model else None)
-        self._show(entry.run.info, subject if subject and os.path.isfile(subject.path) else None, entry)
+        spec = entry.run.subject or (self.spec if same_model else None)
+        self._show(entry.run.info, spec if spec and os.path.isfile(spec.path) else None, entry)
 
     def add_runs(self, runs: Iterable[Run]) -> None:
         """Appends runs to the list, and shows the last."""
@@ -151,7 +151,7 @@ class State(QObject):
         self.unsaved = self.unsaved and bool(self.runs)
         self._matches.clear()
         self._kinship.clear()
-        self.show_model(self.model, self.subject)
+        self.show_model(self.model, self.spec)
 
     def restore_run(self, entry: Entry, position: int) -> None:
         self.runs, self.unsaved = (*self.runs[:position], entry, *self.runs[position:]), True
@@ -187,11 +187,11 @@ class State(QObject):
             self._kinship[entry] = 2 * shared >= min(len(model.layers), len(other.layers))
         return self._kinship[entry]
 
-    def _show(self, model: ModelInfo | None, subject: Subject | None, current: Entry | None) -> None:
+    def _show(self, model: ModelInfo | None, spec: Spec | None, current: Entry | None) -> None:
         """Everything is set before any view hears of it."""
-        new_model = model is not self.model or subject != self.subject
+        new_model = model is not self.model or spec != self.spec
         new_graph = new_model and not (model and self.model and same_graph(model, self.model))
-        self.model, self.subject, self.current = model, subject, current
+        self.model, self.spec, self.current = model, spec, current
         if new_graph:
             self.selected = None
             self._matches.clear()

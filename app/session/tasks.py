@@ -9,7 +9,7 @@ from dataclasses import replace
 from ...engine.config import ENGINES, Config
 from ...engine.ir.backend import Device, Peaks
 from ...engine.ir.tensor import Array
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.samples import write_sample
@@ -29,8 +29,8 @@ def unavailable(progress: Progress = silent) -> dict[str, str]:
     return {engine: reason for engine in ENGINES if (reason := why_unavailable(engine))}
 
 
-def sample(name: str, folder: str | None = None, progress: Progress = silent) -> Subject:
-    return Subject(os.fspath(write_sample(name, folder)))
+def sample(name: str, folder: str | None = None, progress: Progress = silent) -> Spec:
+    return Spec(os.fspath(write_sample(name, folder)))
 
 
 def read_report(path: str, progress: Progress = silent) -> Report:
@@ -38,44 +38,44 @@ def read_report(path: str, progress: Progress = silent) -> Report:
     return Report.from_json(path)
 
 
-def describe(subject: Subject, progress: Progress = silent) -> ModelInfo:
+def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
     from ...engine.formats.inputs import input_shapes, input_warnings
     from ...engine.tasks import workload as opening
 
-    model = opening.open_model(subject, progress)
-    return opening.describe(model, input_shapes(model, subject.inputs), input_warnings(model, subject.inputs))
+    model = opening.open_model(spec, progress)
+    return opening.describe(model, input_shapes(model, spec.inputs), input_warnings(model, spec.inputs))
 
 
-def run(subject: Subject, config: str, progress: Progress = silent) -> dict[str, Array]:
-    """The values of the subject's blobs."""
+def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array]:
+    """The values of the spec's blobs."""
     from ...engine.runners.registry import prepare
     from ...engine.runners.runner import shapes_of
     from ...engine.tasks import workload as opening
 
-    model = opening.open_model(subject, progress)
-    inputs = opening.open_inputs(model, subject)
-    with prepare(model, Config.parse(config), shapes_of(inputs), subject.blobs, progress, walk_only=True) as runner:
+    model = opening.open_model(spec, progress)
+    inputs = opening.open_inputs(model, spec)
+    with prepare(model, Config.parse(config), shapes_of(inputs), spec.blobs, progress, walk_only=True) as runner:
         progress("Running", 1)
         return runner.run(inputs)
 
 
 def profile(
-    subject: Subject, config: str, baseline: str = "reference", runs: int | None = None, progress: Progress = silent
+    spec: Spec, config: str, baseline: str = "reference", runs: int | None = None, progress: Progress = silent
 ) -> Run:
     from ...engine.tasks import workload as opening
     from ...engine.tasks.profile import profile as profile_model
 
-    model = opening.open_model(subject, progress)
-    inputs = opening.open_inputs(model, subject)
+    model = opening.open_model(spec, progress)
+    inputs = opening.open_inputs(model, spec)
     configs = Config.parse(config), Config.parse(baseline)
-    result = profile_model(model, inputs, *configs, subject.blobs, runs, progress, info=describe(subject))
-    return replace(result, subject=subject)
+    result = profile_model(model, inputs, *configs, spec.blobs, runs, progress, info=describe(spec))
+    return replace(result, subject=spec)
 
 
-def weights(subject: Subject, layer_index: int, progress: Progress = silent) -> dict[str, Array]:
+def weights(spec: Spec, layer_index: int, progress: Progress = silent) -> dict[str, Array]:
     from ...engine.tasks import workload as opening
 
-    return {block.name: block.read() for block in opening.open_model(subject, progress).layers[layer_index].blocks}
+    return {block.name: block.read() for block in opening.open_model(spec, progress).layers[layer_index].blocks}
 
 
 def peaks(config: str, progress: Progress = silent) -> Peaks:

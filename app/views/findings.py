@@ -104,9 +104,9 @@ class Findings(View):
         if item.fixable and self.fix_button is None:
             tip = "Find the fewest layers to keep in fp32, and run again with them masked"
             self.fix_button = button("Fix with masks", self.session.fix, "primary", tip)
-            self.fix_button.setEnabled(self.state.subject is not None)
+            self.fix_button.setEnabled(self.state.spec is not None)
             body.addLayout(row(self.fix_button, None, margins=(0, 2, 0, 0)))
-        elif "plugin" in item.advice and self.state.subject:
+        elif "plugin" in item.advice and self.state.spec:
             body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))
         inside = row(column(picture(item.icon), None), body, margins=(9, 8, 9, 8))
         inside.setStretch(1, 1)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.results.outcomes import Case, Saved
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
@@ -55,22 +55,22 @@ class Documents(QObject):
         if is_report(path):
             self.open_report(path)
         else:
-            self.session.open(Subject(path))
+            self.session.open(Spec(path))
 
     def drop(self, paths: list[str]) -> None:
         """A model may come with its weights. Images, arrays, weights and logs alone go to the open model."""
         weights = [path for path in paths if path.lower().endswith(".bin") and not path.lower().endswith(".param.bin")]
         others = [path for path in paths if path not in weights]
         suffix = Path(others[0]).suffix.lower() if others else ""
-        if self.state.subject and not others:
-            self.session.use(replace(self.state.subject, weights=weights[0]), self.session.save_settings)
-        elif self.state.subject and suffix in INPUT_SUFFIXES:
+        if self.state.spec and not others:
+            self.session.use(replace(self.state.spec, weights=weights[0]), self.session.save_settings)
+        elif self.state.spec and suffix in INPUT_SUFFIXES:
             if dialog := self.choose_input():
                 dialog.set_file(others[0])
         elif self.state.model and suffix in (".log", ".txt"):
             self.session.import_log(others[0])
         elif others and weights and not is_report(others[0]):
-            recalled = self.session.settings.recall(others[0]) or Subject(others[0])
+            recalled = self.session.settings.recall(others[0]) or Spec(others[0])
             self.session.open(replace(recalled, weights=weights[0]))
         else:
             self.open((others or weights)[0])
@@ -100,25 +100,25 @@ class Documents(QObject):
         self.state.work(f"Opening {Path(path).name}", read_report, path, done=opened)
 
     def choose_input(self) -> InputDialog | None:
-        if not (self.state.model and self.state.subject):
+        if not (self.state.model and self.state.spec):
             return None
-        dialog = InputDialog(self.session, self.state.model, self.state.subject, self.window)
+        dialog = InputDialog(self.session, self.state.model, self.state.spec, self.window)
         dialog.open()
         return dialog
 
     def choose_weights(self) -> None:
-        if (subject := self.state.subject) and (path := self._ask_to_read("Choose weights", "ncnn weights (*.bin)")):
-            self.session.use(replace(subject, weights=path), self.session.save_settings)
+        if (spec := self.state.spec) and (path := self._ask_to_read("Choose weights", "ncnn weights (*.bin)")):
+            self.session.use(replace(spec, weights=path), self.session.save_settings)
 
     def add_plugin(self) -> None:
         title = "Add a plugin (its Python code will be run)"
-        if (subject := self.state.subject) and (path := self._ask_to_read(title, "Python files (*.py)")):
-            plugins = tuple(dict.fromkeys([*subject.plugins, path]))
-            self.session.use(replace(subject, plugins=plugins), self.session.save_settings)
+        if (spec := self.state.spec) and (path := self._ask_to_read(title, "Python files (*.py)")):
+            plugins = tuple(dict.fromkeys([*spec.plugins, path]))
+            self.session.use(replace(spec, plugins=plugins), self.session.save_settings)
 
     def forget_extras(self) -> None:
-        if subject := self.state.subject:
-            self.session.use(replace(subject, weights=None, plugins=()), self.session.save_settings)
+        if spec := self.state.spec:
+            self.session.use(replace(spec, weights=None, plugins=()), self.session.save_settings)
 
     def import_log(self) -> None:
         if path := self._ask_to_read("Import the log of an NCNN_BENCHMARK build", "Logs (*.log *.txt)"):
@@ -174,16 +174,16 @@ class Documents(QObject):
             text = " ".join([f"Wrote {saved.path}.{weights}", *saved.warnings])
             self.session.posted.emit(Notice("masks", "warning" if saved.warnings else "info", text))
 
-        if subject := self.state.subject:
-            suffix = ".param.bin" if subject.path.endswith(".param.bin") else ".param"
+        if spec := self.state.spec:
+            suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
             if path := self._ask_to_write("Save the masked model", suffix, "ncnn graph", "-masked"):
-                self.state.work("Saving the masked model", save_masked, subject, path, done=written)
+                self.state.work("Saving the masked model", save_masked, spec, path, done=written)
 
     def export_case(self) -> CaseDialog | None:
         from ...engine.tasks.case import export_case
 
-        model, subject, current = self.state.model, self.state.subject, self.state.current
-        if not (model and subject):
+        model, spec, current = self.state.model, self.state.spec, self.state.current
+        if not (model and spec):
             return None
         ran = current is not None and current.run.subject is not None
         config = current.run.config if current and ran else str(self.session.config)
@@ -196,21 +196,21 @@ class Documents(QObject):
 
         def chosen() -> None:
             if path := self._ask_to_write("Export a minimal case", ".param", "ncnn graph", "-case"):
-                arguments, baseline = (subject, config, *dialog.layers, path), self.session.baseline
+                arguments, baseline = (spec, config, *dialog.layers, path), self.session.baseline
                 self.state.work("Writing the case", export_case, *arguments, baseline=baseline, done=written)
 
         dialog.accepted.connect(chosen)
         dialog.open()
         return dialog
 
-    def _trusted(self, subject: Subject | None) -> Subject | None:
+    def _trusted(self, spec: Spec | None) -> Spec | None:
         """A report may be a stranger's, so it cannot name code to run: neither a plugin nor a model to convert."""
-        if subject is None:
+        if spec is None:
             return None
-        known = self.session.settings.recall(os.path.abspath(subject.path))
-        if known is None and _would_be_converted(Path(subject.path)):
+        known = self.session.settings.recall(os.path.abspath(spec.path))
+        if known is None and _would_be_converted(Path(spec.path)):
             return None
-        return replace(subject, plugins=known.plugins if known else ())
+        return replace(spec, plugins=known.plugins if known else ())
 
     def _report(self) -> Report:
         return Report(tuple(entry.run for entry in self.state.runs), (self.state.model,) if self.state.model else ())

@@ -12,7 +12,7 @@ from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ...engine.ir.tensor import Shape, format_shape
-from ...engine.model.spec import InputSpec, Subject, specs_by_blob
+from ...engine.model.spec import InputSpec, Spec, specs_by_blob
 from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.phrases import counted
@@ -39,11 +39,11 @@ INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".ti
 class InputDialog(QDialog):
     """An edit applies to all the selected inputs."""
 
-    def __init__(self, session: Session, model: ModelInfo, subject: Subject, parent: QWidget | None = None) -> None:
+    def __init__(self, session: Session, model: ModelInfo, spec: Spec, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self.setWindowTitle("Input")
-        self.session, self.model, self.subject = session, model, subject
-        self.specs = specs_by_blob(model, subject.inputs)
+        self.session, self.model, self.spec = session, model, spec
+        self.specs = specs_by_blob(model, spec.inputs)
         self._faults: dict[str, str] = {}
         self.inputs = QListWidget()
         self.inputs.setAccessibleName("Inputs")
@@ -56,7 +56,7 @@ class InputDialog(QDialog):
         self.preset, self.order = ChoiceBox("Preset"), ChoiceBox("Channel order")
         self.mean, self.norm = QLineEdit(placeholderText="0"), QLineEdit(placeholderText="1")
         self.blobs = QLineEdit(
-            " ".join(subject.blobs), placeholderText="The model's outputs; or names, with spaces between"
+            " ".join(spec.blobs), placeholderText="The model's outputs; or names, with spaces between"
         )
         self.reader = ShortLabel(role="caption")
         self.fault = label("", "error", wrap=True)
@@ -78,7 +78,7 @@ class InputDialog(QDialog):
         if self._faults:
             self.fault.setText("\n".join(self._faults.values()))
             return
-        specs = tuple(spec for blob, spec in self.specs.items() if spec != InputSpec(blob))
+        specs = tuple(given for blob, given in self.specs.items() if given != InputSpec(blob))
         blobs = tuple(self.blobs.text().split())
         known = {blob for layer in self.model.layers for blob in layer.outputs}
         if unknown := [blob for blob in blobs if blob not in known]:
@@ -101,7 +101,7 @@ class InputDialog(QDialog):
             self.run_button.setEnabled(True)
 
         self.run_button.setEnabled(False)
-        self.session.use(replace(self.subject, inputs=specs, blobs=blobs), accepted, refused)
+        self.session.use(replace(self.spec, inputs=specs, blobs=blobs), accepted, refused)
 
     def _arrange(self) -> None:
         fields = form(
@@ -151,7 +151,7 @@ class InputDialog(QDialog):
 
     def _browse(self) -> None:
         kinds = f"Images and arrays ({' '.join('*' + suffix for suffix in INPUT_SUFFIXES)});;All files (*)"
-        start = self.file.text() or str(Path(self.subject.path).parent)
+        start = self.file.text() or str(Path(self.spec.path).parent)
         if path := QFileDialog.getOpenFileName(self, "Choose an input", start, kinds)[0]:
             self.set_file(path)
 
@@ -174,42 +174,42 @@ class InputDialog(QDialog):
         self._show_choices()
 
     def _name_inputs(self) -> None:
-        for position, (blob, spec) in enumerate(self.specs.items()):
-            shape = spec.shape or (self.model.blobs[blob].shape if blob in self.model.blobs else None)
-            source = format_shape(shape) if shape else Path(spec.file).name if spec.file else "needs a shape"
+        for position, (blob, given) in enumerate(self.specs.items()):
+            shape = given.shape or (self.model.blobs[blob].shape if blob in self.model.blobs else None)
+            source = format_shape(shape) if shape else Path(given.file).name if given.file else "needs a shape"
             self.inputs.item(position).setText(f"{blob}: {source}")
 
     def _show_spec(self) -> None:
         if not (selected := self._selected()):
             return
-        spec, known = self.specs[selected[0]], self.model.blobs.get(selected[0])
+        given, known = self.specs[selected[0]], self.model.blobs.get(selected[0])
         self.setWindowTitle(f'Input "{selected[0]}"' if len(selected) == 1 else f"{len(selected)} inputs")
         self._faults.clear()
-        self.shape.setText(format_shape(spec.shape or ()))
+        self.shape.setText(format_shape(given.shape or ()))
         self.shape.setPlaceholderText(
             format_shape(known.shape) if known else "Channels first, such as 3x224x224; or the file's own"
         )
         self.reader.setText(_first_reader(self.model, selected[0]))
-        self.file.setText(spec.file or "")
+        self.file.setText(given.file or "")
         self.seed.blockSignals(True)
-        self.seed.setValue(spec.seed % 2**31)
+        self.seed.setValue(given.seed % 2**31)
         self.seed.blockSignals(False)
-        self._show_numbers(spec)
+        self._show_numbers(given)
         self._show_choices()
 
-    def _show_numbers(self, spec: InputSpec) -> None:
+    def _show_numbers(self, given: InputSpec) -> None:
         for key in ("mean", "norm"):
-            getattr(self, key).setText(", ".join(f"{number:.7g}" for number in getattr(spec, key)))
+            getattr(self, key).setText(", ".join(f"{number:.7g}" for number in getattr(given, key)))
             self._faults.pop(key, None)
 
     def _show_choices(self) -> None:
-        spec = self.specs[selected[0]] if (selected := self._selected()) else InputSpec()
-        treatment = InputSpec(mean=spec.mean, norm=spec.norm, bgr=spec.bgr)
+        given = self.specs[selected[0]] if (selected := self._selected()) else InputSpec()
+        treatment = InputSpec(mean=given.mean, norm=given.norm, bgr=given.bgr)
         self.preset.offer([("Custom", None, ""), *((name, preset, "") for name, preset in PRESETS.items())], treatment)
-        self.order.offer([("RGB", False, ""), ("BGR", True, "")], spec.bgr)
-        self.seed.setEnabled(not spec.file)
+        self.order.offer([("RGB", False, ""), ("BGR", True, "")], given.bgr)
+        self.seed.setEnabled(not given.file)
         for widget in (self.preset, self.mean, self.norm, self.order):
-            widget.setEnabled(bool(spec.file) and not str(spec.file).lower().endswith(".npy"))
+            widget.setEnabled(bool(given.file) and not str(given.file).lower().endswith(".npy"))
 
 
 def _first_reader(model: ModelInfo, blob: str) -> str:

@@ -5,7 +5,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from ...engine.model.spec import Subject
+from ...engine.model.spec import Spec
 from ...engine.support.process import Worker
 
 if TYPE_CHECKING:
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 _SWITCH_INTERVAL = 0.0002
 
 
-def main(subject: Subject | None = None, report: str | None = None, sample: str | None = None) -> int:
+def main(spec: Spec | None = None, report: str | None = None, sample: str | None = None) -> int:
     """Runs the window until it is closed."""
     with Worker() as worker:
-        window = start(worker, subject, report, sample)
+        window = start(worker, spec, report, sample)
         from PySide6.QtWidgets import QApplication
 
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would swallow Ctrl+C; workers end with their parent
@@ -29,7 +29,7 @@ def main(subject: Subject | None = None, report: str | None = None, sample: str 
 
 
 def start(
-    worker: Worker, subject: Subject | None = None, report: str | None = None, sample: str | None = None
+    worker: Worker, spec: Spec | None = None, report: str | None = None, sample: str | None = None
 ) -> "MainWindow":
     """Shows the window, and starts to open what is given."""
     worker.start()
@@ -49,8 +49,8 @@ def start(
     application = existing if isinstance(existing, QApplication) else QApplication(sys.argv[:1])
     application.setApplicationName("Layerscope")
     session = Session(State(worker), SettingsFile())
-    if subject:
-        session.open(subject)
+    if spec:
+        session.open(spec)
     elif sample:
         session.open_sample(sample)
     style.install(application, session.settings.theme)

@@ -158,28 +158,28 @@ class MainWindow(QMainWindow):
                 self.notices.withdraw(topic)
 
     def _next_step(self) -> Notice | None:
-        model, subject = self.state.model, self.state.subject
-        if model is None or subject is None:
+        model, spec = self.state.model, self.state.spec
+        if model is None or spec is None:
             return None
         if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
             more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
             text = f"{short_place(errors[0])}: {errors[0].message} {errors[0].advice}".rstrip() + more
-            if not any(spec.shape or spec.file for spec in subject.inputs):
+            if not any(item.shape or item.file for item in spec.inputs):
                 return Notice("model", "error", text)
             if not errors[0].advice:
                 text += " Check the input's shape: an image is channels × height × width."
             return Notice("model", "error", text, {"Change the input…": self.documents.choose_input})
-        if model.unshaped_inputs and not subject.blobs:
+        if model.unshaped_inputs and not spec.blobs:
             names = listed(model.unshaped_inputs, _MOST_NAMES)
             text = f"The model declares no shape for {names}. Give it one, or an image."
             return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
         return None
 
     def _unsaved_masks(self) -> Notice | None:
-        model, subject = self.state.model, self.state.subject
-        if model is None or subject is None or not subject.masks:
+        model, spec = self.state.model, self.state.spec
+        if model is None or spec is None or not spec.masks:
             return None
-        names = tuple(model.layers[index].name for index, _ in subject.masks if 0 <= index < len(model.layers))
+        names = tuple(model.layers[index].name for index, _ in spec.masks if 0 <= index < len(model.layers))
         masked = listed(names, _MOST_NAMES)
         text = f"The masks of {masked} are set here, and not in the file. Run (F5) to see their effect."
         actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}

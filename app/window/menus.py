@@ -54,7 +54,7 @@ class Menus(QObject):
             action.setEnabled(self.state.model is not None)
 
     def _has_files(self) -> bool:
-        return self.state.subject is not None
+        return self.state.spec is not None
 
     def _has_model(self) -> bool:
         return self.state.model is not None
@@ -93,12 +93,12 @@ class Menus(QObject):
         add(
             "&Forget Chosen Weights and Plugins",
             documents.forget_extras,
-            when=lambda: state.subject and (state.subject.weights or state.subject.plugins),
+            when=lambda: state.spec and (state.spec.weights or state.spec.plugins),
         )
         add("&Reload", self.session.reload, "Ctrl+R", self._has_files)
         menu.addSeparator()
-        add("&Save Masked Model…", documents.save_masked, when=lambda: state.subject and state.subject.masks)
-        add("&Clear Masks", self.session.clear_masks, when=lambda: state.subject and state.subject.masks)
+        add("&Save Masked Model…", documents.save_masked, when=lambda: state.spec and state.spec.masks)
+        add("&Clear Masks", self.session.clear_masks, when=lambda: state.spec and state.spec.masks)
 
     def _run(self, menu: QMenu) -> None:
         add, session, state = partial(self._add, menu), self.session, self.state

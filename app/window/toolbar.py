@@ -133,20 +133,20 @@ class Toolbar(QFrame):
         return [("auto", None), *((str(count), count) for count in sorted(counts) if count in OPTIONS[key].numbers)]
 
     def _show_input(self) -> None:
-        model, subject = self.session.state.model, self.session.state.subject
+        model, spec = self.session.state.model, self.session.state.spec
         text = "Choose…"
         if model and model.inputs and not model.unshaped_inputs:
             text = f"{len(model.inputs)} inputs"
             if len(model.inputs) == 1:
                 text = shape_text(model.blobs[model.inputs[0]].shape)
                 try:
-                    file = subject and specs_by_blob(model, subject.inputs)[model.inputs[0]].file
+                    file = spec and specs_by_blob(model, spec.inputs)[model.inputs[0]].file
                 except InputError:
                     file = None
-                text += f", {Path(file).name}" if file else ", random" if subject else ""
+                text += f", {Path(file).name}" if file else ", random" if spec else ""
         shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, _WIDEST_INPUT)
         self.input_button.setText(f" {literal(shown)}")
-        absent = "" if subject else "The model's files are not open. Open them to run it again."
+        absent = "" if spec else "The model's files are not open. Open them to run it again."
         for widget, tip in ((self.input_button, "Choose the shape, and an image or array"), (self.run_button, "F5")):
             widget.setEnabled(not absent)
             widget.setToolTip(tooltip(absent or tip))

@@ -27,7 +27,7 @@ from .recipe import (
     function_fields,
     stored_value,
 )
-from .tuning import Axis, Problem
+from .tuning import Axis, Geometry
 
 _TILES = {"winograd23": 2, "winograd43": 4, "winograd63": 6}
 # The transforms magnify the rounding of the weights, and under fp16a of the sums, the more the larger the tile.
@@ -75,14 +75,14 @@ class _Planner:
     def add(self, work: _Pass, algorithm: str) -> str:
         """Returns the name of the algorithm that it took."""
         sizes = self.groups, self.inputs, self.outputs, self.arithmetic, self.element.size
-        problem = Problem(self.r.target, work.rows, work.columns, *sizes)
+        geometry = Geometry(self.r.target, work.rows, work.columns, *sizes)
         if self.is_depthwise:
-            return self._depthwise(work, problem)
-        narrow = algorithm == "auto" and self._is_narrow(problem)
-        cycles = tuning.narrow_cycles(problem) if narrow else tuning.direct_cycles(problem)
-        if tile := self._winograd_tile(problem, algorithm, cycles):
-            return self._winograd(work, problem, tile)
-        return self._narrow(work, problem) if narrow else self._direct(work, problem, algorithm)
+            return self._depthwise(work, geometry)
+        narrow = algorithm == "auto" and self._is_narrow(geometry)
+        cycles = tuning.narrow_cycles(geometry) if narrow else tuning.direct_cycles(geometry)
+        if tile := self._winograd_tile(geometry, algorithm, cycles):
+            return self._winograd(work, geometry, tile)
+        return self._narrow(work, geometry) if narrow else self._direct(work, geometry, algorithm)
 
     def _emit(self, kind: str, threads: int, work: _Pass, fields: Fields) -> None:
         spec = {
@@ -100,23 +100,25 @@ class _Planner:
     def _store(self, work: _Pass, nbytes: int, fill: Callable[[Array, Array], None]) -> Address:
         return self.r.weights(self.p.weights, nbytes, lambda values, raw: fill(work.taps(values), raw))
 
-    def _depthwise(self, work: _Pass, problem: Problem) -> str:
-        panels = Panels(1, self.groups, 1, problem.taps, self.r.lanes, self.element)
-        threads = self.r.threads_for(panels.blocks * problem.pixels * (problem.taps / 2 + 3))
+    def _depthwise(self, work: _Pass, geometry: Geometry) -> str:
+        panels = Panels(1, self.groups, 1, geometry.taps, self.r.lanes, self.element)
+        threads = self.r.threads_for(panels.blocks * geometry.pixels * (geometry.taps / 2 + 3))
         weights = self._store(work, panels.nbytes, panels.fill)
-        self._emit("Depthwise", threads, work, {"weights": weights, "block_rows": tuning.depthwise_rows(problem)})
+        self._emit("Depthwise", threads, work, {"weights": weights, "block_rows": tuning.depthwise_rows(geometry)})
         return "depthwise"
 
-    def _winograd_tile(self, problem: Problem, algorithm: str, to_beat: float) -> int:
+    def _winograd_tile(self, geometry: Geometry, algorithm: str, to_beat: float) -> int:
         """The output tile; 0 for no Winograd."""
-        suits = all(axis[2:5] == (3, 1, 1) for axis in (problem.rows, problem.columns)) and self.groups == 1
+        suits = all(axis[2:5] == (3, 1, 1) for axis in (geometry.rows, geometry.columns)) and self.groups == 1
         if not suits or Mask.WINOGRAD in self.r.config.mask:
             return 0
         if algorithm in _TILES:
             tiles = [tile for tile in (6, 4, 2) if tile <= _TILES[algorithm]]
         elif algorithm == "auto" and self.arithmetic is not Arithmetic.HALVES:
             cycles = {
-                tile: tuning.winograd_cycles(problem, tile) for tile in (2, 4, 6) if tile <= _LARGEST_TILE[self.element]
+                tile: tuning.winograd_cycles(geometry, tile)
+                for tile in (2, 4, 6)
+                if tile <= _LARGEST_TILE[self.element]
             }
             tiles = [tile for tile in sorted(cycles, key=cycles.__getitem__) if cycles[tile] < to_beat]
         else:
@@ -126,14 +128,14 @@ class _Planner:
             self.r.notes.append(f"{algorithm} would not give this layer's exact int8 sums")
         return tile
 
-    def _winograd(self, work: _Pass, problem: Problem, tile: int) -> str:
+    def _winograd(self, work: _Pass, geometry: Geometry, tile: int) -> str:
         arithmetic, element = Arithmetic.PAIRS if self.integer else self.arithmetic, self.element
         if tile > _LARGEST_TILE[element] and self.r.config.weights == "auto":
             element = Element.FP32
             self.r.notes.append(f"weights stay fp32: in {self.element}, this transform would magnify their rounding")
         panels = Panels(1, self.outputs, self.inputs, 9, self.r.lanes, element, arithmetic.word_channels)
-        threads = self.r.threads_for(tuning.winograd_cycles(problem, tile))
-        fields, nbytes = tuning.winograd_tasks(problem, threads, tile), winograd.stored_bytes(panels, tile)
+        threads = self.r.threads_for(tuning.winograd_cycles(geometry, tile))
+        fields, nbytes = tuning.winograd_tasks(geometry, threads, tile), winograd.stored_bytes(panels, tile)
         self.r.transformed_bytes += nbytes - replace(panels, element=self.element).nbytes
         fields |= {
             "weights": self._store(work, nbytes, partial(winograd.fill, panels, tile, fields["chunk"])),
@@ -144,39 +146,39 @@ class _Planner:
         self._emit("Winograd", threads, work, fields)
         return f"winograd{tile}3"
 
-    def _is_narrow(self, problem: Problem) -> bool:
+    def _is_narrow(self, geometry: Geometry) -> bool:
         """Whether the outputs fill so little of a vector that the inputs should, which takes whole vectors of them."""
         whole = self.inputs % self.r.lanes == 0 and self.x["pack"] % self.r.lanes == 0
         suits = whole and self.arithmetic is Arithmetic.FLOATS and self.outputs < self.r.lanes
-        return suits and tuning.narrow_cycles(problem) < 0.8 * tuning.direct_cycles(problem)
+        return suits and tuning.narrow_cycles(geometry) < 0.8 * tuning.direct_cycles(geometry)
 
-    def _narrow(self, work: _Pass, problem: Problem) -> str:
-        panels = Panels(self.groups, self.outputs, self.inputs, problem.taps, 1, self.element, self.r.lanes)
-        threads = self.r.threads_for(tuning.narrow_cycles(problem))
-        fields = tuning.direct_tasks(problem, threads, False) | {
+    def _narrow(self, work: _Pass, geometry: Geometry) -> str:
+        panels = Panels(self.groups, self.outputs, self.inputs, geometry.taps, 1, self.element, self.r.lanes)
+        threads = self.r.threads_for(tuning.narrow_cycles(geometry))
+        fields = tuning.direct_tasks(geometry, threads, False) | {
             "weights": self._store(work, panels.nbytes, panels.fill),
-            "staged": self.x["element"] != ELEMENT_CODES[Element.FP32] or problem.is_padded,
+            "staged": self.x["element"] != ELEMENT_CODES[Element.FP32] or geometry.is_padded,
             "narrow": True,
         }
         self._emit("Convolution", threads, work, fields)
         return "narrow"
 
-    def _direct(self, work: _Pass, problem: Problem, algorithm: str) -> str:
+    def _direct(self, work: _Pass, geometry: Geometry, algorithm: str) -> str:
         word, pack = self.arithmetic.word_channels, self.x["pack"]
         regrouped = pack % word != 0 or (self.groups > 1 and self.inputs % word != 0)
         quads_lie_together = pack % (4 * word) == 0 and (self.groups == 1 or self.inputs % (4 * word) == 0)
         in_quads = not regrouped and (quads_lie_together or pack >= self.x["channels"])
         quads = divide_up(self.inputs, word) // 4 if in_quads else 0
-        panels = Panels(self.groups, self.outputs, self.inputs, problem.taps, self.r.lanes, self.element, word, quads)
+        panels = Panels(self.groups, self.outputs, self.inputs, geometry.taps, self.r.lanes, self.element, word, quads)
         fp32 = self.x["element"] == ELEMENT_CODES[Element.FP32]
         already_words = fp32 or self.arithmetic in (Arithmetic.HALVES, Arithmetic.BYTES)
-        threads = self.r.threads_for(tuning.direct_cycles(problem))
-        unfolded = algorithm == "gemm" or (algorithm != "direct" and tuning.prefers_gemm(problem, threads))
+        threads = self.r.threads_for(tuning.direct_cycles(geometry))
+        unfolded = algorithm == "gemm" or (algorithm != "direct" and tuning.prefers_gemm(geometry, threads))
         unfolded &= Mask.GEMM not in self.r.config.mask
-        fields = tuning.direct_tasks(problem, threads, unfolded) | {
+        fields = tuning.direct_tasks(geometry, threads, unfolded) | {
             "weights": self._store(work, panels.nbytes, panels.fill),
             "quads": quads,
-            "staged": regrouped or not already_words or problem.is_padded,
+            "staged": regrouped or not already_words or geometry.is_padded,
             "regrouped": regrouped,
             "unfolded": unfolded,
         }

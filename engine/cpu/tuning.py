@@ -26,7 +26,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class Geometry:
     """One convolution, as far as its speed goes."""
 
     target: Target
@@ -81,18 +81,18 @@ def _overlapped(compute: float, weight_bytes: float) -> float:
     return max(compute, memory) + 0.25 * min(compute, memory)
 
 
-def direct_cycles(p: Problem) -> float:
+def direct_cycles(p: Geometry) -> float:
     words = divide_up(p.inputs, p.arithmetic.word_channels) * p.taps
     return _overlapped(p.groups * p.blocks * p.pixels * (words / 2 + 3), p.weight_bytes)
 
 
-def narrow_cycles(p: Problem) -> float:
+def narrow_cycles(p: Geometry) -> float:
     """With vectors along the input channels. Each pixel's lanes are summed at the end."""
     lanes = p.target.isa.lanes
     return p.groups * p.pixels * ((p.outputs + 1) * p.inputs / lanes * p.taps / 2 + 3 + 1.5 * lanes)
 
 
-def winograd_cycles(p: Problem, tile: int) -> float:
+def winograd_cycles(p: Geometry, tile: int) -> float:
     integer, positions = p.arithmetic >= Arithmetic.PAIRS, (tile + 2) ** 2
     words, tiles = divide_up(p.inputs, 2 if integer else 1), p.tiles(tile)
     weight_bytes = p.weight_bytes / p.taps * positions * (2 if integer else 1)
@@ -111,7 +111,7 @@ def _even_size(total: int, most: int, multiple: int = 1) -> int:
     return divide_up(total, round_up(divide_up(total, max(most, 1)), multiple))
 
 
-def prefers_gemm(p: Problem, threads: int) -> bool:
+def prefers_gemm(p: Geometry, threads: int) -> bool:
     """Reading many planes side by side defeats the prefetchers, so a copy that many outputs share is worth its cost.
 
     Among many threads it is not: the copy then passes between their caches.
@@ -122,20 +122,20 @@ def prefers_gemm(p: Problem, threads: int) -> bool:
     return wide and threads <= 2 and p.pixels >= 12 and p.input_bytes > p.target.cache_bytes // 4
 
 
-def _divides_channels(p: Problem, threads: int) -> bool:
+def _divides_channels(p: Geometry, threads: int) -> bool:
     """Each thread reads all of what the threads do not divide, so they divide the larger: weights or input."""
     panels = p.groups * divide_up(p.blocks, 2)
     return threads > 1 and 2 * panels > threads and (p.weight_bytes > p.input_bytes or p.pixels < 12 * threads)
 
 
-def _chunk(p: Problem, tasks: int, threads: int) -> int:
+def _chunk(p: Geometry, tasks: int, threads: int) -> int:
     """The blocks of one task, for about so many tasks a group: whole panels, unless threads would then idle."""
     panel = p.target.isa.panel
     unit = panel if p.groups * divide_up(p.blocks, panel) >= 2 * threads else 2
     return round_up(divide_up(p.blocks, tasks), unit)
 
 
-def direct_tasks(p: Problem, threads: int, unfolded: bool) -> Fields:
+def direct_tasks(p: Geometry, threads: int, unfolded: bool) -> Fields:
     """Blocks of pixels whose input stays in the second cache while the weights pass."""
     reads = p.taps if unfolded else min(p.rows.stride, p.rows.kernel or 1) * p.columns.stride
     pixel_bytes = (p.groups if unfolded else 1) * p.inputs * max(reads, 1) * p.value_size
@@ -160,13 +160,13 @@ def direct_tasks(p: Problem, threads: int, unfolded: bool) -> Fields:
     }
 
 
-def _winograd_divides_channels(p: Problem, threads: int, tile: int) -> bool:
+def _winograd_divides_channels(p: Geometry, threads: int, tile: int) -> bool:
     """When a thread's share of the tiles is too small to pay for streaming all the weights."""
     tiles = p.tiles(tile)
     return threads > 1 and tiles < threads * (16 if p.outputs > tiles else 4)
 
 
-def winograd_tasks(p: Problem, threads: int, tile: int) -> Fields:
+def winograd_tasks(p: Geometry, threads: int, tile: int) -> Fields:
     """Blocks of enough tiles to pay for streaming the weights once for each."""
     tiles, chunk, most = p.tiles(tile), min(p.blocks, max(64 // p.target.isa.lanes, p.target.isa.panel)), 54
     by_channels = _winograd_divides_channels(p, threads, tile)
@@ -180,7 +180,7 @@ def winograd_tasks(p: Problem, threads: int, tile: int) -> Fields:
     return {"tile": tile, "block_columns": block, "chunk": chunk, "shared": by_channels, "by_channels": by_channels}
 
 
-def depthwise_rows(p: Problem) -> int:
+def depthwise_rows(p: Geometry) -> int:
     """Of a band that stays in the first cache."""
     row_bytes = p.columns.input * p.rows.stride * p.target.isa.lanes * 4
     return _even_size(p.rows.output, max(16384 // row_bytes, 4))

@@ -57,26 +57,26 @@ class StoredArray:
         return values.reshape(self.shape, order="F" if self.is_fortran else "C")
 
 
-def check_extents(shape: Shape, subject: str) -> None:
+def check_extents(shape: Shape, what: str) -> None:
     if not shape or min(shape) < 1:
-        raise InputError(f"{subject} is empty: its shape is {'x'.join(map(str, shape)) or '()'}.")
+        raise InputError(f"{what} is empty: its shape is {'x'.join(map(str, shape)) or '()'}.")
     if prod(shape) > MAX_ELEMENTS:
-        raise InputError(f"{subject} is too large: {format_shape(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
+        raise InputError(f"{what} is too large: {format_shape(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
     if len(shape) > MAX_RANK + 1:  # with a batch
-        raise InputError(f"{subject} has {len(shape)} axes; a blob has at most {MAX_RANK}.")
+        raise InputError(f"{what} has {len(shape)} axes; a blob has at most {MAX_RANK}.")
 
 
-def as_array(values: object, subject: str) -> Array:
+def as_array(values: object, what: str) -> Array:
     try:
         array = np.atleast_1d(np.asarray(values))
     except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{subject} is not an array: {error}") from error
+        raise InputError(f"{what} is not an array: {error}") from error
     if array.dtype.kind not in _NUMERIC:
-        raise InputError(f"{subject} holds {array.dtype}, not real numbers.")
+        raise InputError(f"{what} holds {array.dtype}, not real numbers.")
     return array
 
 
-def converted(array: Array, dtype: DType, subject: str) -> Array:
+def converted(array: Array, dtype: DType, what: str) -> Array:
     """By value, and without a copy if it is already right. Values that would not survive are refused."""
     if array.dtype == dtype.numpy:
         return np.ascontiguousarray(array)
@@ -85,5 +85,5 @@ def converted(array: Array, dtype: DType, subject: str) -> Array:
     lost = np.isinf(result) & np.isfinite(array) if dtype is DType.FLOAT else result != array
     if lost.any():
         wanted = "is past the range of fp32" if dtype is DType.FLOAT else f"is not an integer that fits {dtype}"
-        raise InputError(f"{subject} holds {array[lost][0]}, which {wanted}.")
+        raise InputError(f"{what} holds {array[lost][0]}, which {wanted}.")
     return result

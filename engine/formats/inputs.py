@@ -68,12 +68,12 @@ def conform(model: Model, blob: str, array: object, shape: Shape | None = None) 
     """A caller's array as the model takes it: contiguous, of the input's type, and without a batch axis of 1."""
     if blob not in model.inputs:
         raise no_such_input(model, blob)
-    subject = f'The array for input "{blob}"'
-    values = as_array(array, subject)
-    check_extents(values.shape, subject)
+    what = f'The array for input "{blob}"'
+    values = as_array(array, what)
+    check_extents(values.shape, what)
     shape = without_batch(model, {blob: values.shape})[blob] if shape is None else tuple(shape)
-    _check_match(values.shape, shape, subject)
-    return converted(values.reshape(shape), input_type(model, blob), subject)
+    _check_match(values.shape, shape, what)
+    return converted(values.reshape(shape), input_type(model, blob), what)
 
 
 def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
@@ -114,7 +114,7 @@ def _one_sample(blob: str, shape: Shape) -> Shape:
     return shape[1:]
 
 
-def _check_match(found: Shape, shape: Shape, subject: str) -> None:
+def _check_match(found: Shape, shape: Shape, what: str) -> None:
     if found in (shape, (1, *shape)):
         return
     advice = ""
@@ -122,7 +122,7 @@ def _check_match(found: Shape, shape: Shape, subject: str) -> None:
         advice = f" It is a batch of {found[0]}, and only a batch of 1 is supported."
     elif looks_like_hwc(found[-3:]) and (found[-1], *found[-3:-1]) == shape:
         advice = " It seems to be in HWC order: put the channels first."
-    raise InputError(f"{subject} has shape {format_shape(found)}, not {format_shape(shape)}.{advice}")
+    raise InputError(f"{what} has shape {format_shape(found)}, not {format_shape(shape)}.{advice}")
 
 
 def _stored_array(spec: InputSpec) -> StoredArray | None:

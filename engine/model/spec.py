@@ -38,7 +38,7 @@ class HasInputs(Protocol):
 
 
 @dataclass(frozen=True)
-class Subject:
+class Spec:
     path: str
     weights: str | None = None  # None: the file beside the model, or else seeded weights
     plugins: tuple[str, ...] = ()
@@ -50,44 +50,46 @@ class Subject:
         """The `profile` command that repeats a run, quoted for this system's shell."""
         flags = [("config", config), ("baseline", "" if baseline == "reference" else baseline)]
         flags += [("weights", self.weights or ""), *(("plugin", plugin) for plugin in self.plugins)]
-        for spec in self.inputs:
+        for given in self.inputs:
             values = {
-                "input": spec.file or "",
-                "shape": format_shape(spec.shape or ()),
-                "mean": ",".join(map(str, spec.mean)),
-                "norm": ",".join(map(str, spec.norm)),
-                "seed": str(spec.seed or ""),
+                "input": given.file or "",
+                "shape": format_shape(given.shape or ()),
+                "mean": ",".join(map(str, given.mean)),
+                "norm": ",".join(map(str, given.norm)),
+                "seed": str(given.seed or ""),
             }
-            flags += [(name, f"{spec.blob}={value}" if spec.blob else value) for name, value in values.items() if value]
-            flags += [("bgr-for", spec.blob)] * spec.bgr
+            flags += [
+                (name, f"{given.blob}={value}" if given.blob else value) for name, value in values.items() if value
+            ]
+            flags += [("bgr-for", given.blob)] * given.bgr
         flags += [("blob", blob) for blob in self.blobs] + [("mask", f"{index}={mask}") for index, mask in self.masks]
         words = ["layerscope", "profile", self.path]
         for name, value in flags:
             if value:
                 words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
-        words += ["--bgr"] * any(spec.bgr and not spec.blob for spec in self.inputs)
+        words += ["--bgr"] * any(given.bgr and not given.blob for given in self.inputs)
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
     """For each input, all that applies to it, merged."""
     merged = {blob: InputSpec(blob) for blob in model.inputs}
-    for spec in sorted(specs, key=lambda spec: (spec.blob in merged, bool(spec.blob))):
-        given = {item.name: value for item in fields(spec)[1:] if (value := getattr(spec, item.name))}
-        if spec.blob in merged:
-            blobs = [spec.blob]
-        elif spec.blob:
-            blobs = [blob for blob in merged if fnmatchcase(blob, spec.blob)]
+    for given in sorted(specs, key=lambda given: (given.blob in merged, bool(given.blob))):
+        stated = {item.name: value for item in fields(given)[1:] if (value := getattr(given, item.name))}
+        if given.blob in merged:
+            blobs = [given.blob]
+        elif given.blob:
+            blobs = [blob for blob in merged if fnmatchcase(blob, given.blob)]
             if not blobs:
-                raise no_such_input(model, spec.blob)
-        elif len(merged) == 1 or not (spec.file or spec.shape):
+                raise no_such_input(model, given.blob)
+        elif len(merged) == 1 or not (given.file or given.shape):
             blobs = list(merged)
         else:
             advice = (
                 f": say which is meant, as in {model.inputs[0]}=…. They are {listed(model.inputs)}" if merged else ""
             )
             raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
-        merged |= {blob: replace(merged[blob], **given) for blob in blobs}
+        merged |= {blob: replace(merged[blob], **stated) for blob in blobs}
     return merged
 
 

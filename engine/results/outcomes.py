@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..config import Mask
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..support.phrases import counted
 from ..support.units import format_bytes, format_error, format_time
 from .change import time_change
@@ -80,7 +80,7 @@ class Fix:
     max_error: float
     reached: bool  # if not, nothing is written and `after` is the best that masks gave
     masks: tuple[MaskedLayer, ...]
-    subject: Subject  # with the masks: profile it to see the cured run
+    spec: Spec  # with the masks: profile it to see the cured run
     before: Measure
     after: Measure
     inferences: int  # of the search
@@ -133,7 +133,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Sweep:
-    subject: Subject
+    spec: Spec
     baseline: str
     points: tuple[Point, ...]  # the fastest first
     skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point

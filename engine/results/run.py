@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from ..ir.tensor import DType, Shape
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..support.errors import Problem
 from ..support.units import Unit
 
@@ -203,7 +203,7 @@ class Run:
     steps: tuple[Step, ...] = ()
 
     info: ModelInfo
-    subject: Subject | None = None  # how to run it again, if its model and inputs came from files
+    subject: Spec | None = None  # how to run it again, if its model and inputs came from files
     baseline: str = ""
     output_error: float | None = None  # the worst `rel_error` of the judged blobs
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores

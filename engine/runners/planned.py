@@ -27,7 +27,7 @@ from .walk import Host, Walk
 _MAX_EVICTIONS = 64
 
 
-class Program(Runner):
+class PlannedRunner(Runner):
     def __init__(
         self,
         model: Model,

@@ -14,7 +14,7 @@ from ..ir.tensor import DType
 from ..measure.difference import worst_error
 from ..model.graph import Layer, Model
 from ..model.shapes import Inference, infer
-from ..model.spec import InputSpec, Subject
+from ..model.spec import InputSpec, Spec
 from ..results.exports.arrays import write_arrays
 from ..results.outcomes import Case
 from ..runners.ncnn.settings import ncnn_settings
@@ -31,7 +31,7 @@ _TITLE = "A minimal case, written by Layerscope"
 
 
 def export_case(
-    subject: Subject,
+    spec: Spec,
     config: str,
     first: int,
     last: int,
@@ -42,7 +42,7 @@ def export_case(
 ) -> Case:
     """Layers `first` to `last` get the values that the baseline gives them, so any difference is their own."""
     parsed, teacher, graph = Config.parse(config), Config.parse(baseline), Path(out)
-    model = open_model(subject, progress)
+    model = open_model(spec, progress)
     if not 0 <= first <= last < len(model.layers):
         raise InputError(f"{model.path}: the layers are numbered 0 to {len(model.layers) - 1}, not {first} to {last}.")
     if graph.suffix.lower() != ".param":
@@ -51,7 +51,7 @@ def export_case(
     if not layers:
         raise InputError(f"{model.path}: {model.layers[first]} computes nothing. Choose a layer after it.")
     made = tuple(blob for layer in layers for blob in layer.outputs)
-    inputs = open_inputs(model, Subject(subject.path, inputs=subject.inputs, blobs=made))
+    inputs = open_inputs(model, Spec(spec.path, inputs=spec.inputs, blobs=made))
     inference = infer(model, shapes_of(inputs))
     layers, fed = _with_quantizers(model, layers, inference)
 
@@ -59,7 +59,7 @@ def export_case(
     arrays = {blob: graph.with_suffix(f".{name}.npy") for blob, name in zip(fed, names, strict=True)}
     weights, answers, note = weights_beside(graph)[0], graph.with_suffix(".expected.npz"), graph.with_suffix(".txt")
     files = [graph, weights, *arrays.values(), answers, note]
-    refuse_own_files(model, subject, files)
+    refuse_own_files(model, spec, files)
     _refuse_strangers(files[1:], note)
 
     progress("Computing the inputs", 0.1)
@@ -75,7 +75,7 @@ def export_case(
 
     progress("Running the case", 0.6)
     specs = tuple(InputSpec(blob, str(path)) for blob, path in arrays.items())
-    case = Subject(str(graph), plugins=subject.plugins, inputs=specs)
+    case = Spec(str(graph), plugins=spec.plugins, inputs=specs)
     written = open_model(case)
     read_back = open_inputs(written, case)
     expected = infer_once(written, teacher, read_back, None)

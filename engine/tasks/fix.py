@@ -11,7 +11,7 @@ from ..measure.difference import count_nonfinite
 from ..measure.turns import take_turns
 from ..model.checks import resolve_blobs
 from ..model.graph import Model
-from ..model.spec import InputSpec, Subject
+from ..model.spec import InputSpec, Spec
 from ..results.outcomes import Fix, MaskedLayer, Measure, Verification
 from ..runners.devices import devices_of
 from ..runners.ncnn.masks import Masks, choices, completed, target, unworkable, widens
@@ -33,7 +33,7 @@ _WALK_INFERENCES = 2  # each layer runs on its own inputs, and on the baseline's
 
 
 def fix(
-    subject: Subject,
+    spec: Spec,
     config: str,
     max_error: float,
     out: str | None = None,
@@ -42,7 +42,7 @@ def fix(
     baseline: str = "reference",
     progress: Progress = silent,
 ) -> Fix:
-    """Judges the subject's blobs on its inputs, and on each of `more_inputs` laid over those.
+    """Judges the spec's blobs on its inputs, and on each of `more_inputs` laid over those.
 
     If the limit is reached, the masked graph is written to `out`.
     """
@@ -51,13 +51,13 @@ def fix(
         raise InputError(f"The limit of the error is a finite number from 0 up, such as 0.01, not {max_error}.")
     if parsed.engine == "reference":
         raise InputError("Masks change nothing on the reference. Fix a configuration such as vulkan,precision=fp16a.")
-    model = open_model(subject, progress)
+    model = open_model(spec, progress)
     if out is not None:
-        check_destination(model, replace(subject, inputs=sum(more_inputs, subject.inputs)), out)
-    inputs = tuple(open_inputs(model, replace(subject, inputs=(*subject.inputs, *more))) for more in [(), *more_inputs])
+        check_destination(model, replace(spec, inputs=sum(more_inputs, spec.inputs)), out)
+    inputs = tuple(open_inputs(model, replace(spec, inputs=(*spec.inputs, *more))) for more in [(), *more_inputs])
     progress("Running the baseline", 0)
-    expected = tuple(infer_once(model, teacher, arrays, subject.blobs) for arrays in inputs)
-    trial = Trial(subject, parsed, teacher, inputs, expected)
+    expected = tuple(infer_once(model, teacher, arrays, spec.blobs) for arrays in inputs)
+    trial = Trial(spec, parsed, teacher, inputs, expected)
     search = _Search(model, trial, max_error, portion(progress, 0.05, 0.85))
     found = search.run()
     masks = search.own.best() if found is None else found
@@ -73,7 +73,7 @@ def fix(
             MaskedLayer(index, model.layers[index].type, model.layers[index].name, mask, search.is_for_ncnn(index))
             for index, mask in written.items()
         ),
-        subject=replace(subject, masks=tuple(sorted((dict(subject.masks) | written).items()))),
+        spec=replace(spec, masks=tuple(sorted((dict(spec.masks) | written).items()))),
         before=before,
         after=after,
         inferences=search.inferences,
@@ -81,9 +81,9 @@ def fix(
     )
     if found is None:
         return result
-    saved = None if out is None else write_masked(model.with_masks(written), subject, out)
+    saved = None if out is None else write_masked(model.with_masks(written), spec, out)
     progress("Verifying in ncnn", 0.95)
-    file = replace(subject, path=saved.path, weights=saved.weights, masks=()) if saved and saved.weights else None
+    file = replace(spec, path=saved.path, weights=saved.weights, masks=()) if saved and saved.weights else None
     warnings = (*result.warnings, *(saved.warnings if saved else ()))
     return replace(result, saved=saved, verification=search.verify(found, file), warnings=warnings)
 
@@ -165,7 +165,7 @@ class _Search:
             return finished(start)
         survey = judge.survey(finished(start))
         self._carriers |= survey.carriers
-        needed = self._model.ancestors(resolve_blobs(self._model, judge.trial.subject.blobs))
+        needed = self._model.ancestors(resolve_blobs(self._model, judge.trial.spec.blobs))
         suspects = sorted(needed, key=lambda layer: -survey.own_errors.get(layer.index, 0))
         grown = grow(start, suspects, self._choices, lambda masks: judge.passes(finished(masks)))
         return None if grown is None else finished(grown)
@@ -179,17 +179,17 @@ class _Search:
     def is_for_ncnn(self, index: int) -> bool:
         return self._masks[index] != self._chosen.get(index)
 
-    def verify(self, masks: Masks, file: Subject | None) -> Verification:
+    def verify(self, masks: Masks, file: Spec | None) -> Verification:
         """`file` is the written graph. Without one, ncnn is given the same bytes in a temporary file."""
         trial = self._peer.trial
         name, reason = str(trial.config), self._no_peer
         try:
             if not reason:
-                error = apart(replace(trial, subject=file).error, {}) if file else self._peer.error(masks)
+                error = apart(replace(trial, spec=file).error, {}) if file else self._peer.error(masks)
                 # Masks that the model came with may be the very ones that crash ncnn.
                 return _verdict(name, None if self._complete({}) else self._peer.error({}), error, self._limit)
             if _lacked_precision(trial.config):
-                plain = replace(trial, subject=file or trial.subject, config=replace(trial.config, precision="fp32"))
+                plain = replace(trial, spec=file or trial.spec, config=replace(trial.config, precision="fp32"))
                 error = apart(plain.error, {} if file else masks)
                 reason += f". In fp32, it loads the file and gives an error of {format_error(error)}"
         except Error as failure:

@@ -12,7 +12,7 @@ from ..formats.edit import masked_source
 from ..formats.load import weights_beside
 from ..formats.write import graph_text
 from ..model.graph import Model
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..results.outcomes import Saved
 from ..runners.ncnn.masks import unworkable
 from ..support.errors import InputError
@@ -21,10 +21,10 @@ from ..support.progress import Progress, silent
 from .workload import open_model
 
 
-def save_masked(subject: Subject, out: str, progress: Progress = silent) -> Saved:
-    """Writes the subject's graph with the subject's masks, and says if they cannot work in ncnn."""
-    model = open_model(subject, progress)
-    saved = write_masked(model, subject, out)
+def save_masked(spec: Spec, out: str, progress: Progress = silent) -> Saved:
+    """Writes the spec's graph with the spec's masks, and says if they cannot work in ncnn."""
+    model = open_model(spec, progress)
+    saved = write_masked(model, spec, out)
     if not (doubtful := unworkable(model, Config("vulkan", "fp16s"))):
         return saved
     warning = (
@@ -34,8 +34,8 @@ def save_masked(subject: Subject, out: str, progress: Progress = silent) -> Save
     return Saved(saved.path, saved.weights, (*saved.warnings, warning))
 
 
-def write_masked(model: Model, subject: Subject, out: str) -> Saved:
-    check_destination(model, subject, out)
+def write_masked(model: Model, spec: Spec, out: str) -> Saved:
+    check_destination(model, spec, out)
     graph, warnings = Path(out), []
     source = masked_source(model)
     if source.startswith(BINARY_MAGIC) and graph.suffix.lower() == ".param":
@@ -57,21 +57,21 @@ def write_masked(model: Model, subject: Subject, out: str) -> Saved:
     return Saved(str(graph), str(weights) if weights else None, tuple(warnings))
 
 
-def check_destination(model: Model, subject: Subject, out: str) -> None:
+def check_destination(model: Model, spec: Spec, out: str) -> None:
     """Refuses, before any long work, a name that a graph cannot have."""
     graph = Path(out)
     if graph.is_dir():
         raise InputError(f"{out}: this is a folder. Give a file's name, such as fixed.param.")
     if not graph.parent.is_dir():
         raise InputError(f'{out}: cannot be written: there is no folder "{graph.parent}".')
-    refuse_own_files(model, subject, [graph])
+    refuse_own_files(model, spec, [graph])
     binary = model.source.startswith(BINARY_MAGIC) and graph.name.lower().endswith(".param.bin")
     if graph.suffix.lower() == ".bin" and not binary:
         raise InputError(f"{out}: this is a name for weights or for a binary graph. End it in .param.")
 
 
-def refuse_own_files(model: Model, subject: Subject, paths: Iterable[Path]) -> None:
-    own = [subject.path, model.path, model.weights_path, *subject.plugins, *(spec.file for spec in subject.inputs)]
+def refuse_own_files(model: Model, spec: Spec, paths: Iterable[Path]) -> None:
+    own = [spec.path, model.path, model.weights_path, *spec.plugins, *(item.file for item in spec.inputs)]
     for path in paths:
         if path.exists() and any(file and os.path.exists(file) and path.samefile(file) for file in own):
             raise InputError(f"{path}: this is one of the files being read, and it would be lost. Choose another name.")

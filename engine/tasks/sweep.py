@@ -13,7 +13,7 @@ from ..measure.difference import embedding_cosine, top5_agreement, worst_error
 from ..measure.sampler import wall_ms
 from ..measure.turns import take_turns
 from ..model.graph import Model
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..results.change import LEAST_SAMPLES
 from ..results.outcomes import Point, Sweep
 from ..runners.devices import devices_of, why_unavailable
@@ -34,7 +34,7 @@ _MOST_RESIDENT_BYTES = 2 << 30
 
 
 def sweep(
-    subject: Subject,
+    spec: Spec,
     configs: Sequence[str] = (),
     *,
     budget_s: float = 60.0,
@@ -45,11 +45,11 @@ def sweep(
     if not budget_s > 0:
         raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
     started, teacher = perf_counter(), Config.parse(baseline)
-    model = open_model(subject, progress)
-    inputs = open_inputs(model, subject)
+    model = open_model(spec, progress)
+    inputs = open_inputs(model, spec)
     queue = candidates(model, configs)
     progress("Running the baseline", 0)
-    race = _Race(model, inputs, infer_once(model, teacher, inputs, subject.blobs))
+    race = _Race(model, inputs, infer_once(model, teacher, inputs, spec.blobs))
     skipped: list[tuple[str, str]] = []
     failures: list[Error] = []
 
@@ -79,7 +79,7 @@ def sweep(
     skipped += [(str(config), "the time budget ran out") for config in queue]
     if not race.points:
         raise failures[0]
-    return Sweep(subject, str(teacher), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped))
+    return Sweep(spec, str(teacher), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped))
 
 
 def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:

@@ -10,7 +10,7 @@ from ...app.session import tasks
 from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, Shape
 from ..measure.difference import difference
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..support.errors import InputError
 from ..support.files import replacing
 from ..support.progress import Progress, silent
@@ -22,22 +22,22 @@ _CHUNK = 1 << 20
 
 
 class BlobSource(NamedTuple):
-    subject: Subject
+    spec: Spec
     config: str
     blob: str
 
     def read(self, progress: Progress) -> Array:
-        return tasks.run(replace(self.subject, blobs=(self.blob,)), self.config, progress)[self.blob]
+        return tasks.run(replace(self.spec, blobs=(self.blob,)), self.config, progress)[self.blob]
 
 
 class WeightSource(NamedTuple):
-    subject: Subject
+    spec: Spec
     layer: int
     name: str
     rounded_to: Element | None = None
 
     def read(self, progress: Progress) -> Array:
-        values = tasks.weights(self.subject, self.layer, progress)[self.name]
+        values = tasks.weights(self.spec, self.layer, progress)[self.name]
         return widen(narrow(values, self.rounded_to), self.rounded_to) if self.rounded_to else values
 
 

@@ -9,7 +9,7 @@ from ..config import Config
 from ..measure.difference import worst_error
 from ..measure.ranges import HALF_MAX, largest
 from ..model.graph import Model
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..results.run import Kind
 from ..runners.ncnn.masks import Masks
 from ..runners.registry import prepare
@@ -32,16 +32,16 @@ class Survey:
 
 @dataclass(frozen=True)
 class Trial:
-    subject: Subject
+    spec: Spec
     config: Config
     baseline: Config
     inputs: tuple[Blobs, ...]
     expected: tuple[Blobs, ...]  # the baseline's, for each of the inputs
 
     def prepare(self, masks: Masks, inputs: Blobs, walk_only: bool = True) -> Runner:
-        model = open_model(self.subject)
+        model = open_model(self.spec)
         model = model.with_masks({index: model.layers[index].mask | mask for index, mask in masks.items()})
-        return prepare(model, self.config, shapes_of(inputs), self.subject.blobs, walk_only=walk_only)
+        return prepare(model, self.config, shapes_of(inputs), self.spec.blobs, walk_only=walk_only)
 
     def _runners(self, masks: Masks) -> Iterator[tuple[Runner, Blobs, Blobs]]:
         for _, alike in groupby(zip(self.inputs, self.expected, strict=True), lambda pair: shapes_of(pair[0])):
@@ -55,10 +55,10 @@ class Trial:
     def survey(self, masks: Masks) -> Survey:
         errors: dict[int, float] = {}
         carriers = set()
-        model = open_model(self.subject)
+        model = open_model(self.spec)
         for runner, inputs, _ in self._runners(masks):
             idle = {x.layer_index for x in runner.steps if x.kind is Kind.LAYER and x.pack and x.kernel in ("", "view")}
-            with prepare(model, self.baseline, shapes_of(inputs), self.subject.blobs, walk_only=True) as teacher:
+            with prepare(model, self.baseline, shapes_of(inputs), self.spec.blobs, walk_only=True) as teacher:
                 for visit in runner.walk(inputs, teacher.walk(inputs)):
                     index = visit.layer.index
                     errors[index] = max(errors.get(index, 0), worst_error(visit.alone, visit.expected))

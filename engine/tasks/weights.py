@@ -6,7 +6,7 @@ import numpy as np
 
 from ...app.session import tasks
 from ..ir.tensor import Array
-from ..model.spec import Subject
+from ..model.spec import Spec
 from ..support.progress import Progress, silent
 
 BINS = 48
@@ -25,9 +25,9 @@ class WeightSummary:
     histogram: tuple[int, ...]  # equal bins from the minimum to the maximum
 
 
-def summarize_weights(subject: Subject, layer_index: int, progress: Progress = silent) -> dict[str, WeightSummary]:
+def summarize_weights(spec: Spec, layer_index: int, progress: Progress = silent) -> dict[str, WeightSummary]:
     """The weights themselves may be too large to send."""
-    blocks = tasks.weights(subject, layer_index, progress=progress)
+    blocks = tasks.weights(spec, layer_index, progress=progress)
     return {name: summarize(values) for name, values in blocks.items()}
 
 

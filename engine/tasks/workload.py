@@ -1,4 +1,4 @@
-"""From a `Subject` to its model and inputs, and from a model to the plain description that views draw."""
+"""From a `Spec` to its model and inputs, and from a model to the plain description that views draw."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from ..ir.tensor import Array, Shape
 from ..model.checks import needed_inputs
 from ..model.graph import HINTS_ID, MASK_ID, Layer, Model
 from ..model.shapes import infer
-from ..model.spec import InputSpec, Subject
+from ..model.spec import InputSpec, Spec
 from ..results.run import BlobInfo, LayerInfo, ModelInfo, WeightInfo
 from ..support.errors import InputError, Problem
 from ..support.progress import Progress, silent
@@ -22,25 +22,25 @@ _MOST_VALUES = 64  # shown of one array parameter
 _last_opened: dict[object, Model] = {}
 
 
-def open_model(subject: Subject, progress: Progress = silent) -> Model:
+def open_model(spec: Spec, progress: Progress = silent) -> Model:
     """The last model stays open for as long as its files and shapes are unchanged."""
-    files = [subject.path, *subject.plugins, *([subject.weights] if subject.weights else _beside(subject.path))]
-    shapes = tuple(InputSpec(spec.blob, shape=spec.shape) for spec in subject.inputs if spec.shape)  # for pnnx
-    key = subject.plugins, shapes, *((os.path.abspath(file), _stamp(file)) for file in files)
+    files = [spec.path, *spec.plugins, *([spec.weights] if spec.weights else _beside(spec.path))]
+    shapes = tuple(InputSpec(item.blob, shape=item.shape) for item in spec.inputs if item.shape)  # for pnnx
+    key = spec.plugins, shapes, *((os.path.abspath(file), _stamp(file)) for file in files)
     if key not in _last_opened:
         progress("Opening", 0)
         _last_opened.clear()
-        _last_opened[key] = load(subject.path, subject.weights, subject.plugins, lambda text: progress(text, 0), shapes)
+        _last_opened[key] = load(spec.path, spec.weights, spec.plugins, lambda text: progress(text, 0), shapes)
     model = _last_opened[key]
-    for index, _ in subject.masks:
+    for index, _ in spec.masks:
         if not 0 <= index < len(model.layers):
             raise InputError(f"{model.path}: there is no layer {index} to mask.")
-    return model.with_masks(dict(subject.masks)) if subject.masks else model
+    return model.with_masks(dict(spec.masks)) if spec.masks else model
 
 
-def open_inputs(model: Model, subject: Subject) -> dict[str, Array]:
-    """The values of those inputs that the subject's blobs depend on."""
-    return read_inputs(model, subject.inputs, needed_inputs(model, subject.blobs))
+def open_inputs(model: Model, spec: Spec) -> dict[str, Array]:
+    """The values of those inputs that the spec's blobs depend on."""
+    return read_inputs(model, spec.inputs, needed_inputs(model, spec.blobs))
 
 
 def _beside(path: str) -> list[Path]:

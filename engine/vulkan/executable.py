@@ -19,7 +19,7 @@ from .instance import raise_validation_messages
 from .kernels.placement import DOWNLOAD, UPLOAD
 from .kernels.recipe import Dispatch, GpuKernel
 from .memory import Buffer, Image, Region
-from .ordering import Span, Step
+from .ordering import BoundDispatch, Span
 from .pipelines import DESCRIPTOR_TYPES, Variant, specialize
 from .recording import Recording
 from .resources import Resources
@@ -77,7 +77,7 @@ class VulkanExecutable(Executable):
         self._transfers.free_staging()
 
         descriptor_pool = _descriptor_pool(scope, [variant.shader for variant in held])
-        self._steps: list[list[Step]] = [[] for _ in launches]
+        self._steps: list[list[BoundDispatch]] = [[] for _ in launches]
         for done, ((number, dispatch), (variant, pushed)) in enumerate(zip(work, specialized, strict=True)):
             places = {name: self._resources.of_operand(launches[number], at) for name, at in dispatch.operands.items()}
             descriptors = self._describe(descriptor_pool, variant.shader, places)
@@ -118,7 +118,7 @@ class VulkanExecutable(Executable):
         bound: tuple[Handle, Handle, Any],
         pushed: list[int],
         places: Mapping[str, Region | Image],
-    ) -> Iterator[Step]:
+    ) -> Iterator[BoundDispatch]:
         """A dispatch is cut where it has more workgroups than the device takes, or would run too long."""
         spans = {name: Span(at.block, at.offset, at.offset + at.nbytes) for name, at in places.items()}
         written, target = spans.pop("y"), places["y"]
@@ -129,7 +129,9 @@ class VulkanExecutable(Executable):
             groups = min(most, dispatch.groups - first)
             fresh = target if isinstance(target, Image) and not (first or begun) else None
             values = [first, *pushed[1:]]
-            yield Step(launch, *bound, values, groups, groups * group_cost, list(spans.values()), written, fresh)
+            yield BoundDispatch(
+                launch, *bound, values, groups, groups * group_cost, list(spans.values()), written, fresh
+            )
 
     def write(self, slot: Slot, values: Array) -> None:
         if slot.layout.storage == UPLOAD:

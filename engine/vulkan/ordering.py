@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class BoundDispatch:
     """Some workgroups of one dispatch, ready to record."""
 
     launch: int
@@ -36,7 +36,7 @@ class Step:
     fresh_image: Image | None  # which this step is the first to write
 
 
-def _must_follow(later: Step, earlier: Step) -> bool:
+def _must_follow(later: BoundDispatch, earlier: BoundDispatch) -> bool:
     return (
         later.written.overlaps(earlier.written)
         or any(map(earlier.written.overlaps, later.reads))
@@ -44,11 +44,11 @@ def _must_follow(later: Step, earlier: Step) -> bool:
     )
 
 
-def waves(steps: Sequence[Step], max_cost: float) -> list[list[Step]]:
+def waves(steps: Sequence[BoundDispatch], max_cost: float) -> list[list[BoundDispatch]]:
     """Groups that need barriers only between them. Each step joins the earliest that its memory allows."""
-    groups: list[list[Step]] = []
+    groups: list[list[BoundDispatch]] = []
     costs: list[float] = []
-    recent: deque[tuple[Step, int]] = deque()
+    recent: deque[tuple[BoundDispatch, int]] = deque()
     floor = 0  # every step too old to be compared lies below this
     for step in steps:
         level = floor
@@ -68,9 +68,9 @@ def waves(steps: Sequence[Step], max_cost: float) -> list[list[Step]]:
     return groups
 
 
-def submits(groups: Sequence[list[Step]], max_cost: float) -> Iterator[list[list[Step]]]:
+def submits(groups: Sequence[list[BoundDispatch]], max_cost: float) -> Iterator[list[list[BoundDispatch]]]:
     """Runs of waves, each short enough for a display driver's watchdog."""
-    run: list[list[Step]] = []
+    run: list[list[BoundDispatch]] = []
     total = 0.0
     for group in groups:
         cost = sum(step.cost for step in group)

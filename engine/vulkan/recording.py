@@ -9,13 +9,15 @@ from .api import Handle, ffi, raw, vk
 from .capabilities import Capabilities
 from .commands import HOST, SHADERS, Commands
 from .context import Scope
-from .ordering import Step, submits, waves
+from .ordering import BoundDispatch, submits, waves
 
 
 class Recording:
     """Timed steps run one by one. Otherwise those that share no memory run side by side."""
 
-    def __init__(self, scope: Scope, pool: Handle, steps: Sequence[Step], max_cost: float, timed: bool) -> None:
+    def __init__(
+        self, scope: Scope, pool: Handle, steps: Sequence[BoundDispatch], max_cost: float, timed: bool
+    ) -> None:
         self._scope = scope
         self._queries: Handle = None
         self._owners: list[int] = []  # the launch that each timestamp ends, or −1 at the start of a submit
@@ -31,7 +33,7 @@ class Recording:
                     raw.vkCmdResetQueryPool(commands.handle, self._queries, 0, capacity)
                 self._record(commands, part)
 
-    def _record(self, commands: Commands, part: list[list[Step]]) -> None:
+    def _record(self, commands: Commands, part: list[list[BoundDispatch]]) -> None:
         self._stamp(commands, -1)  # timestamps of different submits cannot be compared
         for number, wave in enumerate(part):
             images = [step.fresh_image for step in wave if step.fresh_image]

@@ -16,23 +16,23 @@ import layerscope
 from layerscope.app.cli import arguments
 from layerscope.app.cli.main import main
 from layerscope.app.session import tasks
-from layerscope.engine.model.spec import Subject
+from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.outcomes import Verification
 from layerscope.engine.support import process
 from layerscope.engine.tasks import fix as fixing
 from layerscope.engine.tasks import workload as opening
 
-SUBJECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
+subjectECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
 PROMISED_FLAGS = {
-    "open": f"{SUBJECT_FLAGS} --sample",
+    "open": f"{subjectECT_FLAGS} --sample",
     "devices": "",
-    "info": f"{SUBJECT_FLAGS} --json",
-    "run": f"{SUBJECT_FLAGS} -c --config --out",
-    "profile": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
+    "info": f"{subjectECT_FLAGS} --json",
+    "run": f"{subjectECT_FLAGS} -c --config --out",
+    "profile": f"{subjectECT_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
     "--csv --json --trace --html --against --max-slowdown",
-    "sweep": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --budget --csv",
-    "fix": f"{SUBJECT_FLAGS} -c --config --baseline --max-error --out",
-    "case": f"{SUBJECT_FLAGS} -c --config --baseline --layer --to --out",
+    "sweep": f"{subjectECT_FLAGS} -c --config --baseline --max-error --budget --csv",
+    "fix": f"{subjectECT_FLAGS} -c --config --baseline --max-error --out",
+    "case": f"{subjectECT_FLAGS} -c --config --baseline --layer --to --out",
     "sample": "--out",
 }
 
@@ -120,7 +120,7 @@ def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
 def test_a_profile_describes_its_model_once(command, monkeypatch):
     inferences, infer = [], opening.infer
     monkeypatch.setattr(opening, "infer", lambda *given: inferences.append(given) or infer(*given))
-    run = tasks.profile(Subject("net.param"), "cpu", runs=1)
+    run = tasks.profile(Spec("net.param"), "cpu", runs=1)
     assert (len(inferences), len(run.info.layers)) == (1, 3)
 
 
@@ -222,9 +222,9 @@ def test_without_a_display_the_sample_is_printed(command, monkeypatch):
 
 def test_a_subject_survives_its_command_line():
     flags = "--weights 'my net.bin' --input 'a=my photo.png' --shape a=3x4x5 --mean a=-1,2,3 --bgr --blob y --mask 3=19"
-    subject = arguments.subject_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
-    again = arguments.parse(shlex.split(subject.command_line("vulkan,pack=4", "cpu"))[1:])
-    assert (arguments.subject_of(again), again.config, again.baseline) == (subject, ["vulkan,pack=4"], "cpu")
+    spec = arguments.spec_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
+    again = arguments.parse(shlex.split(spec.command_line("vulkan,pack=4", "cpu"))[1:])
+    assert (arguments.spec_of(again), again.config, again.baseline) == (spec, ["vulkan,pack=4"], "cpu")
 
 
 def test_the_command_of_a_case_runs_with_its_plugin(command, tmp_path):

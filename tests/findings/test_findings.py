@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
-from troubled import big_product, big_sum, need, quantized, scale, subject
+from troubled import big_product, big_sum, need, quantized, saved_model, scale
 
 from layerscope.app.session import tasks
 from layerscope.engine.findings import findings_of
@@ -61,7 +61,7 @@ def test_one_fp32_run_foretells_the_overflow(tmp_path):
 def test_an_inherited_infinity_is_not_blamed_on_the_layer(tmp_path):
     """Rounding makes two near values equal, and the division by their difference is only the messenger."""
     lines = ["Split s x>a,b", scale("near", "b", 1.0002), "BinaryOp gap near,a>gap 0=1", "UnaryOp inv gap>inv 0=15"]
-    [(name, finding)] = about(profile(subject(tmp_path, np.ones((4, 4, 4)), *lines), HALF), "nonfinite")
+    [(name, finding)] = about(profile(saved_model(tmp_path, np.ones((4, 4, 4)), *lines), HALF), "nonfinite")
     assert name == "inv"
     assert "inherited" in finding.text
     assert '"gap"' in finding.text
@@ -69,23 +69,25 @@ def test_an_inherited_infinity_is_not_blamed_on_the_layer(tmp_path):
 
 def test_a_harmless_infinity_does_not_hide_the_harmful_one(tmp_path):
     lines = [scale("low", "x", -4e4), "ReLU gone low>gone", "BinaryOp lift gone>lift 0=0 1=1 2=12.0"]
-    case = subject(tmp_path, np.full((4, 4, 4), 2), *lines, "UnaryOp exp lift>exp 0=7")
+    case = saved_model(tmp_path, np.full((4, 4, 4), 2), *lines, "UnaryOp exp lift>exp 0=7")
     assert [name for name, _ in about(profile(case, HALF), "nonfinite")] == ["exp"]
     [(name, finding)] = about(profile(replace(case, blobs=("lift",)), HALF), "nonfinite")
     assert (name, finding.importance, finding.fixable) == ("low", Importance.NOTABLE, False)
 
 
 def test_a_model_that_is_wrong_in_fp32_is_offered_no_fix(tmp_path):
-    [(name, finding)] = about(profile(subject(tmp_path, noise((4, 4, 4)), "UnaryOp root x>y 0=5"), "cpu"), "nonfinite")
+    [(name, finding)] = about(
+        profile(saved_model(tmp_path, noise((4, 4, 4)), "UnaryOp root x>y 0=5"), "cpu"), "nonfinite"
+    )
     assert (name, finding.fixable) == ("root", False)
 
 
 def test_a_large_average_is_flagged_for_its_accumulator(tmp_path):
-    run = profile(subject(tmp_path, np.full((2, 256, 256), 1.01), "Pooling pool x>y 0=1 4=1"), "cpu")
+    run = profile(saved_model(tmp_path, np.full((2, 256, 256), 1.01), "Pooling pool x>y 0=1 4=1"), "cpu")
     [(name, finding)] = about(run, "accumulator")
     assert name == "pool"
     assert "66,191" in finding.text
-    smaller = profile(subject(tmp_path, np.full((2, 128, 128), 1.01), "Pooling pool x>y 0=1 4=1"), "cpu")
+    smaller = profile(saved_model(tmp_path, np.full((2, 128, 128), 1.01), "Pooling pool x>y 0=1 4=1"), "cpu")
     assert not about(smaller, "accumulator")
 
 
@@ -98,7 +100,7 @@ def test_a_dot_product_is_flagged_for_its_accumulator(tmp_path):
 
 @pytest.mark.parametrize("config", [HALF, "vulkan,precision=fp16s", "ncnn-vulkan,precision=fp16s"])
 def test_rounding_a_constant_is_called_ordinary(tmp_path, config):
-    run = profile(subject(tmp_path, np.full((3, 8, 8), 142 / 255), "Split split x>a,b"), config)
+    run = profile(saved_model(tmp_path, np.full((3, 8, 8), 142 / 255), "Split split x>a,b"), config)
     assert run.output_error < 2**-10
     assert {finding.importance for finding in run.findings if finding.topic != "conversion"} == {Importance.ORDINARY}
     [(_, finding)] = about(run, "rounding")
@@ -106,10 +108,10 @@ def test_rounding_a_constant_is_called_ordinary(tmp_path, config):
 
 
 def test_underflow_is_flagged_only_where_it_takes_the_blob(tmp_path):
-    run = profile(subject(tmp_path, noise((8, 8, 8)), scale("tiny", "x", 1e-5), scale("back", "tiny", 1e4)), "cpu")
+    run = profile(saved_model(tmp_path, noise((8, 8, 8)), scale("tiny", "x", 1e-5), scale("back", "tiny", 1e4)), "cpu")
     assert [name for name, _ in about(run, "underflow")] == ["tiny"]
     assert layer_rows(run)["tiny"].underflow_share == 1
-    run = profile(subject(tmp_path, 10 * noise((100, 1, 1)), "Softmax prob x>prob"), "cpu")
+    run = profile(saved_model(tmp_path, 10 * noise((100, 1, 1)), "Softmax prob x>prob"), "cpu")
     assert layer_rows(run)["prob"].underflow_share > 0.5
     assert not about(run, "underflow")
 
@@ -137,7 +139,7 @@ def test_saturation_is_counted_and_its_damage_measured(tmp_path):
 
 def test_int8_layers_are_ranked_by_damage(tmp_path):
     lines = [conv("fine", "x", 8, 8, more="8=2"), scale("loud", "fine", 30), conv("clipped", "loud", 8, 8, more="8=2")]
-    [(name, finding)] = about(profile(subject(tmp_path, noise((8, 8, 8)), *lines), "cpu"), "int8-damage")
+    [(name, finding)] = about(profile(saved_model(tmp_path, noise((8, 8, 8)), *lines), "cpu"), "int8-damage")
     assert name == "clipped"
     assert finding.text.index('"clipped"') < finding.text.index('"fine"')
 
@@ -145,7 +147,7 @@ def test_int8_layers_are_ranked_by_damage(tmp_path):
 def test_a_wrong_layer_is_ranked_first_and_its_successors_are_not(tmp_path, monkeypatch):
     monkeypatch.setattr(OPS["TanH"], "function", OPS["Sigmoid"].function)
     lines = [conv("a", "x", 8, 8), "TanH wrong a>wrong", conv("b", "wrong", 8, 8), conv("c", "b", 8, 8)]
-    run = profile(subject(tmp_path, noise((8, 12, 12)), *lines), "cpu")
+    run = profile(saved_model(tmp_path, noise((8, 12, 12)), *lines), "cpu")
     rows = layer_rows(run)
     assert max(rows.values(), key=lambda step: step.local_rel_error or 0).layer == "wrong"
     assert all(rows[name].local_rel_error < 1e-4 < 0.1 < rows[name].rel_error for name in "bc")
@@ -154,7 +156,7 @@ def test_a_wrong_layer_is_ranked_first_and_its_successors_are_not(tmp_path, monk
 
 @pytest.mark.parametrize("engine", ["cpu", "vulkan"])
 def test_winograds_extra_memory_matches_the_allocation(tmp_path, engine):
-    case = subject(tmp_path, noise((256, 8, 8)), conv("wide", "x", 256, 256))
+    case = saved_model(tmp_path, noise((256, 8, 8)), conv("wide", "x", 256, 256))
     winograd, plain = (profile(case, f"{engine},conv={kind}", runs=3) for kind in ("winograd43", "direct"))
     extra = 256 * 256 * (36 - 9) * 4
     [(name, finding)] = about(winograd, "winograd")
@@ -167,7 +169,7 @@ def test_winograds_extra_memory_matches_the_allocation(tmp_path, engine):
 
 def test_merges_and_awkward_widths_are_named_with_their_cost(tmp_path):
     lines = [conv("odd", "x", 8, 10), "BatchNorm bn odd>bn 0=10", "ReLU relu bn>relu", conv("last", "relu", 10, 7)]
-    case = subject(tmp_path, noise((8, 8, 8)), *lines, "TanH kept last>kept")
+    case = saved_model(tmp_path, noise((8, 8, 8)), *lines, "TanH kept last>kept")
     run = with_times(
         case,
         profile(case, "cpu"),
@@ -182,7 +184,9 @@ def test_merges_and_awkward_widths_are_named_with_their_cost(tmp_path):
 
 
 def test_crossings_and_conversions_are_costed(tmp_path):
-    case = subject(tmp_path, noise((8, 8, 8)), conv("a", "x", 8, 8), "ReLU away a>away 31=16", conv("b", "away", 8, 8))
+    case = saved_model(
+        tmp_path, noise((8, 8, 8)), conv("a", "x", 8, 8), "ReLU away a>away 31=16", conv("b", "away", 8, 8)
+    )
     run = with_times(case, profile(case, "vulkan,precision=fp16s"), lambda step: 1)
     [(name, crossing)] = about(run, "crossing")
     assert name == "away"
@@ -193,7 +197,7 @@ def test_crossings_and_conversions_are_costed(tmp_path):
 
 
 def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):
-    run = profile(subject(tmp_path, noise((4, 4, 4)), "ReLU r x>y"), "reference")
+    run = profile(saved_model(tmp_path, noise((4, 4, 4)), "ReLU r x>y"), "reference")
     run = replace(run, load_ms=900, first_run_ms=110)
     assert "after 101 inferences" in payoff(run, [2.0] * 5, 10, [12.0] * 5).text
     assert "never" in payoff(run, [2.0] * 5, 10, [1.0] * 5).text
@@ -202,13 +206,13 @@ def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):
 def test_results_that_differ_between_runs_are_found(tmp_path, monkeypatch):
     calls = count()
     monkeypatch.setattr(OPS["TanH"], "reference", lambda self, x: [x + np.float32(next(calls))])
-    case = subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "TanH racy a>racy", "ReLU b racy>b")
+    case = saved_model(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "TanH racy a>racy", "ReLU b racy>b")
     assert [name for name, _ in about(profile(case, "reference"), "repeatability")] == ["racy"]
 
 
 @pytest.mark.parametrize(("config", "flagged"), [(HALF, True), ("vulkan,precision=fp16s", True), ("cpu", False)])
 def test_a_mask_that_fails_in_ncnn_is_flagged(tmp_path, config, flagged):
-    case = subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=3")
+    case = saved_model(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=3")
     assert [name for name, _ in about(profile(case, config), "mask")] == ["masked"] * flagged
 
 
@@ -223,7 +227,7 @@ def test_a_healthy_model_gets_a_short_calm_list(tmp_path, sample):
 
 def test_top5_agreement_applies_to_class_scores_only(tmp_path):
     lines = ["Split s x>a,b", "InnerProduct fc a>fc 0=10 2=100", "ReLU map b>map"]
-    model, scores = open_model(subject(tmp_path, noise((10, 1, 1)), *lines)), np.arange(10.0)
+    model, scores = open_model(saved_model(tmp_path, noise((10, 1, 1)), *lines)), np.arange(10.0)
     assert top5_agreement(model, {"fc": np.roll(scores, -2)}, {"fc": scores}) == 3
     assert top5_agreement(model, {"fc": scores * np.nan}, {"fc": scores}) == 0
     assert top5_agreement(model, {"map": scores}, {"map": scores}) is None
@@ -231,17 +235,19 @@ def test_top5_agreement_applies_to_class_scores_only(tmp_path):
 
 @pytest.mark.parametrize("tail", [[], ["BatchNorm bn fc>bn 0=128"], ["Flatten flat fc>flat"]])
 def test_an_embedding_gets_a_cosine_and_no_top_five(tmp_path, tail):
-    run = profile(subject(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", *tail), HALF)
+    run = profile(saved_model(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", *tail), HALF)
     assert run.top5_agreement is None
     assert 0.9999 < run.embedding_cosine == list(layer_rows(run).values())[-1].cosine < 1
     assert f"cosine similarity is {run.embedding_cosine:.6f}" in about(run, "rounding")[0][1].text
 
 
 def test_a_softmax_holds_scores_at_any_width(tmp_path):
-    run = profile(subject(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", "Softmax p fc>p"), "cpu")
+    run = profile(
+        saved_model(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", "Softmax p fc>p"), "cpu"
+    )
     assert (run.top5_agreement, run.embedding_cosine) == (5, None)
 
 
 def test_a_constant_without_values_is_no_merge(tmp_path):
-    case = subject(tmp_path, noise((4, 4, 4)), conv("c", "x", 4, 4), "MemoryData m >m", "BinaryOp add c,m>y")
+    case = saved_model(tmp_path, noise((4, 4, 4)), conv("c", "x", 4, 4), "MemoryData m >m", "BinaryOp add c,m>y")
     assert not about(profile(case, "cpu"), "merge")

@@ -10,7 +10,7 @@ from layerscope.engine.formats import convert
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.plugins import CustomLayer
 from layerscope.engine.model.shapes import declared_shapes, infer
-from layerscope.engine.model.spec import InputSpec, Subject
+from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.ops.base import LayerFault
 from layerscope.engine.support.errors import InputError, ModelError
 from layerscope.engine.tasks.workload import open_model
@@ -181,5 +181,5 @@ def test_a_given_shape_reaches_the_converter(tmp_path, pnnx, shape, declares, re
         f"sys.exit(shapes == {refuses!r})"
     )
     path = archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl", f"net/{tmp_path.name}")
-    model = open_model(Subject(str(path), inputs=(InputSpec(shape=shape),)))
+    model = open_model(Spec(str(path), inputs=(InputSpec(shape=shape),)))
     assert (log.read_text().splitlines(), len(model.problems)) == (tried, warnings)

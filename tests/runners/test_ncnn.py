@@ -4,14 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
-from troubled import big_sum, need, quantized, subject
+from troubled import big_sum, need, quantized, saved_model
 
 from layerscope import Error
 from layerscope.app.session import tasks
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.measure.difference import worst_error
-from layerscope.engine.model.spec import Subject
+from layerscope.engine.model.spec import Spec
 from layerscope.engine.runners import ncnn as peer
 from layerscope.engine.runners.ncnn import runner
 from layerscope.engine.tasks.workload import open_model
@@ -22,7 +22,7 @@ CPU = "ncnn,threads=1"
 @pytest.fixture
 def branching(tmp_path):
     lines = [conv("a", "x", 16, 16), "Split s a>l,r", "ReLU relu l>relu", "BinaryOp add relu,r>add 0=0"]
-    return subject(tmp_path, noise((16, 12, 12)), *lines, "Pooling pool add>pool 0=1 4=1")
+    return saved_model(tmp_path, noise((16, 12, 12)), *lines, "Pooling pool add>pool 0=1 4=1")
 
 
 @pytest.mark.parametrize("config", [CPU, "ncnn-vulkan"])
@@ -77,13 +77,13 @@ def test_binary_graphs_and_int8_run(tmp_path):
     assert tasks.profile(replace(case, path=str(graph)), CPU, runs=1).output_error < 1e-5
     lines = [conv("a", "x", 8, 8, more="8=102"), conv("b", "a", 8, 8, more="8=2")]
     (tmp_path / "net.bin").unlink()
-    rows = layer_rows(tasks.profile(subject(tmp_path, noise((8, 6, 6)), *lines), CPU, runs=1))
+    rows = layer_rows(tasks.profile(saved_model(tmp_path, noise((8, 6, 6)), *lines), CPU, runs=1))
     assert rows["b"].local_rel_error < 1e-5
 
 
 def test_a_layer_that_ncnn_lacks_runs_on_the_reference_and_says_so(tmp_path):
     need(CPU)
-    case = subject(tmp_path, noise((3, 8, 8)), "ReLU a x>a", "YoloV5Focus focus a>focus", conv("c", "focus", 12, 4))
+    case = saved_model(tmp_path, noise((3, 8, 8)), "ReLU a x>a", "YoloV5Focus focus a>focus", conv("c", "focus", 12, 4))
     run = tasks.profile(case, CPU, runs=1)
     assert run.output_error < 1e-4
     assert [row.engine for row in layer_rows(run).values()] == ["ncnn", "ncnn", "reference", "ncnn"]
@@ -95,7 +95,7 @@ def test_a_file_that_ncnn_refuses_is_not_tidied_behind_the_users_back(tmp_path):
     path = tmp_path / "marked.param"
     path.write_text("7767517\n2 2\nInput x 0 1 x 0=4\nReLU r 1 1 x y\n", encoding="utf-8-sig")
     with pytest.raises(Error, match=r"marked\.param: ncnn cannot load"):
-        tasks.run(Subject(str(path)), CPU)
+        tasks.run(Spec(str(path)), CPU)
 
 
 def test_what_the_device_lacks_is_refused_by_name(branching):
@@ -115,6 +115,6 @@ def test_without_the_package_there_are_no_devices_and_advice(branching, monkeypa
 def test_no_detections_are_an_empty_blob(tmp_path):
     need(CPU)
     detect = "Yolov3DetectionOutput d x>d 0=1 1=1 2=0.9 3=0.5 -23304=2,1.0,1.0 -23305=1,0.0 -23306=1,32.0"
-    case = subject(tmp_path, np.full((6, 4, 4), -9), detect)
+    case = saved_model(tmp_path, np.full((6, 4, 4), -9), detect)
     assert tasks.run(case, CPU)["d"].shape == (0, 6)
     assert tasks.profile(case, CPU, runs=1).output_error == 0

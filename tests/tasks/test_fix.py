@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import noise
-from troubled import big_product, big_sum, need, scale, subject
+from troubled import big_product, big_sum, need, saved_model, scale
 
 from layerscope import Error
 from layerscope.app.session import tasks
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.measure.difference import worst_error
-from layerscope.engine.model.spec import InputSpec, Subject
+from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.support.errors import EngineError
 from layerscope.engine.support.isolation import apart
 from layerscope.engine.tasks import fix as fixing
@@ -45,8 +45,8 @@ def test_the_masks_span_producer_and_consumer(tmp_path):
     assert (result.reached, result.before.error, result.target) == (True, math.inf, "ncnn's Vulkan engine")
     assert result.after.error == error_of(replace(case, path=str(out)), GPU) < 0.01
     assert out.read_text().replace(" 31=19", "") == Path(case.path).read_text()
-    for dropped in result.subject.masks:
-        assert error_of(replace(case, masks=tuple(set(result.subject.masks) - {dropped})), GPU) > 0.01
+    for dropped in result.spec.masks:
+        assert error_of(replace(case, masks=tuple(set(result.spec.masks) - {dropped})), GPU) > 0.01
 
 
 def test_the_written_file_is_verified_in_ncnn(tmp_path):
@@ -68,13 +68,13 @@ def test_on_the_cpu_every_layer_before_a_widened_one_is_masked(tmp_path):
     result = fix(big_sum(tmp_path), HALF, 0.01)
     assert masks_of(result) == {"before": 3, "sum": 3, "between": 3, "down": 3}
     assert [layer.name for layer in result.masks if layer.for_ncnn] == ["before"]
-    assert not [finding for finding in tasks.profile(result.subject, HALF, runs=1).findings if finding.fixable]
+    assert not [finding for finding in tasks.profile(result.spec, HALF, runs=1).findings if finding.fixable]
 
 
 def test_a_split_that_hands_on_large_values_is_masked_even_without_ncnn(tmp_path, without_ncnn):
     need(GPU)
     lines = [scale("up", "x", 1e4), "Split s up>a,b", "BinaryOp sum a,b>sum 0=0", scale("down", "sum", 1e-4)]
-    result = fix(subject(tmp_path, 20 + noise((4, 4, 4)), *lines), GPU, 0.01)
+    result = fix(saved_model(tmp_path, 20 + noise((4, 4, 4)), *lines), GPU, 0.01)
     assert masks_of(result) == dict.fromkeys(["up", "s", "sum", "down"], 19)
 
 
@@ -83,7 +83,7 @@ def test_what_only_ncnn_needs_is_added(tmp_path):
     need(GPU)
     need("ncnn-vulkan,precision=fp16a")
     prior = "PriorBox prior a,b>prior -23300=1,300.0 -23301=1,400.0 -23302=1,2.0 9=-233 10=-233 11=-233.0 12=-233.0"
-    result = fix(subject(tmp_path, noise((4, 4, 4)), "Split s x>a,b", prior), GPU, 0.01)
+    result = fix(saved_model(tmp_path, noise((4, 4, 4)), "Split s x>a,b", prior), GPU, 0.01)
     assert [(layer.name, layer.mask, layer.for_ncnn) for layer in result.masks] == [("prior", 1, True)]
     assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
 
@@ -102,14 +102,14 @@ def test_one_culprit_in_300_layers_takes_a_few_dozen_inferences(tmp_path, withou
     need(GPU)
     lines = [f"AbsVal b{n} {f'b{n - 1}' if n else 'x'}>b{n}" for n in range(300)]
     lines[170:172] = [scale("b170", "b169", 1e4), scale("b171", "b170", 1e-4)]
-    result = fix(subject(tmp_path, 20 + noise((4, 2, 2)), *lines), GPU, 0.01)
+    result = fix(saved_model(tmp_path, 20 + noise((4, 2, 2)), *lines), GPU, 0.01)
     assert masks_of(result) == {"b170": 19, "b171": 19}
     assert result.inferences <= 24
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_search_needs_no_good_ranking(tmp_path, seed):
-    model = open_model(subject(tmp_path, noise((1, 1, 1)), *(f"ReLU r{n} x>b{n}" for n in range(300))))
+    model = open_model(saved_model(tmp_path, noise((1, 1, 1)), *(f"ReLU r{n} x>b{n}" for n in range(300))))
     dice, tried = random.Random(seed), set()
     needs = dict(zip(dice.sample(range(1, 301), 1 + seed % 3), [19, 1, 19], strict=False))
 
@@ -122,7 +122,7 @@ def test_the_search_needs_no_good_ranking(tmp_path, seed):
 
 
 def test_every_input_is_judged(tmp_path, without_ncnn):
-    case = subject(tmp_path, noise((4, 4, 4)), scale("up", "x", 1e3), scale("down", "up", 1e-3))
+    case = saved_model(tmp_path, noise((4, 4, 4)), scale("up", "x", 1e3), scale("down", "up", 1e-3))
     np.save(tmp_path / "loud.npy", 500 * noise((4, 6, 6)))
     assert not fix(case, HALF, 0.01).masks
     result = fix(case, HALF, 0.01, more_inputs=[(InputSpec(file=str(tmp_path / "loud.npy")),)])
@@ -131,7 +131,7 @@ def test_every_input_is_judged(tmp_path, without_ncnn):
 
 def test_a_limit_out_of_reach_writes_nothing(tmp_path):
     """The baseline is rounded to bf16, so that no processor's fp32 can equal it to the bit."""
-    case = subject(tmp_path, 20 + noise((8, 8, 8)), scale("up", "x", 1e4), scale("down", "up", 1e-4))
+    case = saved_model(tmp_path, 20 + noise((8, 8, 8)), scale("up", "x", 1e4), scale("down", "up", 1e-4))
     result = fix(case, HALF, 1e-6, str(tmp_path / "out.param"), baseline="cpu,precision=bf16")
     assert (result.reached, result.masks) == (False, ())
     assert 1e-4 < result.after.error < 1e-2 < result.before.error
@@ -139,7 +139,7 @@ def test_a_limit_out_of_reach_writes_nothing(tmp_path):
 
 
 def test_outputs_of_zero_are_no_proof(tmp_path, without_ncnn):
-    assert "nothing to judge" in fix(subject(tmp_path, -np.ones((4, 4, 4)), "ReLU r x>y"), HALF, 0.01).warnings[0]
+    assert "nothing to judge" in fix(saved_model(tmp_path, -np.ones((4, 4, 4)), "ReLU r x>y"), HALF, 0.01).warnings[0]
 
 
 @pytest.mark.parametrize("name", ["net.param", "net.bin", "x.npy", "other.bin", "missing/out.param", "."])
@@ -155,7 +155,7 @@ def test_a_saved_graph_finds_its_weights_and_spares_other_files(tmp_path):
     case = replace(big_product(tmp_path), masks=((2, 3),))
     saved = save_masked(case, str(tmp_path / "new.param"))
     assert (tmp_path / "new.bin").read_bytes() == (tmp_path / "net.bin").read_bytes()
-    assert [layer.mask for layer in open_model(Subject(saved.path)).layers] == [0, 0, 3, 0]
+    assert [layer.mask for layer in open_model(Spec(saved.path)).layers] == [0, 0, 3, 0]
     assert "31=19" in saved.warnings[0]
     (tmp_path / "taken.bin").write_bytes(b"precious")
     saved = save_masked(case, str(tmp_path / "taken.param"))
@@ -166,7 +166,7 @@ def test_a_saved_graph_finds_its_weights_and_spares_other_files(tmp_path):
 @pytest.mark.parametrize(("name", "binary"), [("out.param.bin", True), ("out.param", False)])
 def test_a_binary_graph_is_saved_in_the_form_that_its_name_asks_for(tmp_path, name, binary):
     graph, _ = write_model(open_model(big_product(tmp_path)), tmp_path / "packed.param.bin")
-    model = open_model(Subject(save_masked(Subject(str(graph), masks=((2, 1),)), str(tmp_path / name)).path))
+    model = open_model(Spec(save_masked(Spec(str(graph), masks=((2, 1),)), str(tmp_path / name)).path))
     assert (model.layers[2].mask, model.weights_path.name) == (1, "out.bin")
     assert model.source.startswith(b"7767517") != binary
 
@@ -180,7 +180,7 @@ def test_the_overflow_sample_is_cured(tmp_path, without_ncnn):
 def test_the_prior_box_of_a_published_detector_is_named_and_cured(shared, tmp_path):
     config, culprit = "ncnn-vulkan,precision=fp16a", "stage8_2/sum/prior_box"
     need(config)
-    case = Subject(str(shared / "models/trained/wechat_qr_ssd/model.param"), blobs=("mbox_priorbox",))
+    case = Spec(str(shared / "models/trained/wechat_qr_ssd/model.param"), blobs=("mbox_priorbox",))
     first = tasks.profile(case, config, runs=1).findings[0]
     assert (first.topic, culprit in first.text) == ("nonfinite", True)
     result = fix(case, config, 0.01, str(tmp_path / "fixed.param"))

@@ -3,12 +3,12 @@ from itertools import pairwise
 
 import pytest
 from graphs import conv, noise
-from troubled import big_sum, need, subject
+from troubled import big_sum, need, saved_model
 
 from layerscope import Error
 from layerscope.engine.results.outcomes import Point, Sweep
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
-from layerscope.engine.runners.planned import Program
+from layerscope.engine.runners.planned import PlannedRunner
 from layerscope.engine.tasks import sweep as sweeping
 from layerscope.engine.tasks.sweep import candidates, sweep
 from layerscope.engine.tasks.workload import open_model
@@ -20,12 +20,12 @@ AMPLE = {"budget_s": 1e6}  # a sweep ends when all is measured, and a slow machi
 
 @pytest.fixture
 def small(tmp_path):
-    return subject(tmp_path, noise((16, 8, 8)), conv("c", "x", 16, 16))
+    return saved_model(tmp_path, noise((16, 8, 8)), conv("c", "x", 16, 16))
 
 
 def test_configurations_take_turns_and_are_all_measured(small, monkeypatch):
-    order, shares, run = [], [], Program.run
-    monkeypatch.setattr(Program, "run", lambda self, *more: order.append(self) or run(self, *more))
+    order, shares, run = [], [], PlannedRunner.run
+    monkeypatch.setattr(PlannedRunner, "run", lambda self, *more: order.append(self) or run(self, *more))
     result = sweep(small, CONFIGS, progress=lambda _, share: shares.append(share), **AMPLE)
     points = {point.config: point for point in result.points}
     assert [points[config].error for config in CONFIGS] == sorted(point.error for point in result.points)
@@ -55,7 +55,7 @@ def test_a_refused_or_broken_configuration_never_wins(tmp_path):
 
 
 def test_masks_for_vulkan_rule_out_the_cpu_in_fp16(tmp_path):
-    result = sweep(subject(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=19"), CONFIGS, **AMPLE)
+    result = sweep(saved_model(tmp_path, noise((4, 4, 4)), "ReLU a x>a", "ReLU masked a>b 31=19"), CONFIGS, **AMPLE)
     assert {point.config for point in result.points} == {CONFIGS[0], CONFIGS[2]}
     [(config, reason)] = result.skipped
     assert (config, 'on ReLU "masked" does not work in ncnn\'s CPU engine' in reason) == (CONFIGS[1], True)

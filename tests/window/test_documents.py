@@ -171,4 +171,4 @@ def test_a_plugin_runs_only_once_the_user_has_added_it(new_desk):
     (desk.folder / "settings.json").unlink()
     recipient = new_desk()
     recipient.open(desk.folder / "runs.json")
-    assert recipient.state.subject.plugins == recipient.state.current.run.subject.plugins == ()
+    assert recipient.state.spec.plugins == recipient.state.current.run.subject.plugins == ()

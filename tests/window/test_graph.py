@@ -12,7 +12,7 @@ from layerscope.app.session.state import State
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.views.graph.view import GraphView
 from layerscope.app.widgets.theme import DARK, LIGHT, theme
-from layerscope.engine.model.spec import Subject
+from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.run import Finding, Importance
 from layerscope.engine.support.errors import Problem, Severity
 
@@ -295,7 +295,7 @@ def test_a_failed_export_says_why(graph, tmp_path, name, reason):
 
 def test_every_published_graph_is_drawn(graph, shared):
     for path in sorted((shared / "models" / "graphs").glob("*.param")):
-        info = tasks.describe(Subject(os.fspath(path)))
+        info = tasks.describe(Spec(os.fspath(path)))
         diagram = graph.show(info).diagram
         assert set(diagram.card_of) == set(range(len(info.layers))), path.name
         assert graph.canvas.visible.holds(*min(diagram.areas, key=lambda area: area.top).centre), path.name

@@ -75,12 +75,12 @@ def test_an_image_and_its_preset_are_remembered_until_the_image_is_gone(new_desk
 
     later = new_desk()
     later.open(model)
-    assert later.state.subject.inputs == (InputSpec("data", str(photo), mean=(104, 117, 123), bgr=True),)
+    assert later.state.spec.inputs == (InputSpec("data", str(photo), mean=(104, 117, 123), bgr=True),)
     assert later.toolbar.input_button.text().strip() == "3×6×7, photo.png"
 
     photo.unlink()
     later.open(model)
-    assert later.state.subject.inputs == ()
+    assert later.state.spec.inputs == ()
     assert "photo.png" in later.notice("error")
 
 

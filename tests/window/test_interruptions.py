@@ -86,4 +86,4 @@ def test_only_the_newest_question_is_answered(desk):
     for name in ("mobile", "residual", "overflow"):
         desk.state.ask("sample", tasks.sample, name, done=answers.append)
     desk.settle()
-    assert [subject.path.endswith("overflow.param") for subject in answers] == [True]
+    assert [spec.path.endswith("overflow.param") for spec in answers] == [True]

@@ -32,7 +32,7 @@ def test_a_sweep_runs_and_lists_every_configuration(desk):
 def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_exported(desk, tmp_path):
     desk.open()
     view = desk.show("Sweep")
-    view.show_result(Sweep(desk.state.subject, "reference", POINTS))
+    view.show_result(Sweep(desk.state.spec, "reference", POINTS))
     desk.settle()
     errors, memory = view.plots
     corners = [

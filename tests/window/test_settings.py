@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication
 
 from layerscope.app.session.settings import Settings, SettingsFile
 from layerscope.app.widgets.theme import DARK, LIGHT, theme
-from layerscope.engine.model.spec import InputSpec, Subject
+from layerscope.engine.model.spec import InputSpec, Spec
 
 SAMPLE = Path(__file__).with_name("settings_format_1.json").read_bytes()
 
@@ -19,9 +19,9 @@ def settings_from(folder, content):
 
 def test_format_1_is_read_and_written_as_it_was(tmp_path):
     file = settings_from(tmp_path, SAMPLE)
-    spec = InputSpec("data", "/photos/cat.png", (3, 8, 8), (127.5,), bgr=True)
-    subject = Subject("/models/net.param", None, ("/models/focus.py",), (spec,), ("prob",))
-    assert file.values == Settings("dark", "cpu,precision=fp16s", [subject.path], [subject], ["layer", "time_ms"])
+    item = InputSpec("data", "/photos/cat.png", (3, 8, 8), (127.5,), bgr=True)
+    spec = Spec("/models/net.param", None, ("/models/focus.py",), (item,), ("prob",))
+    assert file.values == Settings("dark", "cpu,precision=fp16s", [spec.path], [spec], ["layer", "time_ms"])
     file.save()
     assert json.loads(file.path.read_bytes()) == json.loads(SAMPLE)
 

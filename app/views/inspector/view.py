@@ -77,7 +77,7 @@ class Inspector(View):
         if layer:
             self._fetch_weights()
             self.mask_button.setText(f"Mask {layer.mask}" if layer.mask else "Mask")
-            self.mask_button.setEnabled(self.state.subject is not None)
+            self.mask_button.setEnabled(self.state.spec is not None)
             for mask, action in self.preset_actions.items():
                 action.setChecked(layer.mask == mask)
             for bit, action in self.bit_actions.items():
@@ -105,7 +105,7 @@ class Inspector(View):
         return action
 
     def _fetch_weights(self) -> None:
-        subject, layer = self.state.subject, self.state.layer
+        spec, layer = self.state.spec, self.state.layer
         wanted = (self.state.model, self.state.selected)
         if wanted[0] is self._weights_of[0] and wanted[1] == self._weights_of[1]:  # a reloaded model may look equal
             return
@@ -116,12 +116,12 @@ class Inspector(View):
                 self._weights = weights
                 self.invalidate()
 
-        if subject is None:
+        if spec is None:
             self._weights = "Statistics need the model's files."
         elif layer and layer.weights:
             self._weights = "Reading…"
             self.state.ask(
-                "weights", summarize_weights, subject, layer.index, done=arrived, failed=lambda why: arrived(str(why))
+                "weights", summarize_weights, spec, layer.index, done=arrived, failed=lambda why: arrived(str(why))
             )
 
     def _histogram(self, summary: WeightSummary) -> QImage:

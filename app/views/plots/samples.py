@@ -35,9 +35,9 @@ class SampleDistribution(Panel):
         current, layer = self.need_run(), self.state.layer
         runs = {entry: timed for entry in (current, self.state.compared) if entry and (timed := self._timed(entry))}
         self.samples = {entry: np.array(timed.samples_ms) for entry, timed in runs.items() if timed.samples_ms}
-        subject = printable(layer.name, 40) if layer else "The whole run"
+        spec = printable(layer.name, 40) if layer else "The whole run"
         if current not in self.samples:
-            raise Empty(f"{subject} has no timed samples", "Select a layer that takes time, or none for the whole run.")
+            raise Empty(f"{spec} has no timed samples", "Select a layer that takes time, or none for the whole run.")
         colours = dict(zip(self.samples, (theme.palette.accent, theme.palette.compared), strict=False))
         everything = np.concatenate(list(self.samples.values()))
         # One interrupted run would otherwise squeeze all the others into a single bin.
@@ -66,7 +66,7 @@ class SampleDistribution(Panel):
             (f"{run_title(entry)}: median {format_time(float(np.median(times)))} of {len(times):,}", colours[entry])
             for entry, times in self.samples.items()
         ]
-        self.key.set([(subject + verdict, None), *medians])
+        self.key.set([(spec + verdict, None), *medians])
 
     def _bin_tip(self, x: float, y: float) -> str:
         if not 0 <= (index := int(np.searchsorted(self._edges, x)) - 1) < _BINS:

@@ -142,16 +142,16 @@ class SweepView(Panel):
         state.graph_changed.connect(self._forget)
 
     def start(self) -> None:
-        if (subject := self.state.subject) and not self._running:
+        if (spec := self.state.spec) and not self._running:
             self._running = True
             baseline = (self.state.current and self.state.current.run.baseline) or "reference"
             options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
-            self.state.work("Sweeping", sweep, subject, done=self.show_result, failed=self._failed, **options)
+            self.state.work("Sweeping", sweep, spec, done=self.show_result, failed=self._failed, **options)
             self.invalidate()
 
     def show_result(self, result: Sweep) -> None:
         self._running = False
-        if self.state.subject and self.state.subject.path == result.subject.path:
+        if self.state.spec and self.state.spec.path == result.spec.path:
             self.result = result
             self.chosen = result.best(DEFAULT_MAX_ERROR).get("time") or next(iter(result.points), None)
         self.invalidate()
@@ -165,9 +165,9 @@ class SweepView(Panel):
         self.result = self.chosen = None
 
     def draw(self) -> None:
-        model, subject, result = self.state.model, self.state.subject, self.result
-        unshaped = bool(model and subject and model.unshaped_inputs and not subject.blobs)
-        self.start_button.setEnabled(subject is not None and not unshaped and not self._running)
+        model, spec, result = self.state.model, self.state.spec, self.result
+        unshaped = bool(model and spec and model.unshaped_inputs and not spec.blobs)
+        self.start_button.setEnabled(spec is not None and not unshaped and not self._running)
         self.export_button.setEnabled(self.chosen is not None)
         self.need_model()
         if self._running:
@@ -177,7 +177,7 @@ class SweepView(Panel):
                 "Press Sweep to try this machine's sensible configurations, and see which is fastest for its error."
             )
             advice = "Give the input's shape first." if unshaped else advice
-            raise Empty("No sweep yet", advice if subject else "Open the model itself: a report cannot be run.")
+            raise Empty("No sweep yet", advice if spec else "Open the model itself: a report cannot be run.")
         for plot in self.plots:
             plot.draw(result)
         self._fill_table(result)
@@ -187,7 +187,7 @@ class SweepView(Panel):
             for engine, device in sorted(devices.items())
         ]
         broken = ("Not finite" if len(result.within()) < len(result.points) else "", theme.palette.error)
-        stale = "Of an earlier input or masks" if result.subject != subject else ""
+        stale = "Of an earlier input or masks" if result.spec != spec else ""
         self.key.set([(stale, None), *keys, broken, ("Outlined: frontier", None)])
         self._choose(self.chosen)
 
@@ -225,7 +225,7 @@ class SweepView(Panel):
             return
         self.chosen = point
         self.invalidate()
-        wanted = result.subject, point.config
+        wanted = result.spec, point.config
         if runs := [entry for entry in self.state.runs if (entry.run.subject, entry.run.config) == wanted]:
             self.state.show_run(runs[-1])
         elif point.config not in self._opening:

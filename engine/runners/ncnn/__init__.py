@@ -1,6 +1,6 @@
 """Real ncnn as an engine, through the optional `ncnn` package."""
 
 from .net import devices
-from .runner import PeerRunner
+from .runner import NcnnRunner
 
-__all__ = ["PeerRunner", "devices"]
+__all__ = ["NcnnRunner", "devices"]

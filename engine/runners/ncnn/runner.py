@@ -30,7 +30,7 @@ WALK_BYTES = 256 << 20
 _AS_STORED = 1  # the kind of extraction that neither unpacks nor widens
 
 
-class PeerRunner(Runner):
+class NcnnRunner(Runner):
     """A layer type that ncnn does not have is computed by its reference, between two parts of one inference."""
 
     def __init__(

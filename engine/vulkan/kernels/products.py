@@ -12,7 +12,7 @@ from ..capabilities import MatrixShape
 from .moves import change_layout
 from .placement import divide_up, round_up
 from .recipe import Operand, Recipe, Values, as_float, function_values, padded
-from .tiling import Form, Problem, Tiling, best_tiling, matrix_for
+from .tiling import Form, ProductSize, Tiling, best_tiling, matrix_for
 
 CONSTANT, Z_ROWS, Z_COLUMNS = range(3)
 PARTIAL_SUMS = Layout(Element.FP32, 4)
@@ -137,10 +137,10 @@ class Product:
     batches: int = 1
     values: Values = field(default_factory=dict)
 
-    def problem(self) -> Problem:
+    def problem(self) -> ProductSize:
         sums, matrix = self.arithmetic.sums, self.arithmetic.matrix
         grains = self.taps * divide_up(self.depth, self.arithmetic.grain)
-        return Problem(self.form, self.batches, self.channels, self.columns, grains, self.taps, sums, matrix)
+        return ProductSize(self.form, self.batches, self.channels, self.columns, grains, self.taps, sums, matrix)
 
     def tiling(self, recipe: Recipe) -> tuple[Tiling, float]:
         """The best one, and its estimated microseconds."""

@@ -23,7 +23,7 @@ class Form(IntEnum):
     ROWS = 2
 
 
-class Problem(NamedTuple):
+class ProductSize(NamedTuple):
     form: Form
     batches: int
     channels: int
@@ -72,7 +72,7 @@ class Tiling:
         threads = scheme.down * scheme.across * scheme.slices * (subgroup_size if matrix else 1)
         return Tiling(scheme, threads, channels, columns, grains, padding, shared, shared * grain_bytes)
 
-    def loads_share_tap(self, problem: Problem) -> bool:
+    def loads_share_tap(self, problem: ProductSize) -> bool:
         loads = divide_up(self.columns * self.grains, self.threads)
         return self.scheme.staged and problem.grains // problem.taps % loads == 0
 
@@ -82,19 +82,19 @@ class Tiling:
             enough and self.threads <= capabilities.max_threads and self.shared_bytes <= capabilities.max_shared_bytes
         )
 
-    def groups(self, problem: Problem) -> int:
+    def groups(self, problem: ProductSize) -> int:
         blocks = divide_up(problem.channels, self.channels) * divide_up(problem.columns, self.columns)
         return blocks * problem.batches * self.splits
 
-    def steps(self, problem: Problem) -> int:
+    def steps(self, problem: ProductSize) -> int:
         return divide_up(problem.grains, self.grains * self.splits)
 
-    def name(self, problem: Problem) -> str:
+    def name(self, problem: ProductSize) -> str:
         kind = "coopmat" if problem.matrix else "gemm shared" if self.scheme.staged else "gemm"
         size = f"{self.channels}x{self.columns}x{self.grains * (8 if problem.matrix else 4)}"
         return f"{kind} {size}" + (f" split {self.splits}" if self.splits > 1 else "")
 
-    def values(self, problem: Problem) -> Values:
+    def values(self, problem: ProductSize) -> Values:
         matrix = problem.matrix
         own: Values = {"STAGED": self.scheme.staged}
         if matrix:
@@ -185,7 +185,7 @@ THREAD_SCHEMES = [
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
-def _candidates(problem: Problem, shared: str, capabilities: Capabilities) -> list[Tiling]:
+def _candidates(problem: ProductSize, shared: str, capabilities: Capabilities) -> list[Tiling]:
     schemes = MATRIX_SCHEMES if problem.matrix else THREAD_SCHEMES
     if shared != "auto":
         schemes = [s for s in schemes if (s.staged if shared == "on" else not s.staged and s.slices == 1)]
@@ -216,7 +216,7 @@ def matrix_for(sums: str, capabilities: Capabilities) -> MatrixShape | None:
     return max(filter(suits, capabilities.matrices.get(sums, ())), default=None)
 
 
-def features(problem: Problem, tiling: Tiling, capabilities: Capabilities) -> tuple[float, ...]:
+def features(problem: ProductSize, tiling: Tiling, capabilities: Capabilities) -> tuple[float, ...]:
     """The quantities that a tiling's time is taken to be a weighted sum of."""
     scheme, steps = tiling.scheme, tiling.steps(problem)
     workers = scheme.down * scheme.across * scheme.slices
@@ -249,20 +249,20 @@ WINOGRAD_TRANSFORMS_US = 6.0
 
 
 @lru_cache(maxsize=4096)
-def best_tiling(problem: Problem, shared: str, capabilities: Capabilities) -> tuple[Tiling, float]:
+def best_tiling(problem: ProductSize, shared: str, capabilities: Capabilities) -> tuple[Tiling, float]:
     if capabilities.software:
         return Tiling.of(_software_scheme(problem, shared), problem.sums, problem.matrix, capabilities.subgroup_size), 0
     return min(estimates(problem, shared, capabilities).items(), key=lambda item: item[1])
 
 
-def estimates(problem: Problem, shared: str, capabilities: Capabilities) -> dict[Tiling, float]:
+def estimates(problem: ProductSize, shared: str, capabilities: Capabilities) -> dict[Tiling, float]:
     """Microseconds for each candidate, leaving out what all of them take."""
     weights = _MATRIX_WEIGHTS if problem.matrix else _THREAD_WEIGHTS
     tilings = _candidates(problem, shared, capabilities)
     return {tiling: sum(map(mul, weights, features(problem, tiling, capabilities))) for tiling in tilings}
 
 
-def _software_scheme(problem: Problem, shared: str) -> Scheme:
+def _software_scheme(problem: ProductSize, shared: str) -> Scheme:
     """Few and small, since each takes long to compile."""
     if problem.matrix:
         return Scheme(2, 2, 1, 1, 1, 1)

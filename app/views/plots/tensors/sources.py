@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .....engine.ir.layouts import Element, Layout
 from .....engine.ir.tensor import DType
-from .....engine.model.spec import Subject
+from .....engine.model.spec import Spec
 from .....engine.results.run import LayerInfo, ModelInfo
 from .....engine.tasks.tensors import BlobSource, Source, WeightSource
 from ....session.state import Entry, State, same_graph
@@ -21,23 +21,23 @@ class Offer:
     layout: Layout | None = None  # None: how it is stored is not known
 
 
-def offers(state: State, layer: LayerInfo, subject: Subject) -> dict[str, Offer]:
+def offers(state: State, layer: LayerInfo, spec: Spec) -> dict[str, Offer]:
     """By the name to choose each by: the layer's outputs, its weights, then its inputs."""
-    found = {f"Output {blob}": _blob(state, subject, blob) for blob in layer.outputs}
+    found = {f"Output {blob}": _blob(state, spec, blob) for blob in layer.outputs}
     for block in layer.weights:
-        source = WeightSource(subject, layer.index, block.name)
+        source = WeightSource(spec, layer.index, block.name)
         rounded: dict[str, Source] = {name: source._replace(rounded_to=element) for name, element in _ROUNDINGS.items()}
         seeded = state.model is not None and state.model.weights_path is None
         title = "Seeded weights" if seeded else f"In the file ({block.encoding})"
         found[f"Weights {block.name}"] = Offer(title, source, {} if "int" in block.encoding else rounded)
-    found |= {f"Input {blob}": _blob(state, subject, blob) for blob in layer.inputs}
+    found |= {f"Input {blob}": _blob(state, spec, blob) for blob in layer.inputs}
     return {printable(name, 60): offer for name, offer in found.items()}
 
 
-def _blob(state: State, subject: Subject, blob: str) -> Offer:
+def _blob(state: State, spec: Spec, blob: str) -> Offer:
     current = state.current
     if current is None or current.run.subject is None or not current.run.baseline:
-        return Offer("reference", BlobSource(subject, "reference", blob), {})
+        return Offer("reference", BlobSource(spec, "reference", blob), {})
     run, counterparts = current.run, dict[str, Source]()
     counterparts[run.baseline] = BlobSource(current.run.subject, run.baseline, blob)
     for entry in filter(None, (state.compared, *reversed(state.runs))):

@@ -86,11 +86,11 @@ class TensorView(Panel):
         self._request = None
 
     def _choose(self) -> Request:
-        layer, subject = self.state.layer, self.state.subject
+        layer, spec = self.state.layer, self.state.spec
         self.need_model()
-        if subject is None:
+        if spec is None:
             raise Empty("A report holds no tensors", "Open the model itself, and run it, to see its values.")
-        if layer is None or not (offered := offers(self.state, layer, subject)):
+        if layer is None or not (offered := offers(self.state, layer, spec)):
             raise Empty("No tensor is chosen", "Select a layer in the graph or the table to see its blobs and weights.")
         refill(self.tensor_box, list(offered))
         self._offer = offer = offered[self.tensor_box.currentText()]
