@@ -2,39 +2,23 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
 from ...engine.ir.backend import Device
 from ...engine.model.spec import Spec
-from ...engine.results.matching import match_layers
-from ...engine.results.run import Kind, LayerInfo, ModelInfo, Run, Step
+from ...engine.results.comparison import Comparison
+from ...engine.results.comparison import Entry as Entry
+from ...engine.results.comparison import same_graph as same_graph
+from ...engine.results.run import LayerInfo, ModelInfo, Run
 from ...engine.support.errors import Error
 from ...engine.support.process import Worker
 from .jobs import Job, Lane
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class Entry:
-    """A run in the window's list."""
-
-    number: int
-    run: Run
-
-    @property
-    def label(self) -> str:
-        return f"#{self.number} {self.run.config}"
-
-    @cached_property
-    def layer_steps(self) -> dict[int, Step]:
-        """Each layer's own row, by its index in the run's model."""
-        steps = self.run.steps
-        return {step.layer_index: step for step in steps if step.kind is Kind.LAYER and step.layer_index is not None}
 
 
 class State(QObject):
@@ -53,6 +37,7 @@ class State(QObject):
         self.runs: tuple[Entry, ...] = ()
         self.current: Entry | None = None  # always a run of `model`'s graph
         self.pinned: Entry | None = None
+        self.comparison = Comparison()  # the current run, and those that the views show beside it
         self.selected: int | None = None  # an index into `model.layers`
         self.devices: tuple[Device, ...] = ()
         self.unsaved = False
@@ -60,37 +45,10 @@ class State(QObject):
         self.main_lane.failed.connect(self.failed)
         self.side_lane.failed.connect(self.failed)
         self._last_number = 0
-        self._matches: dict[Entry, dict[int, Step]] = {}
-        self._kinship: dict[Entry, bool] = {}
-
-    @property
-    def compared(self) -> Entry | None:
-        """The pinned run, or else the last one before the current one whose model is akin to its own."""
-        if self.current is None:
-            return None
-        if self.pinned and self.pinned is not self.current:
-            return self.pinned
-        return next(filter(self._is_akin, reversed(self.runs[: self.runs.index(self.current)])), None)
 
     @property
     def layer(self) -> LayerInfo | None:
         return self.model.layers[self.selected] if self.model and self.selected is not None else None
-
-    def steps(self, entry: Entry | None) -> dict[int, Step]:
-        """A run's row for each layer of the shown model, by index. The run may be another model's."""
-        if entry is None or self.model is None:
-            return {}
-        if entry not in self._matches:
-            own = entry.layer_steps
-            if not same_graph(self.model, entry.run.info):
-                pairs = match_layers(self.model, entry.run.info).items()
-                own = {index: own[twin] for index, twin in pairs if twin in own}
-            self._matches[entry] = own
-        return self._matches[entry]
-
-    def shown_layers(self, entry: Entry) -> dict[int | None, int]:
-        """For the index of a layer in the run's model, that of the same layer in the shown one."""
-        return {step.layer_index: layer for layer, step in self.steps(entry).items()}
 
     def work(
         self,
@@ -123,7 +81,7 @@ class State(QObject):
 
     def show_model(self, model: ModelInfo | None, spec: Spec | None = None) -> None:
         """Shows a model, with its newest run if it has one."""
-        own = [entry for entry in self.runs if model and same_graph(model, entry.run.info)]
+        own = [entry for entry in self.runs if same_graph(model, entry.run.info)]
         own = [entry for entry in own if model and entry.run.info.path == model.path]
         self._show(model, spec, self.current if self.current in own else own[-1] if own else None)
 
@@ -149,8 +107,6 @@ class State(QObject):
         self.runs = tuple(entry for entry in self.runs if entry not in gone)
         self.pinned = None if self.pinned in gone else self.pinned
         self.unsaved = self.unsaved and bool(self.runs)
-        self._matches.clear()
-        self._kinship.clear()
         self.show_model(self.model, self.spec)
 
     def restore_run(self, entry: Entry, position: int) -> None:
@@ -163,6 +119,7 @@ class State(QObject):
 
     def pin(self, entry: Entry | None) -> None:
         self.pinned = entry
+        self._compare()
         self.runs_changed.emit()
 
     def toggle_pin(self, entry: Entry | None) -> None:
@@ -176,39 +133,25 @@ class State(QObject):
         self.main_lane.close()
         self.side_lane.close()
 
-    def _is_akin(self, entry: Entry) -> bool:
-        """Whether the run is of the shown file, or at least half of the smaller model's layers are in both."""
-        model, other = self.model, entry.run.info
-        if model is None or model.path == other.path:
-            return True
-        if entry not in self._kinship:
-            pairs = match_layers(model, other).items()
-            shared = sum(model.layers[index].type == other.layers[twin].type for index, twin in pairs)
-            self._kinship[entry] = 2 * shared >= min(len(model.layers), len(other.layers))
-        return self._kinship[entry]
+    def _compare(self) -> None:
+        """Sets the current run beside the pinned one, or else beside the last earlier run of a related model."""
+        comparison, other = self.comparison.with_model(self.model), self.pinned
+        if other is None or other is self.current:
+            earlier = list(takewhile(lambda entry: entry is not self.current, self.runs))
+            other = next(filter(comparison.is_related, reversed(earlier)), None)
+        self.comparison = comparison.with_entries(filter(None, (self.current, other)) if self.current else ())
 
     def _show(self, model: ModelInfo | None, spec: Spec | None, current: Entry | None) -> None:
         """Everything is set before any view hears of it."""
         new_model = model is not self.model or spec != self.spec
-        new_graph = new_model and not (model and self.model and same_graph(model, self.model))
+        new_graph = new_model and not same_graph(model, self.model)
         self.model, self.spec, self.current = model, spec, current
+        self._compare()
         if new_graph:
             self.selected = None
-            self._matches.clear()
-            self._kinship.clear()
             self.graph_changed.emit()
         if new_model:
             self.model_changed.emit()
         self.runs_changed.emit()
         if new_graph:
             self.selection_changed.emit()
-
-
-def same_graph(first: ModelInfo, second: ModelInfo) -> bool:
-    return first is second or (
-        len(first.layers) == len(second.layers)
-        and all(
-            a.name == b.name and a.type == b.type and a.inputs == b.inputs and a.outputs == b.outputs
-            for a, b in zip(first.layers, second.layers, strict=True)
-        )
-    )

@@ -7,10 +7,10 @@ from PySide6.QtCore import QAbstractItemModel, QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
 from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from ...engine.results.comparison import Entry
 from ...engine.results.run import HEADLINES, Kind, Run
 from ...engine.support.units import Unit, format_time
 from ..session.session import Session
-from ..session.state import Entry
 from ..widgets.changes import Change, error_change, size_change, time_change
 from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
 from ..widgets.figures import agreement_text
@@ -54,7 +54,7 @@ class Headline(View):
         self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
 
     def refresh(self) -> None:
-        current, compared = self.state.current, self.state.compared
+        current, compared = self.state.current, self.state.comparison.compared
         shown, hidden = (self.figures, self.empty) if current else (self.empty, self.figures)
         hidden.hide()  # first, or the dock would grow to hold both
         shown.show()
@@ -66,7 +66,7 @@ class Headline(View):
                 self.empty.say(title, "Press Run (F5). Then change an option and run again to compare.")
             return
         run = current.run
-        self.title.setText(f"Run #{current.number}" + (f" against #{compared.number}" if compared else ""))
+        self.title.setText(f"Run {self.state.comparison.title}")
         times = {"Load": run.load_ms, "first run": run.first_run_ms}
         lines = {
             self.device: run.device,
@@ -128,7 +128,7 @@ class _RunRow(QStyledItemDelegate):
         if entry is state.current or hovered:
             painter.setBrush(QColor(colours.selection if entry is state.current else colours.hover))
             painter.drawRoundedRect(box, 6, 6)
-        if entry in (state.current, state.compared):
+        if entry in state.comparison.entries:
             painter.setBrush(QColor(colours.accent if entry is state.current else colours.compared))
             painter.drawRoundedRect(QRect(box.left() + 4, box.top() + 6, 3, box.height() - 12), 1.5, 1.5)
         if entry is state.pinned or hovered or entry is state.current:

@@ -2,11 +2,11 @@
 
 from ...engine.ir.tensor import Shape, format_shape
 from ...engine.results.change import change_between
+from ...engine.results.comparison import Entry
 from ...engine.results.outcomes import Point
 from ...engine.results.run import Kind, ModelInfo, Run, Step
 from ...engine.support.errors import Severity
 from ...engine.support.units import Unit, format_bytes, format_error, format_operations, format_time
-from ..session.state import Entry
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
 

@@ -2,7 +2,7 @@ import pytest
 from graphs import conv, graph, layer_rows, source
 
 from layerscope import InputError
-from layerscope.engine.results.matching import match_layers
+from layerscope.engine.results.comparison import match_layers
 from layerscope.engine.tasks.import_log import import_log
 from layerscope.engine.tasks.workload import describe
 

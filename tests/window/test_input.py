@@ -58,7 +58,7 @@ def test_a_model_without_a_shape_is_drawn_and_asks_for_one(desk):
     retype(desk, dialog.shape, "3x4x5")
     desk.qtbot.keyClick(dialog.shape, Qt.Key.Key_Return)
     desk.settle()
-    assert desk.state.steps(desk.state.current)[1].shape == "4x4x5"
+    assert desk.state.comparison.current_steps[1].shape == "4x4x5"
     assert desk.notice("model") is None
 
 
@@ -108,4 +108,4 @@ def test_chosen_blobs_are_the_ones_that_run(desk):
     assert 'no blob "absent"' in dialog.fault.text()
     retype(desk, dialog.blobs, "conv")
     desk.click("Apply and run", dialog)
-    assert desk.state.steps(desk.state.current)[4].time_ms is None
+    assert desk.state.comparison.current_steps[4].time_ms is None

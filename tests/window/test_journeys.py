@@ -40,8 +40,8 @@ def test_toggle_fp16_and_image_storage_and_rerun(desk):
     desk.settle()
 
     after = desk.state.current.run
-    assert (after.config, desk.state.compared.run) == ("vulkan,precision=fp16s,storage=image", before)
-    conv = desk.state.steps(desk.state.current)[1]
+    assert (after.config, desk.state.comparison.compared.run) == ("vulkan,precision=fp16s,storage=image", before)
+    conv = desk.state.comparison.current_steps[1]
     assert (conv.engine, conv.precision, conv.storage) == ("vulkan", "fp16s", "image")
     headline = desk.bench.headline
     assert headline.title.text() == "Run #2 against #1"
@@ -80,7 +80,7 @@ def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, engine):
 
     desk.click("Fix with masks")
     assert desk.state.current.run.output_error < 0.02
-    assert desk.state.compared.run.output_error == float("inf")
+    assert desk.state.comparison.compared.run.output_error == float("inf")
     masked = {layer.name: layer.mask for layer in desk.state.model.layers if layer.mask}
     assert {"softplus_exp", "softplus_log"} <= set(masked)
     if engine == "vulkan":
@@ -118,7 +118,7 @@ def test_a_mask_set_by_hand_changes_the_next_run_and_can_be_cleared(desk):
     desk.settle()
     assert desk.bench.inspector.mask_button.text() == "Mask 3"
     desk.run(precision="fp16s")
-    steps = desk.state.steps(desk.state.current)
+    steps = desk.state.comparison.current_steps
     assert (steps[1].precision, steps[4].precision) == ("fp32", "fp16s")
     desk.click("Clear masks")
     assert (desk.state.layer.mask, desk.notice("masks")) == (0, None)

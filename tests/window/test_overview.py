@@ -63,7 +63,7 @@ def test_an_unrelated_model_is_compared_only_if_its_run_is_pinned(desk):
     show(desk, run)
     assert desk.bench.headline.title.text() == "Run #3 against #1"
     desk.state.pin(desk.state.runs[1])
-    assert desk.state.compared.number == 2
+    assert desk.state.comparison.compared.number == 2
 
 
 @pytest.mark.parametrize(("engine", "time", "warned"), [("cpu", 40, True), ("cpu", 0.5, False), ("vulkan", 40, False)])

@@ -7,9 +7,9 @@ from enum import Enum
 
 from PySide6.QtGui import QColor
 
+from ....engine.results.comparison import Comparison
 from ....engine.results.run import ModelInfo, Step
 from ....engine.support.units import format_bytes, format_error, format_operations, format_time
-from ...session.state import State
 from ...widgets.changes import memory_of
 from ...widgets.families import Family, family_of
 from ...widgets.figures import added_time, run_title, signed_time
@@ -46,8 +46,8 @@ class Colouring:
         return bool(self.ticks)
 
 
-def colour(state: State, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
-    steps, current, compared = state.steps(state.current), state.current, state.compared
+def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
+    steps, current = comparison.current_steps, comparison.current
     if mode is Mode.TYPE:
         return (yield from _by_type(model, steps))
     if mode is Mode.FLOPS:
@@ -63,9 +63,9 @@ def colour(state: State, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
         sizes = {index: memory_of(step) for index, step in steps.items()}
         return (yield from _by_size("Memory", sizes, format_bytes, f"#{current.number}: weights, output and workspace"))
     if mode is Mode.CHANGE:
-        if compared is None:
+        if comparison.compared is None:
             return Colouring("Change in time", note="Change an option and run again.")
-        return (yield from _by_change(steps, state.steps(compared), f"#{current.number} against #{compared.number}"))
+        return (yield from _by_change(steps, comparison.compared_steps, comparison.title))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
     return (yield from _by_error(mode.value, errors, f"#{current.number} against {current.run.baseline}"))
 

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+from ....engine.results.comparison import Comparison
 from ....engine.results.outcomes import mask_effect
 from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.errors import Problem
 from ....engine.support.units import format_bytes, format_operations, format_time
-from ...session.state import State
 from ...widgets.figures import printable, shape_text, step_lines, step_title
 from ...widgets.slices import Steps
 from ...widgets.theme import tooltip
@@ -85,9 +85,9 @@ class Scene:
         return lines
 
 
-def compose(state: State, model: ModelInfo, diagram: Diagram, mode: Mode) -> Steps[Scene]:
-    current, steps, before = state.current, state.steps(state.current), state.steps(state.compared)
-    scene = Scene(model, diagram, (yield from colour(state, model, mode)), steps, before)
+def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mode) -> Steps[Scene]:
+    colouring = yield from colour(comparison, model, mode)
+    scene = Scene(model, diagram, colouring, comparison.current_steps, comparison.compared_steps)
     scene.masked = {layer.index for layer in model.layers if layer.mask}
     for problem in model.problems:
         if problem.layer_index in diagram.card_of and problem.layer_index is not None:
@@ -96,7 +96,7 @@ def compose(state: State, model: ModelInfo, diagram: Diagram, mode: Mode) -> Ste
         scene.link_bytes.append(_bytes(scene, diagram.cards[link.source].layer, link.blobs[0]))
         yield
     scene.most_bytes = max([1, *scene.link_bytes])
-    if current:
+    if current := comparison.current:
         moves = [step for step in current.run.steps if step.kind in (Kind.CONVERT, Kind.UPLOAD, Kind.DOWNLOAD)]
         yield from _mark(scene, moves)
     return scene

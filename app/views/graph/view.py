@@ -170,7 +170,7 @@ class GraphView(View):
             if self._arranging.busy:
                 self._wait(f"Laying out {len(model.layers):,} layers…", offer="Cancel")
         elif self._diagram:
-            self._composing.start(compose(self.state, model, self._diagram, self.mode), self._composed)
+            self._composing.start(compose(self.state.comparison, model, self._diagram, self.mode), self._composed)
 
     def _forget(self) -> None:
         self._arranging.cancel()
@@ -200,7 +200,7 @@ class GraphView(View):
     def _arranged(self, diagram: Diagram) -> None:
         self._diagram = diagram
         if model := self.state.model:
-            self._composing.start(compose(self.state, model, diagram, self.mode), self._composed)
+            self._composing.start(compose(self.state.comparison, model, diagram, self.mode), self._composed)
 
     def _composed(self, scene: Scene) -> None:
         first, self.scene = self.scene is None or self.scene.diagram is not scene.diagram, scene
@@ -263,13 +263,13 @@ class GraphView(View):
             self.canvas.reveal(layer, readable=True)
 
     def _go_to_slowest(self) -> None:
-        steps = self.state.steps(self.state.current)
+        steps = self.state.comparison.current_steps
         self._jump(ranked({layer: step.time_ms for layer, step in steps.items()}), "No layer has been timed.")
 
     def _go_to_largest(self) -> None:
         """By the run's memory, or without a run by the weights."""
         layers = self.state.model.layers if self.state.model else ()
-        measured = ranked({layer: memory_of(step) for layer, step in self.state.steps(self.state.current).items()})
+        measured = ranked({layer: memory_of(step) for layer, step in self.state.comparison.current_steps.items()})
         weighed = ranked({layer.index: layer.weight_bytes for layer in layers})
         self._jump(measured or weighed, "No layer's size is known.")
 

@@ -7,7 +7,7 @@ from ....engine.ir.tensor import DType
 from ....engine.results.run import COLUMNS, LayerInfo, ModelInfo, Step
 from ....engine.support.units import format_bytes, format_operations
 from ....engine.tasks.weights import WeightSummary
-from ...session.state import Entry, State
+from ...session.state import State
 from ...widgets.changes import Change, error_change, size_change, time_change
 from ...widgets.figures import shape_text
 from ...widgets.theme import theme
@@ -108,11 +108,11 @@ def add_blobs(page: Page, title: str, model: ModelInfo, names: tuple[str, ...], 
 
 
 def _figures(page: Page, state: State, layer: LayerInfo) -> None:
-    step = state.steps(state.current).get(layer.index)
+    step = state.comparison.current_steps.get(layer.index)
     if state.current is None or step is None:
         return
-    before = state.steps(state.compared).get(layer.index)
-    page.section(f"Run #{state.current.number}" + (f" against #{state.compared.number}" if state.compared else ""))
+    before = state.comparison.compared_steps.get(layer.index)
+    page.section(f"Run {state.comparison.title}")
     page.line(state.current.run.device)
     for key in _FIGURES:
         value = getattr(step, key)
@@ -137,16 +137,13 @@ def _change(key: str, before: Step, step: Step) -> Change | None:
 
 
 def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
-    found: list[tuple[Entry, Step]] = []
-    for entry in state.runs[-MOST_ROWS:]:
-        if entry is not state.current and (step := state.steps(entry).get(layer.index)):
-            found.append((entry, step))
-    for entry, step in reversed(found):
-        page.section(f"Run {entry.label}".replace(",", ", "))
-        page.line(entry.run.device)
-        for key in ("time_ms", "output_bytes", "rel_error", "kernel"):
-            if text := COLUMNS[key].unit.format(getattr(step, key)):
-                page.pair(COLUMNS[key].label, text)
+    for entry in reversed(state.runs[-MOST_ROWS:]):
+        if entry is not state.current and (step := state.comparison.steps(entry).get(layer.index)):
+            page.section(f"Run {entry.label}".replace(",", ", "))
+            page.line(entry.run.device)
+            for key in ("time_ms", "output_bytes", "rel_error", "kernel"):
+                if text := COLUMNS[key].unit.format(getattr(step, key)):
+                    page.pair(COLUMNS[key].label, text)
 
 
 def _weights(page: Page, model: ModelInfo, layer: LayerInfo, summaries: Mapping[str, WeightSummary] | str) -> None:

@@ -44,7 +44,7 @@ class LayerCharts(Panel):
     def draw(self) -> Steps[None]:
         count = len(self.need_run().run.info.layers)
         self._x = np.arange(count)
-        self._steps, self._before = self.state.steps(self.state.current), self.state.steps(self.state.compared)
+        self._steps, self._before = self.state.comparison.current_steps, self.state.comparison.compared_steps
         chosen = self.choice.currentText()
         drawers = {"Time": self._time, "Change in time": self._change, "Memory": self._memory, "Error": self._error}
         keys = self.run_keys()

@@ -130,7 +130,7 @@ class MemoryView(Panel):
 
     def mark_selection(self) -> None:
         layer = self.state.layer
-        step = self.state.steps(self.state.current).get(layer.index) if layer else None
+        step = self.state.comparison.current_steps.get(layer.index) if layer else None
         position = next((index for index, other in enumerate(self._steps) if other is step), None)
         self.live.band(position)
         self.arena.band(position)

@@ -15,8 +15,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from ....engine.results.comparison import Entry
 from ....engine.results.run import ModelInfo
-from ...session.state import Entry, State
+from ...session.state import State
 from ...widgets.controls import Part, Placeholder, View, column, frame, row
 from ...widgets.figures import run_title
 from ...widgets.guard import guarded
@@ -194,9 +195,12 @@ class Panel(View):
             raise Empty("No run yet", "Press Run (F5) to measure the model.")
         return self.state.current
 
+    def run_colours(self) -> dict[Entry, str]:
+        entries = self.state.comparison.entries
+        return {entry: theme.palette.accent if entry is entries[0] else theme.palette.compared for entry in entries}
+
     def run_keys(self) -> Keys:
-        runs = ((self.state.current, theme.palette.accent), (self.state.compared, theme.palette.compared))
-        return [(run_title(entry), colour) for entry, colour in runs if entry]
+        return [(run_title(entry), colour) for entry, colour in self.run_colours().items()]
 
     def _selection_changed(self) -> None:
         if not self.isVisible() or self._stale:

@@ -4,12 +4,13 @@ import numpy as np
 
 from ....engine.ir.tensor import Array
 from ....engine.results.change import change_between
+from ....engine.results.comparison import Entry
 from ....engine.results.run import Run, Step
 from ....engine.support.units import format_time
-from ...session.state import Entry, State
+from ...session.state import State
 from ...widgets.controls import row
 from ...widgets.figures import printable, run_title
-from ...widgets.theme import theme, tooltip
+from ...widgets.theme import tooltip
 from .axes import COUNTS, LOG_TIMES, TIMES
 from .boxes import bars
 from .panel import Empty, Panel
@@ -29,16 +30,16 @@ class SampleDistribution(Panel):
 
     def _timed(self, entry: Entry) -> Run | Step | None:
         selected = self.state.selected
-        return entry.run if selected is None else self.state.steps(entry).get(selected)
+        return entry.run if selected is None else self.state.comparison.steps(entry).get(selected)
 
     def draw(self) -> None:
         current, layer = self.need_run(), self.state.layer
-        runs = {entry: timed for entry in (current, self.state.compared) if entry and (timed := self._timed(entry))}
+        runs = {entry: timed for entry in self.state.comparison.entries if (timed := self._timed(entry))}
         self.samples = {entry: np.array(timed.samples_ms) for entry, timed in runs.items() if timed.samples_ms}
-        spec = printable(layer.name, 40) if layer else "The whole run"
+        what = printable(layer.name, 40) if layer else "The whole run"
         if current not in self.samples:
-            raise Empty(f"{spec} has no timed samples", "Select a layer that takes time, or none for the whole run.")
-        colours = dict(zip(self.samples, (theme.palette.accent, theme.palette.compared), strict=False))
+            raise Empty(f"{what} has no timed samples", "Select a layer that takes time, or none for the whole run.")
+        colours = self.run_colours()
         everything = np.concatenate(list(self.samples.values()))
         # One interrupted run would otherwise squeeze all the others into a single bin.
         spread = 0 < _WIDE * everything.min() < everything.max()
@@ -66,7 +67,7 @@ class SampleDistribution(Panel):
             (f"{run_title(entry)}: median {format_time(float(np.median(times)))} of {len(times):,}", colours[entry])
             for entry, times in self.samples.items()
         ]
-        self.key.set([(spec + verdict, None), *medians])
+        self.key.set([(what + verdict, None), *medians])
 
     def _bin_tip(self, x: float, y: float) -> str:
         if not 0 <= (index := int(np.searchsorted(self._edges, x)) - 1) < _BINS:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from PySide6.QtGui import QColor
 
+from ....engine.results.comparison import Entry
 from ....engine.results.run import LANES, Kind, Step
 from ....engine.support.units import format_time
-from ...session.state import Entry, State
+from ...session.state import State
 from ...widgets.controls import row
 from ...widgets.families import Family, family_of
 from ...widgets.figures import printable, run_title, step_lines, step_title
@@ -54,7 +55,7 @@ class TimelineView(Panel):
         self._spent = dict[str, float]()
         self._colours = {family.value: family.colour for family in Family}
         self._colours |= {_REMAINDER: QColor(theme.palette.border), _MOVES: QColor(theme.palette.warning).darker(135)}
-        for entry in filter(None, (current, self.state.compared)):
+        for entry in self.state.comparison.entries:
             self.tracks.append(self._track(entry, self.tracks[-1].bottom + 0.2 if self.tracks else 0))
             yield
         end = max(float(track.boxes.edges[1].max(initial=0)) for track in self.tracks)
@@ -78,7 +79,7 @@ class TimelineView(Panel):
         self._titles.append(
             (self.plot.note(title, 0, top + _TITLE / 2, (0, 0.5), theme.palette.text), top + _TITLE / 2)
         )
-        shown = self.state.shown_layers(entry)
+        shown = self.state.comparison.layer_indices(entry)
         return Track(
             steps, [shown.get(step.layer_index) for step in steps], self.plot.add(boxes), top + _TITLE + len(lanes)
         )

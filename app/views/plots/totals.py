@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from PySide6.QtGui import QColor, QResizeEvent
 
+from ....engine.results.comparison import Entry
 from ....engine.results.run import Kind, ModelInfo
 from ....engine.support.units import Unit
-from ...session.state import Entry, State
+from ...session.state import State
 from ...widgets.changes import memory_of
 from ...widgets.controls import row
 from ...widgets.families import family_of
@@ -112,7 +113,7 @@ class TotalsView(Panel):
             self.invalidate()
 
     def draw(self) -> Steps[None]:
-        title, model, compared = self.choice.currentText(), self.need_model(), self.state.compared
+        title, model, compared = self.choice.currentText(), self.need_model(), self.state.comparison.compared
         self._measure, self._rows, self._groups = MEASURES[title], self._room(), GROUPINGS[self._way](model)
         yield
         if self._measure.needs_run:
@@ -132,7 +133,7 @@ class TotalsView(Panel):
 
     def _of_run(self, entry: Entry) -> Iterable[Share]:
         """A conversion is a type of its own, but belongs to the part of the model that it serves."""
-        shown = self.state.shown_layers(entry)
+        shown = self.state.comparison.layer_indices(entry)
         by_type = self._way == "type"
         for step in entry.run.steps:
             layer = shown.get(step.layer_index)

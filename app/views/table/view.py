@@ -99,7 +99,7 @@ class LayerTable(View):
     def refresh(self) -> None:
         state, chosen = self.state, self._chosen()
         if state.current:
-            before = state.steps(state.compared)
+            before = state.comparison.compared_steps
             rows = [
                 Row(step, before.get(step.layer_index or 0) if step.kind is Kind.LAYER else None)
                 for step in state.current.run.steps
@@ -202,8 +202,7 @@ class LayerTable(View):
         state, shown, total = self.state, len(self.table.rows), len(self.table.all_rows)
         parts = [f"{shown:,} of {total:,} rows"] if shown < total else []
         if state.current:
-            against = f" against #{state.compared.number}" if state.compared else ""
-            parts.append(f"Run #{state.current.number}{against} · {state.current.run.device}")
+            parts.append(f"Run {state.comparison.title} · {state.current.run.device}")
         else:
             parts.append("Run the model (F5) to see each layer's time, memory and error")
         self.caption.setText(" · ".join(parts))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from .....engine.ir.layouts import Element, Layout
 from .....engine.ir.tensor import DType
 from .....engine.model.spec import Spec
+from .....engine.results.comparison import Entry, same_graph
 from .....engine.results.run import LayerInfo, ModelInfo
 from .....engine.tasks.tensors import BlobSource, Source, WeightSource
-from ....session.state import Entry, State, same_graph
+from ....session.state import State
 from ....widgets.figures import printable
 
 _ROUNDINGS = {"Rounded to fp16": Element.FP16, "Rounded to bf16": Element.BF16}
@@ -40,7 +41,7 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
         return Offer("reference", BlobSource(spec, "reference", blob), {})
     run, counterparts = current.run, dict[str, Source]()
     counterparts[run.baseline] = BlobSource(current.run.subject, run.baseline, blob)
-    for entry in filter(None, (state.compared, *reversed(state.runs))):
+    for entry in (*state.comparison.entries, *reversed(state.runs)):
         other = entry.run
         if entry is not current and other.subject and other.baseline and _has(other.info, run.info, blob):
             counterparts[entry.label] = BlobSource(other.subject, other.config, blob)

@@ -1,0 +1,121 @@
+"""Any number of runs side by side, with their layers matched. The runs may be of different models."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from .run import Kind, ModelInfo, Run, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A run, and the number by which the user knows it."""
+
+    number: int
+    run: Run
+
+    @property
+    def label(self) -> str:
+        return f"#{self.number} {self.run.config}"
+
+    @cached_property
+    def layer_steps(self) -> dict[int, Step]:
+        """Each layer's own row, by its index in the run's model."""
+        steps = self.run.steps
+        return {step.layer_index: step for step in steps if step.kind is Kind.LAYER and step.layer_index is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The first of `entries` is the current run, and the others stand beside it. Layer indices are `model`'s."""
+
+    model: ModelInfo | None = None
+    entries: tuple[Entry, ...] = ()
+    _steps: WeakKeyDictionary[Entry, dict[int, Step]] = field(default_factory=WeakKeyDictionary, repr=False)
+    _related: WeakKeyDictionary[Entry, bool] = field(default_factory=WeakKeyDictionary, repr=False)
+
+    def with_model(self, model: ModelInfo | None) -> "Comparison":
+        """The matches are kept if only shapes, masks or weights differ."""
+        return replace(self, model=model) if same_graph(model, self.model) else Comparison(model, self.entries)
+
+    def with_entries(self, entries: Iterable[Entry]) -> "Comparison":
+        return replace(self, entries=tuple(entries))
+
+    @property
+    def current(self) -> Entry | None:
+        return self.entries[0] if self.entries else None
+
+    @property
+    def compared(self) -> Entry | None:
+        """The run from which the current one's changes are counted."""
+        return self.entries[1] if len(self.entries) > 1 else None
+
+    @property
+    def title(self) -> str:
+        """Such as "#3 against #1, #2"."""
+        numbers = [f"#{entry.number}" for entry in self.entries]
+        return " against ".join(filter(None, (*numbers[:1], ", ".join(numbers[1:]))))
+
+    @property
+    def current_steps(self) -> dict[int, Step]:
+        return self.steps(self.current)
+
+    @property
+    def compared_steps(self) -> dict[int, Step]:
+        return self.steps(self.compared)
+
+    def steps(self, entry: Entry | None) -> dict[int, Step]:
+        """Any run's row for each layer that it shares with the model, by the layer's index."""
+        if entry is None or self.model is None:
+            return {}
+        if entry not in self._steps:
+            own = entry.layer_steps
+            if not same_graph(self.model, entry.run.info):
+                pairs = match_layers(self.model, entry.run.info).items()
+                own = {index: own[twin] for index, twin in pairs if twin in own}
+            self._steps[entry] = own
+        return self._steps[entry]
+
+    def layer_indices(self, entry: Entry) -> dict[int | None, int]:
+        """Maps the `layer_index` of a run's steps to the index of the same layer in the model."""
+        return {step.layer_index: layer for layer, step in self.steps(entry).items()}
+
+    def is_related(self, entry: Entry) -> bool:
+        """Whether the run is of the model's file, or at least half of the smaller model's layers are in both."""
+        model, other = self.model, entry.run.info
+        if model is None or model.path == other.path:
+            return True
+        if entry not in self._related:
+            pairs = match_layers(model, other).items()
+            shared = sum(model.layers[index].type == other.layers[twin].type for index, twin in pairs)
+            self._related[entry] = 2 * shared >= min(len(model.layers), len(other.layers))
+        return self._related[entry]
+
+
+def same_graph(first: ModelInfo | None, second: ModelInfo | None) -> bool:
+    """Whether two models have the same layers and connections."""
+    if first is None or second is None or first is second:
+        return first is second
+    return len(first.layers) == len(second.layers) and all(
+        a.name == b.name and a.type == b.type and a.inputs == b.inputs and a.outputs == b.outputs
+        for a, b in zip(first.layers, second.layers, strict=True)
+    )
+
+
+def match_layers(model: ModelInfo, other: ModelInfo) -> dict[int, int]:
+    """For the layers of `model` that have one, the index of their counterpart in `other`.
+
+    Names match first. What is left matches by output blob, which survives renaming and ncnnoptimize's merging.
+    """
+    by_name = {layer.name: layer.index for layer in reversed(other.layers)}
+    by_blob = {blob: layer.index for layer in other.layers for blob in layer.outputs}
+    matches: dict[int, int] = {}
+    taken: set[int] = set()
+    by_names = ((layer.index, by_name.get(layer.name)) for layer in model.layers)
+    by_blobs = ((layer.index, by_blob.get(blob)) for layer in model.layers for blob in layer.outputs)
+    for index, match in (*by_names, *by_blobs):
+        if match is not None and index not in matches and match not in taken:
+            matches[index] = match
+            taken.add(match)
+    return matches
