@@ -10,6 +10,7 @@ import numpy as np
 from ..ir.tensor import Array
 from ..model.graph import Model
 from ..runners.runner import Blobs
+from .statistics import count_nonfinite as count_nonfinite
 
 _Meaning = Literal["scores", "embedding"]
 
@@ -77,10 +78,6 @@ def differences(outputs: Blobs, expected: Blobs) -> dict[str, Difference]:
 
 def worst_error(outputs: Blobs, expected: Blobs) -> float:
     return max((found.rel_error for found in differences(outputs, expected).values()), default=0)
-
-
-def count_nonfinite(values: Array) -> int:
-    return int(values.size - np.count_nonzero(np.isfinite(values)))
 
 
 def top5_agreement(model: Model, outputs: Blobs, baseline: Blobs) -> int | None:

@@ -15,17 +15,12 @@ from ..ops.numeric import INT8_LIMIT, inverse
 from ..results.run import Step
 from ..runners.runner import Blobs
 from .difference import difference
+from .statistics import largest as largest
 
 HALF_MAX = 65504.0
 HALF_LEAST_NORMAL = 2.0**-14
 
 _ROWS = 128  # of a kernel at a time, so that a large one is not doubled
-
-
-def largest(values: Array) -> float:
-    """The greatest finite magnitude."""
-    top = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    return top if math.isfinite(top) else float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
 
 class Ranges:

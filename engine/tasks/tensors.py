@@ -1,6 +1,5 @@
 """Tasks that fetch a tensor and its counterpart, and sum them up in the worker so that the window only draws."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from ...app.session import tasks
 from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, Shape
 from ..measure.difference import difference
+from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
 from ..model.spec import Spec
 from ..support.errors import InputError
 from ..support.files import replacing
@@ -18,7 +18,6 @@ from ..support.progress import Progress, silent
 EXPONENTS = np.arange(-40, 41, 0.5)  # the edges of the histograms, as powers of two; the outer bins take all beyond
 WORST = 50
 MOST_VALUES = 1 << 24  # that travel to the window; of a larger tensor, the first entries of its outer axis
-_CHUNK = 1 << 20
 
 
 class BlobSource(NamedTuple):
@@ -114,15 +113,10 @@ def gap(values: Array, other: Array) -> Array:
 
 
 def _side(values: Array) -> Side:
-    flat, low, high, finite_count = values.ravel(), math.inf, -math.inf, 0
     histogram = np.zeros(len(EXPONENTS) - 1, np.int64)
-    for start in range(0, flat.size, _CHUNK):
-        part = flat[start : start + _CHUNK].astype(np.float64)
-        part = part[np.isfinite(part)]
-        low, high = min(low, part.min(initial=math.inf)), max(high, part.max(initial=-math.inf))
-        finite_count += part.size
+    for part in finite_chunks(values):
         exponents = np.log2(np.abs(part[part != 0])).clip(EXPONENTS[0], EXPONENTS[-1])
         histogram += np.histogram(exponents, len(histogram), (EXPONENTS[0], EXPONENTS[-1]))[0]
-    low, high = (float(low), float(high)) if finite_count else (0.0, 0.0)
     kept = values[: max(MOST_VALUES * len(values) // values.size, 1)]
-    return Side(values.shape, kept, low, high, histogram, finite_count - int(histogram.sum()), flat.size - finite_count)
+    zeros = values.size - int(np.count_nonzero(values))
+    return Side(values.shape, kept, *finite_range(values), histogram, zeros, count_nonfinite(values))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...app.session import tasks
 from ..ir.tensor import Array
+from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
 from ..model.spec import Spec
 from ..support.progress import Progress, silent
 
@@ -31,19 +32,15 @@ def summarize_weights(spec: Spec, layer_index: int, progress: Progress = silent)
     return {name: summarize(values) for name, values in blocks.items()}
 
 
-def summarize(array: Array, chunk: int = 1 << 20) -> WeightSummary:
-    """In chunks, because an embedding table in float64 would take gigabytes."""
-    finite = np.isfinite(array)
-    values = array.ravel() if finite.all() else array[finite]
-    if not values.size:
-        return WeightSummary(0, 0, 0, 0, 0, array.size, ())
-    low, high, mean = float(values.min()), float(values.max()), float(values.mean(dtype=np.float64))
+def summarize(values: Array) -> WeightSummary:
+    nonfinite = count_nonfinite(values)
+    if not (count := values.size - nonfinite):
+        return WeightSummary(0, 0, 0, 0, 0, nonfinite, ())
+    (low, high), mean = finite_range(values), sum(float(part.sum()) for part in finite_chunks(values)) / count
     squares, counts = 0.0, np.zeros(BINS, np.int64)
-    for start in range(0, values.size, chunk):
-        part = values[start : start + chunk].astype(np.float64)
+    for part in finite_chunks(values):
         squares += float(np.square(part - mean).sum())
         bins = (part - low) / (high - low) * BINS if high > low else np.full(part.size, BINS // 2)
         counts += np.bincount(np.minimum(bins.astype(np.intp), BINS - 1), minlength=BINS)
-    zero_share = (values.size - int(np.count_nonzero(values))) / array.size
-    deviation = (squares / values.size) ** 0.5
-    return WeightSummary(low, high, mean, deviation, zero_share, array.size - values.size, tuple(counts.tolist()))
+    zero_share = 1 - int(np.count_nonzero(values)) / values.size
+    return WeightSummary(low, high, mean, (squares / count) ** 0.5, zero_share, nonfinite, tuple(counts.tolist()))

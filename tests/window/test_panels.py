@@ -218,7 +218,7 @@ def test_no_two_menu_entries_share_a_shortcut(desk):
 
 def test_weights_are_summed_up_without_their_non_finite_values():
     values = np.array([0, 0, 1, 3, np.inf, np.nan], np.float32)
-    summary = summarize(values, chunk=3)
+    summary = summarize(values)
     assert (summary.minimum, summary.maximum, summary.mean, summary.nonfinite) == (0, 3, 1, 2)
     assert summary.deviation == pytest.approx(values[:4].std())
     assert (summary.histogram[0], summary.histogram[16], summary.histogram[-1], sum(summary.histogram)) == (2, 1, 1, 4)

@@ -13,6 +13,7 @@ from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent
 from PySide6.QtWidgets import QFrame, QToolTip
 
 from ....engine.ir.tensor import Array
+from ....engine.measure.statistics import finite_range
 from ...widgets.figures import printable
 from ...widgets.guard import guarded
 from ...widgets.theme import theme
@@ -38,9 +39,7 @@ def logarithms(values: ArrayLike) -> Array:
 
 def extent(*values: ArrayLike, margin: float = 0.0, least: float = 0.0) -> Range:
     """The range of the finite values, widened by a share on either side, and to at least `least`."""
-    numbers = np.concatenate([np.ravel(np.asarray(part, float)) for part in values])
-    finite = numbers[np.isfinite(numbers)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    low, high = finite_range(np.concatenate([np.ravel(np.asarray(part, float)) for part in values]))
     more = max((high - low) * margin, (least - (high - low)) / 2)
     return (low - more, high + more) if high > low or more else (low, low + (abs(low) or 1))
 

@@ -11,6 +11,7 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QGraphicsRectItem
 
 from .....engine.ir.tensor import Array, Shape
+from .....engine.measure.statistics import finite_range, largest
 from .....engine.support.units import format_error
 from .....engine.tasks.tensors import Inspection, gap
 from ....widgets.controls import ShortLabel, column, row
@@ -126,13 +127,12 @@ class HeatMaps(QFrame):
         indices, palette = planes.indices(plane), theme.palette
         present = indices < inspection.first.values.size
         sides = [side.values.ravel()[indices * present] for side in (inspection.first, inspection.second) if side]
-        finite = np.concatenate([values[np.isfinite(values)] for values in sides])
-        span = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+        span = finite_range(np.concatenate(sides))
         for part, values in zip(self.maps, sides, strict=False):
             part.draw(values, present, planes, span, palette.sequential)
         if len(sides) == 2:
             gaps = gap(*sides)
-            most = float(np.abs(gaps[np.isfinite(gaps)]).max(initial=0))
+            most = largest(gaps)
             self.maps[2].draw(gaps, present, planes, (0 - most, most), lambda share: palette.diverging(2 * share - 1))
         difference = f"Difference · error {format_error(inspection.rel_error or 0)}"
         for position, (part, title) in enumerate(zip(self.maps, (titles[0], titles[-1], difference), strict=True)):
