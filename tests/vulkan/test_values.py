@@ -98,6 +98,17 @@ def test_concatenation_of_many_thin_parts(axis, need):
     check(layer("Concat", *shapes, axis=axis), need("vulkan,storage=image"))
 
 
-def test_long_reductions_are_shared_by_a_team():
-    check(layer("Softmax", (70_000,)), "vulkan")
-    check(layer("Pooling", (5, 90, 90), kind=1, global_pooling=1), "vulkan")
+@pytest.mark.parametrize(
+    "case",
+    [layer("Softmax", (70_000,)), layer("Pooling", (5, 90, 90), kind=1, global_pooling=1)],
+    ids=["softmax", "pool"],
+)
+def test_long_reductions_are_shared_by_a_team(case):
+    with PlannedRunner(case.model, Config("vulkan"), case.shapes) as program:
+        dispatches = [item for launch in program._plan.launches["vulkan"] for item in launch.kernel.dispatches]
+    (reduction,) = [item for item in dispatches if "TEAM" in item.values]
+    team, length = reduction.values["TEAM"], reduction.values["line_quads"] * reduction.values["line_length"]
+    assert length >= 8100
+    assert 8 <= team <= reduction.values["THREADS"]
+    assert reduction.turns < length / 2
+    check(case, "vulkan")
