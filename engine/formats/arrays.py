@@ -1,11 +1,8 @@
 """Reads .npy files, never unpickling them, and converts arrays to what a model takes."""
 
-import os
 import warnings
-from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,43 +15,21 @@ from .content import reading
 _NUMERIC = "biuf"
 
 
-@dataclass(frozen=True)
-class StoredArray:
-    """A .npy file's header, checked against the file's size before anything is allocated."""
-
-    path: Path
-    shape: Shape
-    dtype: np.dtype[Any]
-    is_fortran: bool
-    offset: int
-
-    @staticmethod
-    def open(path: Path) -> "StoredArray":
-        with reading(path) as file:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    is_first_version = npy.read_magic(file) == (1, 0)
-                    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-                    shape, is_fortran, dtype = read_header(file)
-            except Exception as error:  # the header is Python source, and its parser raises many types
-                raise InputError(f"{path}: the header of the .npy file is truncated or damaged.") from error
-            offset, size = file.tell(), os.fstat(file.fileno()).st_size
-        if dtype.hasobject:
-            raise InputError(f"{path}: the array holds pickled objects, which are never loaded. Save one of numbers.")
-        if dtype.kind not in _NUMERIC:
-            raise InputError(f"{path}: the array holds {dtype}, not real numbers.")
-        shape = tuple(map(int, shape)) or (1,)
-        check_extents(shape, f"{path}: the array")
-        if (needed := offset + prod(shape) * dtype.itemsize) > size:
-            raise InputError(f"{path}: the file is truncated: it has {size:,} bytes, and its array needs {needed:,}.")
-        return StoredArray(path, shape, dtype, is_fortran, offset)
-
-    def read(self) -> Array:
-        with reading(self.path) as file:
-            values = np.fromfile(file, self.dtype, prod(self.shape), offset=self.offset)
-        if values.size < prod(self.shape):
-            raise InputError(f"{self.path}: the file changed while it was being read.")
-        return values.reshape(self.shape, order="F" if self.is_fortran else "C")
+def map_array(path: Path) -> Array:
+    """A .npy file's array, mapped and not read, so that a header that lies costs no memory. Copy it to keep it."""
+    with reading(path) as file, warnings.catch_warnings(action="ignore"):
+        try:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            dtype = read_header(file)[2]
+            if dtype.kind in _NUMERIC:  # first, since mapping a type of zero bytes can crash NumPy
+                return as_array(np.load(path, mmap_mode="r", allow_pickle=False), f"{path}: the array")
+        except InputError:
+            raise
+        except Exception as error:  # the header is Python source, and its parser raises many types
+            raise InputError(f"{path}: the .npy file is truncated or damaged. Save it again.") from error
+    if dtype.hasobject:
+        raise InputError(f"{path}: the array holds pickled objects, which are never loaded. Save one of numbers.")
+    raise InputError(f"{path}: the array holds {dtype}, not real numbers.")
 
 
 def check_extents(shape: Shape, what: str) -> None:
@@ -73,6 +48,7 @@ def as_array(values: object, what: str) -> Array:
         raise InputError(f"{what} is not an array: {error}") from error
     if array.dtype.kind not in _NUMERIC:
         raise InputError(f"{what} holds {array.dtype}, not real numbers.")
+    check_extents(array.shape, what)
     return array
 
 

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ..ir.layouts import Element, narrow
 from ..ir.tensor import Array, DType
 from ..model.graph import Encoding
 from ..ops.base import Block, Role
@@ -93,12 +94,8 @@ def write_block(file: BinaryIO, block: Block, values: Array, floats: Encoding) -
     if block.tagged:
         file.write(TAGS[encoding].to_bytes(TAG_BYTES, "little"))
     with np.errstate(over="ignore"):
-        stored = np.ascontiguousarray(_bf16_bits(values) if encoding is Encoding.BF16 else values, _STORED_AS[encoding])
+        stored = np.ascontiguousarray(
+            narrow(values, Element.BF16) if encoding is Encoding.BF16 else values, _STORED_AS[encoding]
+        )
     file.write(stored.reshape(-1).view(np.uint8).data)
     file.write(bytes(payload_bytes(encoding, prod(block.shape)) - stored.nbytes))
-
-
-def _bf16_bits(values: Array) -> Array:
-    """Rounded to the nearest, halves to even."""
-    bits = np.ascontiguousarray(values).view(np.uint32)
-    return np.where(np.isnan(values), 0x7FC0, (bits + (0x7FFF + (bits >> 16 & 1))) >> 16)

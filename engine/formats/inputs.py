@@ -14,7 +14,7 @@ from ..model.spec import InputSpec, no_such_input, specs_by_blob
 from ..support.errors import InputError, Problem, Severity
 from ..support.host import available_bytes
 from ..support.phrases import listed
-from .arrays import StoredArray, as_array, check_extents, converted
+from .arrays import as_array, check_extents, converted, map_array
 from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image
 
@@ -53,8 +53,8 @@ def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
     by_blob = specs_by_blob(model, specs)
     shapes, problems = _shapes(model, by_blob), []
     for blob, spec in by_blob.items():
-        if stored := _stored_array(spec):
-            file, dtype = str(stored.path), input_type(model, blob).numpy
+        if (stored := _stored_array(spec)) is not None:
+            file, dtype = str(spec.file), input_type(model, blob).numpy
             if len(stored.shape) > len(shapes[blob]):
                 message = f'The batch axis of {format_shape(stored.shape)} is dropped for input "{blob}".'
                 problems.append(Problem(Severity.WARNING, file, message, "ncnn takes blobs without one."))
@@ -70,7 +70,6 @@ def conform(model: Model, blob: str, array: object, shape: Shape | None = None) 
         raise no_such_input(model, blob)
     what = f'The array for input "{blob}"'
     values = as_array(array, what)
-    check_extents(values.shape, what)
     shape = without_batch(model, {blob: values.shape})[blob] if shape is None else tuple(shape)
     _check_match(values.shape, shape, what)
     return converted(values.reshape(shape), input_type(model, blob), what)
@@ -125,13 +124,13 @@ def _check_match(found: Shape, shape: Shape, what: str) -> None:
     raise InputError(f"{what} has shape {format_shape(found)}, not {format_shape(shape)}.{advice}")
 
 
-def _stored_array(spec: InputSpec) -> StoredArray | None:
+def _stored_array(spec: InputSpec) -> Array | None:
     is_array = spec.file and recognise(read_head(Path(spec.file))) is NPY
-    return StoredArray.open(Path(spec.file)) if spec.file and is_array else None
+    return map_array(Path(spec.file)) if spec.file and is_array else None
 
 
 def _shapes(model: Model, specs: Mapping[str, InputSpec]) -> dict[str, Shape]:
-    arrays = {blob: stored for blob, spec in specs.items() if (stored := _stored_array(spec))}
+    arrays = {blob: stored for blob, spec in specs.items() if (stored := _stored_array(spec)) is not None}
     given = {blob: stored.shape for blob, stored in arrays.items()}
     given |= {blob: tuple(spec.shape) for blob, spec in specs.items() if spec.shape}
     shapes = declared_shapes(model) | without_batch(model, given)
@@ -149,7 +148,7 @@ def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
     if not spec.file:
         return _random(model, blob, spec.seed, shape)
     stored = _stored_array(spec)
-    values = stored.read() if stored else _picture(Path(spec.file), blob, spec, shape)
+    values = _picture(Path(spec.file), blob, spec, shape) if stored is None else stored.copy()
     return converted(values.reshape(shape), input_type(model, blob), f'{spec.file}: the array for input "{blob}"')
 
 

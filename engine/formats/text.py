@@ -1,6 +1,7 @@
 """Reads a text graph (.param), however it was saved, and says where ncnn would read it otherwise."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -17,13 +18,6 @@ PAIR = re.compile(r'(?:#|//).*|[^ \t\v\f="]*="[^"]*"[^ \t\v\f]*|[^ \t\v\f]+')
 COMMENT = ("#", "//")
 
 _COUNT = re.compile(r"[-+]?[0-9]{1,18}")
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 # What web pages and word processors put in place of blanks, minus signs and quotes.
 _PLAIN = str.maketrans("\xa0\u2007\u2009\u202f\u3000\u2212\u2013\u201c\u201d", '     --""', "\u200b\ufeff")
 _LOOSE_SIGN = re.compile(r"(?<![ \t])[ \t]*([=,])[ \t]*(?![ \t]|-?[0-9]+[ \t]*=)")
@@ -33,12 +27,13 @@ _MOST_JUNK = 100
 
 def encoding_of(data: bytes) -> tuple[bytes, str]:
     """The file's byte-order mark, and its codec."""
-    for bom, codec in _BOMS:
-        if data.startswith(bom):
-            return bom, codec
-    if re.match(rb"([\t-~]\0){4}", data):
-        return b"", "utf-16-le"
-    return b"", "utf-16-be" if re.match(rb"(\0[\t-~]){4}", data) else "utf-8"
+    codec = json.detect_encoding(data).removesuffix("-sig")
+    if codec in ("utf-16", "utf-32"):  # with its byte order, so that an edited file keeps it
+        codec += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
+    if data.startswith(bom := "\ufeff".encode(codec)):
+        return bom, codec
+    is_text = re.match("[\t-~]{4}", data[:16].decode(codec, "replace"))  # weights, too, may start with zero bytes
+    return b"", codec if is_text else "utf-8"
 
 
 def parse_text(data: bytes, notes: Notes) -> Graph:

@@ -67,7 +67,11 @@ class _Redirected:
 
 
 def import_vulkan() -> Any:
-    """The `vulkan` package. It opens the loader as it is imported, and looks only on the default library path."""
+    """The `vulkan` package. It opens the loader as it is imported, and looks only on the default library path.
+
+    Homebrew's loader is not on that path, and the package takes no other. So the second try replaces the cffi handle
+    in its private module, and pyproject.toml pins the release that has it.
+    """
     try:
         return importlib.import_module("vulkan")
     except OSError:

@@ -69,6 +69,21 @@ def test_a_truncated_array_is_refused_from_its_header(tmp_path):
         input_shapes(convolved(tmp_path), [InputSpec(file=tmp_path / "x.npy")])
 
 
+@pytest.mark.parametrize(("descr", "shape"), [("<f4", (10**9,)), ("<f4", (2**62, 4)), ("<f4", (-1,)), ("|V0", (-1,))])
+def test_a_header_that_lies_is_refused(tmp_path, descr, shape):
+    with open(tmp_path / "x.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
+        file.write(bytes(16))
+    with pytest.raises(InputError, match=r"x\.npy: .*(damaged|not real numbers)"):
+        read_inputs(convolved(tmp_path), [InputSpec(file=tmp_path / "x.npy")])
+
+
+def test_an_input_outlives_its_file(tmp_path):
+    values = from_array(tmp_path, convolved(tmp_path), PLANES.astype(np.float32))
+    np.save(tmp_path / "x.npy", np.zeros(PLANES.shape, np.float32))
+    np.testing.assert_array_equal(values, PLANES)
+
+
 def test_a_leading_one_stays_where_the_graph_needs_it(tmp_path):
     volume = seeded(tmp_path, "Input x 0 1 x", "Convolution3D y 1 1 x y 0=1 1=1 6=1")
     assert conform(volume, "x", np.ones((1, 3, 5, 7))).shape == (1, 3, 5, 7)
