@@ -19,7 +19,7 @@ import layerscope
 from layerscope.engine.config import OPTIONS, Config
 from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.model.graph import Model
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 
 CHANNELS = ((3, 32), (8, 8), (16, 16), (16, 64), (32, 32), (64, 16), (64, 64), (48, 192), (128, 128), (256, 32))
 WIDE_CHANNELS = ((192, 384), (256, 256), (512, 512))
@@ -50,7 +50,7 @@ def main() -> None:
         model = grid_model(Path(folder), options.int8)
     inputs, config = read_inputs(model, []), Config.parse(options.config)
     shapes = {blob: values.shape for blob, values in inputs.items()}
-    programs = {name: PlannedRunner(model, replace(config, conv=name), shapes) for name in OPTIONS["conv"].values}
+    programs = {name: prepare(model, replace(config, conv=name), shapes) for name in OPTIONS["conv"].values}
     runs = {name: np.zeros((options.runs, len(program.steps))) for name, program in programs.items()}
     for turn, name in product(range(options.runs), programs):
         programs[name].run(inputs, runs[name][turn])

@@ -17,7 +17,7 @@ from race import take_turns
 import layerscope
 from layerscope.engine.config import Config
 from layerscope.engine.formats.inputs import read_inputs
-from layerscope.engine.runners.devices import open_backend
+from layerscope.engine.runners.registry import open_backend
 
 
 def changed(base: Config, change: str) -> str:

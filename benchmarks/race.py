@@ -32,9 +32,9 @@ from layerscope.engine.ir.tensor import Array, Shape
 from layerscope.engine.model.graph import Model
 from layerscope.engine.model.shapes import declared_shapes, infer
 from layerscope.engine.model.spec import InputSpec
-from layerscope.engine.runners.devices import open_backend
 from layerscope.engine.runners.ncnn.net import device_for, load_files, new_net
 from layerscope.engine.runners.ncnn.options import counterpart
+from layerscope.engine.runners.registry import open_backend
 
 Run = Callable[[], list[Array]]
 # Of the relative error. A rounding that flips in an int8 model spreads.

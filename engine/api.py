@@ -5,32 +5,39 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from pathlib import Path
 from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .config import Config
-from .formats.inputs import conform, read_inputs, without_batch
+from .config import CPU, DEFAULT_BASELINE, Config
+from .formats.arrays import as_array
+from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer, Plugin
 from .ir.tensor import Array, Shape
-from .model.checks import needed_inputs
 from .model.graph import Model
 from .model.shapes import declared_shapes, input_type
 from .model.spec import InputSpec
 from .ops import OPS
+from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .results.report import Report
-from .runners import registry as engines
-from .runners import runner
+from .runners import registry, runner
 from .support.errors import InputError, ModelError, Severity
 from .support.files import StrPath
-from .tasks.profile import profile as profile_model
-from .tasks.workload import describe
+from .tasks import fix as fixing
+from .tasks import profile as profiling
+from .tasks import sweep as sweeping
+from .tasks.saving import write_masked
+from .tasks.workload import Workload
 
-__all__ = ["CustomLayer", "Model", "Report", "Runner", "load", "prepare", "profile"]
+__all__ = ["CustomLayer", "Model", "Report", "Runner", "fix", "load", "prepare", "profile", "read_image", "sweep"]
 
+Inputs = Mapping[str, ArrayLike]
+Shapes = Mapping[str, Sequence[int]]
 T = TypeVar("T")
 
 
@@ -50,8 +57,8 @@ def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plu
     return model
 
 
-class Runner:
-    """A prepared model, from `prepare`. Its memory is freed by `close`, a `with` block, or garbage collection."""
+class PreparedModel:
+    """What `prepare` returns. Its memory is freed by `close`, a `with` block, or garbage collection."""
 
     def __init__(self, model: Model, inner: runner.Runner, shapes: Mapping[str, Shape]) -> None:
         self._model, self._inner = model, inner
@@ -86,10 +93,14 @@ class Runner:
         self.close()
 
 
+Runner = PreparedModel
+"""Its public name."""
+
+
 def prepare(
     model: Model,
-    config: str = "cpu",
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    config: str = CPU.name,
+    shapes: Shapes | None = None,
     *,
     blobs: Sequence[str] | None = None,
 ) -> Runner:
@@ -100,29 +111,108 @@ def prepare(
     _expect(model, Model, "model takes the result of layerscope.load")
     given = {blob: _shape(blob, shape) for blob, shape in _by_name(shapes, "shapes").items()}
     known = declared_shapes(model) | without_batch(model, given)
-    return Runner(model, engines.prepare(model, _config(config), known, _names(blobs, "blobs")), known)
+    return Runner(model, registry.prepare(model, _config(config), known, _names(blobs, "blobs")), known)
+
+
+def read_image(
+    path: StrPath, shape: Sequence[int], mean: ArrayLike = (), norm: ArrayLike = (), bgr: bool = False
+) -> Array:
+    """A picture as a model takes it: upright, of `shape` (CxHxW), and as (pixel − mean) × norm from 0..255."""
+    _expect(path, (str, os.PathLike), "path takes a file's path")
+    given = InputSpec("image", mean=_numbers(mean, "mean"), norm=_numbers(norm, "norm"), bgr=bgr)
+    return read_picture(Path(path), given, _shape("image", shape))
 
 
 def profile(
     model: Model,
-    inputs: Mapping[str, ArrayLike] | None = None,
-    configs: str | Sequence[str] = "cpu",
+    inputs: Inputs | None = None,
+    configs: str | Sequence[str] = CPU.name,
     *,
-    baseline: str = "reference",
+    baseline: str = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     runs: int | None = None,
+    shapes: Shapes | None = None,
 ) -> Report:
-    """Measures each configuration in turn. An input that is not given gets seeded random values."""
-    _expect(model, Model, "model takes the result of layerscope.load")
+    """Measures each configuration in turn. An input that is not given is made up, in its shape among `shapes`."""
+    workload = _workload(model, [inputs], shapes, blobs)
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
-    parsed = [_config(config) for config in _names(configs, "configs")]
-    teacher, judged = _config(baseline), _names(blobs, "blobs")
-    arrays = {blob: conform(model, blob, values) for blob, values in _by_name(inputs, "inputs").items()}
-    specs = [InputSpec(blob, shape=values.shape) for blob, values in arrays.items()]
-    arrays |= read_inputs(model, specs, set(needed_inputs(model, judged)) - arrays.keys())
-    info = describe(model, runner.shapes_of(arrays))
-    return Report(tuple(profile_model(model, arrays, config, teacher, judged, runs, info=info) for config in parsed))
+    against, *parsed = (str(_config(config)) for config in (baseline, *_names(configs, "configs")))
+    return Report(tuple(profiling.profile(workload, config, against, runs) for config in parsed))
+
+
+def sweep(
+    model: Model,
+    inputs: Inputs | None = None,
+    configs: str | Sequence[str] = (),
+    *,
+    baseline: str = DEFAULT_BASELINE,
+    blobs: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    budget_s: float = 60.0,
+) -> Sweep:
+    """Times configurations in turns. A bare engine stands for its combinations; none, for those of this machine."""
+    _expect(budget_s, Real, "budget_s takes a number")
+    workload, names = _workload(model, [inputs], shapes, blobs), _names(configs, "configs")
+    return sweeping.sweep(workload, names, budget_s=budget_s, baseline=str(_config(baseline)))
+
+
+@dataclass(frozen=True)
+class Cure:
+    """What `fix` found. Printing it gives the masks, and the errors and times before and after."""
+
+    model: Model  # with the masks
+    reached: bool  # whether the limit was
+    error: float
+    verified: bool | None  # in real ncnn; None if that could not be tried
+    _workload: Workload = field(repr=False)
+    _outcome: Fix = field(repr=False)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the graph, and the weights beside it."""
+        if not self.reached:
+            raise InputError(self._outcome.lines()[0])
+        write_masked(self._workload, os.fspath(path))
+
+    def __str__(self) -> str:
+        return "\n".join([*self._outcome.lines(), *self._outcome.warnings])
+
+
+def fix(
+    model: Model,
+    inputs: Inputs | Sequence[Inputs] | None = None,
+    config: str = DEFAULT_FIX_CONFIG,
+    *,
+    max_error: float = DEFAULT_MAX_ERROR,
+    baseline: str = DEFAULT_BASELINE,
+    blobs: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+) -> Cure:
+    """Finds the fewest masks that bring the outputs' error under `max_error`, on each of `inputs`."""
+    _expect(max_error, Real, "max_error takes a number")
+    workload = _workload(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes, blobs)
+    found = fixing.fix(workload, str(_config(config)), max_error, baseline=str(_config(baseline)))
+    cured = workload.with_masks({layer.index: layer.mask for layer in found.masks})
+    verified = found.verification.passed if found.verification else None
+    return Cure(cured.model, found.reached, found.after.error, verified, cured, found)
+
+
+def _workload(
+    model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None, blobs: Sequence[str] | None
+) -> Workload:
+    _expect(model, Model, "model takes the result of layerscope.load")
+    known = without_batch(model, {blob: _shape(blob, shape) for blob, shape in _by_name(shapes, "shapes").items()})
+
+    def specs(arrays: Inputs | None) -> list[InputSpec]:
+        given = {blob: conform(model, blob, x, known.get(blob)) for blob, x in _by_name(arrays, "inputs").items()}
+        shaped = [InputSpec(blob, shape=shape) for blob, shape in known.items() if blob not in given]
+        return [*shaped, *(in_memory(blob, values) for blob, values in given.items())]
+
+    return Workload.of(model, [specs(arrays) for arrays in inputs], _names(blobs, "blobs"))
+
+
+def _numbers(values: ArrayLike, what: str) -> tuple[float, ...]:
+    return tuple(as_array(values, what).ravel().tolist())
 
 
 def _expect(value: object, types: type | tuple[type, ...], rule: str) -> None:

@@ -8,11 +8,50 @@ from .support.errors import InputError
 from .support.host import MAX_THREADS
 from .support.phrases import did_you_mean
 
-ENGINES = ("cpu", "vulkan", "reference", "ncnn", "ncnn-vulkan")
-_OURS = ("cpu", "vulkan")
-_TUNABLE = (*_OURS, "ncnn", "ncnn-vulkan")
-_ON_GPU = ("vulkan", "ncnn-vulkan")
-_ON_CPU = ("cpu", "ncnn")
+
+@dataclass(frozen=True)
+class Traits:
+    """What is known of an engine without loading it. Code asks these, never an engine's name."""
+
+    name: str
+    summary: str
+    keys: tuple[str, ...] = ()
+    lacks: tuple[str, ...] = ()  # "key=value" of those keys that it never has
+    on_gpu: bool = False
+    is_ncnn: bool = False
+    falls_back_to: "Traits | None" = None  # runs the layers that it cannot
+
+    @property
+    def is_reference(self) -> bool:
+        return self is REFERENCE
+
+    def has(self, key: str, value: object = None) -> bool:
+        return key in self.keys and f"{key}={value}" not in self.lacks
+
+
+_TUNING, _PLANNING = ("precision", "pack", "conv"), ("weights", "fuse", "reuse")
+_CPU_LACKS, _GPU_LACKS = ("precision=fp16p",), ("pack=16", "conv=winograd63")
+
+REFERENCE = Traits("reference", "slow and exact, in NumPy")
+CPU = Traits(
+    "cpu", "Layerscope's SIMD engine", (*_TUNING, *_PLANNING, "isa", "threads"), _CPU_LACKS, falls_back_to=REFERENCE
+)
+VULKAN = Traits(
+    "vulkan",
+    "Layerscope's GPU engine",
+    (*_TUNING, *_PLANNING, "storage", "device", "coopmat", "shared"),
+    _GPU_LACKS,
+    on_gpu=True,
+    falls_back_to=CPU,
+)
+NCNN = Traits("ncnn", "real ncnn, on the CPU", (*_TUNING, "threads"), _CPU_LACKS, is_ncnn=True, falls_back_to=REFERENCE)
+NCNN_VULKAN = Traits(
+    "ncnn-vulkan", "real ncnn, on the GPU", (*_TUNING, "device"), _GPU_LACKS, True, is_ncnn=True, falls_back_to=NCNN
+)
+ENGINES = {traits.name: traits for traits in (CPU, VULKAN, REFERENCE, NCNN, NCNN_VULKAN)}
+"""By name. `runners.registry.register` adds to it."""
+
+DEFAULT_BASELINE = REFERENCE.name
 
 
 class Mask(IntFlag):
@@ -34,14 +73,12 @@ class Option:
 
     label: str
     help: str
-    engines: tuple[str, ...]
     values: tuple[str, ...] = ()
-    only: dict[str, tuple[str, ...]] = field(default_factory=dict)  # values that just some of the engines have
     numbers: range = range(0)
 
 
-def _option(label: str, help: str, engines: tuple[str, ...], values: str = "", **more: Any) -> Any:
-    option = Option(label, help, engines, tuple(values.split()), **more)
+def _option(label: str, help: str, values: str = "", numbers: range = range(0)) -> Any:
+    option = Option(label, help, tuple(values.split()), numbers)
     return field(default=option.values[0] if values else None, metadata={"option": option})
 
 
@@ -52,50 +89,41 @@ class Config:
         "Precision",
         "How blobs are stored and computed. fp16p: pairs of halves in 32-bit words; fp16s: 16-bit storage, "
         "fp32 arithmetic; fp16a: 16-bit arithmetic too; bf16: bfloat16 storage.",
-        _TUNABLE,
         "fp32 fp16p fp16s fp16a bf16",
-        only={"fp16p": _ON_GPU},
     )
-    weights: str = _option("Weights", "How weights are stored; auto: as the blobs.", _OURS, "auto fp32 fp16")
+    weights: str = _option("Weights", "How weights are stored; auto: as the blobs.", "auto fp32 fp16")
     pack: str = _option(
         "Packing",
         "How many channels are interleaved. auto: whatever is fastest; a number: the widest packing up to it that "
         "divides a blob's outer extent. On Vulkan, 8 applies only to ncnn from before 2025.",
-        _TUNABLE,
         "auto 1 4 8 16",
-        only={"16": _ON_CPU},
     )
-    storage: str = _option(
-        "Storage", "Where blobs live. Images apply only to ncnn from before 2025.", ("vulkan",), "buffer image"
-    )
+    storage: str = _option("Storage", "Where blobs live. Images apply only to ncnn from before 2025.", "buffer image")
     conv: str = _option(
         "Convolution",
         "The convolution algorithm, where a layer allows it.",
-        _TUNABLE,
         "auto direct gemm winograd23 winograd43 winograd63",
-        only={"winograd63": _ON_CPU},
     )
-    fuse: str = _option("Fuse", "Merge neighbouring layers into one kernel.", _OURS, "off on")
-    reuse: str = _option("Reuse memory", "Share memory between blobs that are not alive together.", _OURS, "on off")
+    fuse: str = _option("Fuse", "Merge neighbouring layers into one kernel.", "off on")
+    reuse: str = _option("Reuse memory", "Share memory between blobs that are not alive together.", "on off")
     isa: str = _option(
         "Instruction set",
         "Which build of the CPU kernels runs.",
-        ("cpu",),
         "auto generic sse2 avx avx2 avxvnni avx512 avx512vnni neon neon82",
     )
     threads: int | None = _option(
-        "Threads", "CPU threads; auto: one for each physical core.", _ON_CPU, numbers=range(1, MAX_THREADS + 1)
+        "Threads", "CPU threads; auto: one for each physical core.", numbers=range(1, MAX_THREADS + 1)
     )
-    device: int | None = _option("Device", "The Vulkan device's index; auto: the best.", _ON_GPU, numbers=range(256))
-    coopmat: str = _option("Cooperative matrices", "Use the GPU's matrix units.", ("vulkan",), "auto on off")
-    shared: str = _option("Shared memory", "Stage tiles in workgroup shared memory.", ("vulkan",), "auto on off")
+    device: int | None = _option("Device", "The Vulkan device's index; auto: the best.", numbers=range(256))
+    coopmat: str = _option("Cooperative matrices", "Use the GPU's matrix units.", "auto on off")
+    shared: str = _option("Shared memory", "Stage tiles in workgroup shared memory.", "auto on off")
     mask: Mask = Mask(0)  # noqa: RUF009 - a flag is immutable. Set by `for_layer`; not a key.
 
     @staticmethod
     def parse(text: str) -> "Config":
         engine, *pairs = (part.strip() for part in text.split(","))
         if engine not in ENGINES:
-            raise InputError(f'Configuration "{text}": {_unknown("engine", engine, ENGINES)}')
+            raise InputError(f'Configuration "{text}": {_unknown("engine", engine, tuple(ENGINES))}')
         settings: dict[str, Any] = {}
         for pair in filter(None, pairs):
             key, _, value = (part.strip() for part in pair.partition("="))
@@ -108,8 +136,12 @@ class Config:
         return Config(engine, **settings)
 
     @property
+    def traits(self) -> Traits:
+        return ENGINES[self.engine]
+
+    @property
     def on_gpu(self) -> bool:
-        return self.engine in _ON_GPU
+        return self.traits.on_gpu
 
     def settings(self) -> dict[str, str]:
         """The keys that differ from their defaults."""
@@ -132,27 +164,35 @@ class Config:
         threads = 1 if Mask.THREADS in off else self.threads
         return replace(self, precision=precision, weights=weights, threads=threads, mask=off)
 
-    def on_cpu(self) -> "Config":
-        """The nearest configuration of the CPU engine, for layers that leave the GPU."""
-        kept = {key: getattr(self, key) for key, option in OPTIONS.items() if "cpu" in option.engines}
-        kept["precision"] = "fp16s" if self.precision == "fp16p" else self.precision
-        return Config("cpu", **kept, mask=self.mask)
+    def fallback(self) -> "Config":
+        """The nearest configuration of the engine that runs what this one cannot."""
+        traits = self.traits.falls_back_to or self.traits
+        kept = {key: getattr(self, key) for key in traits.keys}
+        if kept.get("precision") == "fp16p":
+            kept["precision"] = "fp16s"
+        return Config(traits.name, **kept, mask=self.mask)
 
 
 OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Config) if item.metadata}
+
+
+def engines_with(key: str, value: object = None) -> list[str]:
+    return [name for name, traits in ENGINES.items() if traits.has(key, value)]
 
 
 def _parse_value(engine: str, key: str, value: str) -> str | int | None:
     if key not in OPTIONS:
         raise ValueError(_unknown("key", key, tuple(OPTIONS)))
     option = OPTIONS[key]
-    if engine not in option.engines:
-        raise ValueError(f"{key} does not apply to {engine}, only to {', '.join(option.engines)}.")
+    if not ENGINES[engine].has(key):
+        raise ValueError(f"{key} does not apply to {engine}, only to {', '.join(engines_with(key))}.")
     if option.values:
         if value not in option.values:
             raise ValueError(_unknown(key, value, option.values))
-        if engine not in option.only.get(value, ENGINES):
-            raise ValueError(f"{key}={value} does not apply to {engine}, only to {', '.join(option.only[value])}.")
+        if not ENGINES[engine].has(key, value):
+            raise ValueError(
+                f"{key}={value} does not apply to {engine}, only to {', '.join(engines_with(key, value))}."
+            )
         return value
     if value == "auto":
         return None

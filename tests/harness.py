@@ -13,7 +13,7 @@ from cases import CASES, Case, chain, conv, draw, graph, layer, of_types, spell
 from layerscope.engine.config import Config
 from layerscope.engine.model.evaluate import evaluate
 from layerscope.engine.results.run import Kind
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 
 __all__ = ["CASES", "Case", "chain", "check", "conv", "draw", "expected", "graph", "layer", "of_types", "spell"]
 
@@ -68,7 +68,7 @@ def assert_close(found, wanted, bound, context=""):
 def check(case, config, blobs=None, may_fall_back=False):
     """Runs the case twice, since the second run finds used memory, and returns the rows of its layers."""
     config, wanted = Config.parse(config), expected(case)
-    with PlannedRunner(case.model, config, case.shapes, blobs) as program:
+    with prepare(case.model, config, case.shapes, blobs) as program:
         rows = [step for step in program.steps if step.kind is Kind.LAYER and step.type != "Input"]
         ran = (f"{row.layer}: {row.engine} {row.kernel} {row.note}" for row in rows)
         context = "\n".join([case.describe(), f"on {config}", *ran])

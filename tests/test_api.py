@@ -6,16 +6,23 @@ from operator import attrgetter
 import numpy as np
 import pytest
 from graphs import conv, graph, noise, source, write_graph
+from PIL import Image
+from troubled import big_sum, saved_model, scale
 
 import layerscope
+from layerscope.app.session import tasks
 from layerscope.engine.config import OPTIONS, Config
 
 PROMISED = {
+    "fix": "model inputs config max_error baseline blobs shapes",
     "load": "path weights plugins",
     "prepare": "model config shapes blobs",
-    "profile": "model inputs configs baseline blobs runs",
+    "profile": "model inputs configs baseline blobs runs shapes",
+    "read_image": "path shape mean norm bgr",
+    "sweep": "model inputs configs baseline blobs shapes budget_s",
 }
 PROMISED_METHODS = {
+    "Model.with_masks": "self masks",
     "Runner.run": "self inputs",
     "Runner.close": "self",
     "Report.to_csv": "self path",
@@ -136,3 +143,53 @@ def test_what_does_not_depend_on_an_unknown_layer_runs(tmp_path):
     assert layerscope.prepare(model, blobs=["a"]).run({"x": -np.ones((3, 4, 4))})["a"].max() == 0
     with pytest.raises(layerscope.ModelError, match="Mystery"):
         layerscope.prepare(model)
+
+
+def test_shapes_serve_for_inputs_that_are_not_given(model):
+    (run,) = layerscope.profile(model, shapes={"x": (1, 3, 5, 7)}, runs=1).runs
+    assert run.info.blobs["b"].shape == (8, 5, 7)
+    with pytest.raises(layerscope.InputError, match="3x6x6, not 3x5x7"):
+        layerscope.profile(model, {"x": noise((3, 6, 6))}, shapes={"x": (3, 5, 7)})
+
+
+def test_a_saved_report_repeats_its_run_on_the_callers_arrays_and_masks(model, tmp_path):
+    x, config, path = noise((3, 20, 20)), "cpu,precision=fp16s", tmp_path / "report.json"
+    masked = model.with_masks({1: 3})
+    layerscope.profile(masked, {"x": x}, [config, "cpu"], blobs=["a"], runs=1).to_json(path)
+    spec = layerscope.Report.from_json(path).runs[0].subject
+    expected = layerscope.prepare(masked, config, {"x": x.shape}, blobs=["a"]).run({"x": x})
+    np.testing.assert_equal(tasks.run(spec, config), expected)
+    assert path.read_text().count("k05VTVBZ") == 1  # NumPy's signature in Base64
+
+
+def test_a_cure_is_judged_on_every_input_and_can_be_saved(tmp_path):
+    model = layerscope.load(
+        saved_model(tmp_path, noise((4, 4, 4)), scale("up", "x", 1e3), scale("down", "up", 1e-3)).path
+    )
+    quiet, loud, half = {"x": noise((4, 4, 4))}, {"x": 500 * noise((4, 6, 6))}, "cpu,precision=fp16s"
+    assert "No mask is needed" in str(layerscope.fix(model, quiet, half))
+    cure = layerscope.fix(model, [quiet, loud], half, max_error=0.01)
+    cure.save(tmp_path / "cured.param")
+    for cured in (cure.model, layerscope.load(tmp_path / "cured.param")):
+        assert layerscope.profile(cured, loud, half, runs=1).runs[0].output_error <= cure.error < 0.01
+
+
+def test_what_is_not_cured_is_not_saved(tmp_path):
+    model = layerscope.load(big_sum(tmp_path).path)
+    cure = layerscope.fix(model, None, "cpu", max_error=0, baseline="cpu,precision=bf16")
+    with pytest.raises(layerscope.InputError, match="No masks"):
+        cure.save(tmp_path / "cured.param")
+
+
+def test_a_sweep_can_be_saved(model, tmp_path):
+    configs = ["cpu,threads=1", "cpu,precision=bf16"]
+    result = layerscope.sweep(model, configs=configs, shapes={"x": (3, 6, 6)}, budget_s=1e6)
+    result.to_csv(tmp_path / "sweep.csv")
+    assert result.best()["error"].config == configs[0]
+    assert len((tmp_path / "sweep.csv").read_text().splitlines()) == 3
+
+
+def test_an_image_is_read_as_the_flags_read_it(tmp_path):
+    Image.new("RGB", (9, 5), (10, 20, 30)).save(tmp_path / "x.png")
+    x = layerscope.read_image(tmp_path / "x.png", (3, 2, 4), mean=[1, 2, 3], norm=0.5, bgr=True)
+    assert (x.shape, x.dtype, x[:, 0, 0].tolist()) == ((3, 2, 4), np.float32, [14.5, 9, 3.5])

@@ -7,7 +7,8 @@ import pytest
 from graphs import conv, noise, source, write_graph
 
 from layerscope.engine.model.spec import InputSpec, Spec
-from layerscope.engine.runners.devices import devices_of
+from layerscope.engine.runners import registry
+from layerscope.engine.tasks.workload import Workload
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 
@@ -18,10 +19,14 @@ def need(config):
     CI installs every engine, so there a missing one fails the test.
     """
     engine, *settings = config.split(",")
-    devices = devices_of(engine)
+    devices = registry.engine(engine).devices()
     assert devices or not os.environ.get("CI"), f"{engine} has no device here"
     if not devices or any(setting in devices[0].lacks for setting in settings):
         pytest.skip(f"{config} cannot run here")
+
+
+def open_model(spec):
+    return Workload.open(spec).model
 
 
 def saved_model(folder, x, *lines, weights=()):

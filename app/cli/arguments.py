@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...engine.config import ENGINES, OPTIONS
+from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
 from ...engine.model.spec import InputSpec, Spec
+from ...engine.results.outcomes import DEFAULT_FIX_CONFIG
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
 from ..notation import parse_number, parse_per_channel, parse_shape
@@ -79,14 +80,14 @@ def _parser() -> argparse.ArgumentParser:
         _add_spec_flags(commands[name])
     commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
-    _add_config(commands["run"], "what to run; default: cpu", default="cpu")
+    _add_config(commands["run"], "what to run; default: cpu", default=CPU.name)
     _add_profile_flags(commands["profile"])
     _add_sweep_flags(commands["sweep"])
     _add_fix_flags(commands["fix"])
     _add_case_flags(commands["case"])
     for name in ("profile", "sweep", "fix", "case"):
         help = "what errors are measured against; default: reference"
-        commands[name].add_argument("--baseline", metavar="CONFIG", default="reference", help=help)
+        commands[name].add_argument("--baseline", metavar="CONFIG", default=DEFAULT_BASELINE, help=help)
     commands["sample"].add_argument("name", choices=SAMPLES)
     commands["sample"].add_argument("--out", metavar="FOLDER", help="default: your cache folder")
     return parser
@@ -144,8 +145,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
-    default = "vulkan,precision=fp16a"
-    _add_config(parser, f"the configuration to cure; default: {default}", default=default)
+    _add_config(parser, f"the configuration to cure; default: {DEFAULT_FIX_CONFIG}", default=DEFAULT_FIX_CONFIG)
     add = parser.add_argument
     add("--max-error", metavar="E", type=_limit, required=True, help="the outputs' relative L2 error to reach")
     add("--out", metavar="FILE.param", required=True, help="the model with its masks")
@@ -159,25 +159,28 @@ def _add_case_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE.param", required=True, help="the .bin and .npy files go beside it")
 
 
-def take_further_inputs(flags: argparse.Namespace) -> list[tuple[InputSpec, ...]]:
-    """Leaves each blob's first `--input` in `flags`. The second files make a further set, and so on."""
+def spec_of(flags: argparse.Namespace) -> Spec:
+    """For `fix`, each blob's second `--input` makes a second input of the set, and so on."""
     sets: dict[int, list[InputSpec]] = {}
     seen: Counter[str] = Counter()
-    for item in flags.input:
-        sets.setdefault(seen[item.blob], []).append(item)
-        seen[item.blob] += 1
-    flags.input = sets.pop(0, [])
-    return [tuple(specs) for specs in sets.values()]
-
-
-def spec_of(flags: argparse.Namespace) -> Spec:
-    inputs = [*flags.input, *flags.shape, *flags.mean, *flags.norm, *flags.bgr_for, *flags.seed]
-    for name in ("input", "shape"):
-        blobs = [item.blob for item in getattr(flags, name)]
-        if len(set(blobs)) < len(blobs):
+    for given in flags.input:
+        sets.setdefault(seen[given.blob] if flags.command == "fix" else 0, []).append(given)
+        seen[given.blob] += 1
+    first = sets.pop(0, [])
+    for name, specs in (("input", first), ("shape", flags.shape)):
+        if len({given.blob for given in specs}) < len(specs):
             raise InputError(f"--{name} is given twice for one input. Name each, as in --{name} BLOB=….")
-    inputs += [InputSpec(bgr=True)] * flags.bgr
-    return Spec(flags.model, flags.weights, tuple(flags.plugin), tuple(inputs), tuple(flags.blob), tuple(flags.mask))
+    inputs = (
+        *first,
+        *flags.shape,
+        *flags.mean,
+        *flags.norm,
+        *flags.bgr_for,
+        *flags.seed,
+        *[InputSpec(bgr=True)] * flags.bgr,
+    )
+    more = tuple(map(tuple, sets.values()))
+    return Spec(flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more)
 
 
 def _file(text: str) -> InputSpec:

@@ -1,20 +1,19 @@
 """What each command does. The engines run in the worker; this process reads flags, prints and writes files."""
 
 import argparse
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...engine.config import Config
+from ...engine.config import CPU, Config
 from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
 from ...engine.results.matching import counterpart, steady_ms
-from ...engine.results.report import Report, is_report, write_csv
+from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity
-from ...engine.support.files import is_stream, why_unwritable
+from ...engine.support.files import check_writable
 from ...engine.support.process import Worker
 from ...engine.support.units import format_error, format_time
 from ...engine.tasks.import_log import import_log
@@ -25,7 +24,6 @@ T = TypeVar("T")
 Writers = list[tuple[str | None, Callable[[Report, str], None]]]
 
 _LIMIT_NOT_MET = 1
-SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error")
 
 
 class Commands:
@@ -43,9 +41,7 @@ class Commands:
         return 0
 
     def info(self) -> int:
-        spec = arguments.spec_of(self._flags)
-        model = self._call(tasks.describe, spec)
-        self._check_outputs(spec, model, self._flags.json)
+        _, model = self._open(self._flags.json, warn=False)
         if self._flags.json:
             Report(models=(model,)).to_json(self._flags.json)
         terminal.print_model(model)
@@ -66,7 +62,7 @@ class Commands:
             raise InputError("--max-slowdown needs --against, the saved report to compare with.")
         old = Report.from_json(flags.against).runs if flags.against else ()
         configs = flags.config or list(dict.fromkeys(run.config for run in old if run.baseline))
-        configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else ["cpu"])]
+        configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else [CPU.name])]
         Config.parse(flags.baseline)
         writers: Writers = [
             (flags.csv, Report.to_csv),
@@ -89,24 +85,18 @@ class Commands:
         return 0 if all(kept) else _LIMIT_NOT_MET
 
     def sweep(self) -> int:
-        from ...engine.tasks.sweep import sweep
-
         flags = self._flags
         spec, _ = self._open(flags.csv)
-        result = self._call(sweep, spec, flags.config, budget_s=flags.budget, baseline=flags.baseline)
+        result = self._call(tasks.sweep, spec, flags.config, budget_s=flags.budget, baseline=flags.baseline)
         if flags.csv:
-            write_csv(flags.csv, SWEEP_COLUMNS, ([getattr(x, key) for key in SWEEP_COLUMNS] for x in result.points))
+            result.to_csv(flags.csv)
         terminal.print_sweep(result, flags.max_error)
         return 0 if result.within(flags.max_error) or flags.max_error is None else _LIMIT_NOT_MET
 
     def fix(self) -> int:
-        from ...engine.tasks.fix import fix
-
         flags = self._flags
-        further = arguments.take_further_inputs(flags)
         spec, _ = self._open(flags.out)
-        options = {"more_inputs": further, "baseline": flags.baseline}
-        result = self._call(fix, spec, flags.config, flags.max_error, flags.out, **options)
+        result = self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, baseline=flags.baseline)
         terminal.say("\n".join(result.lines()))
         for warning in result.warnings:
             terminal.warn(warning)
@@ -114,12 +104,10 @@ class Commands:
         return 0 if result.reached and not fails_in_ncnn else _LIMIT_NOT_MET
 
     def case(self) -> int:
-        from ...engine.tasks.case import export_case
-
         flags = self._flags
         spec, model = self._open(flags.out)
         first, last = (_layer_index(model, name) for name in (flags.layer, flags.to or flags.layer))
-        result = self._call(export_case, spec, flags.config, first, last, flags.out, baseline=flags.baseline)
+        result = self._call(tasks.export_case, spec, flags.config, first, last, flags.out, baseline=flags.baseline)
         terminal.say("\n".join(result.lines()))
         return 0
 
@@ -139,31 +127,19 @@ class Commands:
         if model.unshaped_inputs:
             terminal.print_model(model)
         else:
-            terminal.print_runs([self._call(tasks.profile, spec, "cpu")], every_step=False)
+            terminal.print_runs([self._call(tasks.profile, spec, CPU.name)], every_step=False)
         return 0
 
     def _call(self, task: Callable[..., T], *values: Any, title: str = "", **options: Any) -> T:
         with terminal.progress_bar(title) as progress:
             return self._worker.call(task, *values, progress=progress, **options)
 
-    def _open(self, *outputs: str | None) -> tuple[Spec, ModelInfo]:
+    def _open(self, *outputs: str | None, warn: bool = True) -> tuple[Spec, ModelInfo]:
         spec = arguments.spec_of(self._flags)
         model = self._call(tasks.describe, spec)
-        terminal.warn_of(model.problems)
-        self._check_outputs(spec, model, *outputs)
+        terminal.warn_of(model.problems if warn else ())
+        check_writable(outputs, [*spec.files, model.weights_path, *getattr(self._flags, "import_log", [])])
         return spec, model
-
-    def _check_outputs(self, spec: Spec, model: ModelInfo, *outputs: str | None) -> None:
-        """Before the work, not after it."""
-        sources = [spec.path, model.weights_path, *spec.plugins, *(item.file for item in spec.inputs)]
-        sources += getattr(self._flags, "import_log", [])
-        taken = {_identity(source): "this command reads it" for source in sources if source}
-        for path in outputs:
-            if path is None or is_stream(path):
-                continue
-            if reason := why_unwritable(path) or taken.get(_identity(path)):
-                raise InputError(f"{path}: cannot be written: {reason}.")
-            taken[_identity(path)] = "another flag writes it too"
 
     def _counterpart(self, old: tuple[Run, ...], model: ModelInfo, config: str) -> Run:
         if run := counterpart(old, model.name, config):
@@ -188,15 +164,6 @@ class Commands:
         verdict = "" if within else f", which is above the limit of {limit:g}×"
         terminal.tell(f"{run.config}: {format_time(now)} against {format_time(before)}: {now / before:.2f}×{verdict}.")
         return within
-
-
-def _identity(path: str) -> object:
-    """Equal for all spellings of one file, also where the file system ignores case."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return os.path.realpath(path)
-    return status.st_dev, status.st_ino
 
 
 def _deliver(report: Report, writers: Writers, every_step: bool) -> None:

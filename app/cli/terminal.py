@@ -11,7 +11,7 @@ from rich.progress import Progress as RichProgress
 from rich.table import Table
 from rich.text import Text
 
-from ...engine.config import OPTIONS
+from ...engine.config import ENGINES, OPTIONS
 from ...engine.ir.backend import Device
 from ...engine.ir.tensor import format_shape
 from ...engine.results.outcomes import Sweep
@@ -94,12 +94,12 @@ def print_table(columns: Mapping[str, Unit], rows: Iterable[Sequence[object]]) -
 
 def print_devices(devices: Sequence[Device], unavailable: Mapping[str, str]) -> None:
     for device in devices:
-        numbered = f",device={device.index}" if device.engine in OPTIONS["device"].engines else ""
+        numbered = f",device={device.index}" if ENGINES[device.engine].has("device") else ""
         say(f"{device.engine}{numbered}: {device.name}", "bold")
         for name, detail in device.details.items():
             say(f"  {name}: {detail}", "dim")
         for key, option in OPTIONS.items():
-            offered = [value for value in option.values if device.engine in option.only.get(value, option.engines)]
+            offered = [value for value in option.values if ENGINES[device.engine].has(key, value)]
             if values := [value for value in offered if f"{key}={value}" not in device.lacks]:
                 say(f"  {key:10} {' '.join(values)}")
         reasons: dict[str, list[str]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...engine.config import ENGINES, OPTIONS, Config
+from ...engine.config import CPU, VULKAN, Config, engines_with
 from ...engine.ir.backend import Device
 
 
@@ -14,15 +14,13 @@ def device_of(config: Config, devices: Sequence[Device]) -> Device | None:
     return next((device for device in own if config.device in (None, device.index)), None)
 
 
-def why_not_option(config: Config, key: str) -> str:
-    engines = OPTIONS[key].engines
-    return "" if config.engine in engines else f"Applies only to {', '.join(engines)}."
+def why_not_option(config: Config, key: str, value: object = None) -> str:
+    return "" if config.traits.has(key, value) else f"Applies only to {', '.join(engines_with(key, value))}."
 
 
 def why_not_value(config: Config, devices: Sequence[Device], key: str, value: object) -> str:
-    engines = OPTIONS[key].only.get(str(value), ENGINES)
-    if config.engine not in engines:
-        return f"Applies only to {', '.join(engines)}."
+    if config.traits.has(key) and (refusal := why_not_option(config, key, value)):
+        return refusal
     device = device_of(config, devices)
     if key == "device" and value is not None and devices and device is None:
         return "There is no such device."
@@ -33,10 +31,11 @@ def why_not_value(config: Config, devices: Sequence[Device], key: str, value: ob
 
 def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
     """fp32 and fp16, on Vulkan if `devices` have it."""
-    vulkan = Config("vulkan", precision="fp16s")
+    vulkan = Config(VULKAN.name, precision="fp16s")
     if device_of(vulkan, devices) is None:
-        return "cpu", "cpu,precision=fp16s"
-    return "vulkan", f"vulkan,precision={'fp16p' if why_not_value(vulkan, devices, 'precision', 'fp16s') else 'fp16s'}"
+        return CPU.name, str(vulkan.fallback())
+    half = "fp16p" if why_not_value(vulkan, devices, "precision", "fp16s") else "fp16s"
+    return VULKAN.name, str(replace(vulkan, precision=half))
 
 
 def supported(config: Config, devices: Sequence[Device]) -> Config:

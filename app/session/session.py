@@ -10,12 +10,13 @@ from typing import Literal
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 
-from ...engine.config import Config
+from ...engine.config import DEFAULT_BASELINE, VULKAN, Config
 from ...engine.ir.backend import Device
 from ...engine.model.spec import Spec
 from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import Error, InputError
+from ...engine.support.files import stamp
 from ...engine.support.process import Cancelled
 from . import tasks
 from .choices import sample_configs, supported
@@ -49,7 +50,7 @@ class Session(QObject):
     def __init__(self, state: State, settings: SettingsFile) -> None:
         super().__init__(state)
         self.state, self.settings_file, self.settings = state, settings, settings.values
-        self.config, self.baseline, self.max_error = self._own_config(), "reference", DEFAULT_MAX_ERROR
+        self.config, self.baseline, self.max_error = self._own_config(), DEFAULT_BASELINE, DEFAULT_MAX_ERROR
         self.unavailable: dict[str, str] = {}  # why each engine that cannot run here cannot
         self._sample_paths: set[str] = set()
         self._looked_for_devices = False
@@ -67,6 +68,10 @@ class Session(QObject):
         """The shown spec, with the changes to it that still wait for the worker."""
         shown, waiting = self.state.spec, self._on_its_way
         return waiting if shown and waiting and waiting.path == shown.path else shown
+
+    @property
+    def can_fix(self) -> bool:
+        return bool(self.state.spec and self.state.current and self.state.current.run.subject)
 
     def report(self, error: Error) -> None:
         if isinstance(error, Cancelled):
@@ -100,10 +105,10 @@ class Session(QObject):
         self._looked_for_devices = True
 
         def found(devices: list[Device]) -> None:
-            wanted, first_start = self.config.engine, not self.settings.geometry
+            wanted = self.config.engine if self.settings.geometry or self.config != Config() else VULKAN.name
             self.state.set_devices(devices)
             self.choose(self.config)
-            if reason := self.unavailable.get("vulkan" if first_start and wanted == "cpu" else wanted):
+            if reason := self.unavailable.get(wanted):
                 self.posted.emit(Notice("devices", "info", f"Models run on {self.config.engine} for now. {reason}"))
 
         self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=nothing)
@@ -216,10 +221,8 @@ class Session(QObject):
 
     def fix(self) -> None:
         """Searches for masks that cure the current run, and runs the cured model."""
-        from ...engine.tasks.fix import fix
-
         entry, running = self.state.current, self.state.main_lane.running
-        if entry is None or entry.run.subject is None or (running and running.task is fix):
+        if entry is None or entry.run.subject is None or (running and running.task is tasks.fix):
             return
         baseline = entry.run.baseline or self.baseline
 
@@ -231,7 +234,7 @@ class Session(QObject):
                 self.posted.emit(Notice("error", "info" if result.reached else "warning", text))
 
         arguments = entry.run.subject, entry.run.config, self.max_error
-        self.state.work("Searching for masks", fix, *arguments, baseline=baseline, done=searched)
+        self.state.work("Searching for masks", tasks.fix, *arguments, baseline=baseline, done=searched)
 
     def import_log(self, path: str) -> None:
         from ...engine.tasks.import_log import import_log
@@ -241,7 +244,11 @@ class Session(QObject):
 
     def copy_command_line(self, entry: Entry | None) -> None:
         if entry and entry.run.subject:
-            line = entry.run.subject.command_line(entry.run.config, entry.run.baseline or self.baseline)
+            try:
+                line = entry.run.subject.command_line(entry.run.config, entry.run.baseline or self.baseline)
+            except InputError as error:
+                self.report(error)
+                return
             QGuiApplication.clipboard().setText(line)
             self.state.notified.emit(f"Copied: {line}")
 
@@ -264,8 +271,8 @@ class Session(QObject):
         self.state.clear()
 
     def check_files(self) -> None:
-        for path, stamp in self._stamps.items():
-            if (now := _stamp(path)) not in (stamp, None):
+        for path, noted in self._stamps.items():
+            if (now := stamp(path)) not in (noted, None):
                 self._stamps[path] = now
                 text = f"{Path(path).name} has changed on disk."
                 self.posted.emit(Notice("reload", "info", text, {"Reload": self.reload}))
@@ -280,7 +287,7 @@ class Session(QObject):
         model, spec = self.state.model, self.state.spec
         paths = [spec.path, *spec.plugins, *filter(None, [model.weights_path])] if model and spec else []
         if afresh or set(paths) != set(self._stamps):
-            self._stamps = {path: _stamp(path) for path in paths}
+            self._stamps = {path: stamp(path) for path in paths}
             self.withdrawn.emit("reload")
 
     def _profile(self, spec: Spec, config: str, baseline: str, then: Callable[[], object] = nothing) -> None:
@@ -305,11 +312,3 @@ def _absolute(spec: Spec) -> Spec:
         plugins=tuple(map(os.path.abspath, spec.plugins)),
         inputs=tuple(replace(item, file=item.file and os.path.abspath(item.file)) for item in spec.inputs),
     )
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns

@@ -1,6 +1,7 @@
 """What the window remembers between starts, as a versioned JSON file."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Literal
 import msgspec
 import platformdirs
 
+from ...engine.config import CPU
 from ...engine.model.spec import Spec
 from ...engine.support.errors import InputError
 from ...engine.support.files import write_text
@@ -21,7 +23,7 @@ _MOST_MODELS = 200
 @dataclass
 class Settings:
     theme: Literal["system", "light", "dark"] = "system"
-    config: str = "cpu"
+    config: str = CPU.name
     recent: list[str] = field(default_factory=list)  # the newest first
     models: list[Spec] = field(default_factory=list)  # with their inputs, weights and plugins; the newest first
     columns: list[str] | None = None  # of the layer table
@@ -33,7 +35,8 @@ class Settings:
 
     def remember(self, spec: Spec) -> None:
         others = [other for other in self.models if other.path != spec.path]
-        self.models = [replace(spec, masks=()), *others][:_MOST_MODELS]
+        inputs = tuple(replace(given, npy=b"") for given in spec.inputs)
+        self.models = [replace(spec, inputs=inputs, masks=(), more_inputs=()), *others][:_MOST_MODELS]
 
     def recall(self, path: str) -> Spec | None:
         return next((spec for spec in self.models if spec.path == path), None)
@@ -59,7 +62,9 @@ class SettingsFile:
             with suppress(OSError):  # writing says what is wrong
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                write_text(self.path, json.dumps({"format": FORMAT} | asdict(self.values), indent=1, default=str))
+                write_text(
+                    self.path, json.dumps({"format": FORMAT} | asdict(self.values), indent=1, default=os.fsdecode)
+                )
             except InputError:
                 self._writable = False  # said once is enough
                 raise

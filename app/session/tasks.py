@@ -1,32 +1,100 @@
 """What the window and the command line ask of the worker. Arguments and results are plain data.
 
-The window imports this module only to name a task, so each task imports the engine for itself.
+The window imports this module only to name a task, so the engine is imported when one is called.
 """
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ...engine.config import ENGINES, Config
 from ...engine.ir.backend import Device, Peaks
 from ...engine.ir.tensor import Array
 from ...engine.model.spec import Spec
+from ...engine.results.outcomes import Case, Fix, Saved, Sweep
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.samples import write_sample
 from ...engine.support.progress import Progress, silent
+from ...engine.tasks import tensors
+from ...engine.tasks.weights import WeightSummary
+
+if TYPE_CHECKING:
+    from ...engine.tasks.workload import Opener
+
+T = TypeVar("T")
+
+
+@cache
+def _opener() -> "Opener":
+    from ...engine.tasks.workload import Opener
+
+    return Opener()
+
+
+@dataclass(frozen=True)
+class Task(Generic[T]):
+    """A function in `engine.tasks`. It is called with a `Spec` in place of its workload."""
+
+    module: str
+    name: str
+
+    def __call__(self, spec: Spec, *arguments: Any, progress: Progress = silent, **options: Any) -> T:
+        function = getattr(import_module(f"...engine.tasks.{self.module}", __package__), self.name)
+        result: T = function(_opener().open(spec, progress), *arguments, progress=progress, **options)
+        return result
+
+
+profile: Task[Run] = Task("profile", "profile")
+sweep: Task[Sweep] = Task("sweep", "sweep")
+fix: Task[Fix] = Task("fix", "fix")
+export_case: Task[Case] = Task("case", "export_case")
+save_masked: Task[Saved] = Task("saving", "save_masked")
+summarize_weights: Task[dict[str, WeightSummary]] = Task("weights", "summarize_weights")
+
+
+def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
+    return _opener().open(spec, progress).info
+
+
+def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array]:
+    return _opener().open(spec, progress).infer(Config.parse(config), progress=progress)
+
+
+def inspect_tensor(
+    first: tensors.Source, second: tensors.Source | None, progress: Progress = silent
+) -> tensors.Inspection:
+    return tensors.summarize(_read(first, progress), _read(second, progress) if second else None)
+
+
+def save_tensor(source: tensors.Source, path: str, progress: Progress = silent) -> None:
+    tensors.save(_read(source, progress), path)
+
+
+def _read(source: tensors.Source, progress: Progress) -> Array:
+    return source.read(_opener().open(source.spec, progress), progress)
 
 
 def devices(progress: Progress = silent) -> list[Device]:
-    from ...engine.runners.devices import all_devices
+    from ...engine.runners.registry import engine
 
-    return all_devices()
+    return [device for name in ENGINES for device in engine(name).devices()]
 
 
 def unavailable(progress: Progress = silent) -> dict[str, str]:
     """For each engine that cannot run here, why, and how to get it."""
-    from ...engine.runners.devices import why_unavailable
+    from ...engine.runners.registry import engine
 
-    return {engine: reason for engine in ENGINES if (reason := why_unavailable(engine))}
+    return {name: reason for name in ENGINES if (reason := engine(name).why_unavailable())}
+
+
+def peaks(config: str, progress: Progress = silent) -> Peaks:
+    from ...engine.runners import registry
+
+    progress("Measuring the device", 0)
+    return registry.peaks(Config.parse(config))
 
 
 def sample(name: str, folder: str | None = None, progress: Progress = silent) -> Spec:
@@ -36,53 +104,3 @@ def sample(name: str, folder: str | None = None, progress: Progress = silent) ->
 def read_report(path: str, progress: Progress = silent) -> Report:
     """In the window's process, parsing a large report would hold the interpreter's lock for a second."""
     return Report.from_json(path)
-
-
-def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
-    from ...engine.formats.inputs import input_shapes, input_warnings
-    from ...engine.tasks import workload as opening
-
-    model = opening.open_model(spec, progress)
-    return opening.describe(model, input_shapes(model, spec.inputs), input_warnings(model, spec.inputs))
-
-
-def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array]:
-    """The values of the spec's blobs."""
-    from ...engine.runners.registry import prepare
-    from ...engine.runners.runner import shapes_of
-    from ...engine.tasks import workload as opening
-
-    model = opening.open_model(spec, progress)
-    inputs = opening.open_inputs(model, spec)
-    with prepare(model, Config.parse(config), shapes_of(inputs), spec.blobs, progress, walk_only=True) as runner:
-        progress("Running", 1)
-        return runner.run(inputs)
-
-
-def profile(
-    spec: Spec, config: str, baseline: str = "reference", runs: int | None = None, progress: Progress = silent
-) -> Run:
-    from ...engine.tasks import workload as opening
-    from ...engine.tasks.profile import profile as profile_model
-
-    model = opening.open_model(spec, progress)
-    inputs = opening.open_inputs(model, spec)
-    configs = Config.parse(config), Config.parse(baseline)
-    result = profile_model(model, inputs, *configs, spec.blobs, runs, progress, info=describe(spec))
-    return replace(result, subject=spec)
-
-
-def weights(spec: Spec, layer_index: int, progress: Progress = silent) -> dict[str, Array]:
-    from ...engine.tasks import workload as opening
-
-    return {block.name: block.read() for block in opening.open_model(spec, progress).layers[layer_index].blocks}
-
-
-def peaks(config: str, progress: Progress = silent) -> Peaks:
-    """The ceilings of the device behind `config`, as our own engine for that device reaches them."""
-    from ...engine.runners.devices import open_backend
-
-    progress("Measuring the device", 0)
-    parsed = Config.parse(config)
-    ours = replace(parsed, engine="vulkan" if parsed.on_gpu else "cpu")
-    return open_backend(ours).measure_peaks(ours)

@@ -104,7 +104,7 @@ class Findings(View):
         if item.fixable and self.fix_button is None:
             tip = "Find the fewest layers to keep in fp32, and run again with them masked"
             self.fix_button = button("Fix with masks", self.session.fix, "primary", tip)
-            self.fix_button.setEnabled(self.state.spec is not None)
+            self.fix_button.setEnabled(self.session.can_fix)
             body.addLayout(row(self.fix_button, None, margins=(0, 2, 0, 0)))
         elif "plugin" in item.advice and self.state.spec:
             body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))

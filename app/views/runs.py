@@ -100,7 +100,7 @@ def _disturbance(run: Run) -> str:
     """Between the steps of the cpu engine lie only microseconds, unless other programs take the processor."""
     for step in run.steps[-1:]:
         share = step.time_share or 0
-        if (step.kind, step.engine) == (Kind.OTHER, "cpu") and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
+        if step.kind is Kind.OTHER and step.is_one_call and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
             return f"Busy machine? {share:.0%} of the time is in no layer"
     return ""
 

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import (
     QStylePainter,
 )
 
+from ...engine.config import ENGINES
 from ..widgets.controls import Index
 from ..widgets.guard import guarded
 from ..widgets.theme import tooltip
@@ -24,11 +25,7 @@ _MEANINGS = {
     "fp16s": "stored as halves, computed in fp32",
     "fp16a": "computed in halves too, as on most phones",
     "bf16": "stored as bfloat16",
-    "reference": "slow and exact, in NumPy",
-    "cpu": "Layerscope's SIMD engine",
-    "vulkan": "Layerscope's GPU engine",
-    "ncnn": "real ncnn, on the CPU",
-    "ncnn-vulkan": "real ncnn, on the GPU",
+    **{name: traits.summary for name, traits in ENGINES.items()},
 }
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 

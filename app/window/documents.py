@@ -16,8 +16,8 @@ from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
 from ...engine.support.errors import Error
 from ...engine.support.process import internal_error
+from ..session import tasks
 from ..session.session import Notice, Session, nothing
-from ..session.tasks import read_report
 from .case_dialog import CaseDialog
 from .input_dialog import INPUT_SUFFIXES, InputDialog
 
@@ -97,7 +97,7 @@ class Documents(QObject):
             self.saved.emit()
 
         self.state.main_lane.cancel()
-        self.state.work(f"Opening {Path(path).name}", read_report, path, done=opened)
+        self.state.work(f"Opening {Path(path).name}", tasks.read_report, path, done=opened)
 
     def choose_input(self) -> InputDialog | None:
         if not (self.state.model and self.state.spec):
@@ -167,8 +167,6 @@ class Documents(QObject):
         self._export("Perfetto trace", ".trace.json", write_trace)
 
     def save_masked(self) -> None:
-        from ...engine.tasks.saving import save_masked
-
         def written(saved: Saved) -> None:
             weights = f" Its weights are {saved.weights}." if saved.weights else ""
             text = " ".join([f"Wrote {saved.path}.{weights}", *saved.warnings])
@@ -177,11 +175,9 @@ class Documents(QObject):
         if spec := self.state.spec:
             suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
             if path := self._ask_to_write("Save the masked model", suffix, "ncnn graph", "-masked"):
-                self.state.work("Saving the masked model", save_masked, spec, path, done=written)
+                self.state.work("Saving the masked model", tasks.save_masked, spec, path, done=written)
 
     def export_case(self) -> CaseDialog | None:
-        from ...engine.tasks.case import export_case
-
         model, spec, current = self.state.model, self.state.spec, self.state.current
         if not (model and spec):
             return None
@@ -197,7 +193,7 @@ class Documents(QObject):
         def chosen() -> None:
             if path := self._ask_to_write("Export a minimal case", ".param", "ncnn graph", "-case"):
                 arguments, baseline = (spec, config, *dialog.layers, path), self.session.baseline
-                self.state.work("Writing the case", export_case, *arguments, baseline=baseline, done=written)
+                self.state.work("Writing the case", tasks.export_case, *arguments, baseline=baseline, done=written)
 
         dialog.accepted.connect(chosen)
         dialog.open()

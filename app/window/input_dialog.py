@@ -168,7 +168,7 @@ class InputDialog(QDialog):
             self._show_numbers(preset)
 
     def _change(self, **changes: Any) -> None:
-        self.specs |= {blob: replace(self.specs[blob], **changes) for blob in self._selected()}
+        self.specs |= {blob: replace(self.specs[blob], npy=b"", **changes) for blob in self._selected()}
         self.fault.clear()
         self._name_inputs()
         self._show_choices()

@@ -108,7 +108,7 @@ class Menus(QObject):
 
         add("&Run", session.run, "F5", self._has_files)
         add("&Cancel", state.main_lane.cancel, "Shift+F5", lambda: state.main_lane.busy)
-        add("&Fix with Masks", session.fix, "F6", lambda: repeatable() and self._has_files())
+        add("&Fix with Masks", session.fix, "F6", lambda: session.can_fix)
         add("&Sweep…", partial(self.workbench.show_view, "Sweep"), "F7", self._has_files)
         menu.addSeparator()
         add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current)

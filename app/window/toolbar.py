@@ -15,8 +15,8 @@ from PySide6.QtWidgets import (
     QWidgetAction,
 )
 
-from ...engine.config import ENGINES, OPTIONS
-from ...engine.model.spec import specs_by_blob
+from ...engine.config import DEFAULT_BASELINE, ENGINES, OPTIONS, Config
+from ...engine.model.spec import InputSpec, specs_by_blob
 from ...engine.support.errors import InputError
 from ...engine.support.units import format_error
 from ..session.choices import device_of, why_not_option, why_not_value
@@ -91,8 +91,8 @@ class Toolbar(QFrame):
 
     def _show_error_choices(self) -> None:
         session = self.session
-        baselines = dict.fromkeys(["reference", "cpu", "vulkan", "ncnn", session.baseline, str(session.config)])
-        self.baseline.offer([(x, x, self._why_not_engine(x.partition(",")[0])) for x in baselines], session.baseline)
+        baselines = dict.fromkeys([DEFAULT_BASELINE, *ENGINES, session.baseline, str(session.config)])
+        self.baseline.offer([(x, x, self._why_not_engine(Config.parse(x).engine)) for x in baselines], session.baseline)
         self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
 
     def _choose(self, key: str, position: int) -> None:
@@ -140,10 +140,11 @@ class Toolbar(QFrame):
             if len(model.inputs) == 1:
                 text = shape_text(model.blobs[model.inputs[0]].shape)
                 try:
-                    file = spec and specs_by_blob(model, spec.inputs)[model.inputs[0]].file
+                    given = specs_by_blob(model, spec.inputs if spec else ())[model.inputs[0]]
                 except InputError:
-                    file = None
-                text += f", {Path(file).name}" if file else ", random" if spec else ""
+                    given = InputSpec()
+                source = Path(given.file).name if given.file else "from Python" if given.npy else "random"
+                text += f", {source}" if spec else ""
         shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, _WIDEST_INPUT)
         self.input_button.setText(f" {literal(shown)}")
         absent = "" if spec else "The model's files are not open. Open them to run it again."

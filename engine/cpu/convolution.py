@@ -136,6 +136,7 @@ class _Planner:
         panels = Panels(1, self.outputs, self.inputs, 9, self.r.lanes, element, arithmetic.word_channels)
         threads = self.r.threads_for(tuning.winograd_cycles(geometry, tile))
         fields, nbytes = tuning.winograd_tasks(geometry, threads, tile), winograd.stored_bytes(panels, tile)
+        self.r.winograd_tile = tile
         self.r.transformed_bytes += nbytes - replace(panels, element=self.element).nbytes
         fields |= {
             "weights": self._store(work, nbytes, partial(winograd.fill, panels, tile, fields["chunk"])),

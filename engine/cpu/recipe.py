@@ -143,7 +143,7 @@ class Recipe:
     def __init__(self, target: Target, config: Config, offered: Sequence[Layout | None] = ()) -> None:
         self.target, self.config, self.isa, self.lanes = target, config, target.isa, target.isa.lanes
         self.offered_packs = [layout.pack if layout else None for layout in offered]
-        self.transformed_bytes = 0
+        self.transformed_bytes = self.winograd_tile = 0
         self.notes: list[str] = []
         self._inputs: list[Layout] = []
         self._output = Layout(Element.FP32)
@@ -251,6 +251,7 @@ class Recipe:
             precision=precision,
             weight_bytes=self._weight_bytes,
             transformed_bytes=self.transformed_bytes,
+            winograd_tile=self.winograd_tile,
             workspace_bytes=self._workspace_bytes,
             note="; ".join(dict.fromkeys(self.notes)),
             commands=b"".join(self._commands),

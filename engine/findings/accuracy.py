@@ -47,7 +47,7 @@ class _Verdict:
         self._limit = _ROUNDING[self._format]
         self.reaches_outputs = (self._run.output_error or 0) > self._limit
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
-        self._fixable = self.reaches_outputs and self._config.engine != "reference" and bool(choices(self._config))
+        self._fixable = self.reaches_outputs and not self._config.traits.is_reference and bool(choices(self._config))
 
     def _finding(self, topic: str, step: Step, text: str) -> Finding:
         harmless = "" if self.reaches_outputs else " With this input, it does not harm the outputs."
@@ -119,7 +119,7 @@ class _Verdict:
                 return f"Its input and output fit, but its accumulator can reach {total}, {limit}"
             if 0 < peak(step) < HALF_LEAST_NORMAL or 0 < incoming < HALF_LEAST_NORMAL:
                 return f"Its values lie under {HALF_LEAST_NORMAL:.1e}, where fp16 loses its digits."
-        if "winograd" in step.kernel.lower():
+        if step.winograd_tile:
             return "It uses Winograd's algorithm, which magnifies rounding."
         if self._config.precision == "fp32":
             return (
@@ -184,7 +184,7 @@ def _doubtful_masks(evidence: Evidence, steps: list[Step]) -> Finding:
     step, config = steps[0], evidence.config
     assert step.layer_index is not None
     cure = f"Use 31={int(full_precision(config))}, which runs it on the CPU."
-    if config.engine in ("cpu", "ncnn"):
+    if not config.on_gpu:
         cure = "Give every layer before it the same mask."
     text = (
         f"31={evidence.model.layers[step.layer_index].mask} on {named(step)} does not work in {target(config)}, which "

@@ -4,15 +4,16 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
 
 from ..config import Config, Mask
 from ..measure.difference import worst_error
-from ..measure.sampler import wall_ms
+from ..measure.sampler import Timing, sample
 from ..model.graph import Model
-from ..results.change import LEAST_SAMPLES, time_change
+from ..results.change import LEAST_SAMPLES, Timed, change_between
 from ..results.run import Finding, Importance, Run, Step
 from ..runners.registry import prepare
 from ..runners.runner import Blobs, Runner, shapes_of
@@ -20,14 +21,10 @@ from ..support.errors import Error
 from ..support.phrases import counted
 from ..support.units import format_bytes, format_error, format_time
 
-_PROBE_MS = 60
+_PROBE_SECONDS = 0.06
 _TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
 _MOST_RUNS = 10
 _MUCH_WINOGRAD_BYTES = 1 << 20
-
-
-def _repeats(run_ms: float, least: int) -> int:
-    return int(np.clip(_PROBE_MS / max(run_ms, 1e-3), least, _MOST_RUNS))
 
 
 def _digest(blobs: Blobs) -> list[int]:
@@ -36,10 +33,12 @@ def _digest(blobs: Blobs) -> list[int]:
 
 def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Finding]:
     first = runner.run(inputs)
-    repeats = (runner.run(inputs) for _ in range(_repeats(run_ms, 1)))
+    repeats = (
+        runner.run(inputs) for _ in range(int(np.clip(1000 * _PROBE_SECONDS / max(run_ms, 1e-3), 1, _MOST_RUNS)))
+    )
     if (other := next((outputs for outputs in repeats if _digest(outputs) != _digest(first)), None)) is None:
         return
-    one, two = ([(visit.layer, _digest(visit.outputs)) for visit in runner.walk(inputs)] for _ in range(2))
+    one, two = ([(layer, _digest(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
     layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
     error = worst_error(other, first)
     where = f"They part at {layer}" if layer else "No layer does so when run by itself"
@@ -51,9 +50,7 @@ def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Find
     yield Finding("repeatability", importance, text, layer.index if layer else None)
 
 
-def alternatives(
-    model: Model, run: Run, untimed_ms: Sequence[float], inputs: Blobs, blobs: Sequence[str]
-) -> Iterator[Finding]:
+def alternatives(model: Model, run: Run, timing: Timing, inputs: Blobs, blobs: Sequence[str]) -> Iterator[Finding]:
     """What the run gains over going without Winograd, and without the GPU. One that cannot be run is left out."""
     config = Config.parse(run.config)
     with suppress(Error):
@@ -61,11 +58,11 @@ def alternatives(
             yield _winograd(model, run, config, inputs, blobs)
     with suppress(Error):
         if config.on_gpu:
-            yield payoff(run, untimed_ms, *_on_the_cpu(model, config, inputs, blobs))
+            yield payoff(run, timing, *_on_the_cpu(model, config, inputs, blobs))
 
 
 def _winograd_steps(run: Run) -> list[Step]:
-    return [step for step in run.steps if step.transformed_bytes and "winograd" in step.kernel.lower()]
+    return [step for step in run.steps if step.winograd_tile]
 
 
 def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> Finding:
@@ -95,30 +92,26 @@ def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blob
         return None
     masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in model.layers if layer.index in theirs}
     with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:
-        clocks, without = np.zeros(len(runner.steps)), []
-        chosen = [step.layer_index in theirs for step in runner.steps]
-        runner.run(inputs)
-        for _ in range(_repeats(run.total_ms or 0, LEAST_SAMPLES)):
-            runner.run(inputs, clocks)
-            without.append(float(clocks[chosen].sum()))
-    with_it: list[float] = np.sum(samples, axis=0).tolist()
-    return median(without) - median(with_it) if time_change(without, with_it).clear else 0.0
+        (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=True)
+    chosen = [step.layer_index in theirs for step in runner.steps]
+    without = replace(timing, samples_ms=[float(clocks[chosen].sum()) for clocks in timing.steps_ms])
+    with_it = replace(timing, samples_ms=np.sum(samples, axis=0).tolist(), pace=run.pace)
+    return median(without.samples_ms) - median(with_it.samples_ms) if change_between(without, with_it).clear else 0.0
 
 
-def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, list[float]]:
+def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, Timing]:
     """The time of its start, and of some inferences."""
-    rival = Config("cpu", fuse=config.fuse) if config.engine == "vulkan" else Config("ncnn")
-    with prepare(model, rival, shapes_of(inputs), blobs) as runner:
-        first_ms = wall_ms(runner, inputs)
-        return runner.load_ms + first_ms, [wall_ms(runner, inputs) for _ in range(_repeats(first_ms, LEAST_SAMPLES))]
+    with prepare(model, Config(config.fallback().engine, fuse=config.fuse), shapes_of(inputs), blobs) as runner:
+        (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
+    return runner.load_ms + timing.first_run_ms, timing
 
 
-def payoff(run: Run, samples_ms: Sequence[float], rival_start_ms: float, rival_samples_ms: Sequence[float]) -> Finding:
+def payoff(run: Run, own: Timed, rival_start_ms: float, rival: Timed) -> Finding:
     """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
-    gpu_ms, cpu_ms = median(samples_ms), median(rival_samples_ms)
+    gpu_ms, cpu_ms = median(own.samples_ms), median(rival.samples_ms)
     late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
     times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU"
-    if gpu_ms >= cpu_ms or not time_change(rival_samples_ms, samples_ms).clear:
+    if gpu_ms >= cpu_ms or not change_between(rival, own).clear:
         verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
     elif late_ms <= 0:
         verdict = "and Vulkan is ahead from the first"

@@ -25,17 +25,17 @@ def _costliest(steps: list[Step]) -> Step:
 
 
 def _crossings(evidence: Evidence) -> Finding | None:
-    engine = evidence.config.engine
+    engine, traits = evidence.config.engine, evidence.config.traits
     strays = [step for step in evidence.layers.values() if step.engine not in ("", engine) and step.type != "Input"]
-    if not (strays := [step for step in strays if step.kernel or engine == "ncnn-vulkan"]):
+    if not (strays := [step for step in strays if step.kernel or traits.is_ncnn]):
         return None
     model, step = evidence.model, _costliest(strays)
     theirs = [model.layers[row.layer_index] for row in strays if row.layer_index is not None]
     moved = {blob for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
     transfers = [row for row in evidence.run.steps if row.kind in (Kind.UPLOAD, Kind.DOWNLOAD) and row.output in moved]
-    if "vulkan" not in engine and share_of(strays + transfers) < _WORTH_MENTION:
+    if not traits.on_gpu and share_of(strays + transfers) < _WORTH_MENTION:
         return None
-    leave = "the GPU for the CPU" if "vulkan" in engine else "the engine for NumPy"
+    leave = "the GPU for the CPU" if traits.on_gpu else "the engine for NumPy"
     who = f"{named(step)} leaves" if len(strays) == 1 else f"{len(strays)} layers, such as {named(step)}, leave"
     text = f"{who} {leave}{f' ({step.note})' if step.note else ''}."
     if step.time_ms is not None:

@@ -31,14 +31,15 @@ def edited(model: Model, changes: Changes) -> bytes:
     return result
 
 
+def changed_masks(model: Model) -> dict[int, int]:
+    """By layer index, the masks that are no longer the file's."""
+    pairs = zip(model.layers, parse_graph(model.source, OPS, Notes(model.path)).records, strict=True)
+    return {layer.index: layer.mask for layer, record in pairs if layer.mask != record.params.get(MASK_ID, 0)}
+
+
 def masked_source(model: Model) -> bytes:
-    """The bytes that the model was opened from, changed only where its masks are no longer the file's."""
-    records = parse_graph(model.source, OPS, Notes(model.path)).records
-    changes = {
-        layer.index: {MASK_ID: layer.mask or None}
-        for layer, record in zip(model.layers, records, strict=True)
-        if layer.mask != record.params.get(MASK_ID, 0)
-    }
+    """The bytes that the model was opened from, with its present masks."""
+    changes = {index: {MASK_ID: mask or None} for index, mask in changed_masks(model).items()}
     return edited(model, changes) if changes else model.source
 
 

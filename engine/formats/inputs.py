@@ -1,5 +1,6 @@
 """What a model is fed: images, .npy arrays or seeded random values, and the shapes that follow from them."""
 
+import io
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..ir.tensor import MAX_RANK, Array, Shape, format_shape
+from ..ir.tensor import MAX_RANK, Array, DType, Shape, format_shape
 from ..model.graph import Model
 from ..model.shapes import declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
 from ..model.spec import InputSpec, no_such_input, specs_by_blob
@@ -73,6 +74,12 @@ def conform(model: Model, blob: str, array: object, shape: Shape | None = None) 
     shape = without_batch(model, {blob: values.shape})[blob] if shape is None else tuple(shape)
     _check_match(values.shape, shape, what)
     return converted(values.reshape(shape), input_type(model, blob), what)
+
+
+def in_memory(blob: str, values: Array) -> InputSpec:
+    file = io.BytesIO()
+    np.save(file, values, allow_pickle=False)
+    return InputSpec(blob, shape=values.shape, npy=file.getvalue())
 
 
 def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
@@ -145,14 +152,25 @@ def _shapes(model: Model, specs: Mapping[str, InputSpec]) -> dict[str, Shape]:
 
 
 def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
+    if spec.npy and not spec.file:
+        return conform(model, blob, _unpacked(spec), shape)
     if not spec.file:
         return _random(model, blob, spec.seed, shape)
     stored = _stored_array(spec)
-    values = _picture(Path(spec.file), blob, spec, shape) if stored is None else stored.copy()
+    values = read_picture(Path(spec.file), spec, shape) if stored is None else stored.copy()
     return converted(values.reshape(shape), input_type(model, blob), f'{spec.file}: the array for input "{blob}"')
 
 
-def _picture(path: Path, blob: str, spec: InputSpec, shape: Shape) -> Array:
+def _unpacked(spec: InputSpec) -> object:
+    try:
+        return np.load(io.BytesIO(spec.npy), allow_pickle=False)
+    except Exception as error:  # a report may be damaged, and NumPy raises many types
+        raise InputError(f'The array that the report holds for input "{spec.blob}" is damaged.') from error
+
+
+def read_picture(path: Path, spec: InputSpec, shape: Shape) -> Array:
+    check_extents(shape, f'Input "{spec.blob}"')
+    blob = spec.blob
     channels = shape[0] if len(shape) == 3 else 1
     if len(shape) not in (2, 3) or channels not in MODES:
         advice = " Put the channels first." if looks_like_hwc(shape) else ""
@@ -166,7 +184,7 @@ def _picture(path: Path, blob: str, spec: InputSpec, shape: Shape) -> Array:
     if spec.bgr and channels > 1:
         pixels[[0, 2]] = pixels[[2, 0]]
     normalised: Array = (pixels - np.reshape(spec.mean or 0, (-1, 1, 1))) * np.reshape(spec.norm or 1, (-1, 1, 1))
-    return normalised
+    return converted(normalised.reshape(shape), DType.FLOAT, f"{path}: the image")
 
 
 def _random(model: Model, blob: str, seed: int, shape: Shape) -> Array:

@@ -38,15 +38,18 @@ def load(
     Raises `ModelError` only if nothing can be shown; otherwise the model's `problems` say what is wrong.
     """
     graph_path, weights_path = Path(path), None if weights is None else Path(weights)
+    plugins = list(plugins)
     types = {**OPS, **plugin_types(plugins)}
+    files = tuple(os.path.abspath(plugin) for plugin in plugins if not isinstance(plugin, type))
     head = content.read_head(graph_path)
     if not is_convertible(graph_path, head):
         _check_is_graph(graph_path, head, weights_path)
-        return _load_graph(graph_path, weights_path, types)
-    return _load_converted(
+        return replace(_load_graph(graph_path, weights_path, types), plugin_files=files)
+    model = _load_converted(
         lambda shapes: _load_graph(convert(graph_path, shapes, progress), weights_path, types),
         [spec for spec in inputs if spec.shape],
     )
+    return replace(model, plugin_files=files)
 
 
 def _load_converted(converted: Callable[[str], Model], specs: Sequence[InputSpec]) -> Model:

@@ -56,6 +56,7 @@ class Kernel:
     precision: str  # as it really computes: a value of the `precision` key, or int8
     weight_bytes: int = 0  # as they will be stored
     transformed_bytes: int = 0  # how much of that a transform, such as Winograd's, added
+    winograd_tile: int = 0
     workspace_bytes: int = 0
     note: str = ""
 

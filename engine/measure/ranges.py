@@ -13,7 +13,7 @@ from ..model.liveness import last_reads
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT, inverse
 from ..results.run import Step
-from ..runners.runner import Blobs
+from .comparator import Visit
 from .difference import difference
 from .statistics import largest as largest
 
@@ -24,13 +24,15 @@ _ROWS = 128  # of a kernel at a time, so that a large one is not doubled
 
 
 class Ranges:
-    """Is shown each layer's fp32 outputs in turn, and holds them only until their last reader has been shown."""
+    """The observer that fills in the ranges of `rows`, from the baseline's values or else from the runner's own."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self._done_with = last_reads(layers)
+    def __init__(self, rows: dict[int, Step], layers: Sequence[Layer], from_baseline: bool) -> None:
+        self._rows, self._from_baseline, self._done_with = rows, from_baseline, last_reads(layers)
         self._live: dict[str, Array] = {}
 
-    def measured(self, step: Step, layer: Layer, outputs: Blobs) -> Step:
+    def __call__(self, visit: Visit) -> None:
+        layer, step = visit.layer, self._rows[visit.layer.index]
+        outputs = visit.expected if self._from_baseline else visit.outputs
         self._live |= outputs
         arrays = list({id(values): values for values in outputs.values() if values.size}.values())
         step = _with_extremes(step, [values for values in arrays if values.dtype.kind == "f"])
@@ -40,7 +42,7 @@ class Ranges:
                 step = _with_quantization(_with_accumulator(step, layer, inputs), layer, inputs[0], arrays[0])
         for blob in self._done_with[layer.index]:
             self._live.pop(blob, None)
-        return step
+        self._rows[layer.index] = step
 
 
 def _with_extremes(step: Step, arrays: list[Array]) -> Step:

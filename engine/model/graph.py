@@ -1,6 +1,6 @@
 """A model's layers and blobs. It knows where its weights lie, and does not hold them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -77,6 +77,10 @@ class Layer:
                 hints[blob] = shape[:rank][::-1]
         return hints
 
+    def with_mask(self, mask: int) -> "Layer":
+        params = {id: value for id, value in self.params.items() if id != MASK_ID}
+        return replace(self, params=params | ({MASK_ID: int(mask)} if mask else {}), mask=int(mask))
+
     def explain(self, file: Path, fault: LayerFault, input_shapes: Iterable[Shape] = ()) -> Problem:
         shapes = list(input_shapes)
         holder, shape = "", ""
@@ -106,9 +110,10 @@ class Model:
 
     path: Path
     layers: tuple[Layer, ...]
-    weights_path: Path | None = None  # None: the weights are seeded
+    weights_path: Path | None = None  # None: the weights are seeded, or the model is rewritten
     problems: tuple[Problem, ...] = ()
-    source: bytes = field(default=b"", repr=False)  # the graph file as it was read
+    source: bytes = field(default=b"", repr=False)  # the graph file as it was read; empty once it is rewritten
+    plugin_files: tuple[str, ...] = ()
 
     @cached_property
     def producers(self) -> dict[str, Layer]:
@@ -140,15 +145,37 @@ class Model:
                 wanted.update(layer.inputs)
         return needed[::-1]
 
+    def rewritten(self, changes: Mapping[int, Sequence[Layer]]) -> tuple["Model", dict[int, range]]:
+        """A copy in which each layer whose index is in `changes` gives way to any number of others.
+
+        Also returns, for each old index, the new indices. Unless only masks changed, the copy no longer has its
+        files' bytes and weights, so that nothing takes those for it.
+        """
+        layers: list[Layer] = []
+        places = {}
+        for old in self.layers:
+            start = len(layers)
+            for new in changes.get(old.index, [old]):
+                layers.append(new if new.index == len(layers) else replace(new, index=len(layers)))
+            places[old.index] = range(start, len(layers))
+        changed = {index for index, new in changes.items() if not _differs_by_mask(self.layers[index], new)}
+        if not changed:
+            return replace(self, layers=tuple(layers)), places
+        problems = tuple(
+            problem if problem.layer_index is None else replace(problem, layer_index=places[problem.layer_index].start)
+            for problem in self.problems
+            if problem.severity is Severity.ERROR and problem.layer_index not in changed
+        )
+        return replace(self, layers=tuple(layers), weights_path=None, problems=problems, source=b""), places
+
     def with_masks(self, masks: Mapping[int, int]) -> "Model":
         """A copy, sharing these weights, in which the layers with the given indices have other masks."""
-        layers = list(self.layers)
-        for index, mask in masks.items():
-            params = {id: value for id, value in layers[index].params.items() if id != MASK_ID}
-            if mask:
-                params[MASK_ID] = int(mask)
-            layers[index] = replace(layers[index], params=params, mask=int(mask))
-        return replace(self, layers=tuple(layers))
+        return self.rewritten({index: [self.layers[index].with_mask(mask)] for index, mask in masks.items()})[0]
 
     def explain(self, layer: Layer, fault: LayerFault, input_shapes: Iterable[Shape] = ()) -> Problem:
         return layer.explain(self.path, fault, input_shapes)
+
+
+def _differs_by_mask(old: Layer, new: Sequence[Layer]) -> bool:
+    """Whether `new` is just `old`, perhaps with another mask."""
+    return len(new) == 1 and vars(new[0].with_mask(0)) == vars(old.with_mask(0))

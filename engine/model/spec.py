@@ -4,10 +4,11 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Protocol
 
+from ..config import DEFAULT_BASELINE
 from ..ir.tensor import Shape, format_shape
 from ..support.errors import InputError
 from ..support.files import StrPath
@@ -25,6 +26,7 @@ class InputSpec:
     norm: tuple[float, ...] = ()
     bgr: bool = False
     seed: int = 0
+    npy: bytes = field(default=b"", repr=False)  # in place of `file`, an array that was given from Python
 
 
 class HasInputs(Protocol):
@@ -45,10 +47,22 @@ class Spec:
     inputs: tuple[InputSpec, ...] = ()
     blobs: tuple[str, ...] = ()  # to compute and judge; none: the model's outputs
     masks: tuple[tuple[int, int], ...] = ()  # a layer's index, and the mask that replaces the file's
+    more_inputs: tuple[tuple[InputSpec, ...], ...] = ()  # further inputs of a set, each laid over `inputs`
 
-    def command_line(self, config: str, baseline: str = "reference") -> str:
+    @property
+    def all_inputs(self) -> list[InputSpec]:
+        return [given for inputs in (self.inputs, *self.more_inputs) for given in inputs]
+
+    @property
+    def files(self) -> list[str]:
+        named = self.path, self.weights, *self.plugins, *(given.file for given in self.all_inputs)
+        return [file for file in named if file]
+
+    def command_line(self, config: str, baseline: str = DEFAULT_BASELINE) -> str:
         """The `profile` command that repeats a run, quoted for this system's shell."""
-        flags = [("config", config), ("baseline", "" if baseline == "reference" else baseline)]
+        if any(given.npy for given in self.inputs):
+            raise InputError("The input came from Python, and has no file to name. Save it from Tensors first.")
+        flags = [("config", config), ("baseline", "" if baseline == DEFAULT_BASELINE else baseline)]
         flags += [("weights", self.weights or ""), *(("plugin", plugin) for plugin in self.plugins)]
         for given in self.inputs:
             values = {

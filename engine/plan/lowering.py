@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..config import Config, Mask
+from ..config import REFERENCE, Config, Mask
 from ..ir.backend import Backend
 from ..ir.primitives import Operation, Primitive
 from ..ir.tensor import UNKNOWN, Constant, DType, Tensor
@@ -68,7 +68,7 @@ class Lowering:
         return node
 
     def _place(self, node: Node) -> None:
-        if node.engine == "reference":
+        if node.config.traits.is_reference:
             node.evaluated = True
         elif self._is_constant(node):
             arrays = [
@@ -80,7 +80,7 @@ class Lowering:
             try:
                 self._lower(node)
             except NotLowered as reason:
-                node.config, node.evaluated = Config("reference"), True
+                node.config, node.evaluated = Config(REFERENCE.name), True
                 node.notes.append(f"on the reference: {reason}")
 
     def _is_constant(self, node: Node) -> bool:
@@ -99,10 +99,10 @@ class Lowering:
         node.outputs, node.primitives = outputs, builder.primitives
 
     def _choose_engine(self, node: Node, primitives: list[Primitive]) -> None:
-        if node.engine == "vulkan" and (reason := self._reason_to_leave_gpu(node, primitives)):
-            node.config = node.config.on_cpu()
+        if node.config.on_gpu and (reason := self._reason_to_leave_gpu(node, primitives)):
+            node.config = node.config.fallback()
             node.notes.append(f"not on the GPU: {reason}")
-        if node.engine == "cpu" and (reason := self._refusal(node, primitives)):
+        if not node.config.on_gpu and (reason := self._refusal(node, primitives)):
             raise NotLowered(reason)
 
     def _reason_to_leave_gpu(self, node: Node, primitives: list[Primitive]) -> str | None:
@@ -118,7 +118,11 @@ class Lowering:
         """An input that is only split into outputs would otherwise never meet the engine's precision."""
         layer, x = node.layer, node.inputs[0]
         passes_through = self.model.producers[layer.inputs[0]].type == "Input" and x.dtype is DType.FLOAT
-        if passes_through and node.engine != "reference" and any(blob in self.wanted for blob in layer.outputs):
+        if (
+            passes_through
+            and not node.config.traits.is_reference
+            and any(blob in self.wanted for blob in layer.outputs)
+        ):
             builder = Builder()
             y = builder.elementwise(Operation.COPY, x)
             if not self._refusal(node, builder.primitives):

@@ -41,6 +41,11 @@ class Plan:
         }
 
     @cached_property
+    def layer_actions(self) -> dict[int, Action]:
+        """By the layer's index, in order."""
+        return {action.layer.index: action for action in self.actions if action.kind is Kind.LAYER}
+
+    @cached_property
     def last_host_use(self) -> dict[Tensor, int]:
         """The position of the last action that needs each host array; wanted ones outlive all."""
         last = {}

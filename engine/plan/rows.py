@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 
 from ..ir.backend import Slot
-from ..ir.tensor import UNKNOWN, Constant, DType, Tensor, format_shape
+from ..ir.tensor import UNKNOWN, Constant, DType, Tensor
 from ..results.run import Allocation, Kind, Step
 from .memory import bytes_over_time, live_bytes
 from .plan import Plan
@@ -78,15 +78,16 @@ class Rows:
             note="; ".join(dict.fromkeys(filter(None, [*notes, *(kernel.note for kernel in kernels)]))),
             transformed_bytes=sum(kernel.transformed_bytes for kernel in kernels),
             traffic_bytes=weights + touched,
+            winograd_tile=max((kernel.winograd_tile for kernel in kernels), default=0),
         )
 
     def _layer_row(self, action: Action) -> Step:
         node, layer = action.node, action.layer
         row = replace(
-            self._kernel_row(action),
+            self._kernel_row(action).shaped(y.shape for y in node.outputs),
             type=layer.type,
             output=";".join(layer.outputs),
-            shape=";".join(format_shape(y.shape) for y in node.outputs),
+            idle=not (node.evaluated or action.launches),
             flops=self._plan.inference.flops.get(layer.index),
         )
         if node.evaluated:
@@ -106,9 +107,7 @@ class Rows:
         """A conversion or a transfer has one tensor, in one or two slots."""
         moved = [*((tensor, slot) for slot, tensor in action.reads.items()), *action.writes.items()]
         tensor, slot = moved[-1]
-        row = replace(
-            self._kernel_row(action), output=self._plan.names.get(tensor, ""), shape=format_shape(tensor.shape)
-        )
+        row = replace(self._kernel_row(action).shaped([tensor.shape]), output=self._plan.names.get(tensor, ""))
         if action.kind is Kind.CONVERT:
             return _stored_in(replace(row, note=f"{moved[0][1].layout} to {slot.layout}"), [slot])
         row = replace(row, kernel="copy", precision=slot.layout.element.value, traffic_bytes=2 * slot.nbytes)

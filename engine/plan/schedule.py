@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..config import REFERENCE
 from ..ir.backend import Kernel, Launch, Slot
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Concat, Copy, MatMul, Primitive, Weighted
@@ -54,7 +55,7 @@ class Schedule:
     """Values pass between engines as host arrays."""
 
     def __init__(self, nodes: Sequence[Node], wanted: Iterable[Tensor], backends: Backends) -> None:
-        self.segments = [Segment("reference")]
+        self.segments = [Segment(REFERENCE.name)]
         self.launches: dict[str, list[Launch[Any]]] = defaultdict(list)
         self._backends = backends
         self._copies: dict[tuple[str, Tensor], list[Slot]] = defaultdict(list)  # the original first

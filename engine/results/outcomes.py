@@ -6,12 +6,17 @@ from typing import Literal
 
 from ..config import Mask
 from ..model.spec import Spec
+from ..support.files import StrPath
 from ..support.phrases import counted
 from ..support.units import format_bytes, format_error, format_time
 from .change import time_change
+from .report import write_csv
 
 Axis = Literal["error", "peak_bytes"]
 
+SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error")
+
+DEFAULT_FIX_CONFIG = "vulkan,precision=fp16a"
 DEFAULT_MAX_ERROR = 0.02
 """A limit for the outputs that ordinary half-precision rounding stays under."""
 
@@ -137,6 +142,10 @@ class Sweep:
     baseline: str
     points: tuple[Point, ...]  # the fastest first
     skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point
+
+    def to_csv(self, path: StrPath) -> None:
+        """Writes one row for each configuration."""
+        write_csv(path, SWEEP_COLUMNS, ([getattr(point, key) for key in SWEEP_COLUMNS] for point in self.points))
 
     def frontier(self, axis: Axis) -> list[Point]:
         """The points that no other beats in both time and `axis`, the fastest first. Broken ones are never on it."""

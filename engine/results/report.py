@@ -1,12 +1,13 @@
 """Runs as files: the CSV, and the JSON that is also the window's document."""
 
+import base64
 import codecs
 import csv
 import io
 import json
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.tensor import UNKNOWN
 from ..support.errors import InputError
 from ..support.files import StrPath, write_text
 from .run import COLUMNS, ModelInfo, Run
@@ -41,13 +43,16 @@ class Report:
         """Writes everything, in the form that `from_json` and the window open."""
         models = list(self.models)
         runs = []
+        given = (x for run in self.runs if run.subject for x in run.subject.all_inputs)
+        arrays = list(dict.fromkeys(x.npy for x in given if x.npy))
         for number, run in enumerate(self.runs, 1):
             if run.info not in models:
                 models.append(run.info)
             steps = [_run_cells(number, run, position) | _plain(step) for position, step in enumerate(run.steps)]
             own = {item.name: getattr(run, item.name) for item in fields(run) if item.name not in ("info", "steps")}
-            runs.append(_plain(own) | {"model_index": models.index(run.info), "steps": steps})
+            runs.append(_plain(own, arrays) | {"model_index": models.index(run.info), "steps": steps})
         document = {"format": FORMAT, "models": _plain(models), "runs": runs}
+        document |= {"arrays": [base64.b64encode(npy).decode() for npy in arrays]} if arrays else {}
         # Unlike `dumps`, this lets other threads run meanwhile, so the window stays alive while it saves.
         write_text(path, "".join(json.JSONEncoder(allow_nan=False).iterencode(document)))
 
@@ -58,13 +63,15 @@ class Report:
         document = _read_document(path)
         try:
             models = msgspec.convert(document.get("models"), tuple[ModelInfo, ...])
+            arrays = msgspec.convert(document.get("arrays", []), list[str])
             runs: list[Run] = []
             for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
                 if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
                     raise ValueError(f"run {len(runs) + 1} belongs to no model")
                 steps = msgspec.convert(run.get("steps"), list[dict[str, Any]])
-                paced = [step | {"pace": run.get("pace", ())} for step in steps]
-                runs.append(msgspec.convert(run | {"info": models[index], "steps": paced}, Run))
+                steps = [step | {"pace": run.get("pace", ()), "shapes": _shapes(step.get("shape"))} for step in steps]
+                whole = {"info": models[index], "steps": steps, "subject": _with_arrays(run.get("subject"), arrays)}
+                runs.append(msgspec.convert(run | whole, Run))
             report = Report(tuple(runs), models)
             _check_references(report)
         except (msgspec.ValidationError, ValueError) as error:
@@ -104,18 +111,34 @@ def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
     return dict(zip(RUN_COLUMNS, (number, run.model, run.config, run.device, position), strict=True))
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, arrays: Sequence[bytes] = ()) -> Any:
+    """An array that was given from Python stands once in the document, so here it becomes its place in `arrays`."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, np.generic):
         return _plain(value.item())
     if isinstance(value, float):
         return None if math.isnan(value) else max(-_INFINITY, min(value, _INFINITY))
+    if isinstance(value, bytes):
+        return arrays.index(value) if value else ""
     if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
+        return [_plain(item, arrays) for item in value]
     if is_dataclass(value):
-        return {item.name: _plain(getattr(value, item.name)) for item in fields(value) if item.compare}
-    return {key: _plain(item) for key, item in value.items()} if isinstance(value, dict) else str(value)
+        return {item.name: _plain(getattr(value, item.name), arrays) for item in fields(value) if item.compare}
+    return {key: _plain(item, arrays) for key, item in value.items()} if isinstance(value, dict) else str(value)
+
+
+def _with_arrays(value: Any, arrays: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_with_arrays(item, arrays) for item in value]
+    if isinstance(value, dict) and value.get("npy") in range(len(arrays)):
+        return value | {"npy": arrays[int(value["npy"])]}
+    return {key: _with_arrays(item, arrays) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _shapes(text: object) -> list[list[int]]:
+    words = (word.split("x") for word in str(text or "").split(";") if word)
+    return [[int(extent) if extent.isdecimal() else UNKNOWN for extent in extents] for extents in words]
 
 
 def _read_document(path: StrPath) -> dict[str, Any]:

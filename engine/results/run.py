@@ -3,11 +3,13 @@
 The fields of `Step` are the report's columns: the table, the terminal, the CSV and the JSON all derive from them.
 """
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
-from ..ir.tensor import DType, Shape
+from ..config import ENGINES
+from ..ir.tensor import DType, Shape, format_shape
 from ..model.spec import Spec
 from ..support.errors import Problem
 from ..support.units import Unit
@@ -139,20 +141,37 @@ class Step:
 
     # Not saved, like every field that is not compared.
     pace: tuple[float, ...] = field(default=(), compare=False)  # that of its run
+    shapes: tuple[Shape, ...] = field(default=(), compare=False)  # what `shape` spells
+    winograd_tile: int = field(default=0, compare=False)  # the side of its output tiles, if it uses Winograd
+    idle: bool = field(default=False, compare=False)  # it only hands on values, and no kernel runs
     largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
 
     def shown(self, key: str) -> object:
         """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""
         if key == "type" and self.kind is not Kind.LAYER:
             return f"({self.kind})"
-        return ";".join(dict.fromkeys(self.shape.split(";"))) if key == "shape" else getattr(self, key)
+        return ";".join(map(format_shape, dict.fromkeys(self.shapes))) if key == "shape" else getattr(self, key)
+
+    def shaped(self, shapes: Iterable[Shape]) -> "Step":
+        shapes = tuple(shapes)
+        return replace(self, shapes=shapes, shape=";".join(map(format_shape, shapes)))
 
     @property
     def lane(self) -> str:
         """Where a timeline draws it: one of `LANES`."""
         if self.kind in (Kind.UPLOAD, Kind.DOWNLOAD):
             return "Transfers"
-        return "GPU" if "vulkan" in self.engine and self.kind is not Kind.OTHER else "CPU"
+        return "GPU" if self.on_gpu and self.kind is not Kind.OTHER else "CPU"
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.engine in ENGINES and ENGINES[self.engine].on_gpu
+
+    @property
+    def is_one_call(self) -> bool:
+        """Whether its engine runs all layers in one native call on this processor."""
+        traits = ENGINES.get(self.engine)
+        return traits is not None and not (traits.on_gpu or traits.is_ncnn or traits.is_reference)
 
 
 LANES = ("CPU", "GPU", "Transfers")
@@ -203,7 +222,7 @@ class Run:
     steps: tuple[Step, ...] = ()
 
     info: ModelInfo
-    subject: Spec | None = None  # how to run it again, if its model and inputs came from files
+    subject: Spec | None = None  # how to run it again
     baseline: str = ""
     output_error: float | None = None  # the worst `rel_error` of the judged blobs
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores

@@ -1,54 +1,50 @@
 """A plan, built on our own engines and ready to replay."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cache, partial
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from ..config import Config
-from ..ir.backend import Executable, OutOfMemory
-from ..ir.tensor import Array, Constant, Shape
-from ..model import evaluate as reference
+from ..config import ENGINES, REFERENCE, Config
+from ..ir.backend import Backend, Device, Executable, OutOfMemory
+from ..ir.tensor import Array, Constant
 from ..model.checks import check_request
-from ..model.graph import Model
+from ..model.evaluate import evaluate
+from ..model.graph import Layer
 from ..plan.plan import Plan
 from ..plan.rows import Rows
 from ..plan.schedule import Action, Segment
 from ..results.run import Kind
 from ..support.errors import InputError
 from ..support.host import available_bytes
-from ..support.progress import Progress, silent
+from ..support.progress import Progress
 from ..support.units import format_bytes
-from .devices import open_backend
-from .runner import Blobs, Runner, Visit
+from .runner import Blobs, Request, Runner
 from .walk import Host, Walk
 
+NUMPY = Device(REFERENCE.name, 0, "NumPy on the CPU", details={"NumPy": np.__version__})
 _MAX_EVICTIONS = 64
 
 
 class PlannedRunner(Runner):
-    def __init__(
-        self,
-        model: Model,
-        config: Config,
-        input_shapes: Mapping[str, Shape],
-        blobs: Sequence[str] | None = None,
-        progress: Progress = silent,
-        walk_only: bool = False,
-    ) -> None:
-        """With `walk_only`, layers on the reference read their weights as they run, and do not hold them."""
-        self.blobs, inference = check_request(model, input_shapes, blobs)
-        self._model = model
+    def __init__(self, request: Request, open_backend: Callable[[Config], Backend[Any]], progress: Progress) -> None:
+        """If it is not to be timed, layers on the reference read their weights as they run, and do not hold them."""
+        model, config = request.model, request.config
+        self.blobs, inference = check_request(model, request.shapes, request.blobs)
+        self._model, self.layers = model, model.ancestors(self.blobs)
         self._executables: dict[str, Executable] = {}
-        self._backends = cache(lambda engine: open_backend(config if engine == config.engine else config.on_cpu()))
-        self.device = reference.DEVICE if config.engine == "reference" else self._backends(config.engine).device
+        self._backends = cache(lambda engine: open_backend(config if engine == config.engine else config.fallback()))
+        self.device = NUMPY if config.traits.is_reference else self._backends(config.engine).device
         evicted: dict[int, str] = {}
         while True:
             progress("Planning", 0)
             self._plan = Plan(model, inference, self.blobs, config, self._backends, evicted)
             rows = Rows(self._plan)
-            host_bytes = rows.host_bytes(resident=not walk_only)
+            host_bytes = rows.host_bytes(resident=request.timed)
             self._check_fits(host_bytes)
             if not (eviction := self._build(progress, may_evict=len(evicted) < _MAX_EVICTIONS)):
                 break
@@ -56,15 +52,15 @@ class PlannedRunner(Runner):
         self.inputs, self.steps, self.allocations = tuple(self._plan.inputs), rows.steps, rows.allocations
         self.peak_bytes = host_bytes + sum(built.allocated_bytes for built in self._executables.values())
         for action in self._plan.actions:
-            if action.node.evaluated and not walk_only:
-                action.node.layer = reference.with_resident_weights(action.layer)
+            if action.node.evaluated and request.timed:
+                action.node.layer = _with_resident_weights(action.layer)
         self._prepare_replay()
 
     def _check_fits(self, host_bytes: int) -> None:
         limits = []
         for engine in self._plan.launches:
             backend, need = self._backends(engine), self._plan.engine_bytes(engine)
-            if engine == "cpu" or backend.device.software:
+            if not ENGINES[engine].on_gpu or backend.device.software:
                 host_bytes += need
             else:
                 limits.append((need, backend.available_bytes(), backend.device.name))
@@ -88,7 +84,7 @@ class PlannedRunner(Runner):
                         built.write(life.slot, life.slot.constant.read())
             except BaseException as error:
                 self.close()
-                if isinstance(error, OutOfMemory) and engine == "vulkan" and may_evict and plan.launches[engine]:
+                if isinstance(error, OutOfMemory) and ENGINES[engine].on_gpu and may_evict and plan.launches[engine]:
                     return {plan.layer_to_evict(engine, error.launch, error.arena).index: str(error).rstrip(".")}
                 raise
         return {}
@@ -151,12 +147,22 @@ class PlannedRunner(Runner):
                 host[tensor] = self._executables[node.engine].read(slot)
         elif node.evaluated:
             arrays = [x.read() if isinstance(x, Constant) else host[x] for x in node.inputs]
-            host.update(zip(node.outputs, reference.evaluate(self._model, node.layer, arrays), strict=True))
+            host.update(zip(node.outputs, evaluate(self._model, node.layer, arrays), strict=True))
         elif action.launches:
             self._executables[node.engine].run(action.first_launch, action.first_launch + len(action.launches))
 
-    def walk(self, inputs: Blobs, baseline: Iterator[Visit] | None = None) -> Iterator[Visit]:
-        return Walk(self._model, self._plan, self._executables, self._perform, inputs).visits(baseline)
+    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
+        return self._walk().stream(inputs)
+
+    def needs(self, layer: Layer) -> Sequence[str]:
+        return self._walk().needs(layer)
+
+    def alone(self, layer: Layer, given: Blobs) -> Blobs:
+        return self._walk().alone(layer, given)
+
+    def _walk(self) -> Walk:
+        """Not kept, since the cycle would hold the engine's memory until the next collection."""
+        return Walk(self._model, self._plan, self._executables, self._perform)
 
     def close(self) -> None:
         while self._executables:
@@ -168,3 +174,11 @@ def _launch_range(segment: Segment) -> range:
     if not launching:
         return range(0)
     return range(launching[0].first_launch, launching[-1].first_launch + len(launching[-1].launches))
+
+
+def _with_resident_weights(layer: Layer) -> Layer:
+    """A copy that holds its weights, so that its time is not that of reading them."""
+    assert layer.op is not None
+    op = copy(layer.op)
+    op.weights = {name: Constant.of(block.read(), block.dtype) for name, block in op.weights.items()}
+    return replace(layer, op=op)

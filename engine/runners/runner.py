@@ -1,13 +1,15 @@
-"""A model made ready on some engine: what profiling, comparing and the public API need of it."""
+"""A model made ready on some engine: what timing, comparing and the public API need of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Self
 
+from ..config import Config
 from ..ir.backend import Device
 from ..ir.tensor import Array, Shape
-from ..model.graph import Layer
+from ..model.graph import Layer, Model
 from ..results.run import Allocation, Step
 
 Blobs = Mapping[str, Array]
@@ -18,13 +20,14 @@ def shapes_of(blobs: Blobs) -> dict[str, Shape]:
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One layer of a walk. Each mapping holds those of the layer's outputs that exist: fusion removes some."""
+class Request:
+    """What a runner is prepared for."""
 
-    layer: Layer
-    outputs: Blobs
-    expected: Blobs = field(default_factory=dict)  # the baseline's
-    alone: Blobs = field(default_factory=dict)  # what the layer gives from the baseline's inputs
+    model: Model
+    config: Config
+    shapes: Mapping[str, Shape]  # of the inputs
+    blobs: Sequence[str] | None = None  # by default, the model's outputs
+    timed: bool = True  # if not, the runner may hold less
 
 
 class Runner(ABC):
@@ -33,7 +36,8 @@ class Runner(ABC):
     device: Device
     inputs: tuple[str, ...]  # those that `blobs` depend on
     blobs: tuple[str, ...]  # what `run` returns
-    steps: tuple[Step, ...]  # without times and errors; a `layer` row for each layer that `blobs` depend on
+    layers: Sequence[Layer]  # those that `blobs` depend on, in the model's order
+    steps: tuple[Step, ...]  # without times and errors; a `layer` row for each of `layers`
     peak_bytes: int | None = None
     load_ms = 0.0
     allocations: tuple[Allocation, ...] = ()
@@ -42,9 +46,26 @@ class Runner(ABC):
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         """One inference, to new fp32 arrays. `times_ms` receives each step's time, or NaN where there is no clock."""
 
+    def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
+        """The milliseconds of one inference, by the clock of the machine that runs it."""
+        started = perf_counter()
+        self.run(inputs, times_ms)
+        return (perf_counter() - started) * 1000
+
     @abstractmethod
-    def walk(self, inputs: Blobs, baseline: Iterator[Visit] | None = None) -> Iterator[Visit]:
-        """Runs a layer at a time, in the model's order, and in step with `baseline`: another runner's walk."""
+    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
+        """Runs `layers` one by one, and gives each with those of its outputs that exist: fusion removes some."""
+
+    def needs(self, layer: Layer) -> Sequence[str]:
+        """The blobs that `alone` takes. An Input needs its own."""
+        return layer.outputs if layer.type == "Input" else layer.inputs
+
+    @abstractmethod
+    def alone(self, layer: Layer, given: Blobs) -> Blobs:
+        """What `layer` computes from `given`; nothing if they do not fit it. Fusion may make that a later layer's blob.
+
+        While a stream is open, `layer` must be the one that it gives next.
+        """
 
     @abstractmethod
     def close(self) -> None:

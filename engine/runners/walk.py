@@ -1,106 +1,87 @@
-"""Runs a plan a layer at a time beside a baseline, holding only the values that are still needed."""
+"""Runs a plan a layer at a time, holding only the values that are still needed."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 from ..ir.backend import Executable
 from ..ir.tensor import UNKNOWN, Array, Constant, Tensor
-from ..model.evaluate import evaluate
-from ..model.graph import Model
-from ..plan.lowering import Node
+from ..model.graph import Layer, Model
 from ..plan.plan import Plan
 from ..plan.schedule import Action
 from ..results.run import Kind
-from .runner import Blobs, Visit
+from .runner import Blobs
 
 Host = dict[Tensor, Array]
 
 
+@dataclass(frozen=True)
 class Walk:
-    def __init__(
-        self,
-        model: Model,
-        plan: Plan,
-        executables: Mapping[str, Executable],
-        perform: Callable[[Action, Host], None],
-        inputs: Blobs,
-    ) -> None:
-        self._model, self._plan, self._executables, self._perform = model, plan, executables, perform
-        self._host = {tensor: inputs[blob] for blob, tensor in plan.inputs.items()}
-        # A value is read as soon as it is written, but fusion and Split can name it at a later layer.
-        self._values = dict(self._host)
-        self._alone: Host = {}
-        self._truth: Host = {}
+    model: Model
+    plan: Plan
+    executables: Mapping[str, Executable]
+    perform: Callable[[Action, Host], None]
 
-    def visits(self, baseline: Iterator[Visit] | None) -> Iterator[Visit]:
-        layers = [action for action in self._plan.actions if action.kind is Kind.LAYER]
-        last_named = _by_last({y: action for action in layers for y in action.node.outputs})
-        last_needed = _by_last({x: action for action in layers for x in (*action.node.reads, *action.node.outputs)})
-        for action in self._plan.actions:
+    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
+        """A layer is given only when the next one's conversions are done, so that `alone` finds its slots free."""
+        host = {tensor: inputs[blob] for blob, tensor in self.plan.inputs.items()}
+        values = dict(host)  # a value is read when it is written, but fusion and Split can name it at a later layer
+        last_named = {y: action for action in self.plan.layer_actions.values() for y in action.node.outputs}
+        finished: list[tuple[Layer, Blobs]] = []
+        for action in self.plan.actions:
+            if action.kind is Kind.LAYER and finished:
+                yield finished.pop()
+            self.perform(action, host)
             if action.kind is Kind.LAYER:
-                expected = next(baseline).outputs if baseline else {}
-                self._alone.update(self._run_alone(action) if baseline else {})
-                self._values.update(self._run(action))
-                yield self._visit(action, expected)
-            else:
-                self._perform(action, self._host)
-            for tensor in self._plan.releases[action]:
-                del self._host[tensor]
-            for y in last_named[action]:
-                self._values.pop(y, None)
-            for x in last_needed[action]:
-                self._truth.pop(x, None)
+                values |= {y: host[y] for y in action.node.outputs} if action.node.evaluated else self._written(action)
+                finished.append((self.model.layers[action.layer.index], _outputs(action, values)))
+                for y in action.node.outputs:
+                    if last_named[y] is action:
+                        values.pop(y, None)
+            for tensor in self.plan.releases[action]:
+                del host[tensor]
+        yield from finished
 
-    def _visit(self, action: Action, expected: Blobs) -> Visit:
-        outputs, alone = {}, {}
-        for blob, y in zip(action.layer.outputs, action.node.outputs, strict=True):
-            if isinstance(y, Constant) or y in self._values:
-                outputs[blob] = y.read() if isinstance(y, Constant) else self._values[y]
-            if blob in expected and (UNKNOWN in y.shape or expected[blob].shape == y.shape):
-                self._truth[y] = expected[blob].astype(y.dtype.numpy, copy=False)
-            if y in self._alone:
-                alone[blob] = self._alone.pop(y)
-            elif blob in outputs and blob in expected and _is_given(y, action.node):
-                alone[blob] = expected[blob]
-        return Visit(self._model.layers[action.layer.index], outputs, expected, alone)
+    def needs(self, layer: Layer) -> list[str]:
+        return [self.plan.names[x] for x in self._sources(layer) if x in self.plan.names]
 
-    def _run(self, action: Action) -> Host:
-        self._perform(action, self._host)
-        return {y: self._host[y] for y in action.node.outputs} if action.node.evaluated else self._read_outputs(action)
-
-    def _run_alone(self, action: Action) -> Host:
-        """The layer's outputs from the baseline's inputs. The program's own inputs are put back afterwards."""
-        node = action.node
-        if node.evaluated:
-            if not all(isinstance(x, Constant) or x in self._truth for x in node.inputs):
+    def alone(self, layer: Layer, given: Blobs) -> Blobs:
+        action, values = self.plan.layer_actions[layer.index], {}
+        for x in self._sources(layer):
+            array = given.get(self.plan.names.get(x, ""))
+            if array is None or not (UNKNOWN in x.shape or array.shape == x.shape):
                 return {}
-            arrays = [x.read() if isinstance(x, Constant) else self._truth[x] for x in node.inputs]
-            return dict(zip(node.outputs, evaluate(self._model, node.layer, arrays), strict=True))
-        reads = {slot: x for slot, x in action.reads.items() if not slot.constant}
-        if not reads or not all(x in self._truth for x in reads.values()):
-            return {}
-        executable = self._executables[node.engine]
-        own = {slot: executable.read(slot) for slot in reads}
-        for slot, x in reads.items():
-            executable.write(slot, self._truth[x])
-        self._perform(action, self._host)
-        alone = self._read_outputs(action)
-        for slot, values in own.items():
-            executable.write(slot, values)
-        return alone
+            values[x] = array.astype(x.dtype.numpy, copy=False)
+        if action.node.evaluated:
+            self.perform(action, values)
+            return _outputs(action, values)
+        written = self._run_on(action, values) if action.reads else {}
+        return {self.plan.names[y]: array for y, array in written.items()} | _outputs(action, values | written)
 
-    def _read_outputs(self, action: Action) -> Host:
-        named = self._plan.names
-        return {y: self._executables[action.engine].read(slot) for y, slot in action.writes.items() if y in named}
+    def _sources(self, layer: Layer) -> list[Tensor]:
+        """What the layer's kernels read, and what it only hands on."""
+        node = self.plan.layer_actions[layer.index].node
+        made = {primitive.y for primitive in node.primitives}
+        handed_on = [y for y in node.outputs if y in node.inputs or layer.type == "Input"]
+        return [x for x in (*node.reads, *handed_on) if x not in made and not isinstance(x, Constant)]
+
+    def _run_on(self, action: Action, values: Host) -> Host:
+        """What the action writes from `values`. Its own inputs are put back afterwards."""
+        executable = self.executables[action.engine]
+        own = {slot: executable.read(slot) for slot in action.reads if not slot.constant}
+        for slot in own:
+            executable.write(slot, values[action.reads[slot]])
+        self.perform(action, {})
+        written = self._written(action)
+        for slot, array in own.items():
+            executable.write(slot, array)
+        return written
+
+    def _written(self, action: Action) -> Host:
+        named = self.plan.names
+        return {y: self.executables[action.engine].read(slot) for y, slot in action.writes.items() if y in named}
 
 
-def _is_given(y: Tensor, node: Node) -> bool:
-    """Whether the layer only hands `y` on, and so adds no error. A merged layer has no kernel either, but adds some."""
-    return not node.inputs or y in node.inputs or isinstance(y, Constant)
-
-
-def _by_last(last: Mapping[Tensor, Action]) -> dict[Action, list[Tensor]]:
-    tensors = defaultdict(list)
-    for tensor, action in last.items():
-        tensors[action].append(tensor)
-    return tensors
+def _outputs(action: Action, values: Host) -> dict[str, Array]:
+    named = zip(action.layer.outputs, action.node.outputs, strict=True)
+    known = ((blob, y) for blob, y in named if isinstance(y, Constant) or y in values)
+    return {blob: y.read() if isinstance(y, Constant) else values[y] for blob, y in known}

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -17,17 +17,39 @@ def is_stream(path: StrPath) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
-def why_unwritable(path: StrPath) -> str | None:
+def _why_unwritable(path: StrPath) -> str | None:
     """What would stop `replacing`, as far as that can be told without writing."""
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
-    if is_stream(path):
-        return None
     if os.path.isdir(target):
         return "it is a folder"
     if not os.path.isdir(folder):
         return "its folder does not exist"
     return None if os.access(folder, os.W_OK) else "its folder is read-only"
+
+
+def check_writable(paths: Iterable[StrPath | None], sources: Iterable[StrPath | None]) -> None:
+    """Refuses, before any long work, `paths` that cannot be written or would replace `sources` or each other."""
+    taken = {_identity(source): "this command reads it" for source in sources if source}
+    for path in paths:
+        if path is not None and not is_stream(path):
+            if reason := _why_unwritable(path) or taken.get(_identity(path)):
+                raise InputError(f"{path}: cannot be written: {reason}.")
+            taken[_identity(path)] = "another flag writes it too"
+
+
+def _identity(path: StrPath) -> object:
+    """Equal for all spellings of one file, also where the file system ignores case."""
+    return found[:2] if (found := stamp(path)) else os.path.realpath(path)
+
+
+def stamp(path: StrPath) -> tuple[int, ...] | None:
+    """Changes when the file is written or replaced. None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

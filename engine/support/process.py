@@ -11,6 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import IO, Any, Self, TypeVar
 
 from .errors import EngineError, Error
@@ -148,7 +149,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    from ..tasks import profile  # noqa: F401 - loaded while the parent is still starting
+    import_module("..tasks.profile", __package__)  # only to be ready by the time the parent has started
 
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     while True:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..config import Config
+from ..config import DEFAULT_BASELINE, Config
 from ..formats.load import weights_beside
 from ..formats.write import write_model
 from ..ir.tensor import DType
@@ -20,29 +20,27 @@ from ..results.outcomes import Case
 from ..runners.ncnn.settings import ncnn_settings
 from ..runners.runner import shapes_of
 from ..support.errors import InputError
-from ..support.files import replacing, write_text
+from ..support.files import check_writable, replacing, write_text
 from ..support.progress import Progress, silent
 from ..support.units import format_error
-from .saving import refuse_own_files
-from .trial import infer_once
-from .workload import open_inputs, open_model
+from .workload import Workload
 
 _TITLE = "A minimal case, written by Layerscope"
 
 
 def export_case(
-    spec: Spec,
+    workload: Workload,
     config: str,
     first: int,
     last: int,
     out: str,
     *,
-    baseline: str = "reference",
+    baseline: str = DEFAULT_BASELINE,
     progress: Progress = silent,
 ) -> Case:
     """Layers `first` to `last` get the values that the baseline gives them, so any difference is their own."""
-    parsed, teacher, graph = Config.parse(config), Config.parse(baseline), Path(out)
-    model = open_model(spec, progress)
+    parsed, against, graph = Config.parse(config), Config.parse(baseline), Path(out)
+    model = workload.model
     if not 0 <= first <= last < len(model.layers):
         raise InputError(f"{model.path}: the layers are numbered 0 to {len(model.layers) - 1}, not {first} to {last}.")
     if graph.suffix.lower() != ".param":
@@ -51,7 +49,7 @@ def export_case(
     if not layers:
         raise InputError(f"{model.path}: {model.layers[first]} computes nothing. Choose a layer after it.")
     made = tuple(blob for layer in layers for blob in layer.outputs)
-    inputs = open_inputs(model, Spec(spec.path, inputs=spec.inputs, blobs=made))
+    inputs = workload.with_blobs(made).first_input
     inference = infer(model, shapes_of(inputs))
     layers, fed = _with_quantizers(model, layers, inference)
 
@@ -59,11 +57,11 @@ def export_case(
     arrays = {blob: graph.with_suffix(f".{name}.npy") for blob, name in zip(fed, names, strict=True)}
     weights, answers, note = weights_beside(graph)[0], graph.with_suffix(".expected.npz"), graph.with_suffix(".txt")
     files = [graph, weights, *arrays.values(), answers, note]
-    refuse_own_files(model, spec, files)
+    check_writable(files, workload.files)
     _refuse_strangers(files[1:], note)
 
     progress("Computing the inputs", 0.1)
-    found = infer_once(model, teacher, inputs, fed) if fed else {}
+    found = workload.with_blobs(fed).infer(against) if fed else {}
     values = {blob: found[blob].astype(inference.dtypes.get(blob, DType.FLOAT).numpy) for blob in fed}
     if empty := [blob for blob in fed if not values[blob].size]:
         raise InputError(f'{model.path}: blob "{empty[0]}" is empty for this input, so it cannot feed a case.')
@@ -75,19 +73,18 @@ def export_case(
 
     progress("Running the case", 0.6)
     specs = tuple(InputSpec(blob, str(path)) for blob, path in arrays.items())
-    case = Spec(str(graph), plugins=spec.plugins, inputs=specs)
-    written = open_model(case)
-    read_back = open_inputs(written, case)
-    expected = infer_once(written, teacher, read_back, None)
+    case = Spec(str(graph), plugins=workload.spec.plugins, inputs=specs)
+    written = Workload.open(case)
+    expected = written.infer(against)
     write_arrays(answers, expected)
-    error = worst_error(infer_once(written, parsed, read_back, None), expected)
-    flags = str(parsed), str(teacher)
+    error = worst_error(written.infer(parsed), expected)
+    flags = str(parsed), str(against)
     nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
     lines = [
         _TITLE,
         "",
         f"From {model.path.name}: {', '.join(map(str, layers[:8]))}{', …' * (len(layers) > 8)}.",
-        f"Under {parsed}, the relative L2 error against {teacher} is {format_error(error)}.",
+        f"Under {parsed}, the relative L2 error against {against} is {format_error(error)}.",
         f"{answers.name} holds the right outputs, by blob name.",
         "",
         nearby.command_line(*flags),

@@ -4,86 +4,83 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ..config import Config
+from ..config import DEFAULT_BASELINE, NCNN, Config
 from ..measure.difference import count_nonfinite
-from ..measure.turns import take_turns
-from ..model.checks import resolve_blobs
+from ..measure.sampler import sample
 from ..model.graph import Model
-from ..model.spec import InputSpec, Spec
+from ..model.spec import Spec
 from ..results.outcomes import Fix, MaskedLayer, Measure, Verification
-from ..runners.devices import devices_of
-from ..runners.ncnn.masks import Masks, choices, completed, target, unworkable, widens
+from ..runners.ncnn.masks import Masks, completed, options, target, unworkable, widens
 from ..runners.ncnn.options import counterpart
+from ..runners.registry import engine
 from ..runners.runner import Blobs
 from ..support.errors import Error, InputError
-from ..support.isolation import apart
+from ..support.process import Worker
 from ..support.progress import Progress, portion, silent
 from ..support.units import format_error
 from .saving import check_destination, write_masked
 from .search import grow, prune
-from .trial import Survey, Trial, infer_once
-from .workload import open_inputs, open_model
+from .trial import Survey, Trial
+from .workload import Workload
 
 T = TypeVar("T")
 
-_TIMING_SECONDS = 1.0
 _WALK_INFERENCES = 2  # each layer runs on its own inputs, and on the baseline's
 
 
 def fix(
-    spec: Spec,
+    workload: Workload,
     config: str,
     max_error: float,
     out: str | None = None,
     *,
-    more_inputs: Sequence[tuple[InputSpec, ...]] = (),
-    baseline: str = "reference",
+    baseline: str = DEFAULT_BASELINE,
     progress: Progress = silent,
 ) -> Fix:
-    """Judges the spec's blobs on its inputs, and on each of `more_inputs` laid over those.
-
-    If the limit is reached, the masked graph is written to `out`.
-    """
-    parsed, teacher = Config.parse(config), Config.parse(baseline)
+    """Judges the workload's blobs on each of its inputs. If the limit is reached, the masked graph goes to `out`."""
+    parsed, against = Config.parse(config), Config.parse(baseline)
     if not 0 <= max_error < math.inf:
         raise InputError(f"The limit of the error is a finite number from 0 up, such as 0.01, not {max_error}.")
-    if parsed.engine == "reference":
+    if parsed.traits.is_reference:
         raise InputError("Masks change nothing on the reference. Fix a configuration such as vulkan,precision=fp16a.")
-    model = open_model(spec, progress)
     if out is not None:
-        check_destination(model, replace(spec, inputs=sum(more_inputs, spec.inputs)), out)
-    inputs = tuple(open_inputs(model, replace(spec, inputs=(*spec.inputs, *more))) for more in [(), *more_inputs])
+        check_destination(workload, out)
     progress("Running the baseline", 0)
-    expected = tuple(infer_once(model, teacher, arrays, spec.blobs) for arrays in inputs)
-    trial = Trial(spec, parsed, teacher, inputs, expected)
-    search = _Search(model, trial, max_error, portion(progress, 0.05, 0.85))
-    found = search.run()
+    trial = Trial(workload, parsed, against, tuple(workload.infer(against, inputs) for inputs in workload.inputs()))
+    with Worker() as worker:
+        return _fix(_Search(trial, max_error, worker, portion(progress, 0.05, 0.85)), out, progress)
+
+
+def _fix(search: "_Search", out: str | None, progress: Progress) -> Fix:
+    trial = search.own.trial
+    parsed, found = trial.config, search.run()
     masks = search.own.best() if found is None else found
     before, after = _measure(search.own, masks, portion(progress, 0.85, 0.95))
-    written = {index: model.layers[index].mask | mask for index, mask in sorted((found or {}).items())}
+    cured = trial.masked(found or {})
     result = Fix(
         config=str(parsed),
         device=search.own.device,
         target=target(parsed),
-        max_error=max_error,
+        max_error=search.limit,
         reached=found is not None,
         masks=tuple(
-            MaskedLayer(index, model.layers[index].type, model.layers[index].name, mask, search.is_for_ncnn(index))
-            for index, mask in written.items()
+            MaskedLayer(layer.index, layer.type, layer.name, layer.mask, search.is_for_ncnn(layer.index))
+            for layer in cured.model.layers
+            if layer.index in (found or {})
         ),
-        spec=replace(spec, masks=tuple(sorted((dict(spec.masks) | written).items()))),
+        spec=cured.spec,
         before=before,
         after=after,
         inferences=search.inferences,
-        warnings=(*_baseline_warnings(expected), *_mask_warnings(model.with_masks(written), parsed, masks)),
+        warnings=(*_baseline_warnings(trial.expected), *_mask_warnings(cured.model, parsed, masks)),
     )
     if found is None:
         return result
-    saved = None if out is None else write_masked(model.with_masks(written), spec, out)
+    saved = None if out is None else write_masked(cured, out)
     progress("Verifying in ncnn", 0.95)
-    file = replace(spec, path=saved.path, weights=saved.weights, masks=()) if saved and saved.weights else None
+    file = replace(cured.spec, path=saved.path, weights=saved.weights, masks=()) if saved and saved.weights else None
     warnings = (*result.warnings, *(saved.warnings if saved else ()))
     return replace(result, saved=saved, verification=search.verify(found, file), warnings=warnings)
 
@@ -91,25 +88,27 @@ def fix(
 class _Judge:
     """One engine's verdicts on masks. It tries no set twice."""
 
-    def __init__(self, trial: Trial, limit: float, tick: Callable[[Config, int], None], isolated: bool = False) -> None:
+    def __init__(
+        self, trial: Trial, limit: float, tick: Callable[[Config, int], None], worker: Worker | None = None
+    ) -> None:
         self.trial, self.device = trial, ""
-        self._limit, self._tick, self._isolated = limit, tick, isolated
+        self._limit, self._tick, self._worker = limit, tick, worker
         self._errors: dict[frozenset[tuple[int, int]], float] = {}
 
-    def _call(self, inferences: int, function: Callable[..., T], *arguments: Any) -> T:
-        self._tick(self.trial.config, inferences * len(self.trial.inputs))
-        return apart(function, *arguments) if self._isolated else function(*arguments)
+    def _call(self, inferences: int, method: Callable[[Trial, Masks], T], masks: Masks) -> T:
+        self._tick(self.trial.config, inferences * len(self.trial.expected))
+        return self.trial.apart(self._worker, method, masks) if self._worker else method(self.trial, masks)
 
     def error(self, masks: Masks) -> float:
         if (key := frozenset(masks.items())) not in self._errors:
-            self._errors[key] = self._call(1, self.trial.error, masks)
+            self._errors[key] = self._call(1, Trial.error, masks)
         return self._errors[key]
 
     def passes(self, masks: Masks) -> bool:
         return self.error(masks) <= self._limit
 
     def survey(self, masks: Masks) -> Survey:
-        return self._call(_WALK_INFERENCES, self.trial.survey, masks)
+        return self._call(_WALK_INFERENCES, Trial.survey, masks)
 
     def best(self) -> Masks:
         return dict(min(self._errors, key=self._errors.__getitem__))
@@ -118,19 +117,19 @@ class _Judge:
 class _Search:
     """Searches on the chosen engine, then adds what real ncnn needs besides, then drops what neither needs."""
 
-    def __init__(self, model: Model, trial: Trial, limit: float, progress: Progress) -> None:
-        self.inferences = 0
-        self._model, self._config, self._limit, self._progress = model, trial.config, limit, progress
-        self._choices = choices(trial.config)
+    def __init__(self, trial: Trial, limit: float, worker: Worker, progress: Progress) -> None:
+        self.inferences, self.limit = 0, limit
+        self._model, self._config, self._worker, self._progress = trial.workload.model, trial.config, worker, progress
+        self._options = options(self._model, trial.config)
         self._carriers: frozenset[int] = frozenset()
         self._chosen: Masks = {}  # on the chosen engine alone
         self._masks: Masks = {}
         self.own = self._peer = _Judge(trial, limit, self._tick)
         self._no_peer = ""
-        if not trial.config.engine.startswith("ncnn"):
-            self._peer = _Judge(replace(trial, config=counterpart(trial.config)), limit, self._tick, isolated=True)
+        if not trial.config.traits.is_ncnn:
+            self._peer = _Judge(replace(trial, config=counterpart(trial.config)), limit, self._tick, worker)
             missing = "the package is not installed. Add it with: pip install ncnn"
-            self._no_peer = _lacked_precision(self._peer.trial.config) if devices_of("ncnn") else missing
+            self._no_peer = _lacked_precision(self._peer.trial.config) if engine(NCNN.name).devices() else missing
 
     def _tick(self, config: Config, inferences: int) -> None:
         self.inferences += inferences
@@ -165,16 +164,15 @@ class _Search:
             return finished(start)
         survey = judge.survey(finished(start))
         self._carriers |= survey.carriers
-        needed = self._model.ancestors(resolve_blobs(self._model, judge.trial.spec.blobs))
-        suspects = sorted(needed, key=lambda layer: -survey.own_errors.get(layer.index, 0))
-        grown = grow(start, suspects, self._choices, lambda masks: judge.passes(finished(masks)))
+        suspects = sorted(survey.own_errors, key=lambda index: -survey.own_errors[index])
+        grown = grow(start, suspects, self._options, lambda masks: judge.passes(finished(masks)))
         return None if grown is None else finished(grown)
 
     def _prune(self, masks: Masks, *judges: _Judge, complete: bool = True) -> Masks:
         def passes(trial: Masks) -> bool:
             return (not complete or self._complete(trial) == trial) and all(judge.passes(trial) for judge in judges)
 
-        return prune(self._model, masks, self._choices, passes)
+        return prune(masks, self._options, passes)
 
     def is_for_ncnn(self, index: int) -> bool:
         return self._masks[index] != self._chosen.get(index)
@@ -184,13 +182,14 @@ class _Search:
         trial = self._peer.trial
         name, reason = str(trial.config), self._no_peer
         try:
+            checked, added = (replace(trial, workload=Workload.open(file)), {}) if file else (trial, masks)
             if not reason:
-                error = apart(replace(trial, spec=file).error, {}) if file else self._peer.error(masks)
+                error = checked.apart(self._worker, Trial.error, added) if file else self._peer.error(masks)
                 # Masks that the model came with may be the very ones that crash ncnn.
-                return _verdict(name, None if self._complete({}) else self._peer.error({}), error, self._limit)
+                return _verdict(name, None if self._complete({}) else self._peer.error({}), error, self.limit)
             if _lacked_precision(trial.config):
-                plain = replace(trial, spec=file or trial.spec, config=replace(trial.config, precision="fp32"))
-                error = apart(plain.error, {} if file else masks)
+                plain = replace(checked, config=replace(trial.config, precision="fp32"))
+                error = plain.apart(self._worker, Trial.error, added)
                 reason += f". In fp32, it loads the file and gives an error of {format_error(error)}"
         except Error as failure:
             reason = str(failure)
@@ -199,12 +198,12 @@ class _Search:
 
 def _lacked_precision(config: Config) -> str:
     """Why ncnn cannot store blobs so on this processor, if it cannot."""
-    devices = [] if config.on_gpu else devices_of("ncnn")
+    devices = [] if config.on_gpu else engine(NCNN.name).devices()
     return "".join(device.lacks.get(f"precision={config.precision}", "") for device in devices)
 
 
 def _verdict(config: str, before: float | None, error: float, limit: float) -> Verification:
-    version = devices_of("ncnn")[0].details["ncnn"]
+    version = engine(NCNN.name).devices()[0].details["ncnn"]
     start = "Verified" if error <= limit else "Still over the limit"
     was = "" if before in (None, error) else f", from {format_error(before or 0)} without the masks"
     text = f"{start} in ncnn {version} ({config}): error {format_error(error)}{was}."
@@ -212,13 +211,10 @@ def _verdict(config: str, before: float | None, error: float, limit: float) -> V
 
 
 def _measure(judge: _Judge, masks: Masks, progress: Progress) -> tuple[Measure, Measure]:
-    trial = judge.trial
-    inputs = trial.inputs[0]
-    with trial.prepare({}, inputs, walk_only=False) as plain, trial.prepare(masks, inputs, walk_only=False) as masked:
+    workload, config = judge.trial.workload, judge.trial.config
+    with workload.prepare(config) as plain, judge.trial.masked(masks).prepare(config) as masked:
         judge.device = plain.device.name
-        for runner in (plain, masked):
-            runner.run(inputs)
-        before, after = take_turns([plain, masked], inputs, _TIMING_SECONDS, progress)
+        before, after = (tuple(x.samples_ms) for x in sample([plain, masked], workload.first_input, progress=progress))
     return Measure(judge.error({}), median(before), before), Measure(judge.error(masks), median(after), after)
 
 
@@ -242,7 +238,7 @@ def _mask_warnings(model: Model, config: Config, masks: Masks) -> list[str]:
             "ncnn's CPU engine does not widen a 16-bit blob for a masked layer, so all layers before one that needs "
             "fp32 blobs are masked too. The file is not for ncnn's Vulkan engine: fix a Vulkan configuration for that."
         ]
-    if unworkable(model, config.on_cpu()):
+    if unworkable(model, config.fallback()):
         return [
             "Load this file only with Vulkan on, or with 16-bit storage off: ncnn's CPU engine would misread the "
             "masked layers' inputs."

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..config import NCNN, NCNN_VULKAN
 from ..formats.text import encoding_of
-from ..ir.tensor import format_shape
-from ..measure.sampler import with_times
+from ..measure.step_times import with_times
 from ..results.run import Finding, Importance, Kind, LayerInfo, ModelInfo, Run, Step
 from ..support.errors import InputError
 from ..support.files import StrPath
@@ -56,7 +56,7 @@ def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> 
     absent = [layer.name for layer in model.layers if layer.index not in matched and layer.type != "Input"]
     return Run(
         model=model.name,
-        config=f"log of {'ncnn-vulkan' if any(step.engine == 'ncnn-vulkan' for step in steps) else 'ncnn'}",
+        config=f"log of {(NCNN_VULKAN if any(step.on_gpu for step in steps) else NCNN).name}",
         device=f"the device of {Path(path).name}",
         total_ms=sum(step.time_ms or 0 for step in steps),
         steps=tuple(steps),
@@ -90,16 +90,16 @@ def _is_type(word: str, type: str) -> bool:
 
 
 def _step(layer: LayerInfo, lines: Sequence[_Line], model: ModelInfo) -> Step:
-    shape = ";".join(format_shape(model.blobs[blob].shape) for blob in layer.outputs if blob in model.blobs)
-    output = ";".join(layer.outputs)
-    step = Step(kind=Kind.LAYER, layer_index=layer.index, layer=layer.name, type=layer.type, output=output, shape=shape)
+    step = Step(
+        kind=Kind.LAYER, layer_index=layer.index, layer=layer.name, type=layer.type, output=";".join(layer.outputs)
+    ).shaped(model.blobs[blob].shape for blob in layer.outputs if blob in model.blobs)
     if not lines:
         return replace(step, note="not in the log")
-    step = replace(step, engine="ncnn-vulkan" if lines[-1].on_gpu else "ncnn", flops=layer.flops)
+    step = replace(step, engine=(NCNN_VULKAN if lines[-1].on_gpu else NCNN).name, flops=layer.flops)
     if (found := _OUTPUT.search(lines[-1].rest)) and (extents := re.findall(r"\d+", found[1])):
         pack, (outer, *inner) = int(found[2]), map(int, reversed(extents))
-        logged = format_shape((outer * pack, *inner))
-        step = replace(step, pack=pack, shape=logged)
-        if shape and logged != shape.partition(";")[0]:  # the FLOPs are for another input
-            step = replace(step, flops=None, note=f"the model as opened has shape {shape}")
+        logged = (outer * pack, *inner)
+        if step.shapes and logged != step.shapes[0]:  # the FLOPs are for another input
+            step = replace(step, flops=None, note=f"the model as opened has shape {step.shape}")
+        step = replace(step.shaped([logged]), pack=pack)
     return step

@@ -3,29 +3,25 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
-from ..config import Config
+from ..config import NCNN_VULKAN, Config
 from ..formats.binary import BINARY_MAGIC
 from ..formats.edit import masked_source
 from ..formats.load import weights_beside
 from ..formats.write import graph_text
-from ..model.graph import Model
-from ..model.spec import Spec
 from ..results.outcomes import Saved
 from ..runners.ncnn.masks import unworkable
 from ..support.errors import InputError
-from ..support.files import replacing
+from ..support.files import check_writable, replacing
 from ..support.progress import Progress, silent
-from .workload import open_model
+from .workload import Workload
 
 
-def save_masked(spec: Spec, out: str, progress: Progress = silent) -> Saved:
-    """Writes the spec's graph with the spec's masks, and says if they cannot work in ncnn."""
-    model = open_model(spec, progress)
-    saved = write_masked(model, spec, out)
-    if not (doubtful := unworkable(model, Config("vulkan", "fp16s"))):
+def save_masked(workload: Workload, out: str, progress: Progress = silent) -> Saved:
+    """Writes the model's graph with its masks, and says if they cannot work in ncnn."""
+    saved = write_masked(workload, out)
+    if not (doubtful := unworkable(workload.model, Config(NCNN_VULKAN.name, "fp16s"))):
         return saved
     warning = (
         f"31={doubtful[0].mask} on {doubtful[0]} gives wrong values in ncnn's Vulkan engine under fp16. "
@@ -34,9 +30,9 @@ def save_masked(spec: Spec, out: str, progress: Progress = silent) -> Saved:
     return Saved(saved.path, saved.weights, (*saved.warnings, warning))
 
 
-def write_masked(model: Model, spec: Spec, out: str) -> Saved:
-    check_destination(model, spec, out)
-    graph, warnings = Path(out), []
+def write_masked(workload: Workload, out: str) -> Saved:
+    check_destination(workload, out)
+    model, graph, warnings = workload.model, Path(out), []
     source = masked_source(model)
     if source.startswith(BINARY_MAGIC) and graph.suffix.lower() == ".param":
         source = graph_text(model).encode()
@@ -57,21 +53,10 @@ def write_masked(model: Model, spec: Spec, out: str) -> Saved:
     return Saved(str(graph), str(weights) if weights else None, tuple(warnings))
 
 
-def check_destination(model: Model, spec: Spec, out: str) -> None:
+def check_destination(workload: Workload, out: str) -> None:
     """Refuses, before any long work, a name that a graph cannot have."""
     graph = Path(out)
-    if graph.is_dir():
-        raise InputError(f"{out}: this is a folder. Give a file's name, such as fixed.param.")
-    if not graph.parent.is_dir():
-        raise InputError(f'{out}: cannot be written: there is no folder "{graph.parent}".')
-    refuse_own_files(model, spec, [graph])
-    binary = model.source.startswith(BINARY_MAGIC) and graph.name.lower().endswith(".param.bin")
+    check_writable([out], workload.files)
+    binary = workload.model.source.startswith(BINARY_MAGIC) and graph.name.lower().endswith(".param.bin")
     if graph.suffix.lower() == ".bin" and not binary:
         raise InputError(f"{out}: this is a name for weights or for a binary graph. End it in .param.")
-
-
-def refuse_own_files(model: Model, spec: Spec, paths: Iterable[Path]) -> None:
-    own = [spec.path, model.path, model.weights_path, *spec.plugins, *(item.file for item in spec.inputs)]
-    for path in paths:
-        if path.exists() and any(file and os.path.exists(file) and path.samefile(file) for file in own):
-            raise InputError(f"{path}: this is one of the files being read, and it would be lost. Choose another name.")

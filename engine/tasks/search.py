@@ -1,35 +1,36 @@
-"""Finds a small set of masks that passes a test, in few trials."""
+"""Finds the cheapest set of per-layer choices that passes a test, in few trials."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from ..model.graph import Layer, Model
-from ..runners.ncnn.masks import Masks, applicable
+Choices = Mapping[int, int]
+"""By layer index, what is chosen for it, as flags: the bits of a mask, say, or 1 for staying in float."""
 
-Test = Callable[[Masks], bool]
+Test = Callable[[Choices], bool]
 
 _GROWTH = 4
 
 
-def grow(start: Masks, suspects: Sequence[Layer], choices: Sequence[int], passes: Test) -> Masks | None:
-    """`start`, which fails, with the cheapest of `choices` that can pass added on few of `suspects`.
+def grow(start: Choices, suspects: Sequence[int], options: Sequence[Choices], passes: Test) -> Choices | None:
+    """`start`, which fails, with the cheapest of `options` that can pass added on few of `suspects`.
 
-    The likeliest suspects come first. A poor order costs trials in proportion to the logarithm of their number.
+    An option holds the layers that it would change. The cheapest options and the likeliest suspects come first; a
+    poor order of suspects costs trials in proportion to the logarithm of their number.
     """
-    for choice in choices:
+    for option in options:
 
-        def masked(layers: Sequence[Layer], choice: int = choice) -> Masks:
-            return {**start, **{x.index: start.get(x.index, 0) | applicable(x, choice) for x in layers}}
+        def chosen(layers: Sequence[int], option: Choices = option) -> Choices:
+            return {**start, **{index: start.get(index, 0) | option[index] for index in layers}}
 
-        affected = [layer for layer in suspects if applicable(layer, choice)]
-        if affected and passes(masked(affected)):
+        affected = [index for index in suspects if index in option]
+        if affected and passes(chosen(affected)):
             count = 1
-            while not passes(masked(affected[:count])):
+            while not passes(chosen(affected[:count])):
                 count *= _GROWTH
-            return masked(_needed([], affected[:count], lambda layers: passes(masked(layers))))
+            return chosen(_needed([], affected[:count], lambda layers: passes(chosen(layers))))
     return None
 
 
-def _needed(kept: list[Layer], group: list[Layer], passes: Callable[[list[Layer]], bool]) -> list[Layer]:
+def _needed(kept: list[int], group: list[int], passes: Callable[[list[int]], bool]) -> list[int]:
     """The part of `group` that `kept` needs, given that it fails alone and passes with all (QuickXplain)."""
     if len(group) == 1:
         return group
@@ -40,18 +41,17 @@ def _needed(kept: list[Layer], group: list[Layer], passes: Callable[[list[Layer]
     return tail if passes(kept + tail) else _needed(kept + tail, head, passes) + tail
 
 
-def prune(model: Model, masks: Masks, choices: Sequence[int], passes: Test) -> Masks:
-    """Drops or cheapens masks until none can be. Errors can cancel, so one pass does not prove that."""
+def prune(choices: Choices, options: Sequence[Choices], passes: Test) -> Choices:
+    """Drops or cheapens choices until none can be. Errors can cancel, so one pass does not prove that."""
     while True:
-        before = masks
-        for index in sorted(masks, reverse=True):
-            others = {other: mask for other, mask in masks.items() if other != index}
-            for choice in [0, *choices]:
-                cheaper = applicable(model.layers[index], choice)
-                if cheaper == masks[index]:
+        before = choices
+        for index in sorted(choices, reverse=True):
+            others = {other: choice for other, choice in choices.items() if other != index}
+            for cheaper in [0, *(option.get(index, 0) for option in options)]:
+                if cheaper == choices[index]:
                     break
                 if passes(trial := {**others, index: cheaper} if cheaper else others):
-                    masks = trial
+                    choices = trial
                     break
-        if masks == before:
-            return masks
+        if choices == before:
+            return choices

@@ -7,49 +7,44 @@ from dataclasses import replace
 from statistics import median
 from time import perf_counter
 
-from ..config import ENGINES, OPTIONS, Config
+from ..config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS, VULKAN, Config
 from ..ir.backend import Device, Unavailable
 from ..measure.difference import embedding_cosine, top5_agreement, worst_error
-from ..measure.sampler import wall_ms
-from ..measure.turns import take_turns
+from ..measure.sampler import sample
 from ..model.graph import Model
-from ..model.spec import Spec
 from ..results.change import LEAST_SAMPLES
 from ..results.outcomes import Point, Sweep
-from ..runners.devices import devices_of, why_unavailable
 from ..runners.ncnn.masks import may_use_winograd, target, unworkable
-from ..runners.registry import prepare
-from ..runners.runner import Blobs, Runner, shapes_of
+from ..runners.registry import engine
+from ..runners.runner import Blobs, Runner
 from ..support.errors import Error, InputError
 from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
-from .trial import infer_once
-from .workload import open_inputs, open_model
+from .workload import Workload
 
 _VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
 _FEWER_VALUES = {"weights": ("fp16",), "threads": ("1",), "coopmat": ("off",), "shared": ("off",)}
 _PREPARING = 0.7  # of the progress
 _LEAST_TURN_SECONDS = 0.05
+_MOST_SURPLUS = 2  # more time than this multiple of the least buys little
 _MOST_RESIDENT_BYTES = 2 << 30
 
 
 def sweep(
-    spec: Spec,
+    workload: Workload,
     configs: Sequence[str] = (),
     *,
     budget_s: float = 60.0,
-    baseline: str = "reference",
+    baseline: str = DEFAULT_BASELINE,
     progress: Progress = silent,
 ) -> Sweep:
     """A bare engine's name among `configs` stands for its combinations; none, for those of our own engines."""
     if not budget_s > 0:
         raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
-    started, teacher = perf_counter(), Config.parse(baseline)
-    model = open_model(spec, progress)
-    inputs = open_inputs(model, spec)
-    queue = candidates(model, configs)
+    started, against = perf_counter(), Config.parse(baseline)
+    queue = candidates(workload.model, configs)
     progress("Running the baseline", 0)
-    race = _Race(model, inputs, infer_once(model, teacher, inputs, spec.blobs))
+    race = _Race(workload, workload.infer(against))
     skipped: list[tuple[str, str]] = []
     failures: list[Error] = []
 
@@ -79,16 +74,18 @@ def sweep(
     skipped += [(str(config), "the time budget ran out") for config in queue]
     if not race.points:
         raise failures[0]
-    return Sweep(spec, str(teacher), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped))
+    return Sweep(
+        workload.spec, str(against), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped)
+    )
 
 
 def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:
     """Each precision of each device, then each of those with one other key changed: the most telling first."""
     ranked = [(0, Config.parse(text)) for text in configs if text.strip() not in ENGINES]
-    for engine in [text.strip() for text in configs if text.strip() in ENGINES] if configs else ["cpu", "vulkan"]:
-        found = devices_of(engine)
+    for name in [text.strip() for text in configs if text.strip() in ENGINES] if configs else [CPU.name, VULKAN.name]:
+        found = engine(name).devices()
         if configs and not found:
-            raise Unavailable(why_unavailable(engine))
+            raise Unavailable(engine(name).why_unavailable())
         for device in [device for device in found if not device.software] or found[:1]:
             ranked += _combinations(model, device, named=len(found) > 1)
     return list(dict.fromkeys(config for _, config in sorted(ranked, key=lambda pair: pair[0])))
@@ -96,7 +93,7 @@ def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:
 
 def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[int, Config]]:
     plain = Config(device.engine, device=device.index if named else None)
-    plain = replace(plain, fuse="on") if device.engine in OPTIONS["fuse"].engines else plain
+    plain = replace(plain, fuse="on") if plain.traits.has("fuse") else plain
     for config in [plain, *_variants(model, device, plain, "precision")]:
         yield 0, config
         for rank, key in enumerate(_VARIED, 1):
@@ -126,13 +123,14 @@ def _variants(model: Model, device: Device, config: Config, key: str) -> Iterato
 class _Race(ExitStack):
     """Configurations wait, prepared, until all are ready or memory is short, and are then timed together."""
 
-    def __init__(self, model: Model, inputs: Blobs, expected: Blobs) -> None:
+    def __init__(self, workload: Workload, expected: Blobs) -> None:
         super().__init__()
         self.points: list[Point] = []
-        self._model, self._inputs, self._expected = model, inputs, expected
+        self._workload, self._expected = workload, expected
+        self._model, self._inputs = workload.model, workload.first_input
         self._waiting: list[tuple[Runner, Point]] = []
         self._room = min(available_bytes() // 4, _MOST_RESIDENT_BYTES)
-        self._weight_bytes = sum(4 * block.size for layer in model.layers for block in layer.blocks)
+        self._weight_bytes = sum(4 * block.size for layer in self._model.layers for block in layer.blocks)
 
     @property
     def entered(self) -> bool:
@@ -153,12 +151,12 @@ class _Race(ExitStack):
                 f"31={layers[0].mask} on {layers[0]} does not work in {target(config)} with 16-bit storage. "
                 "Sweep the model without its masks, or fix it for that engine."
             )
-        runner = self.enter_context(prepare(self._model, config, shapes_of(self._inputs), list(self._expected)))
+        runner = self.enter_context(self._workload.prepare(config))
         outputs = runner.run(self._inputs)
         point = Point(
             config=str(config),
             device=runner.device.name,
-            time_ms=wall_ms(runner, self._inputs),
+            time_ms=runner.timed(self._inputs),
             samples_ms=(),
             load_ms=runner.load_ms,
             error=worst_error(outputs, self._expected),
@@ -169,8 +167,14 @@ class _Race(ExitStack):
         self._waiting.append((runner, point))
 
     def finish(self, seconds: float, progress: Progress) -> None:
-        samples = take_turns([runner for runner, _ in self._waiting], self._inputs, seconds, progress)
-        for (_, point), times in zip(self._waiting, samples, strict=True):
-            self.points.append(replace(point, time_ms=median(times), samples_ms=times))
+        if self._waiting:
+            runners, points = zip(*self._waiting, strict=True)
+            seconds = min(seconds, _MOST_SURPLUS * self.seconds_needed)
+            for point, timing in zip(
+                points, sample(runners, self._inputs, seconds=seconds, progress=progress), strict=True
+            ):
+                self.points.append(
+                    replace(point, time_ms=median(timing.samples_ms), samples_ms=tuple(timing.samples_ms))
+                )
         self._waiting.clear()
         self.close()

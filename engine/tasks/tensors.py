@@ -1,11 +1,11 @@
 """Tasks that fetch a tensor and its counterpart, and sum them up in the worker so that the window only draws."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ...app.session import tasks
+from ..config import Config
 from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, Shape
 from ..measure.difference import difference
@@ -13,7 +13,10 @@ from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
 from ..model.spec import Spec
 from ..support.errors import InputError
 from ..support.files import replacing
-from ..support.progress import Progress, silent
+from ..support.progress import Progress
+
+if TYPE_CHECKING:  # the window imports this module, and not the engines
+    from .workload import Workload
 
 EXPONENTS = np.arange(-40, 41, 0.5)  # the edges of the histograms, as powers of two; the outer bins take all beyond
 WORST = 50
@@ -25,8 +28,8 @@ class BlobSource(NamedTuple):
     config: str
     blob: str
 
-    def read(self, progress: Progress) -> Array:
-        return tasks.run(replace(self.spec, blobs=(self.blob,)), self.config, progress)[self.blob]
+    def read(self, workload: "Workload", progress: Progress) -> Array:
+        return workload.with_blobs([self.blob]).infer(Config.parse(self.config), progress=progress)[self.blob]
 
 
 class WeightSource(NamedTuple):
@@ -35,8 +38,8 @@ class WeightSource(NamedTuple):
     name: str
     rounded_to: Element | None = None
 
-    def read(self, progress: Progress) -> Array:
-        values = tasks.weights(self.spec, self.layer, progress)[self.name]
+    def read(self, workload: "Workload", progress: Progress) -> Array:
+        values = next(block for block in workload.model.layers[self.layer].blocks if block.name == self.name).read()
         return widen(narrow(values, self.rounded_to), self.rounded_to) if self.rounded_to else values
 
 
@@ -67,12 +70,7 @@ class Inspection:
     remark: str = ""
 
 
-def inspect(first: Source, second: Source | None, progress: Progress = silent) -> Inspection:
-    return summarize(first.read(progress), second.read(progress) if second else None)
-
-
-def save(source: Source, path: str, progress: Progress = silent) -> None:
-    values = source.read(progress)
+def save(values: Array, path: str) -> None:
     with replacing(path) as file:
         np.save(file, values, allow_pickle=False)
 

@@ -1,25 +1,25 @@
 """Tries masks on one configuration."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import TypeVar
 
 from ..config import Config
+from ..measure.comparator import Visit, compare
 from ..measure.difference import worst_error
 from ..measure.ranges import HALF_MAX, largest
-from ..model.graph import Model
 from ..model.spec import Spec
-from ..results.run import Kind
 from ..runners.ncnn.masks import Masks
 from ..runners.registry import prepare
 from ..runners.runner import Blobs, Runner, shapes_of
-from .workload import open_model
+from ..support.errors import InputError
+from ..support.process import Worker
+from ..support.progress import Progress, silent
+from .workload import Workload
 
-
-def infer_once(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str] | None) -> Blobs:
-    with prepare(model, config, shapes_of(inputs), blobs, walk_only=True) as runner:
-        return runner.run(inputs)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,36 +32,56 @@ class Survey:
 
 @dataclass(frozen=True)
 class Trial:
-    spec: Spec
+    workload: Workload
     config: Config
     baseline: Config
-    inputs: tuple[Blobs, ...]
-    expected: tuple[Blobs, ...]  # the baseline's, for each of the inputs
+    expected: tuple[Blobs, ...]  # the baseline's outputs, for each of the inputs
 
-    def prepare(self, masks: Masks, inputs: Blobs, walk_only: bool = True) -> Runner:
-        model = open_model(self.spec)
-        model = model.with_masks({index: model.layers[index].mask | mask for index, mask in masks.items()})
-        return prepare(model, self.config, shapes_of(inputs), self.spec.blobs, walk_only=walk_only)
+    def masked(self, masks: Masks) -> Workload:
+        layers = self.workload.model.layers
+        return self.workload.with_masks({index: layers[index].mask | mask for index, mask in masks.items()})
 
     def _runners(self, masks: Masks) -> Iterator[tuple[Runner, Blobs, Blobs]]:
-        for _, alike in groupby(zip(self.inputs, self.expected, strict=True), lambda pair: shapes_of(pair[0])):
-            pairs = list(alike)
-            with self.prepare(masks, pairs[0][0]) as runner:
-                yield from ((runner, inputs, expected) for inputs, expected in pairs)
+        pairs = zip(self.workload.inputs(), self.expected, strict=True)
+        for shapes, alike in groupby(pairs, lambda pair: shapes_of(pair[0])):
+            with prepare(self.masked(masks).model, self.config, shapes, self.workload.blobs, timed=False) as runner:
+                yield from ((runner, inputs, expected) for inputs, expected in alike)
 
     def error(self, masks: Masks) -> float:
         return max(worst_error(runner.run(inputs), expected) for runner, inputs, expected in self._runners(masks))
 
     def survey(self, masks: Masks) -> Survey:
         errors: dict[int, float] = {}
-        carriers = set()
-        model = open_model(self.spec)
+        large, idle = set[int](), set[int | None]()
+
+        def observe(visit: Visit) -> None:
+            index = visit.layer.index
+            errors[index] = max(errors.get(index, 0), worst_error(visit.alone, visit.expected))
+            if index in idle and any(HALF_MAX < largest(x) < math.inf for x in visit.expected.values()):
+                large.add(index)
+
         for runner, inputs, _ in self._runners(masks):
-            idle = {x.layer_index for x in runner.steps if x.kind is Kind.LAYER and x.pack and x.kernel in ("", "view")}
-            with prepare(model, self.baseline, shapes_of(inputs), self.spec.blobs, walk_only=True) as teacher:
-                for visit in runner.walk(inputs, teacher.walk(inputs)):
-                    index = visit.layer.index
-                    errors[index] = max(errors.get(index, 0), worst_error(visit.alone, visit.expected))
-                    if index in idle and any(HALF_MAX < largest(x) < math.inf for x in visit.expected.values()):
-                        carriers.add(index)
-        return Survey(errors, frozenset(carriers if self.config.precision.startswith("fp16") else ()))
+            idle = {step.layer_index for step in runner.steps if step.idle}
+            with self.workload.prepare(self.baseline, inputs, timed=False) as baseline:
+                compare(runner, baseline, inputs, [observe])
+        return Survey(errors, frozenset(large if self.config.precision.startswith("fp16") else ()))
+
+    def apart(self, worker: Worker, method: Callable[["Trial", Masks], T], masks: Masks) -> T:
+        """Calls one of its methods in `worker`, where a crash costs nothing else."""
+        if not self.workload.model.source:
+            raise InputError("the model has no files that another process could open")
+        parts = self.workload.spec, self.config, self.baseline, self.expected
+        result: T = worker.call(_reopened, method, *parts, masks)
+        return result
+
+
+def _reopened(
+    method: Callable[[Trial, Masks], T],
+    spec: Spec,
+    config: Config,
+    baseline: Config,
+    expected: tuple[Blobs, ...],
+    masks: Masks,
+    progress: Progress = silent,
+) -> T:
+    return method(Trial(Workload.open(spec), config, baseline, expected), masks)

@@ -1,14 +1,16 @@
 """Statistics of a layer's weights, for the inspector."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...app.session import tasks
 from ..ir.tensor import Array
 from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
-from ..model.spec import Spec
 from ..support.progress import Progress, silent
+
+if TYPE_CHECKING:  # the window imports this module, and not the engines
+    from .workload import Workload
 
 BINS = 48
 
@@ -26,10 +28,9 @@ class WeightSummary:
     histogram: tuple[int, ...]  # equal bins from the minimum to the maximum
 
 
-def summarize_weights(spec: Spec, layer_index: int, progress: Progress = silent) -> dict[str, WeightSummary]:
+def summarize_weights(workload: "Workload", layer_index: int, progress: Progress = silent) -> dict[str, WeightSummary]:
     """The weights themselves may be too large to send."""
-    blocks = tasks.weights(spec, layer_index, progress=progress)
-    return {name: summarize(values) for name, values in blocks.items()}
+    return {block.name: summarize(block.read()) for block in workload.model.layers[layer_index].blocks}
 
 
 def summarize(values: Array) -> WeightSummary:

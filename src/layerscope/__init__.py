@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .engine.api import CustomLayer, Model, Report, Runner, load, prepare, profile
+    from .engine.api import CustomLayer, Model, Report, Runner, fix, load, prepare, profile, read_image, sweep
 
 from .engine.support.errors import EngineError, Error, InputError, ModelError
 
@@ -16,9 +16,12 @@ __all__ = [
     "ModelError",
     "Report",
     "Runner",
+    "fix",
     "load",
     "prepare",
     "profile",
+    "read_image",
+    "sweep",
 ]
 
 

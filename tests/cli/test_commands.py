@@ -19,20 +19,20 @@ from layerscope.app.session import tasks
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.outcomes import Verification
 from layerscope.engine.support import process
+from layerscope.engine.tasks import describe as describing
 from layerscope.engine.tasks import fix as fixing
-from layerscope.engine.tasks import workload as opening
 
-subjectECT_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
+SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
 PROMISED_FLAGS = {
-    "open": f"{subjectECT_FLAGS} --sample",
+    "open": f"{SPEC_FLAGS} --sample",
     "devices": "",
-    "info": f"{subjectECT_FLAGS} --json",
-    "run": f"{subjectECT_FLAGS} -c --config --out",
-    "profile": f"{subjectECT_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
+    "info": f"{SPEC_FLAGS} --json",
+    "run": f"{SPEC_FLAGS} -c --config --out",
+    "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
     "--csv --json --trace --html --against --max-slowdown",
-    "sweep": f"{subjectECT_FLAGS} -c --config --baseline --max-error --budget --csv",
-    "fix": f"{subjectECT_FLAGS} -c --config --baseline --max-error --out",
-    "case": f"{subjectECT_FLAGS} -c --config --baseline --layer --to --out",
+    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv",
+    "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out",
+    "case": f"{SPEC_FLAGS} -c --config --baseline --layer --to --out",
     "sample": "--out",
 }
 
@@ -118,8 +118,8 @@ def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
 
 
 def test_a_profile_describes_its_model_once(command, monkeypatch):
-    inferences, infer = [], opening.infer
-    monkeypatch.setattr(opening, "infer", lambda *given: inferences.append(given) or infer(*given))
+    inferences, infer = [], describing.infer
+    monkeypatch.setattr(describing, "infer", lambda *given: inferences.append(given) or infer(*given))
     run = tasks.profile(Spec("net.param"), "cpu", runs=1)
     assert (len(inferences), len(run.info.layers)) == (1, 3)
 

@@ -19,7 +19,7 @@ from harness import Case, chain, check, conv
 from layerscope.engine.config import Config, Mask
 from layerscope.engine.cpu import library, open_backend
 from layerscope.engine.cpu.recipe import EMULATED
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 
 PACK_PAIRS = {
     (source, target): chain((inputs, 7, 9), conv(inputs, outputs, 3, pad_left=1))
@@ -31,7 +31,7 @@ SQUARE = chain((32, 14, 14), conv(32, 32, 3, pad_left=1))
 
 
 def run(case, config):
-    with PlannedRunner(case.model, Config.parse(config), case.shapes) as program:
+    with prepare(case.model, Config.parse(config), case.shapes) as program:
         (result,) = program.run(case.inputs).values()
     return result
 
@@ -101,7 +101,7 @@ def test_a_mask_switches_an_algorithm_off(algorithm, mask):
 def test_a_mask_keeps_a_layer_on_one_thread():
     for mask, threads in ((0, 3), (Mask.THREADS, 1)):
         case = Case(f"{SQUARE.text} 31={mask}", SQUARE.given)
-        with PlannedRunner(case.model, Config.parse("cpu,threads=3"), case.shapes) as program:
+        with prepare(case.model, Config.parse("cpu,threads=3"), case.shapes) as program:
             assert program._executables["cpu"].threads == threads
 
 

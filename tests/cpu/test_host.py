@@ -13,7 +13,7 @@ from harness import chain, check, conv
 from layerscope.engine.config import Config
 from layerscope.engine.cpu import devices, library, open_backend
 from layerscope.engine.ir.backend import OutOfMemory
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners import registry
 from layerscope.engine.support import host
 from layerscope.engine.support.errors import EngineError, InputError
 
@@ -21,7 +21,7 @@ CASE = chain((16, 20, 20), conv(16, 32, 3), conv(32, 32, 3, 32), conv(32, 16, 1)
 
 
 def prepare(config):
-    return PlannedRunner(CASE.model, Config.parse(config), CASE.shapes)
+    return registry.prepare(CASE.model, Config.parse(config), CASE.shapes)
 
 
 def test_an_instruction_set_that_is_lacking_is_refused_by_name():

@@ -8,7 +8,7 @@ from harness import CASES, check
 
 from layerscope.engine.config import Config
 from layerscope.engine.results.run import Kind
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 
 ALONG_PACKED_AXES = list(along_packed_axes())
 ALL = [*CASES, *large(), *narrow(), *ALONG_PACKED_AXES]
@@ -27,7 +27,7 @@ def test_packed_blobs_are_not_unpacked_for_a_kernel(isa, pack):
     for case, precision in zip(ALONG_PACKED_AXES, cycle(PRECISIONS)):
         config = f"cpu,isa={isa},pack={pack},precision={precision},threads=2"
         assert not any("repack" in row.kernel for row in check(case, config)), case.describe()
-        with PlannedRunner(case.model, Config.parse(config), case.shapes) as program:
+        with prepare(case.model, Config.parse(config), case.shapes) as program:
             packs = [step.pack for step in program.steps if step.kind is Kind.CONVERT]
         assert packs[0] > 1, case.describe()
 

@@ -6,16 +6,16 @@ from itertools import count
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
-from troubled import big_product, big_sum, need, quantized, saved_model, scale
+from troubled import big_product, big_sum, need, open_model, quantized, saved_model, scale
 
 from layerscope.app.session import tasks
 from layerscope.engine.findings import findings_of
 from layerscope.engine.findings.probes import payoff
 from layerscope.engine.measure.difference import top5_agreement
+from layerscope.engine.measure.sampler import Timing
 from layerscope.engine.ops import OPS
 from layerscope.engine.results.run import Importance, Kind
 from layerscope.engine.support.units import format_bytes
-from layerscope.engine.tasks.workload import open_model
 
 HALF = "cpu,precision=fp16s,threads=1"
 
@@ -199,8 +199,8 @@ def test_crossings_and_conversions_are_costed(tmp_path):
 def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):
     run = profile(saved_model(tmp_path, noise((4, 4, 4)), "ReLU r x>y"), "reference")
     run = replace(run, load_ms=900, first_run_ms=110)
-    assert "after 101 inferences" in payoff(run, [2.0] * 5, 10, [12.0] * 5).text
-    assert "never" in payoff(run, [2.0] * 5, 10, [1.0] * 5).text
+    assert "after 101 inferences" in payoff(run, Timing(0, [2.0] * 5), 10, Timing(0, [12.0] * 5)).text
+    assert "never" in payoff(run, Timing(0, [2.0] * 5), 10, Timing(0, [1.0] * 5)).text
 
 
 def test_results_that_differ_between_runs_are_found(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 from formats.tiny import GRAPH, WEIGHTS, errors, graph_of, opened, run, seeded
+from troubled import open_model
 
 from layerscope.engine.formats import convert
 from layerscope.engine.formats.load import load
@@ -13,7 +14,6 @@ from layerscope.engine.model.shapes import declared_shapes, infer
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.ops.base import LayerFault
 from layerscope.engine.support.errors import InputError, ModelError
-from layerscope.engine.tasks.workload import open_model
 
 PLUGIN = """
 from layerscope.engine.formats.plugins import CustomLayer

@@ -8,8 +8,7 @@ import layerscope
 from layerscope.engine.config import Config
 from layerscope.engine.ir.backend import OutOfMemory
 from layerscope.engine.model.shapes import input_type
-from layerscope.engine.runners.devices import open_backend
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import open_backend, prepare
 from layerscope.engine.samples import write_sample
 from layerscope.engine.support.units import format_bytes
 
@@ -168,14 +167,14 @@ def test_a_baseline_needs_room_for_one_layers_weights_only(tmp_path, monkeypatch
     layers = [f"InnerProduct f{n} {f'f{n - 1}' if n else 'x'}>f{n} 0=64 2=4096" for n in range(4)]
     model = graph(tmp_path, "Input x >x 0=64", *layers)
     monkeypatch.setattr("layerscope.engine.runners.planned.available_bytes", lambda: 2 * 4096 * 4)
-    PlannedRunner(model, Config("reference"), {}, walk_only=True)
+    prepare(model, Config("reference"), {}, timed=False)
     with pytest.raises(layerscope.InputError, match="of memory on the host"):
         layerscope.prepare(model, "reference")
 
 
 def test_the_cpu_engine_and_the_reference_share_the_hosts_memory(tmp_path, monkeypatch):
     model = graph(tmp_path, X, "TanH t x>t", "ArgMax top t>y")  # the engine holds two blobs, and the reference one
-    need = PlannedRunner(model, Config("cpu", pack="1"), {}).peak_bytes
+    need = prepare(model, Config("cpu", pack="1"), {}).peak_bytes
     assert need > 3 * BLOB
     monkeypatch.setattr("layerscope.engine.runners.planned.available_bytes", lambda: need - 1)
     with pytest.raises(layerscope.InputError, match=f"needs {format_bytes(need)} of memory on the host"):

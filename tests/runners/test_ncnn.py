@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
-from troubled import big_sum, need, quantized, saved_model
+from troubled import big_sum, need, open_model, quantized, saved_model
 
 from layerscope import Error
 from layerscope.app.session import tasks
@@ -14,7 +14,6 @@ from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.runners import ncnn as peer
 from layerscope.engine.runners.ncnn import runner
-from layerscope.engine.tasks.workload import open_model
 
 CPU = "ncnn,threads=1"
 
@@ -100,14 +99,14 @@ def test_a_file_that_ncnn_refuses_is_not_tidied_behind_the_users_back(tmp_path):
 
 def test_what_the_device_lacks_is_refused_by_name(branching):
     need(CPU)
-    for setting in peer.devices("ncnn")[0].lacks:
+    for setting in peer.devices(on_gpu=False)[0].lacks:
         with pytest.raises(Error, match=setting):
             tasks.run(branching, f"ncnn,{setting}")
 
 
 def test_without_the_package_there_are_no_devices_and_advice(branching, monkeypatch):
     monkeypatch.setitem(sys.modules, "ncnn", None)
-    assert peer.devices() == []
+    assert peer.devices(on_gpu=False) == peer.devices(on_gpu=True) == []
     with pytest.raises(Unavailable, match="pip install"):
         tasks.run(branching, CPU)
 

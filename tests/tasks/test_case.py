@@ -4,13 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import conv, noise
-from troubled import big_sum, saved_model
+from troubled import big_sum, open_model, saved_model
 
 from layerscope import Error
 from layerscope.app.session import tasks
+from layerscope.app.session.tasks import export_case
 from layerscope.engine.model.spec import Spec
-from layerscope.engine.tasks.case import export_case
-from layerscope.engine.tasks.workload import open_model
 
 HALF = "cpu,precision=fp16s,threads=1"
 

@@ -5,28 +5,26 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import worker_tasks
 from graphs import noise
-from troubled import big_product, big_sum, need, saved_model, scale
+from troubled import big_product, big_sum, need, open_model, saved_model, scale
 
 from layerscope import Error
 from layerscope.app.session import tasks
+from layerscope.app.session.tasks import fix, save_masked
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.spec import InputSpec, Spec
-from layerscope.engine.support.errors import EngineError
-from layerscope.engine.support.isolation import apart
-from layerscope.engine.tasks import fix as fixing
-from layerscope.engine.tasks.fix import fix
-from layerscope.engine.tasks.saving import save_masked
+from layerscope.engine.runners.registry import engine
+from layerscope.engine.support.process import Worker
 from layerscope.engine.tasks.search import grow, prune
-from layerscope.engine.tasks.workload import open_model
 
 HALF, GPU = "cpu,precision=fp16s,threads=1", "vulkan,precision=fp16a"
 
 
 @pytest.fixture
 def without_ncnn(monkeypatch):
-    monkeypatch.setattr(fixing, "devices_of", lambda engine: [])
+    monkeypatch.setattr(engine("ncnn"), "devices", list)
 
 
 def masks_of(result):
@@ -90,11 +88,12 @@ def test_what_only_ncnn_needs_is_added(tmp_path):
 
 def test_a_crash_of_ncnn_costs_only_the_verification(tmp_path, monkeypatch):
     need("ncnn")
-    with pytest.raises(EngineError, match="status"):
-        apart(exec, "import os; os._exit(7)")
-    monkeypatch.setattr(fixing, "apart", lambda *_: apart(exec, "import os; os._exit(7)"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(worker_tasks.__file__).parent))
+    call = Worker.call
+    monkeypatch.setattr(Worker, "call", lambda worker, *_: call(worker, worker_tasks.crash))
     result = fix(big_sum(tmp_path), "cpu", 0.01, str(tmp_path / "fixed.param"))
     assert (result.reached, result.verification.passed) == (True, None)
+    assert "exit status 139" in result.verification.text
     assert (tmp_path / "fixed.param").exists()
 
 
@@ -108,8 +107,9 @@ def test_one_culprit_in_300_layers_takes_a_few_dozen_inferences(tmp_path, withou
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_search_needs_no_good_ranking(tmp_path, seed):
-    model = open_model(saved_model(tmp_path, noise((1, 1, 1)), *(f"ReLU r{n} x>b{n}" for n in range(300))))
+def test_the_search_needs_no_good_ranking(seed):
+    layers = range(1, 301)
+    options = [dict.fromkeys(layers, mask) for mask in (1, 19)]
     dice, tried = random.Random(seed), set()
     needs = dict(zip(dice.sample(range(1, 301), 1 + seed % 3), [19, 1, 19], strict=False))
 
@@ -117,7 +117,7 @@ def test_the_search_needs_no_good_ranking(tmp_path, seed):
         tried.add(frozenset(masks.items()))
         return all(masks.get(index, 0) & mask == mask for index, mask in needs.items())
 
-    assert prune(model, grow({}, model.layers, [1, 19], passes), [1, 19], passes) == needs
+    assert prune(grow({}, layers, options, passes), options, passes) == needs
     assert len(tried) <= 12 + 16 * len(needs)
 
 
@@ -125,7 +125,7 @@ def test_every_input_is_judged(tmp_path, without_ncnn):
     case = saved_model(tmp_path, noise((4, 4, 4)), scale("up", "x", 1e3), scale("down", "up", 1e-3))
     np.save(tmp_path / "loud.npy", 500 * noise((4, 6, 6)))
     assert not fix(case, HALF, 0.01).masks
-    result = fix(case, HALF, 0.01, more_inputs=[(InputSpec(file=str(tmp_path / "loud.npy")),)])
+    result = fix(replace(case, more_inputs=((InputSpec(file=str(tmp_path / "loud.npy")),),)), HALF, 0.01)
     assert masks_of(result) == {"up": 3, "down": 3}
 
 

@@ -3,8 +3,8 @@ from graphs import conv, graph, layer_rows, source
 
 from layerscope import InputError
 from layerscope.engine.results.comparison import match_layers
+from layerscope.engine.tasks.describe import describe
 from layerscope.engine.tasks.import_log import import_log
-from layerscope.engine.tasks.workload import describe
 
 LOOP = """\
 {prefix}Convolution              a                     {time}ms    |     [  8,   6,   3 *1] -> [  8,   6,   2 *8]   kernel: 3 x 3

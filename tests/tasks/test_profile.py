@@ -11,11 +11,11 @@ import layerscope
 from layerscope.engine.measure import difference as compare
 from layerscope.engine.measure import sampler as timing
 from layerscope.engine.measure.difference import Difference, difference, worst
-from layerscope.engine.measure.sampler import Timing, timed_steps
-from layerscope.engine.model.evaluate import DEVICE
+from layerscope.engine.measure.sampler import Timing
+from layerscope.engine.measure.step_times import timed_steps
 from layerscope.engine.results.run import Kind, Step
-from layerscope.engine.support.progress import silent
-from layerscope.engine.tasks import workload as opening
+from layerscope.engine.runners.planned import NUMPY
+from layerscope.engine.tasks import describe as describing
 
 INF, NAN = math.inf, math.nan
 
@@ -63,18 +63,17 @@ def test_interruptions_go_to_the_remainder():
 def measured(monkeypatch, script, runs):
     """The timing and the rows of a runner whose three steps take each of `script`'s times in turn."""
 
-    def wall_ms(runner, inputs, clocks=None):
+    def timed(inputs, clocks=None):
         times = [1, 1, 1] if clocks is None else next(script)
         if clocks is not None:
             clocks[:] = times
         return sum(times) + 0.1
 
-    monkeypatch.setattr(timing, "wall_ms", wall_ms)
     monkeypatch.setattr(timing, "_yardstick_us", lambda duration_ms: 1.0)
     monkeypatch.setattr(timing, "_WARM_UP_MS", 0)
     script = itertools.chain([[1, 1, 1]], script)
-    runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=DEVICE)
-    found = timing.measure(runner, {}, runs, silent)
+    runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=NUMPY, timed=timed)
+    (found,) = timing.sample([runner], {}, runs=runs, per_step=True)
     return found, timed_steps(runner.steps, found, "cpu")
 
 
@@ -97,7 +96,7 @@ def test_the_rows_add_up_however_noisy_the_machine(monkeypatch, runs, disturbed)
 
 def test_each_blob_is_compared_once_and_the_model_described_once(tmp_path, monkeypatch):
     calls = []
-    for module, name in ((compare, "difference"), (opening, "infer")):
+    for module, name in ((compare, "difference"), (describing, "infer")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given, name=name, real=real: calls.append(name) or real(*given))
     layerscope.profile(graph(tmp_path, source((2, 3, 3)), "ReLU r x>y", "Split s y>a,b"), None, ["cpu"] * 2, runs=1)
@@ -152,10 +151,10 @@ def test_layers_that_are_not_needed_keep_a_row(chain):
     assert rows["b"].note.startswith("not run")
 
 
-def test_a_local_error_that_cannot_be_measured_is_not_called_zero(tmp_path):
-    # The sum is merged into b, which runs before the baseline has given its other term.
+def test_a_merged_layer_has_an_error_of_its_own(tmp_path):
+    # The sum is merged into b, which comes before the layer that gives the sum its other term.
     layers = [conv("a", "x", 8, 8), conv("b", "x", 8, 8), "ReLU c a>c", "BinaryOp sum b,c>y 0=0"]
     model = graph(tmp_path, source((8, 6, 6)), *layers)
     rows = layer_rows(layerscope.profile(model, None, "cpu,fuse=on,precision=bf16", runs=1).runs[0])
-    assert (rows["sum"].note, rows["sum"].local_rel_error) == ("merged into b", None)
+    assert (rows["sum"].note, 1e-4 < rows["sum"].local_rel_error < 1e-2) == ("merged into b", True)
     assert rows["c"].local_rel_error > 1e-4

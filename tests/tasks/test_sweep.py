@@ -3,15 +3,15 @@ from itertools import pairwise
 
 import pytest
 from graphs import conv, noise
-from troubled import big_sum, need, saved_model
+from troubled import big_sum, need, open_model, saved_model
 
 from layerscope import Error
+from layerscope.app.session.tasks import sweep
 from layerscope.engine.results.outcomes import Point, Sweep
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.planned import PlannedRunner
 from layerscope.engine.tasks import sweep as sweeping
-from layerscope.engine.tasks.sweep import candidates, sweep
-from layerscope.engine.tasks.workload import open_model
+from layerscope.engine.tasks.sweep import candidates
 
 # With `conv=auto`, smaller weights may win Winograd and so take more memory, on some processors.
 CONFIGS = [f"cpu,{precision}conv=direct,threads=1" for precision in ("", "precision=fp16s,", "precision=bf16,")]

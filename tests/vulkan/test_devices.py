@@ -13,7 +13,7 @@ from harness import chain, conv, expected, graph
 import layerscope
 from layerscope.engine import vulkan
 from layerscope.engine.config import Config
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 from layerscope.engine.support.errors import InputError
 from layerscope.engine.vulkan import loader
 from layerscope.engine.vulkan.capabilities import Workaround
@@ -138,7 +138,7 @@ def test_impossible_requests_are_refused(options, said):
 
 
 def timed_run(case):
-    with PlannedRunner(case.model, Config("vulkan"), case.shapes) as program:
+    with prepare(case.model, Config("vulkan"), case.shapes) as program:
         times = np.zeros(len(program.steps))
         found = program.run(case.inputs, times)
         np.testing.assert_allclose(found["y2"], expected(case)["y2"], atol=1e-4)
@@ -189,7 +189,7 @@ def test_memory_that_is_not_coherent_is_flushed_and_invalidated(adapter, monkeyp
     for name in ("vkFlushMappedMemoryRanges", "vkInvalidateMappedMemoryRanges"):
         real = getattr(vk, name)
         monkeypatch.setattr(vk, name, lambda *call, name=name, real=real: (calls.append(name), real(*call)))
-    with PlannedRunner(SMALL.model, Config("vulkan"), SMALL.shapes) as program:
+    with prepare(SMALL.model, Config("vulkan"), SMALL.shapes) as program:
         program.run(SMALL.inputs)
         calls.clear()
         program.run(SMALL.inputs)
@@ -208,7 +208,7 @@ def test_independent_branches_need_no_barrier_between_them(monkeypatch):
         BinaryOp add 2 1 d f y""",
         x=(4, 5, 5),
     )
-    with PlannedRunner(branches.model, Config.parse("vulkan,reuse=off"), branches.shapes) as program:
+    with prepare(branches.model, Config.parse("vulkan,reuse=off"), branches.shapes) as program:
         recorded = []
         monkeypatch.setattr(Commands, "barrier", lambda *call: recorded.append("|"))
         monkeypatch.setattr(Commands, "dispatch", lambda *call: recorded.append("d"))

@@ -11,7 +11,7 @@ import pytest
 from harness import chain, check, conv
 
 from layerscope.engine.config import Config
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners import registry
 from layerscope.engine.support.errors import EngineError
 
 CASE = chain((6, 20, 20), conv(6, 8, 3), "Pooling 1=2 2=2", conv(8, 4, 1))
@@ -45,7 +45,7 @@ class Replacing:
 
 
 def prepare(options="storage=buffer"):
-    return PlannedRunner(CASE.model, Config.parse(f"vulkan,{options}"), CASE.shapes)
+    return registry.prepare(CASE.model, Config.parse(f"vulkan,{options}"), CASE.shapes)
 
 
 @pytest.mark.parametrize("options", ["conv=winograd43", "storage=image"])
@@ -62,9 +62,7 @@ def test_reported_memory_is_what_is_allocated(options, inside, need):
 def test_images_take_turns_in_their_memory(need):
     case, sizes = chain((8, 32, 32), *["Sigmoid"] * 5), []
     for reuse in ("on", "off"):
-        with PlannedRunner(
-            case.model, Config.parse(need(f"vulkan,storage=image,reuse={reuse}")), case.shapes
-        ) as program:
+        with registry.prepare(case.model, Config.parse(need(f"vulkan,storage=image,reuse={reuse}")), case.shapes) as program:
             sizes.append(program._plan.arenas["vulkan", "image"])
     assert sizes[1] == 3 * sizes[0]
     check(case, "vulkan,storage=image")

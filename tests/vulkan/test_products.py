@@ -9,7 +9,7 @@ from harness import Case, chain, check, conv, graph, layer, of_types
 from layerscope.engine.config import Config, Mask
 from layerscope.engine.ir.primitives import Convolution
 from layerscope.engine.ir.tensor import Constant, DType, Tensor
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 from layerscope.engine.vulkan import open_backend
 from layerscope.engine.vulkan.kernels import products
 from layerscope.engine.vulkan.kernels.tiling import MATRIX_SCHEMES, THREAD_SCHEMES, Scheme, Tiling
@@ -83,7 +83,7 @@ def test_a_masked_layer_runs_in_fp32_between_fp16_neighbours(need):
 def test_the_packing_changes_inside_a_convolution():
     case = chain((3, 6, 6), conv(3, 8, 1), conv(8, 12, 1), conv(12, 5, 1))
     assert [row.pack for row in check(case, "vulkan,pack=8")] == [8, 4, 1]
-    with PlannedRunner(case.model, Config.parse("vulkan,pack=8"), case.shapes) as program:
+    with prepare(case.model, Config.parse("vulkan,pack=8"), case.shapes) as program:
         assert "convert layer layer layer convert" in " ".join(step.kind for step in program.steps)
 
 
@@ -121,9 +121,7 @@ def test_weights_follow_their_key():
 def test_only_half_arithmetic_overflows_in_a_sum(precision, need):
     x = np.repeat(np.float32([200, -200]), 64).reshape(128, 1, 1)
     case = Case(chain(x, conv(128, 4, 1, bias_term=0)).text, {"x0": x}, weights={"weight": np.full((4, 128), 16)})
-    with PlannedRunner(
-        case.model, Config.parse(need(f"vulkan,conv=direct,precision={precision}")), case.shapes
-    ) as program:
+    with prepare(case.model, Config.parse(need(f"vulkan,conv=direct,precision={precision}")), case.shapes) as program:
         y = program.run(case.inputs)["y0"]
     assert np.isinf(y).all() if precision == "fp16a" else not y.any()
 

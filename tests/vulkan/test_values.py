@@ -9,14 +9,14 @@ from harness import assert_close, chain, check, conv, expected, layer
 from layerscope.engine.config import Config
 from layerscope.engine.ir.backend import Launch, Slot
 from layerscope.engine.ir.layouts import Element, Layout, narrow, widen
-from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import prepare
 from layerscope.engine.vulkan import open_backend
 
 FLT_MAX = float(np.finfo(np.float32).max)
 
 
 def run(case, config):
-    with PlannedRunner(case.model, Config.parse(config), case.shapes) as program:
+    with prepare(case.model, Config.parse(config), case.shapes) as program:
         return next(iter(program.run(case.inputs).values()))
 
 
@@ -45,7 +45,7 @@ def test_the_largest_float_does_not_become_nan_in_half(case, need):
 @pytest.mark.parametrize("options", ["precision=fp32", "precision=fp16p,conv=gemm"])
 def test_whatever_lies_in_padding_is_ignored(options, adapter, pretend):
     case = chain((5, 6, 7), conv(5, 11, 3), "Softmax 0=0 1=1", conv(11, 6, 1), "Reduction 0=4 1=0 -23303=1,0 5=1")
-    with PlannedRunner(case.model, Config.parse(f"vulkan,reuse=off,{options}"), case.shapes) as program:
+    with prepare(case.model, Config.parse(f"vulkan,reuse=off,{options}"), case.shapes) as program:
         executable, launches = program._executables["vulkan"], program._plan.launches["vulkan"]
         executable.write(launches[0].inputs[0], case.inputs["x0"])
         poisoned = 0

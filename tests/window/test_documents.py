@@ -4,9 +4,13 @@ import importlib.util
 import json
 import shlex
 
+import numpy as np
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QGuiApplication
+from troubled import big_sum
+
+import layerscope
 
 DOUBLE = """
 from pathlib import Path
@@ -27,6 +31,15 @@ def drop(desk, *paths):
     keys = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
     desk.window.dropEvent(QDropEvent(QPointF(), Qt.DropAction.CopyAction, data, *keys))
     desk.settle()
+
+
+def test_a_report_made_from_python_can_be_fixed(desk):
+    model = layerscope.load(big_sum(desk.folder).path)
+    loud = {"x": np.full((4, 32, 32), 2000)}
+    layerscope.profile(model, loud, "cpu,precision=fp16s", runs=1).to_json(desk.folder / "report.json")
+    drop(desk, desk.folder / "report.json")
+    desk.click("Fix with masks")
+    assert [entry.run.output_error < 0.02 for entry in desk.state.runs] == [False, True]
 
 
 def test_a_dropped_model_opens_with_its_dropped_weights(desk):

@@ -128,7 +128,7 @@ def test_a_run_has_the_masks_that_were_set_while_the_worker_was_busy(desk):
     desk.open()
     desk.session.set_masks({1: 3})
     desk.session.set_masks({4: 3})
-    assert desk.run().spec.masks == ((1, 3), (4, 3))
+    assert desk.run().subject.masks == ((1, 3), (4, 3))
 
 
 def test_a_minimal_case_holds_the_chosen_layers(desk):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from PySide6.QtGui import QColor
+from troubled import open_model
 from window.made_up import click, plain
 
-from layerscope.app.session import tasks
 from layerscope.app.views.plots.tensors.details import index_in, slot_of
 from layerscope.app.views.plots.tensors.heat_maps import NOT_FINITE, Planes
 from layerscope.engine.ir.layouts import Element, Layout, encode
@@ -99,7 +99,7 @@ def test_a_blob_is_shown_in_two_runs(desk, tmp_path):
 
     view.tensor_box.setCurrentText("Weights weight")
     desk.settle()
-    weights = tasks.weights(run.subject, 1)["weight"]
+    weights = open_model(run.subject).layers[1].op.read("weight")
     assert np.array_equal(view.inspection.first.values, weights)
     assert np.array_equal(view.inspection.second.values, weights.astype(np.float16))
 

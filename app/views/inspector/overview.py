@@ -104,5 +104,5 @@ def _errors(page: Page, run: Run) -> None:
     page.section("Most error of their own", WIDE_NAME_SHARE)
     for step in steps:
         _link(page, step, format_error(step.local_rel_error or 0))
-    if run.subject and not any(item.file for item in run.subject.inputs):
+    if run.subject and not any(item.file or item.npy for item in run.subject.inputs):
         page.line("The input is random: try a real one too.")

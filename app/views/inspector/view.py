@@ -6,7 +6,8 @@ from PySide6.QtWidgets import QMenu, QTextBrowser
 
 from ....engine.config import Mask
 from ....engine.results.run import ModelInfo
-from ....engine.tasks.weights import WeightSummary, summarize_weights
+from ....engine.tasks.weights import WeightSummary
+from ...session import tasks
 from ...session.session import Session
 from ...widgets.controls import ShortLabel, View, button, column, frame, icon_button, row
 from ...widgets.guard import guarded
@@ -121,7 +122,12 @@ class Inspector(View):
         elif layer and layer.weights:
             self._weights = "Reading…"
             self.state.ask(
-                "weights", summarize_weights, spec, layer.index, done=arrived, failed=lambda why: arrived(str(why))
+                "weights",
+                tasks.summarize_weights,
+                spec,
+                layer.index,
+                done=arrived,
+                failed=lambda why: arrived(str(why)),
             )
 
     def _histogram(self, summary: WeightSummary) -> QImage:

@@ -37,7 +37,8 @@ class RooflineView(Panel):
         self.measure_button.setEnabled(False)
         run = self.need_run().run
         rated = [step for step in run.steps if step.kind is Kind.LAYER and step.gflops and step.traffic_bytes > 0]
-        self.points = [step for step in rated if step.lane == ("GPU" if "vulkan" in run.config else "CPU")]
+        lane = "GPU" if any(step.on_gpu for step in run.steps) else "CPU"
+        self.points = [step for step in rated if step.lane == lane]
         if not self.points:
             raise Empty("No layer of this run has a rate", "Run the model on the cpu or the vulkan engine.")
         self._x = logarithms([(step.flops or 0) / step.traffic_bytes for step in self.points])

@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
     QTreeWidgetItem,
 )
 
-from ....engine.config import ENGINES
+from ....engine.config import DEFAULT_BASELINE, ENGINES, Config
 from ....engine.ir.tensor import Array
 from ....engine.results.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
 from ....engine.results.run import Run
@@ -25,7 +25,6 @@ from ....engine.runners.ncnn.settings import ncnn_settings
 from ....engine.support.errors import Error
 from ....engine.support.files import write_text
 from ....engine.support.units import Unit, format_error, format_time
-from ....engine.tasks.sweep import sweep
 from ...session import tasks
 from ...session.state import State
 from ...widgets.controls import button, frame, row
@@ -40,7 +39,7 @@ _SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
 
 
 def _engine(point: Point) -> int:
-    return ENGINES.index(point.config.partition(",")[0])
+    return list(ENGINES).index(Config.parse(point.config).engine)
 
 
 class Frontier(Plot):
@@ -144,9 +143,9 @@ class SweepView(Panel):
     def start(self) -> None:
         if (spec := self.state.spec) and not self._running:
             self._running = True
-            baseline = (self.state.current and self.state.current.run.baseline) or "reference"
+            baseline = (self.state.current and self.state.current.run.baseline) or DEFAULT_BASELINE
             options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
-            self.state.work("Sweeping", sweep, spec, done=self.show_result, failed=self._failed, **options)
+            self.state.work("Sweeping", tasks.sweep, spec, done=self.show_result, failed=self._failed, **options)
             self.invalidate()
 
     def show_result(self, result: Sweep) -> None:
@@ -183,7 +182,7 @@ class SweepView(Panel):
         self._fill_table(result)
         devices = {_engine(point): point.device for point in result.points}
         keys: Keys = [
-            (ENGINES[engine] + driver_remark(device), theme.palette.categorical(engine))
+            (list(ENGINES)[engine] + driver_remark(device), theme.palette.categorical(engine))
             for engine, device in sorted(devices.items())
         ]
         broken = ("Not finite" if len(result.within()) < len(result.points) else "", theme.palette.error)

@@ -33,6 +33,11 @@ def choices(config: Config) -> list[int]:
     return [int(mask) for mask in masks if mask]
 
 
+def options(model: Model, config: Config) -> list[Masks]:
+    """For each of `choices`, what it would add to each layer that it changes."""
+    return [{x.index: added for x in model.layers if (added := applicable(x, mask))} for mask in choices(config)]
+
+
 def may_use_winograd(layer: Layer) -> bool:
     settings = layer.op.settings() if layer.op and layer.type == "Convolution" else {}
     return [settings.get(name) for name in ("kernel_w", "kernel_h", "stride_w", "stride_h")] == [3, 3, 1, 1]

@@ -32,17 +32,16 @@ def package() -> Any:
     return ncnn
 
 
-def devices(engine: str | None = None) -> list[Device]:
-    """Those of one engine, or of both. Asking only for `ncnn` starts no Vulkan driver."""
+def devices(on_gpu: bool) -> list[Device]:
     try:
         package()
     except Unavailable:
         return []
-    return [*([_cpu()] if engine != "ncnn-vulkan" else []), *(_gpus() if engine != "ncnn" else [])]
+    return list(_gpus()) if on_gpu else [_cpu()]
 
 
 def device_for(config: Config) -> Device:
-    ncnn, found = package(), devices(config.engine)
+    ncnn, found = package(), devices(config.on_gpu)
     if not found:
         raise Unavailable(
             "The installed ncnn package finds no Vulkan device. Install the GPU's Vulkan driver, or a software one "

@@ -1,6 +1,6 @@
 """What a configuration is in ncnn's terms. Nothing here needs the `ncnn` package."""
 
-from ...config import Config
+from ...config import NCNN, NCNN_VULKAN, Config
 
 _WINOGRADS = ("winograd23", "winograd43", "winograd63")
 
@@ -33,6 +33,6 @@ def ncnn_options(config: Config) -> dict[str, bool | int]:
 def counterpart(config: Config) -> Config:
     """The nearest configuration of real ncnn."""
     pack = "1" if config.pack == "1" and not config.on_gpu else "auto"
-    engine = "ncnn-vulkan" if config.on_gpu else "ncnn"
+    engine = (NCNN_VULKAN if config.on_gpu else NCNN).name
     device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
     return Config(engine, config.precision, pack=pack, conv=config.conv, threads=config.threads, device=device)

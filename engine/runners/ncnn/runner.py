@@ -1,7 +1,7 @@
 """A model running in real ncnn."""
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ...config import Config
 from ...formats.binary import BINARY_MAGIC
 from ...formats.edit import masked_source
 from ...formats.write import write_model, write_weights
-from ...ir.tensor import UNKNOWN, Array, Shape, format_shape
+from ...ir.tensor import UNKNOWN, Array
 from ...model.checks import check_request
 from ...model.evaluate import evaluate
-from ...model.graph import Layer, Model
+from ...model.graph import Layer
 from ...model.liveness import last_reads
 from ...results.run import Kind, Step
 from ...support.errors import EngineError, Severity
-from ..runner import Blobs, Runner, Visit
+from ..runner import Blobs, Request, Runner
 from .log import last_words, logged
 from .net import device_for, has_layer, load_files, new_net, package
 
@@ -33,17 +32,16 @@ _AS_STORED = 1  # the kind of extraction that neither unpacks nor widens
 class NcnnRunner(Runner):
     """A layer type that ncnn does not have is computed by its reference, between two parts of one inference."""
 
-    def __init__(
-        self, model: Model, config: Config, input_shapes: Mapping[str, Shape], blobs: Sequence[str] | None
-    ) -> None:
-        self.blobs, self._inference = check_request(model, input_shapes, blobs)
+    def __init__(self, request: Request) -> None:
+        model, config = request.model, request.config
+        self.blobs, self._inference = check_request(model, request.shapes, request.blobs)
         self.device = device_for(config)
         self._model, self._config, self._ncnn = model, config, package()
-        self._layers = model.ancestors(self.blobs)
+        self.layers = model.ancestors(self.blobs)
         self._foreign = {layer.index for layer in model.layers if not has_layer(layer.type)}
-        self.inputs = tuple(blob for layer in self._layers if layer.type == "Input" for blob in layer.outputs)
+        self.inputs = tuple(blob for layer in self.layers if layer.type == "Input" for blob in layer.outputs)
         wanted = {*self.blobs, *self.inputs}
-        self._stops = [x for x in self._layers if x.index in self._foreign or wanted.intersection(x.outputs)]
+        self._stops = [x for x in self.layers if x.index in self._foreign or wanted.intersection(x.outputs)]
         self._net = new_net(config, self.device.index)
         # With a pool of its own, ncnn would copy every blob that is extracted, inside the layer's time.
         self._net.opt.blob_allocator = self._pool = self._ncnn.PoolAllocator()
@@ -72,7 +70,7 @@ class NcnnRunner(Runner):
         """The user's own bytes wherever ncnn can take them, so that it shows what it would do in their program."""
         model, graph, weights = self._model, folder / "model.param", folder / "model.bin"
         if self._foreign or not model.source or any(p.severity is Severity.ERROR for p in model.problems):
-            return write_model(model, graph, [layer for layer in self._layers if layer.index not in self._foreign])
+            return write_model(model, graph, [layer for layer in self.layers if layer.index not in self._foreign])
         graph.write_bytes(masked_source(model))
         if model.weights_path is None:
             write_weights(model, weights)
@@ -80,7 +78,7 @@ class NcnnRunner(Runner):
 
     def _rows(self) -> Iterator[Step]:
         on_vulkan = {top for layer in self._net.layers() if layer.support_vulkan for top in layer.tops}
-        for layer in self._layers:
+        for layer in self.layers:
             shapes = (self._inference.shapes.get(blob, (UNKNOWN,)) for blob in layer.outputs)
             row = Step(
                 kind=Kind.LAYER,
@@ -88,10 +86,9 @@ class NcnnRunner(Runner):
                 layer=layer.name,
                 type=layer.type,
                 output=";".join(layer.outputs),
-                shape=";".join(map(format_shape, shapes)),
                 engine=self._config.engine,
                 flops=self._inference.flops.get(layer.index),
-            )
+            ).shaped(shapes)
             if layer.index in self._foreign:
                 note = "ncnn has no such layer type"
                 row = replace(row, engine="reference", kernel="numpy", precision="fp32", note=note)
@@ -108,7 +105,7 @@ class NcnnRunner(Runner):
         clocks = None if self._config.on_gpu else times_ms
         results: dict[str, Array] = {}
         with logged(), self._net.create_extractor() as extractor:
-            for position, layer in enumerate(self._stops if clocks is None else self._layers):
+            for position, layer in enumerate(self._stops if clocks is None else self.layers):
                 started, wanted = perf_counter(), [blob for blob in layer.outputs if blob in self.blobs]
                 if layer.type == "Input" or layer.index in self._foreign:
                     results |= self._supply(extractor, layer, {**inputs, **results})
@@ -144,33 +141,28 @@ class NcnnRunner(Runner):
             self.steps = (*self.steps[:position], row, *self.steps[position + 1 :])
         return max(middle - started - overhead, 0.0), False
 
-    def walk(self, inputs: Blobs, baseline: Iterator[Visit] | None = None) -> Iterator[Visit]:
-        values, truth = dict(inputs), dict[str, Array]()
-        done_with = last_reads(self._layers)
+    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
+        values, done_with = dict(inputs), last_reads(self.layers)
         extractor, gathered = self._keeping({}), 0
         try:
-            for layer in self._layers:
+            for layer in self.layers:
                 if gathered > WALK_BYTES:
                     extractor.clear()
                     extractor, gathered = self._keeping(values), 0
                 outputs = self._compute(extractor, layer, values)
-                expected = next(baseline).outputs if baseline else {}
-                yield Visit(layer, outputs, expected, self._alone(layer, truth, inputs) if baseline else {})
+                yield layer, outputs
                 gathered += sum(array.nbytes for array in outputs.values())
                 values |= outputs
-                truth |= expected
                 for blob in done_with[layer.index]:
                     values.pop(blob, None)
-                    truth.pop(blob, None)
         finally:
             extractor.clear()
 
-    def _alone(self, layer: Layer, truth: Blobs, inputs: Blobs) -> Blobs:
-        if not all(blob in truth and truth[blob].size for blob in layer.inputs):
+    def alone(self, layer: Layer, given: Blobs) -> Blobs:
+        if not all(blob in given and given[blob].size for blob in self.needs(layer)):
             return {}
-        given = {blob: truth[blob] for blob in layer.inputs}
         with self._keeping(given) as extractor:
-            return self._compute(extractor, layer, {**inputs, **given})
+            return self._compute(extractor, layer, given)
 
     def _keeping(self, values: Blobs) -> Any:
         """An extractor that starts from `values` and frees nothing."""

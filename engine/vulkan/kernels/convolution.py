@@ -161,6 +161,7 @@ def _winograd(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic, tile: 
         return np.asarray(_weight_transform(tile) @ taps.T)
 
     weights = store_weights(recipe, arithmetic, points * outputs, 1, inputs, transformed)
+    recipe.winograd_tile = tile
     recipe.transformed_bytes = weights.nbytes - layer.weights.size * arithmetic.weights.size
     whole = round_up(inputs, grain)
     element = Element.FP16 if arithmetic.matrix or arithmetic.sums == "half" else Element.FP32

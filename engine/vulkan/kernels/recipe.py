@@ -95,7 +95,7 @@ class Recipe:
         self.config, self.capabilities = config, capabilities
         self.inputs: list[Operand] = []
         self.notes: list[str] = []
-        self.transformed_bytes = 0
+        self.transformed_bytes = self.winograd_tile = 0
         self._dispatches: list[Dispatch] = []
         self._weights: list[tuple[int, Callable[[], Array]]] = []
         self._weight_bytes = self._workspace_bytes = 0
@@ -219,6 +219,7 @@ class Recipe:
             precision=precision or self._precision_of_storage(),
             weight_bytes=self._weight_bytes,
             transformed_bytes=self.transformed_bytes,
+            winograd_tile=self.winograd_tile,
             workspace_bytes=self._workspace_bytes,
             note="; ".join(self.notes),
             dispatches=tuple(self._dispatches),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .....engine.config import REFERENCE
 from .....engine.ir.layouts import Element, Layout
 from .....engine.ir.tensor import DType
 from .....engine.model.spec import Spec
@@ -38,7 +39,7 @@ def offers(state: State, layer: LayerInfo, spec: Spec) -> dict[str, Offer]:
 def _blob(state: State, spec: Spec, blob: str) -> Offer:
     current = state.current
     if current is None or current.run.subject is None or not current.run.baseline:
-        return Offer("reference", BlobSource(spec, "reference", blob), {})
+        return Offer(REFERENCE.name, BlobSource(spec, REFERENCE.name, blob), {})
     run, counterparts = current.run, dict[str, Source]()
     counterparts[run.baseline] = BlobSource(current.run.subject, run.baseline, blob)
     for entry in (*state.comparison.entries, *reversed(state.runs)):

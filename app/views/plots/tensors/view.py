@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QComboBox, QFileDialog, QSpinBox, QSplitter, QStac
 
 from .....engine.support.errors import Error
 from .....engine.support.files import StrPath
-from .....engine.tasks import tensors
 from .....engine.tasks.tensors import Inspection, Source, WeightSource
+from ....session import tasks
 from ....session.state import State
 from ....widgets.controls import Placeholder, column, frame, icon_button, row
 from ....widgets.figures import shape_text
@@ -74,7 +74,7 @@ class TensorView(Panel):
         if request != self._request:
             self._request, self._answer = request, None
             answered = partial(self._answered, request)
-            self.state.ask("tensor", tensors.inspect, *request, done=answered, failed=answered)
+            self.state.ask("tensor", tasks.inspect_tensor, *request, done=answered, failed=answered)
         if self._answer is None:
             raise Empty("Fetching the values…", "A run keeps only statistics, so a blob is computed again.")
         if isinstance(self._answer, Error):
@@ -168,4 +168,4 @@ class TensorView(Panel):
             self.state.notified.emit(f"Wrote {path}.")
 
         if self._offer:
-            self.state.work("Saving the tensor", tensors.save, self._offer.source, str(path), done=told)
+            self.state.work("Saving the tensor", tasks.save_tensor, self._offer.source, str(path), done=told)

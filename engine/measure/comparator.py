@@ -1,0 +1,72 @@
+"""Steps through a runner and a baseline together, holding only the blobs that are still needed."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..ir.tensor import Array
+from ..model.graph import Layer
+from ..runners.runner import Blobs, Runner
+from ..support.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One layer. Each mapping holds those of its outputs that exist, under the runner's names."""
+
+    layer: Layer
+    outputs: Blobs
+    expected: Blobs  # the baseline's
+    alone: Blobs  # what the layer gives from the baseline's inputs
+
+
+Observer = Callable[[Visit], None]
+"""Called with each layer, in order."""
+
+
+def compare(
+    runner: Runner,
+    baseline: Runner,
+    inputs: Blobs,
+    observers: Iterable[Observer],
+    pairs: Mapping[str, str] | None = None,
+    progress: Progress = silent,
+) -> None:
+    """`pairs` gives the baseline's name for each of the runner's blobs that it has. By default they are the same."""
+    if pairs is None:
+        pairs = {blob: blob for layer in baseline.layers for blob in layer.outputs}
+    needs = [runner.needs(layer) for layer in runner.layers]
+    uses = [*(layer.outputs for layer in runner.layers), *needs]
+    expected = _Expected(baseline.stream(inputs), pairs, (blob for blobs in uses for blob in blobs))
+    stream, alone = runner.stream(inputs), dict[str, Array]()
+    for position, layer in enumerate(runner.layers):
+        progress("Comparing", position / len(needs))
+        alone |= runner.alone(layer, expected.take(needs[position]))
+        _, outputs = next(stream)
+        own = {blob: alone.pop(blob) for blob in layer.outputs if blob in alone}
+        visit = Visit(layer, outputs, expected.take(layer.outputs), own)
+        for observe in observers:
+            observe(visit)
+
+
+class _Expected:
+    """The baseline's blobs. It runs only as far as it is asked, and holds each blob until its last use."""
+
+    def __init__(self, stream: Iterator[tuple[Layer, Blobs]], pairs: Mapping[str, str], uses: Iterable[str]) -> None:
+        self._stream, self._pairs = stream, pairs
+        self._uses = Counter(pairs[blob] for blob in uses if blob in pairs)
+        self._passed: set[str] = set()
+        self._held: dict[str, Array] = {}
+
+    def take(self, blobs: Sequence[str]) -> dict[str, Array]:
+        taken = {}
+        for blob in filter(self._pairs.__contains__, blobs):
+            twin = self._pairs[blob]
+            while twin not in self._passed:
+                layer, outputs = next(self._stream)
+                self._passed.update(layer.outputs)
+                self._held |= {name: values for name, values in outputs.items() if self._uses[name]}
+            self._uses[twin] -= 1
+            if twin in self._held:
+                taken[blob] = self._held[twin] if self._uses[twin] else self._held.pop(twin)
+        return taken

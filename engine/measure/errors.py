@@ -1,0 +1,35 @@
+"""The observer that fills in each layer's errors."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from ..ir.tensor import UNKNOWN, Array
+from ..results.run import Step
+from .comparator import Visit
+from .difference import count_nonfinite, differences, worst
+
+
+class Errors:
+    """Changes `rows`, which are by layer index, and keeps both sides of the `judged` blobs."""
+
+    def __init__(self, rows: dict[int, Step], judged: Sequence[str]) -> None:
+        self._rows, self._judged = rows, judged
+        self.output_error: float | None = None
+        self.outputs: dict[str, Array] = {}
+        self.expected: dict[str, Array] = {}
+
+    def __call__(self, visit: Visit) -> None:
+        if not visit.outputs:
+            return
+        arrays, inherited = visit.outputs.values(), differences(visit.outputs, visit.expected)
+        row = replace(self._rows[visit.layer.index], nonfinite=sum(map(count_nonfinite, arrays)))
+        if any(UNKNOWN in shape for shape in row.shapes):
+            row = replace(row.shaped(x.shape for x in arrays), output_bytes=sum(x.nbytes for x in arrays))
+        if found := worst(inherited.values()):
+            row = replace(row, **asdict(found))
+        if own := worst(differences(visit.alone, visit.expected).values()):
+            row = replace(row, local_rel_error=own.rel_error)
+        self._rows[visit.layer.index] = row
+        for blob in inherited.keys() & self._judged:
+            self.output_error = max(self.output_error or 0.0, inherited[blob].rel_error)
+            self.outputs[blob], self.expected[blob] = visit.outputs[blob], visit.expected[blob]
