@@ -62,7 +62,9 @@ def test_reported_memory_is_what_is_allocated(options, inside, need):
 def test_images_take_turns_in_their_memory(need):
     case, sizes = chain((8, 32, 32), *["Sigmoid"] * 5), []
     for reuse in ("on", "off"):
-        with registry.prepare(case.model, Config.parse(need(f"vulkan,storage=image,reuse={reuse}")), case.shapes) as program:
+        with registry.prepare(
+            case.model, Config.parse(need(f"vulkan,storage=image,reuse={reuse}")), case.shapes
+        ) as program:
             sizes.append(program._plan.arenas["vulkan", "image"])
     assert sizes[1] == 3 * sizes[0]
     check(case, "vulkan,storage=image")
