@@ -104,7 +104,7 @@ def test_concatenation_of_many_thin_parts(axis, need):
     ids=["softmax", "pool"],
 )
 def test_long_reductions_are_shared_by_a_team(case):
-    with PlannedRunner(case.model, Config("vulkan"), case.shapes) as program:
+    with prepare(case.model, Config("vulkan"), case.shapes) as program:
         dispatches = [item for launch in program._plan.launches["vulkan"] for item in launch.kernel.dispatches]
     (reduction,) = [item for item in dispatches if "TEAM" in item.values]
     team, length = reduction.values["TEAM"], reduction.values["line_quads"] * reduction.values["line_length"]
