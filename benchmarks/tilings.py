@@ -25,11 +25,10 @@ from layerscope.engine.config import Config
 from layerscope.engine.ir.backend import Executable, Launch, Slot
 from layerscope.engine.ir.layouts import Element, Layout
 from layerscope.engine.ir.primitives import Convolution, Dense, Epilogue, Function, Unary, Weighted
-from layerscope.engine.ir.tensor import Array, Constant, DType, Shape, Tensor
+from layerscope.engine.ir.tensor import Array, Constant, DType, Shape, Tensor, round_up
 from layerscope.engine.vulkan.backend import VulkanBackend
 from layerscope.engine.vulkan.instance import adapters
 from layerscope.engine.vulkan.kernels import products, tiling
-from layerscope.engine.vulkan.kernels.placement import round_up
 from layerscope.engine.vulkan.kernels.recipe import GpuKernel
 
 CHANNELS = (16, 24, 32, 48, 64, 64, 96, 128, 128, 160, 192, 256, 256, 320, 384, 512, 512, 576, 960, 1024, 1280, 2048)

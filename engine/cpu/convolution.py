@@ -11,22 +11,11 @@ import numpy as np
 from ..config import Mask
 from ..ir.layouts import Element
 from ..ir.primitives import Convolution, Deconvolution, Dense, Weighted
-from ..ir.tensor import Array, DType
+from ..ir.tensor import Array, DType, divide_up
 from . import tuning, winograd
 from .library import Arithmetic
 from .panels import Panels
-from .recipe import (
-    ELEMENT_CODES,
-    INT16,
-    Address,
-    CpuKernel,
-    Fields,
-    Place,
-    Recipe,
-    divide_up,
-    function_fields,
-    stored_value,
-)
+from .recipe import ELEMENT_CODES, INT16, Address, CpuKernel, Fields, Place, Recipe, function_fields, stored_value
 from .tuning import Axis, Geometry
 
 _TILES = {"winograd23": 2, "winograd43": 4, "winograd63": 6}

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..ir.backend import Executable, Launch, OutOfMemory, Slot
 from ..ir.layouts import Element, decode, encode
-from ..ir.tensor import Array
+from ..ir.tensor import Array, round_up
 from ..support.errors import EngineError
 from .library import interface
-from .recipe import CpuKernel, round_up
+from .recipe import CpuKernel
 
 _HUGE_PAGE = 2 << 20
 

@@ -1,11 +1,11 @@
 """MatMul and Recurrent."""
 
 from ..ir.primitives import MatMul, Recurrent
-from ..ir.tensor import Constant
+from ..ir.tensor import Constant, divide_up, round_up
 from .library import Arithmetic
 from .moves import flat_output
 from .panels import Panels
-from .recipe import ELEMENT_CODES, Address, CpuKernel, Fields, Recipe, divide_up, round_up
+from .recipe import ELEMENT_CODES, Address, CpuKernel, Fields, Recipe
 
 
 def _row_major_product(r: Recipe, p: MatMul) -> Fields:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir.layouts import Element, narrow
-from ..ir.tensor import Array
-from .recipe import divide_up
+from ..ir.tensor import Array, divide_up
 
 _SLAB = 1 << 18  # values rearranged at a time: they stay in the cache, and no second copy of a layer is ever held
 

@@ -12,7 +12,7 @@ from ..config import Config
 from ..ir.backend import Kernel
 from ..ir.layouts import Element, Layout, narrow, widest_pack
 from ..ir.primitives import Function
-from ..ir.tensor import Array, Constant, DType, Shape, Tensor
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor, round_up
 from .library import Isa, interface
 
 Fields = dict[str, Any]
@@ -109,14 +109,6 @@ class Target:
     library: Any  # asked for the size of scratch memory
     threads: int
     cache_bytes: int
-
-
-def divide_up(value: int, unit: int) -> int:
-    return -(-value // unit)
-
-
-def round_up(value: int, unit: int) -> int:
-    return divide_up(value, unit) * unit
 
 
 def function_fields(function: Function) -> tuple[int, float, float]:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..ir.tensor import divide_up, round_up
 from .library import Arithmetic
-from .recipe import Fields, Target, divide_up, round_up
+from .recipe import Fields, Target
 
 
 class Axis(NamedTuple):
@@ -27,7 +28,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Geometry:
-    """One convolution, as far as its speed goes."""
+    """The sizes that decide a convolution's speed."""
 
     target: Target
     rows: Axis

@@ -114,7 +114,7 @@ def _note_dangling(record: Record, blob: str, unread: list[str], notes: Notes) -
 
 
 def _note_spellings(record: Record, schema: Mapping[int, Param], notes: Notes) -> None:
-    """Warns of values that are plain to us, and that ncnn takes for something else."""
+    """Warns of values that are read correctly here, but that ncnn would misread."""
     for id, value in record.params.items():
         param = schema.get(id)
         if param is None or (type(value) is int and param.annotation is int):

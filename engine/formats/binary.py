@@ -51,8 +51,7 @@ class _Cursor:
         return self.data[self.offset - size : self.offset]
 
     def ints(self, count: int) -> tuple[int, ...]:
-        words = self.take(4 * count)
-        return struct.unpack(f"<{count}i", words)
+        return struct.unpack(f"<{count}i", self.take(4 * count))
 
     def entries(self) -> Iterator[tuple[int, int, ParamValue]]:
         """A layer's parameters: where each starts, its id, and its value with every number read as an integer."""

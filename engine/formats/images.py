@@ -1,4 +1,4 @@
-"""Pictures as people have them, turned into arrays."""
+"""Reads image files into arrays."""
 
 import warnings
 from collections.abc import Iterator

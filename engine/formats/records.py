@@ -90,7 +90,7 @@ class Notes:
 
 
 def refusal(path: Path, message: str, advice: str = "") -> ModelError:
-    """For a file of which nothing can be shown."""
+    """The error for a file that cannot be opened at all."""
     return ModelError(Problem(Severity.ERROR, str(path), message, advice))
 
 

@@ -23,7 +23,7 @@ _FOREIGN = "Use the .bin that was made together with this graph, or undo edits t
 
 @dataclass(frozen=True, slots=True)
 class _Slot:
-    """Where a block would lie, if the file is the graph's."""
+    """Where the graph expects a block in the file."""
 
     layer: Layer
     block: Block

@@ -43,7 +43,7 @@ def write_model(
 
 
 def graph_text(model: Model, layers: Iterable[Layer] | None = None, shapes: Mapping[str, Shape] | None = None) -> str:
-    """The text of a graph of `layers`, by default all. It has none of the liberties that loading forgives.
+    """The text of a graph of `layers`, by default all. Mistakes that loading tolerated are corrected.
 
     A blob that they read and do not make gets an Input layer, and one that several of them read gets a Split.
     Inputs declare their shapes from `shapes`; shape hints, which those could make stale, are then left out.

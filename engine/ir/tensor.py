@@ -22,6 +22,14 @@ def format_shape(shape: Shape) -> str:
     return "x".join("?" if extent == UNKNOWN else str(extent) for extent in shape)
 
 
+def divide_up(value: int, unit: int) -> int:
+    return -(-value // unit)
+
+
+def round_up(value: int, unit: int) -> int:
+    return divide_up(value, unit) * unit
+
+
 class DType(StrEnum):
     FLOAT = "float"  # stored in whatever precision the configuration asks for
     FLOAT32 = "float32"  # kept in fp32 under every configuration: scales, coordinates, sums of squares

@@ -7,14 +7,14 @@ from ..config import Config
 from ..ir.backend import Backend, Executable, Launch, Peaks
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Primitive
-from ..ir.tensor import DType, Shape
+from ..ir.tensor import DType, Shape, round_up
 from ..support import host
 from . import kernels
 from .adapter import Adapter
 from .api import attempting
 from .context import Scope, context_of
 from .executable import VulkanExecutable
-from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape, round_up
+from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape
 from .kernels.recipe import GpuKernel
 from .memory import Image
 from .peaks import measure_peaks

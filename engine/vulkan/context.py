@@ -48,7 +48,7 @@ class Context:
         self._fences = ffi.new("VkFence[]", [vk.vkCreateFence(self.device, vk.VkFenceCreateInfo(), None)])
         self._submit = ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "commandBufferCount": 1})
         self._lock = threading.Lock()
-        self._leaving: deque[ExitStack] = deque()
+        self._released: deque[ExitStack] = deque()
         self._polling_s = 0.0 if adapter.capabilities.software else _POLLING_S
         self._pending = False
         self._users: set[ExitStack] = set()
@@ -65,8 +65,8 @@ class Context:
                 self._pending = False
                 self.check(result)
             self._settle()
-        if self._leaving:
-            self._see_off()
+        if self._released:
+            self._destroy_released()
         if validation_messages:
             raise_validation_messages()
 
@@ -97,21 +97,21 @@ class Context:
             raise
 
     def join(self) -> ExitStack:
-        """A new user's list of things to destroy."""
+        """Registers a user of the device, and returns the stack that will destroy its objects."""
         cleanup = ExitStack()
         self._users.add(cleanup)
         return cleanup
 
     def leave(self, cleanup: ExitStack) -> None:
-        """The garbage collector may call this in the middle of a submit, which then does the work when it ends."""
-        self._leaving.append(cleanup)
-        self._see_off()
+        """Destroys a user's objects. If the garbage collector calls this during a submit, they go when that ends."""
+        self._released.append(cleanup)
+        self._destroy_released()
 
-    def _see_off(self) -> None:
-        while self._leaving and self._lock.acquire(blocking=False):
+    def _destroy_released(self) -> None:
+        while self._released and self._lock.acquire(blocking=False):
             try:
-                while self._leaving:
-                    self._destroy(self._leaving.popleft())
+                while self._released:
+                    self._destroy(self._released.popleft())
             finally:
                 self._lock.release()
 

@@ -11,9 +11,8 @@ from ..config import Config
 from ..ir.backend import Backend, Launch, Peaks, Slot
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Convolution, Elementwise, Operation, Primitive
-from ..ir.tensor import Constant, DType, Tensor
+from ..ir.tensor import Constant, DType, Tensor, round_up
 from .capabilities import Capabilities
-from .kernels.placement import round_up
 from .kernels.recipe import GpuKernel
 
 _REPEATS = 5

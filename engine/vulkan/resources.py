@@ -8,10 +8,11 @@ from operator import and_
 import numpy as np
 
 from ..ir.backend import Launch, OutOfMemory, Slot
+from ..ir.tensor import round_up
 from ..support.units import format_bytes
 from .api import attempting
 from .context import Scope
-from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape, round_up
+from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape
 from .kernels.recipe import GpuKernel, Operand, Source
 from .memory import Block, Buffer, Image, Region, Use
 from .transfers import Transfers

@@ -7,8 +7,7 @@ import numpy as np
 from ...config import Mask
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import Convolution, Deconvolution
-from ...ir.tensor import Array
-from .placement import divide_up, round_up
+from ...ir.tensor import Array, divide_up, round_up
 from .products import PARTIAL_SUMS, Arithmetic, Finish, Product, collect, finish_of, store_weights, weighted_arithmetic
 from .recipe import GpuKernel, Recipe, Values, as_float, padded
 from .tiling import WINOGRAD_TRANSFORMS_US, Form, direct_tile

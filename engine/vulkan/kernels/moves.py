@@ -9,8 +9,7 @@ import numpy as np
 
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import Concat, Copy, Gather, Pad
-from ...ir.tensor import Array, Constant, DType, Shape
-from .placement import divide_up, round_up
+from ...ir.tensor import Array, Constant, DType, Shape, divide_up, round_up
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, flattened_if_alike, padded
 
 _PARTS = "abcd"

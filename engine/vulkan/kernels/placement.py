@@ -5,17 +5,9 @@ from typing import NamedTuple
 
 from ...config import Config
 from ...ir.layouts import Element, Layout, widest_pack
-from ...ir.tensor import Shape
+from ...ir.tensor import Shape, divide_up
 
 BUFFER, IMAGE, UPLOAD, DOWNLOAD = "buffer", "image", "upload", "download"
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return divide_up(a, b) * b
 
 
 def power_of_two_above(n: int) -> int:

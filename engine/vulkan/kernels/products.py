@@ -7,10 +7,9 @@ import numpy as np
 
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import IDENTITY, Epilogue, Function, Unary, Weighted
-from ...ir.tensor import Array, DType, Tensor
+from ...ir.tensor import Array, DType, Tensor, divide_up, round_up
 from ..capabilities import MatrixShape
 from .moves import change_layout
-from .placement import divide_up, round_up
 from .recipe import Operand, Recipe, Values, as_float, function_values, padded
 from .tiling import Form, ProductSize, Tiling, best_tiling, matrix_for
 

@@ -11,9 +11,9 @@ from ...config import Config
 from ...ir.backend import Kernel
 from ...ir.layouts import Element, Layout, encode
 from ...ir.primitives import Function
-from ...ir.tensor import Array, DType, Shape, Tensor
+from ...ir.tensor import Array, DType, Shape, Tensor, divide_up, round_up
 from ..capabilities import Capabilities, Workaround
-from .placement import BUFFER, IMAGE, divide_up, image_shape, pack_of, round_up
+from .placement import BUFFER, IMAGE, image_shape, pack_of
 
 Values = Mapping[str, int | float]
 """A shader's constants, by name. A float must be given as a float."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import IDENTITY, Cell, Normalize, Pool, Recurrent, Reduce, Reducer, Softmax
-from ...ir.tensor import Array
+from ...ir.tensor import Array, divide_up, round_up
 from .moves import strided_copy
-from .placement import divide_up, power_of_two_above, round_up
+from .placement import power_of_two_above
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, function_values, padded
 from .windows import window_values
 

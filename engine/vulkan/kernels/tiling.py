@@ -6,8 +6,8 @@ from functools import lru_cache
 from operator import mul
 from typing import NamedTuple
 
+from ...ir.tensor import divide_up
 from ..capabilities import Capabilities, MatrixShape
-from .placement import divide_up
 from .recipe import Values
 
 _SUM_BYTES = {"fp32": 4, "half": 2, "integer": 4}
