@@ -12,7 +12,19 @@ from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
 from ...engine.results.run import Finding, Importance
 from ...engine.support.errors import Problem, Severity
 from ..session.session import Session
-from ..widgets.controls import Card, Placeholder, ShortLabel, View, button, column, frame, label, picture, row, set_role
+from ..widgets.controls import (
+    ClickableFrame,
+    Placeholder,
+    ShortLabel,
+    View,
+    button,
+    column,
+    frame,
+    label,
+    picture,
+    row,
+    set_role,
+)
 
 _AT_FIRST = 8
 _AT_A_TIME = 20
@@ -54,7 +66,7 @@ class Findings(View):
     def __init__(self, session: Session, add_plugin: Callable[[], object]) -> None:
         super().__init__(session.state, session.state.runs_changed)
         self.session, self._add_plugin = session, add_plugin
-        self.cards: list[Card] = []
+        self.cards: list[ClickableFrame] = []
         self.fix_button: QPushButton | None = None
         self._limit = _AT_FIRST
         self.scroll_area = QScrollArea(widgetResizable=True)
@@ -95,7 +107,7 @@ class Findings(View):
         self.refresh()
         self.scroll_area.verticalScrollBar().setValue(scrolled)
 
-    def _card(self, item: Item) -> Card:
+    def _card(self, item: Item) -> ClickableFrame:
         body = column(label(_breakable(item.text), wrap=True), spacing=4)
         if item.advice:
             body.addWidget(label(_breakable(item.advice), "muted", wrap=True))
@@ -110,7 +122,7 @@ class Findings(View):
             body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))
         inside = row(column(picture(item.icon), None), body, margins=(9, 8, 9, 8))
         inside.setStretch(1, 1)
-        card = Card(inside, partial(self._go_to, item.layer_index))
+        card = ClickableFrame(inside, partial(self._go_to, item.layer_index))
         if item.layer_index is None:
             card.unsetCursor()
             set_role(card, "note")

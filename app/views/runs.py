@@ -11,9 +11,9 @@ from ...engine.results.comparison import Entry
 from ...engine.results.run import HEADLINES, Kind, Run
 from ...engine.support.units import Unit, format_time
 from ..session.session import Session
-from ..widgets.changes import Change, error_change, size_change, time_change
+from ..widgets.changes import ChangeText, error_change, size_change, time_change
 from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
-from ..widgets.figures import agreement_text
+from ..widgets.figures import agreement_text, driver_remark
 from ..widgets.guard import guarded
 from ..widgets.theme import theme, tooltip
 
@@ -68,14 +68,11 @@ class Headline(View):
         run = current.run
         self.title.setText(f"Run {self.state.comparison.title}")
         times = {"Load": run.load_ms, "first run": run.first_run_ms}
+        other_device = (compared or current).run.device
         lines = {
             self.device: run.device,
-            self.other_device: f"against {compared.run.device}"
-            if compared and compared.run.device != run.device
-            else "",
-            self.starting: " · ".join(
-                f"{name} {format_time(time)}" for name, time in times.items() if time is not None
-            ),
+            self.other_device: "" if other_device == run.device else f"against {other_device}",
+            self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
             self.disturbance: _disturbance(run),
         }
@@ -83,7 +80,7 @@ class Headline(View):
             line.setText(text)
             line.setVisible(bool(text))
         values = [HEADLINES[key].unit.format(getattr(run, key)) for key in _HEADLINE_KEYS]
-        changes = _changes(compared.run, run) if compared else (Change(),) * 3
+        changes = _changes(compared.run, run) if compared else (ChangeText(),) * 3
         for name, value, change in zip(self.values, values, changes, strict=True):
             self.values[name].setText(value or "–")
             self.changes[name].setText(change.text)
@@ -105,7 +102,7 @@ def _disturbance(run: Run) -> str:
     return ""
 
 
-def _changes(before: Run, run: Run) -> tuple[Change, ...]:
+def _changes(before: Run, run: Run) -> tuple[ChangeText, ...]:
     memory = size_change(before.peak_bytes, run.peak_bytes)
     return time_change(before, run), memory, error_change(before.output_error, run.output_error)
 
@@ -152,8 +149,8 @@ class _RunRow(QStyledItemDelegate):
 
 def _name(entry: Entry) -> str:
     """The engine and the values, with their keys only where a value says little alone."""
-    engine, *pairs = entry.run.config.split(",")
-    words = [pair.partition("=")[2] if pair.startswith(("precision=", "storage=", "isa=")) else pair for pair in pairs]
+    engine, settings = (entry.config.engine, entry.config.settings()) if entry.config else (entry.run.config, {})
+    words = [value if key in ("precision", "storage", "isa") else f"{key}={value}" for key, value in settings.items()]
     masked = ["masked"] if entry.run.subject and entry.run.subject.masks else []
     return f"#{entry.number}  " + " · ".join([engine, *words, *masked])
 
@@ -202,7 +199,7 @@ class RunList(View):
         run = entry.run
         others = {_stem(other.run) for other in self.entries if other.run.info.path != run.info.path}
         model = [Path(run.info.path).parent.name if _stem(run) in others else run.model] if others else []
-        return " · ".join(["software"] * ("software" in run.device.lower()) + model + [run.device])
+        return " · ".join(["software"] * bool(driver_remark(run.device)) + model + [run.device])
 
     def menu_for(self, entry: Entry) -> QMenu:
         menu = QMenu(self)

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from ...engine.samples import SAMPLES
 from ..session.session import Session
-from ..widgets.controls import Card, ShortLabel, View, button, column, frame, label, picture, row, set_role
+from ..widgets.controls import ClickableFrame, ShortLabel, View, button, column, frame, label, picture, row, set_role
 
 _WIDTH = 864
 
@@ -17,8 +17,8 @@ class StartPage(View):
     def __init__(self, session: Session, choose_file: Callable[[], object], open_path: Callable[[str], object]) -> None:
         super().__init__(session.state, session.state.model_changed)
         self.session, self._choose_file, self._open_path = session, choose_file, open_path
-        self.samples: dict[str, Card] = {}
-        self.recent: dict[str, Card] = {}
+        self.samples: dict[str, ClickableFrame] = {}
+        self.recent: dict[str, ClickableFrame] = {}
         self._scroll = QScrollArea(widgetResizable=True)
         self._scroll.setFrameShape(QFrame.Shape.NoFrame)
         self.setLayout(column(self._scroll))
@@ -48,18 +48,18 @@ class StartPage(View):
         centred.setLayout(column(None, row(None, content, None), None, None, margins=(16, 24, 16, 16)))
         self._scroll.setWidget(centred)
 
-    def _sample_card(self, name: str) -> Card:
+    def _sample_card(self, name: str) -> ClickableFrame:
         sample = SAMPLES[name]
         title, _, remark = sample.title.partition(" (")
         parts = label(title, "title"), label(sample.description, "muted", wrap=True), None
         inside = column(*parts, label(remark.rstrip(")").capitalize(), "caption"), spacing=8, margins=(16, 14, 16, 14))
-        card = Card(inside, partial(self.session.open_sample, name))
+        card = ClickableFrame(inside, partial(self.session.open_sample, name))
         card.setAccessibleName(sample.title)
         card.setFixedWidth((_WIDTH - 12 * (len(SAMPLES) - 1)) // len(SAMPLES))
         return card
 
-    def _recent_card(self, path: str) -> Card:
+    def _recent_card(self, path: str) -> ClickableFrame:
         name, folder = ShortLabel(Path(path).name, "heading"), ShortLabel(str(Path(path).parent), "caption")
-        card = Card(column(name, folder, margins=(12, 7, 12, 7)), partial(self._open_path, path))
+        card = ClickableFrame(column(name, folder, margins=(12, 7, 12, 7)), partial(self._open_path, path))
         card.setAccessibleName(path)
         return card

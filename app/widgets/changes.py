@@ -9,41 +9,37 @@ from ...engine.support.units import format_bytes, format_error, format_time
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeText:
     text: str = ""
     tone: str = "muted"  # a colour of the palette: better, worse or muted
 
 
-def time_change(before: Run | Step, after: Run | Step) -> Change:
+def time_change(before: Run | Step, after: Run | Step) -> ChangeText:
     """A run's change is relative, and a step's is absolute: doubling a trivial step matters little."""
-    old, new = time_of(before), time_of(after)
+    old, new = (x.total_ms if isinstance(x, Run) else x.time_ms for x in (before, after))
     if old is None or new is None or old == new == 0:
-        return Change()
+        return ChangeText()
     verdict = change.change_between(before, after)
     if not verdict.clear and min(old, new) > 0:  # a step that was merged away has no samples to overlap
-        return Change(verdict.text)
+        return ChangeText(verdict.text)
     signed = _signed(new - old, format_time(abs(new - old)))
-    return signed if isinstance(after, Step) else Change(verdict.text, signed.tone)
+    return signed if isinstance(after, Step) else ChangeText(verdict.text, signed.tone)
 
 
-def size_change(old: int | None, new: int | None) -> Change:
+def size_change(old: int | None, new: int | None) -> ChangeText:
     if old is None or new is None or old == new == 0:
-        return Change()
-    return _signed(new - old, format_bytes(abs(new - old))) if new != old else Change("same")
+        return ChangeText()
+    return _signed(new - old, format_bytes(abs(new - old))) if new != old else ChangeText("same")
 
 
-def error_change(old: float | None, new: float | None) -> Change:
+def error_change(old: float | None, new: float | None) -> ChangeText:
     """Errors within a factor of two are alike."""
     if old is None or new is None:
-        return Change()
+        return ChangeText()
     if format_error(old) == format_error(new):
-        return Change("same")
+        return ChangeText("same")
     tone = "worse" if new > 2 * old else "better" if old > 2 * new else "muted"
-    return Change(f"was {format_error(old)}", tone)
-
-
-def time_of(measured: Run | Step) -> float | None:
-    return measured.total_ms if isinstance(measured, Run) else measured.time_ms
+    return ChangeText(f"was {format_error(old)}", tone)
 
 
 def memory_of(step: Step) -> int | None:
@@ -60,5 +56,5 @@ def difference(old: float | None, new: float | None) -> float | None:
     return 0 if math.isinf(old) and old == new else new - old
 
 
-def _signed(amount: float, size: str) -> Change:
-    return Change(f"−{size}", "better") if amount < 0 else Change(f"+{size}", "worse")
+def _signed(amount: float, size: str) -> ChangeText:
+    return ChangeText(f"−{size}", "better") if amount < 0 else ChangeText(f"+{size}", "worse")

@@ -160,7 +160,7 @@ class ShortLabel(QLabel):
 
 
 @guarded
-class Card(QFrame):
+class ClickableFrame(QFrame):
     """A frame that can be clicked, or chosen with the keyboard."""
 
     clicked = Signal()

@@ -1,4 +1,4 @@
-"""What the graph and the plots both say of layers and steps."""
+"""Titles and tooltip lines for runs and steps, shared by the views."""
 
 from ...engine.ir.tensor import Shape, format_shape
 from ...engine.results.change import change_between
@@ -39,7 +39,7 @@ def signed_time(milliseconds: float) -> str:
 
 
 def driver_remark(device: str) -> str:
-    """What follows a name wherever the times are a software driver's."""
+    """The suffix that marks times from a software driver; otherwise empty."""
     return " (software driver)" if "software" in device.lower() else ""
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from PySide6.QtCore import QObject, QTimer
 
 T = TypeVar("T")
-Steps: TypeAlias = Generator[None, None, T]
+Sliced: TypeAlias = Generator[None, None, T]
 """Work that pauses often, and returns its result at the end."""
 
 _SLICE = 0.015  # seconds
@@ -16,7 +16,7 @@ _REST_MS = 2
 
 
 class Turn(QTimer):
-    """Calls `work` soon after `start`. After any slow one, the event loop goes round before the next."""
+    """Calls `work` soon after `start`. After a slow call, all of them pause so that Qt can handle events."""
 
     _rest_until = 0.0
 
@@ -39,14 +39,14 @@ class Slicer(QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._work: tuple[Steps[Any], Callable[[Any], object]] | None = None
+        self._work: tuple[Sliced[Any], Callable[[Any], object]] | None = None
         self._turn = Turn(self, self._advance)
 
     @property
     def busy(self) -> bool:
         return self._work is not None
 
-    def start(self, steps: Steps[T], done: Callable[[T], object]) -> None:
+    def start(self, steps: Sliced[T], done: Callable[[T], object]) -> None:
         """Replaces any work that is under way."""
         self._work = steps, done
         self._advance()

@@ -213,7 +213,7 @@ class InputDialog(QDialog):
 
 
 def _first_reader(model: ModelInfo, blob: str) -> str:
-    """All that the files may tell of an input without a shape."""
+    """Names the layer that reads an input, as a hint at the shape that it needs."""
     copies = {blob}
     for layer in model.layers:
         if copies.isdisjoint(layer.inputs):

@@ -1,4 +1,4 @@
-"""The way into the window. The worker starts first, and loads the engines while this process loads Qt."""
+"""Starts the window. The worker starts first, and loads the engines while this process loads Qt."""
 
 import gc
 import signal

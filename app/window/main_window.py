@@ -49,7 +49,7 @@ class MainWindow(QMainWindow):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.setAcceptDrops(True)
-        self._dress()
+        self._apply_theme()
         self.session, self.state = session, session.state
         self.documents = documents = Documents(session, self)
         self.toolbar, self.notices, self.pages = Toolbar(session), Notices(), QStackedWidget()
@@ -100,8 +100,8 @@ class MainWindow(QMainWindow):
             actions = {"Save the runs…": self.documents.save} if self.state.unsaved else {}
             self.notices.post(Notice("fault", "error", f"{error} No run is lost.", actions, "".join(error.__notes__)))
 
-    def _dress(self) -> None:
-        style.dress(self)
+    def _apply_theme(self) -> None:
+        style.apply_style_sheet(self)
 
     def _make_status_bar(self) -> None:
         self.activity, self.progress = ShortLabel(role="muted"), QProgressBar(textVisible=False)
@@ -121,7 +121,7 @@ class MainWindow(QMainWindow):
         session.posted.connect(self.notices.post)
         session.withdrawn.connect(self.notices.withdraw)
         session.input_needed.connect(self.documents.choose_input)
-        session.fixed.connect(self._show_cure)
+        session.fixed.connect(self._show_fix)
         state.model_changed.connect(self._show_model)
         state.graph_changed.connect(self.workbench.graph.setFocus)
         state.runs_changed.connect(self._show_title)
@@ -130,7 +130,7 @@ class MainWindow(QMainWindow):
         state.main_lane.busy_changed.connect(self._show_work)
         state.main_lane.progressed.connect(self._show_progress)
         self._faulted.connect(self._show_fault, Qt.ConnectionType.QueuedConnection)
-        theme.changed.connect(self._dress)
+        theme.changed.connect(self._apply_theme)
         self.documents.saved.connect(self._show_title)
 
     def _restore_places(self) -> None:
@@ -185,7 +185,7 @@ class MainWindow(QMainWindow):
         actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
         return Notice("masks", "info", text, actions)
 
-    def _show_cure(self, fix: Fix) -> None:
+    def _show_fix(self, fix: Fix) -> None:
         culprits = [layer for layer in fix.masks if not layer.for_ncnn] or fix.masks
         names, extra = listed([layer.name for layer in culprits], _MOST_NAMES), len(fix.masks) - len(culprits)
         purpose = f", and {extra} more that only {fix.target} needs" if extra else f" for {fix.target}"

@@ -1,4 +1,4 @@
-"""Imports what the start left out, while the window has nothing to do, so that its first use does not stall."""
+"""Imports the slow modules while the window is idle, so that their first use does not stall it."""
 
 import threading
 from importlib import import_module
@@ -6,7 +6,7 @@ from importlib import import_module
 from PySide6 import QtCore, QtGui, QtWidgets
 from PySide6.QtCore import QTimer
 
-from ..widgets.slices import Slicer, Steps
+from ..widgets.slices import Sliced, Slicer
 from .main_window import MainWindow
 from .workbench import PLOT_MODULES
 
@@ -35,7 +35,7 @@ class Preloader(Slicer):
             self.start(_build_qt_classes(), lambda _: self.importer.start())
 
 
-def _build_qt_classes() -> Steps[None]:
+def _build_qt_classes() -> Sliced[None]:
     """PySide builds a class when it is first named, which two threads must not do at once. pyqtgraph names all."""
     for module in (QtCore, QtGui, QtWidgets):
         for name in dir(module):

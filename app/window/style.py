@@ -1,4 +1,4 @@
-"""Dresses Qt's standard widgets in the theme, and keeps the theme in step with the system's."""
+"""Applies the theme to Qt's standard widgets, and keeps the theme in step with the system's."""
 
 from dataclasses import asdict
 from string import Template
@@ -43,7 +43,7 @@ def install(application: QApplication, choice: str = "system") -> None:
     follow()
 
 
-def dress(window: QWidget) -> None:
+def apply_style_sheet(window: QWidget) -> None:
     """The window has the style sheet, because replacing the application's takes six times as long."""
     colours, size = theme.palette, window.font().pointSizeF()
     window.setStyleSheet(

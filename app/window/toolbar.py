@@ -7,13 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QFrame,
-    QLayout,
-    QMenu,
-    QWidget,
-    QWidgetAction,
-)
+from PySide6.QtWidgets import QFrame, QLayout, QMenu, QWidget, QWidgetAction
 
 from ...engine.config import DEFAULT_BASELINE, ENGINES, OPTIONS, Config
 from ...engine.model.spec import InputSpec, specs_by_blob

@@ -119,7 +119,7 @@ class Workbench(QMainWindow):
             self._size_docks()
 
     def _choose_colours(self) -> None:
-        """Until the user chooses, the graph shows a run's time, or its errors if they need a cure."""
+        """Until the user chooses, the graph shows a run's time, or its errors if Fix could help."""
         if self._colours_chosen:
             return
         if self.state.current is None:

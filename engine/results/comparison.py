@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+from ..config import Config
+from ..support.errors import InputError
 from .run import Kind, ModelInfo, Run, Step
 
 
@@ -18,6 +20,14 @@ class Entry:
     @property
     def label(self) -> str:
         return f"#{self.number} {self.run.config}"
+
+    @cached_property
+    def config(self) -> Config | None:
+        """None for an imported log, which has no configuration."""
+        try:
+            return Config.parse(self.run.config)
+        except InputError:
+            return None
 
     @cached_property
     def layer_steps(self) -> dict[int, Step]:

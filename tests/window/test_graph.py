@@ -203,7 +203,7 @@ def test_the_minimap_moves_the_view_and_fit_shows_everything(graph):
     minimap = graph.view.minimap
     graph.qtbot.mouseClick(minimap, CLICK, pos=QPoint(minimap.width() // 2, minimap.height() - 8))
     assert (graph.sees(0), graph.sees(119)) == (False, True)
-    graph.view.zoom_to_fit()
+    graph.canvas.zoom_to_fit()
     assert (graph.sees(0), graph.sees(119)) == (True, True)
 
 

@@ -91,35 +91,24 @@ def draw_badge(painter: QPainter, text: str, colour: str, right: float, y: float
     return width
 
 
+def _curve(route: Sequence[Point]) -> QPainterPath:
+    path = QPainterPath(QPointF(*route[0]))
+    for (x0, y0), (x1, y1) in pairwise(route):
+        if abs(x1 - x0) < 0.01:
+            path.lineTo(x1, y1)
+        else:
+            path.cubicTo(x0, y0 + (y1 - y0) * 0.6, x1, y1 - (y1 - y0) * 0.6, x1, y1)
+    return path
+
+
 class Shapes:
     """A diagram's parts as Qt's shapes, each made when it is first seen."""
 
     def __init__(self, diagram: Diagram) -> None:
         self.diagram = diagram
-        self._paths: dict[int, QPainterPath] = {}
-        self._lines: dict[int, list[QLineF]] = {}
-        self._boxes: dict[int, QRectF] = {}
-
-    def box(self, card: int) -> QRectF:
-        if card not in self._boxes:
-            self._boxes[card] = rectangle(self.diagram.areas[card])
-        return self._boxes[card]
-
-    def lines(self, link: int) -> list[QLineF]:
-        if link not in self._lines:
-            self._lines[link] = [QLineF(*start, *end) for start, end in pairwise(self.diagram.routes[link])]
-        return self._lines[link]
-
-    def path(self, link: int) -> QPainterPath:
-        if link not in self._paths:
-            route = self.diagram.routes[link]
-            path = self._paths[link] = QPainterPath(QPointF(*route[0]))
-            for (x0, y0), (x1, y1) in pairwise(route):
-                if abs(x1 - x0) < 0.01:
-                    path.lineTo(x1, y1)
-                else:
-                    path.cubicTo(x0, y0 + (y1 - y0) * 0.6, x1, y1 - (y1 - y0) * 0.6, x1, y1)
-        return self._paths[link]
+        self.box = cache(lambda card: rectangle(diagram.areas[card]))
+        self.lines = cache(lambda link: [QLineF(*start, *end) for start, end in pairwise(diagram.routes[link])])
+        self.path = cache(lambda link: _curve(diagram.routes[link]))
 
     def anchor(self, link: int) -> Point:
         """Where a link carries its label and its marks: in the last gap before its target, where it is alone."""
@@ -278,10 +267,8 @@ class Artist:
         elif colouring.is_scale:
             fill, edge, ink = colour, mix(colour, palette.muted, 0.3), ink_on(colour)
         else:
-            fill, edge = (
-                mix(palette.surface, colour, 0.2 if zoom >= LABELS else 0.32),
-                mix(palette.surface, colour, 0.8),
-            )
+            fill = mix(palette.surface, colour, 0.2 if zoom >= LABELS else 0.32)
+            edge = mix(palette.surface, colour, 0.8)
         alarm = self.alarm(layer.index)
         edge = QColor(alarm) if alarm else QColor(palette.text) if card == self.hovered else edge
         painter.setPen(QPen(edge, 2 if alarm else 1 if zoom >= LABELS else 0))
@@ -311,10 +298,8 @@ class Artist:
             right -= draw_badge(painter, "!", alarm, right, box.top() - 1) + 2
         if step and step.nonfinite:
             right -= draw_badge(painter, "NaN/∞", self.palette.error, right, box.top() - 2) + 2
-        if layer in self.scene.masked:
-            draw_badge(
-                painter, f"mask {self.scene.model.layers[layer].mask}", self.palette.better, right, box.top() - 2
-            )
+        if mask := self.scene.model.layers[layer].mask:
+            draw_badge(painter, f"mask {mask}", self.palette.better, right, box.top() - 2)
 
     def _draw_tags(self, painter: QPainter, card: int, zoom: float) -> None:
         for tag, area in self.diagram.tag_areas(card):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from PySide6.QtGui import QColor
@@ -13,10 +13,11 @@ from ....engine.support.units import format_bytes, format_error, format_operatio
 from ...widgets.changes import memory_of
 from ...widgets.families import Family, family_of
 from ...widgets.figures import added_time, run_title, signed_time
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import theme
 
 _LEVELS = 25  # odd, so that a diverging scale has a middle
+_STOPS = [level / (_LEVELS - 1) for level in range(_LEVELS)]
 _LEAST_ERROR = 1e-7  # fp32's rounding
 
 
@@ -46,7 +47,7 @@ class Colouring:
         return bool(self.ticks)
 
 
-def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Steps[Colouring]:
+def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Sliced[Colouring]:
     steps, current = comparison.current_steps, comparison.current
     if mode is Mode.TYPE:
         return (yield from _by_type(model, steps))
@@ -70,7 +71,7 @@ def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Steps[Colour
     return (yield from _by_error(mode.value, errors, f"#{current.number} against {current.run.baseline}"))
 
 
-def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Steps[Colouring]:
+def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Sliced[Colouring]:
     families = list(Family)
     levels = {}
     for layer in model.layers:
@@ -88,42 +89,24 @@ def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Steps[Colouring]:
 
 def _by_size(
     title: str, sizes: Mapping[int, float | None], text: Callable[[float], str], note: str = ""
-) -> Steps[Colouring]:
+) -> Sliced[Colouring]:
     """On a square-root scale, so that one large layer does not leave all the others pale."""
     known = {layer: size for layer, size in sizes.items() if size and 0 < size < math.inf}
-    if not known:
-        return Colouring(title, note="This run has no such figures for its layers.")
-    most = max(known.values())
-    return Colouring(
-        title,
-        _ramp(theme.palette.sequential),
-        (yield from _levels(known, lambda size: math.sqrt(size / most))),
-        lambda layer: text(known[layer]) if layer in known else "",
-        ("0", text(most)),
-        note=note,
-    )
+    most = max(known.values(), default=0)
+    return _on_scale(title, known, lambda size: math.sqrt(size / most), text, ("0", text(most)), note)
 
 
-def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Steps[Colouring]:
+def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Sliced[Colouring]:
     """On one scale for all runs, squared from the logarithm so that rounding never looks alarming."""
     known = {layer: error for layer, error in errors.items() if error is not None}
-    if not known:
-        return Colouring(title, note="This run has no such figures for its layers.")
 
     def share(error: float) -> float:
         return (1 - math.log(max(error, _LEAST_ERROR)) / math.log(_LEAST_ERROR)) ** 2 if error < 1 else 1
 
-    return Colouring(
-        title,
-        _ramp(theme.palette.sequential),
-        (yield from _levels(known, share)),
-        lambda layer: format_error(known[layer]) if layer in known else "",
-        ("≤ 1e-07", "≥ 1"),
-        note=note,
-    )
+    return _on_scale(title, known, share, format_error, ("≤ 1e-07", "≥ 1"), note)
 
 
-def _by_change(steps: Mapping[int, Step], before: Mapping[int, Step], note: str) -> Steps[Colouring]:
+def _by_change(steps: Mapping[int, Step], before: Mapping[int, Step], note: str) -> Sliced[Colouring]:
     changes = {}
     for layer, step in steps.items():
         if layer in before and (change := added_time(step, before[layer])) and math.isfinite(change):
@@ -137,24 +120,26 @@ def _by_change(steps: Mapping[int, Step], before: Mapping[int, Step], note: str)
         """Even the smallest clear change is off the neutral colour."""
         return 0.5 + math.copysign(0.1 + 0.4 * math.sqrt(abs(change) / most), change)
 
-    return Colouring(
-        "Change in time",
-        _ramp(lambda share: theme.palette.diverging(2 * share - 1)),
-        (yield from _levels(changes, share)),
-        lambda layer: signed_time(changes[layer]) if layer in changes else "",
-        (signed_time(-most), signed_time(most)),
-        note=f"{note}; uncoloured: no clear change",
-        neutral=_LEVELS // 2,
-    )
+    ticks, note = (signed_time(-most), signed_time(most)), f"{note}; uncoloured: no clear change"
+    scale = yield from _on_scale("Change in time", changes, share, signed_time, ticks, note)
+    colours = tuple(theme.palette.diverging(2 * stop - 1) for stop in _STOPS)
+    return replace(scale, colours=colours, neutral=_LEVELS // 2)
 
 
-def _ramp(colour_at: Callable[[float], QColor]) -> tuple[QColor, ...]:
-    return tuple(colour_at(level / (_LEVELS - 1)) for level in range(_LEVELS))
-
-
-def _levels(values: Mapping[int, float], share: Callable[[float], float]) -> Steps[dict[int, int]]:
+def _on_scale(
+    title: str,
+    values: Mapping[int, float],
+    share: Callable[[float], float],
+    text: Callable[[float], str],
+    ticks: tuple[str, str],
+    note: str,
+) -> Sliced[Colouring]:
+    """`share` places a value on the scale, from 0 to 1."""
+    if not values:
+        return Colouring(title, note="This run has no such figures for its layers.")
     levels = {}
     for layer, value in values.items():
         levels[layer] = round(share(value) * (_LEVELS - 1))
         yield
-    return levels
+    colours = tuple(map(theme.palette.sequential, _STOPS))
+    return Colouring(title, colours, levels, lambda at: text(values[at]) if at in values else "", ticks, note=note)

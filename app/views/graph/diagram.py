@@ -1,4 +1,4 @@
-"""What the drawing of a model consists of, and where each part lies. It depends on neither shapes nor runs."""
+"""The cards and links of a model's drawing, and their positions. It depends on neither shapes nor runs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ import numpy as np
 from ....engine.ir.tensor import Array
 from ....engine.results.run import ModelInfo
 from ....engine.support.phrases import counted
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ def foldable_splits(model: ModelInfo) -> frozenset[int]:
     return frozenset(layer.index for layer in plain) - troubled
 
 
-def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Steps[Diagram]:
+def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Sliced[Diagram]:
     diagram = Diagram()
     yield from _connect(diagram, model, folded)
     forward: dict[int, Wire] = {}
@@ -163,7 +163,7 @@ def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Steps[Diagr
     return diagram
 
 
-def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Steps[None]:
+def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Sliced[None]:
     origins: dict[str, Link] = {}  # the start of a link for each blob written so far
     early_readers: list[tuple[int, str]] = []
 
@@ -193,7 +193,7 @@ def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Step
     diagram.links += [origins[blob]._replace(target=card) for card, blob in early_readers if blob in origins]
 
 
-def _tag(diagram: Diagram, links: Iterable[int]) -> Steps[None]:
+def _tag(diagram: Diagram, links: Iterable[int]) -> Sliced[None]:
     arriving: dict[int, list[int]] = {}
     leaving: dict[int, list[int]] = {}
     for index in links:
@@ -230,7 +230,7 @@ def _box(card: Card, width: float, tags: Sequence[Tag]) -> Box:
     return Box(min(max(len(card.output) * _LETTER + 28, 76), width), PILL_HEIGHT, left, right)
 
 
-def _measure(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -> Steps[None]:
+def _measure(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -> Sliced[None]:
     diagram.card_areas = np.empty((len(boxes), 4))
     diagram.link_areas = np.full((len(diagram.links), 4), np.nan)
     for index, ((width, height, _, _), (x, y)) in enumerate(zip(boxes, centres, strict=True)):

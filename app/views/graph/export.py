@@ -10,7 +10,7 @@ from PySide6.QtGui import QColor, QImage, QPaintDevice, QPainter
 from ....engine.support.errors import InputError
 from ....engine.support.files import replacing
 from ...widgets.figures import printable
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import theme
 from .artist import LABELS, TITLES, Artist, Shapes
 from .legend import Legend
@@ -22,7 +22,7 @@ _BATCH = 50
 _LEAST_WIDTH = 480  # for the legend
 
 
-def export(scene: Scene, path: Path) -> Steps[str]:
+def export(scene: Scene, path: Path) -> Sliced[str]:
     """Writes the file, and returns a remark for the user."""
     suffix = path.suffix.lower()
     if suffix not in (".svg", ".png"):
@@ -59,7 +59,7 @@ def export(scene: Scene, path: Path) -> Steps[str]:
     return f"Wrote {path}.{caveat}"
 
 
-def _paint(scene: Scene, legend: Legend, device: QPaintDevice, width: float, scale: float) -> Steps[None]:
+def _paint(scene: Scene, legend: Legend, device: QPaintDevice, width: float, scale: float) -> Sliced[None]:
     diagram = scene.diagram
     artist, links, cards = Artist(scene, Shapes(diagram)), list(diagram.routes), list(range(len(diagram.cards)))
     with QPainter(device) as painter:

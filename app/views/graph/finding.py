@@ -1,4 +1,4 @@
-"""Which layers a search or a jump leads to."""
+"""Finds layers for the graph's search box and its Go to menu."""
 
 from collections.abc import Mapping
 

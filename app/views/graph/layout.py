@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from .layout_rows import Grid, order_rows, place_columns
 
 Point = tuple[float, float]
@@ -47,13 +47,13 @@ class Wire(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     centres: list[Point]
     routes: list[tuple[Point, ...]]
     """A wire's points. Curves that join them with vertical tangents touch no node."""
 
 
-def assign_rows(count: int, wires: Sequence[Wire]) -> Steps[list[int]]:
+def assign_rows(count: int, wires: Sequence[Wire]) -> Sliced[list[int]]:
     """Each node's row: as early as it can be, except that inputs and side branches wait until they are needed."""
     sources: defaultdict[int, set[int]] = defaultdict(set)
     targets: defaultdict[int, set[int]] = defaultdict(set)
@@ -75,8 +75,8 @@ def assign_rows(count: int, wires: Sequence[Wire]) -> Steps[list[int]]:
     return rows
 
 
-def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Steps[set[int]]:
-    """The wires that are better named at both ends than drawn: long fan-outs, and the longest of a crowd."""
+def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Sliced[set[int]]:
+    """The wires to replace by a label at each end: long fan-outs, and the longest of a crowd."""
     spans = [rows[target] - rows[source] for source, target, _ in wires]
     long_wires = Counter(wire.source for wire, span in zip(wires, spans, strict=True) if span > _LONG)
     fanning = {source for source, count in long_wires.items() if count > _MOST_LONG_WIRES}
@@ -105,7 +105,7 @@ def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Steps[set[int]
     return left_out
 
 
-def arrange(boxes: Sequence[Box], rows: Sequence[int], wires: Sequence[Wire]) -> Steps[Layout]:
+def arrange(boxes: Sequence[Box], rows: Sequence[int], wires: Sequence[Wire]) -> Sliced[Arrangement]:
     """Places the nodes within their rows, and routes the wires between them."""
     grid = Grid()
     for box, row in zip(boxes, rows, strict=True):
@@ -121,10 +121,10 @@ def arrange(boxes: Sequence[Box], rows: Sequence[int], wires: Sequence[Wire]) ->
     for path in paths:
         routes.append(_route(path, boxes, x, bands[rows[path[0]] : rows[path[-1]] + 1]))
         yield
-    return Layout(centres, routes)
+    return Arrangement(centres, routes)
 
 
-def _reserve_lanes(grid: Grid, wires: Sequence[Wire]) -> Steps[list[list[int]]]:
+def _reserve_lanes(grid: Grid, wires: Sequence[Wire]) -> Sliced[list[list[int]]]:
     """Gives each wire a cell in every row that it passes, and returns the cells along each."""
     trunks: dict[int, list[int]] = {}
     paths = []
@@ -140,7 +140,7 @@ def _reserve_lanes(grid: Grid, wires: Sequence[Wire]) -> Steps[list[list[int]]]:
     return paths
 
 
-def _stack_rows(grid: Grid, boxes: Sequence[Box], x: Sequence[float]) -> Steps[list[tuple[float, float]]]:
+def _stack_rows(grid: Grid, boxes: Sequence[Box], x: Sequence[float]) -> Sliced[list[tuple[float, float]]]:
     """The top and the bottom of each row."""
     bands = []
     top = 0.0

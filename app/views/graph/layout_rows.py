@@ -13,7 +13,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 
 Neighbours = Sequence[Sequence[int]]
 
@@ -64,7 +64,7 @@ class Grid:
         return self.right[left] + self.left[right]
 
 
-def order_rows(grid: Grid) -> Steps[None]:
+def order_rows(grid: Grid) -> Sliced[None]:
     """Reorders the rows so that few wires cross."""
     yield from _order_depth_first(grid)
     fewest, best = (yield from count_crossings(grid)), list(grid.rows)
@@ -79,7 +79,7 @@ def order_rows(grid: Grid) -> Steps[None]:
     grid.rows = best
 
 
-def _order_depth_first(grid: Grid) -> Steps[None]:
+def _order_depth_first(grid: Grid) -> Sliced[None]:
     """Keeps each branch together, and the branches in the order of their nodes."""
     pending = [cell for cell in reversed(range(len(grid))) if not grid.above[cell]]
     grid.rows = [[] for _ in grid.rows]
@@ -92,7 +92,7 @@ def _order_depth_first(grid: Grid) -> Steps[None]:
             yield
 
 
-def _sweep(grid: Grid, downwards: bool) -> Steps[None]:
+def _sweep(grid: Grid, downwards: bool) -> Sliced[None]:
     """Sorts each row by where its cells' neighbours are in the row before. Cells without any keep their places."""
     neighbours = grid.above if downwards else grid.below
     columns = grid.columns()
@@ -106,7 +106,7 @@ def _sweep(grid: Grid, downwards: bool) -> Steps[None]:
             yield
 
 
-def _swap_neighbours(grid: Grid) -> Steps[None]:
+def _swap_neighbours(grid: Grid) -> Sliced[None]:
     columns = grid.columns()
     for row, cells in enumerate(grid.rows):
         cells = grid.rows[row] = list(cells)
@@ -119,7 +119,7 @@ def _swap_neighbours(grid: Grid) -> Steps[None]:
             yield
 
 
-def count_crossings(grid: Grid) -> Steps[int]:
+def count_crossings(grid: Grid) -> Sliced[int]:
     columns = grid.columns()
     crossings = 0
     for cells in grid.rows:
@@ -133,7 +133,7 @@ def count_crossings(grid: Grid) -> Steps[int]:
     return crossings
 
 
-def place_columns(grid: Grid) -> Steps[list[float]]:
+def place_columns(grid: Grid) -> Sliced[list[float]]:
     """Each cell's position: the balance of four drawings, aligned up or down and packed to the left or right."""
     if not len(grid):
         return []
@@ -149,7 +149,7 @@ def place_columns(grid: Grid) -> Steps[list[float]]:
     return balanced
 
 
-def _straight_joins(grid: Grid) -> Steps[tuple[Neighbours, Neighbours]]:
+def _straight_joins(grid: Grid) -> Sliced[tuple[Neighbours, Neighbours]]:
     """For each cell the neighbours, from left to right, that it may stand straight under, and straight over."""
     columns = grid.columns()
     best_above = yield from _on_longest_chains(grid, grid.rows, grid.above)
@@ -168,7 +168,7 @@ def _straight_joins(grid: Grid) -> Steps[tuple[Neighbours, Neighbours]]:
     return above, below
 
 
-def _on_longest_chains(grid: Grid, rows: Neighbours, neighbours: Neighbours) -> Steps[Neighbours]:
+def _on_longest_chains(grid: Grid, rows: Neighbours, neighbours: Neighbours) -> Sliced[Neighbours]:
     """For each cell the neighbours with the most nodes behind them; for a lane, its own continuation."""
     length = [0] * len(grid)
     best: list[tuple[int, ...]] = [()] * len(grid)
@@ -183,7 +183,7 @@ def _on_longest_chains(grid: Grid, rows: Neighbours, neighbours: Neighbours) -> 
     return best
 
 
-def _align(rows: Neighbours, candidates: Neighbours, leftwards: bool) -> Steps[list[int]]:
+def _align(rows: Neighbours, candidates: Neighbours, leftwards: bool) -> Sliced[list[int]]:
     """Chains cells into vertical blocks that do not cross, and names each cell's block by its first cell."""
     blocks = list(range(len(candidates)))
     for before, cells in pairwise(rows):
@@ -199,7 +199,7 @@ def _align(rows: Neighbours, candidates: Neighbours, leftwards: bool) -> Steps[l
     return blocks
 
 
-def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Steps[list[float]]:
+def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Sliced[list[float]]:
     """Pushes the blocks to one side, then draws those with nothing behind them back to their neighbours."""
     distances: dict[tuple[int, int], float] = {}
     for cells in grid.rows:
@@ -227,7 +227,7 @@ def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Steps[list[floa
     return [x[block] if leftwards else -x[block] for block in blocks]
 
 
-def _relax(grid: Grid, x: list[float], above: Neighbours, below: Neighbours) -> Steps[None]:
+def _relax(grid: Grid, x: list[float], above: Neighbours, below: Neighbours) -> Sliced[None]:
     """Slides each straight run of cells towards its chain, or else to what it is wired to, while there is room."""
     columns = grid.columns()
     runs: dict[int, list[int]] = {}

@@ -22,7 +22,7 @@ _SYMBOL, _SCALE = 16, 120
 _LONGEST = 330
 
 
-class Entry(NamedTuple):
+class LegendItem(NamedTuple):
     text: str
     symbol: Callable[[QPainter, QRectF], object] | None = None
     symbol_width: float = 0
@@ -32,17 +32,17 @@ class Entry(NamedTuple):
 class Legend:
     def __init__(self, scene: Scene) -> None:
         colouring = scene.colouring
-        self.entries = [Entry(colouring.title)] if colouring.title else []
+        self.entries = [LegendItem(colouring.title)] if colouring.title else []
         if colouring.is_scale:
             low, high = colouring.ticks
-            self.entries.append(Entry(high, partial(_scale, colouring), fitted(low, _TEXT)[1] + _SCALE + 10))
-        self.entries += [Entry(name, partial(_swatch, colour), _SYMBOL) for name, colour in colouring.keys]
-        self.entries += [Entry(colouring.note, muted=True)] if colouring.note else []
+            self.entries.append(LegendItem(high, partial(_scale, colouring), fitted(low, _TEXT)[1] + _SCALE + 10))
+        self.entries += [LegendItem(name, partial(_swatch, colour), _SYMBOL) for name, colour in colouring.keys]
+        self.entries += [LegendItem(colouring.note, muted=True)] if colouring.note else []
         kinds = {step.kind for steps in scene.marks.values() for step in steps}
         marks = [kind for kind in BETWEEN_LAYERS if kind in kinds]
-        self.entries += [Entry(BETWEEN_LAYERS[kind], partial(_mark, kind), _SYMBOL + 2) for kind in marks]
+        self.entries += [LegendItem(BETWEEN_LAYERS[kind], partial(_mark, kind), _SYMBOL + 2) for kind in marks]
         if scene.problems:
-            self.entries.append(Entry("Problem", _problem, _SYMBOL + 2))
+            self.entries.append(LegendItem("Problem", _problem, _SYMBOL + 2))
 
     def _boxes(self, width: float) -> list[QRectF]:
         boxes, left, top = [], float(_PADDING), 3.0

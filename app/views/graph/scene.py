@@ -1,4 +1,4 @@
-"""A diagram together with what the model and the run say of its parts."""
+"""A diagram with its colours, figures, marks and tooltips."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.errors import Problem
 from ....engine.support.units import format_bytes, format_operations, format_time
 from ...widgets.figures import printable, shape_text, step_lines, step_title
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import tooltip
 from .colouring import Colouring, Mode, colour
 from .diagram import Diagram, Tag
@@ -20,7 +20,7 @@ _MOST_LINES = 8  # of a list in a tooltip
 
 @dataclass(frozen=True)
 class Focus:
-    """What the user has singled out."""
+    """The selected layer, and the highlighted cards."""
 
     layer: int | None = None
     lit: frozenset[int] | None = None  # the cards that a search or a path leaves bright; None: all
@@ -85,7 +85,7 @@ class Scene:
         return lines
 
 
-def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mode) -> Steps[Scene]:
+def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mode) -> Sliced[Scene]:
     colouring = yield from colour(comparison, model, mode)
     scene = Scene(model, diagram, colouring, comparison.current_steps, comparison.compared_steps)
     scene.masked = {layer.index for layer in model.layers if layer.mask}
@@ -111,7 +111,7 @@ def _bytes(scene: Scene, producer: int, blob: str) -> int:
     return math.prod(map(abs, info.shape)) * info.dtype.numpy.itemsize if info else 0
 
 
-def _mark(scene: Scene, moves: list[Step]) -> Steps[None]:
+def _mark(scene: Scene, moves: list[Step]) -> Sliced[None]:
     """Puts each move on the link into the layer that it serves, or else on the nearest link that it concerns."""
     diagram = scene.diagram
     carrying: dict[str, list[int]] = {}

@@ -13,7 +13,7 @@ from ....engine.support.files import StrPath
 from ...session.state import State
 from ...widgets.changes import memory_of
 from ...widgets.controls import Placeholder, View, button, column, frame, icon, label, row
-from ...widgets.slices import Slicer, Steps
+from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import tooltip
 from .canvas import Canvas
 from .colouring import Mode
@@ -80,9 +80,9 @@ class GraphView(View):
             action("Go to First &Wrong Layer", f"{held}+3", self._go_to_wrong),
         ]
         self.zooms = [
-            action("Zoom &In", keys.ZoomIn, self.zoom_in),
-            action("Zoom &Out", keys.ZoomOut, self.zoom_out),
-            action("Zoom to Fi&t", "Ctrl+0", self.zoom_to_fit),
+            action("Zoom &In", keys.ZoomIn, lambda: self.canvas.zoom_by(_ZOOM_STEP)),
+            action("Zoom &Out", keys.ZoomOut, lambda: self.canvas.zoom_by(1 / _ZOOM_STEP)),
+            action("Zoom to Fi&t", "Ctrl+0", self.canvas.zoom_to_fit),
         ]
         self.zooms[0].setShortcuts([*self.zooms[0].shortcuts(), QKeySequence("Ctrl+=")])
         self.path_action = action("Highlight &Path to Inputs and Outputs", "Ctrl+Shift+H", self._refocus, False)
@@ -146,15 +146,6 @@ class GraphView(View):
         self.search_box.setFocus()
         self.search_box.selectAll()
 
-    def zoom_in(self) -> None:
-        self.canvas.zoom_by(_ZOOM_STEP)
-
-    def zoom_out(self) -> None:
-        self.canvas.zoom_by(1 / _ZOOM_STEP)
-
-    def zoom_to_fit(self) -> None:
-        self.canvas.zoom_to_fit()
-
     def refresh(self) -> None:
         model = self.state.model
         if model is None or not model.layers:
@@ -170,7 +161,7 @@ class GraphView(View):
             if self._arranging.busy:
                 self._wait(f"Laying out {len(model.layers):,} layers…", offer="Cancel")
         elif self._diagram:
-            self._composing.start(compose(self.state.comparison, model, self._diagram, self.mode), self._composed)
+            self._arranged(self._diagram)
 
     def _forget(self) -> None:
         self._arranging.cancel()
@@ -302,7 +293,7 @@ class GraphView(View):
             self.state.notified.emit(f"Writing {path}…")
             self._exporting.start(self._export(self.scene, Path(path)), lambda _: None)
 
-    def _export(self, scene: Scene, path: Path) -> Steps[None]:
+    def _export(self, scene: Scene, path: Path) -> Sliced[None]:
         try:
             self.state.notified.emit((yield from export(scene, path)))
         except Error as error:

@@ -57,7 +57,7 @@ def _slowest(page: Page, run: Run) -> None:
 
 
 def _slowest_stages(page: Page, run: Run) -> None:
-    """Each leads to its slowest step."""
+    """Each stage links to its slowest layer."""
     names = by_stage(run.info)
     stages: dict[str, list[Step]] = {}
     for step in run.steps:

@@ -5,10 +5,10 @@ from html import escape
 
 from ....engine.ir.tensor import DType
 from ....engine.results.run import COLUMNS, LayerInfo, ModelInfo, Step
-from ....engine.support.units import format_bytes, format_operations
+from ....engine.support.units import Unit, format_bytes, format_operations
 from ....engine.tasks.weights import WeightSummary
 from ...session.state import State
-from ...widgets.changes import Change, error_change, size_change, time_change
+from ...widgets.changes import ChangeText, error_change, size_change, time_change
 from ...widgets.figures import shape_text
 from ...widgets.theme import theme
 
@@ -46,7 +46,7 @@ class Page:
     def image(self, name: str) -> None:
         self._wide(f"<img src='{escape(name)}'>")
 
-    def pair(self, name: str, value: str, change: Change | None = None, link: str = "") -> None:
+    def pair(self, name: str, value: str, change: ChangeText | None = None, link: str = "") -> None:
         left = _toned(name, "muted")
         if link:
             left = f"<a href='{escape(link)}' style='text-decoration:none'>{_toned(name, 'accent')}</a>"
@@ -125,15 +125,15 @@ def _figures(page: Page, state: State, layer: LayerInfo) -> None:
         page.line(step.note)
 
 
-def _change(key: str, before: Step, step: Step) -> Change | None:
+def _change(key: str, before: Step, step: Step) -> ChangeText | None:
     old, new = getattr(before, key), getattr(step, key)
     if key == "time_ms":
         return time_change(before, step)
     if old == new:
         return None
-    if key.endswith("_bytes"):
+    if COLUMNS[key].unit is Unit.BYTES:
         return size_change(old, new)
-    return error_change(old, new) if key.endswith("_error") else None
+    return error_change(old, new) if COLUMNS[key].unit is Unit.ERROR else None
 
 
 def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:

@@ -80,7 +80,7 @@ def names(ticks: Mapping[float, str]) -> Scale:
 
 
 @guarded
-class Axis(pg.AxisItem):  # type: ignore[misc]
+class ScaleAxis(pg.AxisItem):  # type: ignore[misc]
     def __init__(self, orientation: str, measure: Scale) -> None:
         self.measure = measure
         super().__init__(orientation)

@@ -10,7 +10,7 @@ from ...session.state import State
 from ...widgets.changes import memory_of
 from ...widgets.controls import row
 from ...widgets.figures import added_time, printable, step_lines
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, ERRORS, SIZES, TIMES
 from .boxes import bars
@@ -39,9 +39,9 @@ class LayerCharts(Panel):
             plot.box.sigRangeChangedManually.connect(self._fit_heights)
             for other in plots[:position]:
                 plot.follow(other)
-        self.assemble(row(*plots, spacing=0), self.choice, turns=True)
+        self.assemble(row(*plots, spacing=0), self.choice, stacks=True)
 
-    def draw(self) -> Steps[None]:
+    def draw(self) -> Sliced[None]:
         count = len(self.need_run().run.info.layers)
         self._x = np.arange(count)
         self._steps, self._before = self.state.comparison.current_steps, self.state.comparison.compared_steps

@@ -11,7 +11,7 @@ from ....engine.support.units import format_bytes
 from ...session.state import State
 from ...widgets.controls import row
 from ...widgets.figures import printable, step_title
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, SIZES
 from .boxes import Boxes, bars
@@ -61,10 +61,10 @@ class MemoryView(Panel):
         self.arena.clicked.connect(self._select_block)
         for plot in (self.live, self.arena):
             plot.y_axis.setWidth(_AXIS_WIDTH)
-        self.assemble(row(self.live, self.arena, spacing=0), self.with_weights, self.arena_box, turns=True)
+        self.assemble(row(self.live, self.arena, spacing=0), self.with_weights, self.arena_box, stacks=True)
         self.arena_box.hide()
 
-    def draw(self) -> Steps[None]:
+    def draw(self) -> Sliced[None]:
         run = self.need_run().run
         self.causes = live_by_cause(run)
         self._steps = run.steps[: len(self.causes["Blobs"])]

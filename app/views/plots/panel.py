@@ -21,7 +21,7 @@ from ...session.state import State
 from ...widgets.controls import Part, Placeholder, View, column, frame, row
 from ...widgets.figures import run_title
 from ...widgets.guard import guarded
-from ...widgets.slices import Slicer, Steps
+from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import theme, tooltip
 
 Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
@@ -131,13 +131,13 @@ class Panel(View):
         super().__init__(state, state.runs_changed, *signals)
         self.key, self.placeholder = Key(), Placeholder()
         self._pages = QStackedLayout()
-        self._turnable: QBoxLayout | None = None
+        self._stacking: QBoxLayout | None = None
         self._drawing = Slicer(self)
         state.selection_changed.connect(self._selection_changed)
 
-    def assemble(self, body: QBoxLayout, *controls: Part, turns: bool = False) -> None:
-        """If the body `turns`, its plots stand side by side in a low panel, and above each other in a tall one."""
-        self._turnable = body if turns else None
+    def assemble(self, body: QBoxLayout, *controls: Part, stacks: bool = False) -> None:
+        """With `stacks`, the plots stand side by side in a low panel, and above each other in a tall one."""
+        self._stacking = body if stacks else None
         self._pages.addWidget(self.placeholder)
         self._body = frame(body)
         self._pages.addWidget(self._body)
@@ -153,7 +153,7 @@ class Panel(View):
     def busy(self) -> bool:
         return self._drawing.busy
 
-    def draw(self) -> Steps[None] | None:
+    def draw(self) -> Sliced[None] | None:
         """May be a generator, which pauses between the parts that take long for a large model."""
         raise NotImplementedError
 
@@ -173,7 +173,7 @@ class Panel(View):
         self._body.setUpdatesEnabled(not held)
         self._body.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents, held)
 
-    def _redraw(self) -> Steps[None]:
+    def _redraw(self) -> Sliced[None]:
         try:
             yield from self.draw() or ()
         except Empty as empty:
@@ -210,6 +210,6 @@ class Panel(View):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        if self._turnable is not None:
-            tall = self.height() > 150 * self._turnable.count()
-            self._turnable.setDirection(QBoxLayout.Direction.TopToBottom if tall else QBoxLayout.Direction.LeftToRight)
+        if self._stacking is not None:
+            tall = self.height() > 150 * self._stacking.count()
+            self._stacking.setDirection(QBoxLayout.Direction.TopToBottom if tall else QBoxLayout.Direction.LeftToRight)

@@ -17,7 +17,7 @@ from ....engine.measure.statistics import finite_range
 from ...widgets.figures import printable
 from ...widgets.guard import guarded
 from ...widgets.theme import theme
-from .axes import Axis, Scale
+from .axes import Scale, ScaleAxis
 
 Item = TypeVar("Item")
 Colour = QColor | str
@@ -51,7 +51,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
     clicked = Signal(float, float)
 
     def __init__(self, x: Scale, y: Scale, x_title: str = "", y_title: str = "", zooms: str = "x") -> None:
-        self.x_axis, self.y_axis = Axis("bottom", x), Axis("left", y)
+        self.x_axis, self.y_axis = ScaleAxis("bottom", x), ScaleAxis("left", y)
         super().__init__(axisItems={"bottom": self.x_axis, "left": self.y_axis}, enableMenu=False)
         self.box = self.getPlotItem().getViewBox()
         self.tip: Callable[[float, float], str] = lambda x, y: ""
@@ -61,6 +61,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self._home: tuple[Range, Range] | None = None
         self._press = QPointF()
         self._band: list[object] = []
+        self._ring: Any = None
         self.box.setMouseEnabled("x" in zooms, "y" in zooms)
         self.box.disableAutoRange()
         self.getPlotItem().hideButtons()
@@ -71,7 +72,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         self.x_axis.setHeight(QFontMetrics(self.small_font).height() * (2 if x_title else 1) + 5)
 
     def begin(self, grid: str = "y") -> None:
-        """Empties the plot, and dresses it in the current theme."""
+        """Empties the plot, and applies the current theme."""
         palette = theme.palette
         self.getPlotItem().clear()
         self._band, self.tip = [], lambda x, y: ""
@@ -92,7 +93,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         return item
 
     def frame(self, x: Range, y: Range, bounded: bool = True) -> None:
-        """Sets the whole range. The user's zoom stays if it is as it was."""
+        """Sets the full range of the axes. If that has not changed, the user's zoom is kept."""
         same_x = self._home is not None and self._home[0] == x and not self.box.state["mouseEnabled"][1]
         if (x, y) != self._home:
             self._home = x, y
@@ -151,6 +152,11 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             pointer.addMarker("v", 1, 8)
             self._band = [self.shade((position - 0.5, position + 0.5), theme.palette.accent, 45), self.add(pointer)]
             self.reveal(position)
+
+    def ring(self, x: Array, y: Array, size: ArrayLike, colour: Colour) -> None:
+        """Circles the selected dots, in place of those circled before."""
+        self.getPlotItem().removeItem(self._ring)
+        self._ring = self.dots(x, y, None, size, pen=pg.mkPen(colour, width=2))
 
     def reveal(self, x: float) -> None:
         low, high = self.box.viewRange()[0]

@@ -1,7 +1,6 @@
 """Each layer's rate against its operations per byte, under the device's measured ceilings."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
@@ -27,9 +26,8 @@ class RooflineView(Panel):
         self.plot = Plot(LOG_NUMBERS, LOG_NUMBERS, "Operations per byte read or written", "GFLOP/s", zooms="xy")
         self.plot.clicked.connect(self._select)
         self.points: list[Step] = []
-        self.peaks: dict[str, Peaks | str] = {}  # by configuration: the ceilings, or why they are not there yet
+        self.peaks: dict[str, Peaks | str | None] = {}  # by configuration; a text: why not; None: being measured
         self._roof: Peaks | None = None
-        self._ring: Any = None
         self.measure_button = button("Measure again", self._forget, tip="Measure the device's ceilings again.")
         self.assemble(row(self.plot), self.measure_button)
 
@@ -66,11 +64,11 @@ class RooflineView(Panel):
         if not any(run.device.startswith(device.name) for device in self.state.devices):
             return "No ceilings: the run's device is not on this machine."
         if run.config not in self.peaks:
-            self.peaks[run.config] = "Measuring the ceilings…"
+            self.peaks[run.config] = None
             answer = partial(self._measured, run.config)
             self.state.work("Measuring the device", tasks.peaks, run.config, done=answer, failed=answer)
-        self.measure_button.setEnabled(self.peaks[run.config] != "Measuring the ceilings…")
-        return self.peaks[run.config]
+        self.measure_button.setEnabled(self.peaks[run.config] is not None)
+        return self.peaks[run.config] or "Measuring the ceilings…"
 
     def _measured(self, config: str, answer: Peaks | Error) -> None:
         self.peaks[config] = answer if isinstance(answer, Peaks) else printable(f"No ceilings: {answer}")
@@ -98,10 +96,8 @@ class RooflineView(Panel):
         plot.frame((left, right), (low, high))
 
     def mark_selection(self) -> None:
-        self.plot.getPlotItem().removeItem(self._ring)
         chosen = np.array([step.layer_index == self.state.selected for step in self.points])
-        pen = pg.mkPen(theme.palette.text, width=2)
-        self._ring = self.plot.dots(self._x[chosen], self._y[chosen], None, self._sizes[chosen] + 6, pen=pen)
+        self.plot.ring(self._x[chosen], self._y[chosen], self._sizes[chosen] + 6, theme.palette.text)
 
     def _select(self, x: float, y: float) -> None:
         if (index := self.plot.nearest(self._x, self._y, x, y)) is not None:

@@ -26,7 +26,7 @@ class SampleDistribution(Panel):
         self.histogram = Plot(TIMES, COUNTS, "Time", "Samples")
         self.sequence = Plot(COUNTS, TIMES, "Timed run, in order", "Time")
         self.samples: dict[Entry, Array] = {}
-        self.assemble(row(self.histogram, self.sequence, spacing=0), turns=True)
+        self.assemble(row(self.histogram, self.sequence, spacing=0), stacks=True)
 
     def _timed(self, entry: Entry) -> Run | Step | None:
         selected = self.state.selected

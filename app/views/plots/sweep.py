@@ -8,14 +8,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication
-from PySide6.QtWidgets import (
-    QFileDialog,
-    QMenu,
-    QSpinBox,
-    QSplitter,
-    QTreeWidget,
-    QTreeWidgetItem,
-)
+from PySide6.QtWidgets import QFileDialog, QMenu, QSpinBox, QSplitter, QTreeWidget, QTreeWidgetItem
 
 from ....engine.config import DEFAULT_BASELINE, ENGINES, Config
 from ....engine.ir.tensor import Array
@@ -51,7 +44,6 @@ class Frontier(Plot):
         self.cost, self._chosen = axis, chosen
         self.points: tuple[Point, ...] = ()
         self.xs = self.ys = figures(())
-        self._ring: Any = None
         self.clicked.connect(self._choose)
 
     def draw(self, result: Sweep) -> None:
@@ -85,11 +77,9 @@ class Frontier(Plot):
         heights = np.where(values == 0, low, np.where(np.isfinite(values), logarithms(values), high))
         return heights, extent(low, high, margin=0.06)
 
-    def ring(self, point: Point | None) -> None:
-        self.getPlotItem().removeItem(self._ring)
+    def mark(self, point: Point | None) -> None:
         chosen = np.array([other is point for other in self.points], bool)
-        pen = pg.mkPen(theme.palette.accent, width=2)
-        self._ring = self.dots(self.xs[chosen], self.ys[chosen], None, 19, pen=pen)
+        self.ring(self.xs[chosen], self.ys[chosen], 19, theme.palette.accent)
 
     def _choose(self, x: float, y: float) -> None:
         if (index := self.nearest(self.xs, self.ys, x, y)) is not None:
@@ -199,6 +189,7 @@ class SweepView(Panel):
             remark = "on the frontier" if point in front else ""
             cells = [format_time(point.time_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
             item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
+            item.setData(0, Qt.ItemDataRole.UserRole, point)
             item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))
             item.setToolTip(4, tooltip(f"Of those with an error under {format_error(DEFAULT_MAX_ERROR)}."))
             if point is self.chosen:
@@ -210,13 +201,12 @@ class SweepView(Panel):
         self.table.blockSignals(False)
 
     def _point_of(self, item: QTreeWidgetItem | None) -> Point | None:
-        points = self.result.points if self.result else ()
-        return next((point for point in points if item and point.config == item.text(0)), None)
+        return item.data(0, Qt.ItemDataRole.UserRole) if item else None
 
     def _choose(self, point: Point | None) -> None:
         self.chosen = point or self.chosen
         for plot in self.plots:
-            plot.ring(self.chosen)
+            plot.mark(self.chosen)
 
     def open(self, point: Point | None) -> None:
         """Shows the point's run, which is profiled first unless it is in the list."""

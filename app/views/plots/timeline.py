@@ -13,7 +13,7 @@ from ...session.state import State
 from ...widgets.controls import row
 from ...widgets.families import Family, family_of
 from ...widgets.figures import printable, run_title, step_lines, step_title
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import theme, tooltip
 from .axes import TIMES, names
 from .boxes import Boxes
@@ -42,10 +42,10 @@ class TimelineView(Panel):
         self.plot.box.invertY()
         self.plot.clicked.connect(self._select)
         self.plot.box.sigXRangeChanged.connect(self._keep_titles_in_view)
-        self._titles: list[tuple[Any, float]] = []
+        self._titles: list[Any] = []
         self.assemble(row(self.plot))
 
-    def draw(self) -> Steps[None]:
+    def draw(self) -> Sliced[None]:
         current, self.tracks, self._titles = self.need_run(), [], []
         if not any(step.time_ms for step in current.run.steps):
             raise Empty("This run has no times", "Run it on the cpu or the vulkan engine.")
@@ -76,17 +76,14 @@ class TimelineView(Panel):
             self._spent[key] = self._spent.get(key, 0) + time
         boxes = Boxes((ends - times, ends), (y + 0.06, y + 0.94), colours, [step_title(step) for step in steps])
         title = f"{run_title(entry)} · {format_time(float(times.sum()))}"
-        self._titles.append(
-            (self.plot.note(title, 0, top + _TITLE / 2, (0, 0.5), theme.palette.text), top + _TITLE / 2)
-        )
+        self._titles.append(self.plot.note(title, 0, top + _TITLE / 2, (0, 0.5), theme.palette.text))
         shown = self.state.comparison.layer_indices(entry)
-        return Track(
-            steps, [shown.get(step.layer_index) for step in steps], self.plot.add(boxes), top + _TITLE + len(lanes)
-        )
+        layers = [shown.get(step.layer_index) for step in steps]
+        return Track(steps, layers, self.plot.add(boxes), top + _TITLE + len(lanes))
 
     def _keep_titles_in_view(self) -> None:
-        for title, y in self._titles:
-            title.setPos(self.plot.box.viewRange()[0][0], y)
+        for title in self._titles:
+            title.setX(self.plot.box.viewRange()[0][0])
 
     def mark_selection(self) -> None:
         selected = self.state.selected

@@ -19,7 +19,7 @@ from ...widgets.families import family_of
 from ...widgets.figures import BETWEEN_LAYERS, printable, run_title
 from ...widgets.groups import GROUPINGS
 from ...widgets.guard import guarded
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import theme, tooltip
 from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
 from .boxes import Boxes
@@ -28,24 +28,25 @@ from .plot import Plot
 
 Share = tuple[str, int | None, float | None]  # a group, a layer of the shown model, and its figure
 _ROW_HEIGHT = 19  # pixels, at the least
-_FURNITURE = 62  # the strip and the axis
+_STRIP_AND_AXIS = 62
 _NAMED_MEMBERS = 3
+_UNGROUPED = {kind: f"({BETWEEN_LAYERS.get(kind, 'Not in this model').lower()})" for kind in Kind}
 
 
 @dataclass(frozen=True)
-class Measure:
+class Quantity:
     unit: Unit
     scale: Scale
     figure: Callable[[Any], float | None]  # of a step if it `needs_run`, and else of a layer
     needs_run: bool = False
 
 
-MEASURES = {
-    "Time": Measure(Unit.MILLISECONDS, TIMES, attrgetter("time_ms"), needs_run=True),
-    "Memory": Measure(Unit.BYTES, SIZES, memory_of, needs_run=True),
-    "FLOPs": Measure(Unit.OPERATIONS, OPERATIONS, attrgetter("flops")),
-    "Weights": Measure(Unit.BYTES, SIZES, attrgetter("weight_bytes")),
-    "Layers": Measure(Unit.NUMBER, COUNTS, lambda layer: 1),
+QUANTITIES = {
+    "Time": Quantity(Unit.MILLISECONDS, TIMES, attrgetter("time_ms"), needs_run=True),
+    "Memory": Quantity(Unit.BYTES, SIZES, memory_of, needs_run=True),
+    "FLOPs": Quantity(Unit.OPERATIONS, OPERATIONS, attrgetter("flops")),
+    "Weights": Quantity(Unit.BYTES, SIZES, attrgetter("weight_bytes")),
+    "Layers": Quantity(Unit.NUMBER, COUNTS, lambda layer: 1),
 }
 
 
@@ -90,7 +91,7 @@ class TotalsView(Panel):
         self.plot = Plot(TIMES, names(self._names), zooms="")
         self.plot.box.invertY()
         self.plot.clicked.connect(self._select)
-        self.choice = chooser("Total", MEASURES, self.invalidate)
+        self.choice = chooser("Total", QUANTITIES, self.invalidate)
         self.grouping = chooser("Group", (f"by {way}" for way in GROUPINGS), self.invalidate)
         self.grouping.setToolTip(
             tooltip(
@@ -102,21 +103,21 @@ class TotalsView(Panel):
 
     @property
     def _way(self) -> str:
-        return self.grouping.currentText().removeprefix("by ")
+        return list(GROUPINGS)[self.grouping.currentIndex()]
 
     def _room(self) -> int:
-        return max((self.height() - _FURNITURE) // _ROW_HEIGHT, 3)
+        return max((self.height() - _STRIP_AND_AXIS) // _ROW_HEIGHT, 3)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         if self._room() != self._rows:
             self.invalidate()
 
-    def draw(self) -> Steps[None]:
+    def draw(self) -> Sliced[None]:
         title, model, compared = self.choice.currentText(), self.need_model(), self.state.comparison.compared
-        self._measure, self._rows, self._groups = MEASURES[title], self._room(), GROUPINGS[self._way](model)
+        self._quantity, self._rows, self._groups = QUANTITIES[title], self._room(), GROUPINGS[self._way](model)
         yield
-        if self._measure.needs_run:
+        if self._quantity.needs_run:
             current = self.need_run()
             self.totals = totals(self._of_run(current), self._of_run(compared) if compared else (), self._rows)
             self.key.set([(run_title(current), None), *self.run_keys()[1:]])
@@ -129,7 +130,7 @@ class TotalsView(Panel):
         self._draw_bars()
 
     def _of_model(self, model: ModelInfo) -> Iterable[Share]:
-        return ((self._groups[layer.index], layer.index, self._measure.figure(layer)) for layer in model.layers)
+        return ((self._groups[layer.index], layer.index, self._quantity.figure(layer)) for layer in model.layers)
 
     def _of_run(self, entry: Entry) -> Iterable[Share]:
         """A conversion is a type of its own, but belongs to the part of the model that it serves."""
@@ -142,18 +143,18 @@ class TotalsView(Panel):
             elif not by_type and layer is not None:
                 group = self._groups[layer]
             else:
-                group = f"({BETWEEN_LAYERS.get(step.kind, 'Not in this model').lower()})"
-            yield group, layer, self._measure.figure(step)
+                group = _UNGROUPED[step.kind]
+            yield group, layer, self._quantity.figure(step)
 
     def _colour(self, total: Total) -> QColor:
-        if len(total.groups) > 1 or total.name.startswith("("):
+        if len(total.groups) > 1 or total.name in _UNGROUPED.values():
             return QColor(theme.palette.faint)
         return family_of(total.name).colour if self._way == "type" else QColor(theme.palette.accent)
 
     def _draw_bars(self) -> None:
         plot, palette, y = self.plot, theme.palette, np.arange(len(self.totals))
         amounts, before = np.array([(total.amount, total.before) for total in self.totals], float).T
-        plot.x_axis.measure = self._measure.scale
+        plot.x_axis.measure = self._quantity.scale
         plot.begin(grid="x")
         plot.tip = self._tip
         self._names.clear()
@@ -168,8 +169,8 @@ class TotalsView(Panel):
 
     def _summary(self, total: Total) -> str:
         whole, count = sum(other.amount for other in self.totals) or 1, len({layer for _, layer in total.members})
-        parts = [self._measure.unit.format(total.amount), f"{total.amount / whole:.1%}"]
-        return " · ".join([*parts, f"{count:,} layers"] if count > 1 and self._measure.scale is not COUNTS else parts)
+        parts = [self._quantity.unit.format(total.amount), f"{total.amount / whole:.1%}"]
+        return " · ".join([*parts, f"{count:,} layers"] if count > 1 and self._quantity.scale is not COUNTS else parts)
 
     def mark_selection(self) -> None:
         group = None if self.state.selected is None else self._groups[self.state.selected]
@@ -185,11 +186,13 @@ class TotalsView(Panel):
     def _tip(self, x: float, y: float) -> str:
         if not ((total := self._at(y)) and (model := self.state.model)):
             return ""
-        amount_text = self._measure.unit.format
+        amount_text = self._quantity.unit.format
         largest = nlargest(_NAMED_MEMBERS, total.members, key=itemgetter(0))
         return tooltip(
             self._summary(total),
-            "Time that lies in no step, such as waiting for the device." if total.name == "(remainder)" else "",
+            "Time that lies in no step, such as waiting for the device."
+            if total.name == _UNGROUPED[Kind.OTHER]
+            else "",
             f"Before: {amount_text(total.before)}" if total.before else "",
             printable("; ".join(sorted(total.groups)), 400) if len(total.groups) > 1 else "",
             *(f"{printable(model.layers[layer].name)}: {amount_text(amount)}" for amount, layer in largest),

@@ -1,4 +1,4 @@
-"""The table's columns: the report's own, and those that set a step beside its twin in the compared run."""
+"""The table's columns: the report's own, and those that set a step beside the same layer in the compared run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,22 +8,18 @@ from typing import Any, NamedTuple
 from ....engine.ir.tensor import format_shape
 from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.support.units import Unit
-from ...widgets.changes import Change, difference, error_change, memory_of, size_change, time_change
+from ...widgets.changes import ChangeText, difference, error_change, memory_of, size_change, time_change
 
 
-class Unrun:
-    """What the files alone tell of a layer, under `Step`'s names. Making 10,000 real steps would stall the window."""
+class LayerBeforeRun:
+    """Stands in for a `Step` before any run. Making 10,000 real steps would stall the window."""
 
     kind, kernel, engine, note = Kind.LAYER, "", "", ""
 
     def __init__(self, model: ModelInfo, layer: LayerInfo) -> None:
         self._model, self._layer = model, layer
-        self.layer_index, self.layer, self.type, self.output = (
-            layer.index,
-            layer.name,
-            layer.type,
-            ";".join(layer.outputs),
-        )
+        self.layer_index, self.layer, self.type = layer.index, layer.name, layer.type
+        self.output = ";".join(layer.outputs)
         self.flops, self.weight_bytes = layer.flops or None, layer.weight_bytes or None
 
     @property
@@ -33,7 +29,7 @@ class Unrun:
 
 
 class Row(NamedTuple):
-    step: Step | Unrun
+    step: Step | LayerBeforeRun
     before: Step | None = None  # the same layer in the compared run
 
 
@@ -43,17 +39,17 @@ class TableColumn:
     unit: Unit
     help: str
     value: Callable[[Row], Any]
-    change: Callable[[Step, Step], Change] | None = None  # shown in place of the value
+    change: Callable[[Step, Step], ChangeText] | None = None  # shown in place of the value
     compares: bool = False
 
-    def show(self, row: Row) -> Change:
+    def show(self, row: Row) -> ChangeText:
         if self.change:
-            return self.change(row.before, row.step) if row.before and isinstance(row.step, Step) else Change()
-        return Change(self.unit.format(self.value(row)), "text" if row.step.kind is Kind.LAYER else "muted")
+            return self.change(row.before, row.step) if row.before and isinstance(row.step, Step) else ChangeText()
+        return ChangeText(self.unit.format(self.value(row)), "text" if row.step.kind is Kind.LAYER else "muted")
 
 
 def _comparison(
-    key: str, figure: TableColumn, read: Callable[[Any], Any], change: Callable[[Step, Step], Change]
+    key: str, figure: TableColumn, read: Callable[[Any], Any], change: Callable[[Step, Step], ChangeText]
 ) -> dict[str, TableColumn]:
     def earlier(row: Row) -> Any:
         return read(row.before) if row.before else None

@@ -10,7 +10,7 @@ from ....engine.results.run import Kind
 from ....engine.support.units import Unit
 from ...widgets.controls import Index
 from ...widgets.guard import guarded
-from ...widgets.slices import Steps
+from ...widgets.slices import Sliced
 from ...widgets.theme import tooltip
 from .columns import TABLE_COLUMNS, Row
 
@@ -75,7 +75,7 @@ class StepTable(QAbstractTableModel):
             self._largest[key] = max(filter(None, map(column.value, self._scale_rows)), default=value)
         return float(value / self._largest[key]) if value < self._largest[key] else 1.0
 
-    def spreadsheet(self, positions: list[int]) -> Steps[str]:
+    def spreadsheet(self, positions: list[int]) -> Sliced[str]:
         """Rows as tab-separated text, with a header and plain numbers."""
         keys, rows = self.keys, self.rows
         columns = [TABLE_COLUMNS[key] for key in keys]

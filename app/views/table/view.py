@@ -23,7 +23,7 @@ from ...widgets.controls import Index, ShortLabel, View, button, column, icon, r
 from ...widgets.guard import guarded
 from ...widgets.slices import Slicer
 from ...widgets.theme import theme
-from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, Row, Unrun
+from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row
 from .model import StepTable, alignment
 
 _NAMES = ("layer", "type", "output")  # shortened in the middle, since they often differ at the end
@@ -106,7 +106,7 @@ class LayerTable(View):
             ]
             keys = [key for key, item in TABLE_COLUMNS.items() if key in chosen and (before or not item.compares)]
         else:
-            rows = [Row(Unrun(state.model, layer)) for layer in state.model.layers] if state.model else []
+            rows = [Row(LayerBeforeRun(state.model, layer)) for layer in state.model.layers] if state.model else []
             keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
         self.table.fill(rows, [key for key in keys if _has_values(key, rows)])
         self._measure_columns()

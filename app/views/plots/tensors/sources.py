@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from .....engine.config import REFERENCE
 from .....engine.ir.layouts import Element, Layout
 from .....engine.ir.tensor import DType
+from .....engine.model.graph import Encoding
 from .....engine.model.spec import Spec
 from .....engine.results.comparison import Entry, same_graph
-from .....engine.results.run import LayerInfo, ModelInfo
+from .....engine.results.run import LayerInfo
 from .....engine.tasks.tensors import BlobSource, Source, WeightSource
 from ....session.state import State
 from ....widgets.figures import printable
 
 _ROUNDINGS = {"Rounded to fp16": Element.FP16, "Rounded to bf16": Element.BF16}
+_HALF_PRECISIONS = ("fp16", "fp16p", "fp16s", "fp16a", "bf16")
+_INTEGERS = (Encoding.INT8, Encoding.PACKED)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ def offers(state: State, layer: LayerInfo, spec: Spec) -> dict[str, Offer]:
         rounded: dict[str, Source] = {name: source._replace(rounded_to=element) for name, element in _ROUNDINGS.items()}
         seeded = state.model is not None and state.model.weights_path is None
         title = "Seeded weights" if seeded else f"In the file ({block.encoding})"
-        found[f"Weights {block.name}"] = Offer(title, source, {} if "int" in block.encoding else rounded)
+        found[f"Weights {block.name}"] = Offer(title, source, {} if block.encoding in _INTEGERS else rounded)
     found |= {f"Input {blob}": _blob(state, spec, blob) for blob in layer.inputs}
     return {printable(name, 60): offer for name, offer in found.items()}
 
@@ -44,13 +47,10 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
     counterparts[run.baseline] = BlobSource(current.run.subject, run.baseline, blob)
     for entry in (*state.comparison.entries, *reversed(state.runs)):
         other = entry.run
-        if entry is not current and other.subject and other.baseline and _has(other.info, run.info, blob):
+        has_blob = blob in other.info.blobs or same_graph(other.info, run.info)
+        if entry is not current and other.subject and other.baseline and has_blob:
             counterparts[entry.label] = BlobSource(other.subject, other.config, blob)
     return Offer(current.label, BlobSource(current.run.subject, run.config, blob), counterparts, _layout(current, blob))
-
-
-def _has(model: ModelInfo, shown: ModelInfo, blob: str) -> bool:
-    return blob in model.blobs or same_graph(model, shown)
 
 
 def _layout(entry: Entry, blob: str) -> Layout | None:
@@ -59,11 +59,12 @@ def _layout(entry: Entry, blob: str) -> Layout | None:
     for index, step in entry.layer_steps.items():
         layer = entry.run.info.layers[index]
         if blob in (layer.outputs if layer.type == "Split" else layer.outputs[:1]) and info and step.pack:
-            half = step.precision.startswith(("fp16", "bf16"))
+            half = step.precision in _HALF_PRECISIONS
             element = Element.of(info.dtype, step.precision if half else "fp32")
             if info.dtype is DType.FLOAT and step.output == blob and not half:
                 # An int8 or fp32 kernel may still store halves.
-                halves = Layout(Element.BF16 if "bf16" in entry.run.config else Element.FP16, step.pack)
+                is_bf16 = entry.config is not None and entry.config.precision == "bf16"
+                halves = Layout(Element.BF16 if is_bf16 else Element.FP16, step.pack)
                 element = halves.element if step.output_bytes == halves.nbytes(info.shape) else element
             return Layout(element, step.pack, step.storage or "buffer")
     return None

@@ -95,7 +95,7 @@ class TensorView(Panel):
         refill(self.tensor_box, list(offered))
         self._offer = offer = offered[self.tensor_box.currentText()]
         refill(self.against_box, [f"vs {title}" for title in (*offer.counterparts, "nothing")])
-        other = self.against_box.currentText().removeprefix("vs ")
+        other = [*offer.counterparts, ""][self.against_box.currentIndex()]
         self._titles = [offer.title, other] if other in offer.counterparts else [offer.title]
         return offer.source, offer.counterparts.get(other)
 
