@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ....engine.ir.tensor import format_shape
+from ....engine.ir.tensor import Shape, format_shape
 from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.support.units import Unit
 from ...widgets.changes import ChangeText, difference, error_change, memory_of, size_change, time_change
@@ -23,9 +23,13 @@ class LayerBeforeRun:
         self.flops, self.weight_bytes = layer.flops or None, layer.weight_bytes or None
 
     @property
-    def shape(self) -> str:
+    def shapes(self) -> list[Shape]:
         blobs = self._model.blobs
-        return ";".join(format_shape(blobs[blob].shape) for blob in self._layer.outputs if blob in blobs)
+        return [blobs[blob].shape for blob in self._layer.outputs if blob in blobs]
+
+    @property
+    def shape(self) -> str:
+        return ";".join(map(format_shape, self.shapes))
 
 
 class Row(NamedTuple):

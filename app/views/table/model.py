@@ -9,6 +9,7 @@ from ....engine.results.report import spreadsheet_cell
 from ....engine.results.run import Kind
 from ....engine.support.units import Unit
 from ...widgets.controls import Index
+from ...widgets.figures import shape_text
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced
 from ...widgets.theme import tooltip
@@ -60,8 +61,9 @@ class StepTable(QAbstractTableModel):
     def text(self, row: Row, key: str) -> str:
         if key == "type" and row.step.kind is not Kind.LAYER:
             return f"({row.step.kind})"
-        text = TABLE_COLUMNS[key].show(row).text
-        return "; ".join(dict.fromkeys(text.replace("x", "×").split(";"))) if key == "shape" else text
+        if key == "shape":
+            return "; ".join(map(shape_text, dict.fromkeys(row.step.shapes)))
+        return TABLE_COLUMNS[key].show(row).text
 
     def bar(self, row: Row, key: str) -> float:
         """The length of a cell's cost bar, from 0 to 1."""
