@@ -7,15 +7,11 @@ from math import prod
 
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Border, Concat, Copy, Gather, Pad
-from ..ir.tensor import Constant, Shape, Tensor
-from .recipe import ELEMENT_CODES, RAW_INT8, Address, CpuKernel, Fields, Place, Recipe, collapse, loop_fields
+from ..ir.tensor import Constant, Shape, Tensor, collapse, flat_index, strides_of
+from .recipe import ELEMENT_CODES, RAW_INT8, Address, CpuKernel, Fields, Place, Recipe, loop_fields
 
 Axes = Sequence[tuple[int, ...]]
 """Loops, outermost first: each an extent, then its stride in the source, and where needed in the target."""
-
-
-def _strides(shape: Shape) -> list[int]:
-    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
 def _emit(r: Recipe, x: Fields, y: Fields, axes: Axes, channels: Axes = (), **more: float) -> None:
@@ -60,7 +56,7 @@ def _move(
 ) -> None:
     """Between any packings. Offsets count row-major values, and strides count channels or pixels."""
     if x.is_flat and y.is_flat:
-        steps = _strides(tuple(extent for extent, _ in channels))
+        steps = strides_of(tuple(extent for extent, _ in channels))
         outer = [(n, stride * x.inner, step * y.inner) for (n, stride), step in zip(channels, steps, strict=True)]
         _move_flat(r, x, y, [*outer, *pixels], x_first, y_first, value)
         return
@@ -75,9 +71,8 @@ def _paste(r: Recipe, x: Place | float, y: Place, corner: Sequence[int], extents
     if not prod(extents):
         return
     source, value = (x, 0.0) if isinstance(x, Place) else (Place(Address(), extents, y.layout), x)
-    first = sum(index * stride for index, stride in zip(corner, _strides(y.shape), strict=True))
-    pixels = list(zip(extents, _strides(extents), _strides(y.shape), strict=True))[1:]
-    _move(r, source, y, [(extents[0], 1)], pixels, 0, first, value)
+    pixels = list(zip(extents, strides_of(extents), strides_of(y.shape), strict=True))[1:]
+    _move(r, source, y, [(extents[0], 1)], pixels, 0, flat_index(corner, y.shape), value)
 
 
 def repack(r: Recipe, x: Place, y: Place) -> None:
@@ -109,7 +104,7 @@ class _Walk:
     @staticmethod
     def of(copy: Copy) -> "_Walk | None":
         inner, y_inner = copy.x.size // copy.x.shape[0], copy.y.size // copy.y.shape[0]
-        axes = collapse(list(zip(copy.extents, copy.strides, _strides(copy.extents), strict=True)))
+        axes = collapse(list(zip(copy.extents, copy.strides, strides_of(copy.extents), strict=True)))
         for side, plane in ((2, y_inner), (1, inner)):
             axes = [part for axis in axes for part in _Walk._cut(axis, plane, side)]
         reach = [(extent - 1) * stride for extent, stride, _ in axes if stride % inner]
@@ -155,7 +150,7 @@ def copy(r: Recipe, p: Copy) -> CpuKernel:
             target = y.custom_view(0, extent, extent if step == 1 else 1, step, 1)
             _emit(r, x.view(p.offset % x.inner), target, axes, [(extent, 1)], x_channel=p.offset // x.inner)
         else:
-            _move_flat(r, x, y, list(zip(p.extents, p.strides, _strides(p.extents), strict=True)), p.offset)
+            _move_flat(r, x, y, list(zip(p.extents, p.strides, strides_of(p.extents), strict=True)), p.offset)
     return r.kernel("copy")
 
 
@@ -171,8 +166,7 @@ def concat(r: Recipe, p: Concat) -> CpuKernel:
 
 def _mirror(r: Recipe, y: Place, corner: list[int], extents: list[int], axis: int, source: int, step: int) -> None:
     """Fills a box of `y` from itself: along `axis`, from cell `source` on by `step`."""
-    strides = _strides(y.shape)
-    first = sum(index * stride for index, stride in zip(corner, strides, strict=True))
+    strides, first = strides_of(y.shape), flat_index(corner, y.shape)
     steps = [step if other == axis else 1 for other in range(len(extents))]
     pixels = [(extents[i], steps[i] * strides[i], strides[i]) for i in range(1, len(extents))]
     _move(r, y, y, [(extents[0], steps[0])], pixels, first + (source - corner[axis]) * strides[axis], first)
@@ -192,9 +186,8 @@ def _grow(r: Recipe, p: Pad, y: Place, fill: Place | float, corner: list[int], e
         elif p.border is not Border.CONSTANT:
             _mirror(r, y, start, box, axis, low if low else high - 1, 0)
         elif isinstance(fill, Place):
-            first = sum(index * stride for index, stride in zip(start, _strides(y.shape), strict=True))
-            pixels = [(extent, 0, stride) for extent, stride in zip(box, _strides(y.shape), strict=True)][1:]
-            _move(r, fill, y, [(box[0], 1)], pixels, start[0], first)
+            pixels = [(extent, 0, stride) for extent, stride in zip(box, strides_of(y.shape), strict=True)][1:]
+            _move(r, fill, y, [(box[0], 1)], pixels, start[0], flat_index(start, y.shape))
         else:
             _paste(r, fill, y, start, tuple(box))
         corner[axis], extents[axis] = min(low, start[axis]), extents[axis] + count

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from math import prod
 
 from ..ir.primitives import IDENTITY, Elementwise, Function, Operation, Unary
-from ..ir.tensor import Shape, Tensor
-from .recipe import CpuKernel, Fields, Place, Recipe, collapse, function_fields, loop_fields, stored_value
+from ..ir.tensor import Shape, Tensor, collapse
+from .recipe import CpuKernel, Fields, Place, Recipe, function_fields, loop_fields, stored_value
 
 _MAX_LANES = 16  # of an innermost axis that is taken together with the next
 

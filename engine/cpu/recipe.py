@@ -119,18 +119,6 @@ def loop_fields(extents: Sequence[int]) -> Fields:
     return {"axes": len(extents), "extents": list(extents)}
 
 
-def collapse(axes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """The fewest loops that visit the same cells. Each axis is its extent and then a stride for each tensor."""
-    merged: list[tuple[int, ...]] = []
-    for extent, *strides in axes:
-        if extent == 1:
-            continue
-        if merged and merged[-1][1:] == tuple(extent * stride for stride in strides):
-            extent *= merged.pop()[0]
-        merged.append((extent, *strides))
-    return merged
-
-
 class Recipe:
     def __init__(self, target: Target, config: Config, offered: Sequence[Layout | None] = ()) -> None:
         self.target, self.config, self.isa, self.lanes = target, config, target.isa, target.isa.lanes

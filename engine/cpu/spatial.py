@@ -2,17 +2,9 @@
 
 from math import prod
 
-import numpy as np
-
-from ..ir.layouts import Element
+from ..ir.layouts import LOWEST, Element
 from ..ir.primitives import Pool, Resample, Sample
 from .recipe import CpuKernel, Fields, Recipe
-
-_LOWEST = {
-    Element.FP32: float(np.finfo(np.float32).min),
-    Element.FP16: float(np.finfo(np.float16).min),
-    Element.BF16: -float.fromhex("0x1.FEp127"),
-}
 
 
 def _views(r: Recipe, p: Pool | Resample | Sample) -> Fields:
@@ -36,7 +28,7 @@ def pool(r: Recipe, p: Pool) -> CpuKernel:
         "counted_columns": counted[1],
         "average": p.average,
         "adaptive": p.adaptive,
-        "lowest": _LOWEST[r.element(p.y)],
+        "lowest": LOWEST[r.element(p.y)],
     }
     r.add("Pooling", r.threads_for_values(p.x.size + p.y.size * sum(p.kernel)), pooling=spec | fields)
     return r.kernel("average-pool" if p.average else "max-pool")

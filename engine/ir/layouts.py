@@ -31,6 +31,8 @@ class Element(StrEnum):
         return Element.FP32 if dtype is DType.FLOAT32 else Element(dtype.value)
 
 
+LOWEST = {Element.FP32: -3.4028234663852886e38, Element.FP16: -65504.0, Element.BF16: -3.3895313892515355e38}
+"""The most negative finite value of each type."""
 _NUMPY_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "uint16", "int8": "int8", "int32": "int32"}
 
 

@@ -1,6 +1,6 @@
 """Tensors as the planner sees them: a shape and a type, and for constants a way to get the values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from math import prod
@@ -28,6 +28,26 @@ def divide_up(value: int, unit: int) -> int:
 
 def round_up(value: int, unit: int) -> int:
     return divide_up(value, unit) * unit
+
+
+def strides_of(shape: Shape) -> tuple[int, ...]:
+    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def flat_index(position: Sequence[int], shape: Shape) -> int:
+    return sum(index * stride for index, stride in zip(position, strides_of(shape), strict=True))
+
+
+def collapse(axes: Sequence[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """The fewest loops that visit the same cells. Each axis is its extent and then a stride for each tensor."""
+    merged: list[tuple[int, ...]] = []
+    for extent, *strides in axes:
+        if extent == 1:
+            continue
+        if merged and merged[-1][1:] == tuple(extent * stride for stride in strides):
+            extent *= merged.pop()[0]
+        merged.append((extent, *strides))
+    return merged
 
 
 class DType(StrEnum):

@@ -8,9 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from ..ir.primitives import Operation
-from ..ir.tensor import Array, Constant, Shape, Tensor
+from ..ir.tensor import Array, Constant, Shape, Tensor, strides_of
 from .base import Block, LayerFault, Op, Role, param
-from .builder import Builder, lift, strides_of
+from .builder import Builder, lift
 from .expect import expect_extent, expect_rank, expect_sequence, expect_shape
 from .matrices import WithMatrices, dynamic_product, quantized_product, stored_int8, through_int8
 from .numeric import largest_sum, quantize_dynamically, softmax

@@ -22,15 +22,12 @@ from ..ir.primitives import (
     Reducer,
     Softmax,
 )
-from ..ir.tensor import Constant, DType, Shape, Tensor
+from ..ir.tensor import Constant, DType, Shape, Tensor, flat_index
+from ..ir.tensor import strides_of as strides_of
 
 
 class NotLowered(Exception):
     """Raised by `Op.lower`, with the reason, when the layer has to run on the reference."""
-
-
-def strides_of(shape: Shape) -> tuple[int, ...]:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
@@ -84,9 +81,7 @@ class Builder:
         return self.copy(x, shape or extents, extents, tuple(strides_of(view)[axis] for axis in order))
 
     def crop(self, x: Tensor, starts: Shape, shape: Shape) -> Tensor:
-        strides = strides_of(x.shape)
-        offset = sum(start * stride for start, stride in zip(starts, strides, strict=True))
-        return self.copy(x, shape, shape, strides, offset)
+        return self.copy(x, shape, shape, strides_of(x.shape), flat_index(starts, x.shape))
 
     def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
         return self.crop(x, with_extent((0,) * x.rank, axis, start), with_extent(x.shape, axis, stop - start))

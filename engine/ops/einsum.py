@@ -7,9 +7,9 @@ from math import prod
 import numpy as np
 
 from ..ir.primitives import Reducer
-from ..ir.tensor import Array, Shape, Tensor
+from ..ir.tensor import Array, Shape, Tensor, strides_of
 from .base import LayerFault, Op, param
-from .builder import Builder, strides_of
+from .builder import Builder
 from .expect import expect_extent, expect_rank
 from .numeric import largest_sum
 from .params import Ints

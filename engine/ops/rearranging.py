@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
-from ..ir.tensor import MAX_RANK, Array, Shape, Tensor, format_shape
+from ..ir.tensor import MAX_RANK, Array, Shape, Tensor, format_shape, strides_of
 from .base import LayerFault, Mover, param
-from .builder import Builder, lift, strides_of, with_extent
+from .builder import Builder, lift, with_extent
 from .expect import expect_axis, expect_rank
 from .params import Ints
 

@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..ir.tensor import Array, Shape, Tensor, format_shape
+from ..ir.tensor import Array, Shape, Tensor, format_shape, strides_of
 from .base import LayerFault, Op, param
-from .builder import Builder, lift, strides_of
+from .builder import Builder, lift
 from .expect import expect_rank
 
 SAME_UPPER, SAME_LOWER = -233, -234

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import Concat, Copy, Gather, Pad
-from ...ir.tensor import Array, Constant, DType, Shape, divide_up, round_up
+from ...ir.tensor import Array, Constant, DType, Shape, collapse, divide_up, round_up
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, flattened_if_alike, padded
 
 _PARTS = "abcd"
@@ -21,12 +21,7 @@ def change_layout(recipe: Recipe, x: Operand, y: Operand) -> None:
 
 
 def strided_copy(recipe: Recipe, x: Operand, y: Operand, extents: Shape, strides: Sequence[int], offset: int) -> None:
-    axes: list[tuple[int, int]] = []  # innermost first, with neighbours merged where they continue each other
-    for extent, stride in zip(reversed(extents), reversed(strides), strict=True):
-        if axes and stride == axes[-1][0] * axes[-1][1]:
-            axes[-1] = axes[-1][0] * extent, axes[-1][1]
-        elif extent > 1:
-            axes.append((extent, stride))
+    axes = collapse(list(zip(extents, strides, strict=True)))[::-1]  # innermost first
     values = {"AXES": max(len(axes), 1), "offset": offset}
     for axis, (extent, stride) in enumerate(axes or [(1, 0)]):
         values |= {f"extent_{axis}": extent, f"stride_{axis}": stride}

@@ -4,7 +4,7 @@ from math import lcm, prod
 
 import numpy as np
 
-from ...ir.layouts import Element, Layout
+from ...ir.layouts import LOWEST, Element, Layout
 from ...ir.primitives import IDENTITY, Cell, Normalize, Pool, Recurrent, Reduce, Reducer, Softmax
 from ...ir.tensor import Array, divide_up, round_up
 from .moves import strided_copy
@@ -12,7 +12,6 @@ from .placement import power_of_two_above
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, function_values, padded
 from .windows import window_values
 
-_LOWEST = {Element.FP32: -3.4028234663852886e38, Element.FP16: -65504.0, Element.BF16: -3.3895313892515355e38}
 _PROJECTION = len(Cell)
 _UNROLLED_TAPS = 25
 
@@ -109,7 +108,7 @@ def pool(recipe: Recipe, pool: Pool) -> GpuKernel:
         "AVERAGE": pool.average,
         "ADAPTIVE": pool.adaptive,
         "UNROLLED": not (pool.adaptive or recipe.capabilities.software) and prod(kernel) <= _UNROLLED_TAPS,
-        "lowest": _LOWEST[recipe.y.layout.element],
+        "lowest": LOWEST[recipe.y.layout.element],
         "counted_top": rows.start,
         "counted_bottom": rows.stop,
         "counted_left": columns.start,
