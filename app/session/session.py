@@ -13,6 +13,7 @@ from PySide6.QtGui import QGuiApplication
 from ...engine.config import DEFAULT_BASELINE, VULKAN, Config
 from ...engine.ir.backend import Device
 from ...engine.model.spec import Spec
+from ...engine.results.comparison import Entry, same_graph
 from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import Error, InputError
@@ -21,7 +22,7 @@ from ...engine.support.process import Cancelled
 from . import tasks
 from .choices import sample_configs, supported
 from .settings import SettingsFile
-from .state import Entry, State, same_graph
+from .state import State
 
 _VULKAN_SAMPLE = "overflow"  # ncnn's Vulkan engine is cured by masking the culprits alone; its CPU engine is not
 _WATCH_MS = 1000

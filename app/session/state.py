@@ -10,9 +10,7 @@ from PySide6.QtCore import QObject, Signal
 
 from ...engine.ir.backend import Device
 from ...engine.model.spec import Spec
-from ...engine.results.comparison import Comparison
-from ...engine.results.comparison import Entry as Entry
-from ...engine.results.comparison import same_graph as same_graph
+from ...engine.results.comparison import Comparison, Entry, same_graph
 from ...engine.results.run import LayerInfo, ModelInfo, Run
 from ...engine.support.errors import Error
 from ...engine.support.process import Worker

@@ -18,10 +18,10 @@ from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.samples import write_sample
 from ...engine.support.progress import Progress, silent
-from ...engine.tasks import tensors
 from ...engine.tasks.weights import WeightSummary
 
 if TYPE_CHECKING:
+    from ...engine.tasks.tensors import Inspection, Source
     from ...engine.tasks.workload import Opener
 
 T = TypeVar("T")
@@ -63,17 +63,19 @@ def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array
     return _opener().open(spec, progress).infer(Config.parse(config), progress=progress)
 
 
-def inspect_tensor(
-    first: tensors.Source, second: tensors.Source | None, progress: Progress = silent
-) -> tensors.Inspection:
-    return tensors.summarize(_read(first, progress), _read(second, progress) if second else None)
+def inspect_tensor(first: "Source", second: "Source | None", progress: Progress = silent) -> "Inspection":
+    from ...engine.tasks.tensors import summarize
+
+    return summarize(_read(first, progress), _read(second, progress) if second else None)
 
 
-def save_tensor(source: tensors.Source, path: str, progress: Progress = silent) -> None:
-    tensors.save(_read(source, progress), path)
+def save_tensor(source: "Source", path: str, progress: Progress = silent) -> None:
+    from ...engine.tasks.tensors import save
+
+    save(_read(source, progress), path)
 
 
-def _read(source: tensors.Source, progress: Progress) -> Array:
+def _read(source: "Source", progress: Progress) -> Array:
     return source.read(_opener().open(source.spec, progress), progress)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..ir.tensor import Array
 from ..model.graph import Model
 from ..runners.runner import Blobs
-from .statistics import count_nonfinite as count_nonfinite
+from .statistics import count_nonfinite
 
 _Meaning = Literal["scores", "embedding"]
 

@@ -6,7 +6,8 @@ from dataclasses import asdict, replace
 from ..ir.tensor import UNKNOWN, Array
 from ..results.run import Step
 from .comparator import Visit
-from .difference import count_nonfinite, differences, worst
+from .difference import differences, worst
+from .statistics import count_nonfinite
 
 
 class Errors:

@@ -15,7 +15,7 @@ from ..ops.numeric import INT8_LIMIT, inverse
 from ..results.run import Step
 from .comparator import Visit
 from .difference import difference
-from .statistics import largest as largest
+from .statistics import largest
 
 HALF_MAX = 65504.0
 HALF_LEAST_NORMAL = 2.0**-14

@@ -22,8 +22,7 @@ from ..ir.primitives import (
     Reducer,
     Softmax,
 )
-from ..ir.tensor import Constant, DType, Shape, Tensor, flat_index
-from ..ir.tensor import strides_of as strides_of
+from ..ir.tensor import Constant, DType, Shape, Tensor, flat_index, strides_of
 
 
 class NotLowered(Exception):

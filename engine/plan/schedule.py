@@ -9,9 +9,8 @@ from ..config import REFERENCE
 from ..ir.backend import Kernel, Launch, Slot
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Concat, Copy, MatMul, Primitive, Weighted
-from ..ir.tensor import Constant, Tensor
+from ..ir.tensor import Constant, Tensor, strides_of
 from ..model.graph import Layer
-from ..ops.builder import strides_of
 from ..results.run import Kind
 from .lowering import Backends, Node
 

@@ -7,8 +7,8 @@ from statistics import median
 from typing import TypeVar
 
 from ..config import DEFAULT_BASELINE, NCNN, Config
-from ..measure.difference import count_nonfinite
 from ..measure.sampler import sample
+from ..measure.statistics import count_nonfinite
 from ..model.graph import Model
 from ..model.spec import Spec
 from ..results.outcomes import Fix, MaskedLayer, Measure, Verification

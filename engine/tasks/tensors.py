@@ -15,7 +15,7 @@ from ..support.errors import InputError
 from ..support.files import replacing
 from ..support.progress import Progress
 
-if TYPE_CHECKING:  # the window imports this module, and not the engines
+if TYPE_CHECKING:  # the window imports this module, and not the runners
     from .workload import Workload
 
 EXPONENTS = np.arange(-40, 41, 0.5)  # the edges of the histograms, as powers of two; the outer bins take all beyond

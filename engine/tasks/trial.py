@@ -9,7 +9,8 @@ from typing import TypeVar
 from ..config import Config
 from ..measure.comparator import Visit, compare
 from ..measure.difference import worst_error
-from ..measure.ranges import HALF_MAX, largest
+from ..measure.ranges import HALF_MAX
+from ..measure.statistics import largest
 from ..model.spec import Spec
 from ..runners.ncnn.masks import Masks
 from ..runners.registry import prepare

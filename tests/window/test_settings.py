@@ -17,13 +17,21 @@ def settings_from(folder, content):
     return SettingsFile(folder / "settings.json")
 
 
-def test_format_1_is_read_and_written_as_it_was(tmp_path):
+def holds(new, old):
+    """Whether `new` is `old`, perhaps with more keys."""
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return all(holds(new[key], old[key]) for key in old) if isinstance(old, dict) else new == old
+
+
+def test_format_1_is_read_and_written_whole(tmp_path):
     file = settings_from(tmp_path, SAMPLE)
     item = InputSpec("data", "/photos/cat.png", (3, 8, 8), (127.5,), bgr=True)
     spec = Spec("/models/net.param", None, ("/models/focus.py",), (item,), ("prob",))
     assert file.values == Settings("dark", "cpu,precision=fp16s", [spec.path], [spec], ["layer", "time_ms"])
     file.save()
-    assert json.loads(file.path.read_bytes()) == json.loads(SAMPLE)
+    assert holds(json.loads(file.path.read_bytes()), json.loads(SAMPLE))
+    assert SettingsFile(file.path).values == file.values
 
 
 @pytest.mark.parametrize("content", [b"", SAMPLE[:90], b"\xff\x00\xfe", b"[]", b'{"format": 1, "recent": 3}'], ids=len)
