@@ -10,6 +10,7 @@ from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
 from ...engine.model.spec import InputSpec, Spec
+from ...engine.results.limits import Limit
 from ...engine.results.outcomes import DEFAULT_FIX_CONFIG
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
@@ -88,6 +89,11 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("profile", "sweep", "fix", "case"):
         help = "what errors are measured against; default: reference"
         commands[name].add_argument("--baseline", metavar="CONFIG", default=DEFAULT_BASELINE, help=help)
+    for name in ("profile", "sweep"):
+        help = "exit 1 unless it holds, as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
+        commands[name].add_argument(
+            "--require", metavar="LIMIT", type=_required, action="append", default=[], help=help
+        )
     commands["sample"].add_argument("name", choices=SAMPLES)
     commands["sample"].add_argument("--out", metavar="FOLDER", help="default: your cache folder")
     return parser
@@ -213,6 +219,13 @@ def _limit(text: str) -> float:
     if not 0 <= (number := parse_number(text)) < math.inf:
         raise argparse.ArgumentTypeError(f'"{text}" is not a number from 0 up, such as 0.01')
     return number
+
+
+def _required(text: str) -> Limit:
+    try:
+        return Limit.parse(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _mask(text: str) -> tuple[int, int]:

@@ -9,13 +9,14 @@ from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
+from ...engine.results.limits import limits_of, run_figures, unmet
 from ...engine.results.matching import counterpart, steady_ms
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity
 from ...engine.support.files import check_writable
 from ...engine.support.process import Worker
-from ...engine.support.units import format_error, format_time
+from ...engine.support.units import format_time
 from ...engine.tasks.import_log import import_log
 from ..session import tasks
 from . import arguments, terminal
@@ -80,18 +81,19 @@ class Commands:
         finally:  # a configuration that fails does not lose those before it
             if runs or not configs:
                 _deliver(Report((*runs, *imported)), writers, flags.all)
-        kept = [self._within_error(run) for run in runs]
+        kept = [self._within_limits(run) for run in runs or imported]
         kept += [self._within_time(run, earlier[run.config]) for run in runs if flags.against]
         return 0 if all(kept) else _LIMIT_NOT_MET
 
     def sweep(self) -> int:
         flags = self._flags
         spec, _ = self._open(flags.csv)
-        result = self._call(tasks.sweep, spec, flags.config, budget_s=flags.budget, baseline=flags.baseline)
+        options = {"budget_s": flags.budget, "baseline": flags.baseline, "required": flags.require}
+        result = self._call(tasks.sweep, spec, flags.config, **options)
         if flags.csv:
             result.to_csv(flags.csv)
         terminal.print_sweep(result, flags.max_error)
-        return 0 if result.within(flags.max_error) or flags.max_error is None else _LIMIT_NOT_MET
+        return 0 if result.within(flags.max_error) or not limits_of(flags.max_error, flags.require) else _LIMIT_NOT_MET
 
     def fix(self) -> int:
         flags = self._flags
@@ -147,12 +149,11 @@ class Commands:
         held = ", ".join(f'"{run.config}"' for run in old) or "no run"
         raise InputError(f'{self._flags.against}: there is no timed run of "{config}". The report holds {held}.')
 
-    def _within_error(self, run: Run) -> bool:
-        limit = self._flags.max_error
-        if limit is None or (run.output_error or 0) <= limit:
-            return True
-        terminal.tell(f"{run.config}: the outputs' error, {format_error(run.output_error or 0)}, is above {limit:g}.")
-        return False
+    def _within_limits(self, run: Run) -> bool:
+        missed = unmet(limits_of(self._flags.max_error, self._flags.require), run_figures(run))
+        for verdict in missed:
+            terminal.tell(f"{run.config}: {verdict}")
+        return not missed
 
     def _within_time(self, run: Run, earlier: Run) -> bool:
         now, before, limit = steady_ms(run), steady_ms(earlier), self._flags.max_slowdown

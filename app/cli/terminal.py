@@ -19,7 +19,7 @@ from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInf
 from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.support.errors import Error, Problem, Severity
 from ...engine.support.progress import Progress, silent
-from ...engine.support.units import Unit, format_bytes, format_operations
+from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations
 
 _MOST_STEPS = 15
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
@@ -148,16 +148,22 @@ def print_runs(runs: Sequence[Run], every_step: bool) -> None:
         seeded = "" if run.info.weights_path else " (seeded weights)"
         say(f"Run {number}: {run.model}{seeded}, {run.config} on {run.device}", "bold")
         _print_steps(run.steps, every_step)
+        if run.disturbance:
+            say(f"{run.disturbance}.", "yellow")
         for finding in run.findings:
             say(f"- {finding.text}", _STYLES[finding.importance])
         say()
     print_table(
         {"Run": Unit.NUMBER, "Configuration": Unit.TEXT} | {column.label: column.unit for column in HEADLINES.values()},
-        ((number, run.config, *(getattr(run, key) for key in HEADLINES)) for number, run in enumerate(runs, 1)),
+        ((number, run.config, *map(run.shown, HEADLINES)) for number, run in enumerate(runs, 1)),
     )
+    if any(run.emulated for run in runs):
+        say(f"{EMULATED_LEGEND}.", "dim")
 
 
 def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
+    if not every_step and len(steps) > _MOST_STEPS:
+        steps = [step for step in steps if step.kind is not Kind.OTHER]  # the remainder is not a slow step
     timed = any(step.time_ms for step in steps if step.kind is Kind.LAYER)
     costs = [(step.time_ms if timed else step.local_rel_error or step.rel_error) or 0 for step in steps]
     shown = sorted(range(len(steps)), key=lambda position: -costs[position])[: None if every_step else _MOST_STEPS]
@@ -177,11 +183,13 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
     print_table(
         {"": Unit.TEXT, "Configuration": Unit.TEXT} | {x.label: x.unit for x in figures} | {"Device": Unit.TEXT},
         (
-            ("*" * (x in frontier), x.config, x.time_ms, x.load_ms, x.peak_bytes, x.error, x.device)
+            ("*" * (x in frontier), x.config, x.shown_ms, x.load_ms, x.peak_bytes, x.error, x.device)
             for x in sweep.points
         ),
     )
     say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
+    if any(point.emulated for point in sweep.points):
+        say(f"{EMULATED_LEGEND}. They are not ranked.", "dim")
     for reason in dict.fromkeys(reason for _, reason in sweep.skipped):
         first, *others = (config for config, why in sweep.skipped if why == reason)
         say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")

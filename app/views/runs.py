@@ -8,7 +8,7 @@ from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QM
 from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from ...engine.results.comparison import Entry
-from ...engine.results.run import HEADLINES, Kind, Run
+from ...engine.results.run import HEADLINES, Run
 from ...engine.support.units import Unit, format_time
 from ..session.session import Session
 from ..widgets.changes import ChangeText, error_change, size_change, time_change
@@ -21,7 +21,6 @@ _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _PIN_WIDTH = 24
 _ROWS_SHOWN = 3
-_BUSY_SHARE, _BUSY_MS = 0.25, 2
 _HEADLINE_KEYS = ("total_ms", "peak_bytes", "output_error")
 
 
@@ -67,19 +66,19 @@ class Headline(View):
             return
         run = current.run
         self.title.setText(f"Run {self.state.comparison.title}")
-        times = {"Load": run.load_ms, "first run": run.first_run_ms}
+        times = {"Load": run.shown("load_ms"), "first run": run.shown("first_run_ms")}
         other_device = (compared or current).run.device
         lines = {
             self.device: run.device,
             self.other_device: "" if other_device == run.device else f"against {other_device}",
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
-            self.disturbance: _disturbance(run),
+            self.disturbance: run.disturbance or "~ Emulated: these are no device's times" * run.emulated,
         }
         for line, text in lines.items():
             line.setText(text)
             line.setVisible(bool(text))
-        values = [HEADLINES[key].unit.format(getattr(run, key)) for key in _HEADLINE_KEYS]
+        values = [HEADLINES[key].unit.format(run.shown(key)) for key in _HEADLINE_KEYS]
         changes = _changes(compared.run, run) if compared else (ChangeText(),) * 3
         for name, value, change in zip(self.values, values, changes, strict=True):
             self.values[name].setText(value or "–")
@@ -87,19 +86,10 @@ class Headline(View):
             self.changes[name].setVisible(compared is not None)
             set_role(self.changes[name], "caption" if change.tone == "muted" else change.tone)
         set_role(self.values["Output error"], "alarm" if run.output_error == math.inf else "title")
-        untimed = f"Without a clock for each step: {format_time(run.untimed_total_ms)}" if run.untimed_total_ms else ""
+        untimed = f"Without a clock for each step: {format_time(ms)}" if (ms := run.shown("untimed_total_ms")) else ""
         remarks = untimed, "", f"Baseline: {run.baseline}" if run.baseline else ""
         for key, value_label, remark in zip(_HEADLINE_KEYS, self.values.values(), remarks, strict=True):
             value_label.setToolTip(tooltip(HEADLINES[key].help, remark))
-
-
-def _disturbance(run: Run) -> str:
-    """Between the steps of the cpu engine lie only microseconds, unless other programs take the processor."""
-    for step in run.steps[-1:]:
-        share = step.time_share or 0
-        if step.kind is Kind.OTHER and step.is_one_call and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
-            return f"Busy machine? {share:.0%} of the time is in no layer"
-    return ""
 
 
 def _changes(before: Run, run: Run) -> tuple[ChangeText, ...]:
@@ -135,7 +125,7 @@ class _RunRow(QStyledItemDelegate):
         error = Unit.ERROR.format(run.output_error)
         small.setPointSizeF(small.pointSizeF() * 0.88)
         upper, lower = text.adjusted(0, 0, 0, -text.height() // 2), text.adjusted(0, text.height() // 2, 0, 0)
-        _line(painter, upper, option.font, colours.text, _name(entry), Unit.MILLISECONDS.format(run.total_ms))
+        _line(painter, upper, option.font, colours.text, _name(entry), Unit.MILLISECONDS.format(run.shown("total_ms")))
         _line(painter, lower, small, colours.muted, self.runs.where(entry), error and f"error {error}")
         painter.restore()
 

@@ -20,7 +20,7 @@ def time_change(before: Run | Step, after: Run | Step) -> ChangeText:
     if old is None or new is None or old == new == 0:
         return ChangeText()
     verdict = change.change_between(before, after)
-    if not verdict.clear and min(old, new) > 0:  # a step that was merged away has no samples to overlap
+    if verdict.emulated or (not verdict.clear and min(old, new) > 0):  # a merged step has no samples to overlap
         return ChangeText(verdict.text)
     signed = _signed(new - old, format_time(abs(new - old)))
     return signed if isinstance(after, Step) else ChangeText(verdict.text, signed.tone)

@@ -28,8 +28,8 @@ def flops_text(model: ModelInfo) -> str:
 
 
 def added_time(step: Step, before: Step) -> float | None:
-    """How many milliseconds slower `step` is: 0 within the noise of the samples, and None if one has no time."""
-    if step.time_ms is None or before.time_ms is None:
+    """How many milliseconds slower `step` is: 0 within the noise of the samples, and None if one has no real time."""
+    if step.time_ms is None or before.time_ms is None or step.emulated or before.emulated:
         return None
     return step.time_ms - before.time_ms if change_between(before, step).clear else 0.0
 
@@ -51,7 +51,7 @@ def agreement_text(result: Run | Point) -> str:
 
 
 def run_title(entry: Entry) -> str:
-    return printable(entry.label) + driver_remark(entry.run.device)
+    return printable(entry.label) + driver_remark(entry.run.device) + " (emulated)" * entry.run.emulated
 
 
 def step_title(step: Step) -> str:
@@ -65,7 +65,7 @@ def step_lines(step: Step, before: Step | None = None) -> list[str]:
     lines = []
     if step.time_ms is not None:
         share = "" if step.time_share is None else f", {step.time_share:.1%} of the run"
-        lines.append(f"Time: {format_time(step.time_ms)}{share}")
+        lines.append(f"Time: {format_time(step.shown('time_ms'))}{share}")
     if before and before.time_ms is not None and (change := added_time(step, before)) is not None:
         verdict = signed_time(change) if change else "no clear change"
         lines.append(f"Before: {format_time(before.time_ms)} ({verdict})")

@@ -222,7 +222,7 @@ class Recipe:
             elements = [layout.element for layout in (self._output, *self._inputs)]
             narrow_floats = [_STORAGE[element] for element in elements if element in _STORAGE]
             precision = "int8" if set(elements) == {Element.INT8} else next(iter(narrow_floats), "fp32")
-        if precision == "fp16a" and not self.isa.native_halves:
+        if emulated := precision == "fp16a" and not self.isa.native_halves:
             self.notes.append(EMULATED)
         return CpuKernel(
             name=name,
@@ -233,6 +233,7 @@ class Recipe:
             transformed_bytes=self.transformed_bytes,
             winograd_tile=self.winograd_tile,
             workspace_bytes=self._workspace_bytes,
+            emulated=emulated,
             note="; ".join(dict.fromkeys(self.notes)),
             commands=b"".join(self._commands),
             weights=tuple(self._weights),

@@ -27,6 +27,7 @@ class Device:
     software: bool = False
     details: Mapping[str, str] = field(default_factory=dict)
     lacks: Mapping[str, str] = field(default_factory=dict)  # the reason for each "key=value" it cannot do
+    emulated: bool = False  # it gives another machine's values, but not its times
 
     def require(self, config: Config) -> None:
         for key, value in config.settings().items():
@@ -58,6 +59,7 @@ class Kernel:
     transformed_bytes: int = 0  # how much of that a transform, such as Winograd's, added
     winograd_tile: int = 0
     workspace_bytes: int = 0
+    emulated: bool = False  # it gives another machine's values, but not its time
     note: str = ""
 
 

@@ -30,6 +30,7 @@ class Timing:
     steps_ms: list[Array] = field(default_factory=list)
     pace: tuple[float, ...] = ()
     set_aside: int = 0  # disturbed runs
+    emulated: bool = False
 
     @property
     def medians_ms(self) -> float:
@@ -56,7 +57,7 @@ def sample(
     With `per_step`, each of them is followed by one with a clock for each step.
     """
     progress("First run", 0)
-    timings = [Timing(runner.timed(inputs)) for runner in runners]
+    timings = [Timing(runner.timed(inputs), emulated=runner.emulated) for runner in runners]
     warm_ms = _warm_up(runners, inputs, per_step, _WARM_UP_MS * min(seconds / _SECONDS, 1))
     share_ms = 1000 * seconds / len(runners) / (1 + per_step)
     counts = [runs or int(np.clip(share_ms / max(time, 1e-3), LEAST_SAMPLES, _MOST_RUNS)) for time in warm_ms]

@@ -6,12 +6,13 @@ from statistics import median, quantiles
 
 import numpy as np
 
+from ..ir.backend import Device
 from ..results.run import Kind, Step
 from ..support.phrases import counted
 from .sampler import Timing
 
 
-def timed_steps(steps: Sequence[Step], timing: Timing, engine: str) -> list[Step]:
+def timed_steps(steps: Sequence[Step], timing: Timing, device: Device) -> list[Step]:
     """`steps` with their times, and a last row for what the wall clock saw beyond them."""
     # Taken beyond the steps' medians, so that the rows add up even when each run was interrupted at another step.
     table = np.column_stack([timing.steps_ms, np.subtract(timing.totals_ms, timing.medians_ms)])
@@ -21,9 +22,9 @@ def timed_steps(steps: Sequence[Step], timing: Timing, engine: str) -> list[Step
         note += f"; {counted(timing.set_aside, 'disturbed run')} set aside"
     columns: list[list[float]] = table.T.round(6).tolist()
     samples = [times if known else [] for times, known in zip(columns, clocked.tolist(), strict=True)]
-    rows = with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=engine, note=note)], samples)
-    pace = timing.pace
-    return [replace(row, pace=pace) if row.samples_ms else row for row in rows]
+    rows = with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=device.engine, note=note)], samples)
+    pace, emulated = timing.pace, device.emulated
+    return [replace(row, pace=pace, emulated=row.emulated or emulated) if row.samples_ms else row for row in rows]
 
 
 def with_times(steps: Sequence[Step], samples_ms: Sequence[Sequence[float]]) -> list[Step]:

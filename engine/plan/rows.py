@@ -76,6 +76,7 @@ class Rows:
             weight_bytes=weights + sum(slot.nbytes for slot in constants),
             workspace_bytes=max((kernel.workspace_bytes for kernel in kernels), default=0),
             note="; ".join(dict.fromkeys(filter(None, [*notes, *(kernel.note for kernel in kernels)]))),
+            emulated=any(kernel.emulated for kernel in kernels),
             transformed_bytes=sum(kernel.transformed_bytes for kernel in kernels),
             traffic_bytes=weights + touched,
             winograd_tile=max((kernel.winograd_tile for kernel in kernels), default=0),

@@ -13,9 +13,12 @@ DRIFT = 0.12
 class Change:
     ratio: float | None  # of the medians, after over before; None if there is none
     clear: bool
+    emulated: bool = False  # on either side, so it is neither a gain nor a loss
 
     @property
     def text(self) -> str:
+        if self.emulated:
+            return "emulated"
         if not self.clear or self.ratio is None:
             return "no clear change"
         if self.ratio >= 2:
@@ -34,10 +37,13 @@ class Timed(Protocol):
     @property
     def pace(self) -> Sequence[float]: ...
 
+    @property
+    def emulated(self) -> bool: ...
+
 
 def change_between(before: Timed, after: Timed) -> Change:
     """For times taken at different moments: what the machine's own change of pace can explain is not clear."""
-    change = time_change(before.samples_ms, after.samples_ms)
+    change = time_change(before.samples_ms, after.samples_ms, before.emulated or after.emulated)
     if not change.clear or change.ratio is None:
         return change
     fast, slow = (before, after) if change.ratio > 1 else (after, before)
@@ -45,8 +51,10 @@ def change_between(before: Timed, after: Timed) -> Change:
     return Change(change.ratio, _apart(sorted(fast.samples_ms), sorted(slow.samples_ms), slowdown))
 
 
-def time_change(before: Sequence[float], after: Sequence[float]) -> Change:
+def time_change(before: Sequence[float], after: Sequence[float], emulated: bool = False) -> Change:
     """For times taken in turns."""
+    if emulated:
+        return Change(None, False, emulated)
     old, new = sorted(before), sorted(after)
     if not (old and new and _quantile(old, 0.5) > 0 and _quantile(new, 0.5) > 0):
         return Change(None, False)

@@ -1,20 +1,21 @@
 """What `fix`, `sweep` and `export_case` return, as immutable data that is light to import."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ..config import Mask
 from ..model.spec import Spec
 from ..support.files import StrPath
 from ..support.phrases import counted
-from ..support.units import format_bytes, format_error, format_time
+from ..support.units import format_bytes, format_error, format_time, marked
 from .change import time_change
+from .limits import Figures, Limit, Verdict, limits_of, trusted, unmet
 from .report import write_csv
 
 Axis = Literal["error", "peak_bytes"]
 
-SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error")
+SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error", "emulated")
 
 DEFAULT_FIX_CONFIG = "vulkan,precision=fp16a"
 DEFAULT_MAX_ERROR = 0.02
@@ -134,37 +135,49 @@ class Point:
     peak_bytes: int | None = None  # None where the engine does not tell
     top5_agreement: int | None = None
     embedding_cosine: float | None = None
+    emulated: bool = False  # its time is, and ranks nothing
+
+    @property
+    def shown_ms(self) -> float:
+        return marked(self.time_ms, self.emulated)
 
 
 @dataclass(frozen=True)
 class Sweep:
     spec: Spec
     baseline: str
-    points: tuple[Point, ...]  # the fastest first
+    points: tuple[Point, ...]  # the fastest first, and emulated ones last
     skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point
+    unjudged: str = ""  # why the errors prove nothing, if they do not
+    model_figures: Figures = field(default_factory=dict)
+    required: tuple[Limit, ...] = ()  # a point that misses one wins nothing
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each configuration."""
         write_csv(path, SWEEP_COLUMNS, ([getattr(point, key) for key in SWEEP_COLUMNS] for point in self.points))
 
     def frontier(self, axis: Axis) -> list[Point]:
-        """The points that no other beats in both time and `axis`, the fastest first. Broken ones are never on it."""
+        """The points that no other beats in both time and `axis`, the fastest first. None is broken or emulated."""
         frontier, best = [], math.inf
-        for point in sorted(self.within(), key=lambda point: point.time_ms):
+        for point in _by_time(self.within()):
             if (value := getattr(point, axis)) is not None and value < best:
                 frontier.append(point)
                 best = value
         return frontier
 
     def within(self, max_error: float | None = None) -> list[Point]:
-        limit = math.inf if max_error is None else max_error
-        return [point for point in self.points if math.isfinite(point.error) and point.error <= limit]
+        return [point for point in self.points if math.isfinite(point.error) and not self.unmet(point, max_error)]
+
+    def unmet(self, point: Point, max_error: float | None = None) -> list[Verdict]:
+        renamed = {"total_ms": point.time_ms, "untimed_total_ms": point.time_ms, "output_error": point.error}
+        measured = vars(point) | getattr(point, "metrics", {}) | renamed | dict(self.model_figures)
+        return unmet(limits_of(max_error, self.required), trusted(measured, self.unjudged, point.emulated))
 
     def best(self, max_error: float | None = None) -> dict[str, Point]:
         """The winners by "time", "memory" and "error" among the points within `max_error`; empty if none is."""
         points = self.within(max_error)
         rankings = {
-            "time": sorted(points, key=lambda point: point.time_ms),
+            "time": _by_time(points),
             "memory": sorted((point for point in points if point.peak_bytes), key=lambda point: point.peak_bytes or 0),
             "error": sorted(points, key=lambda point: point.error),
         }
@@ -176,10 +189,18 @@ class Sweep:
         lines = []
         for name, point in self.best(max_error).items():
             memory = f", {format_bytes(point.peak_bytes)}" if point.peak_bytes else ""
-            figures = f"{format_time(point.time_ms)}{memory}, error {format_error(point.error)}"
+            figures = f"{format_time(point.shown_ms)}{memory}, error {format_error(point.error)}"
             lines.append(f"{titles[name]}: {point.config} ({figures})")
-        wanted = "finite outputs" if max_error is None else f"an error under {format_error(max_error)}"
-        return lines or [f"No configuration gives {wanted}."]
+        if lines:
+            return lines
+        missed = ((point, self.unmet(point, max_error)) for point in self.points if math.isfinite(point.error))
+        if nearest := min(missed, key=lambda pair: (len(pair[1]), pair[0].error), default=None):
+            return ["No configuration meets the limits.", *(f"{nearest[0].config}: {miss}" for miss in nearest[1])]
+        return ["No configuration gives finite outputs."]
+
+
+def _by_time(points: list[Point]) -> list[Point]:
+    return sorted((point for point in points if not point.emulated), key=lambda point: point.time_ms)
 
 
 @dataclass(frozen=True, kw_only=True)

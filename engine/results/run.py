@@ -12,7 +12,9 @@ from ..config import ENGINES
 from ..ir.tensor import DType, Shape, format_shape
 from ..model.spec import Spec
 from ..support.errors import Problem
-from ..support.units import Unit
+from ..support.units import Unit, marked
+
+_BUSY_SHARE, _BUSY_MS = 0.25, 2
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Column:
 
 
 def _column(label: str, unit: Unit, help: str) -> Any:
-    return field(default="" if unit is Unit.TEXT else None, metadata={"column": Column(label, unit, help)})
+    return field(default={Unit.TEXT: "", Unit.FLAG: False}.get(unit), metadata={"column": Column(label, unit, help)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +135,7 @@ class Step:
     )
     saturated_share: float | None = _column("Saturated", Unit.SHARE, "The share of values that int8 clips at ±127")
     int8_error: float | None = _column("int8 error", Unit.ERROR, "The layer in int8 against the same layer in fp32")
+    emulated: bool = _column("Emulated", Unit.FLAG, "Whether the step gives another machine's values, but not its time")
 
     # Saved in the JSON, but not columns.
     samples_ms: tuple[float, ...] = ()
@@ -146,11 +149,11 @@ class Step:
     idle: bool = field(default=False, compare=False)  # it only hands on values, and no kernel runs
     largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
 
-    def shown(self, key: str) -> object:
+    def shown(self, key: str) -> Any:
         """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""
         if key == "type" and self.kind is not Kind.LAYER:
             return f"({self.kind})"
-        return ";".join(map(format_shape, dict.fromkeys(self.shapes))) if key == "shape" else getattr(self, key)
+        return ";".join(map(format_shape, dict.fromkeys(self.shapes))) if key == "shape" else _shown(self, key)
 
     def shaped(self, shapes: Iterable[Shape]) -> "Step":
         shapes = tuple(shapes)
@@ -231,6 +234,26 @@ class Run:
     pace: tuple[float, ...] = ()  # the machine's best and usual µs for a fixed piece of work, timed between the runs
     allocations: tuple[Allocation, ...] = ()
     findings: tuple[Finding, ...] = ()  # the most important first
+    emulated: bool = False  # some of its steps are, so its times rank nothing
+    unjudged: str = ""  # why its errors prove nothing, if they do not
+
+    def shown(self, key: str) -> Any:
+        """A field's value for people."""
+        return _shown(self, key)
+
+    @property
+    def disturbance(self) -> str:
+        """A warning, or nothing. Between the steps of one native call lie only microseconds, unless others run too."""
+        for step in self.steps[-1:]:
+            share = step.time_share or 0
+            if step.kind is Kind.OTHER and step.is_one_call and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
+                return f"Busy machine? {share:.0%} of the time is in no layer"
+        return ""
+
+
+def _shown(timed: Step | Run, key: str) -> Any:
+    value = getattr(timed, key)
+    return marked(value, timed.emulated) if key in _TIMES and value else value
 
 
 HEADLINES = {
@@ -242,3 +265,5 @@ HEADLINES = {
     "output_error": Column("Output error", Unit.ERROR, "The worst relative L2 error of the judged blobs"),
 }
 """The fields of `Run` that sum it up."""
+
+_TIMES = {key for key, column in (COLUMNS | HEADLINES).items() if column.unit is Unit.MILLISECONDS}

@@ -42,6 +42,11 @@ class Runner(ABC):
     load_ms = 0.0
     allocations: tuple[Allocation, ...] = ()
 
+    @property
+    def emulated(self) -> bool:
+        """Whether any of its time goes into emulating another machine."""
+        return self.device.emulated or any(step.emulated for step in self.steps)
+
     @abstractmethod
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         """One inference, to new fp32 arrays. `times_ms` receives each step's time, or NaN where there is no clock."""

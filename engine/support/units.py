@@ -1,7 +1,19 @@
 """Figures as people read them, the same in the terminal, the window and the exports."""
 
 import math
+from collections.abc import Callable
 from enum import Enum, auto
+
+EMULATED_LEGEND = "~ marks emulated times, which say nothing of a real device"
+
+
+class _Emulated(float):
+    """Milliseconds that are formatted with their mark."""
+
+
+def marked(milliseconds: float, emulated: bool) -> float:
+    """The same number, which `format_time` writes with a ~ if it is emulated."""
+    return _Emulated(milliseconds) if emulated else milliseconds
 
 
 class Unit(Enum):
@@ -13,6 +25,7 @@ class Unit(Enum):
     BYTES = auto()
     ERROR = auto()
     COSINE = auto()
+    FLAG = auto()
 
     def format(self, value: object) -> str:
         if value is None:
@@ -45,6 +58,8 @@ def format_number(value: float) -> str:
 def format_time(milliseconds: float) -> str:
     if milliseconds == 0:
         return "0"
+    if isinstance(milliseconds, _Emulated):
+        return f"~{format_time(float(milliseconds))}"
     if abs(milliseconds) < 0.9995:
         return f"{_three_digits(milliseconds * 1000)} µs"
     return (
@@ -64,7 +79,7 @@ def format_error(error: float) -> str:
     return "∞" if math.isinf(error) else f"{error:.1e}" if error else "0"
 
 
-_FORMATS = {
+_FORMATS: dict[Unit, Callable[[float], str]] = {
     Unit.NUMBER: format_number,
     Unit.MILLISECONDS: format_time,
     Unit.SHARE: "{:.1%}".format,
@@ -72,4 +87,5 @@ _FORMATS = {
     Unit.BYTES: format_bytes,
     Unit.ERROR: format_error,
     Unit.COSINE: "{:.6f}".format,
+    Unit.FLAG: lambda flag: "yes" if flag else "",
 }

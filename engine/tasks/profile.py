@@ -9,6 +9,7 @@ from ..findings.probes import alternatives, repeatability
 from ..measure.comparator import Observer, compare
 from ..measure.difference import embedding_cosine, top5_agreement
 from ..measure.errors import Errors
+from ..measure.grounds import Grounds
 from ..measure.ranges import Ranges
 from ..measure.sampler import sample
 from ..measure.step_times import timed_steps
@@ -38,13 +39,14 @@ def profile(
             total_ms=median(timing.totals_ms),
             untimed_total_ms=median(timing.samples_ms),
             peak_bytes=runner.peak_bytes,
-            steps=_with_idle_layers(model, timed_steps(runner.steps, timing, parsed.engine)),
+            steps=_with_idle_layers(model, timed_steps(runner.steps, timing, runner.device)),
             info=workload.info,
             subject=workload.spec if model.source else None,
             baseline=str(against),
             samples_ms=tuple(timing.totals_ms),
             pace=timing.pace,
             allocations=runner.allocations,
+            emulated=runner.emulated,
         )
         run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))
         progress("Looking for findings", 0.92)
@@ -66,6 +68,7 @@ def _compared(run: Run, workload: Workload, runner: Runner, against: Config, pro
         run,
         steps=tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps),
         output_error=errors.output_error,
+        unjudged=Grounds(errors.expected).unjudged,
         top5_agreement=top5_agreement(workload.model, errors.outputs, errors.expected),
         embedding_cosine=embedding_cosine(workload.model, errors.outputs, errors.expected),
     )

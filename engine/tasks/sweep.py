@@ -10,9 +10,11 @@ from time import perf_counter
 from ..config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS, VULKAN, Config
 from ..ir.backend import Device, Unavailable
 from ..measure.difference import embedding_cosine, top5_agreement, worst_error
+from ..measure.grounds import Grounds
 from ..measure.sampler import sample
 from ..model.graph import Model
 from ..results.change import LEAST_SAMPLES
+from ..results.limits import Limit, model_figures
 from ..results.outcomes import Point, Sweep
 from ..runners.ncnn.masks import may_use_winograd, target, unworkable
 from ..runners.registry import engine
@@ -36,6 +38,7 @@ def sweep(
     *,
     budget_s: float = 60.0,
     baseline: str = DEFAULT_BASELINE,
+    required: Sequence[Limit] = (),
     progress: Progress = silent,
 ) -> Sweep:
     """A bare engine's name among `configs` stands for its combinations; none, for those of our own engines."""
@@ -44,7 +47,8 @@ def sweep(
     started, against = perf_counter(), Config.parse(baseline)
     queue = candidates(workload.model, configs)
     progress("Running the baseline", 0)
-    race = _Race(workload, workload.infer(against))
+    expected = workload.infer(against)
+    race = _Race(workload, expected)
     skipped: list[tuple[str, str]] = []
     failures: list[Error] = []
 
@@ -74,9 +78,9 @@ def sweep(
     skipped += [(str(config), "the time budget ran out") for config in queue]
     if not race.points:
         raise failures[0]
-    return Sweep(
-        workload.spec, str(against), tuple(sorted(race.points, key=lambda point: point.time_ms)), tuple(skipped)
-    )
+    points = tuple(sorted(race.points, key=lambda point: (point.emulated, point.time_ms)))
+    judging = Grounds(expected).unjudged, model_figures(workload.info), tuple(required)
+    return Sweep(workload.spec, str(against), points, tuple(skipped), *judging)
 
 
 def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:
@@ -163,6 +167,7 @@ class _Race(ExitStack):
             peak_bytes=runner.peak_bytes,
             top5_agreement=top5_agreement(self._model, outputs, self._expected),
             embedding_cosine=embedding_cosine(self._model, outputs, self._expected),
+            emulated=runner.emulated,
         )
         self._waiting.append((runner, point))
 

@@ -29,8 +29,8 @@ PROMISED_FLAGS = {
     "info": f"{SPEC_FLAGS} --json",
     "run": f"{SPEC_FLAGS} -c --config --out",
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
-    "--csv --json --trace --html --against --max-slowdown",
-    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv",
+    "--csv --json --trace --html --against --max-slowdown --require",
+    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out",
     "case": f"{SPEC_FLAGS} -c --config --baseline --layer --to --out",
     "sample": "--out",
@@ -111,7 +111,7 @@ def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
     files = "--csv p.csv --json p.json --trace p.trace --html p.html"
     status, out, err = command(f"profile net.param -c cpu,precision=bf16 -c cpu --runs 1 --max-error 1e-4 {files}")
     assert status == 1
-    assert "cpu,precision=bf16: the outputs' error" in err
+    assert "cpu,precision=bf16: output_error<=0.0001 is not met" in err
     assert out.index("Run 1: net.param (seeded weights), cpu,precision=bf16") < out.index("Run 2:")
     assert [run.config for run in layerscope.Report.from_json("p.json").runs] == ["cpu,precision=bf16", "cpu"]
     assert len(list(tmp_path.glob("p.*"))) == 4

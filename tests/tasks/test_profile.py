@@ -57,7 +57,7 @@ def chain(tmp_path):
 def test_interruptions_go_to_the_remainder():
     clocks = [np.array(times, float) for times in ([9, 2, 3], [1, 9, 3], [1, 2, 9])]
     timing = Timing(0, totals_ms=[14.5, 13.5, 12.5], steps_ms=clocks)
-    assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 3, timing, "cpu")] == [1, 2, 3, 7.5]
+    assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 3, timing, NUMPY)] == [1, 2, 3, 7.5]
 
 
 def measured(monkeypatch, script, runs):
@@ -72,9 +72,9 @@ def measured(monkeypatch, script, runs):
     monkeypatch.setattr(timing, "_yardstick_us", lambda duration_ms: 1.0)
     monkeypatch.setattr(timing, "_WARM_UP_MS", 0)
     script = itertools.chain([[1, 1, 1]], script)
-    runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=NUMPY, timed=timed)
+    runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=NUMPY, emulated=False, timed=timed)
     (found,) = timing.sample([runner], {}, runs=runs, per_step=True)
-    return found, timed_steps(runner.steps, found, "cpu")
+    return found, timed_steps(runner.steps, found, NUMPY)
 
 
 def test_a_run_that_spoils_the_medians_is_taken_again(monkeypatch):
@@ -105,7 +105,7 @@ def test_each_blob_is_compared_once_and_the_model_described_once(tmp_path, monke
 
 def test_a_step_without_a_clock_has_no_time():
     timing = Timing(0, totals_ms=[5.0], steps_ms=[np.array([1, NAN])])
-    assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 2, timing, "vulkan")] == [1, None, 4]
+    assert [step.time_ms for step in timed_steps([Step(kind=Kind.LAYER)] * 2, timing, NUMPY)] == [1, None, 4]
 
 
 def test_rows_summarise_the_runs_that_were_asked_for(chain):

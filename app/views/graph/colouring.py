@@ -59,7 +59,7 @@ def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Sliced[Colou
         return Colouring(mode.value, note="Press Run (F5) to measure it.")
     name = run_title(current)
     if mode is Mode.TIME:
-        return (yield from _by_size("Time", {i: step.time_ms for i, step in steps.items()}, format_time, name))
+        return (yield from _by_size("Time", {i: step.shown("time_ms") for i, step in steps.items()}, format_time, name))
     if mode is Mode.MEMORY:
         sizes = {index: memory_of(step) for index, step in steps.items()}
         return (yield from _by_size("Memory", sizes, format_bytes, f"#{current.number}: weights, output and workspace"))
@@ -81,7 +81,7 @@ def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Sliced[Colouring]:
     return Colouring(
         colours=tuple(family.colour for family in families),
         levels=levels,
-        figure=lambda layer: format_time(time) if layer in steps and (time := steps[layer].time_ms) else "",
+        figure=lambda layer: format_time(time) if layer in steps and (time := steps[layer].shown("time_ms")) else "",
         keys=tuple((families[level].value, families[level].colour) for level in present),
         neutral=len(families) - 1,
     )

@@ -80,7 +80,7 @@ class Scene:
     def _mark_lines(self, link: int) -> list[str]:
         lines = []
         for step in self.marks.get(link, ()):
-            time = "" if step.time_ms is None else f": {format_time(step.time_ms)}"
+            time = "" if step.time_ms is None else f": {format_time(step.shown('time_ms'))}"
             lines += [step_title(step) + time, step.note or step.kernel]
         return lines
 

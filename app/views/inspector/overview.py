@@ -4,7 +4,7 @@ from collections import Counter
 from heapq import nlargest
 
 from ....engine.results.run import Kind, ModelInfo, Run, Step
-from ....engine.support.units import format_bytes, format_error, format_number, format_time
+from ....engine.support.units import format_bytes, format_error, format_number, format_time, marked
 from ...widgets.figures import flops_text, printable
 from ...widgets.groups import by_stage
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
@@ -53,7 +53,7 @@ def _slowest(page: Page, run: Run) -> None:
     if steps := _top(run, "time_ms"):
         page.section("Slowest layers", WIDE_NAME_SHARE)
     for step in steps:
-        _link(page, step, _time_text(step.time_ms, step.time_share))
+        _link(page, step, _time_text(step.shown("time_ms"), step.time_share))
 
 
 def _slowest_stages(page: Page, run: Run) -> None:
@@ -70,7 +70,8 @@ def _slowest_stages(page: Page, run: Run) -> None:
     for name in nlargest(_RANKED, times, key=times.__getitem__):
         slowest = max(stages[name], key=lambda step: step.time_ms or 0)
         share = sum(step.time_share or 0 for step in stages[name])
-        page.pair(name, _time_text(times[name], share), link=f"layer:{slowest.layer_index}")
+        time = marked(times[name], any(step.emulated for step in stages[name]))
+        page.pair(name, _time_text(time, share), link=f"layer:{slowest.layer_index}")
 
 
 def _time_text(time: float | None, share: float | None) -> str:

@@ -115,7 +115,7 @@ def _figures(page: Page, state: State, layer: LayerInfo) -> None:
     page.section(f"Run {state.comparison.title}")
     page.line(state.current.run.device)
     for key in _FIGURES:
-        value = getattr(step, key)
+        value = step.shown(key)
         if value or (value == 0 and key in ("time_ms", "rel_error")):
             change = _change(key, before, step) if before else None
             page.pair(COLUMNS[key].label, COLUMNS[key].unit.format(value), change)
@@ -142,7 +142,7 @@ def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
             page.section(f"Run {entry.label}".replace(",", ", "))
             page.line(entry.run.device)
             for key in ("time_ms", "output_bytes", "rel_error", "kernel"):
-                if text := COLUMNS[key].unit.format(getattr(step, key)):
+                if text := COLUMNS[key].unit.format(step.shown(key)):
                     page.pair(COLUMNS[key].label, text)
 
 

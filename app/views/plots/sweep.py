@@ -47,7 +47,7 @@ class Frontier(Plot):
         self.clicked.connect(self._choose)
 
     def draw(self, result: Sweep) -> None:
-        palette, self.points = theme.palette, result.points
+        palette, self.points = theme.palette, tuple(point for point in result.points if not point.emulated)
         self.begin(grid="xy")
         self.tip = self._tip
         self.xs, (self.ys, span) = logarithms([point.time_ms for point in self.points]), self._heights()
@@ -91,7 +91,7 @@ class Frontier(Plot):
         point = self.points[index]
         return tooltip(
             point.device,
-            f"Time: {format_time(point.time_ms)}, load {format_time(point.load_ms)}",
+            f"Time: {format_time(point.shown_ms)}, load {format_time(point.load_ms)}",
             f"Error: {format_error(point.error)}",
             f"Peak memory: {Unit.BYTES.format(point.peak_bytes)}" if point.peak_bytes else "",
             agreement_text(point),
@@ -186,8 +186,8 @@ class SweepView(Panel):
         best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
-            remark = "on the frontier" if point in front else ""
-            cells = [format_time(point.time_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
+            remark = "on the frontier" if point in front else "emulated, so not ranked" * point.emulated
+            cells = [format_time(point.shown_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
             item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
             item.setData(0, Qt.ItemDataRole.UserRole, point)
             item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))

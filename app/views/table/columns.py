@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ....engine.ir.tensor import Shape, format_shape
 from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
-from ....engine.support.units import Unit
+from ....engine.support.units import Unit, marked
 from ...widgets.changes import ChangeText, difference, error_change, memory_of, size_change, time_change
 
 
@@ -49,7 +49,10 @@ class TableColumn:
     def show(self, row: Row) -> ChangeText:
         if self.change:
             return self.change(row.before, row.step) if row.before and isinstance(row.step, Step) else ChangeText()
-        return ChangeText(self.unit.format(self.value(row)), "text" if row.step.kind is Kind.LAYER else "muted")
+        value = self.value(row)
+        if self.unit is Unit.MILLISECONDS and value and (timed := row.before if self.compares else row.step):
+            value = marked(value, isinstance(timed, Step) and timed.emulated)
+        return ChangeText(self.unit.format(value), "text" if row.step.kind is Kind.LAYER else "muted")
 
 
 def _comparison(

@@ -9,7 +9,7 @@ from importlib.resources import files
 from string import Template
 
 from ...support.files import StrPath, write_text
-from ...support.units import Unit
+from ...support.units import EMULATED_LEGEND, Unit
 from ..report import Report
 from ..run import COLUMNS, HEADLINES, Column, Run
 
@@ -24,7 +24,7 @@ _NAMES = {"model": "Model", "config": "Configuration", "device": "Device"}
 def write_page(report: Report, path: StrPath) -> None:
     page, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.js"))
     summary = {key: Column(label, Unit.TEXT, "") for key, label in _NAMES.items()} | HEADLINES
-    rows = [[number, *(getattr(run, key) for key in summary)] for number, run in enumerate(report.runs, 1)]
+    rows = [[number, *map(run.shown, summary)] for number, run in enumerate(report.runs, 1)]
     text = Template(page).substitute(
         title=escape(", ".join(dict.fromkeys(run.model for run in report.runs)) or "No runs"),
         summary=_table({"run": Column("Run", Unit.NUMBER, "")} | summary, rows),
@@ -39,6 +39,7 @@ def _section(number: int, run: Run) -> str:
     facts = [f"{run.model} on {run.device}."]
     facts += [f"Errors are measured against {run.baseline}."] * bool(run.baseline)
     facts += ["The weights are seeded, not trained."] * (run.info.weights_path is None)
+    facts += [f"{EMULATED_LEGEND}."] * run.emulated
     findings = "".join(f'<li class="{item.importance}">{escape(item.text)}</li>' for item in run.findings)
     columns = {key: COLUMNS[key] for key in _KEYS if any(getattr(step, key) not in (None, "", 0) for step in run.steps)}
     table = _table(columns, [[step.shown(key) for key in columns] for step in run.steps])

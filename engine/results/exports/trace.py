@@ -16,7 +16,7 @@ def write_trace(report: Report, path: StrPath) -> None:
 
 def _events(number: int, run: Run) -> Iterator[dict[str, Any]]:
     """The steps' median times, end to end."""
-    title = f"{run.model}, {run.config} on {run.device}"
+    title = f"{run.model}, {run.config} on {run.device}{' (emulated times)' * run.emulated}"
     threads = {lane: 1000 * number + position for position, lane in enumerate(LANES, 1)}
     yield {"ph": "M", "name": "process_name", "pid": number, "args": {"name": title}}
     for lane, thread in threads.items():
