@@ -73,7 +73,8 @@ class Commands:
         ]
         spec, model = self._open(*(path for path, _ in writers))
         earlier = {config: self._counterpart(old, model, config) for config in configs if flags.against}
-        imported = [import_log(path, model) for path in flags.import_log]
+        imported = [run for path in flags.import_log for run in import_log(path, model)]
+        imported = self._call(tasks.with_speed_findings, spec, imported) if imported else []
         runs: list[Run] = []
         try:
             for config in configs:

@@ -14,12 +14,14 @@ from rich.text import Text
 from ...engine.config import ENGINES, OPTIONS
 from ...engine.ir.backend import Device
 from ...engine.ir.tensor import format_shape
+from ...engine.results.change import change_between
+from ...engine.results.comparison import Comparison, Entry
 from ...engine.results.outcomes import Sweep
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Run, Step
 from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.support.errors import Error, Problem, Severity
 from ...engine.support.progress import Progress, silent
-from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations
+from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations, format_time
 
 _MOST_STEPS = 15
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
@@ -159,6 +161,28 @@ def print_runs(runs: Sequence[Run], every_step: bool) -> None:
     )
     if any(run.emulated for run in runs):
         say(f"{EMULATED_LEGEND}.", "dim")
+    if len(logs := [Entry(number, run) for number, run in enumerate(runs, 1) if run.imported]) > 1:
+        _print_changes(Comparison(logs[0].run.info, tuple(logs)), every_step)
+
+
+def _print_changes(comparison: Comparison, every_step: bool) -> None:
+    """Each run against the first, and the layers in which they differ most."""
+    first, *others = comparison.entries
+    for entry in others:
+        before = comparison.steps(first)
+        pairs = [(before[index], x) for index, x in comparison.steps(entry).items() if index in before]
+        pairs = [(old, new) for old, new in pairs if old.time_ms is not None and new.time_ms is not None]
+        pairs.sort(key=lambda pair: -abs((pair[1].time_ms or 0) - (pair[0].time_ms or 0)))
+        times = f"{format_time(entry.run.total_ms or 0)} against {format_time(first.run.total_ms or 0)}"
+        change = change_between(first.run, entry.run).text
+        say(f"\nRun {entry.number} against run {first.number}: {times}, {change}", "bold")
+        columns = dict.fromkeys((f"Run {first.number}", f"Run {entry.number}", "Difference"), Unit.MILLISECONDS)
+        rows = (
+            (new.layer, new.type, old.time_ms, new.time_ms, (new.time_ms or 0) - (old.time_ms or 0), change.text)
+            for old, new in pairs[: None if every_step else _MOST_STEPS]
+            for change in [change_between(old, new)]
+        )
+        print_table({"Layer": Unit.TEXT, "Type": Unit.TEXT} | columns | {"Change": Unit.TEXT}, rows)
 
 
 def _print_steps(steps: Sequence[Step], every_step: bool) -> None:

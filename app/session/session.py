@@ -238,10 +238,8 @@ class Session(QObject):
         self.state.work("Searching for masks", tasks.fix, *arguments, baseline=baseline, done=searched)
 
     def import_log(self, path: str) -> None:
-        from ...engine.tasks.import_log import import_log
-
         if model := self.state.model:
-            self.state.work("Reading the log", import_log, path, model, done=lambda run: self.state.add_runs([run]))
+            self.state.work("Reading the log", tasks.import_log, path, model, self.state.spec, done=self.state.add_runs)
 
     def copy_command_line(self, entry: Entry | None) -> None:
         if entry and entry.run.subject:

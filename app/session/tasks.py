@@ -53,6 +53,7 @@ fix: Task[Fix] = Task("fix", "fix")
 export_case: Task[Case] = Task("case", "export_case")
 save_masked: Task[Saved] = Task("saving", "save_masked")
 summarize_weights: Task[dict[str, WeightSummary]] = Task("weights", "summarize_weights")
+with_speed_findings: Task[list[Run]] = Task("import_log", "with_speed_findings")
 
 
 def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
@@ -61,6 +62,14 @@ def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
 
 def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array]:
     return _opener().open(spec, progress).infer(Config.parse(config), progress=progress)
+
+
+def import_log(path: str, model: ModelInfo, spec: Spec | None, progress: Progress = silent) -> list[Run]:
+    """A model that is known only from a report has no `spec`."""
+    from ...engine.tasks.import_log import import_log
+
+    runs = import_log(path, model, progress)
+    return with_speed_findings(spec, runs) if spec else runs
 
 
 def inspect_tensor(first: "Source", second: "Source | None", progress: Progress = silent) -> "Inspection":

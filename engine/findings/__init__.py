@@ -14,4 +14,4 @@ def findings_of(model: Model, run: Run, blobs: Sequence[str], probed: Iterable[F
     found = list(accuracy.findings(evidence))
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
-    return tuple(sorted(found, key=lambda finding: list(Importance).index(finding.importance)))
+    return tuple(sorted(found, key=Finding.rank))

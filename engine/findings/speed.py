@@ -31,16 +31,29 @@ def _crossings(evidence: Evidence) -> Finding | None:
         return None
     model, step = evidence.model, _costliest(strays)
     theirs = [model.layers[row.layer_index] for row in strays if row.layer_index is not None]
-    moved = {blob for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
-    transfers = [row for row in evidence.run.steps if row.kind in (Kind.UPLOAD, Kind.DOWNLOAD) and row.output in moved]
-    if not traits.on_gpu and share_of(strays + transfers) < _WORTH_MENTION:
+    moved = {_before_splits(model, blob) for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
+    served = {layer.index for layer in theirs} | {model.producers[blob].index for blob in moved}
+    made = {blob for layer in theirs for blob in layer.outputs}
+    moves = [
+        row
+        for row in evidence.run.steps
+        if row.kind is not Kind.LAYER and row.output in model.producers
+        if (blob := _before_splits(model, row.output)) in made or (blob in moved and row.layer_index in served)
+    ]
+    if not traits.on_gpu and share_of(strays + moves) < _WORTH_MENTION:
         return None
     leave = "the GPU for the CPU" if traits.on_gpu else "the engine for NumPy"
     who = f"{named(step)} leaves" if len(strays) == 1 else f"{len(strays)} layers, such as {named(step)}, leave"
     text = f"{who} {leave}{f' ({step.note})' if step.note else ''}."
     if step.time_ms is not None:
-        text += f" {'With the transfers, that' if transfers else 'That'} takes {cost_of(strays + transfers)}."
-    return Finding("crossing", by_cost(strays + transfers), text, step.layer_index)
+        text += f" {'With its transfers and conversions, that' if moves else 'That'} takes {cost_of(strays + moves)}."
+    return Finding("crossing", by_cost(strays + moves), text, step.layer_index)
+
+
+def _before_splits(model: Model, blob: str) -> str:
+    while (layer := model.producers[blob]).type == "Split":
+        blob = layer.inputs[0]
+    return blob
 
 
 def _conversions(evidence: Evidence) -> Finding | None:

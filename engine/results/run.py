@@ -209,6 +209,9 @@ class Finding:
     layer_index: int | None = None
     fixable: bool = False  # per-layer masks may cure it
 
+    def rank(self) -> int:
+        return list(Importance).index(self.importance)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -240,6 +243,11 @@ class Run:
     def shown(self, key: str) -> Any:
         """A field's value for people."""
         return _shown(self, key)
+
+    @property
+    def imported(self) -> bool:
+        """Whether it was read from a log."""
+        return self.load_ms is None and self.total_ms is not None
 
     @property
     def disturbance(self) -> str:

@@ -1,105 +1,126 @@
-"""The log of an ncnn built with NCNN_BENCHMARK, as a run of the model that it timed."""
+"""The log of an ncnn built with NCNN_BENCHMARK, as runs of the model that it timed."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..config import NCNN, NCNN_VULKAN
-from ..formats.text import encoding_of
+from ..formats.log import read_log
+from ..ir.tensor import format_shape
 from ..measure.step_times import with_times
 from ..results.run import Finding, Importance, Kind, LayerInfo, ModelInfo, Run, Step
 from ..support.errors import InputError
 from ..support.files import StrPath
-from ..support.phrases import listed
+from ..support.phrases import counted, listed
 from ..support.progress import Progress, silent
+from .log_series import Logged, Series, Sorter
 
-_MAX_BYTES = 256 << 20
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_TIME = re.compile(r"\s(\d{1,12}(?:[.,]\d{1,9})?) ?(ms|us)\s*\|")
-_OUTPUT = re.compile(r"->\s*\[([\d ,]{1,60})\*\s*(\d{1,3})\s*\]")
+if TYPE_CHECKING:
+    from .workload import Workload
 
-
-@dataclass(frozen=True)
-class _Line:
-    type: str  # may still carry a prefix that the logger put before it without a space
-    name: str
-    time_ms: float
-    on_gpu: bool
-    rest: str
+_MOST_RUNS = 24
+_MOST_LOOPS = 500  # of a longer series, this many are taken at even intervals
+_ROUNDING_MS = 0.005
 
 
-def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> Run:
-    """Layers are matched by name and type, and get the median of the log's loops. Findings list the rest."""
+def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> list[Run]:
+    """A run for each series of loops. Layers are matched by name and type, and findings list the rest."""
     progress("Reading the log", 0)
-    namesakes = defaultdict(list)
-    for layer in model.layers:
-        namesakes[layer.name].append(layer)
-    matched: dict[int, list[_Line]] = defaultdict(list)
-    seen: Counter[tuple[str, str]] = Counter()
-    strangers: dict[str, None] = {}
-    for line in _lines(path):
-        if layers := [layer for layer in namesakes.get(line.name, ()) if _is_type(line.type, layer.type)]:
-            matched[layers[seen[line.type, line.name] % len(layers)].index].append(line)
-            seen[line.type, line.name] += 1
-        else:
-            strangers[line.name] = None
-    if not matched:
-        found = f"It times {listed(list(strangers))}." if strangers else "Was ncnn built with -DNCNN_BENCHMARK=ON?"
+    log = Sorter(model, read_log(path))
+    if not log.series:
+        names = listed(list(log.strangers))
+        found = f"It times {names}." if names else "Was ncnn built with -DNCNN_BENCHMARK=ON?"
         raise InputError(f"{path}: no line of the log times a layer of {model.name}. {found}")
-    samples = [[line.time_ms for line in matched.get(layer.index, ())] for layer in model.layers]
-    steps = with_times([_step(layer, matched.get(layer.index, ()), model) for layer in model.layers], samples)
-    loops = min(map(len, filter(None, samples)))
-    absent = [layer.name for layer in model.layers if layer.index not in matched and layer.type != "Input"]
+    longest = set(sorted(log.series, key=lambda series: -len(series.times_ms))[:_MOST_RUNS])
+    kept = [series for series in log.series if series in longest]
+    left_out = log.loops_left_out + sum(len(series.times_ms) for series in log.series if series not in longest)
+    why = f"cut short, of other models, or beyond the {_MOST_RUNS} longest series"
+    remarks = [Finding("unmatched", Importance.ORDINARY, f"Left out as {why}: {counted(left_out, 'loop')}.")]
+    runs = [_run(series, model, Path(path).name) for series in kept]
+    return [
+        replace(run, config=run.config + suffix, findings=(*run.findings, *remarks * bool(left_out)))
+        for run, suffix in zip(runs, _suffixes(kept, runs), strict=True)
+    ]
+
+
+def with_speed_findings(workload: "Workload", runs: Sequence[Run], progress: Progress = silent) -> list[Run]:
+    """Apart from reading, which needs no engine and so can have a pipe of the caller's."""
+    from ..findings import speed
+    from ..findings.evidence import Evidence
+
+    def explained(run: Run) -> Run:
+        found = speed.findings(Evidence(workload.model, replace(run, config=_engine(run.steps)), workload.blobs))
+        return replace(run, findings=tuple(sorted((*run.findings, *found), key=Finding.rank)))
+
+    return list(map(explained, runs))
+
+
+def _engine(steps: Sequence[Step]) -> str:
+    return (NCNN_VULKAN if any(step.on_gpu for step in steps) else NCNN).name
+
+
+def _run(series: Series, model: ModelInfo, file: str) -> Run:
+    times = series.times_ms[:: -(-len(series.times_ms) // _MOST_LOOPS)]
+    logged = {layer.layer_index: layer for layer in series.layers}
+    columns = dict(zip(logged, times.T.tolist(), strict=True))
+    steps = [_step(layer, logged.get(layer.index), model) for layer in model.layers]
+    samples, between = [columns.get(layer.index, []) for layer in model.layers], 0.0
+    if series.summary:
+        between = series.summary.average_ms - float(np.median(times, axis=0).sum())
+        between = between if between > _ROUNDING_MS else 0.0
+        note = "the log's own average, less these layers"
+        steps.append(Step(kind=Kind.OTHER, layer="remainder", engine=_engine(steps), note=note))
+        samples.append([between])
+    steps = with_times(steps, samples)
+    absent = [layer.name for layer in model.layers if layer.index not in logged and layer.type != "Input"]
     return Run(
         model=model.name,
-        config=f"log of {(NCNN_VULKAN if any(step.on_gpu for step in steps) else NCNN).name}",
-        device=f"the device of {Path(path).name}",
+        config=f"log of {_engine(steps)}",
+        device=f"the device of {file}",
         total_ms=sum(step.time_ms or 0 for step in steps),
         steps=tuple(steps),
         info=model,
-        samples_ms=tuple(np.sum([times[-loops:] for times in samples if times], axis=0).tolist()),
+        samples_ms=tuple((times.sum(1) + between).tolist()),
         findings=tuple(
             Finding("unmatched", Importance.NOTABLE, f"{what}: {listed(names)}.")
-            for what, names in (("In the log but not in the model", list(strangers)), ("Not in the log", absent))
+            for what, names in (("In the log but not in the model", list(series.strangers)), ("Not in the log", absent))
             if names
         ),
     )
 
 
-def _lines(path: StrPath) -> Iterator[_Line]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"{path}: a log may have up to {_MAX_BYTES >> 20} MiB. Cut it to the loops that matter.")
-    mark, encoding = encoding_of(data)
-    for text in _COLOUR.sub("", data[len(mark) :].decode(encoding, "replace")).splitlines():
-        if (time := _TIME.search(text)) and len(words := text[: time.start()].rsplit(None, 2)) > 1:
-            on_gpu, value = time[2] == "us", float(time[1].replace(",", "."))
-            yield _Line(words[-2], words[-1], value / 1000 if on_gpu else value, on_gpu, text[time.end() :])
+def _suffixes(kept: Sequence[Series], runs: Sequence[Run]) -> Iterator[str]:
+    """What tells each series of one log from the others on its engine."""
+    facts, seen = list(map(_facts, kept)), Counter[tuple[str, ...]]()
+    for own, run in zip(facts, runs, strict=True):
+        others = [theirs for theirs, other in zip(facts, runs, strict=True) if other.config == run.config]
+        telling = [fact for fact in own if any(fact not in theirs for theirs in others)]
+        seen[key := (run.config, *telling)] += 1
+        telling += [f"part {seen[key]}"] * (others.count(own) > 1)
+        yield f" ({', '.join(telling)})" if telling else ""
 
 
-def _is_type(word: str, type: str) -> bool:
-    return word.endswith(type) and not word.removesuffix(type)[-1:].isalnum()
+def _facts(series: Series) -> list[str]:
+    size = next((layer.shapes.input for layer in series.layers if layer.shapes.input), ())
+    settings = (f"{key}={value}" for key, value in sorted(series.settings.items()) if key != "loop_count")
+    return list(filter(None, [series.summary.name if series.summary else "", format_shape(size), *settings]))
 
 
-def _step(layer: LayerInfo, lines: Sequence[_Line], model: ModelInfo) -> Step:
+def _step(layer: LayerInfo, logged: Logged | None, model: ModelInfo) -> Step:
     step = Step(
         kind=Kind.LAYER, layer_index=layer.index, layer=layer.name, type=layer.type, output=";".join(layer.outputs)
     ).shaped(model.blobs[blob].shape for blob in layer.outputs if blob in model.blobs)
-    if not lines:
+    if logged is None:
         return replace(step, note="not in the log")
-    step = replace(step, engine=(NCNN_VULKAN if lines[-1].on_gpu else NCNN).name, flops=layer.flops)
-    if (found := _OUTPUT.search(lines[-1].rest)) and (extents := re.findall(r"\d+", found[1])):
-        pack, (outer, *inner) = int(found[2]), map(int, reversed(extents))
-        logged = (outer * pack, *inner)
-        if step.shapes and logged != step.shapes[0]:  # the FLOPs are for another input
-            step = replace(step, flops=None, note=f"the model as opened has shape {step.shape}")
-        step = replace(step.shaped([logged]), pack=pack)
-    return step
+    engine, shapes = NCNN_VULKAN if logged.on_gpu else NCNN, logged.shapes
+    step = replace(step, engine=engine.name, flops=layer.flops, pack=shapes.pack)
+    # Logs of 2020 give only a layer's input, and always with three extents.
+    blobs, found = (layer.outputs, shapes.output) if shapes.output else (layer.inputs, shapes.input)
+    known = model.blobs[blobs[0]].shape if found and blobs and blobs[0] in model.blobs else found
+    if known != found and (shapes.output or len(known) == len(found)):  # the FLOPs are for another input
+        step = replace(step.shaped([]), flops=None, note=f"the model as opened has shape {step.shape}")
+    return step.shaped([shapes.output]) if shapes.output else step

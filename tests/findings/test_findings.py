@@ -190,7 +190,9 @@ def test_crossings_and_conversions_are_costed(tmp_path):
     run = with_times(case, profile(case, "vulkan,precision=fp16s"), lambda step: 1)
     [(name, crossing)] = about(run, "crossing")
     assert name == "away"
-    assert "With the transfers, that takes 5.00 ms" in crossing.text
+    caused = [step.kind for step in run.steps if step.output in ("a", "away") and step.kind is not Kind.LAYER]
+    assert Kind.CONVERT in caused
+    assert f"With its transfers and conversions, that takes {1 + len(caused)}.00 ms" in crossing.text
     conversions = sum(step.kind is Kind.CONVERT for step in run.steps)
     assert f"in {conversions} steps" in about(run, "conversion")[0][1].text
     assert about(profile(case, "vulkan"), "payoff")
