@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .config import CPU, DEFAULT_BASELINE, Config
+from .config import CPU, DEFAULT_BASELINE, Config, check_baseline
 from .formats.arrays import as_array
 from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
@@ -137,7 +137,7 @@ def profile(
     workload = _workload(model, [inputs], shapes, blobs)
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
-    against, *parsed = (str(_config(config)) for config in (baseline, *_names(configs, "configs")))
+    against, parsed = _baseline(baseline), [str(_config(config)) for config in _names(configs, "configs")]
     return Report(tuple(profiling.profile(workload, config, against, runs) for config in parsed))
 
 
@@ -154,7 +154,7 @@ def sweep(
     """Times configurations in turns. A bare engine stands for its combinations; none, for those of this machine."""
     _expect(budget_s, Real, "budget_s takes a number")
     workload, names = _workload(model, [inputs], shapes, blobs), _names(configs, "configs")
-    return sweeping.sweep(workload, names, budget_s=budget_s, baseline=str(_config(baseline)))
+    return sweeping.sweep(workload, names, budget_s=budget_s, baseline=_baseline(baseline))
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def fix(
     """Finds the fewest masks that bring the outputs' error under `max_error`, on each of `inputs`."""
     _expect(max_error, Real, "max_error takes a number")
     workload = _workload(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes, blobs)
-    found = fixing.fix(workload, str(_config(config)), max_error, baseline=str(_config(baseline)))
+    found = fixing.fix(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
     cured = workload.with_masks({layer.index: layer.mask for layer in found.masks})
     verified = found.verification.passed if found.verification else None
     return Cure(cured.model, found.reached, found.after.error, verified, cured, found)
@@ -223,6 +223,12 @@ def _expect(value: object, types: type | tuple[type, ...], rule: str) -> None:
 def _config(text: str) -> Config:
     _expect(text, str, 'A configuration is a string, such as "cpu,threads=2"')
     return Config.parse(text)
+
+
+def _baseline(baseline: str) -> str:
+    _expect(baseline, str, 'A configuration is a string, such as "cpu,threads=2"')
+    check_baseline(baseline)
+    return baseline
 
 
 def _names(names: str | Iterable[str] | None, what: str) -> tuple[str, ...]:

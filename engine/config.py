@@ -51,7 +51,8 @@ NCNN_VULKAN = Traits(
 ENGINES = {traits.name: traits for traits in (CPU, VULKAN, REFERENCE, NCNN, NCNN_VULKAN)}
 """By name. `runners.registry.register` adds to it."""
 
-DEFAULT_BASELINE = REFERENCE.name
+AUTO_BASELINE, NO_BASELINE = "auto", "none"
+DEFAULT_BASELINE = AUTO_BASELINE
 
 
 class Mask(IntFlag):
@@ -174,6 +175,18 @@ class Config:
 
 
 OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Config) if item.metadata}
+
+
+def names_a_file(baseline: str) -> bool:
+    """Whether the text of a baseline is a path, as opposed to a configuration or a word."""
+    first = baseline.partition(",")[0].strip()
+    return first not in (*ENGINES, AUTO_BASELINE, NO_BASELINE) and any(sign in first for sign in "./\\")
+
+
+def check_baseline(baseline: str) -> None:
+    """Refuses a wrong configuration before any work is done."""
+    if baseline not in (AUTO_BASELINE, NO_BASELINE) and not names_a_file(baseline):
+        Config.parse(baseline)
 
 
 def engines_with(key: str, value: object = None) -> list[str]:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...engine.config import CPU, Config
+from ...engine.config import CPU, Config, check_baseline
 from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
@@ -64,7 +64,7 @@ class Commands:
         old = Report.from_json(flags.against).runs if flags.against else ()
         configs = flags.config or list(dict.fromkeys(run.config for run in old if run.baseline))
         configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else [CPU.name])]
-        Config.parse(flags.baseline)
+        check_baseline(flags.baseline)
         writers: Writers = [
             (flags.csv, Report.to_csv),
             (flags.json, Report.to_json),

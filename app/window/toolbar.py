@@ -9,7 +9,7 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QLayout, QMenu, QWidget, QWidgetAction
 
-from ...engine.config import DEFAULT_BASELINE, ENGINES, OPTIONS, Config
+from ...engine.config import DEFAULT_BASELINE, ENGINES, OPTIONS
 from ...engine.model.spec import InputSpec, specs_by_blob
 from ...engine.support.errors import InputError
 from ...engine.support.units import format_error
@@ -86,7 +86,7 @@ class Toolbar(QFrame):
     def _show_error_choices(self) -> None:
         session = self.session
         baselines = dict.fromkeys([DEFAULT_BASELINE, *ENGINES, session.baseline, str(session.config)])
-        self.baseline.offer([(x, x, self._why_not_engine(Config.parse(x).engine)) for x in baselines], session.baseline)
+        self.baseline.offer([(x, x, self._why_not_engine(x.partition(",")[0])) for x in baselines], session.baseline)
         self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
 
     def _choose(self, key: str, position: int) -> None:
@@ -95,7 +95,7 @@ class Toolbar(QFrame):
 
     def _why_not_engine(self, engine: str) -> str:
         devices = self.session.state.devices
-        if not devices or any(device.engine == engine for device in devices):
+        if not devices or engine not in ENGINES or any(device.engine == engine for device in devices):
             return ""
         return self.session.unavailable.get(engine, "This machine has no device for it.")
 

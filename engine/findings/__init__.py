@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
+from ..config import Config
 from ..model.graph import Model
 from ..results.run import Finding, Importance, Run
 from . import accuracy, half, int8, speed
 from .evidence import Evidence
 
 
-def findings_of(model: Model, run: Run, blobs: Sequence[str], probed: Iterable[Finding] = ()) -> tuple[Finding, ...]:
+def findings_of(
+    model: Model, run: Run, blobs: Sequence[str], probed: Iterable[Finding] = (), baseline: Config | None = None
+) -> tuple[Finding, ...]:
     """`blobs` are the judged ones. `probed` are the findings that needed runs of their own."""
-    evidence = Evidence(model, run, tuple(blobs))
+    evidence = Evidence(model, run, tuple(blobs), baseline or Config())
     found = list(accuracy.findings(evidence))
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]

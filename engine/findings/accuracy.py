@@ -39,7 +39,7 @@ class _Verdict:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._run, self._config = evidence, evidence.run, evidence.config
         self._steps = list(evidence.layers.values())
-        formats = {_format(self._config), _format(Config.parse(self._run.baseline))}
+        formats = {_format(self._config), _format(evidence.baseline)}
         self._format = max(formats, key=_ROUNDING.__getitem__)
         self._float_limit = _ROUNDING[self._format]
         if any(map(self._is_quantized, self._steps)):

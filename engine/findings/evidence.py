@@ -1,7 +1,7 @@
 """A finished run, arranged for the findings to read, and the phrases that they share."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..config import Config
@@ -20,6 +20,7 @@ class Evidence:
     model: Model
     run: Run
     blobs: tuple[str, ...]  # the judged ones
+    baseline: Config = field(default_factory=Config)  # rounds as the baseline does, which may be a file
 
     @cached_property
     def config(self) -> Config:

@@ -20,24 +20,23 @@ class Visit:
     alone: Blobs  # what the layer gives from the baseline's inputs
 
 
+Stream = Iterator[tuple[Layer, Blobs]]
 Observer = Callable[[Visit], None]
 """Called with each layer, in order."""
 
 
 def compare(
     runner: Runner,
-    baseline: Runner,
+    baseline: Stream,
     inputs: Blobs,
     observers: Iterable[Observer],
-    pairs: Mapping[str, str] | None = None,
+    pairs: Mapping[str, str],
     progress: Progress = silent,
 ) -> None:
-    """`pairs` gives the baseline's name for each of the runner's blobs that it has. By default they are the same."""
-    if pairs is None:
-        pairs = {blob: blob for layer in baseline.layers for blob in layer.outputs}
+    """`pairs` gives the baseline's name for each of the runner's blobs that it has."""
     needs = [runner.needs(layer) for layer in runner.layers]
     uses = [*(layer.outputs for layer in runner.layers), *needs]
-    expected = _Expected(baseline.stream(inputs), pairs, (blob for blobs in uses for blob in blobs))
+    expected = _Expected(baseline, pairs, (blob for blobs in uses for blob in blobs))
     stream, alone = runner.stream(inputs), dict[str, Array]()
     for position, layer in enumerate(runner.layers):
         progress("Comparing", position / len(needs))
@@ -52,7 +51,7 @@ def compare(
 class _Expected:
     """The baseline's blobs. It runs only as far as it is asked, and holds each blob until its last use."""
 
-    def __init__(self, stream: Iterator[tuple[Layer, Blobs]], pairs: Mapping[str, str], uses: Iterable[str]) -> None:
+    def __init__(self, stream: Stream, pairs: Mapping[str, str], uses: Iterable[str]) -> None:
         self._stream, self._pairs = stream, pairs
         self._uses = Counter(pairs[blob] for blob in uses if blob in pairs)
         self._passed: set[str] = set()

@@ -23,6 +23,7 @@ from ..support.errors import InputError
 from ..support.files import check_writable, replacing, write_text
 from ..support.progress import Progress, silent
 from ..support.units import format_error
+from .baseline import open_baseline
 from .workload import Workload
 
 _TITLE = "A minimal case, written by Layerscope"
@@ -39,7 +40,7 @@ def export_case(
     progress: Progress = silent,
 ) -> Case:
     """Layers `first` to `last` get the values that the baseline gives them, so any difference is their own."""
-    parsed, against, graph = Config.parse(config), Config.parse(baseline), Path(out)
+    parsed, against, graph = Config.parse(config), open_baseline(workload, baseline).config, Path(out)
     model = workload.model
     if not 0 <= first <= last < len(model.layers):
         raise InputError(f"{model.path}: the layers are numbered 0 to {len(model.layers) - 1}, not {first} to {last}.")

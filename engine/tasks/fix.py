@@ -20,6 +20,7 @@ from ..support.errors import Error, InputError
 from ..support.process import Worker
 from ..support.progress import Progress, portion, silent
 from ..support.units import format_error
+from .baseline import open_baseline
 from .saving import check_destination, write_masked
 from .search import grow, prune
 from .trial import Survey, Trial
@@ -40,7 +41,7 @@ def fix(
     progress: Progress = silent,
 ) -> Fix:
     """Judges the workload's blobs on each of its inputs. If the limit is reached, the masked graph goes to `out`."""
-    parsed, against = Config.parse(config), Config.parse(baseline)
+    parsed = Config.parse(config)
     if not 0 <= max_error < math.inf:
         raise InputError(f"The limit of the error is a finite number from 0 up, such as 0.01, not {max_error}.")
     if parsed.traits.is_reference:
@@ -48,7 +49,8 @@ def fix(
     if out is not None:
         check_destination(workload, out)
     progress("Running the baseline", 0)
-    trial = Trial(workload, parsed, against, tuple(workload.infer(against, inputs) for inputs in workload.inputs()))
+    with open_baseline(workload, baseline) as against:
+        trial = Trial(workload, parsed, against.config, tuple(map(against.required, workload.inputs())))
     with Worker() as worker:
         return _fix(_Search(trial, max_error, worker, portion(progress, 0.05, 0.85)), out, progress)
 

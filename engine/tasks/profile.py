@@ -6,7 +6,7 @@ from statistics import median
 from ..config import DEFAULT_BASELINE, Config
 from ..findings import findings_of
 from ..findings.probes import alternatives, repeatability
-from ..measure.comparator import Observer, compare
+from ..measure.comparator import Observer
 from ..measure.difference import embedding_cosine, top5_agreement
 from ..measure.errors import Errors
 from ..measure.grounds import Grounds
@@ -17,6 +17,7 @@ from ..model.graph import Model
 from ..results.run import Kind, Run, Step
 from ..runners.runner import Runner
 from ..support.progress import Progress, portion, silent
+from .baseline import Baseline, open_baseline
 from .workload import Workload
 
 
@@ -27,7 +28,8 @@ def profile(
     runs: int | None = None,
     progress: Progress = silent,
 ) -> Run:
-    model, inputs, parsed, against = workload.model, workload.first_input, Config.parse(config), Config.parse(baseline)
+    model, inputs, parsed = workload.model, workload.first_input, Config.parse(config)
+    against = open_baseline(workload, baseline)
     with workload.prepare(parsed, progress=portion(progress, 0, 0.25)) as runner:
         (timing,) = sample([runner], inputs, runs=runs, per_step=True, progress=portion(progress, 0.25, 0.6))
         run = Run(
@@ -42,28 +44,28 @@ def profile(
             steps=_with_idle_layers(model, timed_steps(runner.steps, timing, runner.device)),
             info=workload.info,
             subject=workload.spec if model.source else None,
-            baseline=str(against),
+            baseline=against.name,
             samples_ms=tuple(timing.totals_ms),
             pace=timing.pace,
             allocations=runner.allocations,
             emulated=runner.emulated,
         )
-        run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))
+        with against:
+            run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))
         progress("Looking for findings", 0.92)
         probed = list(repeatability(runner, inputs, median(timing.samples_ms)))
     probed += alternatives(model, run, timing, inputs, runner.blobs)
-    return replace(run, findings=findings_of(model, run, runner.blobs, probed))
+    return replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config))
 
 
-def _compared(run: Run, workload: Workload, runner: Runner, against: Config, progress: Progress) -> Run:
+def _compared(run: Run, workload: Workload, runner: Runner, against: Baseline, progress: Progress) -> Run:
     """`run` with its errors, and with its ranges if either side is in fp32."""
     rows = {step.layer_index or 0: step for step in run.steps if step.kind is Kind.LAYER}
     errors = Errors(rows, runner.blobs)
     observers: list[Observer] = [errors]
-    if "fp32" in (against.precision, Config.parse(run.config).precision):
-        observers.append(Ranges(rows, runner.layers, from_baseline=against.precision == "fp32"))
-    with workload.prepare(against, progress=portion(progress, 0, 0.15), timed=False) as baseline:
-        compare(runner, baseline, workload.first_input, observers, progress=portion(progress, 0.15, 1))
+    if against.gives_ranges or Config.parse(run.config).precision == "fp32":
+        observers.append(Ranges(rows, runner.layers, from_baseline=against.gives_ranges))
+    against.compare(runner, workload.first_input, observers, progress)
     return replace(
         run,
         steps=tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps),

@@ -22,6 +22,7 @@ from ..runners.runner import Blobs, Runner
 from ..support.errors import Error, InputError
 from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
+from .baseline import open_baseline
 from .workload import Workload
 
 _VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
@@ -44,10 +45,11 @@ def sweep(
     """A bare engine's name among `configs` stands for its combinations; none, for those of our own engines."""
     if not budget_s > 0:
         raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
-    started, against = perf_counter(), Config.parse(baseline)
+    started = perf_counter()
     queue = candidates(workload.model, configs)
     progress("Running the baseline", 0)
-    expected = workload.infer(against)
+    with open_baseline(workload, baseline) as against:
+        expected = against.expected(workload.first_input)
     race = _Race(workload, expected)
     skipped: list[tuple[str, str]] = []
     failures: list[Error] = []
@@ -80,7 +82,7 @@ def sweep(
         raise failures[0]
     points = tuple(sorted(race.points, key=lambda point: (point.emulated, point.time_ms)))
     judging = Grounds(expected).unjudged, model_figures(workload.info), tuple(required)
-    return Sweep(workload.spec, str(against), points, tuple(skipped), *judging)
+    return Sweep(workload.spec, against.name, points, tuple(skipped), *judging)
 
 
 def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from ..config import Config
-from ..measure.comparator import Visit, compare
+from ..measure.comparator import Visit
 from ..measure.difference import worst_error
 from ..measure.ranges import HALF_MAX
 from ..measure.statistics import largest
@@ -18,6 +18,7 @@ from ..runners.runner import Blobs, Runner, shapes_of
 from ..support.errors import InputError
 from ..support.process import Worker
 from ..support.progress import Progress, silent
+from .baseline import open_baseline
 from .workload import Workload
 
 T = TypeVar("T")
@@ -63,8 +64,8 @@ class Trial:
 
         for runner, inputs, _ in self._runners(masks):
             idle = {step.layer_index for step in runner.steps if step.idle}
-            with self.workload.prepare(self.baseline, inputs, timed=False) as baseline:
-                compare(runner, baseline, inputs, [observe])
+            with open_baseline(self.workload, str(self.baseline)) as baseline:
+                baseline.compare(runner, inputs, [observe])
         return Survey(errors, frozenset(large if self.config.precision.startswith("fp16") else ()))
 
     def apart(self, worker: Worker, method: Callable[["Trial", Masks], T], masks: Masks) -> T:

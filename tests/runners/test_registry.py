@@ -62,7 +62,8 @@ def test_blobs_are_compared_under_a_map_whatever_their_order(tmp_path):
     ours = graph(tmp_path, source((4, 3, 3)), "TanH a x>a", "ReLU b x>b", "BinaryOp c a,b>c 0=0")
     theirs = graph(tmp_path, source((4, 3, 3)), "ReLU q x>q", "TanH p x>p", "BinaryOp r p,q>r 0=2")
     runners, visits = [prepare(model, Config(), {}) for model in (ours, theirs)], []
-    compare(*runners, {"x": noise((4, 3, 3))}, [visits.append], {"a": "p", "b": "q", "c": "r"})
+    inputs = {"x": noise((4, 3, 3))}
+    compare(runners[0], runners[1].stream(inputs), inputs, [visits.append], {"a": "p", "b": "q", "c": "r"})
     assert [list(visit.expected) for visit in visits] == [[], ["a"], ["b"], ["c"]]
     assert [np.allclose(*v.outputs.values(), *v.expected.values()) for v in visits[1:]] == [True, True, False]
     assert [list(visit.alone) for visit in visits] == [[], [], [], ["c"]]
