@@ -32,9 +32,9 @@ from layerscope.engine.ir.tensor import Array, Shape
 from layerscope.engine.model.graph import Model
 from layerscope.engine.model.shapes import declared_shapes, infer
 from layerscope.engine.model.spec import InputSpec
-from layerscope.engine.runners.ncnn.net import device_for, load_files, new_net
-from layerscope.engine.runners.ncnn.options import counterpart
+from layerscope.engine.runners.ncnn.options import counterpart, ncnn_options
 from layerscope.engine.runners.registry import open_backend
+from layerscope.engine.support.host import default_threads
 
 Run = Callable[[], list[Array]]
 # Of the relative error. A rounding that flips in an int8 model spreads.
@@ -87,9 +87,12 @@ def start(side: str, course: Course, config: Config) -> Run:
         model = layerscope.load(course.graph, course.weights)
         runner = layerscope.prepare(model, str(replace(config, fuse=side)), shapes, blobs=course.heads)
         return lambda: list(runner.run(course.inputs).values())
-    peer = counterpart(config)
-    net = new_net(peer, device_for(peer).index)
-    load_files(net, course.graph, course.weights, False, course.graph)
+    net = ncnn.Net()  # in this process, as ours is: the `ncnn` engines would add a pipe to each inference
+    net.opt.num_threads = min(net.opt.num_threads, default_threads())
+    for name, value in ncnn_options(counterpart(config)).items():
+        setattr(net.opt, name, value)
+    if net.load_param(str(course.graph)) or net.load_model(str(course.weights)):
+        raise layerscope.Error("ncnn cannot load it.")
 
     def run() -> list[Array]:
         with net.create_extractor() as extractor:

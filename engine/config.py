@@ -1,5 +1,6 @@
 """What to run a model on, and how. The command line's keys and the window's controls derive from `Config`."""
 
+import re
 from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
 from typing import Any
@@ -44,15 +45,30 @@ VULKAN = Traits(
     on_gpu=True,
     falls_back_to=CPU,
 )
-NCNN = Traits("ncnn", "real ncnn, on the CPU", (*_TUNING, "threads"), _CPU_LACKS, is_ncnn=True, falls_back_to=REFERENCE)
+NCNN = Traits(
+    "ncnn",
+    "real ncnn, on the CPU",
+    (*_TUNING, "threads", "on", "cores"),
+    _CPU_LACKS,
+    is_ncnn=True,
+    falls_back_to=REFERENCE,
+)
 NCNN_VULKAN = Traits(
-    "ncnn-vulkan", "real ncnn, on the GPU", (*_TUNING, "device"), _GPU_LACKS, True, is_ncnn=True, falls_back_to=NCNN
+    "ncnn-vulkan",
+    "real ncnn, on the GPU",
+    (*_TUNING, "device", "on"),
+    _GPU_LACKS,
+    True,
+    is_ncnn=True,
+    falls_back_to=NCNN,
 )
 ENGINES = {traits.name: traits for traits in (CPU, VULKAN, REFERENCE, NCNN, NCNN_VULKAN)}
 """By name. `runners.registry.register` adds to it."""
 
 AUTO_BASELINE, NO_BASELINE = "auto", "none"
 DEFAULT_BASELINE = AUTO_BASELINE
+LOCAL = "local"
+DEVICE_NAME = r"\w[\w.-]{0,63}"
 
 
 class Mask(IntFlag):
@@ -70,17 +86,26 @@ class Mask(IntFlag):
 
 @dataclass(frozen=True)
 class Option:
-    """One key of a configuration string. Without `values` it takes a number, or `auto`."""
+    """One key of a configuration string. It takes one of `values`, of `numbers` or `auto`, or a place."""
 
     label: str
     help: str
     values: tuple[str, ...] = ()
     numbers: range = range(0)
 
+    @property
+    def choices(self) -> str:
+        """For people."""
+        return ", ".join(self.values) or ("auto, or a number" if self.numbers else _PLACES)
+
+
+_PLACES = "local, adb, adb:SERIAL, ssh:HOST, or a name from devices --add"
+_PLACE = re.compile(rf"(adb|ssh):\w[\w.@:%+\[\]() -]{{0,255}}|{DEVICE_NAME}")
+
 
 def _option(label: str, help: str, values: str = "", numbers: range = range(0)) -> Any:
     option = Option(label, help, tuple(values.split()), numbers)
-    return field(default=option.values[0] if values else None, metadata={"option": option})
+    return field(default=option.values[0] if values else None if numbers else LOCAL, metadata={"option": option})
 
 
 @dataclass(frozen=True)
@@ -118,6 +143,12 @@ class Config:
     device: int | None = _option("Device", "The Vulkan device's index; auto: the best.", numbers=range(256))
     coopmat: str = _option("Cooperative matrices", "Use the GPU's matrix units.", "auto on off")
     shared: str = _option("Shared memory", "Stage tiles in workgroup shared memory.", "auto on off")
+    on: str = _option("Run on", "Where ncnn runs: here, or on a phone or board.")
+    cores: str = _option(
+        "Cores",
+        "Which of the device's cores ncnn is bound to, with a thread for each; auto: ncnn's default.",
+        "auto big little all",
+    )
     mask: Mask = Mask(0)  # noqa: RUF009 - a flag is immutable. Set by `for_layer`; not a key.
 
     @staticmethod
@@ -206,6 +237,10 @@ def _parse_value(engine: str, key: str, value: str) -> str | int | None:
             raise ValueError(
                 f"{key}={value} does not apply to {engine}, only to {', '.join(engines_with(key, value))}."
             )
+        return value
+    if not option.numbers:
+        if not _PLACE.fullmatch(value):
+            raise ValueError(f'{key} takes {_PLACES}, not "{value}".')
         return value
     if value == "auto":
         return None

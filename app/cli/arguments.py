@@ -18,7 +18,7 @@ from ..notation import parse_number, parse_per_channel, parse_shape
 
 _COMMANDS = {
     "open": "open the window on a model or a saved report (the default)",
-    "devices": "list instruction sets, Vulkan devices, and the options each supports",
+    "devices": "list processors, GPUs, phones and named devices, or name one",
     "info": "list a model's layers, shapes, FLOPs, weights and problems",
     "run": "run one inference and save its blobs",
     "profile": "measure each layer's time, memory and error",
@@ -47,7 +47,7 @@ def _join_negative_values(words: Sequence[str]) -> list[str]:
     """argparse would take the -1,-1,-1 of `--mean -1,-1,-1` for a flag."""
     joined: list[str] = []
     for word in words:
-        if joined and joined[-1].startswith("--") and "=" not in joined[-1] and re.match(r"-[\d.]", word):
+        if joined and re.fullmatch("--[^=]+", joined[-1]) and "--" not in joined and re.match(r"-[\d.]", word):
             joined[-1] += f"={word}"
         else:
             joined.append(word)
@@ -79,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         commands[name].add_argument("model", metavar="MODEL", help="a .param or .param.bin, ONNX or TorchScript file")
     for name in _COMMANDS.keys() - {"devices", "sample"}:
         _add_spec_flags(commands[name])
+    _add_devices_flags(commands["devices"])
     commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
     _add_config(commands["run"], "what to run; default: cpu", default=CPU.name)
@@ -101,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_config(parser: argparse.ArgumentParser, help: str, **options: Any) -> None:
     parser.add_argument("-c", "--config", help=help, **options)
-    keys = [f"  {key:10} {', '.join(option.values) or 'auto, or a number'}" for key, option in OPTIONS.items()]
+    keys = [f"  {key:10} {option.choices}" for key, option in OPTIONS.items()]
     example = "A configuration is ENGINE[,key=value]..., as in vulkan,precision=fp16s,storage=image."
     parser.epilog = "\n".join([example, f"  {'ENGINE':10} {', '.join(ENGINES)}", *keys])
 
@@ -124,6 +125,14 @@ def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     repeatable("--seed", "[BLOB=]N", "of random inputs", _for_blob("seed", lambda text: _whole(text, 0)))
     repeatable("--blob", "NAME", "a blob to write or judge; default: the model's outputs")
     repeatable("--mask", "INDEX=BITS", "replaces the mask (parameter 31) of the layer with that index", _mask)
+
+
+def _add_devices_flags(parser: argparse.ArgumentParser) -> None:
+    change = parser.add_mutually_exclusive_group()
+    change.add_argument("--add", metavar="NAME", help="name a device, for the key on=NAME")
+    change.add_argument("--remove", metavar="NAME", help="forget a named device")
+    help = "after --add NAME --: what runs a shell line there, given as its last argument, such as ssh pi@board"
+    parser.add_argument("words", nargs="*", metavar="COMMAND", help=help)
 
 
 def _add_profile_flags(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...engine.config import CPU, Config, check_baseline
+from ...engine.config import CPU, NCNN, Config, check_baseline
 from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
@@ -34,7 +34,19 @@ class Commands:
         self._worker, self._flags = worker, flags
 
     def devices(self) -> int:
-        terminal.print_devices(self._call(tasks.devices), self._call(tasks.unavailable))
+        from ...engine.runners.ncnn import places
+
+        flags = self._flags
+        if flags.add is not None:
+            places.add(flags.add, flags.words)
+            terminal.say(f"Added. Profile on it with: -c {Config(NCNN.name, on=flags.add)}")
+        elif flags.words:
+            raise InputError("A command goes with --add, as in: layerscope devices --add NAME -- ssh pi@board")
+        elif flags.remove is not None:
+            places.remove(flags.remove)
+        else:
+            terminal.print_devices(self._call(tasks.devices), self._call(tasks.unavailable))
+            terminal.print_places(self._call(tasks.places))
         return 0
 
     def sample(self) -> int:

@@ -19,6 +19,7 @@ from ...engine.results.comparison import Comparison, Entry
 from ...engine.results.outcomes import Sweep
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Run, Step
 from ...engine.runners.ncnn.settings import ncnn_settings
+from ...engine.runners.ncnn.transport import Place
 from ...engine.support.errors import Error, Problem, Severity
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations, format_time
@@ -114,6 +115,13 @@ def print_devices(devices: Sequence[Device], unavailable: Mapping[str, str]) -> 
         say(f"{engine}: not available. {reason}", "yellow")
 
 
+def print_places(places: Sequence[Place]) -> None:
+    for place in places:
+        say(f"on={place.on}: {place.label}", "bold")
+        if place.problem:
+            say(f"  {place.problem}", "yellow")
+
+
 def print_model(model: ModelInfo) -> None:
     def shapes(blobs: Iterable[str]) -> list[str]:
         return [format_shape(model.blobs[blob].shape) if blob in model.blobs else "?" for blob in blobs]
@@ -149,6 +157,8 @@ def print_runs(runs: Sequence[Run], every_step: bool) -> None:
     for number, run in enumerate(runs, 1):
         seeded = "" if run.info.weights_path else " (seeded weights)"
         say(f"Run {number}: {run.model}{seeded}, {run.config} on {run.device}", "bold")
+        if run.conditions:
+            say(str(run.conditions), "dim")
         _print_steps(run.steps, every_step)
         if run.disturbance:
             say(f"{run.disturbance}.", "yellow")

@@ -16,6 +16,8 @@ from ...engine.model.spec import Spec
 from ...engine.results.outcomes import Case, Fix, Saved, Sweep
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
+from ...engine.runners.ncnn import places as ncnn_places
+from ...engine.runners.ncnn.transport import Place
 from ...engine.samples import write_sample
 from ...engine.support.progress import Progress, silent
 from ...engine.tasks.weights import WeightSummary
@@ -92,6 +94,10 @@ def devices(progress: Progress = silent) -> list[Device]:
     from ...engine.runners.registry import engine
 
     return [device for name in ENGINES for device in engine(name).devices()]
+
+
+def places(progress: Progress = silent) -> list[Place]:
+    return ncnn_places.places()
 
 
 def unavailable(progress: Progress = silent) -> dict[str, str]:

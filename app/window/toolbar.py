@@ -121,6 +121,8 @@ class Toolbar(QFrame):
             own = [device for device in self.session.state.devices if device.engine == config.engine]
             named: list[tuple[str, object]] = [(d.name, d.index if at else None) for at, d in enumerate(own)]
             return named or [("auto", None)]
+        if key == "on":
+            return [(config.on, config.on)]
         if OPTIONS[key].values:
             return [(value, value) for value in OPTIONS[key].values]
         counts = {*range(1, (os.cpu_count() or 1) + 1), getattr(config, key) or 1}

@@ -101,7 +101,9 @@ def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blob
 
 def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, Timing]:
     """The time of its start, and of some inferences."""
-    with prepare(model, Config(config.fallback().engine, fuse=config.fuse), shapes_of(inputs), blobs) as runner:
+    with prepare(
+        model, Config(config.fallback().engine, fuse=config.fuse, on=config.on), shapes_of(inputs), blobs
+    ) as runner:
         (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
     return runner.load_ms + timing.first_run_ms, timing
 

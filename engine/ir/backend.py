@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Generic, TypeVar
 
-from ..config import Config
+from ..config import LOCAL, Config
 from ..support.errors import EngineError, InputError
 from .layouts import Element, Layout
 from .primitives import Copy, Primitive
@@ -28,6 +28,7 @@ class Device:
     details: Mapping[str, str] = field(default_factory=dict)
     lacks: Mapping[str, str] = field(default_factory=dict)  # the reason for each "key=value" it cannot do
     emulated: bool = False  # it gives another machine's values, but not its times
+    on: str = LOCAL  # where it is
 
     def require(self, config: Config) -> None:
         for key, value in config.settings().items():

@@ -74,7 +74,7 @@ def sample(
                     _clock_steps(runner, inputs, timing)
         yardsticks.append(_yardstick_us(min(*warm_ms, _YARDSTICK_MS)))
     for runner, timing in zip(runners, timings, strict=True):
-        timing.pace = pace_of(yardsticks)
+        timing.pace = () if runner.remote else pace_of(yardsticks)
         _replace_disturbed(runner, inputs, timing, progress)
     return timings
 

@@ -12,6 +12,7 @@ from ..config import ENGINES
 from ..ir.tensor import DType, Shape, format_shape
 from ..model.spec import Spec
 from ..support.errors import Problem
+from ..support.phrases import counted
 from ..support.units import Unit, marked
 
 _BUSY_SHARE, _BUSY_MS = 0.25, 2
@@ -213,6 +214,26 @@ class Finding:
         return list(Importance).index(self.importance)
 
 
+@dataclass(frozen=True)
+class Conditions:
+    """Of a device, before loading and after timing. What it does not tell is None."""
+
+    ncnn: str  # the version
+    cores: str
+    threads: int
+    mhz_before: float | None = None  # of the fastest of those cores
+    mhz_after: float | None = None
+    celsius_before: float | None = None  # of the processor's hottest sensor
+    celsius_after: float | None = None
+    throttled: bool = False  # the system held the cores below their highest frequency
+
+    def __str__(self) -> str:
+        pairs = ("MHz", self.mhz_before, self.mhz_after), ("°C", self.celsius_before, self.celsius_after)
+        parts = [counted(self.threads, "thread") + f" on {self.cores} cores" * (self.cores != "auto")]
+        parts += [f"{before:.0f} → {after:.0f} {unit}" for unit, before, after in pairs if before and after]
+        return ", ".join(parts + ["throttled"] * self.throttled)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One model under one configuration. A figure that was not measured is None."""
@@ -239,6 +260,7 @@ class Run:
     findings: tuple[Finding, ...] = ()  # the most important first
     emulated: bool = False  # some of its steps are, so its times rank nothing
     unjudged: str = ""  # why its errors prove nothing, if they do not
+    conditions: Conditions | None = None  # on a device
 
     def shown(self, key: str) -> Any:
         """A field's value for people."""

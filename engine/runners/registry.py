@@ -7,12 +7,13 @@ from importlib import import_module
 from time import perf_counter
 from typing import Any
 
-from ..config import CPU, ENGINES, NCNN, NCNN_VULKAN, REFERENCE, VULKAN, Config, Traits
+from ..config import CPU, ENGINES, LOCAL, NCNN, NCNN_VULKAN, REFERENCE, VULKAN, Config, Traits
 from ..ir.backend import Backend, Device, Peaks, Unavailable
 from ..ir.tensor import Shape
 from ..model.graph import Model
 from ..support.progress import Progress, silent
-from . import ncnn
+from .ncnn.devices import devices as ncnn_devices
+from .ncnn.runner import NcnnRunner
 from .planned import NUMPY, PlannedRunner
 from .runner import Request, Runner
 
@@ -23,6 +24,12 @@ class Engine(ABC):
     @abstractmethod
     def devices(self) -> list[Device]:
         """The best first; none if the engine cannot run here."""
+
+    def devices_on(self, on: str, progress: Progress = silent) -> list[Device]:
+        """Those of a value of the key `on`, which it connects to. Raises `Unavailable` if there is none."""
+        if not (found := self.devices()):
+            raise Unavailable(self.why_unavailable())
+        return found
 
     @abstractmethod
     def prepare(self, request: Request, progress: Progress) -> Runner: ...
@@ -67,18 +74,24 @@ class _Ncnn(Engine):
         self.traits = traits
 
     def devices(self) -> list[Device]:
-        return ncnn.devices(self.traits.on_gpu)
+        try:
+            return ncnn_devices(self.traits.on_gpu)
+        except Unavailable:
+            return []
+
+    def devices_on(self, on: str, progress: Progress = silent) -> list[Device]:
+        return ncnn_devices(self.traits.on_gpu, on, progress)
 
     def prepare(self, request: Request, progress: Progress) -> Runner:
-        progress("Loading in ncnn", 0)
-        return ncnn.NcnnRunner(request)
+        return NcnnRunner(request, progress)
 
     def why_unavailable(self) -> str | None:
-        if self.devices():
-            return None
-        if not ncnn.devices(on_gpu=False):
-            return "The ncnn package is not installed. Add it with: pip install ncnn"
-        return engine(VULKAN.name).why_unavailable() or "The installed ncnn package finds no Vulkan device."
+        try:
+            self.devices_on(LOCAL)
+        except Unavailable as reason:
+            has_package = self.traits.on_gpu and engine(NCNN.name).devices()
+            return (engine(VULKAN.name).why_unavailable() if has_package else None) or str(reason)
+        return None
 
 
 _OURS = _Planned(CPU, "..cpu"), _Planned(VULKAN, "..vulkan"), _Planned(REFERENCE)
@@ -110,5 +123,7 @@ def open_backend(config: Config) -> Backend[Any]:
 
 def peaks(config: Config) -> Peaks:
     """The ceilings of the device behind `config`, as our own engine for that device reaches them."""
+    if config.on != LOCAL:
+        raise Unavailable(f'Ceilings are measured only on this machine, and this run was made on "{config.on}".')
     ours = replace(config, engine=(VULKAN if config.on_gpu else CPU).name)
     return open_backend(ours).measure_peaks(ours)

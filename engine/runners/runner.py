@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Self
 
-from ..config import Config
+from ..config import LOCAL, Config
 from ..ir.backend import Device
 from ..ir.tensor import Array, Shape
 from ..model.graph import Layer, Model
-from ..results.run import Allocation, Step
+from ..results.run import Allocation, Conditions, Step
 
 Blobs = Mapping[str, Array]
 
@@ -71,6 +71,18 @@ class Runner(ABC):
 
         While a stream is open, `layer` must be the one that it gives next.
         """
+
+    @property
+    def remote(self) -> bool:
+        return self.device.on != LOCAL
+
+    def conditions(self) -> Conditions | None:
+        """Those of a device, from when the runner was prepared until now."""
+        return None
+
+    def cool_down(self, seconds: float) -> float:
+        """Lets a warm device rest for up to `seconds`. Returns how long it did."""
+        return 0
 
     @abstractmethod
     def close(self) -> None:

@@ -105,7 +105,7 @@ class Worker:
             if self._process is process:
                 self._process = None
             if process.poll() is None:
-                _kill_children(process.pid)
+                kill_children(process.pid)
                 process.kill()
         with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver may take long to die
             process.wait(1)
@@ -117,7 +117,7 @@ class Worker:
         self.close()
 
 
-def _kill_children(pid: int) -> None:
+def kill_children(pid: int) -> None:
     import psutil
 
     with suppress(psutil.Error):
@@ -167,7 +167,7 @@ def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
         pass
     except Exception:
         traceback.print_exc()
-    _kill_children(os.getpid())
+    kill_children(os.getpid())
     os._exit(0)
 
 

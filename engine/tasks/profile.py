@@ -49,6 +49,7 @@ def profile(
             pace=timing.pace,
             allocations=runner.allocations,
             emulated=runner.emulated,
+            conditions=runner.conditions(),
         )
         with against:
             run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))

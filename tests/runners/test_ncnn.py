@@ -12,8 +12,8 @@ from layerscope.engine.formats.write import write_model
 from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.spec import Spec
-from layerscope.engine.runners import ncnn as peer
 from layerscope.engine.runners.ncnn import runner
+from layerscope.engine.runners.registry import engine
 
 CPU = "ncnn,threads=1"
 
@@ -99,14 +99,14 @@ def test_a_file_that_ncnn_refuses_is_not_tidied_behind_the_users_back(tmp_path):
 
 def test_what_the_device_lacks_is_refused_by_name(branching):
     need(CPU)
-    for setting in peer.devices(on_gpu=False)[0].lacks:
+    for setting in engine("ncnn").devices()[0].lacks:
         with pytest.raises(Error, match=setting):
             tasks.run(branching, f"ncnn,{setting}")
 
 
 def test_without_the_package_there_are_no_devices_and_advice(branching, monkeypatch):
     monkeypatch.setitem(sys.modules, "ncnn", None)
-    assert peer.devices(on_gpu=False) == peer.devices(on_gpu=True) == []
+    assert engine("ncnn").devices() == engine("ncnn-vulkan").devices() == []
     with pytest.raises(Unavailable, match="pip install"):
         tasks.run(branching, CPU)
 

@@ -1,6 +1,1 @@
-"""Real ncnn as an engine, through the optional `ncnn` package."""
-
-from .net import devices
-from .runner import NcnnRunner
-
-__all__ = ["NcnnRunner", "devices"]
+"""Real ncnn as an engine. An agent runs it: in a child process here, or on the user's device."""

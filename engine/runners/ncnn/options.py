@@ -35,4 +35,13 @@ def counterpart(config: Config) -> Config:
     pack = "1" if config.pack == "1" and not config.on_gpu else "auto"
     engine = (NCNN_VULKAN if config.on_gpu else NCNN).name
     device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
-    return Config(engine, config.precision, pack=pack, conv=config.conv, threads=config.threads, device=device)
+    return Config(
+        engine,
+        config.precision,
+        pack=pack,
+        conv=config.conv,
+        threads=config.threads,
+        device=device,
+        on=config.on,
+        cores=config.cores,
+    )

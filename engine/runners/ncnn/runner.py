@@ -1,83 +1,94 @@
-"""A model running in real ncnn."""
+"""A model running in real ncnn, here or on a device."""
 
+import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
-from ...formats.binary import BINARY_MAGIC
-from ...formats.edit import masked_source
-from ...formats.write import write_model, write_weights
+from ...formats.binary import TYPES
+from ...ir.backend import Unavailable
 from ...ir.tensor import UNKNOWN, Array
 from ...model.checks import check_request
 from ...model.evaluate import evaluate
 from ...model.graph import Layer
 from ...model.liveness import last_reads
-from ...results.run import Kind, Step
-from ...support.errors import EngineError, Severity
+from ...results.run import Conditions, Kind, Step
+from ...support.errors import EngineError, InputError
+from ...support.phrases import listed
+from ...support.progress import Progress, silent
 from ..runner import Blobs, Request, Runner
-from .log import last_words, logged
-from .net import device_for, has_layer, load_files, new_net, package
+from .devices import device_for, has_layer
+from .files import files_of
+from .link import Crash, connect
+from .net import Net
+from .protocol import EXTRACTORS, Act, Action, Result
+from .sensors import Reading, memory, sensors
 
 WALK_BYTES = 256 << 20
 """How much an extractor may gather in a walk before a new one carries on from the blobs that are still needed."""
 
-_AS_STORED = 1  # the kind of extraction that neither unpacks nor widens
+_SLOWEST_FLOPS, _SLOWEST_LOADING = 1e8, 1e6  # a second's operations, and weights
+
+Order = tuple[Act, str, Array | None]
+"""An action on a blob that goes by its name."""
 
 
 class NcnnRunner(Runner):
     """A layer type that ncnn does not have is computed by its reference, between two parts of one inference."""
 
-    def __init__(self, request: Request) -> None:
-        model, config = request.model, request.config
+    def __init__(self, request: Request, progress: Progress = silent) -> None:
+        self._model, self._config = model, config = request.model, request.config
         self.blobs, self._inference = check_request(model, request.shapes, request.blobs)
-        self.device = device_for(config)
-        self._model, self._config, self._ncnn = model, config, package()
         self.layers = model.ancestors(self.blobs)
-        self._foreign = {layer.index for layer in model.layers if not has_layer(layer.type)}
         self.inputs = tuple(blob for layer in self.layers if layer.type == "Input" for blob in layer.outputs)
-        wanted = {*self.blobs, *self.inputs}
-        self._stops = [x for x in self.layers if x.index in self._foreign or wanted.intersection(x.outputs)]
-        self._net = new_net(config, self.device.index)
-        # With a pool of its own, ncnn would copy every blob that is extracted, inside the layer's time.
-        self._net.opt.blob_allocator = self._pool = self._ncnn.PoolAllocator()
+        self._extractors = cycle(range(1, EXTRACTORS))  # of streams
+        self._weighs = request.timed and not config.on_gpu  # a process does not see the GPU's memory
+        self._load(progress)
+        self.steps, self._layouts_known = tuple(self._rows()), False
+
+    def _load(self, progress: Progress = silent) -> None:
+        model, config = self._model, self._config
+        link = connect(config, progress)
+        self.device = device_for(link, config)
+        progress("Loading in ncnn", 0)
+        self._foreign = {layer.index for layer in model.layers if not has_layer(link, layer.type)}
+        if link.remote and (cut := {x.type for x in self.layers if x.index in self._foreign} & set(TYPES.values())):
+            raise Unavailable(
+                f"{model.path}: {self.device.name} was built without {listed(sorted(cut))}. "
+                "Use a full build of ncnn, or one with those layer types."
+            )
+        self._before = sensors(link, config.cores).read() if link.remote else None
+        self._held: dict[str, Array] = {}
+        empty = memory(link) if self._weighs else None
+        self._net = net = Net(link, config, self.device.index)
+        net.work_s = sum(self._inference.flops.values()) / _SLOWEST_FLOPS + len(model.layers) * config.on_gpu
+        net.work_s += sum(block.size for layer in model.layers for block in layer.blocks) / _SLOWEST_LOADING
+        if mask := net.precision_mask:
+            model = model.with_masks({layer.index: layer.mask | mask for layer in model.layers})
         try:
-            self._numbers = self._load()
-        except BaseException:
-            self.close()
-            raise
-        self.steps = tuple(self._rows())
-        self._layouts_known = False
+            with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
+                files = files_of(model, self.layers, self._foreign, Path(folder))
+                if not (net.load_graph(files.graph) and net.load_weights(files.weights, progress)):
+                    advice = "`layerscope info` lists its problems."
+                    raise InputError(f"{model.path}: ncnn cannot load this model ({link.last_words()}). {advice}")
+            self._loaded_bytes = loaded[0] - empty[0] if empty and (loaded := memory(link)) else None
+        except BaseException as error:
+            net.close()
+            raise Crash(f"{model.path}: {error}") if isinstance(error, Crash) else error from None
+        self.load_ms, self._numbers = net.load_ms, files.numbers
+        self._off_vulkan = {b for blobs, on in zip(files.outputs, net.on_vulkan, strict=False) if not on for b in blobs}
 
-    def _load(self) -> dict[str, int]:
-        """Returns ncnn's number for each blob."""
-        with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
-            graph, weights = self._files(Path(folder))
-            with graph.open("rb") as file:
-                binary = file.read(len(BINARY_MAGIC)) == BINARY_MAGIC
-            started = perf_counter()
-            load_files(self._net, graph, weights, binary, self._model.path)
-            self.load_ms = (perf_counter() - started) * 1000
-        if binary:
-            return {blob: int(blob) for blob in self._model.producers}
-        return {blob.name: number for number, blob in reversed(list(enumerate(self._net.blobs())))}
-
-    def _files(self, folder: Path) -> tuple[Path, Path]:
-        """The user's own bytes wherever ncnn can take them, so that it shows what it would do in their program."""
-        model, graph, weights = self._model, folder / "model.param", folder / "model.bin"
-        if self._foreign or not model.source or any(p.severity is Severity.ERROR for p in model.problems):
-            return write_model(model, graph, [layer for layer in self.layers if layer.index not in self._foreign])
-        graph.write_bytes(masked_source(model))
-        if model.weights_path is None:
-            write_weights(model, weights)
-        return graph, model.weights_path or weights
+    def _revive(self) -> None:
+        """Another model may have crashed the agent that they shared."""
+        if not self._net.link.alive:
+            self._load()
 
     def _rows(self) -> Iterator[Step]:
-        on_vulkan = {top for layer in self._net.layers() if layer.support_vulkan for top in layer.tops}
         for layer in self.layers:
             shapes = (self._inference.shapes.get(blob, (UNKNOWN,)) for blob in layer.outputs)
             row = Step(
@@ -90,123 +101,163 @@ class NcnnRunner(Runner):
                 flops=self._inference.flops.get(layer.index),
             ).shaped(shapes)
             if layer.index in self._foreign:
-                note = "ncnn has no such layer type"
+                note = "ncnn has no such layer type" + "; computed here, and left out of the time" * self.remote
                 row = replace(row, engine="reference", kernel="numpy", precision="fp32", note=note)
             elif self._config.on_gpu and layer.type != "Input":
-                if self._numbers.get(layer.outputs[0]) in on_vulkan:
-                    row = replace(row, precision=self._config.for_layer(layer.mask).precision)
+                if layer.outputs[0] in self._off_vulkan:
+                    row = replace(row, engine=self._config.fallback().engine, note="ncnn runs it on the CPU")
                 else:
-                    row = replace(row, engine="ncnn", note="ncnn runs it on the CPU")
+                    row = replace(row, precision=self._config.for_layer(layer.mask).precision)
             yield row
 
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
-        if times_ms is not None:
-            times_ms[:] = np.nan  # ncnn's Vulkan timestamps need a build of its own, and a submit a layer is no measure
-        clocks = None if self._config.on_gpu else times_ms
-        results: dict[str, Array] = {}
-        with logged(), self._net.create_extractor() as extractor:
-            for position, layer in enumerate(self._stops if clocks is None else self.layers):
-                started, wanted = perf_counter(), [blob for blob in layer.outputs if blob in self.blobs]
-                if layer.type == "Input" or layer.index in self._foreign:
-                    results |= self._supply(extractor, layer, {**inputs, **results})
-                    elapsed = perf_counter() - started
-                else:
-                    elapsed, empty = (0.0, False) if clocks is None else self._clock(extractor, layer, position)
-                    results |= {blob: self._empty(blob) if empty else self._fetch(extractor, blob) for blob in wanted}
-                if clocks is not None:
-                    clocks[position] = elapsed * 1000
-        self._layouts_known |= clocks is not None
+        self._held = {}  # the caller may have changed the same arrays
+        results = self._infer(inputs, Act.FETCH, times_ms)[1]
         return {blob: results[blob].astype(np.float32, copy=blob in inputs) for blob in self.blobs}
 
-    def _clock(self, extractor: Any, layer: Layer, position: int) -> tuple[float, bool]:
-        """The layer's seconds, and whether its output is empty, which ncnn would take for not yet computed.
+    def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
+        return self._infer(inputs, Act.FINISH, times_ms)[0]
 
-        Asking for a blob runs only what is missing: this layer. Asking again shows what the call itself costs.
+    def _infer(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> tuple[float, dict[str, Array]]:
+        """The first inference also measures the memory."""
+        self._revive()
+        if new := {blob: inputs[blob] for blob in self.inputs if self._held.get(blob) is not inputs[blob]}:
+            self._perform(self._giving(new, Act.HOLD))
+            self._held |= new
+        loaded, self._loaded_bytes = self._loaded_bytes, None
+        idle = None if loaded is None else memory(self._net.link)
+        # ncnn's Vulkan timestamps need a build of its own, and a submit for each layer would be no measure.
+        clocked = times_ms is not None and not self._config.on_gpu
+        total, spent, known = self._walk(inputs, taking, clocked)
+        if loaded is not None and idle and (busy := memory(self._net.link)):
+            self.peak_bytes = max(loaded, 0) + max(busy[1] - idle[0], 0)
+        if times_ms is not None:
+            times_ms[:] = [spent.get(layer.index, 0) for layer in self.layers] if clocked else np.nan
+        return total, known
+
+    def _walk(self, inputs: Blobs, taking: Act, clocked: bool) -> tuple[float, dict[int, float], dict[str, Array]]:
+        """The milliseconds of the whole and of each layer, and the blobs that the host has seen.
+
+        Asking for a blob runs only what is missing, so asking for each in order times one layer at a time.
         """
-        number, blob = self._number(layer.outputs[0]), self._ncnn.Mat()
-        started = perf_counter()
-        status = extractor.extract(number, blob, _AS_STORED)
-        middle = perf_counter()
-        self._check(status, layer.outputs[0])
-        if blob.empty():
-            return middle - started, True
-        again = perf_counter()
-        extractor.extract(number, blob, _AS_STORED)
-        overhead = perf_counter() - again
-        if not self._layouts_known:
-            precision = {8: "int8", 32: "fp32"}.get(blob.elembits(), self._config.for_layer(layer.mask).precision)
-            size = blob.total() * blob.elemsize if len(layer.outputs) == 1 else None
-            precision = "int8" if layer.op and layer.op.quantizes else precision
-            row = replace(self.steps[position], pack=blob.elempack, precision=precision, output_bytes=size)
-            self.steps = (*self.steps[:position], row, *self.steps[position + 1 :])
-        return max(middle - started - overhead, 0.0), False
+        total, known = 0.0, dict(inputs)
+        spent: dict[int, float] = {}
+        stored: dict[int, Result] = {}
+        orders: list[Order] = [(Act.BEGIN, "light", None)]
+
+        def flush() -> float:
+            elapsed, results = self._perform(orders)
+            for (act, blob, _), result in zip(orders, results, strict=True):
+                if act is Act.FETCH:
+                    known[blob] = self._value(blob, result)
+                elif act in (Act.STEP, Act.FEED):
+                    index = self._model.producers[blob].index
+                    spent[index], stored[index] = spent.get(index, 0) + result.ms, result
+            orders.clear()
+            return elapsed
+
+        for layer in self.layers:
+            if layer.type == "Input":
+                orders += [(Act.FEED, blob, None) for blob in layer.outputs if blob in self._numbers]
+            elif layer.index in self._foreign:
+                orders += [(Act.FETCH, blob, None) for blob in dict.fromkeys(layer.inputs) if blob not in known]
+                total += flush()
+                started, outputs = perf_counter(), self._evaluate(layer, known)
+                spent[layer.index] = math.nan if self.remote else (perf_counter() - started) * 1000
+                total += 0 if self.remote else spent[layer.index]
+                known |= outputs
+                orders += self._giving(outputs)
+            else:
+                orders += [(Act.STEP, layer.outputs[0], None)] * clocked
+                orders += [(taking, blob, None) for blob in layer.outputs if blob in self.blobs]
+        orders.append((Act.END, "", None))
+        total += flush()
+        if clocked and not self._layouts_known:
+            pairs = zip(self.steps, self.layers, strict=True)
+            self.steps = tuple(self._as_stored(row, layer, stored.get(layer.index)) for row, layer in pairs)
+            self._layouts_known = True
+        return total, spent, known
+
+    def _as_stored(self, row: Step, layer: Layer, blob: Result | None) -> Step:
+        if not (blob and blob.elements):
+            return row
+        precision = {8: "int8", 32: "fp32"}.get(blob.bits, self._config.for_layer(layer.mask).precision)
+        precision = "int8" if layer.op and layer.op.quantizes else precision
+        size = blob.elements * blob.bits // 8 if len(layer.outputs) == 1 else None
+        return replace(row, pack=blob.pack, precision=precision, output_bytes=size)
 
     def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
-        values, done_with = dict(inputs), last_reads(self.layers)
-        extractor, gathered = self._keeping({}), 0
+        self._revive()
+        values, done_with, extractor = dict(inputs), last_reads(self.layers), next(self._extractors)
+        orders: list[Order] = [(Act.BEGIN, "", None)]
+        gathered = 0
         try:
             for layer in self.layers:
                 if gathered > WALK_BYTES:
-                    extractor.clear()
-                    extractor, gathered = self._keeping(values), 0
-                outputs = self._compute(extractor, layer, values)
+                    live = {blob: values[blob] for blob in values if self._model.producers[blob].index < layer.index}
+                    orders, gathered = [(Act.BEGIN, "", None), *self._giving(live)], 0
+                if (outputs := self._on_the_host(layer, values)) is None:
+                    outputs, orders = self._fetch(orders, layer, extractor), []
+                else:
+                    orders += self._giving(outputs)
                 yield layer, outputs
                 gathered += sum(array.nbytes for array in outputs.values())
                 values |= outputs
                 for blob in done_with[layer.index]:
                     values.pop(blob, None)
         finally:
-            extractor.clear()
+            self._net.end(extractor)
 
     def alone(self, layer: Layer, given: Blobs) -> Blobs:
         if not all(blob in given and given[blob].size for blob in self.needs(layer)):
             return {}
-        with self._keeping(given) as extractor:
-            return self._compute(extractor, layer, given)
+        if (outputs := self._on_the_host(layer, given)) is not None:
+            return outputs
+        self._revive()
+        return self._fetch([(Act.BEGIN, "", None), *self._giving(given)], layer, 0, (Act.END, "", None))
 
-    def _keeping(self, values: Blobs) -> Any:
-        """An extractor that starts from `values` and frees nothing."""
-        extractor = self._net.create_extractor()
-        extractor.set_light_mode(False)
-        self._feed(extractor, values)
-        return extractor
-
-    def _compute(self, extractor: Any, layer: Layer, values: Blobs) -> dict[str, Array]:
-        if layer.type == "Input" or layer.index in self._foreign:
-            return self._supply(extractor, layer, values)
-        with logged():
-            return {blob: self._fetch(extractor, blob) for blob in layer.outputs}
-
-    def _supply(self, extractor: Any, layer: Layer, known: Blobs) -> dict[str, Array]:
-        """Gives ncnn the outputs of a layer that it does not run."""
+    def _on_the_host(self, layer: Layer, known: Blobs) -> dict[str, Array] | None:
+        """The outputs of a layer that ncnn does not run."""
         if layer.type == "Input":
-            outputs = {blob: known[blob] for blob in layer.outputs}
-        else:
-            arrays = [known[blob] if blob in known else self._fetch(extractor, blob) for blob in layer.inputs]
-            outputs = dict(zip(layer.outputs, evaluate(self._model, layer, arrays), strict=True))
-        self._feed(extractor, outputs)
-        return outputs
+            return {blob: known[blob] for blob in layer.outputs}
+        return self._evaluate(layer, known) if layer.index in self._foreign else None
 
-    def _feed(self, extractor: Any, values: Blobs) -> None:
-        for blob, array in values.items():
-            if blob in self._numbers and array.size:
-                typed = np.ascontiguousarray(array, self._dtype(blob))
-                extractor.input(self._numbers[blob], self._ncnn.Mat(typed).clone())  # layers work in place
+    def _evaluate(self, layer: Layer, known: Blobs) -> dict[str, Array]:
+        return dict(zip(layer.outputs, evaluate(self._model, layer, [known[x] for x in layer.inputs]), strict=True))
 
-    def _fetch(self, extractor: Any, blob: str) -> Array:
-        mat = self._ncnn.Mat()
-        self._check(extractor.extract(self._number(blob), mat), blob)
-        if mat.empty():
-            return self._empty(blob)
-        values, dtype = np.array(mat), self._dtype(blob)
-        # ncnn widens int8 by value, and has no type for int32.
-        return values.view(dtype) if dtype == np.int32 else values.astype(dtype, copy=False)
+    def _giving(self, values: Blobs, act: Act = Act.GIVE) -> list[Order]:
+        return [
+            (act, blob, np.ascontiguousarray(array, self._dtype(blob)))
+            for blob, array in values.items()
+            if blob in self._numbers and array.size
+        ]
 
-    def _empty(self, blob: str) -> Array:
-        shape = self._inference.shapes.get(blob, ())
-        return np.zeros([max(extent, 0) for extent in shape] if UNKNOWN in shape else 0, np.float32)
+    def _fetch(self, first: list[Order], layer: Layer, extractor: int, *last: Order) -> dict[str, Array]:
+        results = self._perform([*first, *((Act.FETCH, blob, None) for blob in layer.outputs), *last], extractor)[1]
+        return {blob: self._value(blob, x) for blob, x in zip(layer.outputs, results[len(first) :], strict=False)}
 
-    def _dtype(self, blob: str) -> np.dtype[Any]:
+    def _perform(self, orders: Sequence[Order], extractor: int = 0) -> tuple[float, list[Result]]:
+        """BEGIN takes "light" for light mode. Without it, an extractor frees nothing."""
+        path = self._model.path
+        actions = [Action(act, bool(x) if act <= Act.END else self._number(x), value) for act, x, value in orders]
+        try:
+            elapsed, results = self._net.run(actions, extractor)
+        except Crash as crash:
+            raise Crash(f"{path}: {crash}") from None
+        if results and results[-1].status:
+            layer = self._model.producers.get(orders[len(results) - 1][1], "its start")
+            raise EngineError(f"{path}: ncnn failed at or before {layer} ({self._net.link.last_words()}).")
+        return elapsed, results
+
+    def _value(self, blob: str, result: Result) -> Array:
+        if result.value is None:
+            shape = self._inference.shapes.get(blob, ())
+            return np.zeros([max(extent, 0) for extent in shape] if UNKNOWN in shape else 0, np.float32)
+        dtype = self._dtype(blob)  # ncnn widens int8 by value, and has no type for int32
+        is_int32 = dtype == np.int32 and result.value.itemsize == dtype.itemsize
+        return result.value.view(dtype) if is_int32 else result.value.astype(dtype, copy=False)
+
+    def _dtype(self, blob: str) -> np.dtype[np.generic]:
         dtype = self._inference.dtypes.get(blob)
         return dtype.numpy if dtype else np.dtype(np.float32)
 
@@ -217,11 +268,18 @@ class NcnnRunner(Runner):
             )
         return self._numbers[blob]
 
-    def _check(self, status: int, blob: str) -> None:
-        if status:
-            layer = self._model.producers[blob]
-            raise EngineError(f"{self._model.path}: ncnn failed at or before {layer} ({last_words()}).")
+    def conditions(self) -> Conditions | None:
+        if not self.remote:
+            return None
+        self._revive()
+        link, cores = self._net.link, self._config.cores
+        before, after = self._before or Reading(None, None, False), sensors(link, cores).read()
+        readings = before.mhz, after.mhz, before.celsius, after.celsius, before.throttled or after.throttled
+        return Conditions(link.version, cores, self._net.threads, *readings)
+
+    def cool_down(self, seconds: float) -> float:
+        self._revive()
+        return sensors(self._net.link, self._config.cores).cool_down(seconds) if self.remote else 0
 
     def close(self) -> None:
-        self._net.clear()
-        self._pool.clear()
+        self._net.close()

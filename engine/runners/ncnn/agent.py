@@ -1,0 +1,222 @@
+"""Runs ncnn for a host, over standard input and output, as docs/protocol.md defines.
+
+This file is sent to Linux boards as it is. It needs only Python 3.7 and ncnn's wheel, not even NumPy.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import select
+import signal
+import struct
+import sys
+import tempfile
+from contextlib import suppress
+from time import perf_counter_ns as now
+from typing import Any, BinaryIO
+
+DONE, FAILED, UNSUPPORTED, MISSING = range(4)
+BEGIN, END, HOLD, FEED, GIVE, STEP, FINISH, FETCH = range(8)
+REQUESTS = ("", "has", "gpus", "cores", "read", "memory", "net", "option", "graph", "weights", "run", "free")
+NOTHING = (0,) * 7
+
+
+class Refusal(Exception):
+    """Its argument is the reply's code."""
+
+
+class Slot:
+    def __init__(self, ncnn: Any) -> None:
+        self.net = ncnn.Net()
+        # With pools of its own, ncnn would copy every blob that is extracted, inside the layer's time.
+        self.pools = ncnn.PoolAllocator(), ncnn.PoolAllocator()
+        self.net.opt.blob_allocator, self.net.opt.workspace_allocator = self.pools
+        self.extractors: dict[int, Any] = {}
+        self.held: dict[int, Any] = {}
+
+
+class Agent:
+    """A method for each request. It takes the bytes and the integers, and returns the reply's integers and bytes."""
+
+    def __init__(self, ncnn: Any) -> None:
+        self.ncnn = ncnn
+        self.slots: dict[int, Slot] = {}
+
+    def has(self, data: bytes) -> tuple[Any, ...]:
+        return ([self.ncnn.create_layer(data) is not None],)
+
+    def gpus(self, data: bytes) -> tuple[Any, ...]:
+        if not hasattr(self.ncnn, "get_gpu_count"):
+            raise Refusal(UNSUPPORTED)
+        infos = [self.ncnn.get_gpu_info(index) for index in range(self.ncnn.get_gpu_count())]
+        names = "\n".join(info.device_name() for info in infos).encode()
+        return [self.ncnn.get_default_gpu_index(), *(info.type() for info in infos)], names
+
+    def cores(self, data: bytes, mode: int) -> tuple[Any, ...]:
+        ncnn = self.ncnn
+        status = ncnn.set_cpu_powersave(mode) if mode else 0  # 0 would lift the limits that the user has set
+        return ([status, ncnn.get_cpu_count(), ncnn.get_little_cpu_count(), ncnn.get_big_cpu_count()],)
+
+    def read(self, data: bytes) -> tuple[Any, ...]:
+        found = [head(path) for path in data.split(b"\0")[:-1]]
+        return [-1 if text is None else len(text) for text in found], *filter(None, found)
+
+    def memory(self, data: bytes) -> tuple[Any, ...]:
+        with suppress(AttributeError, OSError, TypeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(0)
+        status = head(b"/proc/self/status") or b""
+        with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
+            return [file.write(b"5")], status
+        return [0], status
+
+    def net(self, data: bytes, net: int, gpu: int) -> tuple[Any, ...]:
+        self.slots[net] = Slot(self.ncnn)
+        if gpu >= 0:
+            self.slots[net].net.set_vulkan_device(gpu)
+        return ([],)
+
+    def option(self, data: bytes, net: int, value: int) -> tuple[Any, ...]:
+        options, name = self.slots[net].net.opt, data.decode()
+        if not isinstance(getattr(options, name, None), int):
+            raise Refusal(UNSUPPORTED)
+        if value != -1:
+            setattr(options, name, type(getattr(options, name))(value))
+        return ([getattr(options, name)],)
+
+    def graph(self, data: bytes, net: int, binary: int) -> tuple[Any, ...]:
+        loading = self.slots[net].net
+        with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
+            with open(os.path.join(folder, "graph"), "wb") as file:
+                file.write(data)
+            started = now()
+            return ([(loading.load_param_bin if binary else loading.load_param)(file.name), now() - started],)
+
+    def weights(self, path: bytes, net: int) -> tuple[Any, ...]:
+        loading = self.slots[net].net
+        if path and not os.path.exists(path):
+            raise Refusal(MISSING)
+        if path and not os.path.isabs(path):
+            os.utime(path)
+        source = (path.decode() if os.name == "nt" else path) or self.ncnn.DataReaderFromEmpty()
+        started = now()
+        status, time = loading.load_model(source), now() - started
+        return ([status, time, *(layer.support_vulkan for layer in ([] if status else loading.layers()))],)
+
+    def run(self, data: bytes, net: int, place: int, *numbers: int) -> tuple[Any, ...]:
+        slot, rest, empty, blob_type = self.slots[net], memoryview(data), -1, self.ncnn.Mat
+        extractor: Any = slot.extractors.get(place)
+        results: list[int] = []
+        fetched = []
+        actions = [numbers[start : start + 7] for start in range(0, len(numbers), 7)]
+        first = now()
+        for act, blob, dims, w, h, d, c in actions:
+            status, layout, mat = 0, NOTHING, blob_type()
+            started = now()
+            if act >= STEP and blob != empty:
+                status = extractor.extract(blob, mat, int(act == STEP))
+            elif act in (BEGIN, END):
+                if extractor:
+                    slot.extractors.pop(place).clear()
+                extractor = None
+                if act == BEGIN:
+                    extractor = slot.extractors[place] = slot.net.create_extractor()
+                    extractor.set_light_mode(bool(blob))
+            elif act == FEED:
+                status = extractor.input(blob, slot.held[blob].clone())
+            elif act in (HOLD, GIVE):
+                size = w * h * d * c * (1 if dims < 0 else 4)
+                shape = ((), (w,), (h, w), (c, h, w), (c, d, h, w))[abs(dims)]
+                value, rest = blob_type(rest[:size].cast("b" if dims < 0 else "f", shape)).clone(), rest[size:]
+                if act == HOLD:
+                    slot.held[blob] = value
+                else:
+                    status = extractor.input(blob, value)
+            time = now() - started
+            empty = blob if act >= STEP and mat.empty() else -1
+            if act >= STEP and empty < 0:
+                layout = mat.dims, mat.w, mat.h, mat.d, mat.c, mat.elemsize, mat.elempack
+                if act == STEP:  # asking again shows what the call itself costs
+                    again = now()
+                    extractor.extract(blob, mat, 1)
+                    time = max(time - (now() - again), 0)
+                elif act == FETCH and not status:
+                    fetched.append(mat)
+            results += status, time, *layout
+            if status:
+                break
+        return [now() - first, *results], *map(dense, fetched)
+
+    def free(self, data: bytes, net: int) -> tuple[Any, ...]:
+        slot = self.slots.pop(net)
+        for extractor in slot.extractors.values():
+            extractor.clear()
+        for owner in (slot.held, slot.net, *slot.pools):
+            owner.clear()
+        return ([],)
+
+
+def dense(mat: Any) -> bytes:
+    return memoryview(mat).tobytes()
+
+
+def head(path: bytes) -> bytes | None:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4096)
+    return None
+
+
+def reply(output: BinaryIO, code: int, numbers: list[int], *parts: bytes) -> None:
+    output.write(struct.pack(f"<III{len(numbers)}q", code, len(numbers), sum(map(len, parts)), *numbers))
+    output.writelines(parts)
+    output.flush()
+
+
+def end_with_the_host() -> None:
+    """A child keeps watch, since ncnn lets no other thread of Python run while it hangs."""
+    parent, (gone, alive) = os.getpid(), os.pipe()
+    if os.fork():
+        return
+    for descriptor in (1, 2, alive):
+        os.close(descriptor)
+    watch = select.poll()
+    for descriptor in (0, gone):
+        watch.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+    watch.poll()
+    if os.getppid() == parent:
+        os.kill(parent, signal.SIGKILL)
+    os._exit(0)
+
+
+def main() -> None:
+    if hasattr(os, "fork"):
+        end_with_the_host()
+    requests, output = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    output.write(b"\0layerscope\0")
+    try:
+        import ncnn
+    except ImportError as error:
+        return reply(output, FAILED, [1], str(error).encode())
+    agent = Agent(ncnn)
+    reply(output, DONE, [1], f"{ncnn.__version__}\n{platform.machine()}".encode())
+    while True:
+        header = requests.read(12)
+        if len(header) < 12:
+            os._exit(0)  # ncnn's objects crash if they are destroyed in any order
+        code, count, size = struct.unpack("<III", header)
+        numbers, data = struct.unpack(f"<{count}q", requests.read(8 * count)), requests.read(size)
+        try:
+            if not 0 < code < len(REQUESTS):
+                raise Refusal(UNSUPPORTED)
+            reply(output, DONE, *getattr(agent, REQUESTS[code])(data, *numbers))
+        except Refusal as refusal:
+            reply(output, refusal.args[0], [])
+        except Exception as error:
+            reply(output, FAILED, [], repr(error).encode(errors="replace"))
+        del data
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The pipes of a command that may fall silent, and what it says on standard error."""
+
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+from ...ir.backend import Unavailable
+from ...support.process import kill_children
+from .protocol import CHUNK, printable
+
+_TICK = 0.25  # seconds
+_KEPT_BYTES = 4096
+
+
+class Channel:
+    """While `patience` is not None, that many seconds without a byte in either direction end the command."""
+
+    def __init__(self, command: list[str], patience: float | None) -> None:
+        pipe = subprocess.PIPE
+        try:  # in a session of its own it has no terminal, so that it cannot wait there for a password
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        except OSError as error:
+            raise Unavailable(f"{command[0]} cannot be started: {error.strerror}. Install it.") from None
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self.patience, self.timed_out = patience, False
+        self._silence, self._said = 0.0, b""
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @property
+    def status(self) -> int | None:
+        return self._process.poll()
+
+    @property
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)  # on Windows, an environment's python only starts the real one
+            return sum(part.memory_info().rss for part in (process, *process.children()))
+        return 0
+
+    def expect(self, patience: float | None) -> None:
+        self._silence, self.patience = 0, patience
+        if patience:
+            self._said = b""
+
+    def read(self, size: int) -> bytes:
+        data, self._silence = self._output.read(size), 0
+        return data
+
+    def write(self, *parts: bytes | memoryview, last: bool = False) -> None:
+        with suppress(OSError):  # the command has ended, which reading will show
+            for part in parts:
+                for start in range(0, len(part), CHUNK):
+                    self._input.write(part[start : start + CHUNK])
+                    self._silence = 0
+            (self._input.close if last else self._input.flush)()
+
+    def last_words(self) -> str:
+        self._listener.join(0.2)  # they come by another pipe than the reply
+        lines = filter(None, map(printable, self._said.decode(errors="replace").splitlines()))
+        return "; ".join(list(lines)[-3:])
+
+    def close(self, grace: float = 0) -> None:
+        """Gives the command `grace` seconds to end by itself."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace)
+        self._kill()
+        for pipe in (self._input, self._output):
+            with suppress(OSError):
+                pipe.close()
+
+    def _kill(self) -> None:
+        if self.status is None:
+            kill_children(self._process.pid)
+            self._process.kill()
+            with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver may take long to die
+                self._process.wait(1)
+
+    def _listen(self) -> None:
+        assert self._process.stderr is not None
+        with self._process.stderr as errors:
+            while said := errors.read1():  # type: ignore[attr-defined]
+                self._said = (self._said + said)[-_KEPT_BYTES:]
+
+    def _watch(self) -> None:
+        """Counts ticks and reads no clock, so that time in which this program was suspended is not silence."""
+        while self.status is None:
+            time.sleep(_TICK)
+            self._silence += _TICK
+            if (patience := self.patience) and self._silence > patience:
+                self.timed_out = True
+                self._kill()

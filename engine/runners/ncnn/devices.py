@@ -1,0 +1,121 @@
+"""What an agent's ncnn can do: its devices, their options, and its layer types."""
+
+from contextlib import closing
+
+import numpy as np
+
+from ...config import LOCAL, NCNN, NCNN_VULKAN, OPTIONS, Config
+from ...ir.backend import Device, Unavailable
+from ...support.errors import InputError
+from ...support.progress import Progress, silent
+from .link import Link, connect
+from .net import Net
+from .options import ncnn_options
+from .protocol import Act, Action, Code, Status
+
+_SOFTWARE = 3  # of `GpuInfo.type`
+_MOST_GPUS = 16
+_PROBE = "7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y 31={}\n"
+_GPU_NEEDS = {
+    "fp16p": ("use_fp16_packed",),
+    "fp16s": ("use_fp16_storage",),
+    "fp16a": ("use_fp16_arithmetic",),
+    "bf16": ("use_bf16_storage", "use_bf16_packed"),
+}
+_NO_SWITCH = "this build of ncnn has no switch for it"
+
+
+def devices(on_gpu: bool, on: str = LOCAL, progress: Progress = silent) -> list[Device]:
+    """ncnn's default first. Raises `Unavailable` if there is none."""
+    return _devices(connect(Config(NCNN.name, on=on), progress), on_gpu)
+
+
+def device_for(link: Link, config: Config) -> Device:
+    found = _devices(link, config.on_gpu)
+    device = next((device for device in found if config.device in (None, device.index)), None)
+    if device is None:
+        known = "; ".join(f"{device.index}: {device.name}" for device in found)
+        raise InputError(f"device={config.device} is not available: ncnn has {known}.")
+    device.require(config)
+    if config.precision == "fp32" and "precision=fp32" in device.lacks:
+        raise InputError(f"precision=fp32 is not available on {device.name}: {_NO_SWITCH}. Use precision=fp16a.")
+    return device
+
+
+def has_layer(link: Link, type: str) -> bool:
+    if (Code.HAS, type) not in link.known:
+        link.known[Code.HAS, type] = link.ask(Code.HAS, (), type.encode(errors="replace")).first(1) == (1,)
+    return bool(link.known[Code.HAS, type])
+
+
+def _devices(link: Link, on_gpu: bool) -> list[Device]:
+    if on_gpu not in link.known:
+        link.known[on_gpu] = _gpus(link) if on_gpu else [_cpu(link)]
+    if not link.known[on_gpu]:
+        whose = f"ncnn on {link.transport.label}" if link.remote else "The installed ncnn package"
+        raise Unavailable(
+            f"{whose} finds no Vulkan device. It needs a build with Vulkan, and the GPU's Vulkan driver or a software "
+            "one such as Mesa's lavapipe."
+        )
+    return list(link.known[on_gpu])
+
+
+def _device(link: Link, engine: str, index: int, name: str, lacks: dict[str, str], software: bool = False) -> Device:
+    name = f"ncnn {link.version} on {name}{', software driver' * software}{', emulated' * link.emulated}"
+    lacks = _without_switches(link, Config(engine), index) | lacks
+    return Device(engine, index, name, software, {"ncnn": link.version}, lacks, link.emulated, link.transport.on)
+
+
+def _without_switches(link: Link, plain: Config, index: int) -> dict[str, str]:
+    lacks, usual = {}, ncnn_options(plain)
+    with closing(Net(link, plain, index)) as net:
+        settings = [("pack", "1"), ("precision", "bf16"), *(("conv", value) for value in OPTIONS["conv"].values)]
+        for key, value in settings:
+            options = ncnn_options(Config.parse(f"{plain},{key}={value}")) if plain.traits.has(key, value) else {}
+            if any(net.option(name) is None for name in options if options[name] != usual.get(name, True)):
+                lacks[f"{key}={value}"] = _NO_SWITCH
+        if plain.on_gpu and net.precision_mask:  # masks do not work on Vulkan
+            lacks |= {f"precision={precision}": _NO_SWITCH for precision in ("fp32", "fp16p", "fp16s")}
+    return lacks
+
+
+def _cpu(link: Link) -> Device:
+    widest, bits = _stored(link, "fp32")
+    lacks = {f"pack={n}": f"ncnn packs by up to {widest} here, or not at all" for n in (4, 8, 16) if n != widest}
+    if bits != 32:
+        lacks["precision=fp32"] = _NO_SWITCH
+    for precision in ("fp16s", "fp16a", "bf16"):
+        if _stored(link, precision)[1] != 16:
+            lacks[f"precision={precision}"] = "ncnn keeps blobs in fp32 on this processor"
+    if not link.cores["little"]:
+        lacks["cores=little"] = "ncnn finds no little cores there"
+    return _device(link, NCNN.name, 0, f"{link.transport.label if link.remote else 'the CPU'} ({link.machine})", lacks)
+
+
+def _stored(link: Link, precision: str) -> tuple[int, int]:
+    """The packing and the bits that ncnn gives a blob on this processor."""
+    with closing(Net(link, Config(NCNN.name, precision, threads=1))) as net:
+        if not (net.load_graph(_PROBE.format(int(net.precision_mask)).encode()) and net.load_weights(None)):
+            raise Unavailable(f"ncnn on {link.transport.label} cannot load a ReLU ({link.last_words()}).")
+        value = np.zeros((16, 1, 1), np.float32)
+        blob = net.run([Action(Act.BEGIN, 1), Action(Act.GIVE, 0, value), Action(Act.STEP, 1)])[1][-1]
+        return blob.pack, blob.bits
+
+
+def _gpus(link: Link) -> list[Device]:
+    reply = link.ask(Code.GPUS)
+    if reply.status is not Status.DONE:
+        return []
+    listed = enumerate(zip(reply.lines[:_MOST_GPUS], reply.numbers[1:], strict=False))
+    found = [_gpu(link, index, name, kind == _SOFTWARE) for index, (name, kind) in listed]
+    return sorted(found, key=lambda device: device.index != reply.numbers[0])
+
+
+def _gpu(link: Link, index: int, name: str, software: bool) -> Device:
+    lacks = {f"pack={n}": "ncnn packs by 4 on Vulkan" for n in OPTIONS["pack"].values if n not in ("auto", "4")}
+    for precision, options in _GPU_NEEDS.items():
+        with closing(Net(link, Config(NCNN_VULKAN.name, precision), index)) as net:
+            net.load_graph(_PROBE.format(0).encode())  # which switches off what the device cannot do
+            if all(net.option(option) == 0 for option in options):
+                lacks[f"precision={precision}"] = "ncnn does not use it on this device"
+    return _device(link, NCNN_VULKAN.name, index, f"{link.transport.label}, " * link.remote + name, lacks, software)

@@ -1,0 +1,165 @@
+"""A running agent. It is kept for the next model, and a new one takes its place after a crash."""
+
+import atexit
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ...config import LOCAL, Config
+from ...ir.backend import Unavailable
+from ...support.errors import EngineError, Error
+from ...support.progress import Progress, silent
+from .places import transport_for
+from .protocol import MARK, NETS, VERSION, Code, Ended, Reply, Status, header, read_reply, read_until
+from .transport import Transport
+
+PATIENCE_SECONDS = 60
+"""Of silence, before ncnn counts as hung. Requests that do much work add to it."""
+
+_EMULATED_SLOWER = 10
+_POWERSAVE = {"little": 1, "big": 2}
+_CRASHES = {4: "illegal instruction", 6: "abort", 7: "bus error", 8: "arithmetic fault", 11: "segmentation fault"}
+_links: dict[tuple[int, Hashable, str], "Link"] = {}  # by process, place and cores
+
+
+class Crash(EngineError):
+    """ncnn itself died or hung. The device is still there."""
+
+
+class Link:
+    """Any thread may ask. ncnn binds a whole process to its cores, so each choice of `cores` has its own agent."""
+
+    def __init__(self, transport: Transport, cores: str = "auto") -> None:
+        self.transport, self.remote, self.emulated = transport, transport.on != LOCAL, False
+        self.free_nets = list(range(NETS))
+        self.known: dict[Hashable, Any] = {}  # what has been learnt of this ncnn
+        self._lock, self._deferred = threading.Lock(), deque[tuple[Code, Sequence[int]]]()
+        self._channel = transport.start()
+        try:
+            self.version, self.machine = self._greeting()
+            self.emulated = self.remote and self._is_emulated()
+            status, every, little, big = self.ask(Code.CORES, [_POWERSAVE.get(cores, 0)]).first(4)
+            if status:
+                raise Unavailable(f"cores={cores} is not available: ncnn cannot choose cores on {transport.label}.")
+        except BaseException:
+            self.close()
+            raise
+        self.cores = {kind: min(max(n, 0), 1024) for kind, n in (("all", every), ("little", little), ("big", big))}
+
+    @property
+    def alive(self) -> bool:
+        return self._channel.status is None
+
+    @property
+    def resident_bytes(self) -> int:
+        """Of a local agent."""
+        return self._channel.resident_bytes
+
+    def ask(self, code: Code, numbers: Sequence[int] = (), *parts: bytes | memoryview, work_s: float = 0) -> Reply:
+        """`work_s` is how long the request may take on the slowest of devices."""
+        with self._lock:
+            self._catch_up()
+            return self._exchange(code, numbers, parts, work_s)
+
+    def tell(self, code: Code, numbers: Sequence[int]) -> None:
+        """For freeing, which the garbage collector may ask for in the middle of another request. It never fails."""
+        self._deferred.append((code, numbers))
+        if self._lock.acquire(blocking=False):
+            try:
+                with suppress(Error):
+                    self._catch_up()
+            finally:
+                self._lock.release()
+
+    def read(self, paths: Sequence[str]) -> list[str]:
+        """The start of each of the device's files; nothing for one that cannot be read."""
+        reply, texts, start = self.ask(Code.READ, (), "".join(f"{path}\0" for path in paths).encode()), [], 0
+        for length in (max(length, 0) for length in reply.first(len(paths))):
+            texts.append(reply.data[start : start + length].decode(errors="replace").strip())
+            start += length
+        return texts
+
+    def last_words(self) -> str:
+        return self._channel.last_words() or "it gives no reason"
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _catch_up(self) -> None:
+        while self._deferred and self.alive:
+            self._exchange(*self._deferred.popleft(), (), 0)
+
+    def _exchange(
+        self, code: Code, numbers: Sequence[int], parts: Sequence[bytes | memoryview], work_s: float
+    ) -> Reply:
+        start, channel = header(code, numbers, sum(map(len, parts))), self._channel
+        try:
+            if not self.alive:
+                raise Ended
+            channel.expect((PATIENCE_SECONDS + work_s) * (_EMULATED_SLOWER if self.emulated else 1))
+            channel.write(start, *parts)
+            reply = read_reply(channel.read)
+        except Ended:
+            raise self._obituary() from None
+        except BaseException:  # the reply would be taken for the next request's
+            self.close()
+            raise
+        channel.expect(None)
+        if reply.status is Status.FAILED:
+            raise EngineError(f"{self.transport.label} failed: {reply.lines[0]}")
+        return reply
+
+    def _greeting(self) -> tuple[str, str]:
+        label = self.transport.label
+        try:
+            read_until(self._channel.read, MARK)
+            reply = read_reply(self._channel.read)
+        except Ended:
+            raise Unavailable(self.transport.failure(self._channel, "cannot be reached")) from None
+        if reply.first(1) != (VERSION,):
+            raise Unavailable(f"{label} speaks version {reply.numbers[0]} of the protocol, not {VERSION}.")
+        said = reply.lines[0]
+        if reply.status is not Status.DONE:
+            raise Unavailable(f"{label} cannot load ncnn ({said}). {self.transport.advice(said, None)}")
+        return said, reply.lines[-1]
+
+    def _is_emulated(self) -> bool:
+        status, kernel = self.read(["/proc/self/status", "/proc/sys/kernel/arch"])
+        return "qemu" in status.partition("\n")[0] or (kernel == "x86_64" and self.machine.startswith(("aarch", "arm")))
+
+    def _obituary(self) -> EngineError:
+        channel, where = self._channel, f" on {self.transport.label}" * self.remote
+        lost = self.transport.failure(channel, "was lost")
+        if channel.timed_out:
+            cable = " or the connection is lost. Check the cable" * self.remote
+            advice = f"It hangs{cable}. To find the layer, run part of the model with --blob."
+            return Crash(f"ncnn{where} gave no answer in {channel.patience:.0f} s, and was stopped. {advice}")
+        number = (channel.status or 0) - 128 if self.remote else -(channel.status or 0)
+        if number == getattr(signal, "SIGKILL", None):
+            return EngineError(f"ncnn{where} was killed, most likely for lack of memory. Use a smaller input.")
+        if self.remote and number not in _CRASHES:
+            return EngineError(lost)
+        cause = "; ".join(filter(None, [_CRASHES.get(number, f"status {channel.status}"), channel.last_words()]))
+        advice = "`layerscope info` lists the model's problems. To find the layer, run part of the model with --blob."
+        return Crash(f"ncnn crashed{where} ({cause}). {self.transport.advice(cause, None) if number == 4 else advice}")
+
+
+def connect(config: Config, progress: Progress = silent) -> Link:
+    transport = transport_for(config.on)
+    key = os.getpid(), transport.identity, config.cores
+    if not ((link := _links.get(key)) and link.alive and link.free_nets):
+        if config.on != LOCAL:
+            progress(f"Connecting to {transport.label}", 0)
+        link = _links[key] = Link(transport, config.cores)
+    return link
+
+
+@atexit.register
+def disconnect() -> None:
+    """Ends the agents of this process."""
+    for key in [key for key in _links if key[0] == os.getpid()]:
+        _links.pop(key).close()

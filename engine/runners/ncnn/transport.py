@@ -1,0 +1,129 @@
+"""How a device is reached: by a command that runs a shell line there. The files in its folder go the same way."""
+
+import hashlib
+import re
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+from ...ir.backend import Unavailable
+from ...support.files import stamp
+from .channel import Channel
+from .protocol import CHUNK, Ended, read_until
+
+CONNECT_SECONDS = 30
+FOLDER_BYTES = 2 << 30
+
+_FENCE = "=layerscope="  # around a line's own output
+_LISTED = re.compile(r"(?m)^([0-9a-f]{32}(?:\.\d{1,10})?) +(\d{1,15})$")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Somewhere that ncnn can run, as far as is known without connecting."""
+
+    on: str  # the value of the key `on`
+    label: str
+    problem: str = ""  # why it cannot be used now, and what to do
+
+
+@dataclass(frozen=True)
+class Launch:
+    line: str  # starts the agent, in the device's folder
+    preamble: bytes = b""  # is written to its input first
+
+
+class Transport(ABC):
+    folder = '"${XDG_CACHE_HOME:-$HOME/.cache}"/layerscope/device'  # as a word of the device's shell
+
+    def __init__(self, on: str) -> None:
+        self.on = self.label = on
+
+    @property
+    def identity(self) -> Hashable:
+        """A running agent is used again for as long as this stays equal."""
+        return self.on
+
+    @abstractmethod
+    def command(self, line: str) -> list[str]:
+        """The program and arguments that run `line` in the device's shell."""
+
+    @abstractmethod
+    def launch(self) -> Launch:
+        """Sends the device whatever its agent needs."""
+
+    def advice(self, said: str, status: int | None) -> str:
+        """What to do about a command that ended with `status`, having `said` this on standard error."""
+        if re.search("No space left|quota exceeded|Read-only file system", said):
+            return f"Its disk is full or read-only. Make room there; Layerscope's own files are in {self.folder}."
+        return "Check that it is switched on and connected, and try again."
+
+    def start(self) -> Channel:
+        """Starts the agent."""
+        launch = self.launch()
+        channel = self._open(launch.line, CONNECT_SECONDS)
+        channel.write(launch.preamble)
+        return channel
+
+    def failure(self, channel: Channel, doing: str) -> str:
+        """Closes a channel whose output has ended, and says why it did and what to do."""
+        channel.close(grace=2)
+        said = channel.last_words()
+        cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else f"exit status {channel.status}"
+        why = "; ".join(filter(None, [cause * (channel.timed_out or not said), said.rstrip(".")]))
+        return f"{self.label} {doing} ({why}). {self.advice(said, channel.status)}"
+
+    def shell(self, line: str, given: IO[bytes] | None = None, seconds: float = CONNECT_SECONDS) -> str:
+        """What `line` prints, without a login script's noise. It runs under `sh` in the folder, and reads `given`.
+
+        Raises `Unavailable`, with `advice`, if it fails or is silent for `seconds`.
+        """
+        channel = self._open(f"echo '{_FENCE}' && ({line}) && echo '{_FENCE}'", seconds)
+        fence, doing = f"{_FENCE}\n".encode(), "cannot be reached"
+        try:
+            read_until(channel.read, fence)
+            doing = "did not take a file" if given else "failed"
+            while given and channel.status is None and (part := given.read(CHUNK)):
+                channel.write(part)
+            channel.write(last=True)
+            return read_until(channel.read, fence).decode(errors="replace")
+        except Ended:
+            raise Unavailable(self.failure(channel, doing)) from None
+        finally:
+            channel.close()
+
+    def store(self, file: Path) -> str:
+        """Sends `file` to the folder, as an executable, unless it is there. Returns its name there."""
+        name, size = stored_name(file), file.stat().st_size
+        listing = 'for f in $(ls -t); do echo "$f $(wc -c <"$f")"; done'
+        sizes = dict(_LISTED.findall(self.shell(f"touch -c {name}; {listing}")))
+        if sizes.get(name) == str(size):
+            return name
+        total, old = size, []
+        for other, length in sizes.items():
+            total += int(length)
+            old += [other] * (total > FOLDER_BYTES)
+        part = f"{name}.$$"
+        keep = f"cat >{part} && [ $(wc -c <{part}) -eq {size} ] && chmod 700 {part} && mv -f {part} {name}"
+        with file.open("rb") as given:
+            self.shell(f"rm -f {' '.join([name, *old])}; {keep} || {{ rm -f {part}; false; }}", given)
+        return name
+
+    def _open(self, line: str, seconds: float) -> Channel:
+        # The login shell may be of any kind. `exit` keeps sh alive, to turn the signal of a crash into a status.
+        script = f"umask 077; mkdir -p {self.folder} && cd {self.folder} && {line}; exit $?"
+        return Channel(self.command(f"sh -c {shlex.quote(script)}"), seconds)
+
+
+def stored_name(file: Path) -> str:
+    return _digest(file, stamp(file))
+
+
+@lru_cache(64)
+def _digest(file: Path, stamp: object) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()[:32]
