@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .config import CPU, DEFAULT_BASELINE, Config, check_baseline
+from .config import CPU, DEFAULT_BASELINE, ENGINES, Config, check_baseline
 from .formats.arrays import as_array
 from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
@@ -26,7 +27,7 @@ from .ops import OPS
 from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .results.report import Report
 from .runners import registry, runner
-from .support.errors import InputError, ModelError, Severity
+from .support.errors import InputError, ModelError, Severity, refuse_fork
 from .support.files import StrPath
 from .tasks import fix as fixing
 from .tasks import profile as profiling
@@ -64,13 +65,17 @@ class PreparedModel:
         self._model, self._inner = model, inner
         self._expected = {blob: (shapes[blob], input_type(model, blob).numpy) for blob in inner.inputs}
         self._lock = threading.Lock()
-        self._close = weakref.finalize(self, inner.close)
+        self._process, traits = os.getpid(), ENGINES[inner.device.engine]
+        self._bound_to_process = traits.on_gpu or traits.is_ncnn
+        self._close = weakref.finalize(self, _close_in, self._process, inner)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """One inference. The results are new fp32 arrays, keyed by blob name."""
         arrays = {blob: self._conform(blob, values) for blob, values in _by_name(inputs, "inputs").items()}
         for blob in self._expected.keys() - arrays.keys():
             raise InputError(f'{self._model.path}: input "{blob}" is missing.')
+        if self._bound_to_process or self._lock.locked():
+            refuse_fork(self._process, "This runner")
         with self._lock:
             if not self._close.alive:
                 raise InputError("This runner is closed.")
@@ -83,7 +88,7 @@ class PreparedModel:
         return conform(self._model, blob, values, expected[0] if expected else None)
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock if os.getpid() == self._process else nullcontext():
             self._close()
 
     def __enter__(self) -> Self:
@@ -91,6 +96,11 @@ class PreparedModel:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _close_in(process: int, inner: runner.Runner) -> None:
+    if os.getpid() == process:  # what a forked child frees may be its parent's
+        inner.close()
 
 
 Runner = PreparedModel

@@ -1,9 +1,14 @@
 """Tasks that misbehave, in a module that a worker can import."""
 
 import os
+import signal
 import subprocess
 import sys
+import tempfile
 import time
+
+from layerscope.engine.support.files import replacing
+from layerscope.engine.support.parent import fall_back_on
 
 
 def chatter(progress):
@@ -25,3 +30,14 @@ def hang(progress):
     subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
     progress("Hanging", 0)
     time.sleep(600)
+
+
+def hang_while_writing(path, progress):
+    with replacing(path), tempfile.TemporaryDirectory() as folder:
+        progress(folder, 0)
+        time.sleep(600)
+
+
+def die_half_way(number, progress):
+    fall_back_on("half")
+    os.kill(os.getpid(), signal.Signals(number))

@@ -14,7 +14,7 @@ from ...engine.results.matching import counterpart, steady_ms
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity
-from ...engine.support.files import check_writable
+from ...engine.support.files import check_writable, misleading_suffix
 from ...engine.support.process import Worker
 from ...engine.support.units import format_time
 from ...engine.tasks.import_log import import_log
@@ -25,6 +25,7 @@ T = TypeVar("T")
 Writers = list[tuple[str | None, Callable[[Report, str], None]]]
 
 _LIMIT_NOT_MET = 1
+_SUFFIXES = {"csv": ".csv", "json": ".json", "trace": ".json", "html": ".html"}
 
 
 class Commands:
@@ -50,7 +51,7 @@ class Commands:
         return 0
 
     def sample(self) -> int:
-        print(self._call(tasks.sample, self._flags.name, self._flags.out).path)
+        terminal.say_path(self._call(tasks.sample, self._flags.name, self._flags.out).path)
         return 0
 
     def info(self) -> int:
@@ -154,6 +155,9 @@ class Commands:
         model = self._call(tasks.describe, spec)
         terminal.warn_of(model.problems if warn else ())
         check_writable(outputs, [*spec.files, model.weights_path, *getattr(self._flags, "import_log", [])])
+        for flag, suffix in (_SUFFIXES | {"out": ".npz" if self._flags.command == "run" else ".param"}).items():
+            if warning := misleading_suffix(getattr(self._flags, flag, None) or "", suffix):
+                terminal.warn(warning)
         return spec, model
 
     def _counterpart(self, old: tuple[Run, ...], model: ModelInfo, config: str) -> Run:

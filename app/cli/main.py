@@ -1,37 +1,87 @@
 """The `layerscope` command: its entry point, exit statuses, and the way to the window."""
 
 import argparse
+import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
-from ...engine.support.errors import Error, InputError
-from ...engine.support.process import Worker, head_start
+from ...engine.support.signals import heeded_stops, stops_held
 
-_BAD_INPUT, _ENGINE_FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
+_BAD_INPUT, _ENGINE_FAILED, _SIGNALLED, _PIPE_CLOSED = 2, 3, 128, 141
 
 
 def main(words: Sequence[str] | None = None) -> int:
     try:
-        with head_start():  # every import that takes time comes after this
-            from .arguments import parse
+        with _stopping_cleanly():
+            _ready_streams()
+            return _run(sys.argv[1:] if words is None else words)
+    except KeyboardInterrupt as stop:
+        return _SIGNALLED + int(next(iter(stop.args), signal.SIGINT))
+    except BrokenPipeError:
+        return _PIPE_CLOSED
+    finally:
+        _drop_unwritable()
 
-            flags = parse(sys.argv[1:] if words is None else words)
+
+def _run(words: Sequence[str]) -> int:
+    with stops_held():
+        from ...engine.support.errors import Error, InputError
+        from ...engine.support.process import head_start
+    try:
+        with head_start():  # every import that takes time comes after this
+            with stops_held():
+                from .arguments import parse
+            flags = parse(words)
             return _open(flags) if flags.command == "open" else _perform(flags)
     except Error as error:
         from .terminal import complain
 
         complain(error)
         return _BAD_INPUT if isinstance(error, InputError) else _ENGINE_FAILED
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        return _PIPE_CLOSED
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Each signal that asks to stop acts as Ctrl+C does."""
+
+    def stop(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    before = {number: signal.signal(number, stop) for number in heeded_stops()}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _ready_streams() -> None:
+    """A closed one would lend its number to the worker's pipe, and a narrow one would refuse a name."""
+    for name in ("stdin", "stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:
+            setattr(sys, name, stream := open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+        elif isinstance(stream, io.TextIOWrapper) and stream.errors == "strict" and name != "stdin":
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _drop_unwritable() -> None:
+    """Or the flush at exit would fail again."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _perform(flags: argparse.Namespace) -> int:
-    from .commands import Commands
+    with stops_held():
+        from ...engine.support.process import Worker
+        from .commands import Commands
 
     with Worker() as worker:
         status: int = getattr(Commands(worker, flags), flags.command)()
@@ -39,10 +89,14 @@ def _perform(flags: argparse.Namespace) -> int:
 
 
 def _open(flags: argparse.Namespace) -> int:
+    from ...engine.support.errors import InputError
+
     if flags.model and not os.path.exists(flags.model):
         raise InputError(f"{flags.model}: there is no such file or command. See layerscope --help.")
     if reason := _why_no_window():
-        print(f"The window cannot open: {reason}. Printing to the terminal instead.", file=sys.stderr)
+        from .terminal import tell
+
+        tell(f"The window cannot open: {reason}. Printing to the terminal instead.")
         flags.command = "show"
         return _perform(flags)
     from ...engine.results.report import is_report

@@ -1,8 +1,10 @@
 """Tables, messages and progress in the terminal. Text from a model is never markup, nor an escape sequence."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -20,12 +22,14 @@ from ...engine.results.outcomes import Sweep
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Run, Step
 from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.runners.ncnn.transport import Place
-from ...engine.support.errors import Error, Problem, Severity
+from ...engine.support.errors import Error, InputError, Problem, Severity
+from ...engine.support.files import write_stream
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations, format_time
 
 _MOST_STEPS = 15
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
+_PLAIN_SIGNS = {"µ": "u", "×": "x", "∞": "inf", "−": "-", "…": "...", "±": "+-"}
 _STYLES = {Importance.SERIOUS: "red", Importance.NOTABLE: "yellow", Importance.ORDINARY: ""}
 
 
@@ -33,12 +37,24 @@ def _text(value: str, style: str = "") -> Text:
     """Also what the stream cannot encode is spelled out, rather than ending the command."""
     shown = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in value)
     encoding = sys.stdout.encoding or "utf-8"
+    for sign, plain in _PLAIN_SIGNS.items():
+        shown = shown.replace(sign, plain) if sign in shown and not sign.encode(encoding, "ignore") else shown
     return Text(shown.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError  # rich would exit with 1, which here means that a limit was not met
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError as error:
+            if self.stderr:  # there is nowhere to say so, and a lost warning must not lose the work
+                return
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise InputError(f"The output cannot be written: {error.strerror}.") from None
 
 
 def _console(stderr: bool = False) -> Console:
@@ -50,6 +66,11 @@ def _console(stderr: bool = False) -> Console:
 
 def say(message: str = "", style: str = "") -> None:
     _console().print(_text(message, style))
+
+
+def say_path(path: str) -> None:
+    """As the system spells it, for a script to read."""
+    write_stream("/dev/stdout", os.fsencode(path + os.linesep))
 
 
 def tell(message: str, style: str = "") -> None:

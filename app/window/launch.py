@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...engine.model.spec import Spec
 from ...engine.support.process import Worker
+from ...engine.support.signals import heeded_stops
 
 if TYPE_CHECKING:
     from .main_window import MainWindow
@@ -21,7 +22,8 @@ def main(spec: Spec | None = None, report: str | None = None, sample: str | None
         window = start(worker, spec, report, sample)
         from PySide6.QtWidgets import QApplication
 
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would swallow Ctrl+C; workers end with their parent
+        for number in heeded_stops():  # a handler runs when Qt next calls Python, as the collector's timer does
+            signal.signal(number, lambda number, _: QApplication.exit(128 + number))
         try:
             return QApplication.exec()
         finally:

@@ -13,7 +13,7 @@ import numpy as np
 from ..ir.backend import Executable, Launch, OutOfMemory, Slot
 from ..ir.layouts import Element, decode, encode
 from ..ir.tensor import Array, round_up
-from ..support.errors import EngineError
+from ..support.errors import EngineError, refuse_fork
 from .library import interface
 from .recipe import CpuKernel
 
@@ -79,7 +79,8 @@ class CpuExecutable(Executable):
         engine = library.layerscope_open(*(ffi.cast("void*", buffer) for buffer in buffers), self.threads)
         if engine == ffi.NULL:
             raise EngineError(f"The system cannot start {self.threads} threads. Ask for fewer with threads=N.")
-        self._engine: Any = ffi.gc(engine, partial(_close, library, os.getpid(), buffers))
+        self._process = os.getpid()
+        self._engine: Any = ffi.gc(engine, partial(_close, library, self._process, buffers))
         self._run, self._no_times = library.layerscope_run, ffi.NULL
         self._plain: dict[Slot, Array | None] = {}
 
@@ -126,6 +127,8 @@ class CpuExecutable(Executable):
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         if self._engine is None:
             raise EngineError("The program is closed.")
+        if self.threads > 1:
+            refuse_fork(self._process, "This runner")
         if not 0 <= start <= stop <= len(self.launches):
             raise IndexError(f"There are no launches {start} to {stop}.")
         if times_ms is None:

@@ -18,6 +18,7 @@ import platformdirs
 
 from ..ir.tensor import MAX_RANK, DType, Shape
 from ..model.shapes import declaring
+from ..support.parent import note_litter
 from . import content
 from .records import quoted, refusal
 
@@ -81,6 +82,7 @@ def convert(path: Path, input_shapes: str, report: Callable[[str], None]) -> Pat
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            note_litter(Path(scratch))
             copy = Path(scratch, "model.onnx" if is_onnx else "model.pt")  # pnnx writes beside its input
             if external:
                 copy = shutil.copyfile(external, Path(scratch, external.name)).with_suffix("")

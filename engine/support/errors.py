@@ -1,5 +1,6 @@
 """What can be wrong with a model or a request, and the exceptions that carry it."""
 
+import os
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -55,3 +56,10 @@ class ModelError(InputError):
 
 class EngineError(Error):
     """An engine or its driver failed."""
+
+
+def refuse_fork(owner: int, what: str) -> None:
+    """`what` was started by the process `owner`. A forked child lacks its threads, and would wait for ever."""
+    if os.getpid() != owner:
+        advice = 'Start it after the fork, or use multiprocessing\'s "spawn" method.'
+        raise EngineError(f"{what} was started before this process was forked, and cannot be used in it. {advice}")

@@ -1,20 +1,66 @@
 """Writing files so that a failure leaves the old one whole."""
 
+import io
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from . import parent
 from .errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d{1,4})|/dev/std(out|err)")
+_KNOWN_SUFFIXES = {
+    *(".npy", ".npz", ".param", ".bin", ".raw", ".onnx", ".pt", ".pth", ".h5", ".mat", ".pkl", ".json", ".yaml"),
+    *(".csv", ".tsv", ".xlsx", ".xls", ".html", ".pdf", ".png", ".jpg", ".jpeg", ".svg", ".txt", ".md", ".gz"),
+}
+
 
 def is_stream(path: StrPath) -> bool:
-    """A pipe or a device, which must not be renamed over. The link /dev/stdout may lead to one that has no path."""
-    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    """A pipe, a device or a file that the shell has opened for this program. None may be renamed over."""
+    is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return is_special or _descriptor(path) is not None
+
+
+def _descriptor(path: StrPath) -> int | None:
+    """The number that a name such as /dev/stdout stands for; or that of our output, if it goes to this file."""
+    if named := _DESCRIPTOR.fullmatch(os.fspath(path)):
+        return int(named[1]) if named[1] else 1 if named[2] == "out" else 2
+    for number in (1, 2):
+        with suppress(OSError, ValueError):
+            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(number)):
+                return number
+    return None
+
+
+def write_stream(path: StrPath, data: bytes) -> None:
+    """A descriptor is written as it is: opening its file again would empty that."""
+    number = _descriptor(path)
+    if number is not None and parent.tell("write", path, data):  # a worker's descriptors are not the user's
+        return
+    try:
+        with open(path if number is None else os.dup(number), "wb") as file:
+            file.write(data)
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) and number == 1:
+            raise
+        raise _unwritable(path, error) from error
+
+
+def _unwritable(path: StrPath, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be written: {error.strerror or error}.")
+
+
+def misleading_suffix(path: StrPath, suffix: str) -> str:
+    """A warning if `path` has a suffix that its content, which `suffix` suits, does not."""
+    own = Path(path).suffix.lower()
+    wrong = own in _KNOWN_SUFFIXES and not os.fspath(path).lower().endswith((suffix, f"{suffix}.bin"))
+    return f"{path} will be a {suffix} file, although its name ends in {own}." * wrong
 
 
 def _why_unwritable(path: StrPath) -> str | None:
@@ -55,13 +101,13 @@ def stamp(path: StrPath) -> tuple[int, ...] | None:
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is completely written."""
+    if is_stream(path):
+        yield (whole := io.BytesIO())
+        write_stream(path, whole.getvalue())
+        return
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".{secrets.token_hex(8)}.part"
+    draft = parent.note_litter(target.parent / f".{secrets.token_hex(8)}.part")
     try:
-        if is_stream(path):
-            with open(path, "wb") as file:
-                yield file
-            return
         with draft.open("xb") as file:
             yield file
             file.flush()
@@ -70,7 +116,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from error
+        raise _unwritable(path, error) from error
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -6,6 +6,7 @@ import queue
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -14,17 +15,33 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import IO, Any, Self, TypeVar
 
+from . import parent
 from .errors import EngineError, Error
+from .files import write_stream
 from .progress import Progress, silent
+from .signals import hold_stops, stops_held
 
 T = TypeVar("T")
 
 _PROGRESS_INTERVAL = 0.05  # seconds
-_spares: "list[subprocess.Popen[bytes]]" = []
+_KILLED = -9  # the status of a process that the system ends for lack of memory
+_spares: "list[_Process]" = []
 
 
 class Cancelled(Error):
     """The task was stopped by `Worker.cancel`."""
+
+
+class _Gone(Exception):
+    """The worker's pipes have closed."""
+
+
+@contextmanager
+def _watching() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError, pickle.UnpicklingError):
+        raise _Gone from None
 
 
 def internal_error(cause: BaseException) -> EngineError:
@@ -34,22 +51,37 @@ def internal_error(cause: BaseException) -> EngineError:
     return error
 
 
-def _spawn() -> "subprocess.Popen[bytes]":
-    # -P: the working folder may hold a model, and nothing that lies beside one is imported.
-    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+class _Process(subprocess.Popen[bytes]):
+    def __init__(self) -> None:
+        self.scratch = ""
+        with suppress(OSError):  # most tasks need none
+            self.scratch = tempfile.mkdtemp(prefix="layerscope-")
+        # -P: the working folder may hold a model, and nothing that lies beside one is imported.
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", self.scratch]
+        with stops_held():  # which it inherits, until it is ready for them
+            super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def end(self) -> None:
+        """Leaves no child and no temporary file."""
+        with stops_held():
+            if self.poll() is None:
+                kill_children(self.pid)
+                self.kill()
+            with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver may take long to die
+                self.wait(1)
+            parent.sweep_up(self.scratch)
 
 
 @contextmanager
 def head_start() -> Iterator[None]:
     """Starts a process now, for the first `Worker` to take, so that it loads while its parent does."""
-    _spares.append(_spawn())
     try:
+        _spares.append(_Process())
         yield
     finally:
         while _spares:
             with _spares.pop() as unused:
-                unused.kill()
+                unused.end()
 
 
 class Worker:
@@ -57,17 +89,19 @@ class Worker:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Process | None = None
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def start(self) -> "subprocess.Popen[bytes]":
+    def start(self) -> _Process:
         """Starts the process ahead of its first task, or again after it has ended."""
         with self._lock:
             if self._process is None or self._process.poll() is not None:
-                self._process = _spares.pop() if _spares else _spawn()
+                if self._process:
+                    self._process.end()
+                self._process = _spares.pop() if _spares else _Process()
             return self._process
 
     def call(self, task: Callable[..., T], *arguments: Any, progress: Progress = silent, **options: Any) -> T:
@@ -75,22 +109,35 @@ class Worker:
         process = self.start()
         assert process.stdin is not None
         assert process.stdout is not None
+        fallbacks: list[T] = []
+        listeners: dict[str, Callable[..., object]] = {
+            "progress": progress,
+            "write": write_stream,
+            "fallback": fallbacks.append,
+        }
         try:
-            _send(process.stdin, (task, arguments, options))
-            while (message := pickle.load(process.stdout))[0] == "progress":
-                progress(*message[1])
-        except (EOFError, OSError, pickle.UnpicklingError):
+            with _watching():
+                _send(process.stdin, (task, arguments, options))
+            while True:
+                with _watching():
+                    kind, content = pickle.load(process.stdout)
+                if kind not in listeners:
+                    break
+                listeners[kind](*content)
+        except _Gone:
             cancelled = self._process is not process
             self._stop(process)
             if cancelled:
                 raise Cancelled("Cancelled.") from None
+            if fallbacks and process.returncode == _KILLED:
+                return fallbacks[-1]
             raise EngineError(_obituary(process.returncode)) from None
         except BaseException:  # the answer would otherwise be taken for the next task's
             self._stop(process)
             raise
-        if message[0] == "error":
-            raise message[1]
-        result: T = message[1]
+        if kind == "error":
+            raise content
+        result: T = content
         return result
 
     def cancel(self) -> None:
@@ -100,15 +147,11 @@ class Worker:
 
     close = cancel
 
-    def _stop(self, process: "subprocess.Popen[bytes]") -> None:
+    def _stop(self, process: _Process) -> None:
         with self._lock:
             if self._process is process:
                 self._process = None
-            if process.poll() is None:
-                kill_children(process.pid)
-                process.kill()
-        with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver may take long to die
-            process.wait(1)
+        process.end()
 
     def __enter__(self) -> Self:
         return self
@@ -144,18 +187,22 @@ def _send(pipe: IO[bytes], message: object) -> None:
 def serve() -> None:
     """The worker's main loop."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to handle
+    hold_stops(False)
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Drivers and plugins print and read as they like; keep them off the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    parent.attach(sys.argv[1], lambda kind, content: _send(answers, (kind, content)))
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     import_module("..tasks.profile", __package__)  # only to be ready by the time the parent has started
 
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
-    while True:
-        task, arguments, options = inbox.get()
-        progress = _throttled(lambda *state: _send(answers, ("progress", state)))
-        _send(answers, _perform(task, arguments, options, progress))
+    with suppress(OSError):  # the parent has gone
+        while True:
+            task, arguments, options = inbox.get()
+            progress = _throttled(lambda *state: _send(answers, ("progress", state)))
+            _send(answers, _perform(task, arguments, options, progress))
+    _leave()
 
 
 def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
@@ -167,7 +214,12 @@ def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
         pass
     except Exception:
         traceback.print_exc()
+    _leave()
+
+
+def _leave() -> None:
     kill_children(os.getpid())
+    parent.sweep_up(sys.argv[1])
     os._exit(0)
 
 

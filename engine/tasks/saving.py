@@ -13,7 +13,7 @@ from ..formats.write import graph_text
 from ..results.outcomes import Saved
 from ..runners.ncnn.masks import unworkable
 from ..support.errors import InputError
-from ..support.files import check_writable, replacing
+from ..support.files import check_writable, is_stream, replacing
 from ..support.progress import Progress, silent
 from .workload import Workload
 
@@ -46,7 +46,7 @@ def write_masked(workload: Workload, out: str) -> Saved:
             else:
                 right = f"Load {graph.name} with {weights}" if weights else f"Move it before opening {graph.name}"
                 warnings.append(f"{beside} does not hold this model's weights, and was left as it is. {right}.")
-        elif weights and (graph.is_file() or not graph.exists()):
+        elif weights and not is_stream(graph):
             with replacing(beside) as copy, weights.open("rb") as original:
                 shutil.copyfileobj(original, copy)
             weights = beside

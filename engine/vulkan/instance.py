@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from ..support.errors import EngineError
+from ..support.errors import EngineError, refuse_fork
 from .adapter import Adapter, probe
 from .api import Handle, chain, text, vk
 from .loader import DRIVER_VARIABLES, find_swiftshader, unavailable
@@ -18,6 +18,7 @@ _PREFERENCE = ("discrete", "integrated", "virtual", "other", "software")
 
 validation_messages: list[str] = []
 _opening = threading.Lock()
+_first_user = cache(os.getpid)
 
 
 def raise_validation_messages() -> None:
@@ -29,6 +30,7 @@ def raise_validation_messages() -> None:
 
 def adapters() -> list[Adapter]:
     """The usable devices, best first. Raises `Unavailable` if there is none."""
+    refuse_fork(_first_user(), "Vulkan")
     with _opening:
         found = _adapters()
     if not found:

@@ -49,7 +49,7 @@ def command(capfd, tmp_path, monkeypatch):
         return status, *capfd.readouterr()
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("layerscope.app.cli.main.head_start", contextlib.nullcontext)
+    monkeypatch.setattr(process, "head_start", contextlib.nullcontext)
     monkeypatch.setattr(process.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
     write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
@@ -234,3 +234,9 @@ def test_the_command_of_a_case_runs_with_its_plugin(command, tmp_path):
     assert command("case custom.param --plugin same.py -c cpu --layer a --out bug.param")[0] == 0
     (line,) = re.findall(r"(?m)^layerscope (.*)", (tmp_path / "bug.txt").read_text())
     assert command(f"{line} --runs 1")[0] == 0
+
+
+@pytest.mark.parametrize(("out", "warns"), [("out.npy", True), ("out.NPZ", False), ("out.v2", False)])
+def test_a_suffix_that_belies_the_content_gets_a_warning(command, out, warns):
+    status, _, err = command(f"run net.param --out {out}")
+    assert (status, "will be a .npz file" in err) == (0, warns)

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -65,6 +66,26 @@ def test_the_worker_ends_with_its_parent(worker):
         orphan = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
     assert still_running([orphan]) == []
+
+
+def test_cancelling_leaves_no_part_file_and_no_folder(worker, tmp_path):
+    made = []
+
+    def cancel(folder, share):
+        made.extend([Path(folder), *tmp_path.iterdir()])
+        assert [path.exists() for path in made] == [True, True]
+        worker.cancel()
+
+    with pytest.raises(Cancelled):
+        worker.call(worker_tasks.hang_while_writing, tmp_path / "out.param", progress=cancel)
+    assert [path.exists() for path in made] == [False, False]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no such signals")
+def test_only_a_kill_for_memory_gives_the_fallback(worker):
+    assert worker.call(worker_tasks.die_half_way, signal.SIGKILL) == "half"
+    with pytest.raises(EngineError, match="ended without a result"):
+        worker.call(worker_tasks.die_half_way, signal.SIGTERM)
 
 
 def still_running(processes):
