@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..model.graph import Layer, Model
 from ..ops.fused import Linear
+from ..optimizer import optimized
 from ..results.run import Finding, Importance, Kind, Step
 from ..support.phrases import counted
 from .evidence import Evidence, by_cost, cost_of, named, share_of
@@ -11,7 +12,6 @@ from .evidence import Evidence, by_cost, cost_of, named, share_of
 _WORTH_MENTION = 0.01  # of the run's time
 _PACK = 4  # on ARM and on Vulkan
 _CONVOLUTIONS = {"Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise"}
-_ACTIVATIONS = {"ReLU", "Clip", "Sigmoid", "Mish", "HardSwish"}
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -101,45 +101,16 @@ def _feeds_weights(model: Model, layer: Layer) -> bool:
 
 
 def _mergeable(evidence: Evidence) -> Finding | None:
-    model, open_ends, steps = evidence.model, set[str](), []
-    for index, step in evidence.layers.items():
-        layer = model.layers[index]
-        follows = bool(layer.inputs) and layer.inputs[0] in open_ends and len(model.consumers[layer.inputs[0]]) == 1
-        if _takes_merges(layer):
-            open_ends.update(layer.outputs)
-        elif follows and _is_affine(model, layer):
-            open_ends.update(layer.outputs)
-            steps.append(step)
-        elif (follows and layer.type in _ACTIVATIONS) or _is_idle(model, layer):
-            steps.append(step)
-    if not steps:
+    """A dry run of `optimize`, which reads no large weights."""
+    model, known = evidence.model, evidence.run.info.blobs
+    result = optimized(model, {blob: known[blob].shape for blob in model.inputs if blob in known}, evidence.blobs)
+    gone = (step for index, step in evidence.layers.items() if not result.places[index])
+    if not (steps := [step for step in gone if step.type not in ("Split", "MemoryData")]):
         return None
     step = _costliest(steps)
-    text = f"ncnnoptimize would merge away {counted(len(steps), 'layer')}, such as {named(step)}."
+    text = f"Optimizing the model would merge away {counted(len(steps), 'layer')}, such as {named(step)}."
     if share_of(steps) >= _WORTH_MENTION:
         text += f" Here, that would save up to {cost_of(steps)}."
     elif step.time_ms is not None and evidence.config.fuse == "off":
         return None
     return Finding("merge", by_cost(steps) if step.time_ms else Importance.ORDINARY, text, step.layer_index)
-
-
-def _takes_merges(layer: Layer) -> bool:
-    op = layer.op
-    is_plain = isinstance(op, Linear) and not (op.activation or op.int8_scale_term) and "weight" in op.weights
-    return is_plain and layer.type in (*_CONVOLUTIONS, "InnerProduct")
-
-
-def _is_affine(model: Model, layer: Layer) -> bool:
-    sources = [model.producers[blob] for blob in layer.inputs]
-    if layer.type == "BinaryOp" and len(sources) == 2 and sources[1].type == "MemoryData":
-        per_channel = sum(block.size for block in sources[1].blocks) == sources[0].params.get(0)
-        return per_channel and layer.params.get(0, 0) in (0, 2)  # a sum or a product
-    return layer.type == "BatchNorm" or (layer.type == "Scale" and [x.type for x in sources] == ["BatchNorm"])
-
-
-def _is_idle(model: Model, layer: Layer) -> bool:
-    if layer.type == "Scale":
-        return _is_affine(model, layer)
-    return (layer.type == "Dropout" and layer.params.get(0, 1) == 1) or (
-        layer.type == "Noop" and len(layer.inputs) == 1
-    )

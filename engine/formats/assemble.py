@@ -18,6 +18,7 @@ _UNCONVERTED = ("aten::", "prim::", "torch.", "Tensor.", "nn.", "F.", "pnnx.")
 
 def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes) -> list[Layer]:
     _link(records, notes)
+    read = {blob for record in records for blob in record.inputs}
     advice: dict[str, str] = {}
     schemas: dict[str, dict[int, Param]] = {}
     made: dict[tuple[object, ...], Op] = {}  # large graphs repeat a few layers, and copying is quicker than checking
@@ -30,6 +31,7 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
             message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}.'
             notes.error(message, advice[record.type], record, "a known layer type", record.type)
         else:
+            _drop_surplus(record, types[record.type], read, notes)
             try:
                 key = (record.type, len(record.inputs), len(record.outputs), repr(record.params), record.fault)
                 op = made[key] = copy(made[key]) if key in made else _make_op(record, types[record.type])
@@ -44,6 +46,16 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
         if fault:
             notes.add(layers[-1].explain(notes.path, fault))
     return layers
+
+
+def _drop_surplus(record: Record, type: type[Op], read: Collection[str], notes: Notes) -> None:
+    """Until 2025, ncnn ignored all but the first input and output of a layer that takes one of each."""
+    if not type.input_counts == type.output_counts == range(1, 2) or any(x in read for x in record.outputs[1:]):
+        return
+    if surplus := [*record.inputs[1:], *record.outputs[1:]]:
+        advice = "Today's ncnn rejects that: remove it and lower the count before it, or run `layerscope optimize`."
+        notes.warn(f'{record} takes one input and one output, so "{surplus[0]}" is ignored.', advice, record)
+        del record.inputs[1:], record.outputs[1:]
 
 
 def _make_op(record: Record, type: type[Op]) -> Op:

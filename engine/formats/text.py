@@ -9,7 +9,7 @@ from itertools import chain, islice
 from ..ops.base import LayerFault
 from ..support.phrases import counted
 from .records import MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, quoted, refusal, too_many_layers
-from .values import pair_id, parse_pair
+from .values import C_FLOAT, pair_id, parse_pair
 
 LINE = re.compile(r"([^\r\n]*)(\r{0,2}\n|\r|\Z)")
 WORD = re.compile(r"[^ \t\v\f]+")
@@ -21,6 +21,7 @@ _COUNT = re.compile(r"[-+]?[0-9]{1,18}")
 # What web pages and word processors put in place of blanks, minus signs and quotes.
 _PLAIN = str.maketrans("\xa0\u2007\u2009\u202f\u3000\u2212\u2013\u201c\u201d", '     --""', "\u200b\ufeff")
 _LOOSE_SIGN = re.compile(r"(?<![ \t])[ \t]*([=,])[ \t]*(?![ \t]|-?[0-9]+[ \t]*=)")
+_C_FLOAT_VALUE = re.compile(rf"(?<=[=,]){C_FLOAT.pattern}(?![^, \t])")
 _RESAVE = "ncnn rejects that: save it as UTF-8 without a byte-order mark."
 _MOST_JUNK = 100
 
@@ -209,6 +210,9 @@ def _note_oddities(record: Record, notes: Notes) -> None:
         pairs = PAIR.findall(line, end_of_words(line, len(names) + 3))
         if pairs and pairs[-1].startswith(COMMENT):
             _note_comment(record.end, notes)
+    if "f" in line and (found := _C_FLOAT_VALUE.search(line, end_of_words(line, len(names) + 3))):
+        advice = "Today's ncnn rejects that: drop the f, or run `layerscope optimize`."
+        notes.warn(f"{record} has the number {quoted(found[0])}.", advice, record)
     if len(line) > MAX_STRING // 4 and len(max(names, key=len).encode()) > MAX_STRING:
         notes.warn(
             f"This {record.type} has a name of over {MAX_STRING} bytes.", "ncnn misreads it: shorten it.", record

@@ -14,6 +14,7 @@ from .records import ARRAY_KEY, IDS, MAX_STRING, quoted
 _PAIR = re.compile(r"([-+]?[0-9]{1,9})=(.*)", re.DOTALL)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,40}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+C_FLOAT = re.compile(r"[-+]?[0-9]+\.[0-9]*f")  # as in 2.f, which Darknet's converter wrote
 _NOT_FINITE = re.compile(r"[-+]?(inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 _BARE_STRING = re.compile(r"[A-Za-z][!#-~]*")
 
@@ -64,6 +65,8 @@ def _numbers(id: int, text: str) -> tuple[int | float, ...]:
             numbers.append(int(item))
         elif _FLOAT.fullmatch(item) or _NOT_FINITE.fullmatch(item):
             numbers.append(float(item))
+        elif C_FLOAT.fullmatch(item):
+            numbers.append(float(item[:-1]))
         else:
             advice = "An expression needs double quotes around it." if "(" in text or item[-1:] in set("whdc") else ""
             raise LayerFault(f"a number for parameter {id}", quoted(item) if item else "nothing", advice=advice)

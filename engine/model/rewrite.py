@@ -1,22 +1,53 @@
 """Layers for `Model.rewritten`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 from ..ir.tensor import Array, Constant, DType
-from .graph import Encoding, Layer, Weights
+from ..ops import OPS
+from ..ops.base import Op
+from .graph import HINTS_ID, Encoding, Layer, Weights
+
+NewWeights = Mapping[str, Constant | Array]
+_NONE: NewWeights = {}
 
 
-def with_weights(layer: Layer, arrays: Mapping[str, Array]) -> Layer:
-    """A copy that has `arrays` in place of the blocks with those names."""
+def new_layer(
+    like: Layer, type: str, inputs: Sequence[str], outputs: Sequence[str], weights: NewWeights = _NONE, **settings: Any
+) -> Layer:
+    """It has the index, name and mask of `like`. `settings` are its parameters, by name."""
+    blank = Layer(like.index, type, like.name, tuple(inputs), tuple(outputs)).with_mask(like.mask)
+    return with_settings(blank, weights, **settings)
+
+
+def with_settings(layer: Layer, weights: NewWeights = _NONE, **settings: Any) -> Layer:
+    """A copy with these parameters, by name, and with `weights` in place of the blocks of those names."""
+    kind = type(layer.op) if layer.op else OPS[layer.type]
+    params = {id: value for id, value in layer.params.items() if id != HINTS_ID}
+    params |= {kind.declared()[name].id: value for name, value in settings.items()}
+    op = kind(params, len(layer.inputs), len(layer.outputs))
+    op.weights = _blocks(op, {**(layer.op.weights if layer.op else {}), **weights})
+    return replace(layer, params=params, op=op, text="")
+
+
+def with_weights(layer: Layer, weights: NewWeights) -> Layer:
     assert layer.op is not None
     op = copy(layer.op)
-    op.weights = dict(op.weights)
-    for block in op.blocks():
-        if block.name in arrays:
-            values = Constant.of(arrays[block.name].reshape(block.shape))
-            encoding = Encoding.INT8 if values.dtype is DType.INT8 else Encoding.FP32
-            size = 4 * block.tagged + -(-values.size * values.dtype.numpy.itemsize // 4) * 4
-            op.weights[block.name] = Weights(block.shape, values.dtype, values.source, block.name, encoding, size)
+    op.weights = _blocks(op, {**op.weights, **weights})
     return replace(layer, op=op)
+
+
+def _blocks(op: Op, weights: NewWeights) -> dict[str, Constant]:
+    blocks: dict[str, Constant] = {}
+    for block in op.blocks():
+        given = weights[block.name]
+        if isinstance(given, Weights):
+            blocks[block.name] = replace(given, shape=block.shape, name=block.name)
+            continue
+        values = given if isinstance(given, Constant) else Constant.of(given)
+        encoding = Encoding.INT8 if values.dtype is DType.INT8 else Encoding.FP32
+        size = 4 * block.tagged + -(-values.size * values.dtype.numpy.itemsize // 4) * 4
+        blocks[block.name] = Weights(block.shape, values.dtype, values.source, block.name, encoding, size)
+    return blocks

@@ -31,15 +31,15 @@ class BatchNorm(Op):
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return 2 * prod(outputs[0])
 
-    def _factors(self) -> Array:
+    def factors(self) -> Array:
         deviation = np.sqrt(self.read("variance") + self.eps)
         return np.asarray(self.read("gamma") / np.where(deviation == 0, 1e-4, deviation))
 
     def reference(self, x: Array) -> list[Array]:
-        return [(x - outer(self.read("mean"), x)) * outer(self._factors(), x) + outer(self.read("beta"), x)]
+        return [(x - outer(self.read("mean"), x)) * outer(self.factors(), x) + outer(self.read("beta"), x)]
 
     def lower(self, builder: Builder, x: Tensor) -> list[Tensor]:
-        scale = Constant(per_outer(self.channels, x.rank), DType.FLOAT, self._factors)
+        scale = Constant(per_outer(self.channels, x.rank), DType.FLOAT, self.factors)
         shift = scale.map(lambda factors: self.read("beta") - self.read("mean") * factors.ravel())
         return [builder.affine(x, scale, shift)]
 

@@ -61,7 +61,7 @@ REFUSED = {
     "dangling blob": (changed("1 1 left", "1 1 lefft"), 3, r':6: .*"lefft".*Did you mean "left"'),
     "cycle": (changed("1 1 left", "1 1 blended"), 3, r':6: .*before Eltwise "blend"'),
     "reused blob name": (GRAPH.replace("bounded", "left"), 3, r':6: .*reuses.*"left"'),
-    "junk in a number": (changed("40.0", "40.0f"), 3, r':6: .*parameter 1.*"40.0f"'),
+    "junk in a number": (changed("40.0", "40.0x"), 3, r':6: .*parameter 1.*"40.0x"'),
     "decimal comma": (changed("40.0", "40,5"), 3, "one number"),
     "fraction for integer": (changed("0=3 ", "0=3.5 "), 1, "integer"),
     "id past 31": (changed("1=40.0", "32=40.0"), 3, "0 to 31"),

@@ -1,0 +1,84 @@
+"""Rewrites a model into one that computes the same with fewer layers, and that today's ncnn loads.
+
+A rule looks at one layer and those before it, changes the draft, and returns whether it did.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..ir.tensor import Shape
+from ..model.checks import resolve_blobs
+from ..model.graph import Layer, Model
+from . import activations, affine, constants, idle, repairs, windows
+from .draft import Draft
+
+Rule = Callable[[Draft, Layer], bool]
+
+_REPAIRS: dict[Rule, str] = {
+    repairs.old_axes: "An old Softmax or Reduction got today's axes",
+    repairs.stepless_crops: "Crops that had lost their step became a Focus",
+    repairs.focus: "YoloV5Focus is spelt with built-in layers",
+}
+# Spelt-out activations come first, before their products and sums are folded into other layers.
+_STAGES: tuple[dict[Rule, str], ...] = (
+    {
+        constants.fold: "Constants were computed",
+        constants.scalar_operand: "A constant of one value became a parameter",
+        activations.spelt_out: "A spelt-out activation became one layer",
+        activations.one_slope: "A PReLU with one slope became a ReLU",
+    },
+    {
+        idle.drop: "An idle layer was dropped",
+        idle.permutes: "Two Permutes became one",
+        idle.reshapes: "A needless change of shape was dropped",
+        windows.mean: "A mean became global pooling",
+        windows.dense: "A Convolution of a vector became an InnerProduct",
+        windows.padding: "Padding went into its convolution",
+        affine.into_earlier: "A batch norm, product or sum went into the layer before it",
+        activations.into_earlier: "An activation went into the layer before it",
+    },
+    {
+        affine.into_later: "A batch norm, product or sum went into the layer after it",
+        affine.weighted_sum: "Scaled terms and their sum became an Eltwise",
+    },
+    {affine.chain: "Products and sums in a row became one layer"},
+)
+
+
+@dataclass(frozen=True)
+class Optimized:
+    model: Model
+    places: dict[int, range]  # for each old layer's index, those of the layers in its place
+    changes: Counter[str]  # how often each rule applied
+
+
+def repaired(model: Model, blobs: Sequence[str] = ()) -> Optimized:
+    """Only what it takes to run: the model cut at `blobs`, with the repairs. This needs no shapes."""
+    draft = Draft(model, resolve_blobs(model, blobs or _real_outputs(model)))
+    changes = _apply(draft, _REPAIRS)
+    return Optimized(*draft.finished(), changes)
+
+
+def optimized(model: Model, shapes: Mapping[str, Shape], blobs: Sequence[str] = ()) -> Optimized:
+    """`shapes` are the inputs'. The result serves other sizes too."""
+    draft, changes = Draft(model, resolve_blobs(model, blobs)), Counter[str]()
+    draft.learn_shapes(shapes)
+    while found := sum((_apply(draft, rules) for rules in _STAGES), Counter[str]()):
+        changes += found
+    return Optimized(*draft.finished(), changes)
+
+
+def _apply(draft: Draft, rules: Mapping[Rule, str]) -> Counter[str]:
+    changes: Counter[str] = Counter()
+    while True:
+        applied = [next((text for rule, text in rules.items() if rule(draft, x)), "") for x in draft.layers()]
+        draft.drop_unread()
+        if not any(applied):
+            return changes
+        changes.update(filter(None, applied))
+
+
+def _real_outputs(model: Model) -> list[str]:
+    """Without the constants and inputs that a converter left unread."""
+    return [blob for blob in model.outputs if model.producers[blob].inputs]
