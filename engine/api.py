@@ -22,13 +22,14 @@ from .formats.plugins import CustomLayer, Plugin
 from .ir.tensor import Array, Shape
 from .model.graph import Model
 from .model.shapes import declared_shapes, input_type
-from .model.spec import InputSpec
+from .model.spec import FITS, Fit, InputSpec
 from .ops import OPS
 from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .results.report import Report
 from .runners import registry, runner
 from .support.errors import InputError, ModelError, Severity, refuse_fork
 from .support.files import StrPath
+from .support.phrases import listed
 from .tasks import fix as fixing
 from .tasks import profile as profiling
 from .tasks import sweep as sweeping
@@ -125,11 +126,18 @@ def prepare(
 
 
 def read_image(
-    path: StrPath, shape: Sequence[int], mean: ArrayLike = (), norm: ArrayLike = (), bgr: bool = False
+    path: StrPath,
+    shape: Sequence[int],
+    mean: ArrayLike = (),
+    norm: ArrayLike = (),
+    bgr: bool = False,
+    fit: Fit = "stretch",
 ) -> Array:
     """A picture as a model takes it: upright, of `shape` (CxHxW), and as (pixel − mean) × norm from 0..255."""
     _expect(path, (str, os.PathLike), "path takes a file's path")
-    given = InputSpec("image", mean=_numbers(mean, "mean"), norm=_numbers(norm, "norm"), bgr=bgr)
+    if fit not in FITS:
+        raise InputError(f"fit takes one of {listed(FITS)}, not {fit!r}.")
+    given = InputSpec("image", mean=_numbers(mean, "mean"), norm=_numbers(norm, "norm"), bgr=bgr, fit=fit)
     return read_picture(Path(path), given, _shape("image", shape))
 
 

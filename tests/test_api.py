@@ -18,7 +18,7 @@ PROMISED = {
     "load": "path weights plugins",
     "prepare": "model config shapes blobs",
     "profile": "model inputs configs baseline blobs runs shapes",
-    "read_image": "path shape mean norm bgr",
+    "read_image": "path shape mean norm bgr fit",
     "sweep": "model inputs configs baseline blobs shapes budget_s",
 }
 PROMISED_METHODS = {

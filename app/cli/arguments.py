@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
-from ...engine.model.spec import InputSpec, Spec
+from ...engine.model.spec import FITS, InputSpec, Spec
 from ...engine.results.limits import Limit
 from ...engine.results.outcomes import DEFAULT_FIX_CONFIG
 from ...engine.samples import SAMPLES
@@ -114,7 +114,9 @@ def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model and its inputs (BLOB may be a pattern, such as cache_*)")
     group.add_argument("--weights", metavar="FILE", help="default: the .bin beside the model, else seeded weights")
     repeatable("--plugin", "FILE", "a Python file that defines custom layers")
-    repeatable("--input", "[BLOB=]FILE", "a .npy array or an image; default: seeded random values", _file)
+    repeatable(
+        "--input", "[BLOB=]PATH", "an image or .npy array; a folder or several make a set; default: made up", _file
+    )
     repeatable("--shape", "[BLOB=]CxHxW", "an input's shape; images are resized to it", _for_blob("shape", parse_shape))
     repeatable("--mean", "[BLOB=]A,B,C", "images become (pixel - mean) x norm", _for_blob("mean", parse_per_channel))
     repeatable(
@@ -122,7 +124,9 @@ def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--bgr", action="store_true", help="give images blue first")
     repeatable("--bgr-for", "BLOB", "the same for one input", lambda blob: InputSpec(blob, bgr=True))
-    repeatable("--seed", "[BLOB=]N", "of random inputs", _for_blob("seed", lambda text: _whole(text, 0)))
+    repeatable("--fit", "[BLOB=]HOW", f"how an image gets its size: {', '.join(FITS)}", _for_blob("fit", _fit))
+    group.add_argument("--antialias", action="store_true", help="shrink images smoothly, which ncnn does not")
+    repeatable("--seed", "[BLOB=]N", "make up noise, not a picture", _for_blob("seed", lambda text: _whole(text, 0)))
     repeatable("--blob", "NAME", "a blob to write or judge; default: the model's outputs")
     repeatable("--mask", "INDEX=BITS", "replaces the mask (parameter 31) of the layer with that index", _mask)
 
@@ -164,7 +168,6 @@ def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--max-error", metavar="E", type=_limit, required=True, help="the outputs' relative L2 error to reach")
     add("--out", metavar="FILE.param", required=True, help="the model with its masks")
-    parser.epilog = f"Give --input several times for one blob to judge on each file.\n\n{parser.epilog}"
 
 
 def _add_case_flags(parser: argparse.ArgumentParser) -> None:
@@ -175,16 +178,18 @@ def _add_case_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def spec_of(flags: argparse.Namespace) -> Spec:
-    """For `fix`, each blob's second `--input` makes a second input of the set, and so on."""
+    """Each blob's second `--input` makes a second input of the set, and so on."""
     sets: dict[int, list[InputSpec]] = {}
     seen: Counter[str] = Counter()
     for given in flags.input:
-        sets.setdefault(seen[given.blob] if flags.command == "fix" else 0, []).append(given)
+        sets.setdefault(0 if flags.command in ("run", "case") else seen[given.blob], []).append(given)
         seen[given.blob] += 1
     first = sets.pop(0, [])
     for name, specs in (("input", first), ("shape", flags.shape)):
         if len({given.blob for given in specs}) < len(specs):
             raise InputError(f"--{name} is given twice for one input. Name each, as in --{name} BLOB=….")
+    if flags.command in ("run", "case") and (folders := [x.file for x in first if os.path.isdir(x.file or "")]):
+        raise InputError(f"{folders[0]}: this is a folder, and {flags.command} takes one input. Name a file in it.")
     inputs = (
         *first,
         *flags.shape,
@@ -192,7 +197,9 @@ def spec_of(flags: argparse.Namespace) -> Spec:
         *flags.norm,
         *flags.bgr_for,
         *flags.seed,
+        *flags.fit,
         *[InputSpec(bgr=True)] * flags.bgr,
+        *[InputSpec(antialias=True)] * flags.antialias,
     )
     more = tuple(map(tuple, sets.values()))
     return Spec(flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more)
@@ -216,6 +223,12 @@ def _for_blob(name: str, convert: Callable[[str], Any]) -> Callable[[str], Input
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return read
+
+
+def _fit(text: str) -> str:
+    if text not in FITS:
+        raise InputError(f'"{text}" is none of {", ".join(FITS)}')
+    return text
 
 
 def _whole(text: str, least: int = 1) -> int:

@@ -12,7 +12,7 @@ from PySide6.QtGui import QGuiApplication
 
 from ...engine.config import DEFAULT_BASELINE, VULKAN, Config
 from ...engine.ir.backend import Device
-from ...engine.model.spec import Spec
+from ...engine.model.spec import InputSpec, Spec
 from ...engine.results.comparison import Entry, same_graph
 from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.results.run import ModelInfo, Run
@@ -309,5 +309,10 @@ def _absolute(spec: Spec) -> Spec:
         path=os.path.abspath(spec.path),
         weights=spec.weights and os.path.abspath(spec.weights),
         plugins=tuple(map(os.path.abspath, spec.plugins)),
-        inputs=tuple(replace(item, file=item.file and os.path.abspath(item.file)) for item in spec.inputs),
+        inputs=_with_absolute_files(spec.inputs),
+        more_inputs=tuple(map(_with_absolute_files, spec.more_inputs)),
     )
+
+
+def _with_absolute_files(inputs: Sequence[InputSpec]) -> tuple[InputSpec, ...]:
+    return tuple(replace(item, file=item.file and os.path.abspath(item.file)) for item in inputs)

@@ -36,7 +36,8 @@ class Settings:
     def remember(self, spec: Spec) -> None:
         others = [other for other in self.models if other.path != spec.path]
         inputs = tuple(replace(given, npy=b"") for given in spec.inputs)
-        self.models = [replace(spec, inputs=inputs, masks=(), more_inputs=()), *others][:_MOST_MODELS]
+        more = tuple(row for row in spec.more_inputs if not any(given.npy for given in row))
+        self.models = [replace(spec, inputs=inputs, masks=(), more_inputs=more), *others][:_MOST_MODELS]
 
     def recall(self, path: str) -> Spec | None:
         return next((spec for spec in self.models if spec.path == path), None)

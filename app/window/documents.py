@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from ...engine.model.spec import Spec
+from ...engine.model.spec import INPUT_SUFFIXES, Spec
 from ...engine.results.outcomes import Case, Saved
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
@@ -19,7 +19,7 @@ from ...engine.support.process import internal_error
 from ..session import tasks
 from ..session.session import Notice, Session, nothing
 from .case_dialog import CaseDialog
-from .input_dialog import INPUT_SUFFIXES, InputDialog
+from .input_dialog import InputDialog
 
 T = TypeVar("T")
 
@@ -58,15 +58,17 @@ class Documents(QObject):
             self.session.open(Spec(path))
 
     def drop(self, paths: list[str]) -> None:
-        """A model may come with its weights. Images, arrays, weights and logs alone go to the open model."""
+        """A model may come with its weights. Images, arrays, folders, weights and logs alone go to the open model."""
         weights = [path for path in paths if path.lower().endswith(".bin") and not path.lower().endswith(".param.bin")]
         others = [path for path in paths if path not in weights]
         suffix = Path(others[0]).suffix.lower() if others else ""
         if self.state.spec and not others:
             self.session.use(replace(self.state.spec, weights=weights[0]), self.session.save_settings)
-        elif self.state.spec and suffix in INPUT_SUFFIXES:
+        elif self.state.spec and (
+            inputs := [x for x in others if x.lower().endswith(INPUT_SUFFIXES) or os.path.isdir(x)]
+        ):
             if dialog := self.choose_input():
-                dialog.set_file(others[0])
+                dialog.set_files(inputs)
         elif self.state.model and suffix in (".log", ".txt"):
             self.session.import_log(others[0])
         elif others and weights and not is_report(others[0]):

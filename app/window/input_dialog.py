@@ -1,7 +1,7 @@
-"""Asks what to feed a model: each input's shape, and an image, an array or random values."""
+"""Asks what to feed a model: each input's shape, and images, arrays or made-up values."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QItemSelectionModel
-from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ...engine.ir.tensor import Shape, format_shape
-from ...engine.model.spec import InputSpec, Spec, specs_by_blob
+from ...engine.model.spec import FITS, INPUT_SUFFIXES, InputSpec, Spec, specs_by_blob
 from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.phrases import counted
@@ -33,7 +33,6 @@ PRESETS = {
     "ImageNet mean, BGR (Caffe)": InputSpec(mean=(104, 117, 123), bgr=True),
 }
 _DENSE_CONVOLUTIONS = ("Convolution", "Convolution1D", "Convolution3D")
-INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif")
 
 
 class InputDialog(QDialog):
@@ -43,7 +42,8 @@ class InputDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Input")
         self.session, self.model, self.spec = session, model, spec
-        self.specs = specs_by_blob(model, spec.inputs)
+        self.specs = specs_by_blob(model, (*spec.implied, *spec.inputs))
+        self.more_inputs = spec.more_inputs
         self._faults: dict[str, str] = {}
         self.inputs = QListWidget()
         self.inputs.setAccessibleName("Inputs")
@@ -51,8 +51,11 @@ class InputDialog(QDialog):
         set_role(self.inputs, "field")
         self.inputs.addItems(model.inputs)
         self.pattern = QLineEdit(placeholderText="Select by pattern: cache_*")
-        self.file = QLineEdit(placeholderText="Random values", clearButtonEnabled=True)
-        self.shape, self.seed = QLineEdit(), QSpinBox(maximum=2**31 - 1)
+        self.file = QLineEdit(placeholderText="None: the values are made up", clearButtonEnabled=True)
+        self.shape, self.seed = QLineEdit(), QSpinBox(minimum=-1, maximum=2**31 - 1)
+        self.seed.setSpecialValueText("None: a picture, if it has an image's shape")
+        self.more = label("", "caption")
+        self.fit, self.antialias = ChoiceBox("Fit"), QCheckBox("Antialias, which ncnn does not")
         self.preset, self.order = ChoiceBox("Preset"), ChoiceBox("Channel order")
         self.mean, self.norm = QLineEdit(placeholderText="0"), QLineEdit(placeholderText="1")
         self.blobs = QLineEdit(
@@ -69,9 +72,13 @@ class InputDialog(QDialog):
         if model.inputs:
             self._go_to((model.unshaped_inputs or model.inputs)[0])
 
-    def set_file(self, path: str) -> None:
-        self.file.setText(path)
-        self._edit("file", _as_path, path)
+    def set_files(self, paths: Sequence[str]) -> None:
+        """Several make a set, as a folder does."""
+        self.file.setText(paths[0])
+        self._edit("file", _as_path, paths[0])
+        blobs = self._selected()
+        self.more_inputs = tuple(tuple(InputSpec(blob, _as_path(path)) for blob in blobs) for path in paths[1:])
+        self._show_choices()
 
     def apply(self, run: bool = False) -> None:
         """The dialog stays open until the worker has accepted the settings."""
@@ -101,20 +108,24 @@ class InputDialog(QDialog):
             self.run_button.setEnabled(True)
 
         self.run_button.setEnabled(False)
-        self.session.use(replace(self.spec, inputs=specs, blobs=blobs), accepted, refused)
+        spec = replace(self.spec, inputs=specs, blobs=blobs, more_inputs=self.more_inputs, implied=(), only="")
+        self.session.use(spec, accepted, refused)
 
     def _arrange(self) -> None:
         fields = form(
             {
                 "Shape": self.shape,
                 "": self.reader,
-                "Image or .npy": row(self.file, button("Browse…", self._browse)),
-                "Random seed": self.seed,
+                "Image or .npy": column(
+                    row(self.file, button("Files…", self._browse), button("Folder…", self._browse_folders)), self.more
+                ),
+                "Seed of noise": self.seed,
                 "An image becomes (pixel − mean) × norm": None,
                 "Preset": self.preset,
                 "Mean": self.mean,
                 "Norm": self.norm,
                 "Channel order": self.order,
+                "Fit": row(self.fit, self.antialias, None, spacing=12),
                 "What to compute and judge": None,
                 "Blobs": self.blobs,
             }
@@ -132,7 +143,9 @@ class InputDialog(QDialog):
         parsers = {"file": _as_path, "shape": _as_shape, "mean": parse_per_channel, "norm": parse_per_channel}
         for key, parse in parsers.items():
             getattr(self, key).textEdited.connect(partial(self._edit, key, parse))
-        self.seed.valueChanged.connect(lambda seed: self._change(seed=seed))
+        self.seed.valueChanged.connect(lambda seed: self._change(seed=None if seed < 0 else seed))
+        self.fit.activated.connect(lambda position: self._change(fit=self.fit.values[position]))
+        self.antialias.clicked.connect(lambda checked: self._change(antialias=checked))
         self.order.activated.connect(lambda position: self._change(bgr=bool(position)))
         self.preset.activated.connect(self._use_preset)
         self.pattern.textEdited.connect(self._select_matching)
@@ -152,8 +165,13 @@ class InputDialog(QDialog):
     def _browse(self) -> None:
         kinds = f"Images and arrays ({' '.join('*' + suffix for suffix in INPUT_SUFFIXES)});;All files (*)"
         start = self.file.text() or str(Path(self.spec.path).parent)
-        if path := QFileDialog.getOpenFileName(self, "Choose an input", start, kinds)[0]:
-            self.set_file(path)
+        if paths := QFileDialog.getOpenFileNames(self, "Choose one input or several", start, kinds)[0]:
+            self.set_files(paths)
+
+    def _browse_folders(self) -> None:
+        start = self.file.text() or str(Path(self.spec.path).parent)
+        if path := QFileDialog.getExistingDirectory(self, "Choose a folder of inputs", start):
+            self.set_files([path])
 
     def _edit(self, key: str, parse: Callable[[str], object], text: str) -> None:
         try:
@@ -169,6 +187,7 @@ class InputDialog(QDialog):
 
     def _change(self, **changes: Any) -> None:
         self.specs |= {blob: replace(self.specs[blob], npy=b"", **changes) for blob in self._selected()}
+        self.more_inputs = () if "file" in changes else self.more_inputs
         self.fault.clear()
         self._name_inputs()
         self._show_choices()
@@ -192,7 +211,7 @@ class InputDialog(QDialog):
         self.reader.setText(_first_reader(self.model, selected[0]))
         self.file.setText(given.file or "")
         self.seed.blockSignals(True)
-        self.seed.setValue(given.seed % 2**31)
+        self.seed.setValue(-1 if given.seed is None else given.seed % 2**31)
         self.seed.blockSignals(False)
         self._show_numbers(given)
         self._show_choices()
@@ -208,8 +227,15 @@ class InputDialog(QDialog):
         self.preset.offer([("Custom", None, ""), *((name, preset, "") for name, preset in PRESETS.items())], treatment)
         self.order.offer([("RGB", False, ""), ("BGR", True, "")], given.bgr)
         self.seed.setEnabled(not given.file)
+        self.fit.offer([(fit.capitalize(), fit, "") for fit in FITS], given.fit or FITS[0])
+        self.antialias.setChecked(given.antialias)
+        self.more.setText(f"and {len(self.more_inputs):,} more")
+        self.more.setVisible(bool(self.more_inputs))
+        has_images = bool(given.file) and not str(given.file).lower().endswith(".npy")
         for widget in (self.preset, self.mean, self.norm, self.order):
-            widget.setEnabled(bool(given.file) and not str(given.file).lower().endswith(".npy"))
+            widget.setEnabled(has_images or (given.is_made_up and given.seed is None))
+        for control in (self.fit, self.antialias):
+            control.setEnabled(has_images)
 
 
 def _first_reader(model: ModelInfo, blob: str) -> str:

@@ -139,11 +139,15 @@ class Toolbar(QFrame):
                     given = specs_by_blob(model, spec.inputs if spec else ())[model.inputs[0]]
                 except InputError:
                     given = InputSpec()
-                source = Path(given.file).name if given.file else "from Python" if given.npy else "random"
+                source = Path(given.file).name if given.file else "from Python" if given.npy else "made up"
+                source = f"{model.input_count:,} inputs" if model.input_count > 1 else source
                 text += f", {source}" if spec else ""
         shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, _WIDEST_INPUT)
         self.input_button.setText(f" {literal(shown)}")
         absent = "" if spec else "The model's files are not open. Open them to run it again."
-        for widget, tip in ((self.input_button, "Choose the shape, and an image or array"), (self.run_button, "F5")):
+        for widget, tip in (
+            (self.input_button, "Choose the shape, and an image, an array or a folder"),
+            (self.run_button, "F5"),
+        ):
             widget.setEnabled(not absent)
             widget.setToolTip(tooltip(absent or tip))

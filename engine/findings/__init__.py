@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ..config import Config
 from ..model.graph import Model
 from ..results.run import Finding, Importance, Run
-from . import accuracy, half, int8, speed
+from . import accuracy, half, int8, made_up, speed
 from .evidence import Evidence
 
 
@@ -17,4 +17,4 @@ def findings_of(
     found = list(accuracy.findings(evidence))
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
-    return tuple(sorted(found, key=Finding.rank))
+    return tuple(sorted((made_up.qualified(finding, evidence) for finding in found), key=Finding.rank))

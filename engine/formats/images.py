@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..ir.tensor import Array
+from ..ir.tensor import Array, Shape
+from ..model.spec import Fit
 from ..support.errors import Error, InputError
 from .content import IMAGE, mistaken, read_head, recognise
 
@@ -18,6 +19,13 @@ MODES = {3: "RGB", 1: "L", 4: "RGBA"}
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
+_LETTERBOX_GREY = 114  # as in the YOLO family
+_WEIGHT_ONE = 2048  # ncnn interpolates in fixed point
+_GREY_WEIGHTS = np.array([77, 150, 29], np.int32).reshape(3, 1, 1)  # of 256, as in ncnn's RGB2GRAY
+
+
+class UnreadableImage(InputError):
+    """The fault is the file's, so the rest of its set can go on."""
 
 
 @contextmanager
@@ -29,16 +37,16 @@ def _opened(path: Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise InputError(f"{path}: the image has more than {MAX_PIXELS:,} pixels, which is the limit.") from None
+        raise UnreadableImage(f"{path}: the image has more than {MAX_PIXELS:,} pixels, which is the limit.") from None
     except UnidentifiedImageError:
         kind = recognise(head)
         if kind and kind is not IMAGE:
-            raise InputError(f"{path}: {mistaken(kind, 'an image or a .npy array')}") from None
-        raise InputError(f"{path}: this is no .npy array, and no whole image ({', '.join(_FORMATS)}).") from None
+            raise UnreadableImage(f"{path}: {mistaken(kind, 'an image or a .npy array')}") from None
+        raise UnreadableImage(f"{path}: this is no .npy array, and no whole image ({', '.join(_FORMATS)}).") from None
     except Error:
         raise
     except Exception as error:  # Pillow's decoders raise many types for damaged files
-        raise InputError(f"{path}: the image is truncated or damaged: {error}.") from error
+        raise UnreadableImage(f"{path}: the image is truncated or damaged: {error}.") from error
 
 
 def image_size(path: Path) -> tuple[int, int]:
@@ -50,22 +58,69 @@ def image_size(path: Path) -> tuple[int, int]:
         return (width, height) if is_turned else (height, width)
 
 
-def read_image(path: Path, channels: int, height: int, width: int) -> Array:
-    """Upright and resized, as `[channels, height, width]` floats from 0 to 255. Only four channels keep alpha."""
-    with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith(("I", "F")):
-            return _read_deep_grey(image, channels, height, width)
-        image = image.convert("RGBA") if image.has_transparency_data else image
-        # Band by band, or Pillow would blacken the colours under transparent pixels.
-        bands = image.convert(MODES[channels]).split()
-        return np.array([band.resize((width, height), Image.Resampling.BILINEAR) for band in bands], np.float32)
+def read_image(path: Path, shape: Shape, fit: Fit | None = None, antialias: bool = False) -> Array:
+    """Upright and resized, as floats from 0 to 255 of `shape`, CxHxW. Only four channels keep alpha."""
+    channels, height, width = shape
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = _pixels(image, channels if antialias else max(channels, 3))
+    rows, columns = pixels.shape[:2]
+    if fit == "crop":
+        scale = max(height / rows, width / columns)
+        pixels = pixels[_middle(rows, height / scale), _middle(columns, width / scale)]
+    scale = min(height / rows, width / columns)
+    inner = _middle(height, rows * scale), _middle(width, columns * scale)
+    size = [part.stop - part.start for part in inner] if fit == "letterbox" else [height, width]
+    planes = (_smoothed if antialias else _interpolated)(pixels, *size)
+    if len(planes) > channels:
+        planes = (planes * _GREY_WEIGHTS).sum(0, keepdims=True) // 256
+    if fit != "letterbox":
+        return np.ascontiguousarray(planes, np.float32)
+    padded = np.full(shape, _LETTERBOX_GREY, np.float32)
+    padded[:, inner[0], inner[1]] = planes
+    return padded
 
 
-def _read_deep_grey(image: Image.Image, channels: int, height: int, width: int) -> Array:
-    """Pillow would clip 16-bit grey to 255, where it has to be scaled."""
-    levels = np.asarray(image, np.float32)
-    if image.mode != "F":
-        levels = levels / np.float32(257)
-    grey = np.asarray(Image.fromarray(levels).resize((width, height), Image.Resampling.BILINEAR))
-    return np.stack([grey] * min(channels, 3) + [np.full_like(grey, 255)] * (channels == 4))
+def _middle(extent: int, length: float) -> slice:
+    kept = min(max(round(length), 1), extent)
+    return slice((extent - kept) // 2, (extent + kept) // 2)
+
+
+def _pixels(image: Image.Image, channels: int) -> Array:
+    """HxWxC bytes; or floats for deep grey, which Pillow would clip to 255 where it has to be scaled."""
+    if image.mode.startswith(("I", "F")):
+        grey = np.asarray(image, np.float32) / np.float32(1 if image.mode == "F" else 257)
+        return np.dstack([grey] * min(channels, 3) + [np.full_like(grey, 255)] * (channels == 4))
+    image = image.convert("RGBA") if image.has_transparency_data else image
+    return np.atleast_3d(np.asarray(image if image.mode == MODES[channels] else image.convert(MODES[channels])))
+
+
+def _smoothed(pixels: Array, height: int, width: int) -> Array:
+    """Band by band, or Pillow would blacken the colours under transparent pixels."""
+    bands = (Image.fromarray(band) for band in pixels.transpose(2, 0, 1))
+    return np.array([band.resize((width, height), Image.Resampling.BILINEAR) for band in bands])
+
+
+def _interpolated(pixels: Array, height: int, width: int) -> Array:
+    """Bilinear without antialiasing. Bytes are rounded step by step as in ncnn's `from_pixels_resize`."""
+    left, right, to_left, to_right = _taps(pixels.shape[1], width)
+    above, below, to_above, to_below = _taps(pixels.shape[0], height)
+
+    def across(rows: Array) -> Array:
+        planes = pixels[rows].transpose(2, 0, 1)
+        return np.asarray(planes.take(left, 2) * to_left + planes.take(right, 2) * to_right)
+
+    sides = (across(above), to_above[:, None]), (across(below), to_below[:, None])
+    if pixels.dtype != np.uint8:
+        return np.asarray(sum(rows * weights for rows, weights in sides) / _WEIGHT_ONE**2)
+    upper, lower = ((rows >> 4) * weights >> 16 for rows, weights in sides)
+    return np.asarray((upper + lower + 2) >> 2)
+
+
+def _taps(source: int, target: int) -> tuple[Array, ...]:
+    """For each position in the target, its two neighbours in the source, and their weights."""
+    places = ((np.arange(target) + 0.5) * (source / target) - 0.5).astype(np.float32).clip(0, source - 1)
+    first = places.astype(np.intp)
+    beyond = places - first.astype(np.float32)
+    weights = ((share * _WEIGHT_ONE + 0.5).astype(np.int32) for share in (1 - beyond, beyond))
+    return first, np.minimum(first + 1, source - 1), *weights

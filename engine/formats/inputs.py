@@ -1,7 +1,6 @@
-"""What a model is fed: images, .npy arrays or seeded random values, and the shapes that follow from them."""
+"""What a model is fed: images, .npy arrays or made-up values, and the shapes that follow from them."""
 
 import io
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from pathlib import Path
@@ -15,6 +14,7 @@ from ..model.spec import InputSpec, no_such_input, specs_by_blob
 from ..support.errors import InputError, Problem, Severity
 from ..support.host import available_bytes
 from ..support.phrases import listed
+from . import made_up
 from .arrays import as_array, check_extents, converted, map_array
 from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image
@@ -27,10 +27,15 @@ def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
     return _shapes(model, specs_by_blob(model, specs))
 
 
-def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] | None = None) -> dict[str, Array]:
-    """The values of the inputs among `needed`, by default of all."""
+def read_inputs(
+    model: Model,
+    specs: Iterable[InputSpec],
+    needed: Iterable[str] | None = None,
+    shapes: Mapping[str, Shape] | None = None,
+) -> dict[str, Array]:
+    """The values of the inputs among `needed`, by default of all. `shapes` are their `input_shapes`, if known."""
     by_blob = specs_by_blob(model, specs)
-    shapes = _shapes(model, by_blob)
+    shapes = shapes or _shapes(model, by_blob)
     wanted = set(model.inputs if needed is None else needed)
     blobs = [blob for blob in model.inputs if blob in wanted]
     if unknown := [blob for blob in blobs if blob not in shapes]:
@@ -47,6 +52,17 @@ def read_inputs(model: Model, specs: Iterable[InputSpec], needed: Iterable[str] 
         return {blob: _read(model, blob, by_blob[blob], shapes[blob]) for blob in blobs}
     except MemoryError:
         raise shortage from None
+
+
+def shape_key(specs: Iterable[InputSpec]) -> object:
+    """Equal for specs that have the same `input_shapes`, which walks the whole graph."""
+
+    def own_shape(spec: InputSpec) -> object:
+        if (stored := _stored_array(spec)) is not None:
+            return stored.shape
+        return image_size(Path(spec.file)) if spec.file and not spec.shape else None
+
+    return tuple((spec.blob, spec.shape, own_shape(spec)) for spec in specs)
 
 
 def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
@@ -155,7 +171,10 @@ def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
     if spec.npy and not spec.file:
         return conform(model, blob, _unpacked(spec), shape)
     if not spec.file:
-        return _random(model, blob, spec.seed, shape)
+        if not spec.makes_picture(shape) or integer_reader(model, blob):
+            return made_up.noise(model, blob, spec.seed or 0, shape)
+        levels = made_up.picture(blob, shape)
+        return _normalised(levels, made_up.plausible(model, spec, levels), "The made-up picture")
     stored = _stored_array(spec)
     values = read_picture(Path(spec.file), spec, shape) if stored is None else stored.copy()
     return converted(values.reshape(shape), input_type(model, blob), f'{spec.file}: the array for input "{blob}"')
@@ -177,22 +196,18 @@ def read_picture(path: Path, spec: InputSpec, shape: Shape) -> Array:
         raise InputError(
             f'{path}: an image gives 1, 3 or 4 channels (CxHxW), but input "{blob}" is {format_shape(shape)}.{advice}'
         )
+    pixels = read_image(path, (channels, *shape[-2:]), spec.fit, spec.antialias)
+    return _normalised(pixels, spec, f"{path}: the image").reshape(shape)
+
+
+def _normalised(pixels: Array, spec: InputSpec, what: str) -> Array:
+    channels = len(pixels)
     for name, values in (("mean", spec.mean), ("norm", spec.norm)):
         if len(values) not in (0, 1, channels) or not np.isfinite(values).all():
-            raise InputError(f'The {name} for input "{blob}" takes one finite value, or one a channel ({channels}).')
-    pixels = read_image(path, channels, *shape[-2:])
+            raise InputError(
+                f'The {name} for input "{spec.blob}" takes one finite value, or one a channel ({channels}).'
+            )
     if spec.bgr and channels > 1:
         pixels[[0, 2]] = pixels[[2, 0]]
     normalised: Array = (pixels - np.reshape(spec.mean or 0, (-1, 1, 1))) * np.reshape(spec.norm or 1, (-1, 1, 1))
-    return converted(normalised.reshape(shape), DType.FLOAT, f"{path}: the image")
-
-
-def _random(model: Model, blob: str, seed: int, shape: Shape) -> Array:
-    generator = np.random.default_rng([seed % 2**64, zlib.crc32(blob.encode())])
-    reader = integer_reader(model, blob)
-    if reader is None:
-        return generator.standard_normal(shape, np.float32)
-    if reader.type == "Crop":
-        raise InputError(f'Input "{blob}" is the region that {reader} cuts, so it cannot be random: give a .npy file.')
-    low, high = (0, reader.blocks[0].shape[0]) if reader.type == "Embed" and reader.blocks else (-127, 128)
-    return generator.integers(low, max(high, 1), shape).astype(input_type(model, blob).numpy)
+    return converted(normalised, DType.FLOAT, what)

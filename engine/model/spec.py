@@ -3,10 +3,10 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 from ..config import DEFAULT_BASELINE
 from ..ir.tensor import Shape, format_shape
@@ -14,19 +14,35 @@ from ..support.errors import InputError
 from ..support.files import StrPath
 from ..support.phrases import listed
 
+Fit = Literal["stretch", "letterbox", "crop"]
+FITS: tuple[Fit, ...] = get_args(Fit)
+INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+
+_LEAST_PICTURE = 16  # pixels a side
+
 
 @dataclass(frozen=True)
 class InputSpec:
     """Where an input comes from. Several may apply to one blob: later ones, and exact names, override the rest."""
 
     blob: str = ""  # a name, a pattern such as cache_*, or "" for the only input
-    file: str | None = None  # an image or a .npy array; without one, random values
+    file: str | None = None  # an image, a .npy array or a folder of those; without one, the values are made up
     shape: Shape | None = None
     mean: tuple[float, ...] = ()  # an image becomes (pixel − mean) × norm; one value, or one for each channel
     norm: tuple[float, ...] = ()
     bgr: bool = False
-    seed: int = 0
+    seed: int | None = None  # asks for noise, also where a picture would be made up
     npy: bytes = field(default=b"", repr=False)  # in place of `file`, an array that was given from Python
+    fit: Fit | None = None  # how an image gets its size; by default it is stretched
+    antialias: bool = False
+
+    @property
+    def is_made_up(self) -> bool:
+        return not (self.file or self.npy)
+
+    def makes_picture(self, shape: Shape) -> bool:
+        """Whether made-up values of `shape` are a picture, and not noise."""
+        return self.seed is None and len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape[1:]) >= _LEAST_PICTURE
 
 
 class HasInputs(Protocol):
@@ -48,10 +64,12 @@ class Spec:
     blobs: tuple[str, ...] = ()  # to compute and judge; none: the model's outputs
     masks: tuple[tuple[int, int], ...] = ()  # a layer's index, and the mask that replaces the file's
     more_inputs: tuple[tuple[InputSpec, ...], ...] = ()  # further inputs of a set, each laid over `inputs`
+    only: str = ""  # the name of one input of the set, to leave the others out
+    implied: tuple[InputSpec, ...] = ()  # under `inputs`: what went without saying when an old report was saved
 
     @property
     def all_inputs(self) -> list[InputSpec]:
-        return [given for inputs in (self.inputs, *self.more_inputs) for given in inputs]
+        return [given for inputs in (self.implied, self.inputs, *self.more_inputs) for given in inputs]
 
     @property
     def files(self) -> list[str]:
@@ -60,17 +78,18 @@ class Spec:
 
     def command_line(self, config: str, baseline: str = DEFAULT_BASELINE) -> str:
         """The `profile` command that repeats a run, quoted for this system's shell."""
-        if any(given.npy for given in self.inputs):
+        if any(given.npy for given in self.all_inputs):
             raise InputError("The input came from Python, and has no file to name. Save it from Tensors first.")
         flags = [("config", config), ("baseline", "" if baseline == DEFAULT_BASELINE else baseline)]
         flags += [("weights", self.weights or ""), *(("plugin", plugin) for plugin in self.plugins)]
-        for given in self.inputs:
+        for given in self.all_inputs:
             values = {
                 "input": given.file or "",
                 "shape": format_shape(given.shape or ()),
                 "mean": ",".join(map(str, given.mean)),
                 "norm": ",".join(map(str, given.norm)),
-                "seed": str(given.seed or ""),
+                "seed": "" if given.seed is None else str(given.seed),
+                "fit": given.fit or "",
             }
             flags += [
                 (name, f"{given.blob}={value}" if given.blob else value) for name, value in values.items() if value
@@ -82,12 +101,15 @@ class Spec:
             if value:
                 words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
         words += ["--bgr"] * any(given.bgr and not given.blob for given in self.inputs)
+        words += ["--antialias"] * any(given.antialias for given in self.all_inputs)
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, InputSpec]:
-    """For each input, all that applies to it, merged."""
-    merged = {blob: InputSpec(blob) for blob in model.inputs}
+def specs_by_blob(
+    model: HasInputs, specs: Iterable[InputSpec], base: Mapping[str, InputSpec] | None = None
+) -> dict[str, InputSpec]:
+    """For each input, all that applies to it, merged and laid over `base`."""
+    merged = dict(base or {blob: InputSpec(blob) for blob in model.inputs})
     for given in sorted(specs, key=lambda given: (given.blob in merged, bool(given.blob))):
         stated = {item.name: value for item in fields(given)[1:] if (value := getattr(given, item.name))}
         if given.blob in merged:
@@ -103,7 +125,10 @@ def specs_by_blob(model: HasInputs, specs: Iterable[InputSpec]) -> dict[str, Inp
                 f": say which is meant, as in {model.inputs[0]}=…. They are {listed(model.inputs)}" if merged else ""
             )
             raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
-        merged |= {blob: replace(merged[blob], **stated) for blob in blobs}
+        for blob in blobs:
+            # A seed of 0 asks for noise, but overrides no other: the first reports have it in every entry.
+            seed = given.seed if given.seed or merged[blob].seed is None else merged[blob].seed
+            merged[blob] = replace(replace(merged[blob], **stated), seed=seed)
     return merged
 
 

@@ -9,13 +9,14 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..ir.tensor import UNKNOWN
+from ..model.spec import InputSpec
 from ..support.errors import InputError
 from ..support.files import StrPath, write_text
 from .run import COLUMNS, ModelInfo, Run
@@ -71,7 +72,8 @@ class Report:
                 steps = msgspec.convert(run.get("steps"), list[dict[str, Any]])
                 steps = [step | {"pace": run.get("pace", ()), "shapes": _shapes(step.get("shape"))} for step in steps]
                 whole = {"info": models[index], "steps": steps, "subject": _with_arrays(run.get("subject"), arrays)}
-                runs.append(msgspec.convert(run | whole, Run))
+                read = msgspec.convert(run | whole, Run)
+                runs.append(read if "made_up" in run else _with_first_defaults(read))
             report = Report(tuple(runs), models)
             _check_references(report)
         except (msgspec.ValidationError, ValueError) as error:
@@ -134,6 +136,14 @@ def _with_arrays(value: Any, arrays: Sequence[str]) -> Any:
     if isinstance(value, dict) and value.get("npy") in range(len(arrays)):
         return value | {"npy": arrays[int(value["npy"])]}
     return {key: _with_arrays(item, arrays) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _with_first_defaults(run: Run) -> Run:
+    """Until reports said what was made up, that was always noise, and images were always antialiased."""
+    if not run.subject:
+        return run
+    then = InputSpec(seed=0, antialias=any(given.file for given in run.subject.inputs))
+    return replace(run, subject=replace(run.subject, implied=(then,)))
 
 
 def _shapes(text: object) -> list[list[int]]:

@@ -61,6 +61,7 @@ class ModelInfo:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     problems: tuple[Problem, ...] = ()
+    input_count: int = 1  # the size of the set
 
     @property
     def unshaped_inputs(self) -> tuple[str, ...]:
@@ -251,6 +252,7 @@ class Run:
     info: ModelInfo
     subject: Spec | None = None  # how to run it again
     baseline: str = ""
+    made_up: bool = False  # the input is, since the user gave none
     output_error: float | None = None  # the worst `rel_error` of the judged blobs
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores
     embedding_cosine: float | None = None  # its cosine similarity to the baseline's, if it gives an embedding

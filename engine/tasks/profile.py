@@ -45,6 +45,7 @@ def profile(
             info=workload.info,
             subject=workload.spec if model.source else None,
             baseline=against.name,
+            made_up=workload.is_made_up,
             samples_ms=tuple(timing.totals_ms),
             pace=timing.pace,
             allocations=runner.allocations,

@@ -1,16 +1,19 @@
 """What every task takes: an opened model, its inputs, and the blobs to judge."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from ..config import Config
 from ..formats.edit import changed_masks
-from ..formats.inputs import input_shapes, input_warnings, read_inputs
+from ..formats.images import UnreadableImage
+from ..formats.inputs import input_shapes, input_warnings, read_inputs, shape_key
 from ..formats.load import load, weights_beside
-from ..ir.tensor import Array
+from ..formats.sets import Member, members_of, numbered
+from ..ir.tensor import Array, Shape
 from ..model.checks import needed_inputs, resolve_blobs
 from ..model.graph import Model
 from ..model.spec import InputSpec, Spec
@@ -22,11 +25,16 @@ from ..support.files import stamp
 from ..support.progress import Progress, silent
 from .describe import describe
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, eq=False)
 class Workload:
     model: Model
     spec: Spec  # gives the inputs and the blobs. It gives the model too, unless that was rewritten
+    lent: Sequence[Sequence[InputSpec]] = ()  # a caller's set, in place of the spec's; it may make each on demand
+    unreadable: dict[str, str] = field(default_factory=dict)  # why each input that was passed over was, by name
+    _known_shapes: dict[object, dict[str, Shape]] = field(default_factory=dict)
 
     @staticmethod
     def open(spec: Spec, progress: Progress = silent) -> "Workload":
@@ -48,32 +56,94 @@ class Workload:
     @property
     def files(self) -> list[str | Path | None]:
         """All that it reads."""
-        return [*self.spec.files, self.model.path, self.model.weights_path]
+        members = (given.file for member in self._members for given in member.specs)
+        return [*self.spec.files, *members, self.model.path, self.model.weights_path]
 
     @cached_property
     def info(self) -> ModelInfo:
-        given = self.spec.inputs
-        return describe(self.model, input_shapes(self.model, given), input_warnings(self.model, given))
+        def described(given: Sequence[InputSpec]) -> ModelInfo:
+            return describe(self.model, self._shapes(given), input_warnings(self.model, given))
+
+        return replace(next(self._each(described))[1], input_count=self.count)
+
+    @property
+    def count(self) -> int:
+        """Of the inputs, readable or not."""
+        return len(self.lent or self._members)
+
+    @property
+    def is_made_up(self) -> bool:
+        """Whether none of the values that the judged blobs depend on are the user's."""
+        return not self.lent and all(
+            given.is_made_up for member in self._members for given in member.specs if given.blob in self._needed
+        )
 
     @cached_property
     def first_input(self) -> Blobs:
         """The one that is timed."""
-        return self._read(())
+        return next(self._each(self._read))[1]
 
     def inputs(self) -> Iterator[Blobs]:
         """Each input of the set, read when it is reached."""
-        yield self.first_input
-        yield from map(self._read, self.spec.more_inputs)
+        return (inputs for _, inputs in self.named_inputs())
 
-    def _read(self, overrides: Sequence[InputSpec]) -> Blobs:
-        return read_inputs(self.model, (*self.spec.inputs, *overrides), needed_inputs(self.model, self.spec.blobs))
+    def named_inputs(self) -> Iterator[tuple[str, Blobs]]:
+        return self._each(self._read if self.count > 1 else lambda _: self.first_input)
+
+    def members(self) -> Iterator[Member]:
+        for number, specs in enumerate(self.lent, 1):
+            yield Member(numbered(number), tuple(specs))
+        yield from () if self.lent else self._members
+
+    @cached_property
+    def _members(self) -> list[Member]:
+        spec = self.spec
+        every = members_of(self.model, (*spec.implied, *spec.inputs), spec.more_inputs)
+        if not (found := [member for member in every if spec.only in ("", member.name)]):
+            raise InputError(f'"{spec.only}" is no longer among the inputs.')
+        return found
+
+    def _each(self, read: Callable[[Sequence[InputSpec]], T]) -> Iterator[tuple[str, T]]:
+        """Passes over a damaged image, or a folder's file that does not fit, unless that leaves nothing."""
+        first_fault, found = None, False
+        for member in self.members():
+            try:
+                value = read(member.specs)
+            except InputError as fault:
+                if not (member.from_folder or isinstance(fault, UnreadableImage)):
+                    raise
+                first_fault, self.unreadable[member.name] = first_fault or fault, str(fault)
+            else:
+                found = True
+                yield member.name, value
+        if first_fault and not found:
+            raise first_fault
+
+    @cached_property
+    def _needed(self) -> list[str]:
+        return needed_inputs(self.model, self.spec.blobs)
+
+    def _shapes(self, given: Sequence[InputSpec]) -> dict[str, Shape]:
+        if (key := shape_key(given)) not in self._known_shapes:
+            self._known_shapes[key] = input_shapes(self.model, given)
+        return self._known_shapes[key]
+
+    def _read(self, given: Sequence[InputSpec]) -> Blobs:
+        return read_inputs(self.model, given, self._needed, self._shapes(given))
 
     def with_masks(self, masks: Mapping[int, int]) -> "Workload":
         spec = replace(self.spec, masks=tuple(sorted((dict(self.spec.masks) | dict(masks)).items())))
-        return Workload(self.model.with_masks(masks), spec)
+        return Workload(self.model.with_masks(masks), spec, self.lent)
 
     def with_blobs(self, blobs: Sequence[str]) -> "Workload":
-        return Workload(self.model, replace(self.spec, blobs=tuple(blobs)))
+        return Workload(self.model, replace(self.spec, blobs=tuple(blobs)), self.lent)
+
+    def only(self, name: str) -> "Workload":
+        """With just that input of the set."""
+        if self.lent:
+            specs = self.lent[[numbered(number + 1) for number in range(self.count)].index(name)]
+            return Workload(self.model, replace(self.spec, inputs=tuple(specs)))
+        return Workload(self.model, replace(self.spec, only=name))
 
     def prepare(
         self, config: Config, inputs: Blobs | None = None, progress: Progress = silent, timed: bool = True

@@ -5,7 +5,8 @@ from PIL import ExifTags, Image
 
 from layerscope.engine.formats import images
 from layerscope.engine.formats.inputs import conform, input_shapes, input_warnings, read_inputs
-from layerscope.engine.model.spec import InputSpec
+from layerscope.engine.formats.load import load
+from layerscope.engine.model.spec import InputSpec, Spec, specs_by_blob
 from layerscope.engine.support.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -147,7 +148,58 @@ def test_an_image_takes_the_given_shape_then_the_models(tmp_path):
     model = convolved(tmp_path, declared="0=4 1=2 2=3")
     assert read_inputs(model, [InputSpec(file=tmp_path / "photo", shape=(3, 9, 8))])["x"].shape == (3, 9, 8)
     want = np.asarray(Image.fromarray(PIXELS).resize((4, 2), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
-    np.testing.assert_array_equal(read_inputs(model, [InputSpec(file=tmp_path / "photo")])["x"], want)
+    np.testing.assert_array_equal(read_inputs(model, [InputSpec(file=tmp_path / "photo", antialias=True)])["x"], want)
+
+
+@pytest.mark.parametrize(("channels", "kind"), [(3, "RGB"), (4, "RGBA"), (1, "RGB2GRAY")])
+def test_images_are_resized_to_the_level_as_in_ncnn(tmp_path, channels, kind):
+    ncnn, dice = pytest.importorskip("ncnn"), np.random.default_rng(channels)
+    for rows, columns, height, width in dice.integers(2, 90, (25, 4)).tolist():
+        pixels = dice.integers(0, 256, (rows, columns, max(channels, 3)), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / "x.png")
+        pixel_type = getattr(ncnn.Mat.PixelType, f"PIXEL_{kind}")
+        want = np.array(ncnn.Mat.from_pixels_resize(pixels, pixel_type, columns, rows, width, height))
+        np.testing.assert_array_equal(images.read_image(tmp_path / "x.png", (channels, height, width)), want)
+
+
+def test_a_letterbox_pads_and_a_crop_keeps_the_middle(tmp_path):
+    boxed = from_image(tmp_path, Image.fromarray(PIXELS), spec={"shape": (3, 9, 7), "fit": "letterbox"})
+    np.testing.assert_array_equal(boxed, np.pad(PLANES, ((0, 0), (2, 2), (0, 0)), constant_values=114))
+    cropped = from_image(tmp_path, Image.fromarray(PIXELS), spec={"shape": (3, 5, 3), "fit": "crop"})
+    np.testing.assert_array_equal(cropped, PLANES[..., 2:5])
+    for fit in ("letterbox", "crop"):
+        assert from_image(tmp_path, Image.new("RGB", (900, 1)), spec={"shape": (3, 8, 8), "fit": fit}).shape == (
+            3,
+            8,
+            8,
+        )
+
+
+def roughness(values):
+    return np.abs(np.diff(values)).mean() / values.std()
+
+
+def test_an_image_shaped_input_gets_a_picture_unless_it_has_a_seed(tmp_path):
+    model, shape = convolved(tmp_path), InputSpec(shape=(3, 96, 128))
+    picture, noise = (read_inputs(model, [shape, *more])["x"] for more in ([], [InputSpec(seed=0)]))
+    assert roughness(picture) < 0.3 < 1 < roughness(noise)
+    np.testing.assert_array_equal(noise, np.random.default_rng([0, 2363233923]).standard_normal(noise.shape, "f4"))
+    own = read_inputs(model, [shape, InputSpec(mean=(300,))])["x"]
+    assert -300 <= own.min() < own.max() <= -45
+
+
+@pytest.mark.parametrize(("gain", "top"), [(1, 1), (1 / 255, 255)])
+def test_the_picture_is_in_the_range_that_the_weights_suggest(tmp_path, gain, top):
+    (tmp_path / "net.param").write_text("7767517\n2 2\nInput x 0 1 x\nConvolution y 1 1 x y 0=1 1=1 5=1 6=3\n")
+    np.array([0, gain, gain, gain, -1.5], "f4").tofile(tmp_path / "net.bin")
+    picture = read_inputs(load(tmp_path / "net.param"), [InputSpec(shape=(3, 64, 64))])["x"]
+    assert 0 <= picture.min() < top / 2 < picture.max() <= top
+
+
+def test_a_seed_of_zero_in_every_entry_overrides_no_other(tmp_path):
+    saved = [InputSpec("x", shape=(3, 16, 16), seed=0), InputSpec(seed=5)]
+    assert specs_by_blob(convolved(tmp_path), saved)["x"].seed == 5
+    assert "--seed 0" in Spec("net.param", inputs=(InputSpec(seed=0),)).command_line("cpu")
 
 
 @pytest.mark.parametrize("name", ["x.jpg", "x.png", "x.tiff"])

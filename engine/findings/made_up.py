@@ -1,0 +1,29 @@
+"""What a finding is worth when the user gave no input."""
+
+from dataclasses import replace
+
+from ..results.run import Finding, Importance
+from .evidence import Evidence
+
+_FROM_VALUES = {
+    *("rounding", "diverges", "nonfinite", "results"),
+    *("headroom", "underflow", "accumulator", "int8-saturation", "int8-damage"),
+}
+"""The topics that another input could overturn."""
+
+
+def qualified(finding: Finding, evidence: Evidence) -> Finding:
+    """Seeded weights have no real input, so there a made-up one takes nothing from a finding."""
+    if not evidence.run.made_up or finding.topic not in _FROM_VALUES:
+        return finding
+    if finding.importance is not Importance.SERIOUS or not evidence.run.info.weights_path or _holds(finding, evidence):
+        return replace(finding, text=f"{finding.text} (On a made-up input.)")
+    text = f"{finding.text} This rests on a made-up input: give a real one to see whether it matters."
+    return replace(finding, importance=Importance.NOTABLE, text=text)
+
+
+def _holds(finding: Finding, evidence: Evidence) -> bool:
+    """A layer that is wrong by itself in fp32 is so whatever it is fed."""
+    step = evidence.layers.get(finding.layer_index or 0)
+    exact = evidence.config.precision == "fp32" and not any(x.int8_error for x in evidence.layers.values())
+    return finding.topic == "diverges" and exact and step is not None and bool(step.local_rel_error)
