@@ -11,7 +11,7 @@ BUILD := --quiet --no-build-isolation --config-settings build-dir=build/native
 WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: run test lint test-coopmat test-wheel test-exhaustive test-cross test-sanitizers clean
+.PHONY: run test lint test-coopmat test-wheel test-exhaustive test-cross test-devices test-sanitizers clean
 .NOTPARALLEL:
 
 run: system-run .venv/built
@@ -26,7 +26,7 @@ lint: system-test .venv/tools .typing
 	"$(BIN)/ruff" format --check --quiet
 	"$(BIN)/mypy"
 	cd .typing && "$(BIN)/lint-imports" ../pyproject.toml --no-cache --no-logo
-	find engine/simd \( -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
+	find engine \( -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp' \) -exec "$(BIN)/clang-format" --dry-run -Werror {} +
 
 test-coopmat: system-test .venv/tools
 	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet $(WATCHDOG) tests/vulkan/test_products.py -k coopmat
@@ -41,6 +41,10 @@ test-exhaustive: system-test .venv/tools
 
 test-cross: system-test system-cross .venv/tools
 	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k another_processor
+
+test-devices: system-test .venv/tools
+	scripts/host-ncnn build/ncnn
+	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --quiet $(WATCHDOG) -m exhaustive tests/runners tests/devices
 
 test-sanitizers: system-test .venv/tools
 	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k sanitized

@@ -135,6 +135,7 @@ def _add_devices_flags(parser: argparse.ArgumentParser) -> None:
     change = parser.add_mutually_exclusive_group()
     change.add_argument("--add", metavar="NAME", help="name a device, for the key on=NAME")
     change.add_argument("--remove", metavar="NAME", help="forget a named device")
+    change.add_argument("--library", metavar="FILE", help="the ncnn for Android: a libncnn.so, a release zip or an APK")
     help = "after --add NAME --: what runs a shell line there, given as its last argument, such as ssh pi@board"
     parser.add_argument("words", nargs="*", metavar="COMMAND", help=help)
 

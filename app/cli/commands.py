@@ -36,6 +36,7 @@ class Commands:
 
     def devices(self) -> int:
         from ...engine.runners.ncnn import places
+        from ...engine.runners.ncnn.android import library
 
         flags = self._flags
         if flags.add is not None:
@@ -45,6 +46,8 @@ class Commands:
             raise InputError("A command goes with --add, as in: layerscope devices --add NAME -- ssh pi@board")
         elif flags.remove is not None:
             places.remove(flags.remove)
+        elif flags.library is not None:
+            terminal.say(f"Phones will run {' and '.join(map(str, library.remember(flags.library)))}.")
         else:
             terminal.print_devices(self._call(tasks.devices), self._call(tasks.unavailable))
             terminal.print_places(self._call(tasks.places))

@@ -25,7 +25,7 @@ from layerscope.engine.tasks import fix as fixing
 SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask --fit --antialias"
 PROMISED_FLAGS = {
     "open": f"{SPEC_FLAGS} --sample",
-    "devices": "",
+    "devices": "--add --remove --library",
     "info": f"{SPEC_FLAGS} --json",
     "run": f"{SPEC_FLAGS} -c --config --out",
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "

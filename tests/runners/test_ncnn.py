@@ -18,16 +18,33 @@ from layerscope.engine.runners.registry import engine
 CPU = "ncnn,threads=1"
 
 
+@pytest.fixture(params=["Python agent", pytest.param("C agent", marks=pytest.mark.exhaustive)])
+def cpu(request):
+    need(CPU)
+    if request.param == "C agent":
+        request.getfixturevalue("phone_with_ncnn")
+        return f"{CPU},on=adb"
+    return CPU
+
+
 @pytest.fixture
 def branching(tmp_path):
     lines = [conv("a", "x", 16, 16), "Split s a>l,r", "ReLU relu l>relu", "BinaryOp add relu,r>add 0=0"]
     return saved_model(tmp_path, noise((16, 12, 12)), *lines, "Pooling pool add>pool 0=1 4=1")
 
 
-@pytest.mark.parametrize("config", [CPU, "ncnn-vulkan"])
 @pytest.mark.parametrize("walk_bytes", [0, runner.WALK_BYTES])
-def test_every_blob_is_compared(branching, monkeypatch, config, walk_bytes):
-    need(config)
+def test_every_blob_is_compared(branching, monkeypatch, cpu, walk_bytes):
+    check_every_blob(branching, monkeypatch, cpu, walk_bytes)
+
+
+@pytest.mark.parametrize("walk_bytes", [0, runner.WALK_BYTES])
+def test_every_blob_is_compared_on_vulkan(branching, monkeypatch, walk_bytes):
+    need("ncnn-vulkan")
+    check_every_blob(branching, monkeypatch, "ncnn-vulkan", walk_bytes)
+
+
+def check_every_blob(branching, monkeypatch, config, walk_bytes):
     monkeypatch.setattr(runner, "WALK_BYTES", walk_bytes)
     run = tasks.profile(branching, config, runs=1)
     rows = layer_rows(run).values()
@@ -37,23 +54,21 @@ def test_every_blob_is_compared(branching, monkeypatch, config, walk_bytes):
     assert min(run.load_ms, run.total_ms) > 0
 
 
-def test_intermediate_blobs_survive_layers_that_work_in_place(branching):
-    need(CPU)
+def test_intermediate_blobs_survive_layers_that_work_in_place(branching, cpu):
     case = replace(branching, blobs=("pool", "l", "x", "relu"))
-    found = tasks.run(case, CPU)
+    found = tasks.run(case, cpu)
     assert list(found) == list(case.blobs)
     assert worst_error(found, tasks.run(case, "reference")) < 1e-4
 
 
-def test_options_and_masks_reach_ncnn(branching):
-    need(CPU)
+def test_options_and_masks_reach_ncnn(branching, cpu):
     case = replace(branching, blobs=("a",))
     results = {
-        kind: tasks.run(case, f"{CPU},conv={kind}")["a"].tobytes() for kind in ("gemm", "winograd23", "winograd43")
+        kind: tasks.run(case, f"{cpu},conv={kind}")["a"].tobytes() for kind in ("gemm", "winograd23", "winograd43")
     }
     assert len(set(results.values())) == 3
-    assert tasks.run(replace(case, masks=((1, 64),)), CPU)["a"].tobytes() == results["gemm"]
-    packs = [layer_rows(tasks.profile(case, config, runs=1))["a"].pack for config in (f"{CPU},pack=1", CPU)]
+    assert tasks.run(replace(case, masks=((1, 64),)), cpu)["a"].tobytes() == results["gemm"]
+    packs = [layer_rows(tasks.profile(case, config, runs=1))["a"].pack for config in (f"{cpu},pack=1", cpu)]
     assert packs[0] == 1 < packs[1]
 
 
@@ -80,21 +95,19 @@ def test_binary_graphs_and_int8_run(tmp_path):
     assert rows["b"].local_rel_error < 1e-5
 
 
-def test_a_layer_that_ncnn_lacks_runs_on_the_reference_and_says_so(tmp_path):
-    need(CPU)
+def test_a_layer_that_ncnn_lacks_runs_on_the_reference_and_says_so(tmp_path, cpu):
     case = saved_model(tmp_path, noise((3, 8, 8)), "ReLU a x>a", "YoloV5Focus focus a>focus", conv("c", "focus", 12, 4))
-    run = tasks.profile(case, CPU, runs=1)
+    run = tasks.profile(case, cpu, runs=1)
     assert run.output_error < 1e-4
     assert [row.engine for row in layer_rows(run).values()] == ["ncnn", "ncnn", "reference", "ncnn"]
-    assert worst_error(tasks.run(case, CPU), tasks.run(case, "reference")) < 1e-4
+    assert worst_error(tasks.run(case, cpu), tasks.run(case, "reference")) < 1e-4
 
 
-def test_a_file_that_ncnn_refuses_is_not_tidied_behind_the_users_back(tmp_path):
-    need(CPU)
+def test_a_file_that_ncnn_refuses_is_not_tidied_behind_the_users_back(tmp_path, cpu):
     path = tmp_path / "marked.param"
     path.write_text("7767517\n2 2\nInput x 0 1 x 0=4\nReLU r 1 1 x y\n", encoding="utf-8-sig")
     with pytest.raises(Error, match=r"marked\.param: ncnn cannot load"):
-        tasks.run(Spec(str(path)), CPU)
+        tasks.run(Spec(str(path)), cpu)
 
 
 def test_what_the_device_lacks_is_refused_by_name(branching):
@@ -111,9 +124,8 @@ def test_without_the_package_there_are_no_devices_and_advice(branching, monkeypa
         tasks.run(branching, CPU)
 
 
-def test_no_detections_are_an_empty_blob(tmp_path):
-    need(CPU)
+def test_no_detections_are_an_empty_blob(tmp_path, cpu):
     detect = "Yolov3DetectionOutput d x>d 0=1 1=1 2=0.9 3=0.5 -23304=2,1.0,1.0 -23305=1,0.0 -23306=1,32.0"
     case = saved_model(tmp_path, np.full((6, 4, 4), -9), detect)
-    assert tasks.run(case, CPU)["d"].shape == (0, 6)
-    assert tasks.profile(case, CPU, runs=1).output_error == 0
+    assert tasks.run(case, cpu)["d"].shape == (0, 6)
+    assert tasks.profile(case, cpu, runs=1).output_error == 0

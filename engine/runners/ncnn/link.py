@@ -23,6 +23,9 @@ PATIENCE_SECONDS = 60
 _EMULATED_SLOWER = 10
 _POWERSAVE = {"little": 1, "big": 2}
 _CRASHES = {4: "illegal instruction", 6: "abort", 7: "bus error", 8: "arithmetic fault", 11: "segmentation fault"}
+_INNER_TYPES = "Cast Clip Crop Flatten Gemm HardSwish Mish Packing Padding ReLU Sigmoid Softmax"
+"""Other layers create these, and ncnn crashes if a trimmed build lacks one."""
+
 _links: dict[tuple[int, Hashable, str], "Link"] = {}  # by process, place and cores
 
 
@@ -38,13 +41,14 @@ class Link:
         self.free_nets = list(range(NETS))
         self.known: dict[Hashable, Any] = {}  # what has been learnt of this ncnn
         self._lock, self._deferred = threading.Lock(), deque[tuple[Code, Sequence[int]]]()
-        self._channel = transport.start()
+        self._channel, self._trimmed = transport.start(), list[str]()
         try:
             self.version, self.machine = self._greeting()
             self.emulated = self.remote and self._is_emulated()
             status, every, little, big = self.ask(Code.CORES, [_POWERSAVE.get(cores, 0)]).first(4)
             if status:
                 raise Unavailable(f"cores={cores} is not available: ncnn cannot choose cores on {transport.label}.")
+            self._trimmed = [x for x in _INNER_TYPES.split() if self.ask(Code.HAS, (), x.encode()).numbers == (0,)]
         except BaseException:
             self.close()
             raise
@@ -145,6 +149,10 @@ class Link:
             return EngineError(lost)
         cause = "; ".join(filter(None, [_CRASHES.get(number, f"status {channel.status}"), channel.last_words()]))
         advice = "`layerscope info` lists the model's problems. To find the layer, run part of the model with --blob."
+        if self._trimmed:
+            advice = (
+                f"This build lacks {', '.join(self._trimmed)}, which ncnn uses inside other layers. Try a full one."
+            )
         return Crash(f"ncnn crashed{where} ({cause}). {self.transport.advice(cause, None) if number == 4 else advice}")
 
 

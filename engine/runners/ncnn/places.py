@@ -15,6 +15,7 @@ from ...ir.backend import Unavailable
 from ...support.errors import InputError
 from ...support.files import write_text
 from ...support.phrases import did_you_mean
+from .android.adb import Adb, phones
 from .linux import Command, Local, ssh
 from .transport import Place, Transport
 
@@ -27,7 +28,7 @@ def config_folder() -> Path:
 
 def places() -> list[Place]:
     """Those other than this machine. Nothing connects to them."""
-    return [Place(name, name) for name in named()]
+    return [*phones(), *(Place(name, name) for name in named())]
 
 
 @contextmanager
@@ -45,6 +46,8 @@ def transport_for(on: str) -> Transport:
         return Local()
     if (chosen := _chosen.get()) is not None and on not in chosen:
         raise Unavailable(f'This run was made on "{on}". To connect to it, choose it under Run on.')
+    if on.partition(":")[0] == "adb":
+        return Adb(on)
     if on.startswith("ssh:"):
         return ssh(on)
     if on not in (known := named()):

@@ -1,0 +1,87 @@
+"""Sets the C agent's layer times beside those that a build with NCNN_BENCHMARK prints, as a Markdown table.
+
+    scripts/host-ncnn build/ncnn
+    python benchmarks/layer_times.py build/ncnn MODEL.param:CxHxW...
+
+Both builds have the same kernels, and run on one thread, taking turns. Each time is the least of its turns, so that a
+busy machine matters little. The log rounds to 0.01 ms, which is part of the difference.
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+import layerscope
+from layerscope.engine.config import Config
+from layerscope.engine.ir.tensor import Shape
+from layerscope.engine.runners.ncnn import link
+from layerscope.engine.runners.ncnn.android.build import SOURCE
+from layerscope.engine.runners.ncnn.transport import Launch, Transport
+from layerscope.engine.runners.registry import prepare
+
+
+class Here(Transport):
+    """The C agent on this machine. What ncnn prints goes to the file `log`."""
+
+    def __init__(self, on: str, folder: Path, library: Path) -> None:
+        super().__init__(on)
+        self.folder, self._library = shlex.quote(str(folder)), library
+
+    def command(self, line: str) -> list[str]:
+        return ["sh", "-c", line]
+
+    def launch(self) -> Launch:
+        return Launch(f"../agent {shlex.quote(str(self._library))} 2>>../log")
+
+
+def compare(path: str, shape: Shape, turns: int, log: Path) -> str:
+    model = layerscope.load(path)
+    (blob,) = (layer.outputs[0] for layer in model.layers if layer.type == "Input")
+    inputs = {blob: np.random.default_rng(0).random(shape, np.float32)}
+    with (
+        prepare(model, Config.parse("ncnn,threads=1,on=plain"), {blob: shape}) as ours,
+        prepare(model, Config.parse("ncnn,threads=1,on=logging"), {blob: shape}) as logging,
+    ):
+        rows, untimed = np.empty((turns, len(ours.steps))), []
+        log.write_bytes(b"")
+        for times in rows:
+            ours.timed(inputs, times)
+            untimed.append(ours.timed(inputs))
+            logging.timed(inputs)
+    printed: dict[str, list[float]] = {}
+    for name, ms in re.findall(r"(?m)^\S+ +(\S+) +([\d.]+)ms", log.read_text()):
+        printed.setdefault(name, []).append(float(ms))
+    assert {len(times) for times in printed.values()} == {turns}
+    theirs = np.array([min(printed.get(step.layer, [0])) for step in ours.steps])
+    least = rows.min(axis=0)
+    apart = np.abs(least / least.sum() - theirs / theirs.sum()).sum()
+    over = rows.sum(axis=1).min() / min(untimed) - 1
+    cells = f"{len(printed)} | {theirs.sum():.2f} | {least.sum():.2f} | {apart:.1%} | {min(untimed):.2f} | {over:+.1%}"
+    return f"| {Path(path).parent.name}/{Path(path).name} | {cells} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("builds", type=Path, help="the folder that scripts/host-ncnn has filled")
+    parser.add_argument("models", nargs="+", metavar="MODEL.param:CxHxW")
+    parser.add_argument("--turns", type=int, default=100)
+    flags = parser.parse_args()
+    libraries = {"plain": flags.builds / "libncnn.so", "logging": flags.builds / "benchmark" / "libncnn.so"}
+    print("| Model | Layers | Log, ms | Rows, ms | Shares differ by | Untimed run, ms | A run's rows over it |")
+    print("|---|---:|---:|---:|---:|---:|---:|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        subprocess.run(["cc", "-O2", "-ffreestanding", SOURCE, "-o", folder / "agent", "-ldl", "-pthread"], check=True)
+        with patch.object(link, "transport_for", lambda on: Here(on, folder / on, libraries[on].resolve())):
+            for path, _, shape in (model.rpartition(":") for model in flags.models):
+                print(compare(path, tuple(map(int, shape.split("x"))), flags.turns, folder / "log"), flush=True)
+
+
+if __name__ == "__main__":
+    main()
