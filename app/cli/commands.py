@@ -6,17 +6,16 @@ from typing import Any, TypeVar
 
 from ...engine.config import CPU, NCNN, Config, check_baseline
 from ...engine.model.spec import Spec
+from ...engine.results.against import SavedRuns, as_before, rulings
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
-from ...engine.results.limits import limits_of, run_figures, unmet
-from ...engine.results.matching import counterpart, steady_ms
+from ...engine.results.limits import limits_of
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity
 from ...engine.support.files import check_writable, misleading_suffix
 from ...engine.support.process import Worker
-from ...engine.support.units import format_time
 from ...engine.tasks.import_log import import_log
 from ..session import tasks
 from . import arguments, terminal
@@ -77,9 +76,9 @@ class Commands:
         flags = self._flags
         if flags.max_slowdown is not None and not flags.against:
             raise InputError("--max-slowdown needs --against, the saved report to compare with.")
-        old = Report.from_json(flags.against).runs if flags.against else ()
-        configs = flags.config or list(dict.fromkeys(run.config for run in old if run.baseline))
-        configs = [str(Config.parse(text)) for text in configs or ([] if flags.import_log else [CPU.name])]
+        saved = SavedRuns(flags.against) if flags.against else None
+        configs = [str(Config.parse(text)) for text in flags.config] or (saved.configs if saved else [])
+        configs = configs or ([] if flags.import_log else [CPU.name])
         check_baseline(flags.baseline)
         writers: Writers = [
             (flags.csv, Report.to_csv),
@@ -88,19 +87,25 @@ class Commands:
             (flags.html, write_page),
         ]
         spec, model = self._open(*(path for path, _ in writers))
-        earlier = {config: self._counterpart(old, model, config) for config in configs if flags.against}
-        imported = [run for path in flags.import_log for run in import_log(path, model)]
-        imported = self._call(tasks.with_speed_findings, spec, imported) if imported else []
+        olds = {config: saved.counterpart(model, config) for config in configs} if saved else {}
+        specs = {config: self._as_before(spec, model, old) for config, old in olds.items()}
+        check_writable([path for path, _ in writers], [file for again in specs.values() for file in again.files])
+        logs = [run for path in flags.import_log for run in import_log(path, model)]
+        logs = self._call(tasks.with_speed_findings, spec, logs) if logs else []
+        olds |= {run.config: saved.counterpart(model, run.config) for run in logs if saved and not configs}
         runs: list[Run] = []
         try:
             for config in configs:
-                runs.append(self._call(tasks.profile, spec, config, flags.baseline, flags.runs, title=config))
+                request = specs.get(config, spec), config, flags.baseline, flags.runs
+                runs.append(self._call(tasks.profile, *request, title=config))
         finally:  # a configuration that fails does not lose those before it
             if runs or not configs:
-                _deliver(Report((*runs, *imported)), writers, flags.all)
-        kept = [self._within_limits(run) for run in runs or imported]
-        kept += [self._within_time(run, earlier[run.config]) for run in runs if flags.against]
-        return 0 if all(kept) else _LIMIT_NOT_MET
+                _deliver(Report((*runs, *logs)), writers, flags.all)
+        limits = limits_of(flags.max_error, flags.require)
+        found = [x for run in runs or logs for x in rulings(run, limits, olds.get(run.config), flags.max_slowdown)]
+        for ruling in found:
+            (terminal.warn if ruling.severity is Severity.WARNING else terminal.tell)(ruling.text)
+        return _LIMIT_NOT_MET if any(ruling.severity is Severity.ERROR for ruling in found) else 0
 
     def sweep(self) -> int:
         flags = self._flags
@@ -157,34 +162,18 @@ class Commands:
         spec = arguments.spec_of(self._flags)
         model = self._call(tasks.describe, spec)
         terminal.warn_of(model.problems if warn else ())
-        check_writable(outputs, [*spec.files, model.weights_path, *getattr(self._flags, "import_log", [])])
+        flags = vars(self._flags)
+        check_writable(outputs, [*spec.files, model.weights_path, flags.get("against"), *flags.get("import_log", [])])
         for flag, suffix in (_SUFFIXES | {"out": ".npz" if self._flags.command == "run" else ".param"}).items():
-            if warning := misleading_suffix(getattr(self._flags, flag, None) or "", suffix):
+            if warning := misleading_suffix(flags.get(flag) or "", suffix):
                 terminal.warn(warning)
         return spec, model
 
-    def _counterpart(self, old: tuple[Run, ...], model: ModelInfo, config: str) -> Run:
-        if run := counterpart(old, model.name, config):
-            return run
-        held = ", ".join(f'"{run.config}"' for run in old) or "no run"
-        raise InputError(f'{self._flags.against}: there is no timed run of "{config}". The report holds {held}.')
-
-    def _within_limits(self, run: Run) -> bool:
-        missed = unmet(limits_of(self._flags.max_error, self._flags.require), run_figures(run))
-        for verdict in missed:
-            terminal.tell(f"{run.config}: {verdict}")
-        return not missed
-
-    def _within_time(self, run: Run, earlier: Run) -> bool:
-        now, before, limit = steady_ms(run), steady_ms(earlier), self._flags.max_slowdown
-        if run.model != earlier.model:
-            terminal.warn(f"The saved run of {run.config} is of another model, {earlier.model}.")
-        if run.device != earlier.device:
-            terminal.warn(f"The saved run of {run.config} was measured on {earlier.device}.")
-        within = limit is None or now / before <= limit
-        verdict = "" if within else f", which is above the limit of {limit:g}×"
-        terminal.tell(f"{run.config}: {format_time(now)} against {format_time(before)}: {now / before:.2f}×{verdict}.")
-        return within
+    def _as_before(self, spec: Spec, model: ModelInfo, old: Run) -> Spec:
+        spec, gone = as_before(spec, model, old)
+        for file in gone:
+            terminal.warn(f"{file}, the saved run's input, is not here. A made-up one is used; give one with --input.")
+        return spec
 
 
 def _deliver(report: Report, writers: Writers, every_step: bool) -> None:

@@ -10,6 +10,7 @@ from ..results.run import Finding, Importance, Step
 from ..runners.ncnn.masks import choices, full_precision, target, unworkable
 from ..support.phrases import counted
 from ..support.units import Unit, format_error
+from . import bad_input
 from .evidence import Evidence, also, magnitude, named, peak
 
 _ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
@@ -105,6 +106,8 @@ class _Verdict:
         return self._finding("diverges", step, text)
 
     def _cause(self, step: Step) -> str:
+        if cause := bad_input.cause(self._evidence, step):
+            return cause
         if self._config.precision.startswith("fp16"):
             limit, incoming = (
                 f"and fp16 ends at {HALF_MAX:.0f}.",
@@ -152,6 +155,11 @@ class _Verdict:
 
     def ordinary(self) -> Finding:
         error, baseline = self._run.output_error, self._run.baseline
+        if self._run.unjudged:
+            text = f"Agreeing with {baseline} proves nothing here: {self._run.unjudged}."
+            return Finding("unjudged", Importance.NOTABLE, text)
+        if not error and self._run.int8_error is not None:
+            return Finding("rounding", Importance.ORDINARY, f"The outputs match {baseline}, which is in int8 too.")
         if not error:
             return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
         text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
@@ -175,9 +183,10 @@ def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
         step = next(iter(alike.values()))
         text = (
             f"{named(step)} is the first layer to give NaN or infinity, and does so under {evidence.run.baseline} too. "
-            "No mask cures that: check the input, its mean and norm, and the weights."
+            f"No mask cures that. {bad_input.cause(evidence, step) or 'Check the input, its mean and norm.'}"
         )
-        yield Finding("nonfinite", Importance.SERIOUS, text, step.layer_index)
+        if step.type != "Input":  # which has a finding of its own
+            yield Finding("nonfinite", Importance.SERIOUS, text, step.layer_index)
 
 
 def _doubtful_masks(evidence: Evidence, steps: list[Step]) -> Finding:

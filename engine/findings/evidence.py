@@ -9,7 +9,7 @@ from ..measure.ranges import HALF_MAX
 from ..model.graph import Model
 from ..results.run import Importance, Kind, Run, Step
 from ..support.phrases import counted
-from ..support.units import format_time
+from ..support.units import format_time, marked
 
 _NOTABLE_SHARE = 0.05
 """Of a run's time. What costs less is not worth a change to the model."""
@@ -65,7 +65,8 @@ def share_of(steps: Iterable[Step]) -> float:
 
 def cost_of(steps: Sequence[Step]) -> str:
     share = f"{share_of(steps):.0%}" if share_of(steps) >= 0.01 else "under 1%"
-    return f"{format_time(sum(step.time_ms or 0 for step in steps))}, {share} of the run"
+    time = marked(sum(step.time_ms or 0 for step in steps), any(step.emulated for step in steps))
+    return f"{format_time(time)}, {share} of the run"
 
 
 def by_cost(steps: Iterable[Step]) -> Importance:

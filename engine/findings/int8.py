@@ -6,10 +6,15 @@ import numpy as np
 
 from ..model.graph import Layer
 from ..ops.base import Role
-from ..results.run import Finding, Importance
+from ..ops.fused import Linear
+from ..ops.numeric import INT8_LIMIT
+from ..results.run import Finding, Importance, Step
 from ..support.phrases import counted
 from ..support.units import format_error
-from .evidence import Evidence, also, magnitude, named
+from .evidence import Evidence, also, magnitude, named, peak
+
+RUINED = 0.5
+"""The error of a whole model against itself in float, beyond what a sound calibration leaves."""
 
 _SCALES = (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE)
 _WILD_RATIO = 1e4  # to the median of a layer's weight scales
@@ -17,10 +22,16 @@ _SANE_BLOB_SCALES = (1e-4, 1e6)
 _MUCH_SATURATION = 0.01
 _MUCH_DAMAGE = 0.1
 _RANKED = 3
+_NOTABLE_ERROR = 0.15
+_FEW_LEVELS = 8  # of 127
+_RUINOUS_SATURATION = 0.1
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    steps = list(evidence.layers.values())
+    steps, error = list(evidence.layers.values()), evidence.run.int8_error
+    mismatch = next(_mismatches(evidence), None) if (error or 0) > _NOTABLE_ERROR else None
+    if error is not None:
+        yield _as_a_whole(error, mismatch)
     faults = [(step, *fault) for index, step in evidence.layers.items() for fault in _odd(evidence.model.layers[index])]
     for importance in Importance:
         if alike := [(step, text) for step, weight, text in faults if weight is importance]:
@@ -38,9 +49,35 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     if ranked := sorted((step for step in steps if step.int8_error), key=lambda step: -(step.int8_error or 0)):
         ranking = ", then ".join(f"{named(step)} ({format_error(step.int8_error or 0)})" for step in ranked[:_RANKED])
         much = (ranked[0].int8_error or 0) > _MUCH_DAMAGE
-        advice = " Leave the first out of the calibration table to keep it in float." * much
+        advice = " Leave the first out of the calibration table to keep it in float." * (much and not mismatch)
         text = f"int8 does the most damage at {ranking}, each against the same layer in fp32.{advice}"
         yield Finding("int8-damage", Importance.NOTABLE if much else Importance.ORDINARY, text, ranked[0].layer_index)
+
+
+def _as_a_whole(error: float, mismatch: tuple[Step, str] | None) -> Finding:
+    text = f"Against the same model in float, int8 changes the outputs by {format_error(error)}."
+    importance = Importance.NOTABLE if error > _NOTABLE_ERROR else Importance.ORDINARY
+    importance = Importance.SERIOUS if error > RUINED else importance
+    if mismatch is None:
+        advice = " Calibrate again on inputs like this one, or keep the layers that do the most damage in float."
+        return Finding("int8-whole", importance, text + advice * (error > RUINED))
+    step, fault = mismatch
+    advice = "Give this input the mean and norm of the calibration, or calibrate again with those of this input."
+    return Finding("int8-whole", importance, f"{text} {named(step)} {fault}. {advice}", step.layer_index)
+
+
+def _mismatches(evidence: Evidence) -> Iterator[tuple[Step, str]]:
+    """The layers whose scale was made for values of quite another size, each with the rest of a sentence."""
+    for index, step in evidence.layers.items():
+        op = evidence.model.layers[index].op
+        if isinstance(op, Linear) and op.quantizes and (top := max(map(peak, evidence.parents(step)), default=0)):
+            scale = float(op.read("input_scale").item())
+            clips = top * scale > INT8_LIMIT and (step.saturated_share or 0) > _RUINOUS_SATURATION
+            if scale > 0 and (top * scale < _FEW_LEVELS or clips):
+                yield (
+                    step,
+                    f"was calibrated for values up to {magnitude(INT8_LIMIT / scale)}, and gets {magnitude(top)}",
+                )
 
 
 def _odd(layer: Layer) -> Iterator[tuple[Importance, str]]:

@@ -7,7 +7,7 @@ from .evidence import Evidence
 
 _FROM_VALUES = {
     *("rounding", "diverges", "nonfinite", "results"),
-    *("headroom", "underflow", "accumulator", "int8-saturation", "int8-damage"),
+    *("headroom", "underflow", "accumulator", "int8-saturation", "int8-damage", "int8-whole", "unjudged"),
 }
 """The topics that another input could overturn."""
 

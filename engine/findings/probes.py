@@ -11,6 +11,7 @@ import numpy as np
 
 from ..config import Config, Mask
 from ..measure.difference import worst_error
+from ..measure.repeats import Repeats
 from ..measure.sampler import Timing, sample
 from ..model.graph import Model
 from ..results.change import LEAST_SAMPLES, Timed, change_between
@@ -23,7 +24,6 @@ from ..support.units import format_bytes, format_error, format_time
 
 _PROBE_SECONDS = 0.06
 _TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
-_MOST_RUNS = 10
 _MUCH_WINOGRAD_BYTES = 1 << 20
 
 
@@ -31,20 +31,17 @@ def _digest(blobs: Blobs) -> list[int]:
     return [zlib.crc32(values.tobytes()) for values in blobs.values()]
 
 
-def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Finding]:
-    first = runner.run(inputs)
-    repeats = (
-        runner.run(inputs) for _ in range(int(np.clip(1000 * _PROBE_SECONDS / max(run_ms, 1e-3), 1, _MOST_RUNS)))
-    )
-    if (other := next((outputs for outputs in repeats if _digest(outputs) != _digest(first)), None)) is None:
+def repeatability(runner: Runner, inputs: Blobs, repeats: Repeats) -> Iterator[Finding]:
+    if repeats.other is None:
         return
     one, two = ([(layer, _digest(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
     layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
-    error = worst_error(other, first)
+    error = worst_error(repeats.other, repeats.first)
     where = f"They part at {layer}" if layer else "No layer does so when run by itself"
     text = (
-        f"Repeated runs on one input give different outputs, by {format_error(error)}. {where}: suspect a race, "
-        "memory that is read before it is written, or sums in a changing order."
+        f"Repeated runs on one input give different outputs: {repeats.differing} of {repeats.count} do, by "
+        f"{format_error(error)}. {where}: suspect a race, memory that is read before it is written, "
+        "or sums in a changing order."
     )
     importance = Importance.SERIOUS if error > 1e-3 else Importance.NOTABLE
     yield Finding("repeatability", importance, text, layer.index if layer else None)
@@ -53,11 +50,11 @@ def repeatability(runner: Runner, inputs: Blobs, run_ms: float) -> Iterator[Find
 def alternatives(model: Model, run: Run, timing: Timing, inputs: Blobs, blobs: Sequence[str]) -> Iterator[Finding]:
     """What the run gains over going without Winograd, and without the GPU. One that cannot be run is left out."""
     config = Config.parse(run.config)
-    with suppress(Error):
+    with suppress(Error, MemoryError):
         if sum(step.transformed_bytes for step in _winograd_steps(run)) >= _MUCH_WINOGRAD_BYTES:
             yield _winograd(model, run, config, inputs, blobs)
-    with suppress(Error):
-        if config.on_gpu:
+    with suppress(Error, MemoryError):
+        if config.on_gpu and not run.emulated:
             yield payoff(run, timing, *_on_the_cpu(model, config, inputs, blobs))
 
 
@@ -88,7 +85,7 @@ def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blob
     """In milliseconds, over its layers and the conversions that serve them. 0 if it is not clear; None if unknown."""
     theirs = {step.layer_index for step in _winograd_steps(run)}
     samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
-    if not samples or len(samples[0]) < LEAST_SAMPLES or (run.total_ms or 0) > _TOO_SLOW_MS:
+    if run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES or (run.total_ms or 0) > _TOO_SLOW_MS:
         return None
     masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in model.layers if layer.index in theirs}
     with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
-from ..ir.tensor import Array, Constant, DType
+from ..ir.tensor import Array
 from ..model.graph import Layer
 from ..model.liveness import last_reads
+from ..model.rewrite import in_float
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT, inverse
 from ..results.run import Step
@@ -73,19 +73,17 @@ def _with_quantization(step: Step, layer: Layer, x: Array, y: Array) -> Step:
     if isinstance(op, Linear) and quantized:
         if x.dtype != np.int8:
             shares.append(float(np.mean(np.abs(x) * op.read("input_scale") > INT8_LIMIT + 0.5)))
-        step = replace(step, int8_error=_quantization_error(op, x, y))
+        step = replace(step, int8_error=_quantization_error(layer, op, x, y))
     if y.dtype == np.int8 and (quantized or x.dtype != np.int8):
         shares.append(float(np.mean(np.abs(y) == INT8_LIMIT)))
     return replace(step, saturated_share=max(shares, default=None))
 
 
-def _quantization_error(op: Linear, x: Array, y: Array) -> float:
+def _quantization_error(layer: Layer, op: Linear, x: Array, y: Array) -> float:
     """Against the same layer in fp32. Weights that the file holds in int8 have lost their own error for good."""
-    twin, kernel = copy(op), op.read("weight")
-    if kernel.dtype == np.int8:
-        scales = inverse(op.read("weight_scale"))
-        kernel = (kernel.reshape(scales.size, -1) * scales[:, None]).reshape(kernel.shape)
-    twin.int8_scale_term, twin.weights = 0, {**op.weights, "weight": Constant.of(kernel, DType.FLOAT)}
+    twin = in_float(layer)
+    assert twin is not None
+    assert twin.op is not None
     real_x = x * inverse(op.read("input_scale")) if x.dtype == np.int8 else x
     real_y = y * inverse(op.read("output_scale")) if y.dtype == np.int8 else y
-    return difference(real_y, twin.reference(real_x)[0]).rel_error
+    return difference(real_y, twin.op.reference(real_x)[0]).rel_error

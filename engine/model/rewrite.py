@@ -8,6 +8,8 @@ from typing import Any
 from ..ir.tensor import Array, Constant, DType
 from ..ops import OPS
 from ..ops.base import Op
+from ..ops.fused import Linear
+from ..ops.numeric import inverse
 from .graph import HINTS_ID, Encoding, Layer, Weights
 
 NewWeights = Mapping[str, Constant | Array]
@@ -51,3 +53,18 @@ def _blocks(op: Op, weights: NewWeights) -> dict[str, Constant]:
         size = 4 * block.tagged + -(-values.size * values.dtype.numpy.itemsize // 4) * 4
         blocks[block.name] = Weights(block.shape, values.dtype, values.source, block.name, encoding, size)
     return blocks
+
+
+def in_float(layer: Layer) -> Layer | None:
+    """The same layer without its calibrated int8, if it has that. Weights that are stored in int8 stay rounded."""
+    op = layer.op
+    if not (isinstance(op, Linear) and op.int8_scale_term):
+        return None
+
+    def unscaled(kernel: Array) -> Array:
+        scales = inverse(op.read("weight_scale"))
+        return (kernel.reshape(scales.size, -1) * scales[:, None]).reshape(kernel.shape)
+
+    kernel = op.weights["weight"]
+    floats = {"weight": kernel.map(unscaled, dtype=DType.FLOAT)} if kernel.dtype is DType.INT8 else {}
+    return with_settings(layer, floats, int8_scale_term=0)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from ..config import NO_BASELINE
 from ..support.errors import InputError
 from ..support.phrases import did_you_mean
 from ..support.units import Unit
@@ -19,7 +20,7 @@ _METRICS = {
     "psnr_db": Unit.NUMBER,
 }
 _OF_A_RUN = {key: column.unit for key, column in HEADLINES.items()}
-_OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE}
+_OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE, "int8_error": Unit.ERROR}
 KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _METRICS
 """All that a limit can name."""
 
@@ -106,10 +107,9 @@ def model_figures(model: ModelInfo) -> dict[str, float | Unjudged | None]:
 
 
 def run_figures(run: Run) -> dict[str, float | Unjudged | None]:
+    unjudged = "there is no baseline" if run.baseline in ("", NO_BASELINE) else run.unjudged
     measured = {key: getattr(run, key) for key in _OF_A_RUN} | getattr(run, "metrics", {})
-    return model_figures(run.info) | trusted(
-        measured, run.unjudged if run.baseline else "there is no baseline", run.emulated
-    )
+    return model_figures(run.info) | trusted(measured, unjudged, run.emulated)
 
 
 def trusted(measured: Figures, unjudged: str = "", emulated: bool = False) -> dict[str, float | Unjudged | None]:

@@ -14,6 +14,7 @@ from ..model.spec import Spec
 from ..support.errors import Problem
 from ..support.phrases import counted
 from ..support.units import Unit, marked
+from .fingerprint import Fingerprint
 
 _BUSY_SHARE, _BUSY_MS = 0.25, 2
 
@@ -262,6 +263,8 @@ class Run:
     findings: tuple[Finding, ...] = ()  # the most important first
     emulated: bool = False  # some of its steps are, so its times rank nothing
     unjudged: str = ""  # why its errors prove nothing, if they do not
+    int8_error: float | None = None  # of the outputs of a quantized model, against itself in float
+    fingerprint: Fingerprint | None = None
     conditions: Conditions | None = None  # on a device
 
     def shown(self, key: str) -> Any:

@@ -19,7 +19,7 @@ from ..plan.plan import Plan
 from ..plan.rows import Rows
 from ..plan.schedule import Action, Segment
 from ..results.run import Kind
-from ..support.errors import InputError
+from ..support.errors import TooLarge
 from ..support.host import available_bytes
 from ..support.progress import Progress
 from ..support.units import format_bytes
@@ -66,7 +66,7 @@ class PlannedRunner(Runner):
                 limits.append((need, backend.available_bytes(), backend.device.name))
         for need, available, name in [*limits, (host_bytes, available_bytes(), "the host")]:
             if need > available:
-                raise InputError(
+                raise TooLarge(
                     f"{self._model.path}: this run needs {format_bytes(need)} of memory on {name}, "
                     f"which has {format_bytes(available)} free. Use a smaller input, or 16-bit storage."
                 )

@@ -1,7 +1,7 @@
 """A model made ready on some engine: what timing, comparing and the public API need of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Self
@@ -40,6 +40,7 @@ class Runner(ABC):
     steps: tuple[Step, ...]  # without times and errors; a `layer` row for each of `layers`
     peak_bytes: int | None = None
     load_ms = 0.0
+    watch: Callable[[Blobs], None] | None = None  # is given the outputs of `timed`, unless they stay on a device
     allocations: tuple[Allocation, ...] = ()
 
     @property
@@ -54,8 +55,11 @@ class Runner(ABC):
     def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
         """The milliseconds of one inference, by the clock of the machine that runs it."""
         started = perf_counter()
-        self.run(inputs, times_ms)
-        return (perf_counter() - started) * 1000
+        outputs = self.run(inputs, times_ms)
+        elapsed = perf_counter() - started
+        if self.watch:
+            self.watch(outputs)
+        return elapsed * 1000
 
     @abstractmethod
     def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:

@@ -43,6 +43,10 @@ class InputError(Error):
     """A file, a flag or an argument cannot be used."""
 
 
+class TooLarge(InputError):
+    """A run needs more memory than there is."""
+
+
 class ModelError(InputError):
     """A model cannot be opened or run, for the reasons in `problems`."""
 

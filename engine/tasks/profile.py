@@ -11,13 +11,16 @@ from ..measure.difference import embedding_cosine, top5_agreement
 from ..measure.errors import Errors
 from ..measure.grounds import Grounds
 from ..measure.ranges import Ranges
+from ..measure.repeats import Repeats
 from ..measure.sampler import sample
 from ..measure.step_times import timed_steps
 from ..model.graph import Model
 from ..results.run import Kind, Run, Step
 from ..runners.runner import Runner
+from ..support.parent import fall_back_on
 from ..support.progress import Progress, portion, silent
 from .baseline import Baseline, open_baseline
+from .guards import SHORT_OF_MEMORY, fingerprint, times_alone, with_int8_error
 from .workload import Workload
 
 
@@ -31,6 +34,7 @@ def profile(
     model, inputs, parsed = workload.model, workload.first_input, Config.parse(config)
     against = open_baseline(workload, baseline)
     with workload.prepare(parsed, progress=portion(progress, 0, 0.25)) as runner:
+        runner.watch = repeats = Repeats()
         (timing,) = sample([runner], inputs, runs=runs, per_step=True, progress=portion(progress, 0.25, 0.6))
         run = Run(
             model=model.path.name,
@@ -52,10 +56,18 @@ def profile(
             emulated=runner.emulated,
             conditions=runner.conditions(),
         )
-        with against:
-            run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))
+        repeats.complete(runner, inputs)
+        run = replace(run, fingerprint=fingerprint(workload, runner, repeats.first))
+        probed = list(repeatability(runner, inputs, repeats))
+        del repeats
+        fall_back_on(times_alone(run))
+        try:
+            with against:
+                run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))
+        except SHORT_OF_MEMORY:
+            return times_alone(run)
         progress("Looking for findings", 0.92)
-        probed = list(repeatability(runner, inputs, median(timing.samples_ms)))
+    run = with_int8_error(run, workload)
     probed += alternatives(model, run, timing, inputs, runner.blobs)
     return replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config))
 

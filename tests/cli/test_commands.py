@@ -192,6 +192,7 @@ def test_a_log_needs_no_shape_and_no_run(command, tmp_path):
         ("absent.param", "no such file or command"),
         ("run absent.param --out o.npz", "absent.param"),
         ("run net.param --out net.param", "this command reads it"),
+        ("profile net.param --require flop<=1", "Did you mean"),
         ("run net.param --out no/o.npz", "its folder does not exist"),
         ("profile net.param --csv ''", "it is a folder"),
         ("run bare.param --out o.npz", "--shape"),
@@ -240,3 +241,25 @@ def test_the_command_of_a_case_runs_with_its_plugin(command, tmp_path):
 def test_a_suffix_that_belies_the_content_gets_a_warning(command, out, warns):
     status, _, err = command(f"run net.param --out {out}")
     assert (status, "will be a .npz file" in err) == (0, warns)
+
+
+def test_the_old_report_is_never_replaced(command):
+    command("profile net.param --runs 1 --json old.json")
+    status, _, err = command("profile net.param --against old.json --json ./old.json")
+    assert (status, "this command reads it" in err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["profile --runs 1", "sweep -c cpu,pack=1"])
+def test_required_figures_are_held(command, name):
+    flops = 2 * 8 * 8 * 8 * 27 + 8 * 8 * 8
+    assert command(f"{name} net.param --require flops<={flops} --require peak_bytes<=1MB")[0] == 0
+    status, out, err = command(f"{name} net.param --require flops<={flops - 1} --require iou>=0.5")
+    assert (status, f"it is {flops:,}" in out + err, "iou>=0.5 could not be judged" in out + err) == (1, True, True)
+
+
+def test_two_logs_are_compared(command, tmp_path):
+    for name, time in (("a", 2), ("b", 8)):
+        (tmp_path / f"{name}.txt").write_text(f"Convolution a {time}.00ms |\n" * 3)
+    out = command("profile bare.param --import-log a.txt --import-log b.txt")[1]
+    assert "Run 2 against run 1: 8.00 ms against 2.00 ms, 4.0× as long" in out
+    assert re.search(r"a +Convolution +2.00 ms +8.00 ms +6.00 ms", out)

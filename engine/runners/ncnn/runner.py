@@ -116,7 +116,11 @@ class NcnnRunner(Runner):
         return {blob: results[blob].astype(np.float32, copy=blob in inputs) for blob in self.blobs}
 
     def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
-        return self._infer(inputs, Act.FINISH, times_ms)[0]
+        if not self.watch or self.remote or self._loaded_bytes is not None:  # fetching would count as its memory
+            return self._infer(inputs, Act.FINISH, times_ms)[0]
+        total, known = self._infer(inputs, Act.FETCH, times_ms)
+        self.watch({blob: known[blob].astype(np.float32, copy=False) for blob in self.blobs})
+        return total
 
     def _infer(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> tuple[float, dict[str, Array]]:
         """The first inference also measures the memory."""

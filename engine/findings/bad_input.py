@@ -1,0 +1,62 @@
+"""Values that no engine is bound to treat alike. They are named before a kernel or a driver is blamed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..ir.tensor import Array
+from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
+from ..measure.statistics import count_nonfinite, finite_chunks, largest
+from ..results.run import Finding, Importance, Step
+from ..support.phrases import counted
+from .evidence import Evidence, also, magnitude, peak
+
+_LEAST_NORMAL = float(np.finfo(np.float32).tiny)
+_FLUSHED = "which some processors and drivers take for zero"
+_TELLING_SHARE = 1e-6  # of the squares of a block: an error of 0.001
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    """Infinity in an input may be meant, as in an attention mask, so it is serious only if something goes wrong."""
+    if bad := [step for step in evidence.layers.values() if step.type == "Input" and _is_bad_in_baseline(step)]:
+        judged = (evidence.layers[evidence.model.producers[blob].index] for blob in evidence.blobs)
+        harms = any(step.nonfinite or step.rel_error == np.inf for step in judged)
+        text = (
+            f'The input "{bad[0].output}" holds {counted(bad[0].nonfinite or 0, "NaN or infinite value")}.{also(bad)}'
+        )
+        text += " Check how it was made, and its mean and norm." * harms
+        yield Finding("input", Importance.SERIOUS if harms else Importance.ORDINARY, text, bad[0].layer_index)
+
+
+def cause(evidence: Evidence, step: Step) -> str:
+    """A sentence, if what the layer was given explains its error."""
+    parents = evidence.parents(step)
+    if any(map(_is_bad_in_baseline, parents)):
+        return "Its input already holds NaN or infinity, which engines treat differently: mend that first."
+    half = evidence.config.precision.startswith("fp16") or evidence.config.weights == "fp16"
+    for block in evidence.model.layers[step.layer_index or 0].blocks:
+        if (values := block.read()).dtype.kind != "f":
+            continue
+        whose = f"Its {block.name.replace('_', ' ')} block"
+        if count := count_nonfinite(values):
+            return f"{whose} holds {counted(count, 'NaN or infinite value')}: export the weights again."
+        if _is_subnormal(values):
+            return f"{whose} holds subnormal values, under {_LEAST_NORMAL:.1e}, {_FLUSHED}. Zero or rescale them."
+        top = largest(values)
+        if half and (top > HALF_MAX or (0 < top < HALF_LEAST_NORMAL and block.name != "bias")):
+            return f"{whose} reaches {magnitude(top)}, which fp16 cannot hold."
+    if any(0 < peak(row) < 1e3 * _LEAST_NORMAL for row in (step, *parents)):
+        return f"Its values are subnormal, near or under {_LEAST_NORMAL:.1e}, {_FLUSHED}."
+    return ""
+
+
+def _is_bad_in_baseline(step: Step) -> bool:
+    return bool(step.nonfinite) and step.rel_error != np.inf
+
+
+def _is_subnormal(values: Array) -> bool:
+    """In more than a trace, which any trained model may have."""
+    tiny = total = 0.0
+    for part in finite_chunks(values):
+        tiny, total = tiny + np.square(part[np.abs(part) < _LEAST_NORMAL]).sum(), total + np.square(part).sum()
+    return tiny > _TELLING_SHARE * total

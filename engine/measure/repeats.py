@@ -1,0 +1,29 @@
+"""What the timed runs of one input give."""
+
+import numpy as np
+
+from ..runners.runner import Blobs, Runner
+
+
+class Repeats:
+    """A runner's `watch`. It keeps the first outputs, and the first that differ from them in any bit."""
+
+    def __init__(self) -> None:
+        self.first: Blobs = {}
+        self.other: Blobs | None = None
+        self.count = self.differing = 0
+
+    def complete(self, runner: Runner, inputs: Blobs) -> None:
+        """Stops watching. If the outputs of the timed runs stayed on a device, it fetches those of two more."""
+        runner.watch = None
+        while self.count < 2:
+            self(runner.run(inputs))
+
+    def __call__(self, outputs: Blobs) -> None:
+        self.count += 1
+        if self.count == 1:
+            self.first = outputs
+        elif not all(
+            np.array_equal(x.view(np.uint32), self.first[blob].view(np.uint32)) for blob, x in outputs.items()
+        ):
+            self.other, self.differing = self.other or outputs, self.differing + 1
