@@ -331,6 +331,8 @@ static void* watch_input(void* unused) {
 int main(int count, char** arguments) {
   output = dup(1);
   dup2(2, 1);  // nothing that ncnn prints may enter a frame
+  // Android would catch a crash, and store a report of it on the phone before the host hears of it.
+  for (int number = SIGILL; number <= SIGSEGV; number++) signal(number, NULL);
   transmit("\0layerscope\0", 12);
   put_integer(VERSION);
   const char* fault = count > 1 ? open_ncnn(arguments + 1) : "no library was named";

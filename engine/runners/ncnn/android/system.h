@@ -6,6 +6,7 @@ typedef __UINT32_TYPE__ uint32_t;
 
 #define NULL ((void*)0)
 enum { RTLD_LAZY = 1, CLOCK_MONOTONIC = 1, POLLRDHUP = 0x2000, M_PURGE = -101, O_RDONLY = 0, O_WRONLY = 1 };
+enum { SIGILL = 4, SIGSEGV = 11 };
 
 struct timespec {
   long seconds, nanoseconds;
@@ -29,6 +30,7 @@ long read(int file, void* bytes, size_t size), write(int file, const void* bytes
 int access(const char* path, int mode), utimes(const char* path, const void* times), uname(struct utsname* name);
 int clock_gettime(int clock, struct timespec* now), poll(struct pollfd* files, unsigned long count, int timeout);
 int pthread_create(long* thread, const void* attributes, void* (*body)(void*), void* argument);
+void* signal(int number, void* handler);
 _Noreturn void _exit(int status);
 
 #ifdef __ANDROID__
