@@ -17,6 +17,7 @@ from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.runners.ncnn import link, protocol
 from layerscope.engine.runners.ncnn.android import library
+from layerscope.engine.runners.ncnn.devices import devices
 from layerscope.engine.runners.ncnn.net import Net
 from layerscope.engine.runners.ncnn.protocol import Act, Action, Code, Status
 
@@ -64,6 +65,28 @@ def test_a_library_that_lacks_a_function_or_a_layer_type_is_refused_by_name(tmp_
     without(tmp_path, "ncnn_mat_get_cstep")
     with pytest.raises(Error, match=r"does not export ncnn_mat_get_cstep.*--library"):
         new_net()
+
+
+def test_the_gpus_of_a_library_with_vulkan_are_listed_with_its_default_first(tmp_path):
+    """The functions have ncnn's signatures, and no GPU behind them."""
+    (tmp_path / "gpus.cpp").write_text("""namespace ncnn {
+        struct GpuInfo { int index; const char* device_name() const; int type() const; } infos[] = {{0}, {1}};
+        const char* GpuInfo::device_name() const { return index ? "Mali-G710" : "SwiftShader"; }
+        int GpuInfo::type() const { return index ? 1 : 3; }
+        const GpuInfo& get_gpu_info(int index) { return infos[index]; }
+        int get_gpu_count() { return 2; }
+        int get_default_gpu_index() { return 1; }
+        struct Net { void set_vulkan_device(int); };
+        void Net::set_vulkan_device(int) {}
+        const char* exported = "ncnn_net_get_option";
+    }""")
+    real = Path(os.environ["LAYERSCOPE_HOST_NCNN"]).resolve()
+    (tmp_path / "libncnn.so.1").symlink_to(real)
+    flags = ["-shared", "-fPIC", "-o", "libncnn.so", f"-Wl,--no-as-needed,-rpath,{tmp_path}"]
+    subprocess.run(["c++", *flags, "gpus.cpp", real], cwd=tmp_path, check=True)
+    library.remember(tmp_path / "libncnn.so")
+    found = [(gpu.index, gpu.software, gpu.name.split(", ")[1]) for gpu in devices(on_gpu=True, on="adb")]
+    assert found == [(1, False, "Mali-G710"), (0, True, "SwiftShader")]
 
 
 def test_a_crash_names_the_inner_types_that_the_library_lacks(tmp_path):

@@ -1,4 +1,4 @@
-// The agent for Android: serves the protocol of ../protocol.py with a libncnn.so.
+// The agent for Android: serves the protocol of docs/protocol.md with a libncnn.so.
 // usage: agent [LIBRARY_THAT_NCNN_NEEDS...] LIBNCNN
 #include "library.h"
 
@@ -193,9 +193,8 @@ static int run(Slot* slot, const int64_t* integers, size_t count) {
   if (integers[1] < 0 || integers[1] >= EXTRACTORS) return fail("no such extractor");
   static Buffer fetched;  // of Mats
   const char* fault = NULL;
-  size_t left = request.bytes.size, actions = 0, done = 0;
-  for (size_t used = 2; used < count; used += ACTION_INTEGERS, actions++)
-    if (count - used < ACTION_INTEGERS) return fail("half an action");
+  size_t left = request.bytes.size, actions = (count - 2) / ACTION_INTEGERS, done = 0;
+  if (count != 2 + actions * ACTION_INTEGERS) return fail("half an action");
   for (size_t i = 0; i < 1 + actions * RESULT_INTEGERS; i++) put_integer(0);
   Result* result = (Result*)(reply.integers.bytes + sizeof(int64_t));
   const Action* action = (const Action*)(integers + 2);
@@ -273,7 +272,8 @@ static int list_gpus(void) {
 
 static int report_memory(void) {
   int (*trim)(size_t) = dlsym(ncnn.library, "malloc_trim"), (*tune)(int, int) = dlsym(ncnn.library, "mallopt");
-  if (trim || tune) trim ? trim(0) : tune(M_PURGE, 0);
+  if (trim) trim(0);                    // glibc's
+  if (tune && !trim) tune(M_PURGE, 0);  // bionic's
   put_file("/proc/self/status");
   int file = open("/proc/self/clear_refs", O_WRONLY);
   put_integer(write(file, "5", 1) == 1);
@@ -308,7 +308,8 @@ static int serve(uint32_t code, const int64_t* integers, size_t count, const cha
       return new_net(slot, integers[1]);
     case OPTION: {
       int value = set_option(ncnn.net_get_option(slot->net), text, integers[1]);
-      return value == -1 ? UNSUPPORTED : (put_integer(value), DONE);
+      put_integer(value);
+      return value == -1 ? UNSUPPORTED : DONE;
     }
     case GRAPH:
       return load_graph(slot->net, integers[1]);
@@ -317,7 +318,8 @@ static int serve(uint32_t code, const int64_t* integers, size_t count, const cha
     case RUN:
       return run(slot, integers, count);
     default:
-      return free_slot(slot), DONE;
+      free_slot(slot);
+      return DONE;
   }
 }
 
@@ -336,7 +338,10 @@ int main(int count, char** arguments) {
   transmit("\0layerscope\0", 12);
   put_integer(VERSION);
   const char* fault = count > 1 ? open_ncnn(arguments + 1) : "no library was named";
-  if (fault) return put_text(fault), send_reply(FAILED), 1;
+  if (fault) {
+    put_text(fault), send_reply(FAILED);
+    return 1;
+  }
   struct utsname system;
   uname(&system);
   // A 32-bit program on a 64-bit kernel would be given the kernel's name.
@@ -349,7 +354,8 @@ int main(int count, char** arguments) {
     if (head[1] > MOST_INTEGERS) return 1;
     receive(grow(&request.integers, head[1] * sizeof(int64_t)), head[1] * sizeof(int64_t));
     receive(grow(&request.bytes, head[2]), head[2]);
-    *(char*)grow(&request.bytes, 1) = 0, request.bytes.size--;  // text ends here
+    *(char*)grow(&request.bytes, 1) = 0;  // ends a text, and is no part of the request
+    request.bytes.size--;
     send_reply(serve(head[0], (int64_t*)request.integers.bytes, head[1], request.bytes.bytes));
   }
 }
