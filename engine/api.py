@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Self, TypeVar
@@ -20,9 +20,10 @@ from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer, Plugin
 from .ir.tensor import Array, Shape
+from .model.decoders import Decoder
 from .model.graph import Model
 from .model.shapes import declared_shapes, input_type
-from .model.spec import FITS, Fit, InputSpec
+from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
 from .ops import OPS
 from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .results.report import Report
@@ -36,7 +37,19 @@ from .tasks import sweep as sweeping
 from .tasks.saving import write_masked
 from .tasks.workload import Workload
 
-__all__ = ["CustomLayer", "Model", "Report", "Runner", "fix", "load", "prepare", "profile", "read_image", "sweep"]
+__all__ = [
+    "CustomLayer",
+    "Decoder",
+    "Model",
+    "Report",
+    "Runner",
+    "fix",
+    "load",
+    "prepare",
+    "profile",
+    "read_image",
+    "sweep",
+]
 
 Inputs = Mapping[str, ArrayLike]
 Shapes = Mapping[str, Sequence[int]]
@@ -46,9 +59,9 @@ T = TypeVar("T")
 def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plugin] = ()) -> Model:
     """Opens a .param or .param.bin file; with the extra `convert`, also ONNX and TorchScript.
 
-    The weights are `weights`, else the .bin beside the graph, else seeded. `plugins` are `CustomLayer` classes or
-    Python files that define some. A broken model raises `ModelError`. One that only has layers of unknown types
-    opens, and what does not depend on them runs; its `problems` list them, with any warnings.
+    The weights are `weights`, else the .bin beside the graph, else seeded. `plugins` are `CustomLayer` or `Decoder`
+    classes, or Python files that define some. A broken model raises `ModelError`. One that only has layers of unknown
+    types opens, and what does not depend on them runs; its `problems` list them, with any warnings.
     """
     _expect(path, (str, os.PathLike), "path takes a file's path")
     _expect(weights or "", (str, os.PathLike), "weights takes a file's path")
@@ -143,16 +156,21 @@ def read_image(
 
 def profile(
     model: Model,
-    inputs: Inputs | None = None,
+    inputs: Inputs | Sequence[Inputs] | None = None,
     configs: str | Sequence[str] = CPU.name,
     *,
     baseline: str = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     runs: int | None = None,
     shapes: Shapes | None = None,
+    task: str = AUTO,
+    decoder: str = AUTO,
 ) -> Report:
-    """Measures each configuration in turn. An input that is not given is made up, in its shape among `shapes`."""
-    workload = _workload(model, [inputs], shapes, blobs)
+    """Measures each configuration in turn. An input that is not given is made up, in its shape among `shapes`.
+
+    A sequence of inputs is a set, which is read an item at a time. The report keeps the worst.
+    """
+    workload = _set_of(model, inputs, shapes, blobs, task, decoder)
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
     against, parsed = _baseline(baseline), [str(_config(config)) for config in _names(configs, "configs")]
@@ -161,17 +179,19 @@ def profile(
 
 def sweep(
     model: Model,
-    inputs: Inputs | None = None,
+    inputs: Inputs | Sequence[Inputs] | None = None,
     configs: str | Sequence[str] = (),
     *,
     baseline: str = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
     budget_s: float = 60.0,
+    task: str = AUTO,
+    decoder: str = AUTO,
 ) -> Sweep:
     """Times configurations in turns. A bare engine stands for its combinations; none, for those of this machine."""
     _expect(budget_s, Real, "budget_s takes a number")
-    workload, names = _workload(model, [inputs], shapes, blobs), _names(configs, "configs")
+    workload, names = _set_of(model, inputs, shapes, blobs, task, decoder), _names(configs, "configs")
     return sweeping.sweep(workload, names, budget_s=budget_s, baseline=_baseline(baseline))
 
 
@@ -218,15 +238,43 @@ def fix(
 def _workload(
     model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None, blobs: Sequence[str] | None
 ) -> Workload:
-    _expect(model, Model, "model takes the result of layerscope.load")
-    known = without_batch(model, {blob: _shape(blob, shape) for blob, shape in _by_name(shapes, "shapes").items()})
+    return Workload.of(model, list(_Lent(model, inputs, shapes)), _names(blobs, "blobs"))
 
-    def specs(arrays: Inputs | None) -> list[InputSpec]:
-        given = {blob: conform(model, blob, x, known.get(blob)) for blob, x in _by_name(arrays, "inputs").items()}
-        shaped = [InputSpec(blob, shape=shape) for blob, shape in known.items() if blob not in given]
+
+def _set_of(
+    model: Model,
+    inputs: Inputs | Sequence[Inputs] | None,
+    shapes: Shapes | None,
+    blobs: Sequence[str] | None,
+    task: str,
+    decoder: str,
+) -> Workload:
+    if task not in (AUTO, *TASKS):
+        raise InputError(f"task takes one of {listed([AUTO, *TASKS])}, not {task!r}.")
+    _expect(decoder, str, "decoder takes a name")
+    lent = _Lent(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)
+    if not lent:
+        raise InputError("The sequence of inputs is empty.")
+    spec = Workload.of(model, [lent[0]], _names(blobs, "blobs")).spec
+    return Workload(model, replace(spec, task=task, decoder=decoder), lent if len(lent) > 1 else ())
+
+
+class _Lent(Sequence[list[InputSpec]]):
+    """A caller's inputs, each checked and copied only when it is reached."""
+
+    def __init__(self, model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None) -> None:
+        _expect(model, Model, "model takes the result of layerscope.load")
+        self._model, self._inputs = model, inputs
+        self._shapes = without_batch(model, {blob: _shape(blob, x) for blob, x in _by_name(shapes, "shapes").items()})
+
+    def __len__(self) -> int:
+        return len(self._inputs)
+
+    def __getitem__(self, index: int) -> list[InputSpec]:  # type: ignore[override]
+        arrays = _by_name(self._inputs[range(len(self))[index]], "inputs")
+        given = {blob: conform(self._model, blob, x, self._shapes.get(blob)) for blob, x in arrays.items()}
+        shaped = [InputSpec(blob, shape=shape) for blob, shape in self._shapes.items() if blob not in given]
         return [*shaped, *(in_memory(blob, values) for blob, values in given.items())]
-
-    return Workload.of(model, [specs(arrays) for arrays in inputs], _names(blobs, "blobs"))
 
 
 def _numbers(values: ArrayLike, what: str) -> tuple[float, ...]:

@@ -17,9 +17,9 @@ PROMISED = {
     "fix": "model inputs config max_error baseline blobs shapes",
     "load": "path weights plugins",
     "prepare": "model config shapes blobs",
-    "profile": "model inputs configs baseline blobs runs shapes",
+    "profile": "model inputs configs baseline blobs runs shapes task decoder",
     "read_image": "path shape mean norm bgr fit",
-    "sweep": "model inputs configs baseline blobs shapes budget_s",
+    "sweep": "model inputs configs baseline blobs shapes budget_s task decoder",
 }
 PROMISED_METHODS = {
     "Model.with_masks": "self masks",
@@ -33,7 +33,7 @@ PROMISED_KEYS = "precision weights pack storage conv fuse reuse isa threads devi
 
 
 def test_the_public_names_keep_their_arguments():
-    classes = "CustomLayer EngineError Error InputError Model ModelError Report Runner"
+    classes = "CustomLayer Decoder EngineError Error InputError Model ModelError Report Runner"
     assert sorted(layerscope.__all__) == [*classes.split(), *PROMISED]
     for name, arguments in PROMISED.items():
         assert list(inspect.signature(getattr(layerscope, name)).parameters) == arguments.split()

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
-from ...engine.model.spec import FITS, InputSpec, Spec
+from ...engine.model.decoders import DECODERS
+from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec
 from ...engine.results.limits import Limit
 from ...engine.results.outcomes import DEFAULT_FIX_CONFIG
 from ...engine.samples import SAMPLES
@@ -128,6 +129,8 @@ def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--antialias", action="store_true", help="shrink images smoothly, which ncnn does not")
     repeatable("--seed", "[BLOB=]N", "make up noise, not a picture", _for_blob("seed", lambda text: _whole(text, 0)))
     repeatable("--blob", "NAME", "a blob to write or judge; default: the model's outputs")
+    group.add_argument("--task", choices=(AUTO, *TASKS), default=AUTO, help="what the outputs mean; default: a guess")
+    group.add_argument("--decoder", metavar="NAME", default=AUTO, help=f"{', '.join(DECODERS)}, or a plugin's")
     repeatable("--mask", "INDEX=BITS", "replaces the mask (parameter 31) of the layer with that index", _mask)
 
 
@@ -182,9 +185,9 @@ def spec_of(flags: argparse.Namespace) -> Spec:
     """Each blob's second `--input` makes a second input of the set, and so on."""
     sets: dict[int, list[InputSpec]] = {}
     seen: Counter[str] = Counter()
-    for given in flags.input:
-        sets.setdefault(0 if flags.command in ("run", "case") else seen[given.blob], []).append(given)
-        seen[given.blob] += 1
+    for file in flags.input:
+        sets.setdefault(0 if flags.command in ("run", "case") else seen[file.blob], []).append(file)
+        seen[file.blob] += 1
     first = sets.pop(0, [])
     for name, specs in (("input", first), ("shape", flags.shape)):
         if len({given.blob for given in specs}) < len(specs):
@@ -203,7 +206,8 @@ def spec_of(flags: argparse.Namespace) -> Spec:
         *[InputSpec(antialias=True)] * flags.antialias,
     )
     more = tuple(map(tuple, sets.values()))
-    return Spec(flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more)
+    given = flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more
+    return Spec(*given, task=flags.task, decoder=flags.decoder)
 
 
 def _file(text: str) -> InputSpec:

@@ -18,6 +18,7 @@ from ...engine.ir.backend import Device
 from ...engine.ir.tensor import format_shape
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Comparison, Entry
+from ...engine.results.metrics import METRICS, metrics_text, task_text
 from ...engine.results.outcomes import Sweep
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Run, Step
 from ...engine.runners.ncnn.settings import ncnn_settings
@@ -181,6 +182,8 @@ def print_runs(runs: Sequence[Run], every_step: bool) -> None:
         if run.conditions:
             say(str(run.conditions), "dim")
         _print_steps(run.steps, every_step)
+        if run.task not in ("", "tensor"):
+            say(" · ".join(filter(None, [f"Task: {task_text(run)}", metrics_text(run.metrics)])))
         if run.disturbance:
             say(f"{run.disturbance}.", "yellow")
         for finding in run.findings:
@@ -235,10 +238,23 @@ def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
 def print_sweep(sweep: Sweep, max_error: float | None) -> None:
     frontier = {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
     figures = [HEADLINES[key] for key in ("total_ms", "load_ms", "peak_bytes", "output_error")]
+    keys = sweep.metric_keys
     print_table(
-        {"": Unit.TEXT, "Configuration": Unit.TEXT} | {x.label: x.unit for x in figures} | {"Device": Unit.TEXT},
+        {"": Unit.TEXT, "Configuration": Unit.TEXT}
+        | {x.label: x.unit for x in figures}
+        | {METRICS[key].label: METRICS[key].unit for key in keys}
+        | {"Device": Unit.TEXT},
         (
-            ("*" * (x in frontier), x.config, x.shown_ms, x.load_ms, x.peak_bytes, x.error, x.device)
+            (
+                "*" * (x in frontier),
+                x.config,
+                x.shown_ms,
+                x.load_ms,
+                x.peak_bytes,
+                x.error,
+                *map(x.metrics.get, keys),
+                x.device,
+            )
             for x in sweep.points
         ),
     )
@@ -248,6 +264,8 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
     for reason in dict.fromkeys(reason for _, reason in sweep.skipped):
         first, *others = (config for config, why in sweep.skipped if why == reason)
         say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
+    for reason in sweep.unreadable:
+        warn(f"{reason} It is left out.")
     say("\n".join(["", *sweep.lines(max_error)]), "bold")
     if fastest := sweep.best(max_error).get("time"):
         say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++')}")

@@ -3,6 +3,7 @@
 from ...engine.ir.tensor import Shape, format_shape
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Entry
+from ...engine.results.metrics import metrics_text
 from ...engine.results.outcomes import Point
 from ...engine.results.run import Kind, ModelInfo, Run, Step
 from ...engine.support.errors import Severity
@@ -44,7 +45,9 @@ def driver_remark(device: str) -> str:
 
 
 def agreement_text(result: Run | Point) -> str:
-    """What the error means for a model that gives scores or an embedding."""
+    """What the error means for the model's task."""
+    if result.metrics:
+        return metrics_text(result.metrics)
     if result.embedding_cosine is not None:
         return f"The embedding's cosine is {Unit.COSINE.format(result.embedding_cosine)}"
     return "" if result.top5_agreement is None else f"{result.top5_agreement} of the top 5 classes agree"

@@ -124,6 +124,12 @@ class CpuExecutable(Executable):
         array = self._array(slot)
         return decode(self._bytes(slot), slot.shape, slot.layout) if array is None else array.copy()
 
+    def peek(self, slot: Slot) -> Array:
+        layout = slot.layout
+        if slot.shape[0] % layout.pack or layout.element in (Element.FP16, Element.BF16):
+            return self.read(slot)
+        return self._bytes(slot).view(layout.element.numpy)
+
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         if self._engine is None:
             raise EngineError("The program is closed.")

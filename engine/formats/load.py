@@ -39,17 +39,18 @@ def load(
     """
     graph_path, weights_path = Path(path), None if weights is None else Path(weights)
     plugins = list(plugins)
-    types = {**OPS, **plugin_types(plugins)}
+    custom, decoders = plugin_types(plugins)
+    types = {**OPS, **custom}
     files = tuple(os.path.abspath(plugin) for plugin in plugins if not isinstance(plugin, type))
     head = content.read_head(graph_path)
     if not is_convertible(graph_path, head):
         _check_is_graph(graph_path, head, weights_path)
-        return replace(_load_graph(graph_path, weights_path, types), plugin_files=files)
+        return replace(_load_graph(graph_path, weights_path, types), plugin_files=files, decoders=decoders)
     model = _load_converted(
         lambda shapes: _load_graph(convert(graph_path, shapes, progress), weights_path, types),
         [spec for spec in inputs if spec.shape],
     )
-    return replace(model, plugin_files=files)
+    return replace(model, plugin_files=files, decoders=decoders)
 
 
 def _load_converted(converted: Callable[[str], Model], specs: Sequence[InputSpec]) -> Model:

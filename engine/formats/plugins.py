@@ -1,4 +1,4 @@
-"""Layer types that a user supplies. A plugin is code, so it runs only when it is asked for by name."""
+"""Layer types and decoders that a user supplies. A plugin is code, so it runs only when it is asked for by name."""
 
 import hashlib
 import os
@@ -14,10 +14,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..ir.tensor import MAX_RANK, Array, Shape, format_shape
+from ..model.decoders import Decoder
 from ..ops.base import MANY, Block, LayerFault, Op, ParamValue, Role
 from ..support.errors import InputError
 from ..support.files import StrPath
 from .content import reading
+
+_BASES = "layerscope.CustomLayer or layerscope.Decoder"
 
 
 class CustomLayer:
@@ -49,25 +52,32 @@ class CustomLayer:
         raise NotImplementedError("it has no forward method")
 
 
-Plugin = type[CustomLayer] | StrPath
+Plugin = type[CustomLayer] | type[Decoder] | StrPath
 
 
-def plugin_types(plugins: Iterable[Plugin]) -> dict[str, type[Op]]:
-    """By type name. A plugin may stand in for a built-in type."""
-    types: dict[str, type[Op]] = {}
+def plugin_types(plugins: Iterable[Plugin]) -> tuple[dict[str, type[Op]], dict[str, type[Decoder]]]:
+    """The layer types and the decoders, by name. A plugin may stand in for a built-in one."""
+    classes: list[type] = []
     for plugin in [plugins] if isinstance(plugins, str | os.PathLike | type) else plugins:
         if isinstance(plugin, str | os.PathLike):
-            classes = _classes_in(Path(plugin))
-        elif isinstance(plugin, type) and issubclass(plugin, CustomLayer):
-            classes = [plugin]
+            classes += _classes_in(Path(plugin))
+        elif _is_plugin_class(plugin):
+            classes.append(plugin)
         else:
-            raise InputError(f"A plugin is a subclass of layerscope.CustomLayer or a Python file, not {plugin!r}.")
-        for custom in classes:
-            types[custom.type or custom.__name__] = type(custom.__name__, (_PluginOp,), {"custom_class": custom})
-    return types
+            raise InputError(f"A plugin is a subclass of {_BASES}, or a Python file, not {plugin!r}.")
+    types: dict[str, type[Op]] = {
+        custom.type or custom.__name__: type(custom.__name__, (_PluginOp,), {"custom_class": custom})
+        for custom in classes
+        if issubclass(custom, CustomLayer)
+    }
+    return types, {kind.name or kind.__name__: kind for kind in classes if issubclass(kind, Decoder)}
 
 
-def _classes_in(path: Path) -> list[type[CustomLayer]]:
+def _is_plugin_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, CustomLayer | Decoder) and value not in (CustomLayer, Decoder)
+
+
+def _classes_in(path: Path) -> list[type]:
     with reading(path) as file:
         code = file.read()
     module = ModuleType(f"layerscope_plugin_{hashlib.sha256(os.fsencode(path.absolute())).hexdigest()[:16]}")
@@ -78,13 +88,9 @@ def _classes_in(path: Path) -> list[type[CustomLayer]]:
         exec(compile(code, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise InputError(f"{path}: the plugin cannot be loaded: {_describe(error, str(path))}.") from error
-    classes = [
-        value
-        for name, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, CustomLayer) and value is not CustomLayer and name[0] != "_"
-    ]
+    classes = [value for name, value in vars(module).items() if _is_plugin_class(value) and name[0] != "_"]
     if not classes:
-        raise InputError(f"{path}: the plugin defines no subclass of layerscope.CustomLayer.")
+        raise InputError(f"{path}: the plugin defines no subclass of {_BASES}.")
     return classes
 
 

@@ -118,6 +118,10 @@ class Executable(ABC):
     def read(self, slot: Slot) -> Array:
         """A new fp32, int8 or int32 array. From `Backend.download_layout` this is one plain copy."""
 
+    def peek(self, slot: Slot) -> Array:
+        """As `read`, but in any order, and valid only until the next launch."""
+        return self.read(slot)
+
     @abstractmethod
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         """Runs launches `start` to `stop` without Python between them, and waits.

@@ -1,14 +1,15 @@
 """How far one blob is from another."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from ..ir.tensor import Array
-from ..model.graph import Model
+from ..model.boxes import aligned
+from ..model.graph import Layer, Model
 from ..runners.runner import Blobs
 from .statistics import count_nonfinite
 
@@ -68,16 +69,30 @@ def worst(differences: Iterable[Difference]) -> Difference | None:
     )
 
 
-def differences(outputs: Blobs, expected: Blobs) -> dict[str, Difference]:
-    """Of the blobs that both have. The outputs of a Split are one array, which is measured once."""
+def differences(outputs: Blobs, expected: Blobs, producers: Mapping[str, Layer] = {}) -> dict[str, Difference]:
+    """Of the blobs that both have. The outputs of a Split are one array, which is measured once.
+
+    Where `producers` shows a blob to hold detections, they are paired first.
+    """
     keys = {blob: (id(values), id(expected[blob])) for blob, values in outputs.items() if blob in expected}
     distinct = {key: blob for blob, key in keys.items()}
-    measured = {key: difference(outputs[blob], expected[blob]) for key, blob in distinct.items()}
+    measured = {
+        key: difference(*_comparable(outputs[blob], expected[blob], producers.get(blob)))
+        for key, blob in distinct.items()
+    }
     return {blob: measured[key] for blob, key in keys.items()}
 
 
-def worst_error(outputs: Blobs, expected: Blobs) -> float:
-    return max((found.rel_error for found in differences(outputs, expected).values()), default=0)
+def _comparable(values: Array, baseline: Array, producer: Layer | None) -> tuple[Array, Array]:
+    if producer and producer.type.endswith("DetectionOutput") and not (values.size % 6 or baseline.size % 6):
+        return aligned(values, baseline, getattr(producer.op, "confidence_threshold", math.inf))
+    return values, baseline
+
+
+def worst_error(outputs: Blobs, expected: Blobs, model: Model | None = None) -> float:
+    """Without `model`, detections count in the order in which they come."""
+    found = differences(outputs, expected, model.producers if model else {})
+    return max((each.rel_error for each in found.values()), default=0)
 
 
 def top5_agreement(model: Model, outputs: Blobs, baseline: Blobs) -> int | None:
@@ -97,17 +112,15 @@ def embedding_cosine(model: Model, outputs: Blobs, baseline: Blobs) -> float | N
 
 def _vectors(model: Model, outputs: Blobs, baseline: Blobs, meaning: _Meaning) -> Iterator[tuple[Array, Array]]:
     for blob in outputs.keys() & baseline.keys():
-        if outputs[blob].size == baseline[blob].size and _meaning(model, blob, baseline[blob]) == meaning:
+        if outputs[blob].size == baseline[blob].size and vector_meaning(model, blob, baseline[blob]) == meaning:
             yield outputs[blob].ravel(), baseline[blob].ravel()
 
 
-def _meaning(model: Model, blob: str, values: Array) -> _Meaning | None:
+def vector_meaning(model: Model, blob: str, values: Array) -> _Meaning | None:
     """Guessed from a vector's width and the layer that makes it, since a model does not say."""
     if not _TOP < values.size == max(values.shape):
         return None
-    layer = model.producers[blob]
-    while layer.type in _RESHAPERS and layer.inputs:
-        layer = model.producers[layer.inputs[0]]
+    layer = origin(model, blob)
     if layer.type == "Softmax":  # of many short rows, it is a detector's
         return "scores" if math.isclose(float(values.sum()), 1, abs_tol=0.05) else None
     if layer.type == "Convolution" and layer.params.get(0) != values.size:
@@ -115,3 +128,11 @@ def _meaning(model: Model, blob: str, values: Array) -> _Meaning | None:
     if values.size % _EMBEDDING_STEP == 0 and layer.type in _SCORERS | _NORMALIZERS:
         return "embedding"
     return "scores" if layer.type in _SCORERS else None
+
+
+def origin(model: Model, blob: str, movers: Container[str] = ()) -> Layer:
+    """The layer that makes a blob's values, before those that reshape it and those of the types in `movers`."""
+    layer = model.producers[blob]
+    while (layer.type in _RESHAPERS or layer.type in movers) and layer.inputs:
+        layer = model.producers[layer.inputs[0]]
+    return layer

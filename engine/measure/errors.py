@@ -22,15 +22,17 @@ class Errors:
     def __call__(self, visit: Visit) -> None:
         if not visit.outputs:
             return
-        arrays, inherited = visit.outputs.values(), differences(visit.outputs, visit.expected)
+        producers = dict.fromkeys(visit.layer.outputs, visit.layer)
+        arrays, inherited = visit.outputs.values(), differences(visit.outputs, visit.expected, producers)
         row = replace(self._rows[visit.layer.index], nonfinite=sum(map(count_nonfinite, arrays)))
         if any(UNKNOWN in shape for shape in row.shapes):
             row = replace(row.shaped(x.shape for x in arrays), output_bytes=sum(x.nbytes for x in arrays))
         if found := worst(inherited.values()):
             row = replace(row, **asdict(found))
-        if own := worst(differences(visit.alone, visit.expected).values()):
+        if own := worst(differences(visit.alone, visit.expected, producers).values()):
             row = replace(row, local_rel_error=own.rel_error)
         self._rows[visit.layer.index] = row
-        for blob in inherited.keys() & self._judged:
+        self.outputs |= {blob: values for blob, values in visit.outputs.items() if blob in self._judged}
+        for blob in filter(self._judged.__contains__, inherited):
             self.output_error = max(self.output_error or 0.0, inherited[blob].rel_error)
-            self.outputs[blob], self.expected[blob] = visit.outputs[blob], visit.expected[blob]
+            self.expected[blob] = visit.expected[blob]

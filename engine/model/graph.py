@@ -9,6 +9,7 @@ from pathlib import Path
 from ..ir.tensor import Constant, Shape, format_shape
 from ..ops.base import LayerFault, Op, ParamValue
 from ..support.errors import Problem, Severity
+from .decoders import Decoder
 
 HINTS_ID = 30
 MASK_ID = 31
@@ -114,6 +115,7 @@ class Model:
     problems: tuple[Problem, ...] = ()
     source: bytes = field(default=b"", repr=False)  # the graph file as it was read; empty once it is rewritten
     plugin_files: tuple[str, ...] = ()
+    decoders: Mapping[str, type[Decoder]] = field(default_factory=dict)  # its plugins', by name
 
     @cached_property
     def producers(self) -> dict[str, Layer]:

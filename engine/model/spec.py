@@ -16,6 +16,8 @@ from ..support.phrases import listed
 
 Fit = Literal["stretch", "letterbox", "crop"]
 FITS: tuple[Fit, ...] = get_args(Fit)
+AUTO = "auto"
+TASKS = ("classify", "embed", "detect", "segment", "image", "tensor")
 INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 
 _LEAST_PICTURE = 16  # pixels a side
@@ -66,6 +68,9 @@ class Spec:
     more_inputs: tuple[tuple[InputSpec, ...], ...] = ()  # further inputs of a set, each laid over `inputs`
     only: str = ""  # the name of one input of the set, to leave the others out
     implied: tuple[InputSpec, ...] = ()  # under `inputs`: what went without saying when an old report was saved
+    task: str = AUTO
+    decoder: str = AUTO
+    labels: str | None = None  # a file that names the classes; None: one beside the model
 
     @property
     def all_inputs(self) -> list[InputSpec]:
@@ -95,6 +100,7 @@ class Spec:
                 (name, f"{given.blob}={value}" if given.blob else value) for name, value in values.items() if value
             ]
             flags += [("bgr-for", given.blob)] * given.bgr
+        flags += [(name, value) for name, value in (("task", self.task), ("decoder", self.decoder)) if value != AUTO]
         flags += [("blob", blob) for blob in self.blobs] + [("mask", f"{index}={mask}") for index, mask in self.masks]
         words = ["layerscope", "profile", self.path]
         for name, value in flags:

@@ -9,16 +9,10 @@ from ..config import NO_BASELINE
 from ..support.errors import InputError
 from ..support.phrases import did_you_mean
 from ..support.units import Unit
+from .metrics import METRICS
 from .run import HEADLINES, ModelInfo, Run
 
-_METRICS = {
-    "top1_agreement": Unit.SHARE,
-    "cosine": Unit.COSINE,
-    "detection_recall": Unit.SHARE,
-    "detection_precision": Unit.SHARE,
-    "iou": Unit.NUMBER,
-    "psnr_db": Unit.NUMBER,
-}
+_METRICS = {key: metric.unit for key, metric in METRICS.items()}
 _OF_A_RUN = {key: column.unit for key, column in HEADLINES.items()}
 _OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE, "int8_error": Unit.ERROR}
 KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _METRICS
@@ -30,6 +24,7 @@ _SUFFIXES: dict[Unit, dict[str, float]] = {
     Unit.OPERATIONS: _DECIMAL,
     Unit.BYTES: {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30} | _DECIMAL,
     Unit.MILLISECONDS: {"us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3},
+    Unit.DECIBELS: {"db": 1},
     Unit.SHARE: {"%": 0.01},
     Unit.ERROR: {"%": 0.01},
 }
@@ -108,7 +103,7 @@ def model_figures(model: ModelInfo) -> dict[str, float | Unjudged | None]:
 
 def run_figures(run: Run) -> dict[str, float | Unjudged | None]:
     unjudged = "there is no baseline" if run.baseline in ("", NO_BASELINE) else run.unjudged
-    measured = {key: getattr(run, key) for key in _OF_A_RUN} | getattr(run, "metrics", {})
+    measured = {key: getattr(run, key) for key in _OF_A_RUN} | run.metrics
     return model_figures(run.info) | trusted(measured, unjudged, run.emulated)
 
 

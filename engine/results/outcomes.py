@@ -135,6 +135,7 @@ class Point:
     peak_bytes: int | None = None  # None where the engine does not tell
     top5_agreement: int | None = None
     embedding_cosine: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)
     emulated: bool = False  # its time is, and ranks nothing
 
     @property
@@ -151,10 +152,16 @@ class Sweep:
     unjudged: str = ""  # why the errors prove nothing, if they do not
     model_figures: Figures = field(default_factory=dict)
     required: tuple[Limit, ...] = ()  # a point that misses one wins nothing
+    unreadable: tuple[str, ...] = ()  # why each input that was left out was
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each configuration."""
-        write_csv(path, SWEEP_COLUMNS, ([getattr(point, key) for key in SWEEP_COLUMNS] for point in self.points))
+        keys = [*SWEEP_COLUMNS, *self.metric_keys]
+        write_csv(path, keys, (map((vars(point) | point.metrics).get, keys) for point in self.points))
+
+    @property
+    def metric_keys(self) -> list[str]:
+        return list(dict.fromkeys(key for point in self.points for key in point.metrics))
 
     def frontier(self, axis: Axis) -> list[Point]:
         """The points that no other beats in both time and `axis`, the fastest first. None is broken or emulated."""
@@ -170,7 +177,7 @@ class Sweep:
 
     def unmet(self, point: Point, max_error: float | None = None) -> list[Verdict]:
         renamed = {"total_ms": point.time_ms, "untimed_total_ms": point.time_ms, "output_error": point.error}
-        measured = vars(point) | getattr(point, "metrics", {}) | renamed | dict(self.model_figures)
+        measured = vars(point) | point.metrics | renamed | dict(self.model_figures)
         return unmet(limits_of(max_error, self.required), trusted(measured, self.unjudged, point.emulated))
 
     def best(self, max_error: float | None = None) -> dict[str, Point]:

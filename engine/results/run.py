@@ -236,6 +236,15 @@ class Conditions:
         return ", ".join(parts + ["throttled"] * self.throttled)
 
 
+@dataclass(frozen=True)
+class InputResult:
+    """One input of a set, against the baseline."""
+
+    name: str
+    output_error: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     """One model under one configuration. A figure that was not measured is None."""
@@ -257,6 +266,11 @@ class Run:
     output_error: float | None = None  # the worst `rel_error` of the judged blobs
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores
     embedding_cosine: float | None = None  # its cosine similarity to the baseline's, if it gives an embedding
+    task: str = ""  # as given, or as guessed
+    decoder: str = ""  # for the task "detect"
+    metrics: dict[str, float] = field(default_factory=dict, hash=False)  # over the set; those that could be judged
+    inputs: tuple[InputResult, ...] = field(default=(), hash=False)
+    shown_input: str = ""  # the name of the one whose errors the steps hold: as measured, the worst
     samples_ms: tuple[float, ...] = ()  # the wall times behind `total_ms`
     pace: tuple[float, ...] = ()  # the machine's best and usual µs for a fixed piece of work, timed between the runs
     allocations: tuple[Allocation, ...] = ()

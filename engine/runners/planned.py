@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..config import ENGINES, REFERENCE, Config
 from ..ir.backend import Backend, Device, Executable, OutOfMemory
-from ..ir.tensor import Array, Constant
+from ..ir.tensor import Array, Constant, Tensor
 from ..model.checks import check_request
 from ..model.evaluate import evaluate
 from ..model.graph import Layer
@@ -23,7 +23,7 @@ from ..support.errors import TooLarge
 from ..support.host import available_bytes
 from ..support.progress import Progress
 from ..support.units import format_bytes
-from .runner import Blobs, Request, Runner
+from .runner import Blobs, Request, Runner, Scanner
 from .walk import Host, Walk
 
 NUMPY = Device(REFERENCE.name, 0, "NumPy on the CPU", details={"NumPy": np.__version__})
@@ -150,6 +150,31 @@ class PlannedRunner(Runner):
             host.update(zip(node.outputs, evaluate(self._model, node.layer, arrays), strict=True))
         elif action.launches:
             self._executables[node.engine].run(action.first_launch, action.first_launch + len(action.launches))
+
+    def scan(self, inputs: Blobs, observe: Scanner) -> dict[str, Array]:
+        """Looks at each blob where it lies, which saves unpacking it."""
+        host, names = {tensor: inputs[blob] for blob, tensor in self._plan.inputs.items()}, self._aliases
+        for tensor, values in host.items():
+            observe(names[tensor], values)
+        for action in self._plan.actions:
+            self._perform(action, host)
+            if action.kind is Kind.LAYER and action.node.evaluated:
+                for y in action.node.outputs:
+                    observe(names[y], host[y])
+            elif action.kind is Kind.LAYER:
+                for y, slot in action.writes.items():
+                    if y in names:
+                        observe(names[y], self._executables[action.engine].peek(slot))
+            for tensor in self._plan.releases[action]:
+                del host[tensor]
+        return self._results(host)
+
+    @cached_property
+    def _aliases(self) -> dict[Tensor, list[str]]:
+        names: dict[Tensor, list[str]] = {}
+        for blob, tensor in self._plan.tensors.items():
+            names.setdefault(tensor, []).append(blob)
+        return names
 
     def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
         return self._walk().stream(inputs)

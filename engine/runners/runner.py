@@ -13,6 +13,8 @@ from ..model.graph import Layer, Model
 from ..results.run import Allocation, Conditions, Step
 
 Blobs = Mapping[str, Array]
+Scanner = Callable[[Sequence[str], Array], None]
+"""Takes the names of a blob, and its values in any order. They are valid only during the call."""
 
 
 def shapes_of(blobs: Blobs) -> dict[str, Shape]:
@@ -64,6 +66,15 @@ class Runner(ABC):
     @abstractmethod
     def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
         """Runs `layers` one by one, and gives each with those of its outputs that exist: fusion removes some."""
+
+    def scan(self, inputs: Blobs, observe: Scanner) -> dict[str, Array]:
+        """As `run`, and shows `observe` each blob that exists."""
+        results: dict[str, Array] = {}
+        for _, outputs in self.stream(inputs):
+            for blob, values in outputs.items():
+                observe([blob], values)
+            results |= {blob: values.astype("float32") for blob, values in outputs.items() if blob in self.blobs}
+        return results
 
     def needs(self, layer: Layer) -> Sequence[str]:
         """The blobs that `alone` takes. An Input needs its own."""

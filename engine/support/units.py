@@ -25,6 +25,7 @@ class Unit(Enum):
     BYTES = auto()
     ERROR = auto()
     COSINE = auto()
+    DECIBELS = auto()
     FLAG = auto()
 
     def format(self, value: object) -> str:
@@ -87,5 +88,6 @@ _FORMATS: dict[Unit, Callable[[float], str]] = {
     Unit.BYTES: format_bytes,
     Unit.ERROR: format_error,
     Unit.COSINE: "{:.6f}".format,
+    Unit.DECIBELS: "{:.1f} dB".format,
     Unit.FLAG: lambda flag: "yes" if flag else "",
 }

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ..config import AUTO_BASELINE, NO_BASELINE, REFERENCE, Config
 from ..ir.tensor import Shape
 from ..measure.comparator import Observer, Stream, compare
-from ..runners.runner import Blobs, Runner, shapes_of
+from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.errors import InputError
 from ..support.progress import Progress, portion, silent
 from .workload import Workload
@@ -24,6 +24,10 @@ class Baseline(ExitStack):
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         """Those of the judged blobs that it has."""
         return {}
+
+    def scan(self, inputs: Blobs, observe: Scanner) -> Blobs:
+        """`expected`. One that gives ranges also shows all its blobs to `observe`."""
+        return self.expected(inputs)
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Mapping[str, str]]:
         """Its blobs layer by layer, and its name for each of the workload's blobs that it has."""
@@ -60,6 +64,9 @@ class _Configured(Baseline):
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         return self._runner(inputs, progress).run(inputs)
+
+    def scan(self, inputs: Blobs, observe: Scanner) -> Blobs:
+        return self._runner(inputs, silent).scan(inputs, observe) if self.gives_ranges else self.expected(inputs)
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Mapping[str, str]]:
         runner = self._runner(inputs, progress)

@@ -78,7 +78,7 @@ def export_case(
     written = Workload.open(case)
     expected = written.infer(against)
     write_arrays(answers, expected)
-    error = worst_error(written.infer(parsed), expected)
+    error = worst_error(written.infer(parsed), expected, written.model)
     flags = str(parsed), str(against)
     nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
     lines = [

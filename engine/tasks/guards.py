@@ -45,7 +45,8 @@ def with_int8_error(run: Run, workload: Workload) -> Run:
     with suppress(Error, MemoryError):  # a layer of its own may quantize, and leave the twin an int8 input
         quantized = workload.with_blobs(_before_detections(workload))
         sides = quantized, replace(quantized, model=model.rewritten(floats)[0])
-        error = worst_error(*(side.infer(Config(CPU.name), workload.first_input) for side in sides))
+        outputs, expected = (side.infer(Config(CPU.name), workload.first_input) for side in sides)
+        error = worst_error(outputs, expected)
         run = replace(run, int8_error=error)
         if error > RUINED and (run.output_error or 0) < error / 2 and not run.made_up:
             run = replace(run, unjudged="int8 ruins the baseline too, as the findings say")

@@ -4,23 +4,18 @@ from dataclasses import replace
 from statistics import median
 
 from ..config import DEFAULT_BASELINE, Config
-from ..findings import findings_of
+from ..findings import findings_of, results
 from ..findings.probes import alternatives, repeatability
-from ..measure.comparator import Observer
-from ..measure.difference import embedding_cosine, top5_agreement
-from ..measure.errors import Errors
-from ..measure.grounds import Grounds
-from ..measure.ranges import Ranges
 from ..measure.repeats import Repeats
 from ..measure.sampler import sample
 from ..measure.step_times import timed_steps
 from ..model.graph import Model
 from ..results.run import Kind, Run, Step
-from ..runners.runner import Runner
 from ..support.parent import fall_back_on
 from ..support.progress import Progress, portion, silent
-from .baseline import Baseline, open_baseline
+from .baseline import open_baseline
 from .guards import SHORT_OF_MEMORY, fingerprint, times_alone, with_int8_error
+from .judging import judged
 from .workload import Workload
 
 
@@ -63,31 +58,14 @@ def profile(
         fall_back_on(times_alone(run))
         try:
             with against:
-                run = _compared(run, workload, runner, against, portion(progress, 0.6, 0.92))
+                run, metrics = judged(run, workload, runner, against, portion(progress, 0.6, 0.92))
         except SHORT_OF_MEMORY:
             return times_alone(run)
         progress("Looking for findings", 0.92)
     run = with_int8_error(run, workload)
+    probed += results.findings(run, metrics, workload.unreadable, workload.noun)
     probed += alternatives(model, run, timing, inputs, runner.blobs)
     return replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config))
-
-
-def _compared(run: Run, workload: Workload, runner: Runner, against: Baseline, progress: Progress) -> Run:
-    """`run` with its errors, and with its ranges if either side is in fp32."""
-    rows = {step.layer_index or 0: step for step in run.steps if step.kind is Kind.LAYER}
-    errors = Errors(rows, runner.blobs)
-    observers: list[Observer] = [errors]
-    if against.gives_ranges or Config.parse(run.config).precision == "fp32":
-        observers.append(Ranges(rows, runner.layers, from_baseline=against.gives_ranges))
-    against.compare(runner, workload.first_input, observers, progress)
-    return replace(
-        run,
-        steps=tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps),
-        output_error=errors.output_error,
-        unjudged=Grounds(errors.expected).unjudged,
-        top5_agreement=top5_agreement(workload.model, errors.outputs, errors.expected),
-        embedding_cosine=embedding_cosine(workload.model, errors.outputs, errors.expected),
-    )
 
 
 def _with_idle_layers(model: Model, steps: list[Step]) -> tuple[Step, ...]:

@@ -1,5 +1,6 @@
 """Runs the sensible configurations of this machine in turns, within a time budget."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -9,8 +10,6 @@ from time import perf_counter
 
 from ..config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS, VULKAN, Config
 from ..ir.backend import Device, Unavailable
-from ..measure.difference import embedding_cosine, top5_agreement, worst_error
-from ..measure.grounds import Grounds
 from ..measure.sampler import sample
 from ..model.graph import Model
 from ..results.change import LEAST_SAMPLES
@@ -22,7 +21,8 @@ from ..runners.runner import Blobs, Runner
 from ..support.errors import Error, InputError
 from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
-from .baseline import open_baseline
+from .baseline import Baseline, open_baseline
+from .judging import Refitted, judge_set
 from .workload import Workload
 
 _VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
@@ -48,9 +48,8 @@ def sweep(
     started = perf_counter()
     queue = candidates(workload.model, configs)
     progress("Running the baseline", 0)
-    with open_baseline(workload, baseline) as against:
-        expected = against.expected(workload.first_input)
-    race = _Race(workload, expected)
+    against = open_baseline(workload, baseline)
+    race = _Race(workload, against)
     skipped: list[tuple[str, str]] = []
     failures: list[Error] = []
 
@@ -61,7 +60,7 @@ def sweep(
         progress(activity, min(max(share, 1 - left() / budget_s), 1))
 
     count, spent = len(queue), defaultdict[tuple[str, int | None], float](float)
-    with race:
+    with against, race:
         while queue and not (race.entered and left() < race.seconds_needed):
             # Devices share the budget, so that a slow one does not crowd out the others.
             config = min(queue, key=lambda config: spent[config.engine, config.device])
@@ -81,8 +80,8 @@ def sweep(
     if not race.points:
         raise failures[0]
     points = tuple(sorted(race.points, key=lambda point: (point.emulated, point.time_ms)))
-    judging = Grounds(expected).unjudged, model_figures(workload.info), tuple(required)
-    return Sweep(workload.spec, against.name, points, tuple(skipped), *judging)
+    judging = race.unjudged, model_figures(workload.info), tuple(required)
+    return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, tuple(workload.unreadable.values()))
 
 
 def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:
@@ -129,10 +128,13 @@ def _variants(model: Model, device: Device, config: Config, key: str) -> Iterato
 class _Race(ExitStack):
     """Configurations wait, prepared, until all are ready or memory is short, and are then timed together."""
 
-    def __init__(self, workload: Workload, expected: Blobs) -> None:
+    def __init__(self, workload: Workload, against: Baseline) -> None:
         super().__init__()
         self.points: list[Point] = []
-        self._workload, self._expected = workload, expected
+        self.unjudged = ""
+        self._workload, self._against = workload, against
+        with against:
+            self._expected = against.expected(workload.first_input)
         self._model, self._inputs = workload.model, workload.first_input
         self._waiting: list[tuple[Runner, Point]] = []
         self._room = min(available_bytes() // 4, _MOST_RESIDENT_BYTES)
@@ -144,7 +146,11 @@ class _Race(ExitStack):
 
     @property
     def seconds_needed(self) -> float:
-        """To time those that wait."""
+        """To time those that wait, and to judge them on the rest of the set."""
+        return self._timing_seconds + (self._workload.count - 1) * sum(x.time_ms for _, x in self._waiting) / 1000
+
+    @property
+    def _timing_seconds(self) -> float:
         return LEAST_SAMPLES * sum(max(point.time_ms / 1000, _LEAST_TURN_SECONDS) for _, point in self._waiting)
 
     @property
@@ -158,17 +164,15 @@ class _Race(ExitStack):
                 "Sweep the model without its masks, or fix it for that engine."
             )
         runner = self.enter_context(self._workload.prepare(config))
-        outputs = runner.run(self._inputs)
+        runner.run(self._inputs)
         point = Point(
             config=str(config),
             device=runner.device.name,
             time_ms=runner.timed(self._inputs),
             samples_ms=(),
             load_ms=runner.load_ms,
-            error=worst_error(outputs, self._expected),
+            error=math.inf,
             peak_bytes=runner.peak_bytes,
-            top5_agreement=top5_agreement(self._model, outputs, self._expected),
-            embedding_cosine=embedding_cosine(self._model, outputs, self._expected),
             emulated=runner.emulated,
         )
         self._waiting.append((runner, point))
@@ -176,12 +180,31 @@ class _Race(ExitStack):
     def finish(self, seconds: float, progress: Progress) -> None:
         if self._waiting:
             runners, points = zip(*self._waiting, strict=True)
-            seconds = min(seconds, _MOST_SURPLUS * self.seconds_needed)
-            for point, timing in zip(
-                points, sample(runners, self._inputs, seconds=seconds, progress=progress), strict=True
-            ):
-                self.points.append(
-                    replace(point, time_ms=median(timing.samples_ms), samples_ms=tuple(timing.samples_ms))
+            seconds, timing_share = (
+                min(seconds, _MOST_SURPLUS * self._timing_seconds),
+                self._timing_seconds / self.seconds_needed,
+            )
+            timings = sample(runners, self._inputs, seconds=seconds, progress=portion(progress, 0, timing_share))
+            contenders = [
+                self.enter_context(Refitted(self._workload, Config.parse(point.config), runner)).run
+                for runner, point in self._waiting
+            ]
+            judged = judge_set(self._workload, contenders, self._expected_of, portion(progress, timing_share, 1))
+            self.unjudged = judged[0].grounds.unjudged
+            self.points += (
+                replace(
+                    point,
+                    time_ms=median(timing.samples_ms),
+                    samples_ms=tuple(timing.samples_ms),
+                    error=metrics.worst.output_error or 0,
+                    top5_agreement=metrics.top5_agreement,
+                    embedding_cosine=metrics.embedding_cosine,
+                    metrics=metrics.figures,
                 )
+                for point, timing, metrics in zip(points, timings, judged, strict=True)
+            )
         self._waiting.clear()
         self.close()
+
+    def _expected_of(self, inputs: Blobs) -> Blobs:
+        return self._expected if inputs is self._inputs else self._against.expected(inputs)

@@ -14,6 +14,7 @@ from ..formats.inputs import input_shapes, input_warnings, read_inputs, shape_ke
 from ..formats.load import load, weights_beside
 from ..formats.sets import Member, members_of, numbered
 from ..ir.tensor import Array, Shape
+from ..measure.metrics import Metrics
 from ..model.checks import needed_inputs, resolve_blobs
 from ..model.graph import Model
 from ..model.spec import InputSpec, Spec
@@ -130,6 +131,16 @@ class Workload:
 
     def _read(self, given: Sequence[InputSpec]) -> Blobs:
         return read_inputs(self.model, given, self._needed, self._shapes(given))
+
+    def metrics(self) -> Metrics:
+        """An empty tally for its task."""
+        return Metrics(self.model, self.spec.task, self.spec.decoder)
+
+    @property
+    def noun(self) -> str:
+        """What one of its inputs is called."""
+        files = [str(given.file) for member in self._members[:1] for given in member.specs if given.file]
+        return "photo" if any(not file.lower().endswith(".npy") for file in files) else "input"
 
     def with_masks(self, masks: Mapping[int, int]) -> "Workload":
         spec = replace(self.spec, masks=tuple(sorted((dict(self.spec.masks) | dict(masks)).items())))

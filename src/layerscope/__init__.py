@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .engine.api import CustomLayer, Model, Report, Runner, fix, load, prepare, profile, read_image, sweep
+    from .engine.api import CustomLayer, Decoder, Model, Report, Runner, fix, load, prepare, profile, read_image, sweep
 
 from .engine.support.errors import EngineError, Error, InputError, ModelError
 
 __all__ = [
     "CustomLayer",
+    "Decoder",
     "EngineError",
     "Error",
     "InputError",

@@ -22,7 +22,8 @@ from layerscope.engine.support import process
 from layerscope.engine.tasks import describe as describing
 from layerscope.engine.tasks import fix as fixing
 
-SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask --fit --antialias"
+SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
+SPEC_FLAGS += " --fit --antialias --task --decoder"
 PROMISED_FLAGS = {
     "open": f"{SPEC_FLAGS} --sample",
     "devices": "--add --remove --library",

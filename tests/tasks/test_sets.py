@@ -1,14 +1,19 @@
+import tracemalloc
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import conv, source, write_graph
+from graphs import conv, graph, layer_rows, noise, source, write_graph
 from PIL import Image
 
+import layerscope
 from layerscope import InputError, Report
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.run import Importance
+from layerscope.engine.tasks.judging import errors_on
 from layerscope.engine.tasks.profile import profile
+from layerscope.engine.tasks.sweep import sweep
 from layerscope.engine.tasks.workload import Workload
 
 SMALL = source((3, 16, 16)), conv("y", "x", 3, 4)
@@ -85,3 +90,73 @@ def test_a_report_of_the_first_release_still_means_noise(tmp_path):
     assert opened(tmp_path, implied=old.implied).first_input["x"].tolist() == (
         opened(tmp_path, InputSpec(seed=0)).first_input["x"].tolist()
     )
+
+
+def saved_arrays(folder, *arrays):
+    folder.mkdir()
+    for number, values in enumerate(arrays):
+        np.save(folder / f"{number}.npy", values)
+    return InputSpec(file=str(folder))
+
+
+@pytest.mark.parametrize(
+    ("config", "baseline"), [("cpu,precision=bf16", "reference"), ("cpu,precision=fp16s", "cpu"), ("cpu", "none")]
+)
+def test_a_set_has_the_worst_inputs_errors_and_all_inputs_ranges(tmp_path, config, baseline):
+    lines = source((3, 16, 16)), conv("a", "x", 3, 16), "ReLU r a>r", "Split s r>p,q", conv("b", "p", 16, 5, 1)
+    lines += "Pooling c q>c 0=1 4=1", "BinaryOp tiny b>tiny 0=2 1=1 2=1e-5"
+    arrays = noise((3, 16, 16)), 90 * noise((3, 16, 16), 1), noise((3, 24, 16), 2) / 50
+    workload = opened(tmp_path, saved_arrays(tmp_path / "in", *arrays), lines=lines)
+    whole = profile(workload, config, baseline, runs=1)
+    alone = {x.name: profile(workload.only(x.name), config, baseline, runs=1) for x in whole.inputs}
+    assert [x.output_error for x in whole.inputs] == pytest.approx([run.output_error for run in alone.values()])
+    assert whole.output_error == max(run.output_error or 0 for run in alone.values()) or baseline == "none"
+    for name, row in layer_rows(whole).items():
+        rows = [layer_rows(run)[name] for run in alone.values()]
+        assert row.rel_error == layer_rows(alone[whole.shown_input])[name].rel_error
+        assert row.headroom == min((x.headroom for x in rows if x.headroom), default=None)
+    assert layer_rows(whole)["tiny"].underflow_share == max(
+        layer_rows(x)["tiny"].underflow_share for x in alone.values()
+    )
+    other = errors_on(workload, whole, "1.npy")
+    assert layer_rows(other)["b"].rel_error == layer_rows(alone["1.npy"])["b"].rel_error
+    Report((whole,)).to_json(tmp_path / "report.json")
+    assert Report.from_json(tmp_path / "report.json").runs[0].inputs == whole.inputs
+
+
+def test_saturation_covers_the_set(tmp_path):
+    lines = source((8, 4, 4)), conv("y", "x", 8, 8, 1, "8=2")
+    workload = opened(tmp_path, saved_arrays(tmp_path / "in", noise((8, 4, 4)), 9 * noise((8, 4, 4))), lines=lines)
+    whole, loud = (layer_rows(profile(x, "reference", runs=1))["y"] for x in (workload, workload.only("1.npy")))
+    assert whole.saturated_share == loud.saturated_share > 0.2
+
+
+def test_profile_and_sweep_name_an_unreadable_photo_and_judge_the_rest(tmp_path):
+    folder = photos(tmp_path / "in", {"b.png": 9, "c.png": 200})
+    Path(folder, "a.png").write_bytes(Path(folder, "b.png").read_bytes()[:50])
+    workload = opened(tmp_path, InputSpec(file=folder), task="segment")
+    run = profile(workload, "cpu,precision=bf16", runs=1)
+    assert [x.name for x in run.inputs] == ["b.png", "c.png"]
+    assert any('1 of 3 photos could not be read: "a.png"' in finding.text for finding in run.findings)
+    swept = sweep(workload, ["cpu,precision=bf16"], budget_s=0.1)
+    assert (swept.points[0].error, swept.points[0].metrics) == (run.output_error, run.metrics)
+    assert "a.png" in swept.unreadable[0]
+
+
+def test_a_sequence_from_python_is_not_held(tmp_path):
+    class Many(Sequence):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            return {"x": noise((3, 128, 128), index)}
+
+    model = graph(tmp_path, source((3, 128, 128)), "Pooling y x>y 0=1 4=1")
+    layerscope.profile(model, runs=1)
+    tracemalloc.start()
+    (run,) = layerscope.profile(model, Many(), "cpu,precision=bf16", runs=1).runs
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(run.inputs) == 40
+    assert peak < 25 * 4 * 3 * 128 * 128
+    assert profile(Workload.open(run.subject), run.config, runs=1).output_error == run.output_error

@@ -1,0 +1,51 @@
+"""What the errors mean for the model's task, and which inputs were left out."""
+
+from collections.abc import Iterator, Mapping
+
+from ..measure.metrics import Metrics
+from ..results.metrics import METRICS
+from ..results.outcomes import DEFAULT_MAX_ERROR
+from ..results.run import Finding, Importance, Run
+from ..support.phrases import counted, listed
+from ..support.units import format_error
+
+
+def findings(run: Run, metrics: Metrics, unreadable: Mapping[str, str], noun: str) -> Iterator[Finding]:
+    """`noun` is what one input is called. A seeded model's answers mean nothing, unless the user names a task."""
+    if unreadable:
+        count = f"{len(unreadable):,} of {counted(len(unreadable) + len(run.inputs), noun)}"
+        text = f"{count} could not be read: {listed(list(unreadable))}. {next(iter(unreadable.values()))}"
+        yield Finding("inputs", Importance.NOTABLE, text)
+    if run.metrics and (run.info.weights_path or metrics.is_task_given):
+        yield _results(run, metrics, noun)
+    elif len(run.inputs) > 1 and run.output_error:
+        text = f'Of {counted(len(run.inputs), noun)}, "{run.shown_input}" has the largest error.'
+        yield Finding("results", Importance.ORDINARY, f"{text} The layers' errors are those on it.")
+
+
+def _results(run: Run, metrics: Metrics, noun: str) -> Finding:
+    sentences, changed = [], False
+    for key, value in run.metrics.items():
+        metric, own = METRICS[key], [x for x in run.inputs if key in x.metrics]
+        sentence, touched = metric.sentence(metrics.terms[key]), sum(x.metrics[key] < 1 for x in own)
+        if metric.counts is None:
+            worst = min(own, key=lambda x: x.metrics[key])
+            least = f'; the least, {metric.unit.format(worst.metrics[key])}, is on "{worst.name}"'
+            sentences.append(sentence + f" over {counted(len(run.inputs), noun)}{least}" * (len(run.inputs) > 1))
+        elif value < 1:
+            changed = True
+            sentences.append(sentence + f", on {touched:,} of {counted(len(run.inputs), noun)}" * (len(run.inputs) > 1))
+    if not sentences:
+        key = next(iter(run.metrics))
+        things = counted(int(metrics.terms[key][1]), (METRICS[key].counts or ("",))[0])
+        sentences.append(
+            f"Both sides give the same {things}" + f" on {counted(len(run.inputs), noun)}" * (len(run.inputs) > 1)
+        )
+    if len(run.inputs) > 1 and run.output_error:
+        error = format_error(run.output_error)
+        sentences.append(f'The layers\' errors are those on "{run.shown_input}", whose error of {error} is the largest')
+    poor = any(value < METRICS[key].fair for key, value in run.metrics.items())
+    importance = Importance.NOTABLE if changed or poor else Importance.ORDINARY
+    # Within rounding, an answer changes only where it was a near tie.
+    serious = poor and (run.output_error or 0) > DEFAULT_MAX_ERROR
+    return Finding("results", Importance.SERIOUS if serious else importance, ". ".join(sentences) + ".")

@@ -1,0 +1,56 @@
+"""The ranges of a whole set of inputs, cheaply enough to be taken beside every inference."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..ir.tensor import Array
+from ..model.graph import Model
+from ..ops.fused import Linear
+from ..ops.numeric import INT8_LIMIT
+from ..results.run import Step
+from .ranges import HALF_LEAST_NORMAL, HALF_MAX
+from .statistics import largest
+
+_SMALL_PEAK = 64 * HALF_LEAST_NORMAL  # above it, what underflows is a negligible part of the blob
+
+
+class Extremes:
+    """Is given to `Runner.scan`. A share is counted only where a blob's peak shows that it matters."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._peaks, self._underflows, self._saturations = (defaultdict[int, float](float) for _ in range(3))
+        self._scales = defaultdict[str, list[tuple[int, float]]](list)  # with which layers quantize a blob
+        for layer in model.layers:
+            if isinstance(layer.op, Linear) and layer.op.int8_scale_term:
+                self._scales[layer.inputs[0]].append((layer.index, float(layer.op.read("input_scale").max())))
+
+    def __call__(self, blobs: Sequence[str], values: Array) -> None:
+        layers = [self._model.producers[blob].index for blob in blobs]
+        if values.dtype == np.int8:
+            _raise(self._saturations, layers, np.count_nonzero(np.abs(values) == INT8_LIMIT) / max(values.size, 1))
+        elif values.dtype.kind == "f" and (peak := largest(values)):
+            _raise(self._peaks, layers, peak)
+            if peak < _SMALL_PEAK:
+                _raise(self._underflows, layers, np.mean((np.abs(values) < HALF_LEAST_NORMAL) & (values != 0)))
+            for index, scale in (use for blob in blobs for use in self._scales.get(blob, ())):
+                if peak > (end := (INT8_LIMIT + 0.5) / scale if scale else np.inf):
+                    _raise(self._saturations, [index], np.count_nonzero(np.abs(values) > end) / values.size)
+
+    def widened(self, step: Step) -> Step:
+        """A layer's row from one input, with the extremes of all."""
+        index = step.layer_index or 0
+        if step.underflow_share is not None and index in self._peaks:
+            headroom = min(step.headroom or np.inf, HALF_MAX / self._peaks[index])
+            step = replace(step, headroom=headroom, underflow_share=max(step.underflow_share, self._underflows[index]))
+        if step.saturated_share is not None:
+            step = replace(step, saturated_share=max(step.saturated_share, self._saturations[index]))
+        return step
+
+
+def _raise(records: dict[int, float], layers: Sequence[int], value: float) -> None:
+    for index in layers:
+        records[index] = max(records[index], float(value))

@@ -1,0 +1,106 @@
+"""Sets a runner beside a baseline: the outputs on every input of the set, and every layer on the worst."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from ..config import Config
+from ..measure.comparator import Observer
+from ..measure.errors import Errors
+from ..measure.extremes import Extremes
+from ..measure.metrics import Metrics
+from ..measure.ranges import Ranges
+from ..results.run import Kind, Run
+from ..runners.runner import Blobs, Runner, Scanner, shapes_of
+from ..support.progress import Progress, portion, silent
+from .baseline import Baseline, open_baseline
+from .workload import Workload
+
+Inference = Callable[[Blobs], Blobs]
+
+
+class Refitted(ExitStack):
+    """A runner for the first input, and another whenever an input has other shapes."""
+
+    def __init__(self, workload: Workload, config: Config, first: Runner) -> None:
+        super().__init__()
+        self._workload, self._config = workload, config
+        self._first = self._last = shapes_of(workload.first_input), first
+
+    def fitting(self, inputs: Blobs) -> Runner:
+        if (shapes := shapes_of(inputs)) == self._first[0]:
+            return self._first[1]
+        if shapes != self._last[0]:
+            self.close()
+            self._last = shapes, self.enter_context(self._workload.prepare(self._config, inputs, timed=False))
+        return self._last[1]
+
+    def run(self, inputs: Blobs, observe: Scanner | None = None) -> Blobs:
+        return self.fitting(inputs).scan(inputs, observe) if observe else self.fitting(inputs).run(inputs)
+
+
+def judge_set(
+    workload: Workload, contenders: Sequence[Inference], baseline: Inference, progress: Progress = silent
+) -> list[Metrics]:
+    """Each input is read once, and the baseline runs on it once."""
+    judged = [workload.metrics() for _ in contenders]
+    for number, (name, inputs) in enumerate(workload.named_inputs()):
+        progress(f"Input {number + 1:,} of {workload.count:,}", number / workload.count)
+        expected = baseline(inputs)
+        for metrics, contender in zip(judged, contenders, strict=True):
+            metrics.add(name, inputs, contender(inputs), expected)
+    return judged
+
+
+def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, progress: Progress) -> tuple[Run, Metrics]:
+    """`run` with its errors and metrics, and with its ranges if either side is in fp32."""
+    config = Config.parse(run.config)
+    has_ranges = against.gives_ranges or config.precision == "fp32"
+    if workload.count == 1:
+        ((name, inputs),), metrics = workload.named_inputs(), workload.metrics()
+        run, errors = _walked(run, runner, against, inputs, has_ranges, progress)
+        metrics.add(name, inputs, errors.outputs, errors.expected, errors.output_error)
+    else:
+        with Refitted(workload, config, runner) as runners:
+            extremes = Extremes(workload.model)
+            own = partial(runners.run, observe=extremes if has_ranges and not against.gives_ranges else None)
+            baseline = partial(against.scan, observe=extremes)
+            walk = 1 - 4 / (4 + workload.count)  # it costs about four inputs
+            (metrics,) = judge_set(workload, [own], baseline, portion(progress, 0, walk))
+            inputs = workload.only(metrics.worst.name).first_input
+            run, _ = _walked(run, runners.fitting(inputs), against, inputs, has_ranges, portion(progress, walk, 1))
+        run = replace(run, steps=tuple(map(extremes.widened, run.steps)))
+        run = replace(run, subject=run.subject and workload.only(metrics.worst.name).spec) if workload.lent else run
+    return replace(
+        run,
+        output_error=metrics.worst.output_error,
+        unjudged=metrics.grounds.unjudged,
+        top5_agreement=metrics.top5_agreement,
+        embedding_cosine=metrics.embedding_cosine,
+        task=metrics.reader.task,
+        decoder=metrics.reader.decoder,
+        metrics=metrics.figures,
+        inputs=tuple(metrics.inputs),
+        shown_input=metrics.worst.name,
+    ), metrics
+
+
+def errors_on(workload: Workload, run: Run, name: str, progress: Progress = silent) -> Run:
+    """`run` with its rows' errors on another input of its set."""
+    one = workload.only(name)
+    with one.prepare(Config.parse(run.config), timed=False) as runner, open_baseline(one, run.baseline) as against:
+        return replace(_walked(run, runner, against, one.first_input, False, progress)[0], shown_input=name)
+
+
+def _walked(
+    run: Run, runner: Runner, against: Baseline, inputs: Blobs, with_ranges: bool, progress: Progress
+) -> tuple[Run, Errors]:
+    rows = {step.layer_index or 0: step for step in run.steps if step.kind is Kind.LAYER}
+    errors = Errors(rows, runner.blobs)
+    observers: list[Observer] = [errors]
+    if with_ranges:
+        observers.append(Ranges(rows, runner.layers, from_baseline=against.gives_ranges))
+    against.compare(runner, inputs, observers, progress)
+    steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps)
+    return replace(run, steps=steps), errors
