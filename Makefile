@@ -11,14 +11,17 @@ BUILD := --quiet --no-build-isolation --config-settings build-dir=build/native
 WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: run test lint test-coopmat test-wheel test-exhaustive test-cross test-devices test-sanitizers clean
+# Tests that need ncnn on Arm skip where this cannot be set up, which takes Debian's packages.
+WITH_ARM := LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root || :)
+
+.PHONY: run test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
 .NOTPARALLEL:
 
 run: system-run .venv/built
 	@"$(BIN)/layerscope" $(if $(MODEL),"$$MODEL",--sample mobile)
 
 test: lint
-	"$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov $(WATCHDOG)
+	$(WITH_ARM) "$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov $(WATCHDOG)
 	$(MAKE) --no-print-directory test-coopmat test-wheel
 
 lint: system-test .venv/tools .typing
@@ -35,6 +38,10 @@ test-wheel: system-test .venv/built
 	rm -rf dist
 	"$(BIN)/pip" wheel $(BUILD) --no-deps --wheel-dir dist .
 	scripts/check-wheel "$(BIN)/python" dist/*.whl
+
+test-arm: system-test .venv/tools
+	LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root) && export LAYERSCOPE_ARM_ROOT && \
+		"$(BIN)/pytest" --numprocesses auto --quiet -m "arm"
 
 test-exhaustive: system-test .venv/tools
 	"$(BIN)/pytest" --numprocesses auto --quiet -m exhaustive --ignore tests/cpu/test_replay.py

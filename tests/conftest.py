@@ -16,6 +16,22 @@ def shared():
     return folder
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "arm_python" in item.fixturenames:
+            item.add_marker("arm")
+
+
+@pytest.fixture(scope="session")
+def arm_python():
+    """A program that runs Python, with NumPy and ncnn, on an emulated Arm CPU. `make test` sets it up."""
+    root = os.environ.get("LAYERSCOPE_ARM_ROOT")
+    if not root:
+        pytest.skip("LAYERSCOPE_ARM_ROOT does not name a folder that scripts/arm-root made")
+    return Path(root, "bin", "python3")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
     """Keeps the tests out of the user's settings and caches."""

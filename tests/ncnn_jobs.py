@@ -1,0 +1,63 @@
+"""Runs models in the `ncnn` package of any Python, such as the one under qemu, which has only that and NumPy."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+
+def run_jobs(python, jobs):
+    """A job is a dictionary of the arguments of `run_job`. Its result is None if ncnn rejects it or dies of it."""
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        asked, answered = Path(folder, "jobs"), Path(folder, "results")
+        while len(results) < len(jobs):
+            asked.write_bytes(pickle.dumps(jobs[len(results) :]))
+            answered.unlink(missing_ok=True)
+            done = subprocess.run([python, __file__, asked, answered], capture_output=True, text=True, errors="replace")
+            assert answered.exists(), done.stderr
+            with answered.open("rb") as file:
+                while file.peek():
+                    results.append(pickle.load(file))
+            if len(results) < len(jobs):
+                results.append(None)
+    return results
+
+
+def run_job(graph, weights, options, inputs, blobs):
+    """`graph` is a text, or the path of a binary graph. Gives what each layer supports, and `blobs` for each input."""
+    import ncnn
+
+    net = ncnn.Net()
+    for name, value in {"num_threads": 1, **options}.items():
+        setattr(net.opt, name, value)
+    key = int if isinstance(graph, Path) else str
+    assert not (net.load_param_bin(str(graph)) if key is int else net.load_param_mem(graph))
+    assert not net.load_model(str(weights))
+
+    def extract(given, blob, *raw):
+        with net.create_extractor() as extractor:
+            for name, array in given.items():
+                extractor.input(key(name), ncnn.Mat(np.ascontiguousarray(array)).clone())
+            status, mat = extractor.extract(key(blob), *raw)
+            assert status == 0
+            return mat.elembits() if raw else np.zeros((0, 6), np.float32) if mat.empty() else np.array(mat)
+
+    return {
+        "vulkan": [layer.support_vulkan for layer in net.layers()],
+        "fp16": [layer.support_fp16_storage for layer in net.layers()],
+        "bf16": [layer.support_bf16_storage for layer in net.layers()],
+        "bits": [extract(given, blobs[0], 1) for given in inputs[:1] if not net.opt.use_vulkan_compute],
+        "outputs": [{blob: extract(given, blob) for blob in blobs} for given in inputs],
+    }
+
+
+if __name__ == "__main__":
+    import ncnn  # noqa: F401 - a Python without it must fail before it answers
+
+    with open(sys.argv[2], "wb", buffering=0) as answers:
+        for job in pickle.loads(Path(sys.argv[1]).read_bytes()):
+            answers.write(pickle.dumps(run_job(**job)))
