@@ -30,7 +30,7 @@ class Traits:
         return key in self.keys and f"{key}={value}" not in self.lacks
 
 
-_TUNING, _PLANNING = ("precision", "pack", "conv"), ("weights", "fuse", "reuse")
+_TUNING, _PLANNING = ("precision", "pack", "conv"), ("weights", "fuse", "reuse", "mimic")
 _CPU_LACKS, _GPU_LACKS = ("precision=fp16p",), ("pack=16", "conv=winograd63")
 
 REFERENCE = Traits("reference", "slow and exact, in NumPy")
@@ -149,6 +149,12 @@ class Config:
         "Which of the device's cores ncnn is bound to, with a thread for each; auto: ncnn's default.",
         "auto big little all",
     )
+    mimic: str = _option(
+        "Mimic ncnn",
+        "Follow ncnn's precision and algorithm for each layer: its Arm kernels on the CPU, its shaders on Vulkan. "
+        "auto: on for fp16a on the CPU.",
+        "auto on off",
+    )
     mask: Mask = Mask(0)  # noqa: RUF009 - a flag is immutable. Set by `for_layer`; not a key.
 
     @staticmethod
@@ -174,6 +180,12 @@ class Config:
     @property
     def on_gpu(self) -> bool:
         return self.traits.on_gpu
+
+    @property
+    def mimics(self) -> bool:
+        if self.mimic == "auto":
+            return self.traits.has("mimic") and not self.on_gpu and self.precision == "fp16a"
+        return self.mimic == "on"
 
     def settings(self) -> dict[str, str]:
         """The keys that differ from their defaults."""
@@ -202,7 +214,8 @@ class Config:
         kept = {key: getattr(self, key) for key in traits.keys}
         if kept.get("precision") == "fp16p":
             kept["precision"] = "fp16s"
-        return Config(traits.name, **kept, mask=self.mask)
+        fallback = Config(traits.name, **kept, mask=self.mask)
+        return replace(fallback, mimic="off") if fallback.mimics and not self.mimics else fallback
 
 
 OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fields(Config) if item.metadata}

@@ -11,7 +11,7 @@ from layerscope.engine.cpu import library
 
 ISAS = list(library.usable())
 PACKS = OPTIONS["pack"].values
-PRECISIONS = ("fp32", "fp16s", "fp16a", "bf16")
+PRECISIONS = ("fp32", "fp16s", "fp16a,mimic=off", "bf16")  # our own kernels, not what stands for ncnn's
 ALGORITHMS = OPTIONS["conv"].values[1:]
 CHANNELS_OF_PACK = {1: 5, 4: 12, 8: 24, 16: 32}
 

@@ -85,12 +85,15 @@ class Interp(Op):
             return 0
         return 2 * prod(outputs[0]) * int(self.method.taps ** (len(inputs[0]) - 1))
 
-    def _taps(self, size: int, out: int, vertical: bool) -> tuple[Array, Array]:
+    def _taps(self, size: int, out: int, vertical: bool, in_half: bool = False) -> tuple[Array, Array]:
+        """`in_half` computes the positions in fp16, as ncnn's shaders do."""
         given, scale = (self.out_height, self.height_scale) if vertical else (self.out_width, self.width_scale)
         by_size = given or self._expression.length or self.dynamic_target_size or size == out == 1
         places, step = np.arange(out), size / out if by_size else 1 / float(np.float32(scale))
+        if in_half:
+            places = places.clip(max=np.finfo(np.float16).max).astype(np.float16)
         if self.method is Method.NEAREST:
-            positions = np.floor(places.astype(np.float32) * np.float32(step))
+            positions = np.floor(places * step if in_half else places.astype(np.float32) * np.float32(step))
         elif self.align_corners:
             positions = places * ((size - 1) / max(out - 1, 1))
         else:
@@ -114,11 +117,11 @@ class Interp(Op):
             x = y
         return [x]
 
-    def _lower_taps(self, size: int, out: int, vertical: bool) -> Taps:
+    def lower_taps(self, size: int, out: int, vertical: bool, in_half: bool = False) -> Taps:
         shape = (out, self.method.taps)
         return Taps(
-            Constant(shape, DType.INT32, lambda: self._taps(size, out, vertical)[0]),
-            Constant(shape, DType.FLOAT32, lambda: self._taps(size, out, vertical)[1]),
+            Constant(shape, DType.INT32, lambda: self._taps(size, out, vertical, in_half)[0]),
+            Constant(shape, DType.FLOAT32, lambda: self._taps(size, out, vertical, in_half)[1]),
         )
 
     def lower(self, builder: Builder, x: Tensor, *others: Tensor) -> list[Tensor]:
@@ -130,5 +133,5 @@ class Interp(Op):
         planes, y = x, Tensor(shape, DType.FLOAT)
         if x.rank == 2:
             planes, y = builder.reshape(x, (shape[0], 1, x.shape[1])), Tensor((shape[0], 1, shape[1]), DType.FLOAT)
-        rows, columns = (self._lower_taps(planes.shape[axis], y.shape[axis], axis == 1) for axis in (1, 2))
+        rows, columns = (self.lower_taps(planes.shape[axis], y.shape[axis], axis == 1) for axis in (1, 2))
         return [builder.reshape(builder.add(Resample(x=planes, y=y, rows=rows, columns=columns)), shape)]

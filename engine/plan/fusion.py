@@ -67,7 +67,9 @@ class _Fusion:
 
     def _sole_writer(self, x: Tensor, reader: Node) -> tuple[Node, Primitive] | None:
         writer = self._writers.get(x)
-        return writer if writer and self._readers[x] == 1 and writer[0].config == reader.config else None
+        if writer is None or writer[0].emulated or reader.emulated:  # merging would drop their roundings
+            return None
+        return writer if self._readers[x] == 1 and writer[0].config == reader.config else None
 
     def _record(self, node: Node, primitive: Primitive) -> None:
         self._writers[primitive.y] = node, primitive

@@ -91,6 +91,10 @@ class Rows:
             idle=not (node.evaluated or action.launches),
             flops=self._plan.inference.flops.get(layer.index),
         )
+        if node.emulated:
+            row = replace(row, emulated=True)
+            if node.mimics and (winograd := node.mimics.winograd) and not row.winograd_tile:
+                row = replace(row, kernel=winograd.name, winograd_tile=winograd.tile)
         if node.evaluated:
             weights, quantized = _host_weight_bytes(action), any(block.dtype is DType.INT8 for block in layer.blocks)
             traffic = weights + sum(map(_host_bytes, node.inputs + node.outputs))

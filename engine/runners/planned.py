@@ -13,7 +13,6 @@ from ..config import ENGINES, REFERENCE, Config
 from ..ir.backend import Backend, Device, Executable, OutOfMemory
 from ..ir.tensor import Array, Constant, Tensor
 from ..model.checks import check_request
-from ..model.evaluate import evaluate
 from ..model.graph import Layer
 from ..plan.plan import Plan
 from ..plan.rows import Rows
@@ -147,7 +146,7 @@ class PlannedRunner(Runner):
                 host[tensor] = self._executables[node.engine].read(slot)
         elif node.evaluated:
             arrays = [x.read() if isinstance(x, Constant) else host[x] for x in node.inputs]
-            host.update(zip(node.outputs, evaluate(self._model, node.layer, arrays), strict=True))
+            host.update(zip(node.outputs, node.evaluate(self._model, arrays), strict=True))
         elif action.launches:
             self._executables[node.engine].run(action.first_launch, action.first_launch + len(action.launches))
 

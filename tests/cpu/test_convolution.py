@@ -44,7 +44,7 @@ def with_weights(case, values):
 def test_every_pair_of_packs(isa, algorithm):
     for ((_, target), case), precision in product(PACK_PAIRS.items(), PRECISIONS):
         (row,) = check(case, f"cpu,isa={isa},pack=16,conv={algorithm},precision={precision}")
-        assert (row.kernel, row.pack, row.precision) == (algorithm, target, precision)
+        assert (row.kernel, row.pack, row.precision) == (algorithm, target, precision.split(",")[0])
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -121,13 +121,13 @@ def test_half_arithmetic_overflows_where_half_storage_does_not(isa, group):
     x = np.tile(np.float32([60000, 60000, -60000, -60000, 1]), (group, 1, 1))
     case = with_weights(chain(x, conv(group, group, 5, group, kernel_h=1, bias_term=0)), np.ones(5 * group))
     assert (run(case, f"cpu,isa={isa},precision=fp16s") == 1).all()
-    assert np.isinf(run(case, f"cpu,isa={isa},precision=fp16a")).all()
+    assert np.isinf(run(case, f"cpu,isa={isa},precision=fp16a,mimic=off")).all()
 
 
 def test_emulated_half_arithmetic_says_so():
     emulated = not [*library.usable().values()][-1].native_halves
-    assert (EMULATED in check(SQUARE, "cpu,precision=fp16a")[0].note) == emulated
-    assert ("emulated" in open_backend(Config.parse("cpu,precision=fp16a")).device.name) == emulated
+    assert (EMULATED in check(SQUARE, "cpu,precision=fp16a,mimic=off")[0].note) == emulated
+    assert ("emulated" in open_backend(Config.parse("cpu,precision=fp16a,mimic=off")).device.name) == emulated
     assert "emulated" not in open_backend(Config.parse("cpu,precision=fp16s")).device.name
 
 

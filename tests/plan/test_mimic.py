@@ -1,0 +1,100 @@
+"""What `mimic` does to a plan. test_mimic_against_ncnn.py holds its values against ncnn's."""
+
+import random
+
+import numpy as np
+import pytest
+from extremes import LARGE
+from harness import CASES, assert_close, chain, conv, expected, graph, layer, tolerance
+from troubled import need
+
+from layerscope.engine.config import OPTIONS, Config
+from layerscope.engine.results.run import Kind
+from layerscope.engine.runners.registry import prepare
+
+PHONE, GPU = "cpu,precision=fp16a", "vulkan,precision=fp16a,mimic=on"
+FLAT = np.full((16, 12, 12), 3500, np.float32)
+
+
+def run(case, config):
+    """The last output, and the rows of the layers."""
+    need(config)
+    with prepare(case.model, Config.parse(config), case.shapes) as runner:
+        rows = [step for step in runner.steps if step.kind is Kind.LAYER and step.type != "Input"]
+        return [*runner.run(case.inputs).values()][-1], rows
+
+
+def test_auto_is_on_only_for_half_arithmetic_on_the_cpu():
+    on = [PHONE, "cpu,mimic=on", GPU]
+    off = ["cpu", "cpu,precision=fp16s", f"{PHONE},mimic=off", "vulkan,precision=fp16a", "ncnn,precision=fp16a"]
+    assert [text for text in on + off if Config.parse(text).mimics] == on
+    assert [Config.parse(text).fallback().mimics for text in (GPU, "vulkan,precision=fp16a")] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("more", "mask", "ruined"),
+    [
+        ("", 0, True),
+        ("", 1, False),
+        ("", 64, False),
+        (",mimic=off", 0, False),
+        (",conv=gemm", 0, False),
+        (",fuse=on", 0, True),
+    ],
+)
+def test_winograd_overflows_unless_something_rules_it_out(more, mask, ruined):
+    y, [row] = run(chain(FLAT, f"{conv(16, 16, 3)} 31={mask}"), PHONE + more)
+    assert np.isfinite(y).all() != ruined
+    assert (row.kernel == "winograd63" and row.winograd_tile == 6 and row.emulated) == ruined
+
+
+@pytest.mark.parametrize("config", [PHONE, GPU])
+def test_fp32_only_layers_hand_on_fp32_but_a_split_rounds(config):
+    x = np.float32([1, 20])
+    y, rows = run(chain(x, "Exp", "Log"), config)
+    assert np.allclose(y, x)
+    assert {(row.engine, row.precision, row.emulated) for row in rows} == {("cpu", "fp32", False)}
+    y, _ = run(graph("Exp e 1 1 x a\nSplit s 1 1 a b\nLog l 1 1 b y", x=x), config)
+    assert np.isinf(y).tolist() == [False, True]
+
+
+def test_what_is_computed_while_planning_overflows_too():
+    case = graph(
+        "MemoryData m 0 1 a 0=2\nUnaryOp square 1 1 a b 0=4\nBinaryOp over 2 1 b x y 0=3", x=np.float32([300] * 2)
+    )
+    case.weights["data"] = [2, 300]
+    assert np.isinf(run(case, PHONE)[0]).tolist() == [False, True]
+
+
+def test_only_steps_that_stand_for_a_kernel_are_emulated_on_the_gpu():
+    _, rows = run(chain((16, 16, 16), conv(16, 16, 3), "Pooling 0=1 1=2", "Pooling 0=1 4=1", "Softmax"), GPU)
+    assert [row.emulated for row in rows] == [False, True, False, True]
+    assert rows[0].winograd_tile == 4
+
+
+def test_a_layer_without_a_shader_is_computed_as_on_a_phones_cpu():
+    case = layer("MatMul", (5, 40), (40, 7))
+    y, [row] = run(case, GPU)
+    assert (row.engine, row.precision) == ("cpu", "fp16a")
+    assert "ncnn runs it on the CPU" in row.note
+    assert np.array_equal(y, run(case, PHONE)[0])
+
+
+def test_a_mask_without_half_arithmetic_does_not_cure_a_wide_softmax_on_arm():
+    x = np.zeros((8, 4096), np.float32)
+    totals = [run(chain(x, f"Softmax 0=1 1=1 31={mask}"), PHONE)[0][0].sum() for mask in (0, 1, 3)]
+    assert totals == [2, 2, 1]
+
+
+@pytest.mark.parametrize("every", [5, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_cases_are_still_right_on_ordinary_values(every):
+    for case in [*CASES[::every], *(case for case in LARGE if "Convolution" in case.types)]:
+        rng = random.Random(case.text)
+        precision = rng.choice(["fp32", "fp16s", "bf16", *["fp16a"] * 6])
+        config = Config(
+            precision=precision, mimic="on", **{key: rng.choice(OPTIONS[key].values) for key in ("pack", "fuse")}
+        )
+        bound = tolerance(case, Config(precision=precision, conv="winograd63"))
+        with prepare(case.model, config, case.shapes) as runner:
+            for blob, found in runner.run(case.inputs).items():
+                assert_close(found, expected(case)[blob], bound, f"{case.describe()} on {config}")
