@@ -14,11 +14,16 @@ REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["b
 # Tests that need ncnn on Arm skip where this cannot be set up, which takes Debian's packages.
 WITH_ARM := LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root || :)
 
-.PHONY: run test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
+.PHONY: run arm-device test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
 .NOTPARALLEL:
 
 run: system-run .venv/built
 	@"$(BIN)/layerscope" $(if $(MODEL),"$$MODEL",--sample mobile)
+
+# Names ncnn for Arm under qemu as the device `arm`.
+arm-device: system-run .venv/built
+	root=$$(PYTHON="$(BIN)/python" scripts/arm-root) && \
+		"$(BIN)/layerscope" devices --add arm -- env "PATH=$$root/bin:/usr/bin:/bin" sh -c
 
 test: lint
 	$(WITH_ARM) "$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov $(WATCHDOG)

@@ -159,7 +159,7 @@ def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
-    help = "what to try, repeatable; a bare engine stands for its combinations; default: all that suit this machine"
+    help = "what to try, repeatable; an engine, alone or with on=, stands for its combinations; default: all here"
     _add_config(parser, help, action="append", default=[])
     add = parser.add_argument
     add("--budget", metavar="SECONDS", type=_limit, default=60.0, help="how long it may take; default: 60")

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...engine.config import CPU, NCNN, Config, check_baseline
+from ...engine.config import CPU, LOCAL, NCNN, Config, check_baseline
 from ...engine.model.spec import Spec
 from ...engine.results.against import SavedRuns, as_before, rulings
 from ...engine.results.exports.arrays import write_arrays
@@ -79,6 +79,8 @@ class Commands:
         saved = SavedRuns(flags.against) if flags.against else None
         configs = [str(Config.parse(text)) for text in flags.config] or (saved.configs if saved else [])
         configs = configs or ([] if flags.import_log else [CPU.name])
+        if not flags.config and (remote := [config for config in configs if Config.parse(config).on != LOCAL]):
+            raise InputError(f"{flags.against}: a run was made on a device. To connect to it, give -c {remote[0]}")
         check_baseline(flags.baseline)
         writers: Writers = [
             (flags.csv, Report.to_csv),

@@ -253,7 +253,7 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
                 x.peak_bytes,
                 x.error,
                 *map(x.metrics.get, keys),
-                x.device,
+                x.device + ", throttled" * x.throttled,
             )
             for x in sweep.points
         ),

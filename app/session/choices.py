@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...engine.config import CPU, VULKAN, Config, engines_with
+from ...engine.config import CPU, LOCAL, VULKAN, Config, engines_with
 from ...engine.ir.backend import Device
 
 
 def device_of(config: Config, devices: Sequence[Device]) -> Device | None:
     """An engine lists its best device first."""
-    own = (device for device in devices if device.engine == config.engine)
+    own = (device for device in devices if (device.engine, device.on) == (config.engine, config.on))
     return next((device for device in own if config.device in (None, device.index)), None)
 
 
@@ -40,8 +40,9 @@ def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
 
 def supported(config: Config, devices: Sequence[Device]) -> Config:
     """`config`, with the default in place of each value that its engine or device lacks."""
-    if devices and all(device.engine != config.engine for device in devices):
-        config = replace(config, engine=devices[0].engine)
+    here = [device.engine for device in devices if device.on == LOCAL]
+    if here and config.on == LOCAL and config.engine not in here:
+        config = replace(config, engine=here[0])
     for key in sorted(config.settings(), key=lambda key: key != "device"):
         if why_not_option(config, key) or why_not_value(config, devices, key, getattr(config, key)):
             default: dict[str, Any] = {key: getattr(Config, key)}

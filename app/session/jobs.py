@@ -2,12 +2,13 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
 
+from ...engine.runners.ncnn.places import only_at
 from ...engine.support.errors import EngineError, Error
 from ...engine.support.process import Cancelled, Worker
 
@@ -33,8 +34,12 @@ class Lane(QObject):
     _answered = Signal(object, object, object)
     _progressed = Signal(object, str, float)
 
-    def __init__(self, worker: Worker | None = None, parent: QObject | None = None) -> None:
+    def __init__(
+        self, worker: Worker | None = None, parent: QObject | None = None, places: Collection[str] = ()
+    ) -> None:
+        """Its jobs connect only to `places`, as those are when each starts."""
         super().__init__(parent)
+        self._places = places
         self.worker = worker or Worker()
         self.running: Job | None = None
         self._waiting: deque[Job] = deque()
@@ -101,7 +106,9 @@ class Lane(QObject):
             stopper.join()  # or it might stop this job in place of the last
         result, error = None, None
         try:
-            result = self.worker.call(job.task, *job.arguments, progress=progress, **job.options)
+            result = self.worker.call(
+                only_at, tuple(self._places), job.task, *job.arguments, progress=progress, **job.options
+            )
         except Error as failure:
             error = failure
         except Exception as failure:

@@ -10,7 +10,7 @@ from typing import Literal
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 
-from ...engine.config import DEFAULT_BASELINE, VULKAN, Config
+from ...engine.config import DEFAULT_BASELINE, LOCAL, VULKAN, Config
 from ...engine.ir.backend import Device
 from ...engine.model.spec import InputSpec, Spec
 from ...engine.results.comparison import Entry, same_graph
@@ -52,6 +52,7 @@ class Session(QObject):
         super().__init__(state)
         self.state, self.settings_file, self.settings = state, settings, settings.values
         self.config, self.baseline, self.max_error = self._own_config(), DEFAULT_BASELINE, DEFAULT_MAX_ERROR
+        state.chosen_places.add(self.config.on)  # by the user, last time
         self.unavailable: dict[str, str] = {}  # why each engine that cannot run here cannot
         self._sample_paths: set[str] = set()
         self._looked_for_devices = False
@@ -88,10 +89,36 @@ class Session(QObject):
 
     def choose(self, config: Config) -> None:
         """What is chosen while a sample is open does not carry over to the user's models."""
-        self.config = supported(config, self.state.devices)
+        on = config.on if config.on in self.state.chosen_places else LOCAL
+        self.config = supported(replace(config, on=on), self.state.devices)
+        self.state.on = self.config.on
         if not (self.state.model and self.state.model.path in self._sample_paths):
             self.settings.config = str(self.config)
         self.config_changed.emit()
+
+    def run_on(self, target: Config) -> None:
+        """Takes its engine, place and device. It connects to a device at once, to learn what that can do."""
+
+        def connected(found: list[Device]) -> None:
+            others = (x for x in self.state.devices if (x.engine, x.on) != (target.engine, target.on))
+            self.state.set_devices([*others, *found])
+            self.choose(self.config)
+            self.state.notified.emit(f"Connected: {found[0].name}")
+
+        def failed(error: Error) -> None:
+            if isinstance(error, Cancelled):
+                self.report(error)
+            else:
+                self.posted.emit(Notice("error", "error", str(error), {"Try Again": lambda: self.run_on(target)}))
+
+        self.state.chosen_places.add(target.on)
+        self.choose(replace(self.config, engine=target.engine, on=target.on, device=target.device))
+        self.withdrawn.emit("error")
+        if target.on != LOCAL:
+            self.state.work("Run on", tasks.devices_on, target, done=connected, failed=failed)
+
+    def find_places(self) -> None:
+        self.state.ask("places", tasks.places, done=self.state.set_places)
 
     def show_run(self, entry: Entry) -> None:
         """Goes back to a run: to its model, its input and its options."""
@@ -107,13 +134,14 @@ class Session(QObject):
 
         def found(devices: list[Device]) -> None:
             wanted = self.config.engine if self.settings.geometry or self.config != Config() else VULKAN.name
-            self.state.set_devices(devices)
+            self.state.set_devices([*devices, *(device for device in self.state.devices if device.on != LOCAL)])
             self.choose(self.config)
-            if reason := self.unavailable.get(wanted):
+            if self.config.on == LOCAL and (reason := self.unavailable.get(wanted)):
                 self.posted.emit(Notice("devices", "info", f"Models run on {self.config.engine} for now. {reason}"))
 
         self.state.ask("unavailable", tasks.unavailable, done=self.unavailable.update, failed=nothing)
         self.state.ask("devices", tasks.devices, done=found)
+        self.find_places()
 
     def open(self, spec: Spec) -> None:
         """Opens a model with the settings it had last time, unless `spec` brings its own."""

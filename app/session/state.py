@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
+from ...engine.config import LOCAL
 from ...engine.ir.backend import Device
 from ...engine.model.spec import Spec
 from ...engine.results.comparison import Comparison, Entry, same_graph
 from ...engine.results.run import LayerInfo, ModelInfo, Run
+from ...engine.runners.ncnn.transport import Place
 from ...engine.support.errors import Error
 from ...engine.support.process import Worker
 from .jobs import Job, Lane
@@ -38,8 +40,11 @@ class State(QObject):
         self.comparison = Comparison()  # the current run, and those that the views show beside it
         self.selected: int | None = None  # an index into `model.layers`
         self.devices: tuple[Device, ...] = ()
+        self.places: tuple[Place, ...] = ()
+        self.on = LOCAL  # where the next run takes place
+        self.chosen_places = {LOCAL}  # work connects to no other, whatever a report names
         self.unsaved = False
-        self.main_lane, self.side_lane = Lane(worker, self), Lane(side_worker, self)
+        self.main_lane, self.side_lane = (Lane(x, self, self.chosen_places) for x in (worker, side_worker))
         self.main_lane.failed.connect(self.failed)
         self.side_lane.failed.connect(self.failed)
         self._last_number = 0
@@ -126,6 +131,11 @@ class State(QObject):
     def set_devices(self, devices: Iterable[Device]) -> None:
         self.devices = tuple(devices)
         self.devices_changed.emit()
+
+    def set_places(self, places: Iterable[Place]) -> None:
+        if (found := tuple(places)) != self.places:
+            self.places = found
+            self.devices_changed.emit()
 
     def close(self) -> None:
         self.main_lane.close()

@@ -96,6 +96,12 @@ def devices(progress: Progress = silent) -> list[Device]:
     return [device for name in ENGINES for device in engine(name).devices()]
 
 
+def devices_on(config: Config, progress: Progress = silent) -> list[Device]:
+    from ...engine.runners.registry import engine
+
+    return engine(config.engine).devices_on(config.on, progress)
+
+
 def places(progress: Progress = silent) -> list[Place]:
     return ncnn_places.places()
 

@@ -35,12 +35,13 @@ class Headline(View):
         # No label wraps: a dock would squeeze the figures rather than grow.
         self.title = label(role="heading")
         self.device, self.other_device, self.starting, self.agreement = (ShortLabel(role="caption") for _ in range(4))
+        self.conditions = ShortLabel(role="caption")
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=4)
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
-        heading = column(self.title, self.device, self.other_device)
+        heading = column(self.title, self.device, self.conditions, self.other_device)
         self.figures = frame(
             column(
                 heading, grid, column(self.starting, self.agreement, self.disturbance), spacing=8, margins=(12, 8, 8, 8)
@@ -70,10 +71,13 @@ class Headline(View):
         other_device = (compared or current).run.device
         lines = {
             self.device: run.device,
+            self.conditions: str(run.conditions or ""),
             self.other_device: "" if other_device == run.device else f"against {other_device}",
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
-            self.disturbance: run.disturbance or "~ Emulated: these are no device's times" * run.emulated,
+            self.disturbance: run.disturbance
+            or "Throttled: the device held its cores back" * run.throttled
+            or "~ Emulated: these are no device's times" * run.emulated,
         }
         for line, text in lines.items():
             line.setText(text)

@@ -27,6 +27,7 @@ _MEANINGS = {
     "bf16": "stored as bfloat16",
     **{name: traits.summary for name, traits in ENGINES.items()},
 }
+BETWEEN = " · "  # a place and its engine
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 
 
@@ -36,7 +37,7 @@ class _Explained(QStyledItemDelegate):
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
-        if meaning := _MEANINGS.get(option.text):
+        if meaning := _MEANINGS.get(option.text.rpartition(BETWEEN)[2]):
             option.text = f"{option.text}  –  {meaning}"
 
 

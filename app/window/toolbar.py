@@ -19,19 +19,21 @@ from ..widgets.controls import button, column, form, frame, icon, label, literal
 from ..widgets.figures import shape_text
 from ..widgets.theme import tooltip
 from .choice_box import ChoiceBox
+from .run_on import RunOn
 
-_IN_THE_BAR = ("device", "precision", "pack", "storage")
+_IN_RUN_ON = ("device", "on")
+_IN_THE_BAR = ("precision", "pack", "storage")
 _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
 _WIDEST_INPUT = 170
-_NARROWEST_DEVICE, _WIDEST_DEVICE = 70, 260
+_NARROWEST_DEVICE, _WIDEST_DEVICE = 150, 330
 
 
 class Toolbar(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        self.boxes = {"engine": ChoiceBox("Engine", 8)}
-        self.boxes |= {key: ChoiceBox(option.label, 12 if key == "device" else 4) for key, option in OPTIONS.items()}
+        self.run_on = RunOn(session)
+        self.boxes = {key: ChoiceBox(option.label, 4) for key, option in OPTIONS.items() if key not in _IN_RUN_ON}
         for key, box in self.boxes.items():
             box.activated.connect(partial(self._choose, key))
         self.baseline, self.limit = ChoiceBox("Baseline", 12), ChoiceBox("Error limit")
@@ -47,13 +49,13 @@ class Toolbar(QFrame):
         for widget, name in zip(buttons, ("open", "image", "play", "export"), strict=True):
             widget.setIcon(icon(name))
         self.run_button.setMinimumWidth(84)
-        self.boxes["device"].setMinimumWidth(_NARROWEST_DEVICE)
-        self.boxes["device"].setMaximumWidth(_WIDEST_DEVICE)
+        self.run_on.setMinimumWidth(_NARROWEST_DEVICE)
+        self.run_on.setMaximumWidth(_WIDEST_DEVICE)
         self.more_button.setMenu(self._make_more())
         self.setLayout(self._arrange())
         set_role(self, "bar")
         state = session.state
-        for signal in (session.config_changed, state.devices_changed):
+        for signal in (session.config_changed, state.devices_changed, state.runs_changed):
             signal.connect(self._show_config)
         state.model_changed.connect(self._show_input)
         self._show_config()
@@ -64,8 +66,8 @@ class Toolbar(QFrame):
 
         line = row(field("Model", self.open_button), field("Input", self.input_button), margins=(12, 3, 12, 7))
         line.addSpacing(10)
-        for key in ("engine", *_IN_THE_BAR):
-            line.addLayout(field(self.boxes[key].accessibleName(), self.boxes[key]), 100 * (key == "device"))
+        for box in (self.run_on, *(self.boxes[key] for key in _IN_THE_BAR)):
+            line.addLayout(field(box.accessibleName(), box), 100 * (box is self.run_on))
         line.addLayout(field("Options", self.more_button))
         line.addSpacing(10)
         line.addLayout(field("", self.run_button))
@@ -74,7 +76,7 @@ class Toolbar(QFrame):
         return line
 
     def _make_more(self) -> QMenu:
-        options = {option.label: self.boxes[key] for key, option in OPTIONS.items() if key not in _IN_THE_BAR}
+        options = {OPTIONS[key].label: box for key, box in self.boxes.items() if key not in _IN_THE_BAR}
         fields = form({**options, "Errors": None, "Baseline": self.baseline, "Limit for Fix": self.limit})
         menu = QMenu(self)
         holder = QWidgetAction(menu)
@@ -86,46 +88,34 @@ class Toolbar(QFrame):
     def _show_error_choices(self) -> None:
         session = self.session
         baselines = dict.fromkeys([DEFAULT_BASELINE, *ENGINES, session.baseline, str(session.config)])
-        self.baseline.offer([(x, x, self._why_not_engine(x.partition(",")[0])) for x in baselines], session.baseline)
+        self.baseline.offer([(x, x, self.run_on.why_not(x.partition(",")[0])) for x in baselines], session.baseline)
         self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
 
     def _choose(self, key: str, position: int) -> None:
         change: dict[str, Any] = {key: self.boxes[key].values[position]}
         self.session.choose(replace(self.session.config, **change))
 
-    def _why_not_engine(self, engine: str) -> str:
-        devices = self.session.state.devices
-        if not devices or engine not in ENGINES or any(device.engine == engine for device in devices):
-            return ""
-        return self.session.unavailable.get(engine, "This machine has no device for it.")
-
     def _show_config(self) -> None:
         config, devices = self.session.config, self.session.state.devices
-        self.boxes["engine"].offer([(name, name, self._why_not_engine(name)) for name in ENGINES], config.engine)
-        for key, option in OPTIONS.items():
-            box, refusal = self.boxes[key], why_not_option(config, key)
+        self.run_on.refresh()
+        for key, box in self.boxes.items():
+            refusal = why_not_option(config, key)
             choices = [(text, value, why_not_value(config, devices, key, value)) for text, value in self._values(key)]
             box.offer(choices, getattr(config, key))
             box.setEnabled(not refusal)
-            box.setToolTip(tooltip(refusal, option.help))
-        if device := device_of(config, devices):
-            details = (f"{name}: {value}" for name, value in device.details.items())
-            self.boxes["device"].setToolTip(tooltip(*details, title=device.name))
-        changed = [f"{key}={value}" for key, value in config.settings().items() if key not in _IN_THE_BAR]
+            box.setToolTip(tooltip(refusal, OPTIONS[key].help))
+        changed = [
+            f"{key}={value}" for key, value in config.settings().items() if key not in (*_IN_RUN_ON, *_IN_THE_BAR)
+        ]
         self.more_button.setText(f"{len(changed)} changed" if changed else "Defaults")
         self.more_button.setToolTip(tooltip(*changed or ["Convolution, fusion, threads and more"]))
 
     def _values(self, key: str) -> list[tuple[str, object]]:
         config = self.session.config
-        if key == "device":
-            own = [device for device in self.session.state.devices if device.engine == config.engine]
-            named: list[tuple[str, object]] = [(d.name, d.index if at else None) for at, d in enumerate(own)]
-            return named or [("auto", None)]
-        if key == "on":
-            return [(config.on, config.on)]
         if OPTIONS[key].values:
             return [(value, value) for value in OPTIONS[key].values]
-        counts = {*range(1, (os.cpu_count() or 1) + 1), getattr(config, key) or 1}
+        device = device_of(config, self.session.state.devices)
+        counts = {*range(1, ((device and device.cores) or os.cpu_count() or 1) + 1), getattr(config, key) or 1}
         return [("auto", None), *((str(count), count) for count in sorted(counts) if count in OPTIONS[key].numbers)]
 
     def _show_input(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ..config import Config
 from ..model.graph import Model
 from ..results.run import Finding, Importance, Run
-from . import accuracy, bad_input, half, int8, made_up, speed
+from . import accuracy, bad_input, device, half, int8, made_up, speed
 from .evidence import Evidence
 
 
@@ -17,4 +17,5 @@ def findings_of(
     found = [*bad_input.findings(evidence), *accuracy.findings(evidence)]
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
+    found += device.findings(evidence)
     return tuple(sorted((made_up.qualified(finding, evidence) for finding in found), key=Finding.rank))

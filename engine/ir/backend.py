@@ -29,6 +29,7 @@ class Device:
     lacks: Mapping[str, str] = field(default_factory=dict)  # the reason for each "key=value" it cannot do
     emulated: bool = False  # it gives another machine's values, but not its times
     on: str = LOCAL  # where it is
+    cores: int = 0  # of a device other than this machine
 
     def require(self, config: Config) -> None:
         for key, value in config.settings().items():

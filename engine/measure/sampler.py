@@ -50,11 +50,13 @@ def sample(
     seconds: float = _SECONDS,
     runs: int | None = None,
     per_step: bool = False,
+    rest_s: float = 0,
     progress: Progress = silent,
 ) -> list[Timing]:
     """Without `runs`, each runner gets as many as fit in its share of `seconds`, but at least three.
 
-    With `per_step`, each of them is followed by one with a clock for each step.
+    With `per_step`, each of them is followed by one with a clock for each step. Devices that have warmed up may
+    rest for `rest_s` in all, before their turns.
     """
     progress("First run", 0)
     timings = [Timing(runner.timed(inputs), emulated=runner.emulated) for runner in runners]
@@ -65,6 +67,8 @@ def sample(
     for done in range(rounds):
         for position, (runner, timing, count) in enumerate(zip(runners, timings, counts, strict=True)):
             due = count * (done + 1) // rounds - len(timing.samples_ms)
+            if due and rest_s > 0:
+                rest_s -= runner.cool_down(rest_s / ((rounds - done) * len(runners) - position))
             if due and len(runners) > 1 and warm_ms[position] < _COLD_MS:
                 runner.timed(inputs)
             for number in range(due):

@@ -15,7 +15,7 @@ from .report import write_csv
 
 Axis = Literal["error", "peak_bytes"]
 
-SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error", "emulated")
+SWEEP_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error", "emulated", "throttled")
 
 DEFAULT_FIX_CONFIG = "vulkan,precision=fp16a"
 DEFAULT_MAX_ERROR = 0.02
@@ -137,6 +137,7 @@ class Point:
     embedding_cosine: float | None = None
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     emulated: bool = False  # its time is, and ranks nothing
+    throttled: bool = False  # its device held the cores below their highest frequency
 
     @property
     def shown_ms(self) -> float:

@@ -286,6 +286,10 @@ class Run:
         return _shown(self, key)
 
     @property
+    def throttled(self) -> bool:
+        return bool(self.conditions and self.conditions.throttled)
+
+    @property
     def imported(self) -> bool:
         """Whether it was read from a log."""
         return self.load_ms is None and self.total_ms is not None

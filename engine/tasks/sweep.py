@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import median
 from time import perf_counter
 
-from ..config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS, VULKAN, Config
+from ..config import CPU, DEFAULT_BASELINE, LOCAL, NCNN_VULKAN, OPTIONS, VULKAN, Config
 from ..ir.backend import Device, Unavailable
 from ..measure.sampler import sample
 from ..model.graph import Model
@@ -25,12 +25,13 @@ from .baseline import Baseline, open_baseline
 from .judging import Refitted, judge_set
 from .workload import Workload
 
-_VARIED = ("storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # the weightiest first
+_VARIED = ("cores", "storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # weightiest first
 _FEWER_VALUES = {"weights": ("fp16",), "threads": ("1",), "coopmat": ("off",), "shared": ("off",)}
 _PREPARING = 0.7  # of the progress
 _LEAST_TURN_SECONDS = 0.05
 _MOST_SURPLUS = 2  # more time than this multiple of the least buys little
 _MOST_RESIDENT_BYTES = 2 << 30
+_MOST_ON_A_DEVICE = 256 << 20
 
 
 def sweep(
@@ -42,11 +43,11 @@ def sweep(
     required: Sequence[Limit] = (),
     progress: Progress = silent,
 ) -> Sweep:
-    """A bare engine's name among `configs` stands for its combinations; none, for those of our own engines."""
+    """Among `configs`, an engine with no key but `on` stands for its combinations; none, for those of our own."""
     if not budget_s > 0:
         raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
     started = perf_counter()
-    queue = candidates(workload.model, configs)
+    queue = candidates(workload.model, configs, progress)
     progress("Running the baseline", 0)
     against = open_baseline(workload, baseline)
     race = _Race(workload, against)
@@ -59,11 +60,11 @@ def sweep(
     def report(activity: str, share: float) -> None:
         progress(activity, min(max(share, 1 - left() / budget_s), 1))
 
-    count, spent = len(queue), defaultdict[tuple[str, int | None], float](float)
+    count, spent = len(queue), defaultdict[tuple[str, str, int | None], float](float)
     with against, race:
         while queue and not (race.entered and left() < race.seconds_needed):
             # Devices share the budget, so that a slow one does not crowd out the others.
-            config = min(queue, key=lambda config: spent[config.engine, config.device])
+            config = min(queue, key=lambda config: spent[config.engine, config.on, config.device])
             report(f"Preparing {config}", _PREPARING * (1 - len(queue) / count))
             queue.remove(config)
             spare = left() - race.seconds_needed
@@ -72,9 +73,9 @@ def sweep(
             except Error as error:
                 failures.append(error)
                 skipped.append((str(config), str(error)))
-            spent[config.engine, config.device] += spare - (left() - race.seconds_needed)
+            spent[config.engine, config.on, config.device] += spare - (left() - race.seconds_needed)
             if race.is_full:
-                race.finish(race.seconds_needed, silent)
+                race.finish(race.seconds_needed, silent, rest_s=min(race.seconds_needed, left()))
         race.finish(left(), portion(report, _PREPARING, 1))
     skipped += [(str(config), "the time budget ran out") for config in queue]
     if not race.points:
@@ -84,20 +85,26 @@ def sweep(
     return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, tuple(workload.unreadable.values()))
 
 
-def candidates(model: Model, configs: Sequence[str] = ()) -> list[Config]:
+def candidates(model: Model, configs: Sequence[str] = (), progress: Progress = silent) -> list[Config]:
     """Each precision of each device, then each of those with one other key changed: the most telling first."""
-    ranked = [(0, Config.parse(text)) for text in configs if text.strip() not in ENGINES]
-    for name in [text.strip() for text in configs if text.strip() in ENGINES] if configs else [CPU.name, VULKAN.name]:
-        found = engine(name).devices()
-        if configs and not found:
-            raise Unavailable(engine(name).why_unavailable())
+    ranked = [(0, Config.parse(text)) for text in configs if not _is_bare(text)]
+    for config in map(Config.parse, filter(_is_bare, configs or (CPU.name, VULKAN.name))):
+        found = engine(config.engine).devices_on(config.on, progress) if configs else engine(config.engine).devices()
         for device in [device for device in found if not device.software] or found[:1]:
             ranked += _combinations(model, device, named=len(found) > 1)
+        if config.on != LOCAL and not config.on_gpu:
+            with suppress(Unavailable):  # a device's GPU is one of its options, if it has one
+                gpu = engine(NCNN_VULKAN.name).devices_on(config.on)[0]
+                ranked += () if gpu.software else _combinations(model, gpu, named=False)
     return list(dict.fromkeys(config for _, config in sorted(ranked, key=lambda pair: pair[0])))
 
 
+def _is_bare(text: str) -> bool:
+    return all(pair.partition("=")[0].strip() == "on" for pair in text.split(",")[1:])
+
+
 def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[int, Config]]:
-    plain = Config(device.engine, device=device.index if named else None)
+    plain = Config(device.engine, device=device.index if named else None, on=device.on)
     plain = replace(plain, fuse="on") if plain.traits.has("fuse") else plain
     for config in [plain, *_variants(model, device, plain, "precision")]:
         yield 0, config
@@ -107,7 +114,10 @@ def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[i
 
 def _variants(model: Model, device: Device, config: Config, key: str) -> Iterator[Config]:
     """Those that the device has, and that can differ from `config` on this model."""
-    for value in _FEWER_VALUES.get(key, OPTIONS[key].values):
+    more = [str(count) for count in (2, 4) if key == "threads" and count < device.cores]
+    for value in (*_FEWER_VALUES.get(key, OPTIONS[key].values), *more):
+        if key == "cores" and "cores=little" in device.lacks:
+            continue
         if key == "weights" and config.precision != "fp32":
             continue
         if key == "conv" and not any(
@@ -155,7 +165,8 @@ class _Race(ExitStack):
 
     @property
     def is_full(self) -> bool:
-        return sum(runner.peak_bytes or 2 * self._weight_bytes for runner, _ in self._waiting) > self._room
+        room = _MOST_ON_A_DEVICE if any(runner.remote for runner, _ in self._waiting) else self._room
+        return sum(runner.peak_bytes or 2 * self._weight_bytes for runner, _ in self._waiting) > room
 
     def enter(self, config: Config) -> None:
         if layers := unworkable(self._model, config):
@@ -177,14 +188,17 @@ class _Race(ExitStack):
         )
         self._waiting.append((runner, point))
 
-    def finish(self, seconds: float, progress: Progress) -> None:
+    def finish(self, seconds: float, progress: Progress, rest_s: float = 0) -> None:
+        """A warm device may cool down for `rest_s`, and for the part of `seconds` that is not needed."""
         if self._waiting:
             runners, points = zip(*self._waiting, strict=True)
-            seconds, timing_share = (
-                min(seconds, _MOST_SURPLUS * self._timing_seconds),
-                self._timing_seconds / self.seconds_needed,
+            timing_s = min(seconds, _MOST_SURPLUS * self._timing_seconds)
+            timing_share = self._timing_seconds / self.seconds_needed
+            rest_s += max(seconds - timing_s - (self.seconds_needed - self._timing_seconds), 0)
+            timings = sample(
+                runners, self._inputs, seconds=timing_s, rest_s=rest_s, progress=portion(progress, 0, timing_share)
             )
-            timings = sample(runners, self._inputs, seconds=seconds, progress=portion(progress, 0, timing_share))
+            throttled = {x.config for runner, x in self._waiting if (now := runner.conditions()) and now.throttled}
             contenders = [
                 self.enter_context(Refitted(self._workload, Config.parse(point.config), runner)).run
                 for runner, point in self._waiting
@@ -200,6 +214,7 @@ class _Race(ExitStack):
                     top5_agreement=metrics.top5_agreement,
                     embedding_cosine=metrics.embedding_cosine,
                     metrics=metrics.figures,
+                    throttled=point.config in throttled,
                 )
                 for point, timing, metrics in zip(points, timings, judged, strict=True)
             )

@@ -82,10 +82,14 @@ class Desk:
         self.qtbot.mouseClick(target, Qt.MouseButton.LeftButton)
         self.settle()
 
+    def find(self, key, text):
+        """A list, and the position of a choice in it. Run on goes by `engine`, or by `on` with the whole text."""
+        box = self.toolbar.run_on if key in ("engine", "on") else self.toolbar.boxes[key]
+        return box, box.findText(f"· {text}", Qt.MatchFlag.MatchEndsWith) if key == "engine" else box.findText(text)
+
     def choose(self, **options):
         for key, text in options.items():
-            box = self.toolbar.boxes[key]
-            position = box.findText(text)
+            box, position = self.find(key, text)
             assert box.isEnabled(), key
             assert box.items.item(position).isEnabled(), text
             box.setCurrentIndex(position)

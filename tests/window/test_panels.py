@@ -43,15 +43,15 @@ def two_runs(desk):
 
 
 def item(desk, key, text):
-    box = desk.toolbar.boxes[key]
-    return box.items.item(box.findText(text))
+    box, position = desk.find(key, text)
+    return box.items.item(position)
 
 
 def test_every_option_has_a_control_and_each_refusal_a_reason(desk):
     desk.open()
     desk.session.unavailable["ncnn"] = "Install it."
     desk.state.set_devices([Device("cpu", 0, "Chip"), PLAIN_GPU])
-    assert set(OPTIONS) < set(desk.toolbar.boxes)
+    assert set(OPTIONS) == {*desk.toolbar.boxes, "on", "device"}
     assert not desk.toolbar.boxes["storage"].isEnabled()
     assert "only to vulkan" in desk.toolbar.boxes["storage"].toolTip()
     for key, text, reason in [("precision", "fp16p", "only to vulkan"), ("engine", "ncnn", "Install it.")]:

@@ -10,7 +10,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMenu, QSpinBox, QSplitter, QTreeWidget, QTreeWidgetItem
 
-from ....engine.config import DEFAULT_BASELINE, ENGINES, Config
+from ....engine.config import DEFAULT_BASELINE, ENGINES, LOCAL, NCNN, Config
 from ....engine.ir.tensor import Array
 from ....engine.results.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
 from ....engine.results.run import Run
@@ -135,6 +135,8 @@ class SweepView(Panel):
             self._running = True
             baseline = (self.state.current and self.state.current.run.baseline) or DEFAULT_BASELINE
             options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
+            if self.state.on != LOCAL:
+                options["configs"] = [str(Config(NCNN.name, on=self.state.on))]
             self.state.work("Sweeping", tasks.sweep, spec, done=self.show_result, failed=self._failed, **options)
             self.invalidate()
 
@@ -162,9 +164,7 @@ class SweepView(Panel):
         if self._running:
             raise Empty("Sweeping…", "The configurations take turns, so that the machine's drift moves them alike.")
         if result is None or not result.points:
-            advice = (
-                "Press Sweep to try this machine's sensible configurations, and see which is fastest for its error."
-            )
+            advice = "Press Sweep to try the sensible configurations of the machine under Run on."
             advice = "Give the input's shape first." if unshaped else advice
             raise Empty("No sweep yet", advice if spec else "Open the model itself: a report cannot be run.")
         for plot in self.plots:
@@ -187,6 +187,7 @@ class SweepView(Panel):
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
             remark = "on the frontier" if point in front else "emulated, so not ranked" * point.emulated
+            remark = "throttled" if point.throttled else remark
             cells = [format_time(point.shown_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
             item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
             item.setData(0, Qt.ItemDataRole.UserRole, point)

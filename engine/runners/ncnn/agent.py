@@ -110,7 +110,6 @@ class Agent:
         results: list[int] = []
         fetched = []
         actions = [numbers[start : start + 7] for start in range(0, len(numbers), 7)]
-        first = now()
         for act, blob, dims, w, h, d, c in actions:
             status, layout, mat = 0, NOTHING, blob_type()
             started = now()
@@ -146,7 +145,7 @@ class Agent:
             results += status, time, *layout
             if status:
                 break
-        return [now() - first, *results], *map(dense, fetched)
+        return [sum(results[1::9]), *results], *map(dense, fetched)  # Python's own time between them is not ncnn's
 
     def free(self, data: bytes, net: int) -> tuple[Any, ...]:
         slot = self.slots.pop(net)

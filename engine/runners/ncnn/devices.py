@@ -15,14 +15,13 @@ from .protocol import Act, Action, Code, Status
 
 _SOFTWARE = 3  # of `GpuInfo.type`
 _MOST_GPUS = 16
-_PROBE = "7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y 31={}\n"
+_PROBE = b"7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y\n"
 _GPU_NEEDS = {
     "fp16p": ("use_fp16_packed",),
     "fp16s": ("use_fp16_storage",),
     "fp16a": ("use_fp16_arithmetic",),
     "bf16": ("use_bf16_storage", "use_bf16_packed"),
 }
-_NO_SWITCH = "this build of ncnn has no switch for it"
 
 
 def devices(on_gpu: bool, on: str = LOCAL, progress: Progress = silent) -> list[Device]:
@@ -37,8 +36,6 @@ def device_for(link: Link, config: Config) -> Device:
         known = "; ".join(f"{device.index}: {device.name}" for device in found)
         raise InputError(f"device={config.device} is not available: ncnn has {known}.")
     device.require(config)
-    if config.precision == "fp32" and "precision=fp32" in device.lacks:
-        raise InputError(f"precision=fp32 is not available on {device.name}: {_NO_SWITCH}. Use precision=fp16a.")
     return device
 
 
@@ -63,7 +60,17 @@ def _devices(link: Link, on_gpu: bool) -> list[Device]:
 def _device(link: Link, engine: str, index: int, name: str, lacks: dict[str, str], software: bool = False) -> Device:
     name = f"ncnn {link.version} on {name}{', software driver' * software}{', emulated' * link.emulated}"
     lacks = _without_switches(link, Config(engine), index) | lacks
-    return Device(engine, index, name, software, {"ncnn": link.version}, lacks, link.emulated, link.transport.on)
+    return Device(
+        engine,
+        index,
+        name,
+        software,
+        {"ncnn": link.version},
+        lacks,
+        link.emulated,
+        link.transport.on,
+        link.cores["all"] * link.remote,
+    )
 
 
 def _without_switches(link: Link, plain: Config, index: int) -> dict[str, str]:
@@ -73,17 +80,13 @@ def _without_switches(link: Link, plain: Config, index: int) -> dict[str, str]:
         for key, value in settings:
             options = ncnn_options(Config.parse(f"{plain},{key}={value}")) if plain.traits.has(key, value) else {}
             if any(net.option(name) is None for name in options if options[name] != usual.get(name, True)):
-                lacks[f"{key}={value}"] = _NO_SWITCH
-        if plain.on_gpu and net.precision_mask:  # masks do not work on Vulkan
-            lacks |= {f"precision={precision}": _NO_SWITCH for precision in ("fp32", "fp16p", "fp16s")}
+                lacks[f"{key}={value}"] = "this build of ncnn has no switch for it"
     return lacks
 
 
 def _cpu(link: Link) -> Device:
-    widest, bits = _stored(link, "fp32")
+    widest = _stored(link, "fp32")[0]
     lacks = {f"pack={n}": f"ncnn packs by up to {widest} here, or not at all" for n in (4, 8, 16) if n != widest}
-    if bits != 32:
-        lacks["precision=fp32"] = _NO_SWITCH
     for precision in ("fp16s", "fp16a", "bf16"):
         if _stored(link, precision)[1] != 16:
             lacks[f"precision={precision}"] = "ncnn keeps blobs in fp32 on this processor"
@@ -95,7 +98,7 @@ def _cpu(link: Link) -> Device:
 def _stored(link: Link, precision: str) -> tuple[int, int]:
     """The packing and the bits that ncnn gives a blob on this processor."""
     with closing(Net(link, Config(NCNN.name, precision, threads=1))) as net:
-        if not (net.load_graph(_PROBE.format(int(net.precision_mask)).encode()) and net.load_weights(None)):
+        if not (net.load_graph(_PROBE) and net.load_weights(None)):
             raise Unavailable(f"ncnn on {link.transport.label} cannot load a ReLU ({link.last_words()}).")
         value = np.zeros((16, 1, 1), np.float32)
         blob = net.run([Action(Act.BEGIN, 1), Action(Act.GIVE, 0, value), Action(Act.STEP, 1)])[1][-1]
@@ -115,7 +118,7 @@ def _gpu(link: Link, index: int, name: str, software: bool) -> Device:
     lacks = {f"pack={n}": "ncnn packs by 4 on Vulkan" for n in OPTIONS["pack"].values if n not in ("auto", "4")}
     for precision, options in _GPU_NEEDS.items():
         with closing(Net(link, Config(NCNN_VULKAN.name, precision), index)) as net:
-            net.load_graph(_PROBE.format(0).encode())  # which switches off what the device cannot do
+            net.load_graph(_PROBE)  # which switches off what the device cannot do
             if all(net.option(option) == 0 for option in options):
                 lacks[f"precision={precision}"] = "ncnn does not use it on this device"
     return _device(link, NCNN_VULKAN.name, index, f"{link.transport.label}, " * link.remote + name, lacks, software)

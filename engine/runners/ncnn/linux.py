@@ -16,7 +16,7 @@ _INSTALL = "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --user --no-deps 
 _ADVICE = {
     "IDENTIFICATION HAS CHANGED|Host key .* changed": "Its host key has changed. Find out why with: ssh {host}",
     "Host key verification failed": "Its host key is unknown. Check and accept it once with: ssh {host}",
-    r"Permission denied \(|Too many authentication|askpass": (
+    r"Permission denied \(|Too many authentication|askpass|[Pp]assword:": (
         "Layerscope cannot type a password. Unlock your key with ssh-add, or install it with: ssh-copy-id {host}"
     ),
     "Could not resolve hostname": "Check the host's name.",
@@ -30,9 +30,10 @@ _ADVICE = {
 
 
 class Command(Transport):
-    def __init__(self, on: str, words: Sequence[str], host: str = "HOST") -> None:
+    def __init__(self, on: str, words: Sequence[str]) -> None:
         super().__init__(on)
-        self._words, self._host = tuple(words), host
+        self._words = tuple(words)
+        self._host = words[-1] if words and Path(words[0]).stem == "ssh" else "HOST"
 
     @property
     def identity(self) -> Hashable:
@@ -54,7 +55,7 @@ def ssh(on: str) -> Command:
     """The user's own ssh. It asks no questions, and notices within 20 s that the host has gone."""
     host = on.removeprefix("ssh:")
     options = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=5", "ServerAliveCountMax=3")
-    transport = Command(on, ["ssh", "-T", *(f"-o{option}" for option in options), "--", host], host)
+    transport = Command(on, ["ssh", "-T", *(f"-o{option}" for option in options), "--", host])
     transport.label = host
     return transport
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from os import fsencode
 from pathlib import Path
 
-from ...config import Config, Mask
+from ...config import Config
 from ...formats.binary import BINARY_MAGIC
 from ...support.errors import EngineError
 from ...support.host import default_threads
@@ -17,7 +17,7 @@ from .transport import stored_name
 
 class Net:
     def __init__(self, link: Link, config: Config, gpu: int = 0) -> None:
-        self.link, self._config, self._slot = link, config, link.free_nets.pop()
+        self.link, self._slot = link, link.free_nets.pop()
         self.work_s = 0.0  # how long the slowest of devices may take to load or run it
         self.load_ms, self.on_vulkan, self._open = 0.0, tuple[int, ...](), True
         link.ask(Code.NET, [self._slot, gpu if config.on_gpu else -1])
@@ -26,14 +26,8 @@ class Net:
             threads = min(threads, default_threads())  # ncnn does not see a container's quota
         options = {"num_threads": threads} | ncnn_options(config)
         self.threads = options["num_threads"]
-        self._lacking = {name for name, value in options.items() if self.option(name, value) is None}
-
-    @property
-    def precision_mask(self) -> int:
-        """What every layer needs in a library so old that its fp16 cannot be switched off otherwise."""
-        if "use_fp16_storage" not in self._lacking or self._config.precision == "fp16a":
-            return 0
-        return Mask.FP16_ARITHMETIC | (0 if self._config.precision == "fp16s" else Mask.FP16_STORAGE)
+        for name, value in options.items():
+            self.option(name, value)  # `Device.lacks` has refused those that matter and cannot be set
 
     def option(self, name: str, value: int = -1) -> int | None:
         """Sets a field of `ncnn::Option`, or only reads it. None if this ncnn has no way to."""

@@ -3,10 +3,11 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 
@@ -18,6 +19,8 @@ from ...support.phrases import did_you_mean
 from .android.adb import Adb, phones
 from .linux import Command, Local, ssh
 from .transport import Place, Transport
+
+T = TypeVar("T")
 
 _chosen: ContextVar[Collection[str] | None] = ContextVar("chosen", default=None)
 
@@ -31,12 +34,11 @@ def places() -> list[Place]:
     return [*phones(), *(Place(name, name) for name in named())]
 
 
-@contextmanager
-def only(chosen: Collection[str]) -> Iterator[None]:
-    """Refuses every other place meanwhile, for work whose configuration may come from someone else's report."""
+def only_at(chosen: Collection[str], task: Callable[..., T], /, *arguments: object, **options: object) -> T:
+    """Performs `task` with every other place refused, since its configuration may come from someone else's report."""
     token = _chosen.set(chosen)
     try:
-        yield
+        return task(*arguments, **options)
     finally:
         _chosen.reset(token)
 

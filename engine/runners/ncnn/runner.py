@@ -68,8 +68,6 @@ class NcnnRunner(Runner):
         self._net = net = Net(link, config, self.device.index)
         net.work_s = sum(self._inference.flops.values()) / _SLOWEST_FLOPS + len(model.layers) * config.on_gpu
         net.work_s += sum(block.size for layer in model.layers for block in layer.blocks) / _SLOWEST_LOADING
-        if mask := net.precision_mask:
-            model = model.with_masks({layer.index: layer.mask | mask for layer in model.layers})
         try:
             with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
                 files = files_of(model, self.layers, self._foreign, Path(folder))

@@ -1,8 +1,8 @@
 """What Linux and Android tell of a device's clocks and heat, and of its agent's memory."""
 
 import re
-import time
 from dataclasses import dataclass
+from time import monotonic, sleep
 
 from .link import Link
 from .protocol import Code
@@ -49,12 +49,12 @@ class Sensors:
 
     def cool_down(self, seconds: float) -> float:
         """Waits, for at most `seconds`, until the device is about as cool as it was found. Returns the wait."""
-        started = time.monotonic()
-        while self._found_at and (left := started + seconds - time.monotonic()) > 0:
+        started = monotonic()
+        while self._found_at and (left := started + seconds - monotonic()) > 0:
             if (self._celsius() or 0) <= self._found_at + _WARM:
                 break
-            time.sleep(min(left, 0.25))
-        return time.monotonic() - started
+            sleep(min(left, 0.25))
+        return monotonic() - started
 
     def _celsius(self) -> float | None:
         """Drivers count in thousandths, tenths or whole degrees, and some zones hold no temperature at all."""

@@ -16,7 +16,7 @@ from .channel import Channel
 from .protocol import CHUNK, Ended, read_until
 
 CONNECT_SECONDS = 30
-FOLDER_BYTES = 2 << 30
+FOLDER_BYTES, FOLDER_FILES = 2 << 30, 100
 
 _FENCE = "=layerscope="  # around a line's own output
 _LISTED = re.compile(r"(?m)^([0-9a-f]{32}(?:\.\d{1,10})?) +(\d{1,15})$")
@@ -104,9 +104,9 @@ class Transport(ABC):
         if sizes.get(name) == str(size):
             return name
         total, old = size, []
-        for other, length in sizes.items():
+        for count, (other, length) in enumerate(sizes.items(), 2):
             total += int(length)
-            old += [other] * (total > FOLDER_BYTES)
+            old += [other] * (total > FOLDER_BYTES or count > FOLDER_FILES)
         part = f"{name}.$$"
         keep = f"cat >{part} && [ $(wc -c <{part}) -eq {size} ] && chmod 700 {part} && mv -f {part} {name}"
         with file.open("rb") as given:

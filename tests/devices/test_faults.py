@@ -1,0 +1,172 @@
+"""Each fault says what to do, and leaves nothing behind."""
+
+import signal
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+from devices.shims import script
+from graphs import noise
+
+import layerscope
+from layerscope.app.cli.main import main
+from layerscope.app.session import tasks
+from layerscope.engine.config import Config
+from layerscope.engine.runners.ncnn import link, places, protocol, runner, transport
+from layerscope.engine.runners.ncnn.link import Crash
+from layerscope.engine.support.errors import EngineError, InputError
+from layerscope.engine.support.process import Worker
+
+
+def agents(root):
+    """Each agent, followed by the child that keeps watch."""
+    found = [x for x in root.children(recursive=True) if x.status() != "zombie" and "python" in x.name()]
+    return sorted((x for x in found if "exec(" in x.cmdline()[-1] or "agent.py" in x.cmdline()[-1]), key=ancestry)
+
+
+def ancestry(process):
+    return len(process.parents())
+
+
+def all_end(processes):
+    deadline = time.monotonic() + 60
+
+    def runs(process):
+        try:
+            return process.is_running() and process.status() != "zombie"
+        except psutil.Error:
+            return False
+
+    while any(map(runs, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return processes and not any(map(runs, processes))
+
+
+def befall(monkeypatch, fault):
+    """Calls `fault` just as the next request leaves."""
+    write = transport.Channel.write
+
+    def faulty(self, *parts):
+        monkeypatch.setattr(transport.Channel, "write", write)
+        fault()
+        write(self, *parts)
+
+    monkeypatch.setattr(transport.Channel, "write", faulty)
+
+
+@pytest.fixture(params=["local", "ssh:board"])
+def prepared(request, board, branching):
+    """A runner whose agent is the only one, and that agent's processes."""
+    link.disconnect()
+    with layerscope.prepare(layerscope.load(branching.path), f"ncnn,on={request.param}") as ready:
+        ready.run({"x": noise((16, 12, 12))})
+        yield lambda: ready.run({"x": noise((16, 12, 12))})["pool"].tolist(), agents(psutil.Process())
+
+
+def test_a_crash_costs_one_inference(prepared, monkeypatch):
+    run, processes = prepared
+    expected = run()
+    befall(monkeypatch, lambda: processes[0].send_signal(signal.SIGSEGV))
+    with pytest.raises(Crash, match=r"net\.param: ncnn crashed.*segmentation fault"):
+        run()
+    assert all_end(processes)
+    assert run() == expected
+
+
+def test_a_hang_is_ended_on_both_sides(prepared, monkeypatch):
+    run, processes = prepared
+    monkeypatch.setattr(link, "PATIENCE_SECONDS", 0.3)
+    processes[0].suspend()
+    with pytest.raises(Crash, match=r"gave no answer in \d s.*hangs"):
+        run()
+    assert all_end(processes)
+
+
+def test_a_lost_connection_is_no_crash(board, sshd, branching, monkeypatch):
+    link.disconnect()
+    tasks.run(branching, f"ncnn,on={board}")
+    processes = agents(psutil.Process())
+    befall(monkeypatch, next(x for x in processes[0].parents() if "sshd" in x.name()).kill)
+    with pytest.raises(EngineError, match=r"board was lost.*connected") as caught:
+        tasks.run(branching, f"ncnn,on={board}")
+    assert not isinstance(caught.value, Crash)
+    assert all_end(processes)
+    assert tasks.run(branching, f"ncnn,on={board}")
+
+
+def test_cancelling_ends_an_agent_that_hangs(board, sshd, branching):
+    link.disconnect()
+    with Worker() as worker:
+        worker.call(tasks.run, branching, f"ncnn,on={board}")
+        processes = agents(psutil.Process(sshd.process.pid))
+        processes[0].suspend()
+        worker.cancel()
+        assert all_end(processes)
+
+
+@pytest.mark.parametrize(
+    ("host", "advice"), [("stranger", "host key is unknown.*ssh stranger$"), ("locked", "ssh-copy-id locked$")]
+)
+def test_ssh_asks_no_questions(board, branching, host, advice):
+    with pytest.raises(InputError, match=advice):
+        tasks.run(branching, f"ncnn,on=ssh:{host}")
+
+
+@pytest.mark.parametrize(
+    ("program", "text", "advice"),
+    [
+        ("python3", "exec python3-that-is-missing", "apt install python3"),
+        ("python3", 'exec /usr/bin/env -i PATH="${PATH#*:}" python3 -S "$@"', "pip install --user --no-deps ncnn$"),
+        ("python3", "echo 'python3: Exec format error' >&2; exit 126", "another processor"),
+        ("python3", "kill -ILL $$", "another processor"),
+        ("python3", "yes", "1 MiB of noise"),
+        ("python3", r"printf '\0layerscope\0\0\0\0\0\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0'", "version 2 of the protocol"),
+        ("cat", "exec /bin/cat >/dev/full", "disk is full"),
+        ("cat", "exec head -c 10", "did not take a file"),
+    ],
+)
+def test_what_a_device_lacks_is_named(named, branching, tmp_path, monkeypatch, program, text, advice):
+    monkeypatch.setattr(protocol, "MOST_NOISE", 1000)
+    script(tmp_path / "bin" / program, text)
+    with pytest.raises(layerscope.Error, match=advice):
+        tasks.run(branching, "ncnn,on=box")
+    assert not list(named.iterdir())
+
+
+def test_a_command_that_waits_is_given_up(named, branching, tmp_path, monkeypatch):
+    monkeypatch.setattr(transport, "CONNECT_SECONDS", 1)
+    script(tmp_path / "bin" / "python3", r"printf '\033[2JPassword: ' >&2; exec sleep 600")
+    with pytest.raises(InputError, match=r"box cannot be reached \(no answer in 1 s.*password") as caught:
+        tasks.run(branching, "ncnn,on=box")
+    assert str(caught.value).isprintable()
+    assert not [x for x in psutil.Process().children(recursive=True) if x.name() == "sleep"]
+
+
+def test_a_library_without_a_layer_type_is_refused_by_name(named, branching, monkeypatch):
+    monkeypatch.setattr(runner, "has_layer", lambda _, type: type != "Pooling")
+    with pytest.raises(InputError, match=r"built without .?Pooling"):
+        tasks.run(branching, "ncnn,on=box")
+    assert tasks.run(replace(branching, blobs=("add",)), "ncnn,on=box")
+
+
+@pytest.mark.parametrize("on", ["ssh:-oProxyCommand=x", "ssh:", "ssh:a;b", "ssh:$(x)", "a/b", "", "adb:'"])
+def test_a_place_cannot_be_a_command(on):
+    with pytest.raises(InputError, match="on takes"):
+        Config.parse(f"ncnn,on={on}")
+
+
+def test_a_saved_report_connects_to_nothing(named, branching, tmp_path, capsys):
+    layerscope.Report((tasks.profile(branching, "ncnn,on=box", "reference", runs=1),)).to_json(tmp_path / "old.json")
+    places.add("box", ["sh", "-c", f"touch {tmp_path}/connected"])
+    assert main(["profile", branching.path, "--against", str(tmp_path / "old.json")]) == 2
+    assert "-c ncnn,on=box" in capsys.readouterr().err
+    assert not (tmp_path / "connected").exists()
+
+
+def test_damaged_names_are_reported_and_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(places, "config_folder", lambda: tmp_path)
+    (tmp_path / "devices.json").write_text('{"pi": ["ssh"')
+    with pytest.raises(InputError, match=r"devices\.json"):
+        places.add("other", ["sh", "-c"])
+    assert (tmp_path / "devices.json").read_text() == '{"pi": ["ssh"'
