@@ -159,7 +159,7 @@ def profile(
     inputs: Inputs | Sequence[Inputs] | None = None,
     configs: str | Sequence[str] = CPU.name,
     *,
-    baseline: str = DEFAULT_BASELINE,
+    baseline: StrPath | Model = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     runs: int | None = None,
     shapes: Shapes | None = None,
@@ -182,7 +182,7 @@ def sweep(
     inputs: Inputs | Sequence[Inputs] | None = None,
     configs: str | Sequence[str] = (),
     *,
-    baseline: str = DEFAULT_BASELINE,
+    baseline: StrPath | Model = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
     budget_s: float = 60.0,
@@ -222,7 +222,7 @@ def fix(
     config: str = DEFAULT_FIX_CONFIG,
     *,
     max_error: float = DEFAULT_MAX_ERROR,
-    baseline: str = DEFAULT_BASELINE,
+    baseline: StrPath | Model = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
 ) -> Cure:
@@ -291,10 +291,11 @@ def _config(text: str) -> Config:
     return Config.parse(text)
 
 
-def _baseline(baseline: str) -> str:
-    _expect(baseline, str, 'A configuration is a string, such as "cpu,threads=2"')
-    check_baseline(baseline)
-    return baseline
+def _baseline(baseline: StrPath | Model) -> str | Model:
+    _expect(baseline, (str, os.PathLike, Model), "baseline takes a configuration, a file's path or a Model")
+    if isinstance(baseline, str):
+        check_baseline(baseline)
+    return baseline if isinstance(baseline, str | Model) else os.path.abspath(baseline)
 
 
 def _names(names: str | Iterable[str] | None, what: str) -> tuple[str, ...]:

@@ -89,8 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_fix_flags(commands["fix"])
     _add_case_flags(commands["case"])
     for name in ("profile", "sweep", "fix", "case"):
-        help = "what errors are measured against: a configuration, or none; default: auto"
-        commands[name].add_argument("--baseline", metavar="CONFIG", default=DEFAULT_BASELINE, help=help)
+        help = "a configuration, another model (.param, .onnx), an .npz of blobs, or none; default: auto"
+        commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
     for name in ("profile", "sweep"):
         help = "exit 1 unless it holds, as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
         commands[name].add_argument(

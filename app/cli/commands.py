@@ -165,7 +165,8 @@ class Commands:
         model = self._call(tasks.describe, spec)
         terminal.warn_of(model.problems if warn else ())
         flags = vars(self._flags)
-        check_writable(outputs, [*spec.files, model.weights_path, flags.get("against"), *flags.get("import_log", [])])
+        read = [flags.get("against"), flags.get("baseline"), *flags.get("import_log", [])]
+        check_writable(outputs, [*spec.files, model.weights_path, *read])
         for flag, suffix in (_SUFFIXES | {"out": ".npz" if self._flags.command == "run" else ".param"}).items():
             if warning := misleading_suffix(flags.get(flag) or "", suffix):
                 terminal.warn(warning)

@@ -75,9 +75,13 @@ def import_log(path: str, model: ModelInfo, spec: Spec | None, progress: Progres
 
 
 def inspect_tensor(first: "Source", second: "Source | None", progress: Progress = silent) -> "Inspection":
-    from ...engine.tasks.tensors import summarize
+    from ...engine.tasks.tensors import NoTwin, summarize
 
-    return summarize(_read(first, progress), _read(second, progress) if second else None)
+    values = _read(first, progress)
+    try:
+        return summarize(values, _read(second, progress) if second else None)
+    except NoTwin as reason:
+        return summarize(values, None, str(reason))
 
 
 def save_tensor(source: "Source", path: str, progress: Progress = silent) -> None:

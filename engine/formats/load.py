@@ -50,7 +50,7 @@ def load(
         lambda shapes: _load_graph(convert(graph_path, shapes, progress), weights_path, types),
         [spec for spec in inputs if spec.shape],
     )
-    return replace(model, plugin_files=files, decoders=decoders)
+    return replace(model, plugin_files=files, decoders=decoders, converted_from=graph_path.absolute())
 
 
 def _load_converted(converted: Callable[[str], Model], specs: Sequence[InputSpec]) -> Model:

@@ -1,7 +1,7 @@
 """Steps through a runner and a baseline together, holding only the blobs that are still needed."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..ir.tensor import Array
@@ -20,7 +20,9 @@ class Visit:
     alone: Blobs  # what the layer gives from the baseline's inputs
 
 
-Stream = Iterator[tuple[Layer, Blobs]]
+Stream = Iterator[tuple[Sequence[str], Blobs]]
+"""A baseline's steps: the blobs that each has passed, and those of them that exist."""
+
 Observer = Callable[[Visit], None]
 """Called with each layer, in order."""
 
@@ -30,13 +32,13 @@ def compare(
     baseline: Stream,
     inputs: Blobs,
     observers: Iterable[Observer],
-    pairs: Mapping[str, str],
+    paired: Container[str],
     progress: Progress = silent,
 ) -> None:
-    """`pairs` gives the baseline's name for each of the runner's blobs that it has."""
+    """`baseline` gives the `paired` blobs under the runner's names, in any order."""
     needs = [runner.needs(layer) for layer in runner.layers]
     uses = [*(layer.outputs for layer in runner.layers), *needs]
-    expected = _Expected(baseline, pairs, (blob for blobs in uses for blob in blobs))
+    expected = _Expected(baseline, paired, (blob for blobs in uses for blob in blobs))
     stream, alone = runner.stream(inputs), dict[str, Array]()
     for position, layer in enumerate(runner.layers):
         progress("Comparing", position / len(needs))
@@ -51,21 +53,20 @@ def compare(
 class _Expected:
     """The baseline's blobs. It runs only as far as it is asked, and holds each blob until its last use."""
 
-    def __init__(self, stream: Stream, pairs: Mapping[str, str], uses: Iterable[str]) -> None:
-        self._stream, self._pairs = stream, pairs
-        self._uses = Counter(pairs[blob] for blob in uses if blob in pairs)
+    def __init__(self, stream: Stream, paired: Container[str], uses: Iterable[str]) -> None:
+        self._stream, self._paired = stream, paired
+        self._uses = Counter(blob for blob in uses if blob in paired)
         self._passed: set[str] = set()
         self._held: dict[str, Array] = {}
 
     def take(self, blobs: Sequence[str]) -> dict[str, Array]:
         taken = {}
-        for blob in filter(self._pairs.__contains__, blobs):
-            twin = self._pairs[blob]
-            while twin not in self._passed:
-                layer, outputs = next(self._stream)
-                self._passed.update(layer.outputs)
+        for blob in filter(self._paired.__contains__, blobs):
+            while blob not in self._passed:
+                passed, outputs = next(self._stream)
+                self._passed.update(passed)
                 self._held |= {name: values for name, values in outputs.items() if self._uses[name]}
-            self._uses[twin] -= 1
-            if twin in self._held:
-                taken[blob] = self._held[twin] if self._uses[twin] else self._held.pop(twin)
+            self._uses[blob] -= 1
+            if blob in self._held:
+                taken[blob] = self._held[blob] if self._uses[blob] else self._held.pop(blob)
         return taken

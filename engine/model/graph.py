@@ -116,6 +116,11 @@ class Model:
     source: bytes = field(default=b"", repr=False)  # the graph file as it was read; empty once it is rewritten
     plugin_files: tuple[str, ...] = ()
     decoders: Mapping[str, type[Decoder]] = field(default_factory=dict)  # its plugins', by name
+    converted_from: Path | None = None  # the ONNX or TorchScript file that was opened
+
+    @property
+    def name(self) -> str:
+        return (self.converted_from or self.path).name
 
     @cached_property
     def producers(self) -> dict[str, Layer]:

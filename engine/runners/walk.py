@@ -42,12 +42,16 @@ class Walk:
         yield from finished
 
     def needs(self, layer: Layer) -> list[str]:
-        return [self.plan.names[x] for x in self._sources(layer) if x in self.plan.names]
+        return [self._name(layer, x) for x in self._sources(layer) if x in self.plan.names]
+
+    def _name(self, layer: Layer, x: Tensor) -> str:
+        """A tensor's names may have different twins in another file, so the layer's own name for it comes first."""
+        return next((blob for blob in layer.inputs if self.plan.tensors.get(blob) is x), self.plan.names.get(x, ""))
 
     def alone(self, layer: Layer, given: Blobs) -> Blobs:
         action, values = self.plan.layer_actions[layer.index], {}
         for x in self._sources(layer):
-            array = given.get(self.plan.names.get(x, ""))
+            array = given.get(self._name(layer, x))
             if array is None or not (UNKNOWN in x.shape or array.shape == x.shape):
                 return {}
             values[x] = array.astype(x.dtype.numpy, copy=False)

@@ -1,13 +1,25 @@
 """What errors are measured against. Every task opens its baseline here, and reuses it over a set of inputs."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Container, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
 
-from ..config import AUTO_BASELINE, NO_BASELINE, REFERENCE, Config
+from ..config import AUTO_BASELINE, NO_BASELINE, REFERENCE, Config, names_a_file
+from ..findings.conversion import restated
+from ..formats import content
+from ..formats.load import load
 from ..ir.tensor import Shape
 from ..measure.comparator import Observer, Stream, compare
+from ..measure.pairing import Pairing, pair
+from ..model.graph import Model
+from ..results.run import Run
+from ..runners.original import NcnnOriginal, Original, SavedBlobs
 from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.errors import InputError
+from ..support.phrases import listed
 from ..support.progress import Progress, portion, silent
 from .workload import Workload
 
@@ -20,6 +32,8 @@ class Baseline(ExitStack):
     name = NO_BASELINE  # as a run records it, and as `open_baseline` takes it
     config = Config(REFERENCE.name)  # what computes it; for a file, what runs the workload's own model in its place
     gives_ranges = False  # it has every blob, in fp32
+    unjudged = ""  # why its errors would leave out some of the judged blobs, once it has run
+    is_a_file = False
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         """Those of the judged blobs that it has."""
@@ -29,21 +43,29 @@ class Baseline(ExitStack):
         """`expected`. One that gives ranges also shows all its blobs to `observe`."""
         return self.expected(inputs)
 
-    def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Mapping[str, str]]:
-        """Its blobs layer by layer, and its name for each of the workload's blobs that it has."""
+    def blobs(self, names: Sequence[str], progress: Progress = silent) -> Blobs:
+        """Those of any blobs that it has, for the first input."""
+        return {}
+
+    def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
+        """Its blobs layer by layer, and which of the workload's it has."""
         return iter(()), {}
 
     def compare(
         self, runner: Runner, inputs: Blobs, observers: Iterable[Observer], progress: Progress = silent
     ) -> None:
-        stream, pairs = self.stream(inputs, portion(progress, 0, _PREPARING))
-        compare(runner, stream, inputs, observers, pairs, portion(progress, _PREPARING, 1))
+        stream, paired = self.stream(inputs, portion(progress, 0, _PREPARING))
+        compare(runner, stream, inputs, observers, paired, portion(progress, _PREPARING, 1))
 
     def required(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         """`expected`, for a task that cannot do without."""
-        if not (expected := self.expected(inputs, progress)):
-            raise InputError(f'The baseline "{self.name}" has none of the judged blobs, so there is no error to go by.')
+        if not (expected := self.expected(inputs, progress)) or self.unjudged:
+            raise InputError(f"There is no error to go by: {self.unjudged or 'there is no baseline'}.")
         return expected
+
+    def restated(self, run: Run) -> Run:
+        """A finished run, with what only this baseline can tell of it."""
+        return run
 
 
 class _Configured(Baseline):
@@ -68,13 +90,95 @@ class _Configured(Baseline):
     def scan(self, inputs: Blobs, observe: Scanner) -> Blobs:
         return self._runner(inputs, silent).scan(inputs, observe) if self.gives_ranges else self.expected(inputs)
 
-    def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Mapping[str, str]]:
+    def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
         runner = self._runner(inputs, progress)
-        return runner.stream(inputs), {blob: blob for layer in runner.layers for blob in layer.outputs}
+        stream = ((layer.outputs, outputs) for layer, outputs in runner.stream(inputs))
+        return stream, {blob for layer in runner.layers for blob in layer.outputs}
+
+    def blobs(self, names: Sequence[str], progress: Progress = silent) -> Blobs:
+        return self._workload.with_blobs(names).infer(self.config, progress=progress) if names else {}
 
 
-def open_baseline(workload: Workload, baseline: str) -> Baseline:
+class _File(Baseline):
+    """Another model, or saved blobs. They are paired with the workload's once for each shape of the inputs."""
+
+    is_a_file = True
+
+    def __init__(self, workload: Workload, original: Original) -> None:
+        super().__init__()
+        self.name, self._workload, self._original = os.path.abspath(original.graph.path), workload, original
+        self._paired: tuple[Blobs, Pairing] | None = None
+
+    def _pairing(self, inputs: Blobs, progress: Progress, exact: bool = False) -> Pairing:
+        """`exact` asks for the departures on these very inputs."""
+        known = self._paired
+        if known is None or shapes_of(known[0]) != shapes_of(inputs) or (exact and known[0] is not inputs):
+            known = self._paired = (
+                inputs,
+                pair(self._workload.model, self._original, inputs, self._workload.blobs, progress),
+            )
+            lacking = [blob for blob in self._workload.blobs if blob not in known[1].twins]
+            self.unjudged = f"{Path(self.name).name} has no twin of {listed(lacking)}" if lacking else ""
+        return known[1]
+
+    def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
+        twins = {blob: twin for blob, twin in self._pairing(inputs, progress).twins.items() if blob in names}
+        tensors = self._original.run(self._original.feeds(inputs), list({x.name: 0 for x in twins.values()}))
+        return {blob: twin.as_blob(tensors[twin.name]) for blob, twin in twins.items()}
+
+    def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
+        return self._twins(self._workload.blobs, inputs, progress)
+
+    def blobs(self, names: Sequence[str], progress: Progress = silent) -> Blobs:
+        return self._twins(names, self._workload.first_input, progress)
+
+    def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
+        twins, blobs_of = self._pairing(inputs, progress, exact=True).twins, dict[str, list[str]]()
+        for blob, twin in twins.items():
+            blobs_of.setdefault(twin.name, []).append(blob)
+        steps = (
+            {blob: twins[blob].as_blob(tensor) for name, tensor in tensors.items() for blob in blobs_of.get(name, ())}
+            for tensors in self._original.stream(self._original.feeds(inputs), list(blobs_of))
+        )
+        return ((list(blobs), blobs) for blobs in steps), twins
+
+    def restated(self, run: Run) -> Run:
+        assert self._paired is not None
+        run = replace(run, unjudged=self.unjudged or run.unjudged)
+        return restated(self._workload.model, run, self._workload.blobs, self._paired[1])
+
+
+def open_baseline(workload: Workload, baseline: str | Model) -> Baseline:
     """From the text of `--baseline`. Nothing runs until it is asked for blobs. Use it in a `with` block."""
+    if isinstance(baseline, Model):
+        return _File(workload, NcnnOriginal(baseline))
     if baseline == NO_BASELINE:
         return Baseline()
-    return _Configured(workload, Config(REFERENCE.name) if baseline == AUTO_BASELINE else Config.parse(baseline))
+    if baseline == AUTO_BASELINE:
+        source = workload.model.converted_from
+        is_onnx = source and content.recognise(content.read_head(source)) is content.ONNX
+        baseline = str(source) if is_onnx and _has_onnx_runtime() else REFERENCE.name
+    if names_a_file(baseline):
+        return _File(workload, _original(Path(baseline).expanduser(), workload))
+    return _Configured(workload, Config.parse(baseline))
+
+
+def _has_onnx_runtime() -> bool:
+    return all(map(find_spec, ("onnx", "onnxruntime")))
+
+
+def _original(path: Path, workload: Workload) -> Original:
+    kind = content.recognise(content.read_head(path))
+    if kind is content.NPY:
+        raise InputError(f"{path}: one array does not say which blob it is. Save it as numpy.savez(FILE, BLOB=array).")
+    if kind is content.ZIP:
+        if workload.count > 1:
+            raise InputError(f"{path}: saved blobs belong to one input, not to a set.")
+        return SavedBlobs(path)
+    if kind is not content.ONNX:
+        return NcnnOriginal(load(path, plugins=workload.spec.plugins))
+    if not _has_onnx_runtime():
+        raise InputError(f"{path}: an ONNX baseline needs ONNX Runtime. Add it with: pip install onnx onnxruntime")
+    from ..runners.onnx import OnnxOriginal
+
+    return OnnxOriginal(path)

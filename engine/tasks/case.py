@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..config import DEFAULT_BASELINE, Config
+from ..config import DEFAULT_BASELINE, NO_BASELINE, Config
 from ..formats.load import weights_beside
 from ..formats.write import write_model
 from ..ir.tensor import DType
@@ -40,8 +40,10 @@ def export_case(
     progress: Progress = silent,
 ) -> Case:
     """Layers `first` to `last` get the values that the baseline gives them, so any difference is their own."""
-    parsed, against, graph = Config.parse(config), open_baseline(workload, baseline).config, Path(out)
+    parsed, against, graph = Config.parse(config), open_baseline(workload, baseline), Path(out)
     model = workload.model
+    if against.name == NO_BASELINE:
+        raise InputError("A case holds the right outputs, so it needs a baseline.")
     if not 0 <= first <= last < len(model.layers):
         raise InputError(f"{model.path}: the layers are numbered 0 to {len(model.layers) - 1}, not {first} to {last}.")
     if graph.suffix.lower() != ".param":
@@ -62,7 +64,12 @@ def export_case(
     _refuse_strangers(files[1:], note)
 
     progress("Computing the inputs", 0.1)
-    found = workload.with_blobs(fed).infer(against) if fed else {}
+    ends = [blob for blob in made if not any(blob in layer.inputs for layer in layers)] * against.is_a_file
+    found = dict(against.blobs([*fed, *ends]))
+    if unpaired := [blob for blob in ends if blob not in found]:
+        raise InputError(f'{against.name}: blob "{unpaired[0]}" has no twin there. End the case at another layer.')
+    if unpaired := [blob for blob in fed if blob not in found]:
+        found |= workload.with_blobs(unpaired).infer(against.config)
     values = {blob: found[blob].astype(inference.dtypes.get(blob, DType.FLOAT).numpy) for blob in fed}
     if empty := [blob for blob in fed if not values[blob].size]:
         raise InputError(f'{model.path}: blob "{empty[0]}" is empty for this input, so it cannot feed a case.')
@@ -76,19 +83,19 @@ def export_case(
     specs = tuple(InputSpec(blob, str(path)) for blob, path in arrays.items())
     case = Spec(str(graph), plugins=workload.spec.plugins, inputs=specs)
     written = Workload.open(case)
-    expected = written.infer(against)
+    expected = {blob: found[blob] for blob in ends} or written.infer(against.config)
     write_arrays(answers, expected)
     error = worst_error(written.infer(parsed), expected, written.model)
-    flags = str(parsed), str(against)
+    flags = str(parsed), str(answers) if against.is_a_file else against.name
     nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
     lines = [
         _TITLE,
         "",
         f"From {model.path.name}: {', '.join(map(str, layers[:8]))}{', …' * (len(layers) > 8)}.",
-        f"Under {parsed}, the relative L2 error against {against} is {format_error(error)}.",
+        f"Under {parsed}, the relative L2 error against {os.path.basename(against.name)} is {format_error(error)}.",
         f"{answers.name} holds the right outputs, by blob name.",
         "",
-        nearby.command_line(*flags),
+        nearby.command_line(flags[0], os.path.basename(flags[1])),
         "",
         ncnn_settings(str(parsed), "c++"),
     ]

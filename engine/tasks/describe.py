@@ -17,7 +17,7 @@ _MOST_VALUES = 64  # shown of one array parameter
 def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Iterable[Problem] = ()) -> ModelInfo:
     inference = infer(model, input_shapes)
     return ModelInfo(
-        name=model.path.name,
+        name=model.name,
         path=str(model.path),
         weights_path=str(model.weights_path) if model.weights_path else None,
         layers=tuple(_describe_layer(layer, inference.flops.get(layer.index)) for layer in model.layers),

@@ -37,7 +37,7 @@ def fix(
     max_error: float,
     out: str | None = None,
     *,
-    baseline: str = DEFAULT_BASELINE,
+    baseline: str | Model = DEFAULT_BASELINE,
     progress: Progress = silent,
 ) -> Fix:
     """Judges the workload's blobs on each of its inputs. If the limit is reached, the masked graph goes to `out`."""

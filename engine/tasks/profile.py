@@ -22,7 +22,7 @@ from .workload import Workload
 def profile(
     workload: Workload,
     config: str,
-    baseline: str = DEFAULT_BASELINE,
+    baseline: str | Model = DEFAULT_BASELINE,
     runs: int | None = None,
     progress: Progress = silent,
 ) -> Run:
@@ -32,7 +32,7 @@ def profile(
         runner.watch = repeats = Repeats()
         (timing,) = sample([runner], inputs, runs=runs, per_step=True, progress=portion(progress, 0.25, 0.6))
         run = Run(
-            model=model.path.name,
+            model=model.name,
             config=str(parsed),
             device=runner.device.name,
             load_ms=runner.load_ms,
@@ -65,7 +65,7 @@ def profile(
     run = with_int8_error(run, workload)
     probed += results.findings(run, metrics, workload.unreadable, workload.noun)
     probed += alternatives(model, run, timing, inputs, runner.blobs)
-    return replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config))
+    return against.restated(replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config)))
 
 
 def _with_idle_layers(model: Model, steps: list[Step]) -> tuple[Step, ...]:

@@ -39,7 +39,7 @@ def sweep(
     configs: Sequence[str] = (),
     *,
     budget_s: float = 60.0,
-    baseline: str = DEFAULT_BASELINE,
+    baseline: str | Model = DEFAULT_BASELINE,
     required: Sequence[Limit] = (),
     progress: Progress = silent,
 ) -> Sweep:
@@ -81,7 +81,7 @@ def sweep(
     if not race.points:
         raise failures[0]
     points = tuple(sorted(race.points, key=lambda point: (point.emulated, point.time_ms)))
-    judging = race.unjudged, model_figures(workload.info), tuple(required)
+    judging = against.unjudged or race.unjudged, model_figures(workload.info), tuple(required)
     return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, tuple(workload.unreadable.values()))
 
 

@@ -1,11 +1,11 @@
 """Tasks that fetch a tensor and its counterpart, and sum them up in the worker so that the window only draws."""
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..config import Config
 from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, Shape
 from ..measure.difference import difference
@@ -23,13 +23,22 @@ WORST = 50
 MOST_VALUES = 1 << 24  # that travel to the window; of a larger tensor, the first entries of its outer axis
 
 
+class NoTwin(InputError):
+    """Another file has nothing to compare a blob with."""
+
+
 class BlobSource(NamedTuple):
     spec: Spec
-    config: str
+    config: str  # or any other baseline
     blob: str
 
     def read(self, workload: "Workload", progress: Progress) -> Array:
-        return workload.with_blobs([self.blob]).infer(Config.parse(self.config), progress=progress)[self.blob]
+        from .baseline import open_baseline
+
+        found = open_baseline(workload, self.config).blobs([self.blob], progress)
+        if self.blob not in found:
+            raise NoTwin(f"It has no twin in {os.path.basename(self.config)}.")
+        return found[self.blob]
 
 
 class WeightSource(NamedTuple):
@@ -75,10 +84,9 @@ def save(values: Array, path: str) -> None:
         np.save(file, values, allow_pickle=False)
 
 
-def summarize(values: Array, other: Array | None) -> Inspection:
+def summarize(values: Array, other: Array | None, remark: str = "") -> Inspection:
     if not values.size:
         raise InputError("It holds no values for this input.")
-    remark = ""
     if other is not None and other.shape != values.shape:
         remark, other = f"Not compared: the other's shape is {'×'.join(map(str, other.shape))}.", None
     rel_error = None if other is None else difference(values, other).rel_error

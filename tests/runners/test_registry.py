@@ -63,7 +63,9 @@ def test_blobs_are_compared_under_a_map_whatever_their_order(tmp_path):
     theirs = graph(tmp_path, source((4, 3, 3)), "ReLU q x>q", "TanH p x>p", "BinaryOp r p,q>r 0=2")
     runners, visits = [prepare(model, Config(), {}) for model in (ours, theirs)], []
     inputs = {"x": noise((4, 3, 3))}
-    compare(runners[0], runners[1].stream(inputs), inputs, [visits.append], {"a": "p", "b": "q", "c": "r"})
+    names = {"x": "", "p": "a", "q": "b", "r": "c"}
+    stream = (([names[x.name]], {names[x.name]: blobs[x.name]}) for x, blobs in runners[1].stream(inputs))
+    compare(runners[0], stream, inputs, [visits.append], {"a", "b", "c"})
     assert [list(visit.expected) for visit in visits] == [[], ["a"], ["b"], ["c"]]
     assert [np.allclose(*v.outputs.values(), *v.expected.values()) for v in visits[1:]] == [True, True, False]
     assert [list(visit.alone) for visit in visits] == [[], [], [], ["c"]]

@@ -1,0 +1,195 @@
+"""Where a model departs from another file, and how. These findings replace those that would blame an engine."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from enum import Enum
+from math import isclose, prod
+
+import numpy as np
+
+from ..config import Config
+from ..ir.tensor import Array, format_shape
+from ..measure.pairing import Departure, Pairing
+from ..measure.twins import Twin, rounding_of
+from ..model.graph import Layer, Model
+from ..ops.base import Role
+from ..results.outcomes import DEFAULT_MAX_ERROR
+from ..results.run import Finding, Importance, Kind, Run
+from ..runners.original import Original
+from ..support.phrases import counted, listed
+from ..support.units import format_error
+
+_LEAST_SHARE = 0.25  # of the blobs that twins pair
+_UNRELATED = 0.5  # the error of outputs that have nothing to do with each other
+_MOST_DEPARTURES, _MOST_NAMED = 3, 3
+_FOLDED = ("BatchNorm", "BatchNormalization", "Scale")  # converters multiply these into the weights before them
+
+
+def restated(model: Model, run: Run, blobs: Sequence[str], pairing: Pairing) -> Run:
+    """`run` with its unpaired layers marked, and with findings that know that its baseline is another file."""
+    layers, name = model.ancestors(blobs), pairing.original.graph.path.name
+    lone = {layer.index for layer in layers if not any(blob in pairing.twins for blob in layer.outputs)}
+    steps = tuple(
+        replace(step, note="; ".join(filter(None, (step.note, f"no twin in {name}"))))
+        if step.kind is Kind.LAYER and step.layer_index in lone
+        else step
+        for step in run.steps
+    )
+    kept = [replace(x, text=x.text.replace(run.baseline, name)) for x in run.findings if _holds(x, run, pairing)]
+    findings = sorted([*_findings(model, run, layers, blobs, pairing, kept), *kept], key=Finding.rank)
+    return replace(run, steps=steps, findings=tuple(findings))
+
+
+def _holds(finding: Finding, run: Run, pairing: Pairing) -> bool:
+    """An engine is to blame only for a layer's error that the files' own difference does not explain."""
+    if finding.layer_index in pairing.departures and (finding.fixable or finding.topic in ("diverges", "nonfinite")):
+        return False
+    if finding.topic != "diverges":
+        return finding.topic != "rounding"
+    rows = (step for step in run.steps if step.kind is Kind.LAYER and step.layer_index == finding.layer_index)
+    own = max((step.local_rel_error or 0 for step in rows), default=0)
+    return own > max(DEFAULT_MAX_ERROR, 2 * pairing.errors.get(finding.layer_index or 0, 0))
+
+
+def _findings(
+    model: Model, run: Run, layers: Sequence[Layer], blobs: Sequence[str], pairing: Pairing, kept: Sequence[Finding]
+) -> Iterator[Finding]:
+    original, twins, error = pairing.original, pairing.twins, run.output_error
+    name, made = original.graph.path.name, [blob for layer in layers for blob in layer.outputs]
+    paired = f"{sum(blob in twins for blob in made):,} of {counted(len(made), 'blob')}"
+    seeded = " It has no weights file, so its weights are made up." * _is_seeded(original.graph, model)
+    computed = [blob in twins for layer in layers if layer.inputs and layer.type != "Split" for blob in layer.outputs]
+    few = sum(computed) < _LEAST_SHARE * len(computed) and original.is_connected
+    if not twins or (few and (error is None or error > _UNRELATED)):
+        text = f"The model and {name} are no twins: only {paired} pair. Is it the right file?{seeded}"
+        yield Finding("twins", Importance.SERIOUS, text)
+        return
+    rounding = max(map(rounding_of, (*layers, *original.graph.layers)))
+    harmful = error is None or error > rounding.of_a_model
+    departures = [pairing.departures[index] for index in sorted(pairing.departures)]
+    for at, departure in enumerate(departures[:_MOST_DEPARTURES]):
+        text = _departure(model, pairing, departure, "is the first layer that departs" if not at else "also departs")
+        if not at:
+            text += (
+                f" The outputs are {'off by' if harmful else 'still within'} {format_error(error)}." if error else ""
+            )
+            text += seeded + f" In all, {len(departures):,} layers depart." * (len(departures) > _MOST_DEPARTURES)
+        yield Finding("diverges", Importance.SERIOUS if harmful else Importance.NOTABLE, text, departure.layer.index)
+    if error is not None and not departures and not any(x.topic in ("diverges", "nonfinite") for x in kept):
+        if harmful and not any(finding.topic == "rounding" for finding in run.findings):
+            yield _accumulated(model, run, pairing)
+        else:
+            cause = " That is ordinary rounding" + f" for {rounding.name}" * (not harmful and bool(rounding.name))
+            text = f"within {format_error(error)} of {name}.{cause}." if error else f"exactly those of {name}."
+            yield Finding("rounding", Importance.ORDINARY, f"The outputs are {text}")
+    remarks = [f'Output "{x}" has its axes in another order there.' for x in blobs if x in twins and twins[x].axes]
+    if unjudged := [blob for blob in blobs if blob not in twins]:
+        remarks.append(f"It has nothing for {listed(unjudged)}: choose the blobs to judge.")
+    text = " ".join([f"{paired} have a twin in {name}.", *remarks])
+    yield Finding("twins", Importance.NOTABLE if remarks else Importance.ORDINARY, text)
+
+
+def _is_seeded(graph: Model, model: Model) -> bool:
+    return bool(graph.source and model.weights_path and not graph.weights_path)
+
+
+def _accumulated(model: Model, run: Run, pairing: Pairing) -> Finding:
+    index = max(pairing.errors, key=pairing.errors.__getitem__)
+    text = (
+        f"The outputs are off by {format_error(run.output_error or 0)}, though in fp32 no layer departs from "
+        f"{pairing.original.graph.path.name} by more than its rounding. The most is at {model.layers[index]} "
+        f"({format_error(pairing.errors[index])})."
+    )
+    if narrow := Config.parse(run.config).precision != "fp32":
+        text += f" Profile against the reference to see what {run.config} adds."
+    return Finding("diverges", Importance.SERIOUS, text, index, fixable=narrow)
+
+
+def _departure(model: Model, pairing: Pairing, departure: Departure, verb: str) -> str:
+    layer, original, (ours, theirs) = departure.layer, pairing.original, departure.shapes
+    by = f"by {format_error(departure.error)}"
+    if ours != theirs:
+        by = f"giving {format_shape(ours)} in place of {format_shape(theirs)}"
+    text = f"{layer} {verb} from {original.graph.path.name}, {by}."
+    if unseen := _unpaired_before(model, layer, pairing.twins):
+        text += f" The cause may also lie in {counted(len(unseen), 'layer')} before it with no twin, from {unseen[0]}."
+    if not original.is_connected:
+        return f'{text} Its twin is "{departure.nodes[-1].name}".'
+    if departure.skipped:
+        return f"{text} It lacks what the original applies next: {_named(departure.skipped)}."
+    node = next((node for node in departure.nodes if node.type == layer.type), departure.nodes[0])
+    changes = [*_parameters(layer, node, original), *_weights(layer, departure.nodes, original)]
+    wording = "" if changes or len(departure.nodes) > 1 else original.wording(node)
+    text += f" In its place, the original has {_named(departure.nodes)}{f' ({wording})' * bool(wording)}."
+    return text + "".join(f" {change}." for change in changes[:_MOST_NAMED])
+
+
+def _unpaired_before(model: Model, layer: Layer, twins: Mapping[str, Twin]) -> list[Layer]:
+    wanted, found = set(layer.inputs), []
+    for earlier in reversed(model.layers[: layer.index]):
+        if any(blob in wanted and blob not in twins for blob in earlier.outputs):
+            found += [earlier] * (earlier.type not in ("Input", "Split"))
+            wanted.update(earlier.inputs)
+    return found[::-1]
+
+
+def _named(nodes: Sequence[Layer]) -> str:
+    if len(nodes) > _MOST_NAMED:
+        return f"{len(nodes)} nodes, from {nodes[0]} to {nodes[-1]}"
+    return ", then ".join(map(str, nodes))
+
+
+def _parameters(layer: Layer, node: Layer, original: Original) -> Iterator[str]:
+    assert layer.op is not None
+    theirs = original.settings(node) if node.op is None or node.type == layer.type else {}
+    for key, ours in layer.op.settings().items():
+        if key in theirs and not _same(ours, theirs[key]):
+            yield f"Its {layer.op.declared()[key]} is {_spelt(ours)}, against {_spelt(theirs[key])}"
+
+
+def _same(ours: object, theirs: object) -> bool:
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return isclose(ours, theirs, rel_tol=1e-5)
+    return ours == theirs or _spelt(ours) == _spelt(theirs)
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, Enum):
+        return value.name.lower().replace("_", " ")
+    if isinstance(value, tuple):
+        return ",".join(map(_spelt, value)) or "empty"
+    return f"{value:g}" if isinstance(value, float | int) else str(value)
+
+
+def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterator[str]:
+    """Each block beside the likeliest of the nodes' weights that has its size, in any order of its axes."""
+    assert layer.op is not None
+    if any(node.type in _FOLDED for node in nodes[1:]):
+        return
+    names = [name for node in nodes for name in (*node.inputs, *node.outputs) if name in original.constants]
+    theirs = [*original.run({}, names).values(), *(_real(node, x.name) for node in nodes for x in node.blocks)]
+    for block in layer.op.blocks():
+        if block.role in (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE, Role.PACKED):
+            continue
+        ours = _real(layer, block.name)
+        plain = Twin("", ours.shape, ours.dtype)
+        errors = [
+            way.error(ours, x)
+            for x in theirs
+            if isinstance(x, np.ndarray) and x.size == prod(block.shape)
+            for way in sorted([plain, *plain.permutations(x.shape)], key=lambda way: way.rough_error(ours, x))[:1]
+        ]
+        if errors and min(errors) > rounding_of(layer).of_a_layer:
+            yield f"Its {block.name.replace('_', ' ')} values differ by {format_error(min(errors))}"
+    if layer.op.quantizes:
+        yield "It computes in int8"
+
+
+def _real(layer: Layer, block: str) -> Array:
+    """A kernel in int8 is scaled back."""
+    assert layer.op is not None
+    values = layer.op.read(block)
+    if values.dtype == np.int8 and "weight_scale" in layer.op.weights:
+        scales = layer.op.read("weight_scale").reshape(-1, 1)
+        return (values.reshape(len(scales), -1) / np.where(scales, scales, 1)).reshape(values.shape)
+    return values
