@@ -1,5 +1,6 @@
 """What to run a model on, and how. The command line's keys and the window's controls derive from `Config`."""
 
+import os
 import re
 from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
@@ -225,6 +226,11 @@ def names_a_file(baseline: str) -> bool:
     """Whether the text of a baseline is a path, as opposed to a configuration or a word."""
     first = baseline.partition(",")[0].strip()
     return first not in (*ENGINES, AUTO_BASELINE, NO_BASELINE) and any(sign in first for sign in "./\\")
+
+
+def baseline_name(baseline: str) -> str:
+    """For people: a file without its folder."""
+    return os.path.basename(baseline) if names_a_file(baseline) else baseline
 
 
 def check_baseline(baseline: str) -> None:

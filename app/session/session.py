@@ -10,7 +10,7 @@ from typing import Literal
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 
-from ...engine.config import DEFAULT_BASELINE, LOCAL, VULKAN, Config
+from ...engine.config import DEFAULT_BASELINE, LOCAL, VULKAN, Config, names_a_file
 from ...engine.ir.backend import Device
 from ...engine.model.spec import InputSpec, Spec
 from ...engine.results.comparison import Entry, same_graph
@@ -120,6 +120,10 @@ class Session(QObject):
     def find_places(self) -> None:
         self.state.ask("places", tasks.places, done=self.state.set_places)
 
+    def choose_baseline(self, baseline: str) -> None:
+        self.baseline = baseline
+        self.config_changed.emit()
+
     def show_run(self, entry: Entry) -> None:
         """Goes back to a run: to its model, its input and its options."""
         self.state.show_run(entry)
@@ -212,6 +216,8 @@ class Session(QObject):
         def described(model: ModelInfo) -> None:
             arrived()
             self.withdrawn.emit("error")
+            if names_a_file(self.baseline) and spec.path != (self.state.spec and self.state.spec.path):
+                self.choose_baseline(DEFAULT_BASELINE)  # it was another model's original
             self.state.show_model(model, spec)
             self.settings.remember(spec)
             then()
@@ -253,7 +259,7 @@ class Session(QObject):
         entry, running = self.state.current, self.state.main_lane.running
         if entry is None or entry.run.subject is None or (running and running.task is tasks.fix):
             return
-        baseline = entry.run.baseline or self.baseline
+        baseline = entry.baseline
 
         def searched(result: Fix) -> None:
             if result.reached and result.masks:

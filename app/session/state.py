@@ -94,13 +94,13 @@ class State(QObject):
         spec = entry.run.subject or (self.spec if same_model else None)
         self._show(entry.run.info, spec if spec and os.path.isfile(spec.path) else None, entry)
 
-    def add_runs(self, runs: Iterable[Run]) -> None:
+    def add_runs(self, runs: Iterable[Run], from_report: bool = False) -> None:
         """Appends runs to the list, and shows the last."""
         added = []
         for run in runs:
             self._last_number += 1
             shared = replace(run, info=self.model) if self.model and run.info == self.model else run
-            added.append(Entry(self._last_number, shared))
+            added.append(Entry(self._last_number, shared, from_report))
         if added:
             self.runs, self.unsaved = (*self.runs, *added), True
             self.show_run(added[-1])

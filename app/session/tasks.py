@@ -54,6 +54,7 @@ sweep: Task[Sweep] = Task("sweep", "sweep")
 fix: Task[Fix] = Task("fix", "fix")
 export_case: Task[Case] = Task("case", "export_case")
 save_masked: Task[Saved] = Task("saving", "save_masked")
+error_between: Task[float] = Task("baseline", "error_between")
 summarize_weights: Task[dict[str, WeightSummary]] = Task("weights", "summarize_weights")
 with_speed_findings: Task[list[Run]] = Task("import_log", "with_speed_findings")
 

@@ -9,7 +9,9 @@ from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledIt
 
 from ...engine.results.comparison import Entry
 from ...engine.results.run import HEADLINES, Run
-from ...engine.support.units import Unit, format_time
+from ...engine.support.errors import Error
+from ...engine.support.units import Unit, format_error, format_time
+from ..session import tasks
 from ..session.session import Session
 from ..widgets.changes import ChangeText, error_change, size_change, time_change
 from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
@@ -36,6 +38,7 @@ class Headline(View):
         self.title = label(role="heading")
         self.device, self.other_device, self.starting, self.agreement = (ShortLabel(role="caption") for _ in range(4))
         self.conditions = ShortLabel(role="caption")
+        self.between, self._betweens = ShortLabel(role="caption"), dict[tuple[Entry, Entry], str]()
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=4)
@@ -44,7 +47,11 @@ class Headline(View):
         heading = column(self.title, self.device, self.conditions, self.other_device)
         self.figures = frame(
             column(
-                heading, grid, column(self.starting, self.agreement, self.disturbance), spacing=8, margins=(12, 8, 8, 8)
+                heading,
+                grid,
+                column(self.starting, self.agreement, self.between, self.disturbance),
+                spacing=8,
+                margins=(12, 8, 8, 8),
             )
         )
         self.empty = Placeholder()
@@ -75,6 +82,7 @@ class Headline(View):
             self.other_device: "" if other_device == run.device else f"against {other_device}",
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
+            self.between: self._between(current, compared) if compared else "",
             self.disturbance: run.disturbance
             or "Throttled: the device held its cores back" * run.throttled
             or "~ Emulated: these are no device's times" * run.emulated,
@@ -94,6 +102,24 @@ class Headline(View):
         remarks = untimed, "", f"Baseline: {run.baseline}" if run.baseline else ""
         for key, value_label, remark in zip(_HEADLINE_KEYS, self.values.values(), remarks, strict=True):
             value_label.setToolTip(tooltip(HEADLINES[key].help, remark))
+
+    def _between(self, current: Entry, other: Entry) -> str:
+        """The error against another model's run, asked for once. A report's files run only if the user pinned one."""
+        ours, theirs, key = current.run.subject, other.run.subject, (current, other)
+        chosen = other is self.state.pinned or not (current.from_report or other.from_report)
+        if not (ours and theirs and chosen) or (ours.path, ours.weights) == (theirs.path, theirs.weights):
+            return ""
+
+        def answered(result: float | Error) -> None:
+            figure = "not comparable" if isinstance(result, Error) else format_error(result)
+            self._betweens[key] = f"Error against #{other.number}'s model: {figure}"
+            self.refresh()
+
+        if key not in self._betweens and not self.state.main_lane.running:
+            self.state.ask(
+                "between", tasks.error_between, ours, current.run.config, theirs, done=answered, failed=answered
+            )
+        return self._betweens.get(key, "")
 
 
 def _changes(before: Run, run: Run) -> tuple[ChangeText, ...]:

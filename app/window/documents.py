@@ -85,7 +85,7 @@ class Documents(QObject):
             listed = {_identity(entry.run) for entry in self.state.runs}
             runs = [replace(run, subject=self._trusted(run.subject)) for run in report.runs]
             self.session.withdrawn.emit("error")
-            self.state.add_runs(run for run in runs if _identity(run) not in listed)
+            self.state.add_runs((run for run in runs if _identity(run) not in listed), from_report=True)
             if not runs and report.models:
                 self.state.show_model(report.models[-1])
             elif not runs:

@@ -141,7 +141,11 @@ class MainWindow(QMainWindow):
 
     def _show_title(self) -> None:
         model = self.state.model
-        name = f"{Path(model.path).parent.name}/{model.name}".replace("[*]", "[*][*]") if model else ""
+        name = (
+            f"{Path((self.state.spec or model).path).parent.name}/{model.name}".replace("[*]", "[*][*]")
+            if model
+            else ""
+        )
         self.setWindowTitle(f"{name}[*] – Layerscope" if name else "Layerscope[*]")
         self.setWindowModified(self.state.unsaved)
 

@@ -9,7 +9,7 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QLayout, QMenu, QWidget, QWidgetAction
 
-from ...engine.config import DEFAULT_BASELINE, ENGINES, OPTIONS
+from ...engine.config import OPTIONS
 from ...engine.model.spec import InputSpec, specs_by_blob
 from ...engine.support.errors import InputError
 from ...engine.support.units import format_error
@@ -18,6 +18,7 @@ from ..session.session import Session
 from ..widgets.controls import button, column, form, frame, icon, label, literal, row, set_role
 from ..widgets.figures import shape_text
 from ..widgets.theme import tooltip
+from .against_box import AgainstBox
 from .choice_box import ChoiceBox
 from .run_on import RunOn
 
@@ -36,9 +37,7 @@ class Toolbar(QFrame):
         self.boxes = {key: ChoiceBox(option.label, 4) for key, option in OPTIONS.items() if key not in _IN_RUN_ON}
         for key, box in self.boxes.items():
             box.activated.connect(partial(self._choose, key))
-        self.baseline, self.limit = ChoiceBox("Baseline", 12), ChoiceBox("Error limit")
-        self.baseline.setToolTip(tooltip("What errors are measured against."))
-        self.baseline.activated.connect(lambda at: setattr(session, "baseline", self.baseline.values[at]))
+        self.baseline, self.limit = AgainstBox(session, self.run_on.why_not), ChoiceBox("Error limit")
         self.limit.setToolTip(tooltip("The relative error of the outputs that Fix aims to stay under."))
         self.limit.activated.connect(lambda at: setattr(session, "max_error", self.limit.values[at]))
         self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
@@ -69,6 +68,7 @@ class Toolbar(QFrame):
         for box in (self.run_on, *(self.boxes[key] for key in _IN_THE_BAR)):
             line.addLayout(field(box.accessibleName(), box), 100 * (box is self.run_on))
         line.addLayout(field("Options", self.more_button))
+        line.addLayout(field("Against", self.baseline), 40)
         line.addSpacing(10)
         line.addLayout(field("", self.run_button))
         line.addStretch(1)
@@ -77,7 +77,7 @@ class Toolbar(QFrame):
 
     def _make_more(self) -> QMenu:
         options = {OPTIONS[key].label: box for key, box in self.boxes.items() if key not in _IN_THE_BAR}
-        fields = form({**options, "Errors": None, "Baseline": self.baseline, "Limit for Fix": self.limit})
+        fields = form({**options, "Errors": None, "Limit for Fix": self.limit})
         menu = QMenu(self)
         holder = QWidgetAction(menu)
         holder.setDefaultWidget(frame(column(fields, margins=(9, 7, 9, 7))))
@@ -87,8 +87,6 @@ class Toolbar(QFrame):
 
     def _show_error_choices(self) -> None:
         session = self.session
-        baselines = dict.fromkeys([DEFAULT_BASELINE, *ENGINES, session.baseline, str(session.config)])
-        self.baseline.offer([(x, x, self.run_on.why_not(x.partition(",")[0])) for x in baselines], session.baseline)
         self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
 
     def _choose(self, key: str, position: int) -> None:

@@ -162,7 +162,7 @@ class _Walk:
         return bool(kind) and (kind != "int8" or values.dtype == np.int8)
 
     def _ranked(self, blob: str, values: Array, names: Sequence[str], within: float) -> list[tuple[float, Twin]]:
-        """Each of the tensors that has the size of `values`, in its best order, with its rough error."""
+        """Each of the tensors that has the size of `values`, in its best order, by its rough error."""
         ranked, own = [], norm(values)
         for name in names:
             shape, kind, theirs = self._frontier.facts(name)
@@ -176,7 +176,7 @@ class _Walk:
                 if near and ways[0].rough_error(values, tensor) > min(within, _INT8):
                     ways += ways[0].permutations(shape)
                 ranked.append(min(((way.rough_error(values, tensor), way) for way in ways), key=lambda x: x[0]))
-        return ranked
+        return sorted(ranked, key=lambda x: x[0])
 
     def _equal(self, blob: str, values: Array, ahead: dict[str, int]) -> Twin | None:
         """The tensor that is nearest to `values`, if only rounding parts them."""
@@ -211,7 +211,8 @@ class _Walk:
             del self._open[earlier.index]
             for blob in [blob for blob in earlier.outputs if blob not in self.found.twins]:
                 ranked = self._ranked(blob, self.values[blob], between, _INT8)
-                self._pair({blob: twin for error, twin in sorted(ranked, key=lambda x: x[0])[:1] if error < _INT8})
+                if ranked and ranked[0][0] < _INT8:
+                    self._pair({blob: ranked[0][1]})
         if not _only_moved(self.values[next(iter(found))], [self.values[blob] for blob in layer.inputs]):
             self._confirmed.update(layer.inputs)
             self._failures = 0 if layer.blocks else self._failures
@@ -268,8 +269,9 @@ class _Walk:
         return False
 
     def _reorders(self, layer: Layer) -> bool:
-        blobs = (*layer.inputs[:1], *layer.outputs[:1]) if layer.index in self._movers else ()
-        return bool(blobs) and not np.array_equal(*(self.values[blob].ravel() for blob in blobs))
+        if layer.index not in self._movers:
+            return False
+        return not np.array_equal(self.values[layer.inputs[0]].ravel(), self.values[layer.outputs[0]].ravel())
 
     def _between(self, twin: Twin) -> list[str]:
         return [name for node in self._frontier.path(twin.name)[:-1] for name in node.outputs]
@@ -287,7 +289,7 @@ class _Walk:
             names = sorted((name for name in ahead if bool(ahead[name]) != is_constant), key=ahead.__getitem__)
         ranked = self._ranked(blob, values, names, _ALIKE)
         nearest = sorted(ranked, key=lambda x: (x[0] > _ALIKE, ahead[x[1].name], x[0]))[:_MOST_TRIES]
-        best = [way for _, way in (*nearest, *sorted(ranked, key=lambda x: x[0])[:2])]
+        best = [way for _, way in (*nearest, *ranked[:2])]
         plain = [replace(way, split=(), axes=()) for way in best]
         usable = [name for name in names if self._comparable(values, name) and self._frontier.facts(name)[1] == "f"]
         reshaped = [x for x in usable if squeezed(self._frontier.facts(x)[0]) != squeezed(values.shape)][:_MOST_TRIES]
@@ -296,13 +298,13 @@ class _Walk:
 
     def _guess(self, layer: Layer, among: Container[str] | None = None) -> bool:
         """Pairs with a tensor that is alike, or that a node of the layer's type makes next."""
-        ahead, found = self._ahead(), {}
+        ahead, found = self._ahead(), dict[str, Twin]()
         for blob, values in self._outputs(layer):
             allowed = ahead if among is None else among
             names = [name for name in ahead if name in allowed and (ahead[name] or not layer.inputs)]
             names = [name for name in names if name == blob or self._original.is_connected]
             ranked = self._ranked(blob, values, names, _ALIKE)
-            errors = {twin: error for error, twin in sorted(ranked, key=lambda x: x[0]) if error < _ALIKE}
+            alike = [twin for error, twin in ranked if error < _ALIKE]
             nodes = self._original.graph.producers
             likewise = [
                 self._twin(blob, name, values)
@@ -311,7 +313,8 @@ class _Walk:
                 if self._comparable(values, name)
                 if name == blob or self._frontier.facts(name)[0] == values.shape
             ]
-            found |= {blob: twin for twin in [*errors, *likewise][:1]}
+            if guesses := [*alike, *likewise]:
+                found[blob] = guesses[0]
         self._pair(found)
         self._failures += bool(found)
         return bool(found)
@@ -337,7 +340,8 @@ class _Walk:
                 self._pair({blob: replace(twins[blob], shape=None)})
             elif self._original.is_connected and twins[blob].name not in self._original.output_names:
                 last = [x for x in self._frontier.sequels(twins[blob].name, self._ahead()) if x in free]
-                self._pair({blob: twin for _, twin in self._ranked(blob, self.values[blob], last[:1], _ALIKE)})
+                for _, twin in self._ranked(blob, self.values[blob], last, _ALIKE)[:1]:
+                    self._pair({blob: twin})
         if not (left := [blob for blob in ours if blob not in twins]):
             return
         free = [name for name in free if name not in {twin.name for twin in twins.values()}]

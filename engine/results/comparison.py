@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from ..config import Config
+from ..config import NO_BASELINE, REFERENCE, Config, names_a_file
 from ..support.errors import InputError
 from .run import Kind, ModelInfo, Run, Step
 
@@ -16,6 +16,14 @@ class Entry:
 
     number: int
     run: Run
+    from_report: bool = False
+
+    @property
+    def baseline(self) -> str:
+        """What further work on the run is measured against. A report may be a stranger's, and cannot name a file."""
+        baseline = self.run.baseline
+        unusable = baseline in ("", NO_BASELINE) or (self.from_report and names_a_file(baseline))
+        return REFERENCE.name if unusable else baseline
 
     @property
     def label(self) -> str:

@@ -13,8 +13,10 @@ from ..formats import content
 from ..formats.load import load
 from ..ir.tensor import Shape
 from ..measure.comparator import Observer, Stream, compare
+from ..measure.difference import worst_error
 from ..measure.pairing import Pairing, pair
 from ..model.graph import Model
+from ..model.spec import Spec
 from ..results.run import Run
 from ..runners.original import NcnnOriginal, Original, SavedBlobs
 from ..runners.runner import Blobs, Runner, Scanner, shapes_of
@@ -161,6 +163,12 @@ def open_baseline(workload: Workload, baseline: str | Model) -> Baseline:
     if names_a_file(baseline):
         return _File(workload, _original(Path(baseline).expanduser(), workload))
     return _Configured(workload, Config.parse(baseline))
+
+
+def error_between(workload: Workload, config: str, other: Spec, progress: Progress = silent) -> float:
+    """Of the outputs under `config` against another model's, on the first input."""
+    expected = open_baseline(workload, Workload.open(other).model).required(workload.first_input, progress)
+    return worst_error(workload.infer(Config.parse(config)), expected)
 
 
 def _has_onnx_runtime() -> bool:

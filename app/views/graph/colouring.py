@@ -7,6 +7,7 @@ from enum import Enum
 
 from PySide6.QtGui import QColor
 
+from ....engine.config import baseline_name
 from ....engine.results.comparison import Comparison
 from ....engine.results.run import ModelInfo, Step
 from ....engine.support.units import format_bytes, format_error, format_operations, format_time
@@ -68,7 +69,9 @@ def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Sliced[Colou
             return Colouring("Change in time", note="Change an option and run again.")
         return (yield from _by_change(steps, comparison.compared_steps, comparison.title))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
-    return (yield from _by_error(mode.value, errors, f"#{current.number} against {current.run.baseline}"))
+    return (
+        yield from _by_error(mode.value, errors, f"#{current.number} against {baseline_name(current.run.baseline)}")
+    )
 
 
 def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Sliced[Colouring]:

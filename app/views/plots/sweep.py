@@ -133,7 +133,7 @@ class SweepView(Panel):
     def start(self) -> None:
         if (spec := self.state.spec) and not self._running:
             self._running = True
-            baseline = (self.state.current and self.state.current.run.baseline) or DEFAULT_BASELINE
+            baseline = self.state.current.baseline if self.state.current else DEFAULT_BASELINE
             options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
             if self.state.on != LOCAL:
                 options["configs"] = [str(Config(NCNN.name, on=self.state.on))]

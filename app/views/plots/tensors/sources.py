@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .....engine.config import REFERENCE
+from .....engine.config import REFERENCE, baseline_name
 from .....engine.ir.layouts import Element, Layout
 from .....engine.ir.tensor import DType
 from .....engine.model.graph import Encoding
@@ -44,7 +44,9 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
     if current is None or current.run.subject is None or not current.run.baseline:
         return Offer(REFERENCE.name, BlobSource(spec, REFERENCE.name, blob), {})
     run, counterparts = current.run, dict[str, Source]()
-    counterparts[run.baseline] = BlobSource(current.run.subject, run.baseline, blob)
+    counterparts[printable(baseline_name(current.baseline), 40)] = BlobSource(
+        current.run.subject, current.baseline, blob
+    )
     for entry in (*state.comparison.entries, *reversed(state.runs)):
         other = entry.run
         has_blob = blob in other.info.blobs or same_graph(other.info, run.info)
