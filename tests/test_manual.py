@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 from graphs import conv, graph, noise, source, write_graph
 from PIL import Image
@@ -28,10 +29,20 @@ def examples(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text(page))
 
 
+def write_original(model, path):
+    original = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 17]> net (float[1,3,8,8] x) => (float[1,4,8,8] y)'
+        "{ t = Conv <pads = [1,1,1,1]> (x, weight, bias)  y = Relu(t) }"
+    )
+    original.graph.initializer.extend(onnx.numpy_helper.from_array(x.read(), x.name) for x in model.layers[1].blocks)
+    onnx.save(original, path)
+
+
 @pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
-@pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md"])
+@pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md", "conversion.md"])
 def test_the_examples_run(page, tmp_path):
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y")
+    write_original(layerscope.load(tmp_path / "net.param"), tmp_path / "original.onnx")
     for name in ("a.png", "b.png"):
         Image.new("RGB", (8, 8), (40, 90, 200)).save(tmp_path / name)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -65,7 +65,7 @@ def convert(path: Path, input_shapes: str, report: Callable[[str], None]) -> Pat
     """The converted graph, with its weights beside it. Each version of a file is converted once for any shapes."""
     pnnx = find_pnnx()
     if pnnx is None:
-        advice = "Install it with: pip install pnnx (it brings PyTorch along)."
+        advice = "Install it with: pip install --no-deps pnnx"
         raise refusal(path, "ONNX and TorchScript files are opened through pnnx, which is not installed.", advice)
     is_onnx = content.recognise(content.read_head(path)) is content.ONNX
     external = _external_data(path) if is_onnx else None
@@ -122,6 +122,13 @@ def _declare_inputs(scratch: Path) -> None:
     (scratch / _GRAPH).write_bytes(graph)
 
 
+def _with_recorded_type(input_shapes: str, complaint: str) -> str:
+    """An ncnn graph does not say whether its indices were int32 or int64, but pnnx does when it refuses one."""
+    inputs = re.findall(r"(\[.*?\])(\w+)", input_shapes)
+    wanted = dict(re.findall(r"input_shapes\[(\d+)\] expect \[.*?\](\w+) but got", complaint))
+    return ",".join(shape + wanted.get(str(number), type) for number, (shape, type) in enumerate(inputs))
+
+
 def _run_pnnx(pnnx: Path, copy: Path, original: Path, input_shapes: str, report: Callable[[str], None]) -> None:
     # By default pnnx rounds weights to fp16, which would then pass for the fp32 baseline.
     options = {"fp16": 0, "ncnnparam": _GRAPH, "ncnnbin": _WEIGHTS, "pnnxparam": _NOTES, "ncnnpy": _SCRIPT}
@@ -149,6 +156,9 @@ def _run_pnnx(pnnx: Path, copy: Path, original: Path, input_shapes: str, report:
         except BaseException:  # cancelled
             process.kill()
             raise
+    if (retyped := _with_recorded_type(input_shapes, " ".join(last_lines))) != input_shapes:
+        _run_pnnx(pnnx, copy, original, retyped, report)
+        return
     is_fatal = any("FATAL ERROR" in line for line in last_lines)
     if process.returncode or is_fatal or not (copy.with_name(_GRAPH).exists() and copy.with_name(_WEIGHTS).exists()):
         message = f"pnnx could not convert the model: {' / '.join(last_lines) or 'it crashed'}"

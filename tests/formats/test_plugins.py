@@ -95,7 +95,7 @@ def test_without_pnnx_the_way_to_get_it_is_given(tmp_path, monkeypatch):
     monkeypatch.setattr(convert, "find_pnnx", lambda: None)
     (tmp_path / "net.onnx").write_bytes(b"\x08\x08\x12\x07pytorch")
     for path in (tmp_path / "net.onnx", archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl")):
-        with pytest.raises(ModelError, match="pip install pnnx"):
+        with pytest.raises(ModelError, match="pip install --no-deps pnnx"):
             load(path)
     with pytest.raises(ModelError, match="checkpoint"):
         load(archive(tmp_path / "net.pth", "net/data.pkl"))
@@ -183,3 +183,13 @@ def test_a_given_shape_reaches_the_converter(tmp_path, pnnx, shape, declares, re
     path = archive(tmp_path / "net.pt", "net/data.pkl", "net/constants.pkl", f"net/{tmp_path.name}")
     model = open_model(Spec(str(path), inputs=(InputSpec(shape=shape),)))
     assert (log.read_text().splitlines(), len(model.problems)) == (tried, warnings)
+
+
+def test_an_input_is_converted_in_the_type_that_the_file_records(tmp_path, pnnx):
+    graph = graph_of("Input in0 0 1 in0", "ReLU r 1 1 in0 y")
+    pnnx(
+        "if 'inputshape=[1,5]i32' not in sys.argv: sys.exit('input_shapes[0] expect [1,?]i32 but got [1,5]f32')\n"
+        f"open('converted.param', 'w').write({graph!r}), open('converted.bin', 'w')"
+    )
+    path = archive(tmp_path / "ids.pt", "net/data.pkl", "net/constants.pkl", "net/ids")
+    assert open_model(Spec(str(path), inputs=(InputSpec(shape=(5,)),))).problems == ()

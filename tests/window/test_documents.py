@@ -166,7 +166,7 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(desk):
 def test_onnx_without_the_converter_says_how_to_get_it(desk):
     (desk.folder / "net.onnx").write_bytes(b"\x08\x08\x12\x07pytorch\x1a\x032.0:\x00")
     desk.open(desk.folder / "net.onnx")
-    assert "pip install pnnx" in desk.notice("error")
+    assert "pip install --no-deps pnnx" in desk.notice("error")
 
 
 def test_a_plugin_runs_only_once_the_user_has_added_it(new_desk):
