@@ -33,9 +33,8 @@ class AgainstBox(ChoiceBox):
         runs = [entry.run for entry in session.state.runs]
         models = [run.subject.path for run in runs if run.subject and not (spec and run.subject.path == spec.path)]
         files = [x for x in (*(run.baseline for run in runs), *models) if names_a_file(x)]
-        baselines = list(
-            dict.fromkeys([AUTO_BASELINE, *ENGINES, str(session.config), NO_BASELINE, session.baseline, *files])
-        )
+        words = AUTO_BASELINE, *ENGINES, str(session.config), NO_BASELINE
+        baselines = list(dict.fromkeys([*words, session.baseline, *files]))
         choices = [
             (printable(baseline_name(x), 60), x, self._why_not_engine(x) if x in ENGINES else "") for x in baselines
         ]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ..config import Config
 from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, Shape
 from ..measure.difference import difference
@@ -29,13 +30,15 @@ class NoTwin(InputError):
 
 class BlobSource(NamedTuple):
     spec: Spec
-    config: str  # or any other baseline
+    config: str
     blob: str
+    is_baseline: bool = False  # only then may `config` name a file, since a report supplies configurations
 
     def read(self, workload: "Workload", progress: Progress) -> Array:
         from .baseline import open_baseline
 
-        found = open_baseline(workload, self.config).blobs([self.blob], progress)
+        baseline = self.config if self.is_baseline else str(Config.parse(self.config))
+        found = open_baseline(workload, baseline).blobs([self.blob], progress)
         if self.blob not in found:
             raise NoTwin(f"It has no twin in {os.path.basename(self.config)}.")
         return found[self.blob]

@@ -268,10 +268,14 @@ def test_fix_sweep_case_and_tensors_take_a_file(tmp_path, good, original):
     workload = Workload.open(Spec(str(bad.path)))
     case = export_case(workload, "cpu", 7, 7, str(tmp_path / "case.param"), baseline=str(original))
     assert (case.error > 0.5, case.command.count("case.expected.npz")) == (True, 1)
-    ours, theirs = (BlobSource(workload.spec, x, "8").read(workload, lambda *_: None) for x in ("cpu", str(original)))
+    ours, theirs = (
+        BlobSource(workload.spec, x, "8", True).read(workload, lambda *_: None) for x in ("cpu", str(original))
+    )
     assert np.allclose(np.maximum(ours, 0), theirs, atol=1e-5)
     with pytest.raises(NoTwin):
-        BlobSource(workload.spec, "none", "8").read(workload, lambda *_: None)
+        BlobSource(workload.spec, "none", "8", True).read(workload, lambda *_: None)
+    with pytest.raises(layerscope.Error, match="no engine"):
+        BlobSource(workload.spec, str(original), "8").read(workload, lambda *_: None)
 
 
 def test_pairing_holds_a_few_blobs_however_deep_the_model(tmp_path):

@@ -69,9 +69,8 @@ def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Sliced[Colou
             return Colouring("Change in time", note="Change an option and run again.")
         return (yield from _by_change(steps, comparison.compared_steps, comparison.title))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
-    return (
-        yield from _by_error(mode.value, errors, f"#{current.number} against {baseline_name(current.run.baseline)}")
-    )
+    caption = f"#{current.number} against {baseline_name(current.run.baseline)}"
+    return (yield from _by_error(mode.value, errors, caption))
 
 
 def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Sliced[Colouring]:

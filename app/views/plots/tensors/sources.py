@@ -44,9 +44,8 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
     if current is None or current.run.subject is None or not current.run.baseline:
         return Offer(REFERENCE.name, BlobSource(spec, REFERENCE.name, blob), {})
     run, counterparts = current.run, dict[str, Source]()
-    counterparts[printable(baseline_name(current.baseline), 40)] = BlobSource(
-        current.run.subject, current.baseline, blob
-    )
+    baseline = BlobSource(current.run.subject, current.baseline, blob, is_baseline=True)
+    counterparts[printable(baseline_name(current.baseline), 40)] = baseline
     for entry in (*state.comparison.entries, *reversed(state.runs)):
         other = entry.run
         has_blob = blob in other.info.blobs or same_graph(other.info, run.info)
