@@ -189,9 +189,10 @@ def print_runs(runs: Sequence[Run], every_step: bool) -> None:
         for finding in run.findings:
             say(f"- {finding.text}", _STYLES[finding.importance])
         say()
+    headlines = {key: x for key, x in HEADLINES.items() if any(getattr(run, key) is not None for run in runs)}
     print_table(
-        {"Run": Unit.NUMBER, "Configuration": Unit.TEXT} | {column.label: column.unit for column in HEADLINES.values()},
-        ((number, run.config, *map(run.shown, HEADLINES)) for number, run in enumerate(runs, 1)),
+        {"Run": Unit.NUMBER, "Configuration": Unit.TEXT} | {column.label: column.unit for column in headlines.values()},
+        ((number, run.config, *map(run.shown, headlines)) for number, run in enumerate(runs, 1)),
     )
     if any(run.emulated for run in runs):
         say(f"{EMULATED_LEGEND}.", "dim")
@@ -220,18 +221,20 @@ def _print_changes(comparison: Comparison, every_step: bool) -> None:
 
 
 def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
-    if not every_step and len(steps) > _MOST_STEPS:
-        steps = [step for step in steps if step.kind is not Kind.OTHER]  # the remainder is not a slow step
+    remainders = [step for step in steps if step.kind is Kind.OTHER]  # which come last, and are not ranked
+    steps = [step for step in steps if step.kind is not Kind.OTHER]
     timed = any(step.time_ms for step in steps if step.kind is Kind.LAYER)
     costs = [(step.time_ms if timed else step.local_rel_error or step.rel_error) or 0 for step in steps]
     shown = sorted(range(len(steps)), key=lambda position: -costs[position])[: None if every_step else _MOST_STEPS]
-    rows = [steps[position] for position in sorted(shown)]
+    rows = [steps[position] for position in sorted(shown)] + remainders * (len(shown) == len(steps))
     keys = [*_STEP_KEYS, *["local_rel_error"] * (every_step or not timed), *["note"] * every_step]
     keys = [key for key in keys if any(getattr(step, key) not in (None, "") for step in rows)]
     print_table({COLUMNS[key].label: COLUMNS[key].unit for key in keys}, ([x.shown(k) for k in keys] for x in rows))
     if len(rows) < len(steps):
         share = sum(step.time_share or 0 for step in rows)
         which = f"take {share:.0%} of the time" if timed else "add the most error (this engine times no layer)"
+        rest = sum(step.time_share or 0 for step in remainders)
+        which += f", and the remainder {rest:.0%}" * (timed and rest >= 0.005)
         say(f"These {len(rows)} of {len(steps)} steps {which}; --all prints each.", "dim")
 
 

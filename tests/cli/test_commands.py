@@ -13,11 +13,12 @@ from graphs import conv, noise, source, write_graph
 from PIL import Image
 
 import layerscope
-from layerscope.app.cli import arguments
+from layerscope.app.cli import arguments, terminal
 from layerscope.app.cli.main import main
 from layerscope.app.session import tasks
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.outcomes import Verification
+from layerscope.engine.results.run import Kind, ModelInfo, Run, Step
 from layerscope.engine.support import process
 from layerscope.engine.tasks import describe as describing
 from layerscope.engine.tasks import fix as fixing
@@ -264,3 +265,22 @@ def test_two_logs_are_compared(command, tmp_path):
     out = command("profile bare.param --import-log a.txt --import-log b.txt")[1]
     assert "Run 2 against run 1: 8.00 ms against 2.00 ms, 4.0× as long" in out
     assert re.search(r"a +Convolution +2.00 ms +8.00 ms +6.00 ms", out)
+
+
+def test_the_remainder_is_no_slow_step_and_a_large_one_is_warned_of(capfd):
+    layers = [Step(kind=Kind.LAYER, layer=f"layer{n}", time_ms=1, time_share=0.025) for n in range(20)]
+    rest = Step(kind=Kind.OTHER, layer="remainder", engine="cpu", time_ms=20, time_share=0.5)
+    info = ModelInfo("net", "net", None, (), {}, (), ())
+    terminal.print_runs([Run(model="net", config="cpu", device="", info=info, steps=(*layers, rest))], False)
+    out = capfd.readouterr().out
+    assert "These 15 of 20 steps take 38% of the time, and the remainder 50%" in out
+    assert ("(other)" in out, "Busy machine? 50%" in out) == (False, True)
+
+
+@pytest.mark.parametrize("line", ["--input photos --html photos/a.png", "--baseline old.param --csv old.bin"])
+def test_a_file_that_is_read_by_way_of_another_is_not_replaced(command, tmp_path, line):
+    (tmp_path / "photos").mkdir()
+    Image.new("RGB", (8, 8)).save("photos/a.png")
+    write_graph(tmp_path / "old.param", source((3, 8, 8)), "ReLU a x>y").with_suffix(".bin").touch()
+    status, _, err = command(f"profile net.param {line}")
+    assert (status, "this command reads it" in err) == (2, True)

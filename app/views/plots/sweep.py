@@ -177,7 +177,8 @@ class SweepView(Panel):
         ]
         broken = ("Not finite" if len(result.within()) < len(result.points) else "", theme.palette.error)
         stale = "Of an earlier input or masks" if result.spec != spec else ""
-        self.key.set([(stale, None), *keys, broken, ("Outlined: frontier", None)])
+        emulated = "~ Emulated: not plotted" * any(point.emulated for point in result.points)
+        self.key.set([(stale, None), *keys, broken, ("Outlined: frontier", None), (emulated, None)])
         self._choose(self.chosen)
 
     def _fill_table(self, result: Sweep) -> None:
@@ -186,8 +187,7 @@ class SweepView(Panel):
         best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
-            remark = "on the frontier" if point in front else "emulated, so not ranked" * point.emulated
-            remark = "throttled" if point.throttled else remark
+            remark = "throttled" if point.throttled else "on the frontier" * (point in front)
             cells = [format_time(point.shown_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
             item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
             item.setData(0, Qt.ItemDataRole.UserRole, point)
