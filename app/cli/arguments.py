@@ -34,7 +34,9 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version  # too slow to import for every command
 
-        print("layerscope", version("layerscope"))
+        from .terminal import say
+
+        say(f"layerscope {version('layerscope')}")
         parser.exit()
 
 

@@ -1,10 +1,13 @@
 """What each command does. The engines run in the worker; this process reads flags, prints and writes files."""
 
 import argparse
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ...engine.config import CPU, LOCAL, NCNN, Config, check_baseline
+from ...engine.formats.sets import files_of
 from ...engine.model.spec import Spec
 from ...engine.results.against import SavedRuns, as_before, rulings
 from ...engine.results.exports.arrays import write_arrays
@@ -91,7 +94,7 @@ class Commands:
         spec, model = self._open(*(path for path, _ in writers))
         olds = {config: saved.counterpart(model, config) for config in configs} if saved else {}
         specs = {config: self._as_before(spec, model, old) for config, old in olds.items()}
-        check_writable([path for path, _ in writers], [file for again in specs.values() for file in again.files])
+        check_writable([path for path, _ in writers], [file for again in specs.values() for file in files_of(again)])
         logs = [run for path in flags.import_log for run in import_log(path, model)]
         logs = self._call(tasks.with_speed_findings, spec, logs) if logs else []
         olds |= {run.config: saved.counterpart(model, run.config) for run in logs if saved and not configs}
@@ -165,8 +168,10 @@ class Commands:
         model = self._call(tasks.describe, spec)
         terminal.warn_of(model.problems if warn else ())
         flags = vars(self._flags)
-        read = [flags.get("against"), flags.get("baseline"), *flags.get("import_log", [])]
-        check_writable(outputs, [*spec.files, model.weights_path, *read])
+        read = [*files_of(spec), model.weights_path, flags.get("against"), *flags.get("import_log", [])]
+        if os.path.isfile(baseline := flags.get("baseline", "")):  # and its weights
+            read += [baseline, Path(baseline.removesuffix(".bin")).with_suffix(".bin"), f"{baseline}.data"]
+        check_writable(outputs, read)
         for flag, suffix in (_SUFFIXES | {"out": ".npz" if self._flags.command == "run" else ".param"}).items():
             if warning := misleading_suffix(flags.get(flag) or "", suffix):
                 terminal.warn(warning)

@@ -1,6 +1,5 @@
 """The `layerscope` command: its entry point, exit statuses, and the way to the window."""
 
-import argparse
 import io
 import os
 import signal
@@ -9,6 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ...engine.support.signals import heeded_stops, stops_held
+
+TYPE_CHECKING = False  # until `main` runs, Ctrl+C gives a traceback, so little is imported before it
+if TYPE_CHECKING:
+    from argparse import Namespace
 
 _BAD_INPUT, _ENGINE_FAILED, _SIGNALLED, _PIPE_CLOSED = 2, 3, 128, 141
 
@@ -78,7 +81,7 @@ def _drop_unwritable() -> None:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _perform(flags: argparse.Namespace) -> int:
+def _perform(flags: "Namespace") -> int:
     with stops_held():
         from ...engine.support.process import Worker
         from .commands import Commands
@@ -88,7 +91,7 @@ def _perform(flags: argparse.Namespace) -> int:
         return status
 
 
-def _open(flags: argparse.Namespace) -> int:
+def _open(flags: "Namespace") -> int:
     from ...engine.support.errors import InputError
 
     if flags.model and not os.path.exists(flags.model):

@@ -267,6 +267,8 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
     for reason in dict.fromkeys(reason for _, reason in sweep.skipped):
         first, *others = (config for config, why in sweep.skipped if why == reason)
         say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
+    if sweep.unjudged:
+        warn(f"These errors prove nothing: {sweep.unjudged}.")
     for reason in sweep.unreadable:
         warn(f"{reason} It is left out.")
     say("\n".join(["", *sweep.lines(max_error)]), "bold")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..model.spec import INPUT_SUFFIXES, HasInputs, InputSpec, specs_by_blob
+from ..model.spec import INPUT_SUFFIXES, HasInputs, InputSpec, Spec, specs_by_blob
 from ..support.errors import InputError
 from ..support.phrases import counted
 
@@ -55,6 +55,12 @@ def _expanded(specs: Mapping[str, InputSpec]) -> Iterator[Member]:
             for blob, name in zip(folders, row, strict=True)
         }
         yield Member(row[0], tuple({**specs, **files}.values()), from_folder=True)
+
+
+def files_of(spec: Spec) -> list[str]:
+    """All that it names, and those in its folders."""
+    inside = (os.path.join(path, name) for path in filter(os.path.isdir, spec.files) for name in files_in(path))
+    return [*spec.files, *inside]
 
 
 def files_in(folder: str) -> list[str]:

@@ -14,6 +14,7 @@ from ..results.fingerprint import Fingerprint
 from ..results.run import Finding, Importance, Run
 from ..runners.runner import Blobs, Runner, shapes_of
 from ..support.errors import Error, TooLarge
+from ..support.units import format_error
 from .workload import Workload
 
 SHORT_OF_MEMORY = (MemoryError, OutOfMemory, TooLarge)
@@ -37,20 +38,23 @@ def fingerprint(workload: Workload, runner: Runner, outputs: Blobs) -> Fingerpri
 
 
 def with_int8_error(run: Run, workload: Workload) -> Run:
-    """A ruined calibration ruins the baseline alike, so a quantized model is also judged against itself in float."""
+    error, unjudged = judge_int8(workload, run.output_error or 0)
+    return replace(run, int8_error=error, unjudged=unjudged or run.unjudged)
+
+
+def judge_int8(workload: Workload, output_error: float) -> tuple[float | None, str]:
+    """A quantized model's error against itself in float, and why `output_error` proves nothing if that is ruinous."""
     model = workload.model
     floats = {layer.index: [twin] for layer in model.layers if (twin := in_float(layer))}
-    if not floats or (model.source and not model.weights_path):  # seeded scales mean nothing
-        return run
-    with suppress(Error, MemoryError):  # a layer of its own may quantize, and leave the twin an int8 input
-        quantized = workload.with_blobs(_before_detections(workload))
-        sides = quantized, replace(quantized, model=model.rewritten(floats)[0])
-        outputs, expected = (side.infer(Config(CPU.name), workload.first_input) for side in sides)
-        error = worst_error(outputs, expected)
-        run = replace(run, int8_error=error)
-        if error > RUINED and (run.output_error or 0) < error / 2 and not run.made_up:
-            run = replace(run, unjudged="int8 ruins the baseline too, as the findings say")
-    return run
+    if floats and (model.weights_path or not model.source):  # seeded scales mean nothing
+        with suppress(Error, MemoryError):  # a layer of its own may quantize, and leave the twin an int8 input
+            quantized = workload.with_blobs(_before_detections(workload))
+            sides = quantized, replace(quantized, model=model.rewritten(floats)[0])
+            outputs, expected = (side.infer(Config(CPU.name), workload.first_input) for side in sides)
+            error = worst_error(outputs, expected)
+            hidden = error > RUINED and output_error < error / 2 and not workload.is_made_up
+            return error, f"int8 ruins the baseline too, by {format_error(error)} against float" * hidden
+    return None, ""
 
 
 def _before_detections(workload: Workload) -> list[str]:

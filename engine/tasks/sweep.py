@@ -22,6 +22,7 @@ from ..support.errors import Error, InputError
 from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
 from .baseline import Baseline, open_baseline
+from .guards import judge_int8
 from .judging import Refitted, judge_set
 from .workload import Workload
 
@@ -81,7 +82,9 @@ def sweep(
     if not race.points:
         raise failures[0]
     points = tuple(sorted(race.points, key=lambda point: (point.emulated, point.time_ms)))
-    judging = against.unjudged or race.unjudged, model_figures(workload.info), tuple(required)
+    int8_error, ruined = judge_int8(workload, min(point.error for point in points))
+    figures = model_figures(workload.info) | {"int8_error": int8_error}
+    judging = against.unjudged or ruined or race.unjudged, figures, tuple(required)
     return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, tuple(workload.unreadable.values()))
 
 

@@ -1,11 +1,10 @@
 """Profiles neural networks in ncnn's format. Only the names in `__all__` are public."""
 
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # Ctrl+C during any import here would end the command with a traceback
 
 if TYPE_CHECKING:
     from .engine.api import CustomLayer, Decoder, Model, Report, Runner, fix, load, prepare, profile, read_image, sweep
-
-from .engine.support.errors import EngineError, Error, InputError, ModelError
+    from .engine.support.errors import EngineError, Error, InputError, ModelError
 
 __all__ = [
     "CustomLayer",
@@ -30,6 +29,10 @@ def __getattr__(name: str) -> object:
     """The engine is imported on first use, so that the command can start its worker before anything slow."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name.endswith("Error"):
+        from .engine.support import errors
+
+        return getattr(errors, name)
     from .engine import api
 
     return getattr(api, name)

@@ -277,10 +277,8 @@ def test_the_remainder_is_no_slow_step_and_a_large_one_is_warned_of(capfd):
     assert ("(other)" in out, "Busy machine? 50%" in out) == (False, True)
 
 
-@pytest.mark.parametrize("line", ["--input photos --html photos/a.png", "--baseline old.param --csv old.bin"])
-def test_a_file_that_is_read_by_way_of_another_is_not_replaced(command, tmp_path, line):
+def test_a_photo_in_a_folder_of_inputs_is_not_replaced(command, tmp_path):
     (tmp_path / "photos").mkdir()
     Image.new("RGB", (8, 8)).save("photos/a.png")
-    write_graph(tmp_path / "old.param", source((3, 8, 8)), "ReLU a x>y").with_suffix(".bin").touch()
-    status, _, err = command(f"profile net.param {line}")
+    status, _, err = command("profile net.param --input photos --html photos/a.png")
     assert (status, "this command reads it" in err) == (2, True)

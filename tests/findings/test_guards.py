@@ -33,6 +33,11 @@ def test_a_calibration_for_other_values_is_serious(tmp_path, top):
     assert (bool(run.unjudged), "exactly those" in said, "calibration table" in said) == (True, False, False)
 
 
+def test_no_configuration_of_a_ruined_model_wins_a_sweep(tmp_path):
+    sweep = tasks.sweep(two_int8_layers(tmp_path, noise((8, 12, 12)) / 255), ["cpu,pack=1"], budget_s=0.1)
+    assert "int8 ruins the baseline too" in sweep.lines(0.1)[-1]
+
+
 def test_a_sound_calibration_is_measured_and_passes(tmp_path):
     run = tasks.profile(two_int8_layers(tmp_path, noise((8, 12, 12))), "cpu", runs=1)
     assert 0.005 < run.int8_error < 0.05
