@@ -14,10 +14,13 @@ REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["b
 # Tests that need ncnn on Arm skip where this cannot be set up, which takes Debian's packages.
 WITH_ARM := LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root || :)
 
+# The tests that call `fix`. tests/replay.py runs what they write in ncnn on Arm.
+CURING = $(shell grep -rliw fix tests --include 'test_*.py')
+
 .PHONY: run arm-device test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
 .NOTPARALLEL:
 
-run: system-run .venv/built
+run: system-run .venv/built .venv/ncnn
 	@"$(BIN)/layerscope" $(if $(MODEL),"$$MODEL",--sample mobile)
 
 # Names ncnn for Arm under qemu as the device `arm`.
@@ -46,7 +49,8 @@ test-wheel: system-test .venv/built
 
 test-arm: system-test .venv/tools
 	LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root) && export LAYERSCOPE_ARM_ROOT && \
-		"$(BIN)/pytest" --numprocesses auto --quiet -m "arm"
+		"$(BIN)/pytest" --numprocesses auto --quiet -m "arm" && \
+		LAYERSCOPE_REPLAY=1 "$(BIN)/pytest" --numprocesses auto --quiet $(CURING)
 
 test-exhaustive: system-test .venv/tools
 	"$(BIN)/pytest" --numprocesses auto --quiet -m exhaustive --ignore tests/cpu/test_replay.py
@@ -80,6 +84,10 @@ system-%:
 	@echo "Building the kernels. The first time, this takes a few minutes."
 	"$(BIN)/pip" install $(BUILD) --editable .
 	@touch $@
+
+# Real ncnn checks each fp16 verdict. Where it has no wheel, `mimic` does.
+.venv/ncnn: .venv/created
+	-"$(BIN)/pip" install --quiet --only-binary :all: ncnn && touch $@
 
 .venv/tools: .venv/built
 	"$(BIN)/pip" install $(BUILD) --editable '.[dev]'

@@ -199,7 +199,7 @@ def sweep(
 class Cure:
     """What `fix` found. Printing it gives the masks, and the errors and times before and after."""
 
-    model: Model  # with the masks
+    model: Model  # with the masks, and any neutral layers that they need
     reached: bool  # whether the limit was
     error: float
     verified: bool | None  # in real ncnn; None if that could not be tried
@@ -229,8 +229,7 @@ def fix(
     """Finds the fewest masks that bring the outputs' error under `max_error`, on each of `inputs`."""
     _expect(max_error, Real, "max_error takes a number")
     workload = _workload(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes, blobs)
-    found = fixing.fix(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
-    cured = workload.with_masks({layer.index: layer.mask for layer in found.masks})
+    found, cured = fixing.cure(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
     verified = found.verification.passed if found.verification else None
     return Cure(cured.model, found.reached, found.after.error, verified, cured, found)
 

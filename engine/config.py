@@ -188,6 +188,11 @@ class Config:
             return self.traits.has("mimic") and not self.on_gpu and self.precision == "fp16a"
         return self.mimic == "on"
 
+    @property
+    def in_fp16(self) -> "Config":
+        """Itself if it is in fp16, and else with ncnn's default on a phone."""
+        return self if self.precision.startswith("fp16") else replace(self, precision="fp16a")
+
     def settings(self) -> dict[str, str]:
         """The keys that differ from their defaults."""
         return {key: str(getattr(self, key)) for key in OPTIONS if getattr(self, key) != getattr(Config, key)}

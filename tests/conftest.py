@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from layerscope.engine.runners.ncnn import places
+
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-pytest_plugins = ["phones"]
+pytest_plugins = ["phones", "replay"]
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +42,11 @@ def private_folders(tmp_path_factory):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         patch.setenv("ADB", "no-adb-in-tests")  # and away from their phones
         yield
+
+
+@pytest.fixture
+def arm(arm_python):
+    """The value of `on` for the emulated Arm CPU."""
+    places.add("arm", ["env", f"PATH={arm_python.parent}:/usr/bin:/bin", "sh", "-c"])
+    yield "arm"
+    places.remove("arm")

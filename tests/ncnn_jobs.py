@@ -27,13 +27,19 @@ def run_jobs(python, jobs):
     return results
 
 
-def run_job(graph, weights, options, inputs, blobs):
-    """`graph` is a text, or the path of a binary graph. Gives what each layer supports, and `blobs` for each input."""
+def run_job(graph, weights, options, inputs, blobs, custom=()):
+    """`graph` is a text, or the path of a binary graph. Gives what each layer supports, and `blobs` for each input.
+
+    The `custom` types have no weights and never run: their outputs are among the inputs.
+    """
     import ncnn
 
     net = ncnn.Net()
     for name, value in {"num_threads": 1, **options}.items():
         setattr(net.opt, name, value)
+    made = []
+    for name in custom:
+        net.register_custom_layer(name, lambda: made.append(ncnn.Layer()) or made[-1], lambda _: None)
     key = int if isinstance(graph, Path) else str
     assert not (net.load_param_bin(str(graph)) if key is int else net.load_param_mem(graph))
     assert not net.load_model(str(weights))

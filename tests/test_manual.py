@@ -5,6 +5,8 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -40,7 +42,7 @@ def write_original(model, path):
 
 @pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
 @pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md", "conversion.md"])
-def test_the_examples_run(page, tmp_path):
+def test_the_examples_run(page, tmp_path, replay):
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y")
     write_original(layerscope.load(tmp_path / "net.param"), tmp_path / "original.onnx")
     for name in ("a.png", "b.png"):
@@ -53,6 +55,9 @@ def test_the_examples_run(page, tmp_path):
     for command in commands:
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+    for flags in (arguments.parse(shlex.split(line)[1:]) for line in re.findall("(?m)^layerscope fix .*", script)):
+        with chdir(tmp_path):
+            replay(replace(arguments.spec_of(flags), path=flags.out), flags.config, flags.max_error)
 
 
 def test_the_custom_layer_example_runs(tmp_path):

@@ -3,11 +3,14 @@
 import os
 
 import numpy as np
+import psutil
 import pytest
 from graphs import conv, noise, source, write_graph
 
+from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.runners import registry
+from layerscope.engine.runners.ncnn.net import Net
 from layerscope.engine.tasks.workload import Workload
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
@@ -23,6 +26,27 @@ def need(config):
     assert devices or not os.environ.get("CI"), f"{engine} has no device here"
     if not devices or any(setting in devices[0].lacks for setting in settings):
         pytest.skip(f"{config} cannot run here")
+
+
+def hide_ncnn(monkeypatch):
+    def missing(*_):
+        raise Unavailable("The ncnn package is not installed. Add it with: pip install ncnn")
+
+    monkeypatch.setattr(registry, "ncnn_devices", missing)
+
+
+def crash_ncnn(monkeypatch):
+    """ncnn's process dies whenever it is given a model's weights."""
+    load = Net.load_weights
+
+    def dying(net, weights, *more):
+        if weights:
+            for process in psutil.Process().children(recursive=True):
+                if any(word.endswith("agent.py") for word in process.cmdline()):
+                    process.kill()
+        return load(net, weights, *more)
+
+    monkeypatch.setattr(Net, "load_weights", dying)
 
 
 def open_model(spec):
@@ -47,7 +71,7 @@ def big_sum(folder):
     return saved_model(
         folder,
         2000 + noise((4, 32, 32)),
-        "AbsVal before x>before",
+        "ReLU before x>before",
         "Reduction sum before>sum 0=0 1=0 -23303=2,1,2 4=1 5=1",
         "ReLU between sum>between",
         scale("down", "between", 1e-4),
@@ -64,8 +88,18 @@ def big_product(folder):
         np.full((64, 4, 4), 256),
         "ReLU before x>before",
         conv("dot", "before", 64, 8, kernel=1),
-        "AbsVal after dot>after",
+        "ReLU after dot>after 0=-1.0",
         weights=[FP32_TAG, kernel, bias],
+    )
+
+
+def loud_convolution(folder, level=3500):
+    """Its input and output fit fp16, and Winograd's F(6,3) transform of its input does not."""
+    return saved_model(
+        folder,
+        level + 50 * noise((16, 12, 12)),
+        conv("conv", "x", 16, 16),
+        weights=[FP32_TAG, 0.02 * noise(2304), np.zeros(16, np.float32)],
     )
 
 

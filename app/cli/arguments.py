@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("profile", "sweep", "fix", "case"):
         help = "a configuration, another model (.param, .onnx), an .npz of blobs, or none; default: auto"
         commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
-    for name in ("profile", "sweep"):
+    for name in ("profile", "sweep", "fix"):
         help = "exit 1 unless it holds, as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
         commands[name].add_argument(
             "--require", metavar="LIMIT", type=_required, action="append", default=[], help=help
@@ -172,8 +172,8 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
 def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
     _add_config(parser, f"the configuration to cure; default: {DEFAULT_FIX_CONFIG}", default=DEFAULT_FIX_CONFIG)
     add = parser.add_argument
-    add("--max-error", metavar="E", type=_limit, required=True, help="the outputs' relative L2 error to reach")
-    add("--out", metavar="FILE.param", required=True, help="the model with its masks")
+    add("--max-error", metavar="E", type=_limit, help="the outputs' relative L2 error to reach; or give --require")
+    add("--out", metavar="FILE.param", required=True, help="the cured model")
 
 
 def _add_case_flags(parser: argparse.ArgumentParser) -> None:

@@ -125,12 +125,12 @@ class Commands:
     def fix(self) -> int:
         flags = self._flags
         spec, _ = self._open(flags.out)
-        result = self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, baseline=flags.baseline)
+        options = {"baseline": flags.baseline, "required": flags.require}
+        result = self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, **options)
         terminal.say("\n".join(result.lines()))
         for warning in result.warnings:
             terminal.warn(warning)
-        fails_in_ncnn = result.verification is not None and result.verification.passed is False
-        return 0 if result.reached and not fails_in_ncnn else _LIMIT_NOT_MET
+        return 0 if result.holds else _LIMIT_NOT_MET
 
     def case(self) -> int:
         flags = self._flags

@@ -273,5 +273,5 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
         warn(f"{reason} It is left out.")
     say("\n".join(["", *sweep.lines(max_error)]), "bold")
     if fastest := sweep.best(max_error).get("time"):
-        say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++')}")
-        say(f"In Python:\n{ncnn_settings(fastest.config, 'python')}")
+        say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++', fastest.device)}")
+        say(f"In Python:\n{ncnn_settings(fastest.config, 'python', fastest.device)}")

@@ -18,14 +18,17 @@ from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import Error, InputError
 from ...engine.support.files import stamp
+from ...engine.support.phrases import counted, listed
 from ...engine.support.process import Cancelled
+from ...engine.support.units import format_error
 from . import tasks
 from .choices import sample_configs, supported
 from .settings import SettingsFile
 from .state import State
 
-_VULKAN_SAMPLE = "overflow"  # ncnn's Vulkan engine is cured by masking the culprits alone; its CPU engine is not
+_VULKAN_SAMPLE = "overflow"  # real ncnn has fp16 on any machine's GPU, and so can verify the cure
 _WATCH_MS = 1000
+_MOST_NAMES = 3
 
 
 def nothing(*_: object) -> None:
@@ -44,7 +47,7 @@ class Notice:
 class Session(QObject):
     config_changed = Signal()
     input_needed = Signal()
-    fixed = Signal(object)  # a `Fix` whose masks are now in the spec
+    changed = Signal(object)  # a `Notice` of what was done to the model that is now shown, and is yet to be saved
     posted = Signal(object)  # a `Notice`
     withdrawn = Signal(str)  # a notice's topic
 
@@ -254,6 +257,21 @@ class Session(QObject):
         if spec := self.spec:
             self.use(replace(spec, masks=()))
 
+    def undo_changes(self) -> None:
+        """Goes back from a changed copy to the model that it was made from."""
+        if (spec := self.spec) and spec.origin:
+            known = self.settings.recall(spec.origin)
+            self.use(replace(spec, path=spec.origin, weights=known.weights if known else None, masks=(), origin=None))
+
+    def try_change(self, spec: Spec, config: str, baseline: str, notice: Notice, layer: int | None = None) -> None:
+        """Runs a changed model beside the old one, selects `layer`, and offers to save it."""
+
+        def profiled() -> None:
+            self.changed.emit(notice)
+            self.state.select(layer)
+
+        self._profile(spec, config, baseline, profiled)
+
     def fix(self) -> None:
         """Searches for masks that cure the current run, and runs the cured model."""
         entry, running = self.state.current, self.state.main_lane.running
@@ -262,11 +280,14 @@ class Session(QObject):
         baseline = entry.baseline
 
         def searched(result: Fix) -> None:
-            if result.reached and result.masks:
-                self._profile(result.spec, result.config, baseline, lambda: self.fixed.emit(result))
+            if result.holds and result.masks:
+                first = min(result.masks, key=lambda layer: layer.for_ncnn)
+                self.try_change(result.spec, result.config, baseline, _cure_notice(result), first.index)
             else:
-                text = " ".join([*result.lines(), *result.warnings])
-                self.posted.emit(Notice("error", "info" if result.reached else "warning", text))
+                verdict, *rest = *result.lines(), *result.warnings
+                self.posted.emit(
+                    Notice("error", "info" if result.holds else "warning", verdict, details="\n".join(rest))
+                )
 
         arguments = entry.run.subject, entry.run.config, self.max_error
         self.state.work("Searching for masks", tasks.fix, *arguments, baseline=baseline, done=searched)
@@ -334,6 +355,16 @@ class Session(QObject):
     def _start_afresh(self) -> None:
         self.state.main_lane.cancel()
         self.withdrawn.emit("error")
+
+
+def _cure_notice(fix: Fix) -> Notice:
+    names, new = listed([layer.name for layer in fix.masks], _MOST_NAMES), sum(len(x.widened) for x in fix.masks)
+    inserted = f", and inserted {counted(new, 'neutral fp32 layer')}" if new else ""
+    verified = fix.verification and fix.verification.passed
+    verdict = "Verified in real ncnn." if verified else "Not verified in real ncnn: see Details."
+    errors = f"The error falls from {format_error(fix.before.error)} to {format_error(fix.after.error)}."
+    text = f"Masked {names} for {fix.target}{inserted}. {errors} {verdict}"
+    return Notice("masks", "info", text, details="\n".join([*fix.lines(), *fix.warnings]))
 
 
 def _absolute(spec: Spec) -> Spec:

@@ -14,6 +14,7 @@ from ...engine.model.spec import INPUT_SUFFIXES, Spec
 from ...engine.results.outcomes import Case, Saved
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
+from ...engine.runners.ncnn.options import DELETED_BY_TOOLS
 from ...engine.support.errors import Error
 from ...engine.support.process import internal_error
 from ..session import tasks
@@ -172,12 +173,14 @@ class Documents(QObject):
         def written(saved: Saved) -> None:
             weights = f" Its weights are {saved.weights}." if saved.weights else ""
             text = " ".join([f"Wrote {saved.path}.{weights}", *saved.warnings])
-            self.session.posted.emit(Notice("masks", "warning" if saved.warnings else "info", text))
+            self.session.posted.emit(
+                Notice("masks", "warning" if set(saved.warnings) - {DELETED_BY_TOOLS} else "info", text)
+            )
 
         if spec := self.state.spec:
             suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
-            if path := self._ask_to_write("Save the masked model", suffix, "ncnn graph", "-masked"):
-                self.state.work("Saving the masked model", tasks.save_masked, spec, path, done=written)
+            if path := self._ask_to_write("Save the model", suffix, "ncnn graph", "" if spec.origin else "-masked"):
+                self.state.work("Saving the model", tasks.save_masked, spec, path, done=written)
 
     def export_case(self) -> CaseDialog | None:
         model, spec, current = self.state.model, self.state.spec, self.state.current

@@ -11,12 +11,11 @@ from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 
-from ...engine.results.outcomes import Fix
 from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, Severity
 from ...engine.support.phrases import listed
 from ...engine.support.process import internal_error
-from ...engine.support.units import format_bytes, format_error
+from ...engine.support.units import format_bytes
 from ..session.session import Notice, Session
 from ..views.findings import short_place
 from ..views.start import StartPage
@@ -35,11 +34,6 @@ _USUAL_SIZE = QSize(1500, 940)
 _MESSAGE_MS = 8000
 _PROGRESS_STEPS = 1000
 _MOST_NAMES = 4
-_VERDICTS = {
-    True: "Verified in real ncnn.",
-    False: "It failed in real ncnn.",
-    None: "Real ncnn cannot check it here: see Details.",
-}
 
 
 @guarded
@@ -121,7 +115,7 @@ class MainWindow(QMainWindow):
         session.posted.connect(self.notices.post)
         session.withdrawn.connect(self.notices.withdraw)
         session.input_needed.connect(self.documents.choose_input)
-        session.fixed.connect(self._show_fix)
+        session.changed.connect(self._show_change)
         state.model_changed.connect(self._show_model)
         state.graph_changed.connect(self.workbench.graph.setFocus)
         state.runs_changed.connect(self._show_title)
@@ -140,12 +134,9 @@ class MainWindow(QMainWindow):
             self.workbench.restore_layout(b64decode(self.session.settings.docks))
 
     def _show_title(self) -> None:
-        model = self.state.model
-        name = (
-            f"{Path((self.state.spec or model).path).parent.name}/{model.name}".replace("[*]", "[*][*]")
-            if model
-            else ""
-        )
+        model, spec = self.state.model, self.state.spec
+        folder = Path((spec.origin or spec.path) if spec else model.path).parent.name if model else ""
+        name = f"{folder}/{model.name}".replace("[*]", "[*][*]") if model else ""
         self.setWindowTitle(f"{name}[*] – Layerscope" if name else "Layerscope[*]")
         self.setWindowModified(self.state.unsaved)
 
@@ -155,7 +146,7 @@ class MainWindow(QMainWindow):
         self.pages.setCurrentWidget(self.workbench if model else self.start)
         self.summary.setText(_summary(model) if model else "")
         self._show_title()
-        for topic, notice in {"model": self._next_step(), "masks": self._unsaved_masks()}.items():
+        for topic, notice in {"model": self._next_step(), "masks": self._unsaved_changes()}.items():
             if notice:
                 self.notices.post(notice)
             else:
@@ -179,31 +170,22 @@ class MainWindow(QMainWindow):
             return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
         return None
 
-    def _unsaved_masks(self) -> Notice | None:
+    def _unsaved_changes(self) -> Notice | None:
         model, spec = self.state.model, self.state.spec
-        if model is None or spec is None or not spec.masks:
+        if model is None or spec is None or not (spec.masks or spec.origin):
             return None
+        save = {f"Save {'masked ' * any(layer.mask for layer in model.layers)}model…": self.documents.save_masked}
+        if spec.origin:
+            text = f"This is a changed copy of {Path(spec.origin).name}."
+            return Notice("masks", "info", text, save | {"Back to the original": self.session.undo_changes})
         names = tuple(model.layers[index].name for index, _ in spec.masks if 0 <= index < len(model.layers))
         masked = listed(names, _MOST_NAMES)
         text = f"The masks of {masked} are set here, and not in the file. Run (F5) to see their effect."
-        actions = {"Save masked model…": self.documents.save_masked, "Clear masks": self.session.clear_masks}
-        return Notice("masks", "info", text, actions)
+        return Notice("masks", "info", text, save | {"Clear masks": self.session.clear_masks})
 
-    def _show_fix(self, fix: Fix) -> None:
-        culprits = [layer for layer in fix.masks if not layer.for_ncnn] or fix.masks
-        names, extra = listed([layer.name for layer in culprits], _MOST_NAMES), len(fix.masks) - len(culprits)
-        purpose = f", and {extra} more that only {fix.target} needs" if extra else f" for {fix.target}"
-        passed = fix.verification.passed if fix.verification else None
-        text = (
-            f"Masked {names}{purpose}. The error falls from {format_error(fix.before.error)} to "
-            f"{format_error(fix.after.error)}. {_VERDICTS[passed]}"
-        )
-        if notice := self._unsaved_masks():
-            details = "\n".join([*fix.warnings, *fix.lines()])
-            self.notices.post(
-                replace(notice, level="warning" if passed is False else "info", text=text, details=details)
-            )
-            self.state.select(culprits[0].index)
+    def _show_change(self, notice: Notice) -> None:
+        if unsaved := self._unsaved_changes():
+            self.notices.post(replace(notice, topic=unsaved.topic, actions=unsaved.actions))
 
     def _show_work(self) -> None:
         job = self.state.main_lane.running

@@ -97,7 +97,7 @@ class Menus(QObject):
         )
         add("&Reload", self.session.reload, "Ctrl+R", self._has_files)
         menu.addSeparator()
-        add("&Save Masked Model…", documents.save_masked, when=lambda: state.spec and state.spec.masks)
+        add("&Save Model…", documents.save_masked, when=lambda: state.spec and (state.spec.masks or state.spec.origin))
         add("&Clear Masks", self.session.clear_masks, when=lambda: state.spec and state.spec.masks)
 
     def _run(self, menu: QMenu) -> None:

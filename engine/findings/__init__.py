@@ -14,7 +14,10 @@ def findings_of(
 ) -> tuple[Finding, ...]:
     """`blobs` are the judged ones. `probed` are the findings that needed runs of their own."""
     evidence = Evidence(model, run, tuple(blobs), baseline or Config())
-    found = [*bad_input.findings(evidence), *accuracy.findings(evidence)]
+    probed = list(probed)
+    found = [finding for finding in probed if finding.topic == accuracy.OF_NCNN and finding.fixable]
+    probed = [finding for finding in probed if finding not in found]
+    found += [*bad_input.findings(evidence), *accuracy.findings(evidence, wrong_in_ncnn=bool(found))]
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
     found += device.findings(evidence)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..config import Config
 from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
@@ -11,24 +12,21 @@ from ..runners.ncnn.masks import choices, full_precision, target, unworkable
 from ..support.phrases import counted
 from ..support.units import Unit, format_error
 from . import bad_input
-from .evidence import Evidence, also, magnitude, named, peak
+from .evidence import Evidence, also, magnitude, named, peak, whom
 
 _ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
 """The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
 
 _MOST_CULPRITS = 3
 
+OF_NCNN = "ncnn"
+"""The topic of what ncnn gives, or `mimic` in its place, beside a run of ours."""
 
-def findings(evidence: Evidence) -> Iterator[Finding]:
-    verdict = _Verdict(evidence)
-    origin = verdict.nonfinite_origin()
-    if origin:
-        yield verdict.nonfinite(origin)
-    if not (origin and verdict.reaches_outputs):
-        culprits = [step for step in verdict.culprits() if step is not origin]
-        yield from map(verdict.own_error, culprits[:_MOST_CULPRITS])
-        if evidence.run.output_error is not None and not (culprits and verdict.reaches_outputs):
-            yield verdict.inherited() if verdict.reaches_outputs else verdict.ordinary()
+
+def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Finding]:
+    for finding in _Verdict(evidence).findings(reassure=not wrong_in_ncnn):
+        in_half = evidence.config == evidence.config.in_fp16
+        yield replace(finding, text=_after(whom(evidence.config), finding.text)) if in_half else finding
     yield from _broken_baseline(evidence)
     if doubtful := [
         evidence.layers[x.index] for x in unworkable(evidence.model, evidence.config) if x.index in evidence.layers
@@ -36,9 +34,35 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         yield _doubtful_masks(evidence, doubtful)
 
 
+def is_wrong(evidence: Evidence) -> bool:
+    """Whether the outputs' error is more than rounding."""
+    return _Verdict(evidence).reaches_outputs
+
+
+def of_counterpart(ours: Evidence, theirs: Evidence, who: str) -> Finding:
+    """`theirs` has the layers' errors only if it is wrong where `ours` is right. `who` begins the sentence."""
+    error = format_error(theirs.run.output_error or 0)
+    if not is_wrong(theirs):
+        text = f"{who}, the outputs are within {error} of {theirs.run.baseline}."
+        if is_wrong(ours):
+            return Finding(OF_NCNN, Importance.NOTABLE, f"{text} So the fault is not ncnn's on this input.")
+        return Finding(OF_NCNN, Importance.ORDINARY, text)
+    if is_wrong(ours):
+        return Finding(OF_NCNN, Importance.NOTABLE, f"{who}, the outputs are wrong too: their error is {error}.")
+    cause = next(_Verdict(theirs).findings())
+    text = f"{who}, the outputs are wrong: their error is {error}. {cause.text}"
+    return Finding(OF_NCNN, Importance.SERIOUS, text, cause.layer_index, fixable=True)
+
+
+def _after(opening: str, text: str) -> str:
+    return f"{opening}, {'t' + text[1:] if text.startswith('The ') else text}"
+
+
 class _Verdict:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._run, self._config = evidence, evidence.run, evidence.config
+        self._in_half = self._config.precision.startswith("fp16")
+        self._like_ncnn = self._config.traits.is_ncnn or self._config.mimics
         self._steps = list(evidence.layers.values())
         formats = {_format(self._config), _format(evidence.baseline)}
         self._format = max(formats, key=_ROUNDING.__getitem__)
@@ -49,6 +73,16 @@ class _Verdict:
         self.reaches_outputs = (self._run.output_error or 0) > self._limit
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
         self._fixable = self.reaches_outputs and not self._config.traits.is_reference and bool(choices(self._config))
+
+    def findings(self, reassure: bool = True) -> Iterator[Finding]:
+        origin = self.nonfinite_origin()
+        if origin:
+            yield self.nonfinite(origin)
+        if not (origin and self.reaches_outputs):
+            culprits = [step for step in self.culprits() if step is not origin]
+            yield from map(self.own_error, culprits[:_MOST_CULPRITS])
+            if self._run.output_error is not None and not (culprits and self.reaches_outputs):
+                yield self.inherited() if self.reaches_outputs else self.ordinary(reassure)
 
     def _finding(self, topic: str, step: Step, text: str) -> Finding:
         harmless = "" if self.reaches_outputs else " With this input, it does not harm the outputs."
@@ -98,7 +132,7 @@ class _Verdict:
 
     def _unstorable(self, step: Step) -> bool:
         out_of_range = peak(step) > HALF_MAX or 0 < peak(step) < HALF_LEAST_NORMAL
-        return out_of_range and self._config.precision.startswith("fp16")
+        return out_of_range and self._in_half
 
     def own_error(self, step: Step) -> Finding:
         error = format_error(step.local_rel_error or 0)
@@ -106,9 +140,15 @@ class _Verdict:
         return self._finding("diverges", step, text)
 
     def _cause(self, step: Step) -> str:
+        ours_alone = self._in_half and not self._like_ncnn and step.precision != "fp32"
+        kept = ours_alone and not self._evidence.behaviour(step).takes_16_bits
+        return self._mechanism(step) + " But ncnn keeps this layer in fp32, as mimic=on does." * kept
+
+    def _mechanism(self, step: Step) -> str:
         if cause := bad_input.cause(self._evidence, step):
             return cause
-        if self._config.precision.startswith("fp16"):
+        in_ncnn, like_phone = self._evidence.behaviour(step), self._like_ncnn and self._in_half
+        if self._in_half:
             limit, incoming = (
                 f"and fp16 ends at {HALF_MAX:.0f}.",
                 max(map(peak, self._evidence.parents(step)), default=0),
@@ -117,13 +157,18 @@ class _Verdict:
                 return f"Its input reaches {magnitude(incoming)}, {limit}"
             if peak(step) > HALF_MAX:
                 return f"Its values reach {magnitude(peak(step))}, {limit}"
-            if (step.largest_sum or 0) > HALF_MAX:
+            if like_phone and step.largest_transformed > HALF_MAX:
+                grown = magnitude(step.largest_transformed)
+                return f"Its input and output fit, but Winograd's transform grows its input to {grown}, {limit}"
+            if (step.largest_sum or 0) > HALF_MAX and (in_ncnn.half_sums or not like_phone):
                 total = magnitude(step.largest_sum or 0)
                 return f"Its input and output fit, but its accumulator can reach {total}, {limit}"
             if 0 < peak(step) < HALF_LEAST_NORMAL or 0 < incoming < HALF_LEAST_NORMAL:
                 return f"Its values lie under {HALF_LEAST_NORMAL:.1e}, where fp16 loses its digits."
-        if step.winograd_tile:
-            return "It uses Winograd's algorithm, which magnifies rounding."
+        if step.winograd_tile or (like_phone and in_ncnn.winograd):
+            return "It uses Winograd's algorithm, which magnifies values and their rounding."
+        if like_phone and in_ncnn.half_sums:
+            return "ncnn takes its sums in fp16, where a large total swallows small terms, or overflows."
         if self._config.precision == "fp32":
             return (
                 "Unless it is unusually sensitive, this is a fault of the kernel or the driver: export a minimal case."
@@ -143,7 +188,7 @@ class _Verdict:
         return f" The most error before it is added by {named(source)} ({format_error(source.local_rel_error)})."
 
     def inherited(self) -> Finding:
-        step = next(step for step in self._steps if (step.rel_error or 0) > self._limit)
+        step = next((step for step in self._steps if (step.rel_error or 0) > self._limit), self._steps[-1])
         off = f"The outputs are off by {format_error(self._run.output_error or 0)}{self._agreement()}"
         if self._run.output_error == math.inf:
             off = "The outputs differ from the baseline's in shape, as when a detection lies at its threshold"
@@ -153,7 +198,7 @@ class _Verdict:
         )
         return self._finding("diverges", step, text)
 
-    def ordinary(self) -> Finding:
+    def ordinary(self, reassure: bool) -> Finding:
         error, baseline = self._run.output_error, self._run.baseline
         if self._run.unjudged:
             text = f"Agreeing with {baseline} proves nothing here: {self._run.unjudged}."
@@ -163,7 +208,9 @@ class _Verdict:
         if not error:
             return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
         text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
-        return Finding("rounding", Importance.ORDINARY, f"{text} That is ordinary rounding for {self._format}.")
+        return Finding(
+            "rounding", Importance.ORDINARY, text + f" That is ordinary rounding for {self._format}." * reassure
+        )
 
     def _agreement(self) -> str:
         if self._run.embedding_cosine is not None:
@@ -192,9 +239,11 @@ def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
 def _doubtful_masks(evidence: Evidence, steps: list[Step]) -> Finding:
     step, config = steps[0], evidence.config
     assert step.layer_index is not None
-    cure = f"Use 31={int(full_precision(config))}, which runs it on the CPU."
-    if not config.on_gpu:
-        cure = "Give every layer before it the same mask."
+    cure = "Put a Power layer without parameters before it, as fix does."
+    if evidence.behaviour(step).on_gpu:
+        cure = f"Use 31={int(full_precision(config))}, which runs it on the CPU."
+    elif config.on_gpu:
+        cure = "On an Arm host, the layer before it gives them, on the CPU: give it the same mask."
     text = (
         f"31={evidence.model.layers[step.layer_index].mask} on {named(step)} does not work in {target(config)}, which "
         f"hands the layer 16-bit blobs that it reads as fp32. {cure}{also(steps)}"

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ..config import Config
 from ..measure.ranges import HALF_MAX
+from ..model.behaviour import Behaviour, behaviour
 from ..model.graph import Model
 from ..results.run import Importance, Kind, Run, Step
 from ..support.phrases import counted
@@ -32,11 +33,26 @@ class Evidence:
         rows = {step.layer_index: step for step in self.run.steps if step.kind is Kind.LAYER}
         return {layer.index: rows[layer.index] for layer in self.model.ancestors(self.blobs)}
 
+    def behaviour(self, step: Step) -> Behaviour:
+        """What ncnn does with the layer on a phone: in the run's fp16, or else in ncnn's default."""
+        layer, blobs = self.model.layers[step.layer_index or 0], self.run.info.blobs
+        shapes = [blobs[blob].shape for blob in layer.inputs] if blobs.keys() >= {*layer.inputs} else []
+        return behaviour(layer, self.config.in_fp16, shapes)
+
     def parents(self, step: Step) -> list[Step]:
         """The nearest rows upstream whose values were seen, which those of a fused layer are not."""
         assert step.layer_index is not None
         rows = [self.layers[self.model.producers[blob].index] for blob in self.model.layers[step.layer_index].inputs]
         return [seen for row in rows for seen in ([row] if row.nonfinite is not None else self.parents(row))]
+
+
+def whom(config: Config) -> str:
+    """Whom a run under `config` speaks for, to begin a sentence."""
+    if config.traits.is_ncnn:
+        return "In real ncnn"
+    if config.mimics:
+        return "Mimicking ncnn on Vulkan" if config.on_gpu else "Mimicking ncnn on an Arm CPU"
+    return f"On Layerscope's own {config.engine} engine"
 
 
 def named(step: Step) -> str:

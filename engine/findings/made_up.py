@@ -6,7 +6,7 @@ from ..results.run import Finding, Importance
 from .evidence import Evidence
 
 _FROM_VALUES = {
-    *("rounding", "diverges", "nonfinite", "results"),
+    *("rounding", "diverges", "nonfinite", "results", "ncnn", "winograd-overflow"),
     *("headroom", "underflow", "accumulator", "int8-saturation", "int8-damage", "int8-whole", "unjudged"),
 }
 """The topics that another input could overturn."""

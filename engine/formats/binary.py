@@ -30,8 +30,8 @@ _TYPE_NAMES = """
     Erf Diag CELU Shrink RMSNorm Spectrogram InverseSpectrogram Flip SDPA RotaryEmbed
 """
 TYPES = dict(enumerate(_TYPE_NAMES.split()))
-_NUMBERS = {name: number for number, name in TYPES.items()} | {f"Custom{n}": _CUSTOM | n for n in range(_CUSTOM)}
-_NAMES = {number: name for name, number in _NUMBERS.items()}
+TYPE_NUMBERS = {name: number for number, name in TYPES.items()} | {f"Custom{n}": _CUSTOM | n for n in range(_CUSTOM)}
+_NAMES = {number: name for name, number in TYPE_NUMBERS.items()}
 
 
 class _Damaged(Exception):
@@ -145,13 +145,16 @@ def format_binary(records: Sequence[Record]) -> bytes:
     blobs = {blob: number for number, blob in enumerate(blob for record in records for blob in record.outputs)}
     parts = [_words(MAGIC, len(records), len(blobs))]
     for record in records:
-        if record.type not in _NUMBERS:
+        if record.type not in TYPE_NUMBERS:
             raise InputError(f"{record} cannot be written to a binary graph, which has no number for its type.")
-        links = [blobs[blob] for blob in (*record.inputs, *record.outputs)]
-        parts.append(_words(_NUMBERS[record.type], len(record.inputs), len(record.outputs), *links))
-        parts += [_entry(id, value) for id, value in record.params.items()]
-        parts.append(_words(_END))
+        inputs, outputs = ([blobs[blob] for blob in side] for side in (record.inputs, record.outputs))
+        parts.append(binary_layer(record.type, inputs, outputs, record.params))
     return b"".join(parts)
+
+
+def binary_layer(type: str, inputs: Sequence[int], outputs: Sequence[int], params: Mapping[int, ParamValue]) -> bytes:
+    links = _words(TYPE_NUMBERS[type], len(inputs), len(outputs), *inputs, *outputs)
+    return b"".join([links, *(_entry(id, value) for id, value in params.items()), _words(_END)])
 
 
 def edit_binary_layer(layer: bytes, changes: Mapping[int, ParamValue | None]) -> bytes:

@@ -1,6 +1,8 @@
-"""Changes layers' parameters in a graph file, and leaves every other byte of it as it was."""
+"""Changes layers' parameters in a graph file, or repairs its header, and leaves every other byte of it as it was."""
 
+import struct
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..model.graph import MASK_ID, Model
 from ..ops import OPS
@@ -8,7 +10,7 @@ from ..ops.base import ParamValue
 from ..support.errors import InputError
 from .binary import BINARY_MAGIC, edit_binary_layer
 from .load import parse_graph
-from .records import Notes, Record
+from .records import MAGIC, Notes, Record
 from .text import COMMENT, LINE, PAIR, encoding_of, end_of_words
 from .values import format_pair, pair_id
 
@@ -43,6 +45,39 @@ def masked_source(model: Model) -> bytes:
     return edited(model, changes) if changes else model.source
 
 
+def repaired(source: bytes, path: Path) -> bytes:
+    """With the header and the encoding that ncnn needs, and no comment lines. A sound graph comes back as it is."""
+    notes = Notes(path)
+    records = parse_graph(source, OPS, notes).records
+    blobs = [blob for record in records for blob in record.outputs]
+    if source.startswith(BINARY_MAGIC):
+        count = max([struct.unpack_from("<i", source, 8)[0], *(int(blob) + 1 for blob in blobs)])
+        return source[:8] + struct.pack("<i", count) + source[12:]
+    if not notes.problems():
+        return source
+    lines = text_lines(source)
+    end = "\r\n" if lines[0][1] == "\r\n" else "\n"
+    layers = (" ".join(line for line, _ in lines[(record.line or 1) - 1 : record.end]) for record in records)
+    return end.join([str(MAGIC), f"{len(records)} {len(blobs)}", *layers, ""]).encode(errors="surrogateescape")
+
+
+def text_lines(source: bytes) -> list[list[str]]:
+    """Each line of a text graph, and its end."""
+    return [[match[1], match[2]] for match in LINE.finditer(_decoded(source).rstrip("\0\x1a"))]
+
+
+def _errors(codec: str) -> str:
+    return "surrogateescape" if codec == "utf-8" else "surrogatepass"  # so that undecodable bytes come back
+
+
+def _decoded(source: bytes) -> str:
+    bom, codec = encoding_of(source)
+    try:
+        return source[len(bom) :].decode(codec, _errors(codec))
+    except UnicodeError:
+        raise InputError(f"The graph cannot be edited, since it is not valid {codec.upper()}.") from None
+
+
 def _edit_binary(source: bytes, records: list[Record], changes: Changes) -> bytes:
     parts, done = [], 0
     for index in sorted(changes):
@@ -54,13 +89,8 @@ def _edit_binary(source: bytes, records: list[Record], changes: Changes) -> byte
 
 def _edit_text(source: bytes, records: list[Record], changes: Changes) -> bytes:
     bom, codec = encoding_of(source)
-    errors = "surrogateescape" if codec == "utf-8" else "surrogatepass"  # so that undecodable bytes come back
-    try:
-        whole = source[len(bom) :].decode(codec, errors)
-    except UnicodeError:
-        raise InputError(f"The graph cannot be edited, since it is not valid {codec.upper()}.") from None
+    whole, lines = _decoded(source), text_lines(source)
     text = whole.rstrip("\0\x1a")
-    lines = [[match[1], match[2]] for match in LINE.finditer(text)]
     for index, values in changes.items():
         record = records[index]
         assert record.line
@@ -68,7 +98,7 @@ def _edit_text(source: bytes, records: list[Record], changes: Changes) -> bytes:
         for number in range(record.line, record.end + 1):
             names = 4 + len(record.inputs) + len(record.outputs) if number == record.line else 0
             lines[number - 1][0] = _edit_line(lines[number - 1][0], names, values, pending, number == record.end)
-    return bom + ("".join(line + end for line, end in lines) + whole[len(text) :]).encode(codec, errors)
+    return bom + ("".join(line + end for line, end in lines) + whole[len(text) :]).encode(codec, _errors(codec))
 
 
 def _edit_line(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from math import prod, sqrt
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..ir.tensor import Array
 from ..model.graph import Encoding, Layer, Weights
+from ..model.rewrite import is_neutral
 from ..ops.base import Block, LayerFault, Role
 from .blocks import TAG_BYTES, dtype_of, natural_encoding, payload_bytes
 
@@ -39,12 +41,22 @@ _POINTWISE = {
 
 def seed_weights(layers: Sequence[Layer]) -> bool:
     """Gives each layer weights that are made when they are read. Returns whether any needs some."""
+    layers = _without_neutral(layers)
     seeder, any_weights = _Seeder(layers), False
     for layer in layers:
         if layer.op and (blocks := layer.op.blocks()):
             layer.op.weights = {block.name: seeder.weights(layer.index, blocks, block) for block in blocks}
             any_weights = True
     return any_weights
+
+
+def _without_neutral(layers: Sequence[Layer]) -> Sequence[Layer]:
+    """Seeds go by position, and a model that `fix` has given neutral layers must keep its weights."""
+    sources = {layer.outputs[0]: layer.inputs[0] for layer in layers if is_neutral(layer)}
+    if not sources:
+        return layers
+    kept = enumerate(layer for layer in layers if not is_neutral(layer))
+    return [replace(x, index=index, inputs=tuple(sources.get(blob, blob) for blob in x.inputs)) for index, x in kept]
 
 
 class _Seeder:

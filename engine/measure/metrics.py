@@ -7,6 +7,7 @@ import numpy as np
 from ..ir.tensor import Array
 from ..model.graph import Model
 from ..model.spec import AUTO
+from ..results.limits import Figures, trusted
 from ..results.metrics import METRICS
 from ..results.run import InputResult
 from ..runners.runner import Blobs
@@ -58,6 +59,12 @@ class Metrics:
         """Over the whole set. One that could not be judged is absent."""
         figures = _values(self.terms) if self._comparable else {}
         return {} if self.reader.task == "detect" and "detection_recall" not in figures else figures
+
+    @property
+    def accuracy(self) -> Figures:
+        """All that a limit on the outputs can name."""
+        figures = {"top5_agreement": self.top5_agreement, "embedding_cosine": self.embedding_cosine, **self.figures}
+        return trusted({"output_error": self.worst.output_error, **figures}, self.grounds.unjudged)
 
     @property
     def worst(self) -> InputResult:

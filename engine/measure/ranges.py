@@ -6,10 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..config import Config
 from ..ir.tensor import Array
+from ..model.behaviour import behaviour
 from ..model.graph import Layer
 from ..model.liveness import last_reads
 from ..model.rewrite import in_float
+from ..ops.convolution import Convolution
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT, inverse
 from ..results.run import Step
@@ -26,7 +29,8 @@ _ROWS = 128  # of a kernel at a time, so that a large one is not doubled
 class Ranges:
     """The observer that fills in the ranges of `rows`, from the baseline's values or else from the runner's own."""
 
-    def __init__(self, rows: dict[int, Step], layers: Sequence[Layer], from_baseline: bool) -> None:
+    def __init__(self, rows: dict[int, Step], layers: Sequence[Layer], from_baseline: bool, config: Config) -> None:
+        self._phone = config.in_fp16
         self._rows, self._from_baseline, self._done_with = rows, from_baseline, last_reads(layers)
         self._live: dict[str, Array] = {}
 
@@ -40,6 +44,7 @@ class Ranges:
         if inputs and arrays and len(inputs) == len(layer.inputs) and all(values.size for values in inputs):
             with np.errstate(all="ignore"):
                 step = _with_quantization(_with_accumulator(step, layer, inputs), layer, inputs[0], arrays[0])
+                step = _with_winograd(step, layer, inputs, self._phone)
         for blob in self._done_with[layer.index]:
             self._live.pop(blob, None)
         self._rows[layer.index] = step
@@ -65,6 +70,19 @@ def _with_accumulator(step: Step, layer: Layer, inputs: list[Array]) -> Step:
             return step
     total = op.largest_partial_sum(*inputs)
     return step if total is None or math.isnan(total) else replace(step, largest_sum=total)
+
+
+def _with_winograd(step: Step, layer: Layer, inputs: list[Array], config: Config) -> Step:
+    op, x = layer.op, inputs[0]
+    if not isinstance(op, Convolution) or x.ndim != 3:
+        return step
+    found = behaviour(layer, config, [values.shape for values in inputs])
+    in_half = found.takes_16_bits if found.on_gpu else found.half_sums
+    if not (found.winograd and in_half and largest(x) * found.winograd.worst_growth > HALF_MAX):
+        return step
+    return replace(
+        step, largest_transformed=found.winograd.largest_transformed(x, op.axes(x.shape, (3, 3)), op.pad_value)
+    )
 
 
 def _with_quantization(step: Step, layer: Layer, x: Array, y: Array) -> Step:

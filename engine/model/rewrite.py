@@ -7,6 +7,7 @@ from typing import Any
 
 from ..ir.tensor import Array, Constant, DType
 from ..ops import OPS
+from ..ops.arithmetic import Power
 from ..ops.base import Op
 from ..ops.fused import Linear
 from ..ops.numeric import inverse
@@ -68,3 +69,12 @@ def in_float(layer: Layer) -> Layer | None:
     kernel = op.weights["weight"]
     floats = {"weight": kernel.map(unscaled, dtype=DType.FLOAT)} if kernel.dtype is DType.INT8 else {}
     return with_settings(layer, floats, int8_scale_term=0)
+
+
+def neutral(blob: str, name: str) -> Layer:
+    """A layer that changes no value. ncnn has it only in fp32 and on the CPU, so it widens `blob` into `name`."""
+    return Layer(0, "Power", name, (blob,), (name,), op=Power({}, 1, 1))
+
+
+def is_neutral(layer: Layer) -> bool:
+    return isinstance(layer.op, Power) and not layer.with_mask(0).params and bool(layer.inputs)

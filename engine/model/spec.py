@@ -71,6 +71,7 @@ class Spec:
     task: str = AUTO
     decoder: str = AUTO
     labels: str | None = None  # a file that names the classes; None: one beside the model
+    origin: str | None = None  # the user's model, if `path` is a changed copy of it that is yet to be saved
 
     @property
     def all_inputs(self) -> list[InputSpec]:
@@ -78,7 +79,7 @@ class Spec:
 
     @property
     def files(self) -> list[str]:
-        named = self.path, self.weights, *self.plugins, *(given.file for given in self.all_inputs)
+        named = self.path, self.origin, self.weights, *self.plugins, *(given.file for given in self.all_inputs)
         return [file for file in named if file]
 
     def command_line(self, config: str, baseline: str = DEFAULT_BASELINE) -> str:

@@ -59,6 +59,11 @@ class Limit:
             raise InputError(f'"{number}{suffix}" is not a value of {key}.')
         return Limit(key, bound, sign in ("<=", "≤"))
 
+    @property
+    def is_of_outputs(self) -> bool:
+        """Whether it limits how far they are from the baseline's, and not a cost."""
+        return self.key in _OF_THE_OUTPUTS
+
     def judge(self, figures: Figures) -> "Verdict":
         value = figures.get(self.key)
         if value is None or (not isinstance(value, Unjudged) and math.isnan(value)):

@@ -7,10 +7,10 @@ from typing import Literal
 from ..config import Mask
 from ..model.spec import Spec
 from ..support.files import StrPath
-from ..support.phrases import counted
+from ..support.phrases import counted, listed
 from ..support.units import format_bytes, format_error, format_time, marked
 from .change import time_change
-from .limits import Figures, Limit, Verdict, limits_of, trusted, unmet
+from .limits import Figures, Limit, Unjudged, Verdict, limits_of, trusted, unmet
 from .report import write_csv
 
 Axis = Literal["error", "peak_bytes"]
@@ -43,15 +43,17 @@ def mask_effect(mask: int) -> str:
 
 @dataclass(frozen=True)
 class MaskedLayer:
-    index: int
+    index: int  # in the cured model
     type: str
     name: str
     mask: int  # as written, with any bits that the layer had before
-    for_ncnn: bool = False  # the searched engine could do with less, and real ncnn cannot
+    for_ncnn: bool = False  # the searched engine could do with less, and ncnn cannot
+    widened: tuple[str, ...] = ()  # its inputs that now pass through a neutral fp32 layer
 
     def __str__(self) -> str:
-        reason = " (real ncnn needs it)" if self.for_ncnn else ""
-        return f'31={self.mask} on {self.type} "{self.name}": runs {mask_effect(self.mask)}{reason}'
+        reason = " (ncnn needs it)" if self.for_ncnn else ""
+        new = f", after a new Power layer that widens {listed(self.widened)}" if self.widened else ""
+        return f'31={self.mask} on {self.type} "{self.name}": runs {mask_effect(self.mask)}{new}{reason}'
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,11 @@ class Measure:
     error: float  # the worst over the judged blobs and the inputs
     time_ms: float
     samples_ms: tuple[float, ...]
+    emulated: bool = False
+
+    @property
+    def shown_ms(self) -> float:
+        return marked(self.time_ms, self.emulated)
 
 
 @dataclass(frozen=True)
@@ -66,12 +73,12 @@ class Verification:
     """The masked graph file in real ncnn."""
 
     text: str  # a sentence: the result, or why there is none
-    passed: bool | None = None  # None: it could not be tried
+    passed: bool | None = None  # None: it could not be tried. False also if ncnn rejects the file or dies of it
 
 
 @dataclass(frozen=True)
 class Saved:
-    """A graph file with other masks."""
+    """A changed model's files."""
 
     path: str
     weights: str | None  # the file to load with it; None: they are seeded
@@ -83,37 +90,54 @@ class Fix:
     config: str
     device: str
     target: str  # the engine of ncnn that the masks are for, in words
-    max_error: float
+    max_error: float | None
     reached: bool  # if not, nothing is written and `after` is the best that masks gave
     masks: tuple[MaskedLayer, ...]
-    spec: Spec  # with the masks: profile it to see the cured run
+    spec: Spec  # of the cured model: profile it to see the cured run
     before: Measure
     after: Measure
     inferences: int  # of the search
     saved: Saved | None = None
     verification: Verification | None = None
     warnings: tuple[str, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()  # on the required limits; if not `reached`, on those that were missed
+
+    @property
+    def holds(self) -> bool:
+        """Whether all limits are met, and nothing speaks against that in ncnn. Only then is a file written."""
+        return self.reached and not self._objections
+
+    @property
+    def _objections(self) -> list[str]:
+        failed = [self.verification.text] if self.verification and self.verification.passed is False else []
+        return [*failed, *(str(verdict) for verdict in self.verdicts if not verdict.met)]
 
     def lines(self) -> list[str]:
-        """The result in plain text, without the warnings."""
-        limit, before, after = format_error(self.max_error), self.before, self.after
+        """The result in plain text, without the warnings. The first line is the verdict."""
+        before, after = format_error(self.before.error), format_error(self.after.error)
+        limit = "" if self.max_error is None else f" (limit {format_error(self.max_error)})"
+        masks, objections = [f"  {layer}" for layer in self.masks], " ".join(self._objections)
+        if not self.reached and isinstance(self.verdicts[0].value, Unjudged):
+            return [f"{objections} Nothing was written."]
         if not self.reached:
-            return [
-                f"No masks bring the error of {self.config} under {limit}: it is {format_error(before.error)}, and "
-                f"{format_error(after.error)} at best with masks. Nothing was written."
-            ]
+            return [f"No masks bring {self.config} within the limits. At best, {objections} Nothing was written."]
+        if not self.holds:
+            tried = ["These masks were tried:", *masks] if masks else []
+            return [f"No cure was found for {self.target}. {objections} Nothing was written.", *tried]
         if self.masks:
-            count = counted(len(self.masks), "layer")
-            change = time_change(before.samples_ms, after.samples_ms)
+            change = time_change(
+                self.before.samples_ms, self.after.samples_ms, self.before.emulated or self.after.emulated
+            )
             lines = [
-                f"Masked {count} for {self.target}, found in {self.inferences} inferences:",
-                *(f"  {layer}" for layer in self.masks),
-                f"Error: {format_error(before.error)} before, {format_error(after.error)} after (limit {limit}).",
-                f"Time: {format_time(before.time_ms)} before, {format_time(after.time_ms)} after ({change.text}), "
-                f"under {self.config} on {self.device}.",
+                f"Masked {counted(len(masks), 'layer')} for {self.target}, found in {self.inferences} inferences:",
+                *masks,
+                f"Error under {self.config}: {before} before, {after} after{limit}.",
+                f"Time: {format_time(self.before.shown_ms)} before, {format_time(self.after.shown_ms)} after "
+                f"({change.text}), on {self.device}.",
             ]
         else:
-            lines = [f"No mask is needed for {self.target}: the error is {format_error(before.error)} (limit {limit})."]
+            lines = [f"No mask is needed: the error under {self.config} is {before}{limit}."]
+        lines += map(str, self.verdicts)
         if self.verification:
             lines.append(self.verification.text)
         if self.saved:

@@ -151,6 +151,7 @@ class Step:
     winograd_tile: int = field(default=0, compare=False)  # the side of its output tiles, if it uses Winograd
     idle: bool = field(default=False, compare=False)  # it only hands on values, and no kernel runs
     largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
+    largest_transformed: float = field(default=0, compare=False)  # the same for its input in ncnn's Winograd
 
     def shown(self, key: str) -> Any:
         """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""

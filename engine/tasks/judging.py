@@ -15,6 +15,7 @@ from ..results.run import Kind, Run
 from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.progress import Progress, portion, silent
 from .baseline import Baseline, open_baseline
+from .counterpart import opinions
 from .workload import Workload
 
 Inference = Callable[[Blobs], Blobs]
@@ -54,7 +55,7 @@ def judge_set(
 
 
 def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, progress: Progress) -> tuple[Run, Metrics]:
-    """`run` with its errors and metrics, and with its ranges if either side is in fp32."""
+    """`run` with its errors and metrics, its ranges if either side is in fp32, and what ncnn gives in fp16."""
     config = Config.parse(run.config)
     has_ranges = against.gives_ranges or config.precision == "fp32"
     if workload.count == 1:
@@ -69,10 +70,10 @@ def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, prog
             walk = 1 - 4 / (4 + workload.count)  # it costs about four inputs
             (metrics,) = judge_set(workload, [own], baseline, portion(progress, 0, walk))
             inputs = workload.only(metrics.worst.name).first_input
-            run, _ = _walked(run, runners.fitting(inputs), against, inputs, has_ranges, portion(progress, walk, 1))
+            run, errors = _walked(run, runners.fitting(inputs), against, inputs, has_ranges, portion(progress, walk, 1))
         run = replace(run, steps=tuple(map(extremes.widened, run.steps)))
         run = replace(run, subject=run.subject and workload.only(metrics.worst.name).spec) if workload.lent else run
-    return replace(
+    run = replace(
         run,
         output_error=metrics.worst.output_error,
         unjudged=metrics.grounds.unjudged,
@@ -83,7 +84,8 @@ def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, prog
         metrics=metrics.figures,
         inputs=tuple(metrics.inputs),
         shown_input=metrics.worst.name,
-    ), metrics
+    )
+    return replace(run, findings=tuple(opinions(workload, run, against, inputs, errors.expected, progress))), metrics
 
 
 def errors_on(workload: Workload, run: Run, name: str, progress: Progress = silent) -> Run:
@@ -100,7 +102,7 @@ def _walked(
     errors = Errors(rows, runner.blobs)
     observers: list[Observer] = [errors]
     if with_ranges:
-        observers.append(Ranges(rows, runner.layers, from_baseline=against.gives_ranges))
+        observers.append(Ranges(rows, runner.layers, against.gives_ranges, Config.parse(run.config)))
     against.compare(runner, inputs, observers, progress)
     steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps)
     return replace(run, steps=steps), errors

@@ -63,7 +63,7 @@ def profile(
             return times_alone(run)
         progress("Looking for findings", 0.92)
     run = with_int8_error(run, workload)
-    probed += results.findings(run, metrics, workload.unreadable, workload.noun)
+    probed += [*run.findings, *results.findings(run, metrics, workload.unreadable, workload.noun)]
     probed += alternatives(model, run, timing, inputs, runner.blobs)
     return against.restated(replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config)))
 

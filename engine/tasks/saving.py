@@ -1,17 +1,27 @@
-"""Writes a graph file with other masks, so that its weights are still found and no file is lost."""
+"""Writes a changed model, so that ncnn loads it, its weights are still found and no file is lost."""
 
 import filecmp
+import hashlib
 import os
+import secrets
 import shutil
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from ..config import NCNN_VULKAN, Config
+import platformdirs
+
+from ..config import NCNN, NCNN_VULKAN, Config
 from ..formats.binary import BINARY_MAGIC
-from ..formats.edit import masked_source
-from ..formats.load import weights_beside
-from ..formats.write import graph_text
+from ..formats.edit import masked_source, repaired
+from ..formats.load import parse_graph, weights_beside
+from ..formats.records import Notes
+from ..formats.write import format_text, write_model
+from ..model.graph import Model
+from ..ops import OPS
 from ..results.outcomes import Saved
-from ..runners.ncnn.masks import unworkable
+from ..runners.ncnn.masks import target, unworkable
+from ..runners.ncnn.options import DELETED_BY_TOOLS
 from ..support.errors import InputError
 from ..support.files import check_writable, is_stream, replacing
 from ..support.progress import Progress, silent
@@ -19,24 +29,57 @@ from .workload import Workload
 
 
 def save_masked(workload: Workload, out: str, progress: Progress = silent) -> Saved:
-    """Writes the model's graph with its masks, and says if they cannot work in ncnn."""
+    """Writes the model, and says where its masks cannot work."""
     saved = write_masked(workload, out)
-    if not (doubtful := unworkable(workload.model, Config(NCNN_VULKAN.name, "fp16s"))):
-        return saved
-    warning = (
-        f"31={doubtful[0].mask} on {doubtful[0]} gives wrong values in ncnn's Vulkan engine under fp16. "
-        "There, use 31=19, which runs the layer on the CPU."
-    )
-    return Saved(saved.path, saved.weights, (*saved.warnings, warning))
+    return replace(saved, warnings=(*saved.warnings, *mask_warnings(workload.model)))
+
+
+def mask_warnings(model: Model) -> list[str]:
+    warnings = [
+        f"Do not load this file in {target(config)} with fp16 on: 31={layers[0].mask} on {layers[0]} would misread "
+        "its input there. Fix the model for that engine instead."
+        for config in (Config(NCNN.name, "fp16s"), Config(NCNN_VULKAN.name, "fp16s"))
+        if (layers := unworkable(model, config))
+    ]
+    return warnings + [DELETED_BY_TOOLS] * any(layer.mask for layer in model.layers)
+
+
+def keep(workload: Workload, mark: str) -> Workload:
+    """Writes a changed model to the cache folder, so that a spec can name it until it is saved."""
+    model, origin = workload.model, workload.spec.origin or os.path.abspath(workload.spec.path)
+    source = masked_source(model) if model.source else b""
+    name = f"{weights_beside(Path(origin))[0].stem}-{mark}.param{'.bin' * source.startswith(BINARY_MAGIC)}"
+    folder = hashlib.sha256(source).hexdigest()[:24] if source else secrets.token_hex(12)
+    graph = platformdirs.user_cache_path("layerscope") / "changed" / folder / name
+    with suppress(OSError):  # `replacing` says what is wrong
+        graph.parent.mkdir(parents=True, exist_ok=True)
+    if source:
+        with replacing(graph) as file:
+            file.write(source)
+    weights = model.weights_path if source else write_model(model, graph)[1]
+    named = os.path.abspath(weights) if weights else None
+    spec = replace(workload.spec, path=str(graph), weights=named, masks=(), origin=origin)
+    return workload.with_model(replace(model, path=graph, source=source), spec)
+
+
+def graph_for(model: Model, out: str | None) -> tuple[bytes, list[str]]:
+    """The bytes that a file named `out` gets, and what is to be said of them."""
+    given = masked_source(model)
+    source = repaired(given, model.path)
+    if out and source.startswith(BINARY_MAGIC) and Path(out).suffix.lower() == ".param":
+        text = format_text(parse_graph(source, OPS, Notes(model.path)).records)
+        return text.encode(), [f"{out} is a text graph, as its name asks. Name it .param.bin to keep the binary form."]
+    note = "The graph's header, encoding or comments were repaired, since ncnn can reject or misread them."
+    return source, [note] * (source != given)
 
 
 def write_masked(workload: Workload, out: str) -> Saved:
     check_destination(workload, out)
-    model, graph, warnings = workload.model, Path(out), []
-    source = masked_source(model)
-    if source.startswith(BINARY_MAGIC) and graph.suffix.lower() == ".param":
-        source = graph_text(model).encode()
-        warnings.append(f"{graph} is a text graph, as its name asks. Name it .param.bin to keep the binary form.")
+    model, graph = workload.model, Path(out)
+    if not model.source:
+        check_writable([out, weights_beside(graph)[0]], workload.files)
+        return Saved(out, str(write_model(model, graph)[1]))
+    source, warnings = graph_for(model, out)
     weights, beside = model.weights_path, weights_beside(graph)[0]
     with replacing(graph) as file:  # around the weights, so that a graph is never left without them
         file.write(source)

@@ -7,10 +7,19 @@ Choices = Mapping[int, int]
 
 Test = Callable[[Choices], bool]
 
+Spent = Callable[[], bool]
+"""Whether the trials are used up. What passes is then returned as it is, with choices that it might do without."""
+
 _GROWTH = 4
 
 
-def grow(start: Choices, suspects: Sequence[int], options: Sequence[Choices], passes: Test) -> Choices | None:
+def _never() -> bool:
+    return False
+
+
+def grow(
+    start: Choices, suspects: Sequence[int], options: Sequence[Choices], passes: Test, spent: Spent = _never
+) -> Choices | None:
     """`start`, which fails, with the cheapest of `options` that can pass added on few of `suspects`.
 
     An option holds the layers that it would change. The cheapest options and the likeliest suspects come first; a
@@ -26,26 +35,28 @@ def grow(start: Choices, suspects: Sequence[int], options: Sequence[Choices], pa
             count = 1
             while not passes(chosen(affected[:count])):
                 count *= _GROWTH
-            return chosen(_needed([], affected[:count], lambda layers: passes(chosen(layers))))
+            return chosen(_needed([], affected[:count], lambda layers: passes(chosen(layers)), spent))
     return None
 
 
-def _needed(kept: list[int], group: list[int], passes: Callable[[list[int]], bool]) -> list[int]:
+def _needed(kept: list[int], group: list[int], passes: Callable[[list[int]], bool], spent: Spent) -> list[int]:
     """The part of `group` that `kept` needs, given that it fails alone and passes with all (QuickXplain)."""
-    if len(group) == 1:
+    if len(group) == 1 or spent():
         return group
     head, tail = group[: len(group) // 2], group[len(group) // 2 :]
     if passes(kept + head):
-        return _needed(kept, head, passes)
-    tail = _needed(kept + head, tail, passes)
-    return tail if passes(kept + tail) else _needed(kept + tail, head, passes) + tail
+        return _needed(kept, head, passes, spent)
+    tail = _needed(kept + head, tail, passes, spent)
+    return tail if not spent() and passes(kept + tail) else _needed(kept + tail, head, passes, spent) + tail
 
 
-def prune(choices: Choices, options: Sequence[Choices], passes: Test) -> Choices:
+def prune(choices: Choices, options: Sequence[Choices], passes: Test, spent: Spent = _never) -> Choices:
     """Drops or cheapens choices until none can be. Errors can cancel, so one pass does not prove that."""
     while True:
         before = choices
         for index in sorted(choices, reverse=True):
+            if spent():
+                return choices
             others = {other: choice for other, choice in choices.items() if other != index}
             for cheaper in [0, *(option.get(index, 0) for option in options)]:
                 if cheaper == choices[index]:

@@ -1,89 +1,120 @@
 """Tries masks on one configuration."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import groupby
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby
 
 from ..config import Config
+from ..formats.widen import widened
 from ..measure.comparator import Visit
 from ..measure.difference import worst_error
-from ..measure.ranges import HALF_MAX
-from ..measure.statistics import largest
-from ..model.spec import Spec
-from ..runners.ncnn.masks import Masks
-from ..runners.registry import prepare
+from ..measure.metrics import Metrics
+from ..results.limits import Limit, Verdict, unmet
+from ..runners.ncnn.masks import Masks, completed, misread
 from ..runners.runner import Blobs, Runner, shapes_of
-from ..support.errors import InputError
-from ..support.process import Worker
-from ..support.progress import Progress, silent
 from .baseline import open_baseline
 from .workload import Workload
 
-T = TypeVar("T")
+_WALK_INFERENCES = 2  # each layer runs on its own inputs, and on the baseline's
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What one walk beside the baseline tells of each layer, by index."""
+class Candidate:
+    """A model with masks, and with all else that they need in ncnn."""
 
-    own_errors: dict[int, float]
-    carriers: frozenset[int]  # the layers that do no work, and hand on values beyond fp16
+    workload: Workload  # if layers were inserted, its spec no longer gives the model
+    masks: Masks  # by the old model's indices, as are the next
+    places: dict[int, range]  # a layer's new index is the last, after those inserted before it
+
+    @staticmethod
+    def of(workload: Workload, config: Config, masks: Masks) -> "Candidate":
+        layers, masks = workload.model.layers, completed(workload.model, config, masks)
+        masked = workload.with_masks({index: layers[index].mask | mask for index, mask in masks.items()})
+        model, places = widened(masked.model, misread(masked.model, config))
+        return Candidate(masked.with_model(model), masks, places)
+
+    @property
+    def has_new_layers(self) -> bool:
+        return len(self.workload.model.layers) > len(self.places)
 
 
 @dataclass(frozen=True)
 class Trial:
-    workload: Workload
     config: Config
     baseline: Config
     expected: tuple[Blobs, ...]  # the baseline's outputs, for each of the inputs
 
-    def masked(self, masks: Masks) -> Workload:
-        layers = self.workload.model.layers
-        return self.workload.with_masks({index: layers[index].mask | mask for index, mask in masks.items()})
+    def _runners(self, workload: Workload) -> Iterator[tuple[Runner, Blobs, Blobs]]:
+        pairs = zip(workload.inputs(), self.expected, strict=True)
+        for _, alike in groupby(pairs, lambda pair: shapes_of(pair[0])):
+            first = next(alike)
+            with workload.prepare(self.config, first[0], timed=False) as runner:
+                yield from ((runner, inputs, expected) for inputs, expected in chain([first], alike))
 
-    def _runners(self, masks: Masks) -> Iterator[tuple[Runner, Blobs, Blobs]]:
-        pairs = zip(self.workload.inputs(), self.expected, strict=True)
-        for shapes, alike in groupby(pairs, lambda pair: shapes_of(pair[0])):
-            with prepare(self.masked(masks).model, self.config, shapes, self.workload.blobs, timed=False) as runner:
-                yield from ((runner, inputs, expected) for inputs, expected in alike)
+    def metrics(self, workload: Workload) -> Metrics:
+        metrics = workload.metrics()
+        for runner, inputs, expected in self._runners(workload):
+            metrics.add("", inputs, runner.run(inputs), expected)
+        return metrics
 
-    def error(self, masks: Masks) -> float:
-        return max(worst_error(runner.run(inputs), expected) for runner, inputs, expected in self._runners(masks))
-
-    def survey(self, masks: Masks) -> Survey:
+    def suspects(self, candidate: Candidate) -> list[int]:
+        """The old model's layers that run, those with the largest own error first."""
         errors: dict[int, float] = {}
-        large, idle = set[int](), set[int | None]()
+        old = {place[-1]: index for index, place in candidate.places.items()}
 
         def observe(visit: Visit) -> None:
-            index = visit.layer.index
-            errors[index] = max(errors.get(index, 0), worst_error(visit.alone, visit.expected))
-            if index in idle and any(HALF_MAX < largest(x) < math.inf for x in visit.expected.values()):
-                large.add(index)
+            if (index := old.get(visit.layer.index)) is not None:
+                errors[index] = max(errors.get(index, 0), worst_error(visit.alone, visit.expected))
 
-        for runner, inputs, _ in self._runners(masks):
-            idle = {step.layer_index for step in runner.steps if step.idle}
-            with open_baseline(self.workload, str(self.baseline)) as baseline:
+        for runner, inputs, _ in self._runners(candidate.workload):
+            with open_baseline(candidate.workload, str(self.baseline)) as baseline:
                 baseline.compare(runner, inputs, [observe])
-        return Survey(errors, frozenset(large if self.config.precision.startswith("fp16") else ()))
-
-    def apart(self, worker: Worker, method: Callable[["Trial", Masks], T], masks: Masks) -> T:
-        """Calls one of its methods in `worker`, where a crash costs nothing else."""
-        if not self.workload.model.source:
-            raise InputError("the model has no files that another process could open")
-        parts = self.workload.spec, self.config, self.baseline, self.expected
-        result: T = worker.call(_reopened, method, *parts, masks)
-        return result
+        return sorted(errors, key=lambda index: -errors[index])
 
 
-def _reopened(
-    method: Callable[[Trial, Masks], T],
-    spec: Spec,
-    config: Config,
-    baseline: Config,
-    expected: tuple[Blobs, ...],
-    masks: Masks,
-    progress: Progress = silent,
-) -> T:
-    return method(Trial(Workload.open(spec), config, baseline, expected), masks)
+@dataclass
+class Judge:
+    """One engine's verdicts on masks. It tries no set twice."""
+
+    workload: Workload
+    target: Config  # whose engine of ncnn the masks are for
+    trial: Trial
+    limits: tuple[Limit, ...]
+    tick: Callable[[Config, int], None]  # told of the inferences that are about to run
+    _known: dict[frozenset[tuple[int, int]], Metrics] = field(default_factory=dict)
+
+    @property
+    def config(self) -> Config:
+        return self.trial.config
+
+    @property
+    def trials(self) -> int:
+        return len(self._known)
+
+    def candidate(self, masks: Masks) -> Candidate:
+        return Candidate.of(self.workload, self.target, masks)
+
+    def on(self, config: Config) -> "Judge":
+        return replace(self, trial=replace(self.trial, config=config), _known={})
+
+    def metrics(self, masks: Masks) -> Metrics:
+        if (key := frozenset(masks.items())) not in self._known:
+            self.tick(self.config, len(self.trial.expected))
+            self._known[key] = self.trial.metrics(self.candidate(masks).workload)
+        return self._known[key]
+
+    def error(self, masks: Masks) -> float:
+        return self.metrics(masks).worst.output_error or 0
+
+    def missed(self, masks: Masks) -> list[Verdict]:
+        return unmet(self.limits, self.metrics(masks).accuracy)
+
+    def passes(self, masks: Masks) -> bool:
+        return not self.missed(masks)
+
+    def suspects(self, masks: Masks) -> list[int]:
+        self.tick(self.config, _WALK_INFERENCES * len(self.trial.expected))
+        return self.trial.suspects(self.candidate(masks))
+
+    def best(self) -> Masks:
+        return min(map(dict, self._known), key=self.error, default={})

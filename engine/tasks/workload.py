@@ -146,6 +146,9 @@ class Workload:
         spec = replace(self.spec, masks=tuple(sorted((dict(self.spec.masks) | dict(masks)).items())))
         return Workload(self.model.with_masks(masks), spec, self.lent)
 
+    def with_model(self, model: Model, spec: Spec | None = None) -> "Workload":
+        return Workload(model, spec or self.spec, self.lent, self.unreadable)
+
     def with_blobs(self, blobs: Sequence[str]) -> "Workload":
         return Workload(self.model, replace(self.spec, blobs=tuple(blobs)), self.lent)
 

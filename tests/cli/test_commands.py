@@ -33,7 +33,7 @@ PROMISED_FLAGS = {
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
     "--csv --json --trace --html --against --max-slowdown --require",
     "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv --require",
-    "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out",
+    "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",
     "case": f"{SPEC_FLAGS} -c --config --baseline --layer --to --out",
     "sample": "--out",
 }

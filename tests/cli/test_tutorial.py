@@ -7,6 +7,8 @@ import sys
 import pytest
 from troubled import need
 
+from layerscope.engine.model.spec import Spec
+
 CONFIG = "cpu,precision=fp16s,threads=1"
 
 
@@ -22,13 +24,14 @@ def command(tmp_path):
     return run
 
 
-def test_the_sample_is_diagnosed_and_cured(command):
+def test_the_sample_is_diagnosed_and_cured(command, replay, tmp_path):
     need(CONFIG)
     status, out = command(f"profile overflow.param -c {CONFIG} --runs 1 --max-error 0.01")
     assert (status, '"softplus_exp" is the first layer to give NaN' in out) == (1, True)
     status, out = command(f"fix overflow.param -c {CONFIG} --max-error 0.01 --out cured.param")
     assert (status, "for ncnn's CPU engine" in out) == (0, True)
     assert command(f"profile cured.param -c {CONFIG} --runs 1 --max-error 0.01")[0] == 0
+    replay(Spec(str(tmp_path / "cured.param")), CONFIG, 0.01)
 
 
 def test_a_limit_out_of_reach_is_status_1(command, tmp_path):

@@ -53,7 +53,7 @@ def test_an_overflow_is_traced_to_its_layer(tmp_path, config):
 def test_one_fp32_run_foretells_the_overflow(tmp_path):
     run = profile(big_sum(tmp_path), "cpu")
     [(name, finding)] = about(run, "headroom")
-    assert (name, finding.importance) == ("sum", Importance.NOTABLE)
+    assert (name, finding.importance) == ("between", Importance.NOTABLE)
     assert layer_rows(run)["sum"].headroom == pytest.approx(65504 / 2048000, rel=1e-3)
     assert layer_rows(run)["down"].headroom == pytest.approx(65504 / 204.8, rel=1e-3)
 
@@ -83,11 +83,11 @@ def test_a_model_that_is_wrong_in_fp32_is_offered_no_fix(tmp_path):
 
 
 def test_a_large_average_is_flagged_for_its_accumulator(tmp_path):
-    run = profile(saved_model(tmp_path, np.full((2, 256, 256), 1.01), "Pooling pool x>y 0=1 4=1"), "cpu")
+    run = profile(saved_model(tmp_path, np.full((2, 8, 8), 1034.23), "Pooling pool x>y 0=1 1=8"), "cpu")
     [(name, finding)] = about(run, "accumulator")
     assert name == "pool"
     assert "66,191" in finding.text
-    smaller = profile(saved_model(tmp_path, np.full((2, 128, 128), 1.01), "Pooling pool x>y 0=1 4=1"), "cpu")
+    smaller = profile(saved_model(tmp_path, np.full((2, 4, 4), 1034.23), "Pooling pool x>y 0=1 1=4"), "cpu")
     assert not about(smaller, "accumulator")
 
 

@@ -10,6 +10,7 @@ from layerscope.app.session.tasks import sweep
 from layerscope.engine.results.outcomes import Point, Sweep
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.planned import PlannedRunner
+from layerscope.engine.runners.registry import engine
 from layerscope.engine.tasks import sweep as sweeping
 from layerscope.engine.tasks.sweep import candidates
 
@@ -96,3 +97,19 @@ def test_the_exported_settings_set_up_real_ncnn():
     exec("import ncnn\n" + ncnn_settings(config, "python"), scope)
     options = scope["net"].opt
     assert (options.num_threads, options.use_packing_layout, options.use_winograd_convolution) == (3, False, False)
+
+
+def test_the_exported_settings_of_a_gpu_agree_with_ncnn():
+    config = "vulkan,pack=1,device=0,coopmat=off,shared=on"
+    source = ncnn_settings(config, "c++", "Mali-G78")
+    assert "use_cooperative_matrix = false;\nnet.opt.use_shader_local_memory = true;" in source
+    assert ("use_packing_layout" in source, "set_vulkan_device(0)" in source, '"Mali-G78"' in source) == (
+        False,
+        False,
+        True,
+    )
+    assert "num_threads = ncnn::get_physical_cpu_count();" in ncnn_settings("cpu", "c++")
+    need("ncnn-vulkan")
+    scope, device = {}, engine("vulkan").devices()[0].name
+    exec("import ncnn\n" + ncnn_settings("cpu", "python") + ncnn_settings(config, "python", device), scope)
+    assert scope["net"].vulkan_device().info().device_name() in device

@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 import layerscope
 from layerscope.app.session import session
 from layerscope.app.session.choices import sample_configs
+from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.run import Kind
 from layerscope.engine.samples import SAMPLES
 from layerscope.engine.support.units import format_bytes, format_time
@@ -68,7 +69,7 @@ def test_export_the_csv(desk):
 
 
 @pytest.mark.parametrize("engine", ["vulkan", "cpu"])
-def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, engine):
+def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, replay, engine):
     if engine == "cpu":
         monkeypatch.setattr(session, "sample_configs", lambda _: sample_configs(()))
     elif not desk.has_vulkan():
@@ -82,15 +83,20 @@ def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, engine):
     assert desk.state.current.run.output_error < 0.02
     assert desk.state.comparison.compared.run.output_error == float("inf")
     masked = {layer.name: layer.mask for layer in desk.state.model.layers if layer.mask}
-    assert {"softplus_exp", "softplus_log"} <= set(masked)
-    if engine == "vulkan":
-        assert len(masked) == 2
-    else:
-        assert f"and {len(masked) - 2} more that only ncnn's CPU engine needs" in desk.notice("masks")
+    assert (set(masked), desk.state.layer.name) == ({"softplus_exp", "softplus_log"}, "softplus_exp")
+    assert ("inserted 1 neutral fp32 layer" in desk.notice("masks")) == (engine == "cpu")
 
     desk.will_choose(desk.folder / "cured.param")
     desk.click("Save masked model…")
     assert {x.name: x.mask for x in layerscope.load(desk.folder / "cured.param").layers if x.mask} == masked
+    replay(Spec(str(desk.folder / "cured.param")), desk.state.current.run.config, 0.02)
+
+    desk.session.run()
+    desk.settle()
+    assert desk.state.current.run.output_error < 0.02
+    desk.session.undo_changes() if engine == "cpu" else desk.session.clear_masks()
+    desk.settle()
+    assert (desk.state.model.name, any(layer.mask for layer in desk.state.model.layers)) == ("overflow.param", False)
 
 
 def test_a_finding_leads_to_its_layer(desk, monkeypatch):

@@ -232,7 +232,7 @@ class SweepView(Panel):
 
     def copy_settings(self, language: Literal["c++", "python"]) -> None:
         if self.chosen:
-            QGuiApplication.clipboard().setText(ncnn_settings(self.chosen.config, language))
+            QGuiApplication.clipboard().setText(ncnn_settings(self.chosen.config, language, self.chosen.device))
             self.state.notified.emit(f"Copied ncnn's settings for {self.chosen.config}.")
 
     def _ask_where_to_save(self) -> None:
@@ -243,8 +243,9 @@ class SweepView(Panel):
     def save_settings(self, path: str) -> None:
         """As Python if the name ends in .py, or else as C++."""
         if self.chosen:
+            language: Literal["c++", "python"] = "python" if path.lower().endswith(".py") else "c++"
             try:
-                write_text(path, ncnn_settings(self.chosen.config, "python" if path.lower().endswith(".py") else "c++"))
+                write_text(path, ncnn_settings(self.chosen.config, language, self.chosen.device))
                 self.state.notified.emit(f"Wrote {path}.")
             except Error as error:
                 self.state.failed.emit(error)

@@ -1,13 +1,19 @@
 """Which per-layer masks work in which of ncnn's engines. docs/findings.md has the experiment behind these rules.
 
-ncnn never widens a 16-bit blob for a layer whose mask switches 16-bit storage off. On Vulkan such a layer must also
-move to the CPU, since a download widens. On the CPU, its inputs must be fp32 already.
+ncnn never widens a 16-bit blob for a layer whose mask switches 16-bit storage off. So such a layer has to run on the
+CPU, and each of its inputs has to be fp32 already: downloaded from the GPU, or made by a layer that gives fp32.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 
 from ...config import Config, Mask
+from ...ir.tensor import DType
+from ...model.behaviour import behaviour
 from ...model.graph import Layer, Model
+from ...model.rewrite import is_neutral
+from ...model.shapes import input_type
+from ...ops.base import LayerFault
 
 Masks = Mapping[int, int]
 """By layer index, the bits that are added to those it has."""
@@ -55,26 +61,53 @@ def widens(mask: int, config: Config) -> bool:
     return config.precision != "fp32" and bool(mask & (Mask.BF16 if config.precision == "bf16" else Mask.FP16_STORAGE))
 
 
-def completed(model: Model, config: Config, masks: Masks, carriers: Container[int] = ()) -> dict[int, int]:
-    """`masks`, and those without which they, or the model's own, fail in ncnn.
+def completed(model: Model, config: Config, masks: Masks) -> dict[int, int]:
+    """`masks`, and those without which they, or the model's own, fail in ncnn. On the CPU, `misread` is still to mend.
 
-    `carriers` are layers that only hand on values beyond 16 bits, as a Split does: ours leave them alone, but
-    ncnn would take them to the GPU and back.
+    On Vulkan, a layer that falls back to an Arm CPU gives 16 bits there, so it is masked with the layer after it.
     """
-    result, needed = dict(masks), set[int]()
+    result, needed = dict(masks), set[str]()
     for layer in reversed(model.layers):
-        if layer.index in needed or widens(layer.mask | result.get(layer.index, 0), config):
+        mask = layer.mask | result.get(layer.index, 0)
+        if widens(mask, config) or (needed.intersection(layer.outputs) and _leaves_16_bits(layer, config)):
             if added := applicable(layer, int(full_precision(config))):
                 result[layer.index] = result.get(layer.index, 0) | added
-            producers = (model.producers[blob].index for blob in layer.inputs if blob in model.producers)
-            needed.update(index for index in producers if index in carriers or not config.on_gpu)
+            needed.update(layer.inputs if config.on_gpu else ())
     return result
+
+
+def misread(model: Model, config: Config) -> dict[int, list[str]]:
+    """By layer index, the 16-bit blobs on the CPU that the layer's mask makes it read as fp32."""
+    widened = [layer for layer in model.layers if widens(layer.mask, config)]
+    floats = _float_blobs(model) if widened else set()
+    found = {
+        layer.index: [
+            x for x in dict.fromkeys(layer.inputs) if x in floats and _leaves_16_bits(model.producers[x], config)
+        ]
+        for layer in widened
+    }
+    return {index: blobs for index, blobs in found.items() if blobs}
 
 
 def unworkable(model: Model, config: Config) -> list[Layer]:
     """The layers whose masks make the targeted engine of ncnn misread a blob."""
-    widened = [layer for layer in model.layers if widens(layer.mask, config) and layer.type != "Input"]
-    if config.on_gpu:
-        return [layer for layer in widened if not layer.mask & Mask.VULKAN]
-    wide = {*model.inputs, *(blob for layer in widened for blob in layer.outputs)}
-    return [layer for layer in widened if not wide.issuperset(layer.inputs)]
+    wrong = misread(model, config)
+    widened = (layer for layer in model.layers if widens(layer.mask, config) and layer.type != "Input")
+    return [layer for layer in widened if layer.index in wrong or behaviour(layer, config).on_gpu]
+
+
+def _leaves_16_bits(layer: Layer, config: Config) -> bool:
+    """Whether its outputs may lie on the CPU in 16 bits."""
+    found = behaviour(layer, config)
+    if found.on_gpu or layer.type == "Input" or widens(layer.mask, config):
+        return False
+    return not is_neutral(layer) if config.precision == "bf16" else found.gives_16_bits  # x86 has more bf16 than Arm
+
+
+def _float_blobs(model: Model) -> set[str]:
+    types = dict.fromkeys(model.producers, DType.FLOAT) | {blob: input_type(model, blob) for blob in model.inputs}
+    for layer in model.layers:
+        if layer.op and layer.inputs:
+            with suppress(LayerFault, KeyError):  # a broken layer is among the model's problems
+                types.update(zip(layer.outputs, layer.op.output_types([types[x] for x in layer.inputs]), strict=False))
+    return {blob for blob, dtype in types.items() if dtype is DType.FLOAT}

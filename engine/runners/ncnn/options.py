@@ -2,6 +2,8 @@
 
 from ...config import NCNN, NCNN_VULKAN, Config
 
+DELETED_BY_TOOLS = "ncnnoptimize and ncnn2int8 delete masks, so run them first and mask last."
+
 _WINOGRADS = ("winograd23", "winograd43", "winograd63")
 
 
@@ -17,7 +19,7 @@ def ncnn_options(config: Config) -> dict[str, bool | int]:
     }
     if precision == "bf16" and config.on_gpu:
         options["use_bf16_packed"] = True
-    if config.pack == "1":
+    if config.pack == "1" and not config.on_gpu:  # ncnn's Vulkan layers ignore it
         options["use_packing_layout"] = False
     if config.conv in _WINOGRADS:
         options |= {f"use_{name}_convolution": name == config.conv for name in _WINOGRADS}

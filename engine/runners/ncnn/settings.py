@@ -1,27 +1,42 @@
 """A configuration as ncnn's `net.opt` settings."""
 
+import json
 from typing import Literal
 
 from ...config import Config
-from .options import ncnn_options
+from .options import DELETED_BY_TOOLS, ncnn_options
 
-_OURS_ONLY = ("weights", "storage", "isa", "coopmat", "shared")
+_OURS_ONLY = ("weights", "storage", "isa")
+_CPP_ONLY = {"coopmat": "use_cooperative_matrix", "shared": "use_shader_local_memory"}  # the Python package lacks them
+_GPU_BY_NAME = {
+    "c++": "for (int i = 0; i < ncnn::get_gpu_count(); i++)\n"
+    "    if (strcmp(ncnn::get_gpu_info(i).device_name(), {}) == 0) net.set_vulkan_device(i);",
+    "python": "for i in range(ncnn.get_gpu_count()):\n    if ncnn.get_gpu_info(i).device_name() == {}:\n"
+    "        net.set_vulkan_device(i)",
+}
 
 
-def ncnn_settings(config: str, language: Literal["c++", "python"]) -> str:
-    """Source code that sets up an `ncnn::Net` as near to `config` as ncnn allows."""
-    parsed = Config.parse(config)
-    python = language == "python"
-    comment, end = ("#", "") if python else ("//", ";")
-    lines = [f"{comment} {parsed}. Set these before load_param.", "net = ncnn.Net()" if python else "ncnn::Net net;"]
-    for name, value in ncnn_options(parsed).items():
-        lines.append(f"net.opt.{name} = {value if python else str(value).lower()}{end}")
-    if parsed.device is not None:
-        lines.append(f"net.set_vulkan_device({parsed.device}){end}")
-    if parsed.fuse == "on":
-        lines.append(f"{comment} fuse=on: run ncnnoptimize on the model.")
+def ncnn_settings(config: str, language: Literal["c++", "python"], device: str = "") -> str:
+    """Source code that sets up an `ncnn::Net` as near to `config` as ncnn allows. `device` is the run's."""
+    parsed, python = Config.parse(config), language == "python"
+    comment, scope, end = ("#", "ncnn.", "") if python else ("//", "ncnn::", ";")
     settings = parsed.settings()
-    keys = [*_OURS_ONLY, *(["pack"] if parsed.pack != "1" else [])]
-    if lacking := [f"{key}={settings[key]}" for key in keys if key in settings]:
+    options: dict[str, object] = dict(ncnn_options(parsed))
+    if not python:
+        options |= {name: settings[key] == "on" for key, name in _CPP_ONLY.items() if key in settings}
+    if not (parsed.threads or parsed.on_gpu or parsed.traits.is_ncnn):
+        options["num_threads"] = f"{scope}get_physical_cpu_count()"  # ncnn's default is the big cores alone
+    lines = [f"{comment} {parsed}. Set these before load_param.", "net = ncnn.Net()" if python else "ncnn::Net net;"]
+    lines += [f"net.opt.{name} = {value if python else str(value).lower()}{end}" for name, value in options.items()]
+    lacking = [*_OURS_ONLY, *(_CPP_ONLY if python else ()), *["pack"] * ("use_packing_layout" not in options)]
+    if parsed.device is not None and parsed.traits.is_ncnn:
+        lines.append(f"net.set_vulkan_device({parsed.device}){end}")
+    elif parsed.device is not None and device:  # we number GPUs the best first, and ncnn as the driver lists them
+        lines.append(_GPU_BY_NAME[language].format(json.dumps(device.removesuffix(", software driver"))))
+    else:
+        lacking.append("device")
+    if parsed.fuse == "on":
+        lines.append(f"{comment} fuse=on: merge the model's layers first. {DELETED_BY_TOOLS}")
+    if lacking := [f"{key}={settings[key]}" for key in lacking if key in settings]:
         lines.append(f"{comment} Not carried over, since ncnn chooses for itself: {', '.join(lacking)}.")
     return "\n".join(lines) + "\n"

@@ -1,0 +1,82 @@
+"""Runs the files that `fix` writes in the tests in real ncnn on an emulated Arm host, all at the session's end."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from ncnn_jobs import run_jobs
+
+from layerscope.engine.config import Config
+from layerscope.engine.formats.binary import BINARY_MAGIC
+from layerscope.engine.formats.write import write_weights
+from layerscope.engine.measure.difference import worst_error
+from layerscope.engine.ops import OPS
+from layerscope.engine.results.outcomes import DEFAULT_MAX_ERROR
+from layerscope.engine.runners.ncnn.options import counterpart, ncnn_options
+from layerscope.engine.tasks import fix
+from layerscope.engine.tasks.saving import write_masked
+from layerscope.engine.tasks.workload import Workload
+
+
+class Replays:
+    def __init__(self, folder):
+        self._folder, self._cases = folder, []
+
+    def add(self, workload, config, limit, graph=None):
+        """`workload` has the cured model and its inputs. `graph` is its written file; without one, it is saved now."""
+        model, copy = workload.model, self._folder / str(len(self._cases))
+        copy.mkdir()
+        binary = (Path(graph).read_bytes() if graph else model.source).startswith(BINARY_MAGIC)
+        path, weights = copy / f"net.param{'.bin' * binary}", copy / "weights"
+        shutil.copy(graph, path) if graph else write_masked(workload, str(path))
+        shutil.copy(model.weights_path, weights) if model.weights_path else write_weights(model, weights)
+        custom = [layer for layer in model.layers if layer.type not in OPS]
+        fed = workload.with_blobs([blob for layer in custom for blob in layer.outputs])
+        reference, inputs = Config("reference"), list(workload.inputs())
+        job = {
+            "graph": path if binary else path.read_bytes(),
+            "weights": weights,
+            "options": ncnn_options(replace(counterpart(Config.parse(config)), threads=1)),
+            "inputs": [{**given, **(fed.infer(reference, given) if custom else {})} for given in inputs],
+            "blobs": workload.blobs,
+            "custom": {layer.type for layer in custom},
+        }
+        expected = [workload.infer(reference, given) for given in inputs]
+        self._cases.append((os.environ["PYTEST_CURRENT_TEST"], job, expected, limit))
+
+    def failures(self, python):
+        results = run_jobs(python, [job for _, job, _, _ in self._cases])
+        print(f"\n{len(results)} cured files replayed on Arm")
+        for (test, _, expected, limit), result in zip(self._cases, results, strict=True):
+            if result is None:
+                yield f"{test}: ncnn rejects the file, or dies of it"
+            elif not (error := max(map(worst_error, result["outputs"], expected))) <= limit:
+                yield f"{test}: the error is {error:.1e}, over {limit}"
+
+
+@pytest.fixture(scope="session")
+def replays(request, tmp_path_factory):
+    if not os.environ.get("LAYERSCOPE_REPLAY"):  # `make test-arm` sets it: Vulkan takes minutes there
+        yield None
+        return
+    python, gathered = request.getfixturevalue("arm_python"), Replays(tmp_path_factory.mktemp("replays"))
+    yield gathered
+    failures = "\n".join(gathered.failures(python))
+    assert not failures, failures
+
+
+@pytest.fixture(autouse=True)
+def replay(replays, monkeypatch):
+    """Every cure that is found in this process is replayed. Call this with one that another process wrote."""
+    cure = fix.cure
+
+    def recorded(workload, config, max_error, *more, **options):
+        result, cured = cure(workload, config, max_error, *more, **options)
+        if replays and result.holds:
+            replays.add(cured, config, max_error or DEFAULT_MAX_ERROR, result.saved and result.saved.path)
+        return result, cured
+
+    monkeypatch.setattr(fix, "cure", recorded)
+    return lambda spec, config, limit: replays and replays.add(Workload.open(spec), config, limit, spec.path)
