@@ -155,6 +155,7 @@ def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     add("--json", metavar="FILE", help="write the whole report, which the window opens")
     add("--trace", metavar="FILE", help="write a trace for Perfetto")
     add("--html", metavar="FILE", help="write a report in one HTML file")
+    add("--pictures", metavar="FOLDER", help="write each input's results and their difference as PNG")
     add("--max-error", metavar="E", type=_limit, help="exit 1 if the outputs' relative L2 error is above E")
     add("--against", metavar="OLD.json", help="compare times with a saved report, by default in its configurations")
     add("--max-slowdown", metavar="RATIO", type=_limit, help="exit 1 if a run takes over RATIO times its old time")

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,7 +90,7 @@ class Commands:
             (flags.csv, Report.to_csv),
             (flags.json, Report.to_json),
             (flags.trace, write_trace),
-            (flags.html, write_page),
+            (flags.html, partial(write_page, draw=lambda run: self._call(tasks.sheets, run.subject, run))),
         ]
         spec, model = self._open(*(path for path, _ in writers))
         olds = {config: saved.counterpart(model, config) for config in configs} if saved else {}
@@ -105,7 +106,7 @@ class Commands:
                 runs.append(self._call(tasks.profile, *request, title=config))
         finally:  # a configuration that fails does not lose those before it
             if runs or not configs:
-                _deliver(Report((*runs, *logs)), writers, flags.all)
+                _deliver(Report((*runs, *logs)), [*writers, (flags.pictures, self._write_pictures)], flags.all)
         limits = limits_of(flags.max_error, flags.require)
         found = [x for run in runs or logs for x in rulings(run, limits, olds.get(run.config), flags.max_slowdown)]
         for ruling in found:
@@ -158,6 +159,15 @@ class Commands:
         else:
             terminal.print_runs([self._call(tasks.profile, spec, CPU.name)], every_step=False)
         return 0
+
+    def _write_pictures(self, report: Report, folder: str) -> None:
+        """Several runs get a folder each."""
+        for number, run in enumerate(report.runs, 1):
+            if run.task == "tensor":
+                terminal.warn(f"Run {number} has no pictures, since its outputs' meaning is unknown. Give --task.")
+            elif run.inputs:
+                own = os.path.join(folder, f"run{number}") if len(report.runs) > 1 else folder
+                self._call(tasks.write_pictures, run.subject, run, own)
 
     def _call(self, task: Callable[..., T], *values: Any, title: str = "", **options: Any) -> T:
         with terminal.progress_bar(title) as progress:

@@ -249,6 +249,10 @@ class Session(QObject):
         else:
             self._profile(spec, str(self.config), self.baseline)
 
+    def rerun(self, run: Run, spec: Spec) -> None:
+        """As `run` was made, but for `spec`, which is remembered if it works."""
+        self._profile(spec, run.config, run.baseline, lambda: self.settings.remember(spec))
+
     def set_masks(self, masks: Mapping[int, int]) -> None:
         if spec := self.spec:
             self.use(replace(spec, masks=tuple(sorted((dict(spec.masks) | dict(masks)).items()))))

@@ -105,6 +105,17 @@ class State(QObject):
             self.runs, self.unsaved = (*self.runs, *added), True
             self.show_run(added[-1])
 
+    def show_input(self, number: int, run: Run) -> None:
+        """`run` is the one with that number, with the errors of another of its inputs."""
+        old = next((entry for entry in self.runs if entry.number == number), None)
+        if old and old.run.shown_input != run.shown_input:
+            new = replace(
+                old, run=replace(old.run, steps=run.steps, shown_input=run.shown_input), measured=old.as_measured
+            )
+            self.runs = tuple(new if entry is old else entry for entry in self.runs)
+            self.pinned = new if self.pinned is old else self.pinned
+            self._show(self.model, self.spec, new if self.current is old else self.current)
+
     def remove_runs(self, entries: Iterable[Entry]) -> None:
         gone = set(entries)
         self.runs = tuple(entry for entry in self.runs if entry not in gone)

@@ -23,6 +23,9 @@ from ...engine.support.progress import Progress, silent
 from ...engine.tasks.weights import WeightSummary
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from ...engine.results.exports.pictures import Sheet
     from ...engine.tasks.tensors import Inspection, Source
     from ...engine.tasks.workload import Opener
 
@@ -55,6 +58,10 @@ fix: Task[Fix] = Task("fix", "fix")
 export_case: Task[Case] = Task("case", "export_case")
 save_masked: Task[Saved] = Task("saving", "save_masked")
 error_between: Task[float] = Task("baseline", "error_between")
+errors_on: Task[Run] = Task("judging", "errors_on")
+sheets: "Task[list[Sheet]]" = Task("gallery", "sheets")
+thumbnails: "Task[dict[str, Image]]" = Task("gallery", "thumbnails")
+write_pictures: Task[int] = Task("gallery", "write_pictures")
 summarize_weights: Task[dict[str, WeightSummary]] = Task("weights", "summarize_weights")
 with_speed_findings: Task[list[Run]] = Task("import_log", "with_speed_findings")
 

@@ -39,6 +39,7 @@ class Headline(View):
         self.device, self.other_device, self.starting, self.agreement = (ShortLabel(role="caption") for _ in range(4))
         self.conditions = ShortLabel(role="caption")
         self.between, self._betweens = ShortLabel(role="caption"), dict[tuple[Entry, Entry], str]()
+        self.shown_input = ShortLabel(role="caption")
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=4)
@@ -49,7 +50,7 @@ class Headline(View):
             column(
                 heading,
                 grid,
-                column(self.starting, self.agreement, self.between, self.disturbance),
+                column(self.starting, self.agreement, self.shown_input, self.between, self.disturbance),
                 spacing=8,
                 margins=(12, 8, 8, 8),
             )
@@ -83,6 +84,7 @@ class Headline(View):
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
             self.between: self._between(current, compared) if compared else "",
+            self.shown_input: f"The layers' errors are on {run.shown_input}" * (len(run.inputs) > 1),
             self.disturbance: run.disturbance
             or "Throttled: the device held its cores back" * run.throttled
             or "~ Emulated: these are no device's times" * run.emulated,

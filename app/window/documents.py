@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
@@ -15,12 +16,16 @@ from ...engine.results.outcomes import Case, Saved
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
 from ...engine.runners.ncnn.options import DELETED_BY_TOOLS
+from ...engine.runners.ncnn.places import only_at
 from ...engine.support.errors import Error
-from ...engine.support.process import internal_error
+from ...engine.support.process import Worker, internal_error
 from ..session import tasks
 from ..session.session import Notice, Session, nothing
 from .case_dialog import CaseDialog
 from .input_dialog import InputDialog
+
+if TYPE_CHECKING:
+    from ...engine.results.exports.pictures import Sheet
 
 T = TypeVar("T")
 
@@ -162,7 +167,19 @@ class Documents(QObject):
     def export_page(self) -> None:
         from ...engine.results.exports.page import write_page
 
-        self._export("HTML report", ".html", write_page)
+        labels, places = self.state.spec and self.state.spec.labels, tuple(self.state.chosen_places)
+        path = self.state.model and self.state.model.path
+        drawable = {id(entry.as_measured) for entry in self.state.runs if entry.may_run_again}
+
+        def draw(run: Run) -> "list[Sheet]":
+            if run.subject is None or id(run) not in drawable:
+                return []
+            with Worker() as worker:  # its own, since this thread cannot wait for the window's
+                spec = replace(run.subject, labels=labels if labels and run.info.path == path else run.subject.labels)
+                sheets: list[Sheet] = worker.call(only_at, places, tasks.sheets, spec, run)
+                return sheets
+
+        self._export("HTML report", ".html", partial(write_page, draw=draw))
 
     def export_trace(self) -> None:
         from ...engine.results.exports.trace import write_trace
@@ -214,7 +231,9 @@ class Documents(QObject):
         return replace(spec, plugins=known.plugins if known else ())
 
     def _report(self) -> Report:
-        return Report(tuple(entry.run for entry in self.state.runs), (self.state.model,) if self.state.model else ())
+        return Report(
+            tuple(entry.as_measured for entry in self.state.runs), (self.state.model,) if self.state.model else ()
+        )
 
     def _export(self, kind: str, suffix: str, write: Callable[[Report, str], object]) -> None:
         if path := self._ask_to_write(f"Export: {kind}", suffix, kind):

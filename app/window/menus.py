@@ -119,7 +119,8 @@ class Menus(QObject):
         workbench = self.workbench
         views = menu.addMenu("S&how")
         for number, name in enumerate([*workbench.centre.names, *workbench.details.names], 1):
-            self._add(views, name, partial(workbench.show_view, name), f"Alt+{number % 10}", self._has_model)
+            keys = f"Alt+{number % 10}" if number <= 10 else ""
+            self._add(views, name, partial(workbench.show_view, name), keys, self._has_model)
         panels = menu.addMenu("P&anels")
         panels.addActions([dock.toggleViewAction() for dock in workbench.docks.values()])
         panels.addSeparator()

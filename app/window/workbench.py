@@ -31,6 +31,7 @@ _BESIDE_THE_TABLE = {
 PLOT_MODULES = [
     f"{plots.__name__}.{path.partition(':')[0]}" for path in (_BESIDE_THE_TABLE | _BESIDE_THE_GRAPH).values()
 ]
+PLOT_MODULES += [f"{plots.__name__}.results"]
 _LAYOUT_VERSION = 1
 _SIDE_DIGITS = 39  # a side panel's width, which follows the font's size
 _FINDINGS_HEIGHT = 500
@@ -63,6 +64,12 @@ class Pages(QStackedWidget):
         return self._built[name]
 
 
+def _results_view(session: Session) -> QWidget:
+    from ..views.plots.results import ResultsView  # which loads Pillow
+
+    return ResultsView(session)
+
+
 @guarded
 class Workbench(QMainWindow):
     def __init__(self, session: Session, add_plugin: Callable[[], object]) -> None:
@@ -73,7 +80,8 @@ class Workbench(QMainWindow):
         self.graph, self.table = GraphView(state), LayerTable(state, session.settings)
         self.headline, self.runs = Headline(session), RunList(session)
         self.findings, self.inspector = Findings(session, add_plugin), Inspector(session)
-        self.centre = Pages({"Graph": lambda: self.graph} | self._plots(_BESIDE_THE_GRAPH), self._enlarge_centre)
+        centre = {"Graph": lambda: self.graph, "Results": lambda: _results_view(session)}
+        self.centre = Pages(centre | self._plots(_BESIDE_THE_GRAPH), self._enlarge_centre)
         self.details = Pages({"Layers": lambda: self.table} | self._plots(_BESIDE_THE_TABLE), self._enlarge_details)
         self._middle = frame(column(self.centre.strip, self.centre), "panel")
         self.setCentralWidget(self._middle)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from ..config import Config
 from ..model.graph import Model
 from ..results.run import Finding, Importance, Run
-from . import accuracy, bad_input, device, half, int8, made_up, speed
+from . import accuracy, bad_input, device, half, int8, made_up, results, speed
 from .evidence import Evidence
 
 
@@ -21,4 +21,6 @@ def findings_of(
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
     found += device.findings(evidence)
-    return tuple(sorted((made_up.qualified(finding, evidence) for finding in found), key=Finding.rank))
+    return tuple(
+        sorted((made_up.qualified(finding, evidence) for finding in results.tempered(found)), key=Finding.rank)
+    )

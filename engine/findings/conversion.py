@@ -18,6 +18,7 @@ from ..results.run import Finding, Importance, Kind, Run
 from ..runners.original import Original
 from ..support.phrases import counted, listed
 from ..support.units import format_error
+from .made_up import marked
 
 _LEAST_SHARE = 0.25  # of the blobs that twins pair
 _UNRELATED = 0.5  # the error of outputs that have nothing to do with each other
@@ -77,11 +78,11 @@ def _findings(
         yield Finding("diverges", Importance.SERIOUS if harmful else Importance.NOTABLE, text, departure.layer.index)
     if error is not None and not departures and not any(x.topic in ("diverges", "nonfinite") for x in kept):
         if harmful and not any(finding.topic == "rounding" for finding in run.findings):
-            yield _accumulated(model, run, pairing)
+            yield marked(_accumulated(model, run, pairing), run)
         else:
             cause = " That is ordinary rounding" + f" for {rounding.name}" * (not harmful and bool(rounding.name))
             text = f"within {format_error(error)} of {name}.{cause}." if error else f"exactly those of {name}."
-            yield Finding("rounding", Importance.ORDINARY, f"The outputs are {text}")
+            yield marked(Finding("rounding", Importance.ORDINARY, f"The outputs are {text}"), run)
     remarks = [f'Output "{x}" has its axes in another order there.' for x in blobs if x in twins and twins[x].axes]
     if unjudged := [blob for blob in blobs if blob not in twins]:
         remarks.append(f"It has nothing for {listed(unjudged)}: choose the blobs to judge.")

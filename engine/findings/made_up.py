@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..results.run import Finding, Importance
+from ..results.run import Finding, Importance, Run
 from .evidence import Evidence
 
 _FROM_VALUES = {
@@ -13,10 +13,14 @@ _FROM_VALUES = {
 
 
 def qualified(finding: Finding, evidence: Evidence) -> Finding:
-    """Seeded weights have no real input, so there a made-up one takes nothing from a finding."""
-    if not evidence.run.made_up or finding.topic not in _FROM_VALUES:
+    return marked(finding, evidence.run, _holds(finding, evidence)) if finding.topic in _FROM_VALUES else finding
+
+
+def marked(finding: Finding, run: Run, holds: bool = False) -> Finding:
+    """`holds` if no input could clear it. Seeded weights have no real input, so there it stays as serious."""
+    if not run.made_up:
         return finding
-    if finding.importance is not Importance.SERIOUS or not evidence.run.info.weights_path or _holds(finding, evidence):
+    if finding.importance is not Importance.SERIOUS or not run.info.weights_path or holds:
         return replace(finding, text=f"{finding.text} (On a made-up input.)")
     text = f"{finding.text} This rests on a made-up input: give a real one to see whether it matters."
     return replace(finding, importance=Importance.NOTABLE, text=text)

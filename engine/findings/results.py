@@ -1,10 +1,10 @@
 """What the errors mean for the model's task, and which inputs were left out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ..measure.metrics import Metrics
 from ..results.metrics import METRICS
-from ..results.outcomes import DEFAULT_MAX_ERROR
 from ..results.run import Finding, Importance, Run
 from ..support.phrases import counted, listed
 from ..support.units import format_error
@@ -45,7 +45,13 @@ def _results(run: Run, metrics: Metrics, noun: str) -> Finding:
         error = format_error(run.output_error)
         sentences.append(f'The layers\' errors are those on "{run.shown_input}", whose error of {error} is the largest')
     poor = any(value < METRICS[key].fair for key, value in run.metrics.items())
-    importance = Importance.NOTABLE if changed or poor else Importance.ORDINARY
-    # Within rounding, an answer changes only where it was a near tie.
-    serious = poor and (run.output_error or 0) > DEFAULT_MAX_ERROR
-    return Finding("results", Importance.SERIOUS if serious else importance, ". ".join(sentences) + ".")
+    importance = Importance.NOTABLE if changed else Importance.ORDINARY
+    return Finding("results", Importance.SERIOUS if poor else importance, ". ".join(sentences) + ".")
+
+
+def tempered(found: Sequence[Finding]) -> list[Finding]:
+    """Where the error is ordinary rounding, an answer changes only if it was a near tie."""
+    if not any(x.topic == "rounding" for x in found):
+        return list(found)
+    alarms = [x for x in found if x.topic == "results" and x.importance is Importance.SERIOUS]
+    return [replace(x, importance=Importance.NOTABLE) if x in alarms else x for x in found]

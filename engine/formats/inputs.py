@@ -65,6 +65,10 @@ def shape_key(specs: Iterable[InputSpec]) -> object:
     return tuple((spec.blob, spec.shape, own_shape(spec)) for spec in specs)
 
 
+def is_image(spec: InputSpec) -> bool:
+    return bool(spec.file) and _stored_array(spec) is None
+
+
 def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
     """Where an array is taken in a way that ncnn would not take it."""
     by_blob = specs_by_blob(model, specs)

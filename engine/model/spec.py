@@ -78,8 +78,13 @@ class Spec:
         return [given for inputs in (self.implied, self.inputs, *self.more_inputs) for given in inputs]
 
     @property
+    def is_from_memory(self) -> bool:
+        """Whether it has one input, which came from Python."""
+        return any(given.npy for given in self.inputs) and not self.more_inputs
+
+    @property
     def files(self) -> list[str]:
-        named = self.path, self.origin, self.weights, *self.plugins, *(given.file for given in self.all_inputs)
+        named = self.path, self.origin, self.weights, *self.plugins, self.labels, *(x.file for x in self.all_inputs)
         return [file for file in named if file]
 
     def command_line(self, config: str, baseline: str = DEFAULT_BASELINE) -> str:

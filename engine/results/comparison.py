@@ -17,13 +17,22 @@ class Entry:
     number: int
     run: Run
     from_report: bool = False
+    measured: Run | None = None  # the run itself, while `run` has the errors of another input than the worst
+
+    @property
+    def as_measured(self) -> Run:
+        return self.measured or self.run
+
+    @property
+    def may_run_again(self) -> bool:
+        """A report may be a stranger's, and cannot name a file as its baseline."""
+        return not (self.from_report and names_a_file(self.run.baseline))
 
     @property
     def baseline(self) -> str:
-        """What further work on the run is measured against. A report may be a stranger's, and cannot name a file."""
+        """What further work on the run is measured against."""
         baseline = self.run.baseline
-        unusable = baseline in ("", NO_BASELINE) or (self.from_report and names_a_file(baseline))
-        return REFERENCE.name if unusable else baseline
+        return baseline if baseline not in ("", NO_BASELINE) and self.may_run_again else REFERENCE.name
 
     @property
     def label(self) -> str:

@@ -19,7 +19,7 @@ from ..ir.tensor import Array
 from ..model.boxes import paired
 from ..support.phrases import counted
 from ..support.units import Unit
-from .run import Run
+from .run import InputResult, Run
 
 Terms = tuple[float, ...]
 
@@ -113,6 +113,21 @@ METRICS = {
 
 def task_text(run: Run) -> str:
     return f"{run.task} ({run.decoder})" if run.decoder else run.task
+
+
+def worst_first(run: Run) -> list[InputResult]:
+    """By their least metric, and among equals by their error."""
+
+    def rank(result: InputResult) -> tuple[float, float]:
+        least = min(result.metrics.values(), default=1 if run.task in ("classify", "detect") else math.inf)
+        return least, -(result.output_error or 0)
+
+    return sorted(run.inputs, key=rank)
+
+
+def result_text(result: InputResult) -> str:
+    error = "" if result.output_error is None else f"Error {Unit.ERROR.format(result.output_error)}"
+    return " · ".join(filter(None, (metrics_text(result.metrics), error)))
 
 
 def metrics_text(figures: Mapping[str, float]) -> str:

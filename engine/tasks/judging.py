@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..config import Config
+from ..ir.tensor import Shape
 from ..measure.comparator import Observer
 from ..measure.errors import Errors
 from ..measure.extremes import Extremes
@@ -22,20 +23,22 @@ Inference = Callable[[Blobs], Blobs]
 
 
 class Refitted(ExitStack):
-    """A runner for the first input, and another whenever an input has other shapes."""
+    """A runner for the shapes of each input. `first` is one for the workload's first, which stays the caller's."""
 
-    def __init__(self, workload: Workload, config: Config, first: Runner) -> None:
+    def __init__(self, workload: Workload, config: Config, first: Runner | None = None) -> None:
         super().__init__()
         self._workload, self._config = workload, config
-        self._first = self._last = shapes_of(workload.first_input), first
+        self._lent = [(shapes_of(workload.first_input), first)] if first else []
+        self._own: list[tuple[dict[str, Shape], Runner]] = []
 
     def fitting(self, inputs: Blobs) -> Runner:
-        if (shapes := shapes_of(inputs)) == self._first[0]:
-            return self._first[1]
-        if shapes != self._last[0]:
-            self.close()
-            self._last = shapes, self.enter_context(self._workload.prepare(self._config, inputs, timed=False))
-        return self._last[1]
+        for shapes, runner in (*self._lent, *self._own):
+            if shapes == shapes_of(inputs):
+                return runner
+        self.close()
+        runner = self.enter_context(self._workload.prepare(self._config, inputs, timed=False))
+        self._own = [(shapes_of(inputs), runner)]
+        return runner
 
     def run(self, inputs: Blobs, observe: Scanner | None = None) -> Blobs:
         return self.fitting(inputs).scan(inputs, observe) if observe else self.fitting(inputs).run(inputs)
@@ -90,6 +93,8 @@ def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, prog
 
 def errors_on(workload: Workload, run: Run, name: str, progress: Progress = silent) -> Run:
     """`run` with its rows' errors on another input of its set."""
+    if name == run.shown_input:
+        return run
     one = workload.only(name)
     with one.prepare(Config.parse(run.config), timed=False) as runner, open_baseline(one, run.baseline) as against:
         return replace(_walked(run, runner, against, one.first_input, False, progress)[0], shown_input=name)

@@ -97,11 +97,16 @@ class Workload:
         yield from () if self.lent else self._members
 
     @cached_property
-    def _members(self) -> list[Member]:
+    def _every_member(self) -> list[Member]:
         spec = self.spec
-        every = members_of(self.model, (*spec.implied, *spec.inputs), spec.more_inputs)
-        if not (found := [member for member in every if spec.only in ("", member.name)]):
-            raise InputError(f'"{spec.only}" is no longer among the inputs.')
+        found = members_of(self.model, (*spec.implied, *spec.inputs), spec.more_inputs)
+        # Of a caller's set, a report keeps one input, under the name that it had there.
+        return [replace(found[0], name=spec.only)] if spec.only and spec.is_from_memory else found
+
+    @cached_property
+    def _members(self) -> list[Member]:
+        if not (found := [member for member in self._every_member if self.spec.only in ("", member.name)]):
+            raise InputError(f'"{self.spec.only}" is not among the inputs that are at hand.')
         return found
 
     def _each(self, read: Callable[[Sequence[InputSpec]], T]) -> Iterator[tuple[str, T]]:
@@ -153,11 +158,13 @@ class Workload:
         return Workload(self.model, replace(self.spec, blobs=tuple(blobs)), self.lent)
 
     def only(self, name: str) -> "Workload":
-        """With just that input of the set."""
+        """With just that input of the set. The folders are not listed again."""
         if self.lent:
             specs = self.lent[[numbered(number + 1) for number in range(self.count)].index(name)]
-            return Workload(self.model, replace(self.spec, inputs=tuple(specs)))
-        return Workload(self.model, replace(self.spec, only=name))
+            return Workload(self.model, replace(self.spec, inputs=tuple(specs), only=name))
+        one = Workload(self.model, replace(self.spec, only=name), _known_shapes=self._known_shapes)
+        vars(one)["_every_member"] = self._every_member
+        return one
 
     def prepare(
         self, config: Config, inputs: Blobs | None = None, progress: Progress = silent, timed: bool = True

@@ -31,7 +31,7 @@ PROMISED_FLAGS = {
     "info": f"{SPEC_FLAGS} --json",
     "run": f"{SPEC_FLAGS} -c --config --out",
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
-    "--csv --json --trace --html --against --max-slowdown --require",
+    "--csv --json --trace --html --against --max-slowdown --require --pictures",
     "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",
     "case": f"{SPEC_FLAGS} -c --config --baseline --layer --to --out",

@@ -1,6 +1,6 @@
 """Which tensors the selected layer offers, and what each can be compared with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .....engine.config import REFERENCE, baseline_name
 from .....engine.ir.layouts import Element, Layout
@@ -8,7 +8,7 @@ from .....engine.ir.tensor import DType
 from .....engine.model.graph import Encoding
 from .....engine.model.spec import Spec
 from .....engine.results.comparison import Entry, same_graph
-from .....engine.results.run import LayerInfo
+from .....engine.results.run import LayerInfo, Run
 from .....engine.tasks.tensors import BlobSource, Source, WeightSource
 from ....session.state import State
 from ....widgets.figures import printable
@@ -44,14 +44,26 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
     if current is None or current.run.subject is None or not current.run.baseline:
         return Offer(REFERENCE.name, BlobSource(spec, REFERENCE.name, blob), {})
     run, counterparts = current.run, dict[str, Source]()
-    baseline = BlobSource(current.run.subject, current.baseline, blob, is_baseline=True)
+    baseline = BlobSource(_on_input(current.run.subject, run), current.baseline, blob, is_baseline=True)
     counterparts[printable(baseline_name(current.baseline), 40)] = baseline
     for entry in (*state.comparison.entries, *reversed(state.runs)):
         other = entry.run
         has_blob = blob in other.info.blobs or same_graph(other.info, run.info)
         if entry is not current and other.subject and other.baseline and has_blob:
-            counterparts[entry.label] = BlobSource(other.subject, other.config, blob)
-    return Offer(current.label, BlobSource(current.run.subject, run.config, blob), counterparts, _layout(current, blob))
+            counterparts[entry.label] = BlobSource(_on_input(other.subject, other, run.shown_input), other.config, blob)
+    return Offer(
+        current.label,
+        BlobSource(_on_input(current.run.subject, run), run.config, blob),
+        counterparts,
+        _layout(current, blob),
+    )
+
+
+def _on_input(spec: Spec, run: Run, wanted: str = "") -> Spec:
+    """Of a set, the `wanted` input if the run has it, and else the one whose errors the run shows."""
+    if len(run.inputs) < 2 or spec.only:
+        return spec
+    return replace(spec, only=wanted if any(x.name == wanted for x in run.inputs) else run.shown_input)
 
 
 def _layout(entry: Entry, blob: str) -> Layout | None:

@@ -1,0 +1,199 @@
+"""What the model says about each input, beside what the baseline says: the worst input first."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PIL import ImageOps
+from PIL.Image import Image
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QIcon, QImage, QPixmap, QResizeEvent
+from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
+
+from ....engine.model.decoders import DECODERS
+from ....engine.model.spec import AUTO, TASKS, Spec
+from ....engine.results.comparison import Entry
+from ....engine.results.exports.pictures import Sheet
+from ....engine.results.metrics import METRICS, result_text, worst_first
+from ....engine.results.run import InputResult, Run
+from ....engine.support.errors import Error
+from ....engine.support.units import Unit
+from ...session import tasks
+from ...session.session import Session
+from ...widgets.controls import Placeholder, button, column, icon_button, set_role
+from ...widgets.figures import printable
+from ...widgets.guard import guarded
+from ...widgets.theme import tooltip
+from .linked_pictures import LinkedPictures
+from .panel import Empty, Panel, chooser, refill
+
+_THUMBNAIL = QSize(72, 48)
+
+
+@guarded
+class ResultsView(Panel):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.state, session.state.model_changed)
+        self.session = session
+        self.sheet: Sheet | Error | None = None
+        self._listed: Run | None = None
+        self._results: list[InputResult] = []
+        self._request: object = None
+        self.pictures, self.waiting = LinkedPictures(), Placeholder()
+        self.inputs = QListWidget()
+        self.inputs.setViewMode(QListWidget.ViewMode.IconMode)
+        self.inputs.setMovement(QListWidget.Movement.Static)
+        self.inputs.setAccessibleName("Inputs, the worst first")
+        self.inputs.setWrapping(False)
+        self.inputs.setIconSize(_THUMBNAIL)
+        self.inputs.setHorizontalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
+        self.inputs.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._cell = _THUMBNAIL + QSize(10, self.fontMetrics().height() + 8)
+        self.inputs.setFixedHeight(self._cell.height() + 20)
+        set_role(self.inputs, "field")
+        for signal in (self.inputs.currentRowChanged, self.inputs.itemClicked):
+            signal.connect(lambda _: self._choose_input())
+        self.inputs.horizontalScrollBar().valueChanged.connect(lambda _: self._fetch_thumbnails())
+        self.task_box, self.decoder_box = chooser("Task", (), lambda: None), chooser("Decoder", (), lambda: None)
+        self.task_box.textActivated.connect(lambda task: self._rerun(task=task, decoder=AUTO))
+        self.decoder_box.textActivated.connect(lambda decoder: self._rerun(task="detect", decoder=decoder))
+        self.task_box.setToolTip(tooltip("What the outputs mean. Choosing another task runs the model again."))
+        self.decoder_box.setToolTip(tooltip("How the outputs become boxes."))
+        self.labels_button = button("Labels…", self._choose_labels, tip="A text file, or a metadata.yaml")
+        self.export_button = icon_button("export", "Save every input's pictures as PNG…", self._export)
+        body = column(self.pictures, self.waiting, self.inputs, spacing=4, margins=(8, 4, 8, 6))
+        self.assemble(body, self.task_box, self.decoder_box, self.labels_button, self.export_button)
+
+    def draw(self) -> None:
+        self.strip.hide()
+        entry = self.need_run()
+        run, spec = entry.as_measured, self._spec(entry)
+        if not run.inputs:
+            raise Empty("This run holds no results", "Run the model (F5) to see what it makes of its inputs.")
+        self.strip.show()
+        self._show_controls(run, spec)
+        if run is not self._listed:
+            self._list(entry)
+        result = self._results[self.inputs.currentRow()]
+        self.key.set([(printable(result.name), None), (result_text(result), None)])
+        if spec is None:
+            self.sheet, self._request = Error("A report holds none. Run its model again."), None
+        elif (request := (entry.number, spec, result.name)) != self._request:
+            self._request, self.sheet = request, None
+            answered = partial(self._answered, request)
+            names = [result.name]
+            self.state.ask("sheet", tasks.sheets, spec, run, names, done=lambda x: answered(x[0]), failed=answered)
+        self._show_sheet(run)
+        self._fetch_thumbnails()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fetch_thumbnails()
+
+    def _spec(self, entry: Entry | None) -> Spec | None:
+        """The run's own, with the labels that have been chosen since."""
+        shown = self.state.spec
+        if not (entry and entry.run.subject and entry.may_run_again and shown):
+            return None
+        return replace(entry.run.subject, labels=shown.labels)
+
+    def _show_controls(self, run: Run, spec: Spec | None) -> None:
+        refill(self.task_box, list(TASKS))
+        refill(self.decoder_box, list(dict.fromkeys([*DECODERS, *filter(None, [run.decoder])])))
+        self.task_box.setCurrentText(run.task)
+        self.decoder_box.setCurrentText(run.decoder)
+        self.decoder_box.setVisible(run.task == "detect")
+        self.labels_button.setVisible(run.task in ("classify", "detect", "segment"))
+        for control in (self.task_box, self.decoder_box, self.labels_button, self.export_button):
+            control.setEnabled(spec is not None)
+
+    def _list(self, entry: Entry) -> None:
+        """It opens on the worst, unless one was chosen before."""
+        self._listed, self._results = entry.as_measured, worst_first(entry.run)
+        self.inputs.blockSignals(True)
+        self.inputs.clear()
+        for result in self._results:
+            item = QListWidgetItem(_brief(entry.run, result), self.inputs)
+            item.setSizeHint(self._cell)
+            item.setToolTip(tooltip(result_text(result), title=result.name))
+        chosen = (row for row, x in enumerate(self._results) if entry.measured and x.name == entry.run.shown_input)
+        self.inputs.setCurrentRow(next(chosen, 0))
+        self.inputs.blockSignals(False)
+        self.inputs.setVisible(len(self._results) > 1)
+
+    def _choose_input(self) -> None:
+        """The pictures are asked for first, since they come sooner than the layers' errors."""
+        self.refresh()
+        if (entry := self.state.current) and (spec := self._spec(entry)):
+            request = spec, entry.as_measured, self._results[self.inputs.currentRow()].name
+            self.state.ask("errors", tasks.errors_on, *request, done=partial(self.state.show_input, entry.number))
+
+    def _answered(self, request: object, sheet: Sheet | Error) -> None:
+        if request == self._request:
+            self.sheet = sheet
+            self.invalidate()
+
+    def _show_sheet(self, run: Run) -> None:
+        self.pictures.setVisible(isinstance(self.sheet, Sheet))
+        self.waiting.setVisible(not isinstance(self.sheet, Sheet))
+        if not isinstance(self.sheet, Sheet):
+            self.waiting.say(*(("No pictures", str(self.sheet)) if self.sheet else ("Drawing…",)))
+        elif self.sheet is not self.pictures.source:
+            titles = {"baseline": f"Baseline: {run.baseline}", "run": f"Run: {run.config}", "difference": "Difference"}
+            titles["input"] = "The input. Choose a task to see the outputs." if run.task == "tensor" else "The input"
+            shown = [(titles[kind], x.note, _pixmap(x.image)) for kind, x in self.sheet.pictures.items()]
+            self.pictures.show_all(self.sheet, shown)
+
+    def _fetch_thumbnails(self) -> None:
+        """Only those in view."""
+        listed, spec = self._listed, self._spec(self.state.current)
+        first = self.inputs.horizontalScrollBar().value() // self._cell.width()
+        rows = range(first, min(first + self.width() // self._cell.width() + 2, self.inputs.count()))
+        wanted = {self._results[row].name: row for row in rows if self.inputs.item(row).icon().isNull()}
+
+        def fetched(images: dict[str, Image]) -> None:
+            for name, image in images.items() if listed is self._listed else ():
+                self.inputs.item(wanted[name]).setIcon(_icon(image))
+
+        if spec and wanted and len(self._results) > 1:
+            self.state.ask("thumbnails", tasks.thumbnails, spec, list(wanted), done=fetched, failed=lambda _: None)
+
+    def _rerun(self, **changes: Any) -> None:
+        self.invalidate()  # the boxes show the run, not the wish
+        if (entry := self.state.current) and (spec := self._spec(entry)):
+            self.session.rerun(entry.run, replace(spec, **changes))
+
+    def _choose_labels(self) -> None:
+        kinds = "Labels (*.txt *.names *.yaml *.yml);;All files (*)"
+        if (spec := self.state.spec) and (
+            path := QFileDialog.getOpenFileName(self, "Choose labels", spec.path, kinds)[0]
+        ):
+            self.session.use(replace(spec, labels=path), self.session.save_settings)
+
+    def _export(self) -> None:
+        def told(count: int) -> None:
+            self.state.notified.emit(f"Wrote {count:,} pictures to {folder}.")
+
+        entry, spec = self.state.current, self._spec(self.state.current)
+        if entry and spec and (folder := QFileDialog.getExistingDirectory(self, "Choose a folder for the pictures")):
+            self.state.work("Saving the pictures", tasks.write_pictures, spec, entry.as_measured, folder, done=told)
+
+
+def _brief(run: Run, result: InputResult) -> str:
+    """What it is ranked by."""
+    if not result.metrics:
+        return "–" if run.metrics else Unit.ERROR.format(result.output_error)
+    key = min(result.metrics, key=result.metrics.__getitem__)
+    return METRICS[key].unit.format(result.metrics[key])
+
+
+def _icon(image: Image) -> QIcon:
+    pixmap = _pixmap(ImageOps.fit(image, (2 * _THUMBNAIL.width(), 2 * _THUMBNAIL.height())))
+    icon = QIcon(pixmap)
+    icon.addPixmap(pixmap, QIcon.Mode.Selected)  # or Qt would tint it
+    return icon
+
+
+def _pixmap(image: Image) -> QPixmap:
+    pixels = image.tobytes()
+    return QPixmap.fromImage(QImage(pixels, *image.size, 3 * image.width, QImage.Format.Format_RGB888))

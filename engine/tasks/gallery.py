@@ -1,0 +1,102 @@
+"""A run's results as pictures. A run keeps no outputs, so they are computed again."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..config import Config
+from ..formats.images import image_size, read_image
+from ..formats.inputs import is_image
+from ..formats.labels import labels_beside, read_labels
+from ..measure.answers import main_input, reader_for
+from ..measure.statistics import finite_range
+from ..model.spec import AUTO, InputSpec
+from ..results.exports.pictures import SIDE, Painter, Picture, Sheet
+from ..results.metrics import worst_first
+from ..results.run import Run
+from ..support.errors import InputError
+from ..support.files import replacing
+from ..support.progress import Progress, silent
+from .baseline import open_baseline
+from .judging import Refitted
+from .workload import Workload
+
+_THUMBNAIL_SIDE = 160
+_IN_A_REPORT = 3
+
+
+def sheets(workload: Workload, run: Run, names: Sequence[str] = (), progress: Progress = silent) -> list[Sheet]:
+    """Of the named inputs; by default of the worst few."""
+    names = names or [x.name for x in worst_first(run) if workload.spec.only in ("", x.name)][:_IN_A_REPORT]
+    return list(_drawn(workload, run, names, progress))
+
+
+def thumbnails(workload: Workload, names: Sequence[str], progress: Progress = silent) -> dict[str, Image.Image]:
+    """An input that can no longer be read has none."""
+    found = {}
+    for name in names:
+        try:
+            found[name] = _photo(workload.only(name), _THUMBNAIL_SIDE)[0]
+        except InputError:
+            continue
+    return found
+
+
+def write_pictures(workload: Workload, run: Run, folder: str, progress: Progress = silent) -> int:
+    """Returns the number of files. Each is named for its input, as in cat.jpg-difference.png."""
+    if any(os.path.realpath(file) == os.path.realpath(folder) for file in workload.spec.files):
+        raise InputError(f"{folder}: the pictures would join the inputs. Choose another folder.")
+    count = 0
+    for sheet in _drawn(workload, run, [result.name for result in run.inputs], progress):
+        for kind, picture in sheet.pictures.items():
+            path = Path(folder, f"{sheet.name}-{kind}.png")
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"{folder}: cannot be written: {error.strerror}.") from error
+            with replacing(path) as file:
+                picture.image.save(file, "PNG", compress_level=1)
+            count += 1
+    return count
+
+
+def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progress) -> Iterator[Sheet]:
+    config, path = Config.parse(run.config), workload.spec.labels
+    labels = read_labels(Path(path)) if path else labels_beside(Path(workload.spec.path))
+    if run.task == "detect" and "background" in labels.get(0, "").lower():
+        labels = {number - 1: label for number, label in labels.items()}
+    with Refitted(workload, config) as runners, open_baseline(workload, run.baseline) as against:
+        for number, name in enumerate(names):
+            progress("Drawing", number / len(names))
+            inputs = (one := workload.only(name)).first_input
+            (photo, given), outputs, expected = _photo(one, SIDE), runners.run(inputs), against.expected(inputs)
+            trusted = {**outputs, **expected}
+            reader = reader_for(workload.model, inputs, trusted, run.task or AUTO, run.decoder or AUTO)
+            if (answers := reader.answers(inputs, outputs, trusted)) is None:
+                yield Sheet(name, {"input": Picture(photo)})
+            else:
+                pictures = Painter(photo, labels, given.bgr).paint(reader.task, *answers)
+                yield Sheet(name, pictures if expected.keys() >= set(reader.blobs) else {"run": pictures["run"]})
+
+
+def _photo(one: Workload, side: int) -> tuple[Image.Image, InputSpec]:
+    """All that the model sees, so that a share of its input is the same share of this; but never distorted."""
+    inputs = one.first_input
+    blob = main_input(inputs) or next(iter(inputs), "")
+    given = next((spec for spec in next(one.members()).specs if spec.blob == blob), InputSpec())
+    values = inputs.get(blob, np.zeros(1, np.float32))
+    height, width = np.atleast_2d(values).shape[-2:]
+    path = Path(given.file or "")
+    if is_image(given) and given.fit in (None, "stretch"):
+        height, width = image_size(path)
+    size = [max(round(extent * side / max(height, width)), side // 8) for extent in (width, height)]
+    if is_image(given):
+        planes = read_image(path, (3, *size[::-1]), given.fit, antialias=True)
+        return Image.fromarray(planes.transpose(1, 2, 0).astype(np.uint8)), given
+    planes, (low, high) = values.reshape(-1, height, width), finite_range(values)
+    planes = (planes[2::-1] if given.bgr else planes[:3]) if main_input(inputs) and len(planes) > 1 else planes[[0] * 3]
+    levels = np.nan_to_num((planes.astype(np.float64) - low) / ((high - low) or 1)).clip(0, 1) * 255
+    return Image.fromarray(levels.transpose(1, 2, 0).astype(np.uint8)).resize((size[0], size[1])), given
