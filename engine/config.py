@@ -101,7 +101,7 @@ class Option:
 
 
 _PLACES = "local, adb, adb:SERIAL, ssh:HOST, or a name from devices --add"
-_PLACE = re.compile(rf"(adb|ssh):\w[\w.@:%+\[\]() -]{{0,255}}|{DEVICE_NAME}")
+_PLACE = re.compile(rf"adb:[\w\[][\w.@:%+\[\]() -]{{0,255}}|ssh:\w[\w.@:%+-]{{0,255}}|{DEVICE_NAME}")
 
 
 def _option(label: str, help: str, values: str = "", numbers: range = range(0)) -> Any:

@@ -150,7 +150,7 @@ def test_a_library_without_a_layer_type_is_refused_by_name(named, branching, mon
     assert tasks.run(replace(branching, blobs=("add",)), "ncnn,on=box")
 
 
-@pytest.mark.parametrize("on", ["ssh:-oProxyCommand=x", "ssh:", "ssh:a;b", "ssh:$(x)", "a/b", "", "adb:'"])
+@pytest.mark.parametrize("on", ["ssh:-oProxyCommand=x", "ssh:", "ssh:a;b", "ssh:a (b)", "ssh:$(x)", "a/b", "", "adb:'"])
 def test_a_place_cannot_be_a_command(on):
     with pytest.raises(InputError, match="on takes"):
         Config.parse(f"ncnn,on={on}")

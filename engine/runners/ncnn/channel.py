@@ -92,7 +92,7 @@ class Channel:
         """Counts ticks and reads no clock, so that time in which this program was suspended is not silence."""
         while self.status is None:
             time.sleep(_TICK)
-            self._silence += _TICK
-            if (patience := self.patience) and self._silence > patience:
+            self._silence = self._silence + _TICK if (patience := self.patience) else 0
+            if patience and self._silence > patience:
                 self.timed_out = True
                 self._kill()
