@@ -61,7 +61,7 @@ class Agent:
 
     def read(self, data: bytes) -> tuple[Any, ...]:
         found = [head(path) for path in data.split(b"\0")[:-1]]
-        return [-1 if text is None else len(text) for text in found], *filter(None, found)
+        return ([-1 if text is None else len(text) for text in found], *filter(None, found))
 
     def memory(self, data: bytes) -> tuple[Any, ...]:
         with suppress(AttributeError, OSError, TypeError):  # only glibc has it
@@ -142,10 +142,10 @@ class Agent:
                     time = max(time - (now() - again), 0)
                 elif act == FETCH and not status:
                     fetched.append(mat)
-            results += status, time, *layout
+            results += [status, time, *layout]
             if status:
                 break
-        return [sum(results[1::9]), *results], *map(dense, fetched)  # Python's own time between them is not ncnn's
+        return ([sum(results[1::9]), *results], *map(dense, fetched))  # Python's own time between them is not ncnn's
 
     def free(self, data: bytes, net: int) -> tuple[Any, ...]:
         slot = self.slots.pop(net)

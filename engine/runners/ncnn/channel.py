@@ -18,10 +18,13 @@ _KEPT_BYTES = 4096
 class Channel:
     """While `patience` is not None, that many seconds without a byte in either direction end the command."""
 
-    def __init__(self, command: list[str], patience: float | None) -> None:
-        pipe = subprocess.PIPE
-        try:  # in a session of its own it has no terminal, so that it cannot wait there for a password
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+    def __init__(self, command: list[str], patience: float | None, may_prompt: bool = True) -> None:
+        """A command that `may_prompt` for a password gets a session of its own, which has no terminal to wait on."""
+        pipe, group = subprocess.PIPE, None if may_prompt else 0  # either way, Ctrl+C is ours to handle
+        try:
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=may_prompt, process_group=group
+            )
         except OSError as error:
             raise Unavailable(f"{command[0]} cannot be started: {error.strerror}. Install it.") from None
         assert self._process.stdin is not None

@@ -70,7 +70,7 @@ class Local(Command):
             raise Unavailable("The ncnn package is not installed. Add it with: pip install ncnn")
 
     def start(self) -> Channel:
-        return Channel(self.command(str(_AGENT)), CONNECT_SECONDS)
+        return Channel(self.command(str(_AGENT)), CONNECT_SECONDS, may_prompt=False)
 
     def advice(self, said: str, status: int | None) -> str:
         return "If this happens again, reinstall the package with: pip install --force-reinstall ncnn"
