@@ -14,6 +14,7 @@ from layerscope.app.cli.main import main
 from layerscope.app.session import tasks
 from layerscope.engine.config import Config
 from layerscope.engine.runners.ncnn import link, net, sensors, transport
+from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.registry import engine
 from layerscope.engine.tasks import sweep
 from layerscope.engine.tasks.workload import Workload
@@ -157,6 +158,11 @@ def test_cores_choose_the_threads_and_are_exported(on, branching):
     (device,) = engine("ncnn").devices_on(on)
     assert tasks.profile(branching, f"ncnn,on={on},cores=all", "none", runs=1).conditions.threads == device.cores
     assert tasks.profile(branching, f"ncnn,on={on},cores=big", "none", runs=1).conditions.cores == "big"
+    little = ncnn_settings("ncnn,on=adb,cores=little", "c++")
+    assert "ncnn::set_cpu_powersave(1);" in little
+    assert "net.opt.num_threads = ncnn::get_little_cpu_count();" in little
+    exec("import ncnn\n" + ncnn_settings("ncnn,cores=all", "python"), scope := {})
+    assert scope["net"].opt.num_threads == device.cores
 
 
 def test_fix_searches_and_verifies_through_sshd(board, tmp_path):
@@ -164,8 +170,9 @@ def test_fix_searches_and_verifies_through_sshd(board, tmp_path):
     if not engine("ncnn-vulkan").devices():
         pytest.skip("ncnn finds no Vulkan device")
     result = tasks.fix(big_sum(tmp_path), config, 1e-2, str(tmp_path / "cured.param"))
-    assert result.reached
     assert result.masks
+    assert result.verification.passed
+    assert config in result.verification.text
     cured = replace(result.spec, path=str(tmp_path / "cured.param"), weights=None, masks=())
     assert tasks.profile(cured, config, "reference", runs=1).output_error < 1e-2
 
@@ -177,7 +184,8 @@ def test_an_arm_overflow_is_seen_and_cured_on_the_emulated_device(arm, tmp_path)
     assert (run.output_error, run.emulated, run.peak_bytes) == (np.inf, True, None)
     assert "aarch64" in run.device
     result = tasks.fix(case, config, 1e-2, str(tmp_path / "cured.param"))
-    assert result.reached
+    assert result.verification.passed
+    assert config in result.verification.text
     cured = replace(case, path=str(tmp_path / "cured.param"))
     assert tasks.profile(cured, config, "reference", runs=1).output_error < 1e-2
 

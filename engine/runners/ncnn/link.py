@@ -13,6 +13,7 @@ from ...config import LOCAL, Config
 from ...ir.backend import Unavailable
 from ...support.errors import EngineError, Error
 from ...support.progress import Progress, silent
+from .options import POWERSAVE
 from .places import transport_for
 from .protocol import MARK, NETS, VERSION, Code, Ended, Reply, Status, header, read_reply, read_until
 from .transport import Transport
@@ -21,7 +22,6 @@ PATIENCE_SECONDS = 60
 """Of silence, before ncnn counts as hung. Requests that do much work add to it."""
 
 _EMULATED_SLOWER = 10
-_POWERSAVE = {"little": 1, "big": 2}
 _CRASHES = {4: "illegal instruction", 6: "abort", 7: "bus error", 8: "arithmetic fault", 11: "segmentation fault"}
 _INNER_TYPES = "Cast Clip Crop Flatten Gemm HardSwish Mish Packing Padding ReLU Sigmoid Softmax"
 """Other layers create these, and ncnn crashes if a trimmed build lacks one."""
@@ -45,7 +45,7 @@ class Link:
         try:
             self.version, self.machine = self._greeting()
             self.emulated = self.remote and self._is_emulated()
-            status, every, little, big = self.ask(Code.CORES, [_POWERSAVE.get(cores, 0)]).first(4)
+            status, every, little, big = self.ask(Code.CORES, [POWERSAVE.get(cores, 0)]).first(4)
             if status:
                 raise Unavailable(f"cores={cores} is not available: ncnn cannot choose cores on {transport.label}.")
             self._trimmed = [x for x in _INNER_TYPES.split() if self.ask(Code.HAS, (), x.encode()).numbers == (0,)]

@@ -4,6 +4,9 @@ from ...config import NCNN, NCNN_VULKAN, Config
 
 DELETED_BY_TOOLS = "ncnnoptimize and ncnn2int8 delete masks, so run them first and mask last."
 
+POWERSAVE = {"little": 1, "big": 2}
+"""For `set_cpu_powersave`, by the key `cores`."""
+
 _WINOGRADS = ("winograd23", "winograd43", "winograd63")
 
 

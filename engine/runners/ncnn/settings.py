@@ -4,7 +4,7 @@ import json
 from typing import Literal
 
 from ...config import Config
-from .options import DELETED_BY_TOOLS, ncnn_options
+from .options import DELETED_BY_TOOLS, POWERSAVE, ncnn_options
 
 _OURS_ONLY = ("weights", "storage", "isa")
 _CPP_ONLY = {"coopmat": "use_cooperative_matrix", "shared": "use_shader_local_memory"}  # the Python package lacks them
@@ -26,8 +26,12 @@ def ncnn_settings(config: str, language: Literal["c++", "python"], device: str =
         options |= {name: settings[key] == "on" for key, name in _CPP_ONLY.items() if key in settings}
     if not (parsed.threads or parsed.on_gpu or parsed.traits.is_ncnn):
         options["num_threads"] = f"{scope}get_physical_cpu_count()"  # ncnn's default is the big cores alone
+    if parsed.cores != "auto" and not parsed.threads:
+        options["num_threads"] = f"{scope}get_{f'{parsed.cores}_'.removeprefix('all_')}cpu_count()"
     lines = [f"{comment} {parsed}. Set these before load_param.", "net = ncnn.Net()" if python else "ncnn::Net net;"]
     lines += [f"net.opt.{name} = {value if python else str(value).lower()}{end}" for name, value in options.items()]
+    if parsed.cores in POWERSAVE:
+        lines.append(f"{scope}set_cpu_powersave({POWERSAVE[parsed.cores]}){end}  {comment} on the thread that extracts")
     lacking = [*_OURS_ONLY, *(_CPP_ONLY if python else ()), *["pack"] * ("use_packing_layout" not in options)]
     if parsed.device is not None and parsed.traits.is_ncnn:
         lines.append(f"net.set_vulkan_device({parsed.device}){end}")

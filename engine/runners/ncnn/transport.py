@@ -115,7 +115,7 @@ class Transport(ABC):
 
     def _open(self, line: str, seconds: float) -> Channel:
         # The login shell may be of any kind. `exit` keeps sh alive, to turn the signal of a crash into a status.
-        script = f"umask 077; mkdir -p {self.folder} && cd {self.folder} && {line}; exit $?"
+        script = f"umask 077; ulimit -c 0; mkdir -p {self.folder} && cd {self.folder} && {line}; exit $?"
         return Channel(self.command(f"sh -c {shlex.quote(script)}"), seconds)
 
 
