@@ -59,7 +59,7 @@ def read_log(path: StrPath) -> Iterator[Timed | Setting | Summary | str]:
             file.read(len(mark))
             with io.TextIOWrapper(file, codec, "backslashreplace") as text:
                 while line := text.readline(_LONGEST_LINE):
-                    yield _parse(_COLOUR.sub("", line))
+                    yield _parse(_COLOUR.sub("", line).replace("\xa0", " "))  # as a web page gives blanks
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 

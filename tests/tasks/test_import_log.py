@@ -75,7 +75,7 @@ def summary(name, average):
 
 
 def runs_of(text, model, folder):
-    (folder / "log.txt").write_text(text)
+    (folder / "log.txt").write_text(text, "utf-8")
     return import_log(folder / "log.txt", model)
 
 
@@ -85,6 +85,10 @@ SERIES = {
     "models": (
         loops(1) + summary("m", 3) + loops(1) + summary("m_int8", 4),
         {"log of ncnn (m)": 3, "log of ncnn (m_int8)": 4},
+    ),
+    "pasted from a web page": (
+        (loops(1) + summary("m", 3) + loops(1) + summary("n", 4)).replace(" ", "\xa0"),
+        {"log of ncnn (m)": 3, "log of ncnn (n)": 4},
     ),
     "engines": (loops(9) + loops(1000, unit="us"), {"log of ncnn": 27, "log of ncnn-vulkan": 3}),
     "a layer that falls back": (FALLING_BACK * 4, {"log of ncnn-vulkan": 4}),
