@@ -60,17 +60,18 @@ void general_tiles(const Band& band, Index first, Index count) {
             band.x + ((row * rows.stride + i * rows.dilation) * band.width + column * columns.stride) * kLanes;
         for (Index j = 0; j < columns.kernel; ++j, weight += kLanes, x += columns.dilation * kLanes) {
           UNROLL for (int m = 0; m < kPixels; ++m) {
-            const Vec cell = load(x + m * columns.stride * kLanes);
-            if constexpr (kHalf) {
-              half_sums[m] = add_half_product(half_sums[m], to_halves(cell), to_halves(load(weight)));
-            } else {
-              sums[0][m] += cell * load(weight);
+            const Vec cell = load(x + m * columns.stride * kLanes), tap = load(weight);
+            if constexpr (!kHalf) {
+              sums[0][m] += cell * tap;
+            } else if (m % kHalfSpan == 0) {
+              const Vec second = load(x + min(m + 1, kPixels - 1) * columns.stride * kLanes);
+              half_sums[m] = add_half_product(half_sums[m], to_halves(cell, second), to_halves(tap, tap));
             }
           }
         }
       }
       if constexpr (kHalf) {
-        UNROLL for (int m = 0; m < kPixels; ++m) sums[0][m] = to_floats(half_sums[m]);
+        UNROLL for (int m = 0; m < kPixels; ++m) sums[0][m] = to_floats(half_sums[m - m % kHalfSpan], m % kHalfSpan);
       }
       band.outlet.put(sums, 0, row * columns.output + column);
     }

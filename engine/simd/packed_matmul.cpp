@@ -25,12 +25,14 @@ void tiles(const Operands& in, float* y) {
       Vec a[kHeight];
       UNROLL for (int m = 0; m < kHeight; ++m) a[m] = load(in.a + (m * in.depth + k) * kLanes);
       UNROLL for (int n = 0; n < kColumns; ++n) {
-        const Vec b = load(in.b + (columns[n] * in.across + k * in.down) * kLanes);
+        const auto b = [&](Index at)
+                           INLINE_LAMBDA { return load(in.b + (columns[at] * in.across + k * in.down) * kLanes); };
         UNROLL for (int m = 0; m < kHeight; ++m) {
-          if constexpr (kHalf) {
-            sums[m][n] = add_half_product(sums[m][n], to_halves(a[m]), to_halves(b));
-          } else {
-            sums[m][n] = add_product(sums[m][n], a[m], b);
+          if constexpr (!kHalf) {
+            sums[m][n] = add_product(sums[m][n], a[m], b(n));
+          } else if (n % kHalfSpan == 0) {
+            const Halves both = to_halves(b(n), b(min(n + 1, kColumns - 1)));
+            sums[m][n] = add_half_product(sums[m][n], to_halves(a[m], a[m]), both);
           }
         }
       }
@@ -39,7 +41,7 @@ void tiles(const Operands& in, float* y) {
       UNROLL for (int n = 0; n < kColumns; ++n) {
         float* to = y + (m * in.columns + columns[n]) * kLanes;
         if constexpr (kHalf) {
-          store(to, to_floats(sums[m][n]) * in.scale);
+          store(to, to_floats(sums[m][n - n % kHalfSpan], n % kHalfSpan) * in.scale);
         } else {
           store(to, sums[m][n] * in.scale);
         }

@@ -30,9 +30,11 @@ template <class Stored>
 struct HalfDot {
   using Sum = Halves;
   using Weight = Stored;
-  static constexpr int kWordBytes = 2, kWeights = kLanes, kSpare = 1, kMaxBlocks = sizeof(Sum) < sizeof(Vec) ? 4 : 1;
-  static ALWAYS_INLINE Sum weights(const Half* from) { return load_halves(from); }
-  static ALWAYS_INLINE Sum weights(const float* from) { return to_halves(load(from)); }
+  static constexpr int kWordBytes = 2, kWeights = kLanes, kSpare = 1, kMaxBlocks = kHalfSpan > 1 ? 4 : 1;
+  static ALWAYS_INLINE Sum weights(const Half* from, const Half* second = nullptr) { return load_halves(from, second); }
+  static ALWAYS_INLINE Sum weights(const float* from, const float* second = nullptr) {
+    return to_halves(load(from), load(kHalfSpan > 1 ? second : from));
+  }
   static ALWAYS_INLINE Sum word(const char* from) { return splat_half(from); }
   static ALWAYS_INLINE Sum add(Sum sum, Sum x, Sum weights) { return add_half_product(sum, x, weights); }
 };
@@ -61,9 +63,14 @@ constexpr int kWidest = 4;
 constexpr int kLinesAhead = kLanes / 4;  // cache lines of the next panel that each quad may fetch
 constexpr int kUsualBlocks = kRegisters == 32 ? 4 : 2;
 
+// How many blocks of channels one register of sums holds.
+template <class Dot>
+constexpr int kSpan = std::is_same_v<typename Dot::Sum, Halves> ? kHalfSpan : 1;
+
 template <class Dot>
 constexpr int tile_pixels(int blocks) {
-  return int(min(kMaxPixels, (kRegisters - blocks - 1 - Dot::kSpare) / blocks));
+  const Index across = divide_up(blocks, kSpan<Dot>);
+  return int(min(kMaxPixels, (kRegisters - across - 1 - Dot::kSpare) / across));
 }
 
 // A few blocks of output channels, whose weights stay in the cache while all the pixels pass.
@@ -80,6 +87,7 @@ void tiles(Panel& panel, Index pixel, Index count) {
   using Sum = typename Dot::Sum;
   using Weight = typename Dot::Weight;
   constexpr bool kInteger = std::is_same_v<Sum, Ints>;
+  constexpr int kAcross = divide_up(kBlocks, kSpan<Dot>);
   const Product& product = panel.product;
   const Index block_bytes = panel.block_bytes;
   const Index *const singles = product.steps + product.quads, *const end = singles + product.singles;
@@ -88,8 +96,8 @@ void tiles(Panel& panel, Index pixel, Index count) {
   for (; count > 0; --count, pixel += kPixels) {
     const char* x[kPixels];
     UNROLL for (int m = 0; m < kPixels; ++m) x[m] = product.x + product.pixels[pixel + m];
-    Sum sums[kBlocks][kPixels];
-    UNROLL for (int n = 0; n < kBlocks; ++n) {
+    Sum sums[kAcross][kPixels];
+    UNROLL for (int n = 0; n < kAcross; ++n) {
       Sum start{};
       if constexpr (kInteger) {
         if (product.starts) start = load_as<Ints>(product.starts + (panel.block + n) * kLanes);
@@ -99,13 +107,20 @@ void tiles(Panel& panel, Index pixel, Index count) {
 
     const char* next = product.weights + panel.block * block_bytes;
     const auto add_word = [&](Index offset) INLINE_LAMBDA {
-      Sum weights[kBlocks];
-      UNROLL for (int n = 0; n < kBlocks; ++n) {
-        weights[n] = Dot::weights(reinterpret_cast<const Weight*>(next + n * block_bytes));
+      const auto of_block = [&](Index n) INLINE_LAMBDA {
+        return reinterpret_cast<const Weight*>(next + min(n, kBlocks - 1) * block_bytes);
+      };
+      Sum weights[kAcross];
+      UNROLL for (int n = 0; n < kAcross; ++n) {
+        if constexpr (kSpan<Dot> > 1) {
+          weights[n] = Dot::weights(of_block(2 * n), of_block(2 * n + 1));
+        } else {
+          weights[n] = Dot::weights(of_block(n));
+        }
       }
       UNROLL for (int m = 0; m < kPixels; ++m) {
         const Sum word = Dot::word(x[m] + offset);
-        UNROLL for (int n = 0; n < kBlocks; ++n) sums[n][m] = Dot::add(sums[n][m], word, weights[n]);
+        UNROLL for (int n = 0; n < kAcross; ++n) sums[n][m] = Dot::add(sums[n][m], word, weights[n]);
       }
       next += Dot::kWeights * sizeof(Weight);
     };
@@ -127,7 +142,7 @@ void tiles(Panel& panel, Index pixel, Index count) {
         } else if constexpr (std::is_same_v<Sum, Vec>) {
           results[n][m] = sums[n][m];
         } else {
-          results[n][m] = to_floats(sums[n][m]);
+          results[n][m] = to_floats(sums[n / kSpan<Dot>][m], n % kSpan<Dot>);
         }
       }
     }

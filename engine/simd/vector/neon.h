@@ -36,11 +36,14 @@ ALWAYS_INLINE Ints dot_bytes(Ints sum, Ints x, Ints weights) {
 
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
 #define LAYERSCOPE_NATIVE_HALVES
-using Halves = float16x4_t;
-ALWAYS_INLINE Halves to_halves(Vec x) { return vcvt_f16_f32(x); }
-ALWAYS_INLINE Vec to_floats(Halves x) { return vcvt_f32_f16(x); }
-ALWAYS_INLINE Halves load_halves(const Half* from) { return load_as<Halves>(from); }
-ALWAYS_INLINE Halves add_half_product(Halves sum, Halves a, Halves b) { return vfma_f16(sum, a, b); }
+using Halves = float16x8_t;
+ALWAYS_INLINE Halves to_halves(Vec first, Vec second) { return vcvt_high_f16_f32(vcvt_f16_f32(first), second); }
+ALWAYS_INLINE Vec to_floats(Halves x, int part) { return part ? vcvt_high_f32_f16(x) : vcvt_f32_f16(vget_low_f16(x)); }
+ALWAYS_INLINE Halves load_halves(const Half* first, const Half* second) {
+  return vcombine_f16(load_as<float16x4_t>(first), load_as<float16x4_t>(second));
+}
+ALWAYS_INLINE Halves splat_half(const void* from) { return vdupq_n_f16(load_as<float16_t>(from)); }
+ALWAYS_INLINE Halves add_half_product(Halves sum, Halves a, Halves b) { return vfmaq_f16(sum, a, b); }
 #endif
 
 }  // namespace simd

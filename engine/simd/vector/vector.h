@@ -165,20 +165,24 @@ ALWAYS_INLINE Vec round_to_half(Vec x) {
   return load(halves);
 }
 
-#ifndef LAYERSCOPE_NATIVE_HALVES
+// `Halves` have the lanes of `kHalfSpan` vectors. If that is one, the second operand of a pair is not used.
+#ifdef LAYERSCOPE_NATIVE_HALVES
+constexpr int kHalfSpan = 2;
+#else
 // Arithmetic in half precision, emulated by rounding after each operation.
+constexpr int kHalfSpan = 1;
 using Halves = Vec;
-ALWAYS_INLINE Halves to_halves(Vec x) { return round_to_half(x); }
-ALWAYS_INLINE Vec to_floats(Halves x) { return x; }
-ALWAYS_INLINE Halves load_halves(const Half* from) { return load(from); }
+ALWAYS_INLINE Halves to_halves(Vec first, Vec) { return round_to_half(first); }
+ALWAYS_INLINE Vec to_floats(Halves x, int) { return x; }
+ALWAYS_INLINE Halves load_halves(const Half* first, const Half*) { return load(first); }
 ALWAYS_INLINE Halves add_half_product(Halves sum, Halves a, Halves b) { return round_to_half(a * b + sum); }
-#endif
 
 ALWAYS_INLINE Halves splat_half(const void* from) {
   Half halves[kLanes];
   store_as(halves, Shorts{} + load_as<uint16_t>(from));
-  return load_halves(halves);
+  return load(halves);
 }
+#endif
 
 // Lanes of `a` where bit `kBit` of the lane is clear and of `b` where it is set; from the upper partner if `kUpper`.
 template <int kBit, bool kUpper, int... kLane>
