@@ -22,7 +22,7 @@ from .formats.plugins import CustomLayer, Plugin
 from .ir.tensor import Array, Shape
 from .model.decoders import Decoder
 from .model.graph import Model
-from .model.shapes import declared_shapes, input_type
+from .model.shapes import EMPTY, declared_shapes, input_type
 from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
 from .ops import OPS
 from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
@@ -87,7 +87,9 @@ class PreparedModel:
         """One inference. The results are new fp32 arrays, keyed by blob name."""
         arrays = {blob: self._conform(blob, values) for blob, values in _by_name(inputs, "inputs").items()}
         for blob in self._expected.keys() - arrays.keys():
-            raise InputError(f'{self._model.path}: input "{blob}" is missing.')
+            if self._expected[blob][0] != EMPTY:
+                raise InputError(f'{self._model.path}: input "{blob}" is missing.')
+            arrays[blob] = np.empty(EMPTY, np.float32)
         if self._bound_to_process or self._lock.locked():
             refuse_fork(self._process, "This runner")
         with self._lock:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ir.tensor import MAX_RANK, Array, DType, Shape, format_shape
 from ..model.graph import Model
-from ..model.shapes import declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
+from ..model.shapes import EMPTY, caches, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
 from ..model.spec import InputSpec, no_such_input, specs_by_blob
 from ..support.errors import InputError, Problem, Severity
 from ..support.host import available_bytes
@@ -89,6 +89,8 @@ def conform(model: Model, blob: str, array: object, shape: Shape | None = None) 
     """A caller's array as the model takes it: contiguous, of the input's type, and without a batch axis of 1."""
     if blob not in model.inputs:
         raise no_such_input(model, blob)
+    if getattr(array, "size", None) == 0 and shape in (None, EMPTY) and blob in caches(model):
+        return np.empty(EMPTY, np.float32)
     what = f'The array for input "{blob}"'
     values = as_array(array, what)
     shape = without_batch(model, {blob: values.shape})[blob] if shape is None else tuple(shape)
@@ -107,6 +109,8 @@ def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]
 
     A batch other than 1 is refused.
     """
+    if empty := {blob for blob, shape in shapes.items() if 0 in shape} & caches(model):
+        return without_batch(model, {x: shapes[x] for x in shapes if x not in empty}) | dict.fromkeys(empty, EMPTY)
     for blob, shape in shapes.items():
         if blob not in model.inputs:
             raise no_such_input(model, blob)

@@ -11,6 +11,7 @@ from ..ops.sources import Input
 from ..support.errors import Problem
 from .graph import MAX_ELEMENTS, Layer, Model
 
+EMPTY: Shape = (0,)
 _STAND_INS = (840, 2520)  # for an extent that only a run can tell; they divide by most small numbers
 _known_demands: WeakKeyDictionary[Model, dict[str, tuple[Layer, DType]]] = WeakKeyDictionary()
 
@@ -25,9 +26,15 @@ class Inference:
     problems: list[Problem] = field(default_factory=list)  # only those that come from shapes and types
 
 
+def caches(model: Model) -> set[str]:
+    """The inputs that hold an attention layer's earlier keys or values."""
+    read = {layer.inputs[number] for layer in model.layers if layer.op for number in layer.op.cache_inputs}
+    return read.intersection(model.inputs)
+
+
 def declared_shapes(model: Model) -> dict[str, Shape]:
-    """Of the inputs that declare one, in their parameters or else in their shape hints."""
-    shapes: dict[str, Shape] = {}
+    """Of the inputs that declare one, in their parameters or else in their shape hints. Other caches are empty."""
+    shapes: dict[str, Shape] = dict.fromkeys(caches(model), EMPTY)
     for layer in model.layers:
         if isinstance(layer.op, Input):
             shape = layer.op.declared_shape
@@ -110,8 +117,9 @@ def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
                 types = [DType.FLOAT] * len(outputs)
             elif isinstance(layer.op, Input):
                 outputs = {blob: tuple(input_shapes[blob]) for blob in layer.outputs if blob in input_shapes}
-                for shape in outputs.values():
-                    _check(shape)
+                for blob, shape in outputs.items():
+                    if shape != EMPTY or blob not in caches(model):
+                        _check(shape)
                 types = [input_type(model, blob) for blob in outputs]
                 result.flops[layer.index] = 0
             else:

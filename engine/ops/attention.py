@@ -1,6 +1,6 @@
 """Attention, and the rotary position embedding that goes with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 from typing import TypeVar
@@ -8,35 +8,47 @@ from typing import TypeVar
 import numpy as np
 
 from ..ir.primitives import Operation
-from ..ir.tensor import Array, Constant, Shape, Tensor, strides_of
+from ..ir.tensor import Array, Constant, Shape, Tensor, divide_up, strides_of
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift
 from .expect import expect_extent, expect_rank, expect_sequence, expect_shape
 from .matrices import WithMatrices, dynamic_product, quantized_product, stored_int8, through_int8
 from .numeric import largest_sum, quantize_dynamically, softmax
 
-T = TypeVar("T")
+T = TypeVar("T", Shape, Array, Tensor)
+_MOST_SCORES, _LEAST_QUERIES = 1 << 24, 64
 
 
 def _plain_product(a: Array, b: Array) -> Array:
     return np.asarray(a @ b.mT)
 
 
+def _query_blocks(queries: int, scores_of_one: int) -> list[slice]:
+    """Runs of queries whose scores are held at once. So memory grows with a sequence, and not with its square."""
+    blocks = divide_up(queries, max(_MOST_SCORES // scores_of_one, _LEAST_QUERIES))
+    return [slice(queries * block // blocks, queries * (block + 1) // blocks) for block in range(blocks)]
+
+
+def _pieces(q: Array, k: Array) -> Iterator[tuple[int, int, slice]]:
+    """A head, the group of keys that it shares, and some of its queries."""
+    for head, rows in product(range(len(q)), _query_blocks(q.shape[1], 8 * k.shape[1])):
+        yield head, head // (len(q) // len(k)), rows
+
+
 def _attend(q: Array, k: Array, v: Array, mask: Array | None, scale: float, is_int8: bool) -> Array:
-    """`[H,L,E]`, `[G,S,E]` and `[G,S,Ev]` to `[H,L,Ev]`, a head at a time to keep the scores small."""
+    """`[H,L,E]`, `[G,S,E]` and `[G,S,Ev]` to `[H,L,Ev]`."""
     multiply: Callable[[Array, Array], Array] = dynamic_product if is_int8 else _plain_product
     y = np.empty((*q.shape[:2], v.shape[2]), np.float32)
-    for head in range(len(q)):
-        group = head // (len(q) // len(k))
-        scores = multiply(q[head], k[group]) * scale
+    for head, group, rows in _pieces(q, k):
+        scores = multiply(q[head, rows], k[group]) * scale
         if mask is not None:
-            scores += mask if mask.ndim < 3 else mask[head % len(mask)]
-        y[head] = multiply(softmax(scores, 1), v[group].T)
+            scores += np.broadcast_to(mask, (*q.shape[:2], k.shape[1]))[head, rows]
+        y[head, rows] = multiply(softmax(scores, 1), v[group].T)
     return y
 
 
 def _largest_score_sum(q: Array, k: Array) -> float:
-    return max(largest_sum(np.inner, head, k[index // (len(q) // len(k))]) for index, head in enumerate(q))
+    return max(largest_sum(np.inner, q[head, rows], k[group]) for head, group, rows in _pieces(q, k))
 
 
 def _lower_attend(
@@ -45,9 +57,16 @@ def _lower_attend(
     def rounded(x: Tensor, *axes: int) -> Tensor:
         return through_int8(builder, x, axes) if is_int8 else x
 
-    scores = builder.matmul(rounded(q, 2), rounded(k, 1, 2), transpose_b=True, scale=scale)
-    shift = 0.0 if mask is None else builder.reshape(mask, lift(mask.shape, 3))
-    return builder.matmul(rounded(builder.softmax(builder.affine(scores, shift=shift), 2), 2), rounded(v, 1, 2))
+    def own(x: Tensor, rows: slice) -> Tensor:
+        return builder.slice(x, 1, rows.start, rows.stop) if x.shape[1] > 1 else x
+
+    q, k, v, parts = rounded(q, 2), rounded(k, 1, 2), rounded(v, 1, 2), []
+    mask = mask and builder.reshape(mask, lift(mask.shape, 3))
+    for rows in _query_blocks(q.shape[1], q.shape[0] * k.shape[1]):
+        scores = builder.matmul(own(q, rows), k, transpose_b=True, scale=scale)
+        shares = builder.softmax(builder.affine(scores, shift=own(mask, rows) if mask else 0.0), 2)
+        parts.append(builder.matmul(rounded(shares, 2), v))
+    return builder.concat(parts, 1)
 
 
 class _Attention(Op):
@@ -66,10 +85,16 @@ class _Attention(Op):
         self.expect_outputs(3 if self.kv_cache else 1)
         self.sequences = self.input_count - extras
 
+    @property
+    def cache_inputs(self) -> range:
+        return range(self.sequences + self.attn_mask, self.input_count)
+
     def parts(self, inputs: Sequence[T]) -> tuple[T, T, T, T | None, Sequence[T]]:
-        """Queries, keys, values, the mask and the caches."""
+        """Queries, keys, values, the mask, and the caches unless they are empty."""
         q, k, v = (inputs[min(index, self.sequences - 1)] for index in range(3))
-        return q, k, v, inputs[self.sequences] if self.attn_mask else None, inputs[self.sequences + self.attn_mask :]
+        past = [inputs[index] for index in self.cache_inputs]
+        empty = all(0 in (cache if isinstance(cache, tuple) else cache.shape) for cache in past)
+        return q, k, v, inputs[self.sequences] if self.attn_mask else None, [] if empty else past
 
     def expect_mask(self, mask: Shape | None, heads: int, queries: int, keys: int) -> None:
         if mask is not None and lift(mask, 3) not in list[Shape](product((1, heads), (1, queries), (keys,))):
@@ -100,7 +125,7 @@ class SDPA(_Attention):
         for index, (cache, new) in enumerate(zip(past, (k, v), strict=False), self.input_count - 2):
             expect_shape(cache, (new[0], earlier, new[2]), input=index)
         self.expect_mask(mask, q[0], q[1], earlier + k[1])
-        return [(*q[:2], v[2]), *((new[0], earlier + new[1], new[2]) for new in (k, v) if past)]
+        return [(*q[:2], v[2]), *((new[0], earlier + new[1], new[2]) for new in (k, v) if self.kv_cache)]
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         q, keys = inputs[0], (outputs if self.kv_cache else inputs)[1][1]
@@ -158,10 +183,9 @@ class MultiHeadAttention(_Attention, WithMatrices):
             scales.append(Block(f"{name}_scale", (1,) if name == "output" else shape[:1], Role.WEIGHT_SCALE))
         return blocks + (scales if self.is_int8 else self.block_scales(self._matrices))
 
-    @property
-    def _projects_keys(self) -> bool:
+    def _projects_keys(self, past: Sequence[object]) -> bool:
         """Cross-attention uses its cache as it is."""
-        return not self.kv_cache or self.sequences == 1
+        return not past or self.sequences == 1
 
     def output_shapes(self, *inputs: Shape) -> list[Shape]:
         q, k, v, mask, past = self.parts(inputs)
@@ -171,14 +195,18 @@ class MultiHeadAttention(_Attention, WithMatrices):
         expect_extent(lift(v, 2), -2, keys, "values, one for each key", self.sequences - 1)
         for index, cache in enumerate(past, self.input_count - 2):
             expect_shape(cache, (self.heads, lift(past[0], 2)[-2], self.head_dim), input=index)
-        keys = keys * self._projects_keys + (past[0][1] if past else 0)
+        keys = keys * self._projects_keys(past) + (past[0][1] if past else 0)
         self.expect_mask(mask, self.heads, queries, keys)
-        return [(queries, q[-1]), *[(self.heads, keys, self.head_dim)] * len(past)]
+        return [(queries, q[-1]), *[(self.heads, keys, self.head_dim)] * 2 * self.kv_cache]
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         q, k, v, _, past = self.parts(inputs)
         keys = outputs[1][1] if past else prod(k[:-1])
-        return 2 * self.embed_dim * (2 * prod(q) + (prod(k) + prod(v)) * self._projects_keys + 2 * outputs[0][0] * keys)
+        return (
+            2
+            * self.embed_dim
+            * (2 * prod(q) + (prod(k) + prod(v)) * self._projects_keys(past) + 2 * outputs[0][0] * keys)
+        )
 
     def _project(self, name: str, x: Array) -> Array:
         x = x.reshape(-1, x.shape[-1])
@@ -192,7 +220,7 @@ class MultiHeadAttention(_Attention, WithMatrices):
     def _heads(self, inputs: Sequence[Array]) -> list[Array]:
         """Queries, keys and values, each `[head, position, feature]`."""
         q, k, v, _, past = self.parts(inputs)
-        sequences = {"query": q, "key": k, "value": v} if self._projects_keys else {"query": q}
+        sequences = {"query": q, "key": k, "value": v} if self._projects_keys(past) else {"query": q}
         q, *new = (
             self._project(*item).reshape(-1, self.heads, self.head_dim).swapaxes(0, 1) for item in sequences.items()
         )
@@ -223,7 +251,7 @@ class MultiHeadAttention(_Attention, WithMatrices):
 
         q, k, v, mask, past = self.parts(inputs)
         q = split(project("query", q, self.scale))
-        if self._projects_keys:
+        if self._projects_keys(past):
             k = builder.concat([*past[:1], split(project("key", k))], 1)
             v = builder.concat([*past[1:], split(project("value", v))], 1)
         else:

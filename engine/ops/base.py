@@ -124,6 +124,11 @@ class Op:
         """The types that an input may have. A graph input that goes here is fed as the first of them."""
         return ANY_TYPE if self.reads_shapes_only else (DType.FLOAT,)
 
+    @property
+    def cache_inputs(self) -> range:
+        """The inputs that hold what earlier inferences left. They are empty in the first."""
+        return range(0)
+
     def moved_inputs(self, output: int) -> Sequence[int]:
         """The inputs whose values an output holds unchanged, and so in their own type."""
         return ()

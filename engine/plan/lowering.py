@@ -135,7 +135,8 @@ class Lowering:
 
     def _lower(self, node: Node) -> None:
         assert node.layer.op is not None
-        if any(min(tensor.shape) < 1 for tensor in node.inputs + node.outputs):
+        filled = [x for number, x in enumerate(node.inputs) if x.size or number not in node.layer.op.cache_inputs]
+        if any(min(tensor.shape) < 1 for tensor in filled + node.outputs):
             raise NotLowered("its shapes are known only once it runs")
         builder = Builder()
         outputs = node.layer.op.lower(builder, *node.inputs)

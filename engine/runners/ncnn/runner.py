@@ -12,6 +12,7 @@ import numpy as np
 
 from ...formats.binary import TYPES
 from ...ir.backend import Unavailable
+from ...ir.layouts import Element, widen
 from ...ir.tensor import UNKNOWN, Array
 from ...model.checks import check_request
 from ...model.evaluate import evaluate
@@ -22,6 +23,7 @@ from ...support.errors import EngineError, InputError
 from ...support.phrases import listed
 from ...support.progress import Progress, silent
 from ..runner import Blobs, Request, Runner
+from .caches import Primers, hides_caches, plain_caches
 from .devices import device_for, has_layer
 from .files import files_of
 from .link import Crash, connect
@@ -46,6 +48,7 @@ class NcnnRunner(Runner):
         self.blobs, self._inference = check_request(model, request.shapes, request.blobs)
         self.layers = model.ancestors(self.blobs)
         self.inputs = tuple(blob for layer in self.layers if layer.type == "Input" for blob in layer.outputs)
+        self._primers = Primers(model, self.layers, self._inference.shapes)
         self._extractors = cycle(range(1, EXTRACTORS))  # of streams
         self._weighs = request.timed and not config.on_gpu  # a process does not see the GPU's memory
         self._load(progress)
@@ -70,7 +73,7 @@ class NcnnRunner(Runner):
         net.work_s += sum(block.size for layer in model.layers for block in layer.blocks) / _SLOWEST_LOADING
         try:
             with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
-                files = files_of(model, self.layers, self._foreign, Path(folder))
+                files = self._primers.added_to(files_of(model, self.layers, self._foreign, Path(folder)))
                 if not (net.load_graph(files.graph) and net.load_weights(files.weights, progress)):
                     advice = "`layerscope info` lists its problems."
                     raise InputError(f"{model.path}: ncnn cannot load this model ({link.last_words()}). {advice}")
@@ -158,9 +161,15 @@ class NcnnRunner(Runner):
             orders.clear()
             return elapsed
 
+        primers = self._primers
+        if primers.inputs:
+            orders += [(Act.FEED, blob, None) for blob in (*primers.inputs, *primers.queries)]
+            self._perform(orders + [(Act.STEP, blob, None) for blob in primers.outputs])
+            orders.clear()
         for layer in self.layers:
             if layer.type == "Input":
-                orders += [(Act.FEED, blob, None) for blob in layer.outputs if blob in self._numbers]
+                fed = (blob for blob in layer.outputs if inputs[blob].size and blob not in primers.inputs)
+                orders += [(Act.FEED, blob, None) for blob in fed if blob in self._numbers]
             elif layer.index in self._foreign:
                 orders += [(Act.FETCH, blob, None) for blob in dict.fromkeys(layer.inputs) if blob not in known]
                 total += flush()
@@ -170,15 +179,28 @@ class NcnnRunner(Runner):
                 known |= outputs
                 orders += self._giving(outputs)
             else:
-                orders += [(Act.STEP, layer.outputs[0], None)] * clocked
-                orders += [(taking, blob, None) for blob in layer.outputs if blob in self.blobs]
+                orders += self._asking(layer, taking, clocked, known)
         orders.append((Act.END, "", None))
         total += flush()
+        for layer in filter(self._shows_caches, self.layers) if taking is Act.FETCH else ():
+            known |= plain_caches(layer, known)
         if clocked and not self._layouts_known:
             pairs = zip(self.steps, self.layers, strict=True)
             self.steps = tuple(self._as_stored(row, layer, stored.get(layer.index)) for row, layer in pairs)
             self._layouts_known = True
         return total, spent, known
+
+    def _asking(self, layer: Layer, taking: Act, clocked: bool, known: Blobs) -> list[Order]:
+        """What runs a layer, and takes those of its outputs that are wanted."""
+        orders: list[Order] = []
+        if taking is Act.FETCH and self._shows_caches(layer):
+            orders += [(taking, blob, None) for blob in (*layer.inputs[1:3], *layer.inputs[-2:]) if blob not in known]
+        orders += [(Act.STEP, layer.outputs[0], None)] * clocked
+        hidden = layer.outputs[1:] if hides_caches(layer) else ()
+        return orders + [(Act.FINISH if y in hidden else taking, y, None) for y in layer.outputs if y in self.blobs]
+
+    def _shows_caches(self, layer: Layer) -> bool:
+        return hides_caches(layer) and any(blob in self.blobs for blob in layer.outputs[1:])
 
     def _as_stored(self, row: Step, layer: Layer, blob: Result | None) -> Step:
         if not (blob and blob.elements):
@@ -199,7 +221,7 @@ class NcnnRunner(Runner):
                     live = {blob: values[blob] for blob in values if self._model.producers[blob].index < layer.index}
                     orders, gathered = [(Act.BEGIN, "", None), *self._giving(live)], 0
                 if (outputs := self._on_the_host(layer, values)) is None:
-                    outputs, orders = self._fetch(orders, layer, extractor), []
+                    outputs, orders = self._fetch(orders, layer, values, extractor), []
                 else:
                     orders += self._giving(outputs)
                 yield layer, outputs
@@ -211,12 +233,13 @@ class NcnnRunner(Runner):
             self._net.end(extractor)
 
     def alone(self, layer: Layer, given: Blobs) -> Blobs:
-        if not all(blob in given and given[blob].size for blob in self.needs(layer)):
+        may_be_empty = [layer.inputs[number] for number in layer.op.cache_inputs] if layer.op else []
+        if not all(blob in given and (given[blob].size or blob in may_be_empty) for blob in self.needs(layer)):
             return {}
         if (outputs := self._on_the_host(layer, given)) is not None:
             return outputs
         self._revive()
-        return self._fetch([(Act.BEGIN, "", None), *self._giving(given)], layer, 0, (Act.END, "", None))
+        return self._fetch([(Act.BEGIN, "", None), *self._giving(given)], layer, given, 0, (Act.END, "", None))
 
     def _on_the_host(self, layer: Layer, known: Blobs) -> dict[str, Array] | None:
         """The outputs of a layer that ncnn does not run."""
@@ -230,13 +253,15 @@ class NcnnRunner(Runner):
     def _giving(self, values: Blobs, act: Act = Act.GIVE) -> list[Order]:
         return [
             (act, blob, np.ascontiguousarray(array, self._dtype(blob)))
-            for blob, array in values.items()
+            for blob, array in self._primers.with_queries(values).items()
             if blob in self._numbers and array.size
         ]
 
-    def _fetch(self, first: list[Order], layer: Layer, extractor: int, *last: Order) -> dict[str, Array]:
-        results = self._perform([*first, *((Act.FETCH, blob, None) for blob in layer.outputs), *last], extractor)[1]
-        return {blob: self._value(blob, x) for blob, x in zip(layer.outputs, results[len(first) :], strict=False)}
+    def _fetch(self, first: list[Order], layer: Layer, known: Blobs, extractor: int, *last: Order) -> dict[str, Array]:
+        plain = plain_caches(layer, known) if hides_caches(layer) else {}
+        blobs = [blob for blob in layer.outputs if blob not in plain]
+        results = self._perform([*first, *((Act.FETCH, blob, None) for blob in blobs), *last], extractor)[1]
+        return {blob: self._value(blob, x) for blob, x in zip(blobs, results[len(first) :], strict=False)} | plain
 
     def _perform(self, orders: Sequence[Order], extractor: int = 0) -> tuple[float, list[Result]]:
         """BEGIN takes "light" for light mode. Without it, an extractor frees nothing."""
@@ -255,6 +280,8 @@ class NcnnRunner(Runner):
         if result.value is None:
             shape = self._inference.shapes.get(blob, ())
             return np.zeros([max(extent, 0) for extent in shape] if UNKNOWN in shape else 0, np.float32)
+        if result.value.itemsize == 2 and self._config.precision == "bf16":  # ncnn does not widen a cache
+            return widen(result.value.view(np.uint16), Element.BF16)
         dtype = self._dtype(blob)  # ncnn widens int8 by value, and has no type for int32
         is_int32 = dtype == np.int32 and result.value.itemsize == dtype.itemsize
         return result.value.view(dtype) if is_int32 else result.value.astype(dtype, copy=False)
