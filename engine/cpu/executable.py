@@ -13,6 +13,7 @@ import numpy as np
 from ..ir.backend import Executable, Launch, OutOfMemory, Slot
 from ..ir.layouts import Element, decode, encode
 from ..ir.tensor import Array, round_up
+from ..support.copying import copy_into
 from ..support.errors import EngineError, refuse_fork
 from .library import interface
 from .recipe import CpuKernel
@@ -116,13 +117,17 @@ class CpuExecutable(Executable):
 
     def write(self, slot: Slot, values: Array) -> None:
         if (array := self._array(slot)) is not None:
-            array[...] = values
+            copy_into(array, values)
         else:
             self._bytes(slot)[:] = encode(values, slot.layout)
 
     def read(self, slot: Slot) -> Array:
         array = self._array(slot)
-        return decode(self._bytes(slot), slot.shape, slot.layout) if array is None else array.copy()
+        return (
+            decode(self._bytes(slot), slot.shape, slot.layout)
+            if array is None
+            else copy_into(np.empty_like(array), array)
+        )
 
     def peek(self, slot: Slot) -> Array:
         layout = slot.layout

@@ -4,13 +4,12 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from cffi import FFI
 
 from ..ir.backend import Unavailable
-from ..support.native import native_path
+from ..support.native import library_path, native_path
 
 
 class Arithmetic(IntEnum):
@@ -52,11 +51,6 @@ ISAS = (  # slowest first
 )
 
 
-def _file(build: str) -> Path | None:
-    paths = (native_path(f"simd-{build}{suffix}") for suffix in (".so", ".dylib", ".dll"))
-    return next((path for path in paths if path.exists()), None)
-
-
 def _not_installed(detail: object) -> Unavailable:
     return Unavailable(f"The CPU kernels cannot be loaded: {detail}. Install Layerscope again.")
 
@@ -74,7 +68,7 @@ def interface() -> FFI:
 
 @cache
 def load(build: str) -> Any:
-    path = _file(build)
+    path = library_path(f"simd-{build}")
     if path is None:
         raise _not_installed(f"there is no {build} build in {native_path()}")
     try:
@@ -93,7 +87,7 @@ def obstacle(isa: Isa) -> str | None:
     """Why this machine cannot run a build."""
     if isa.build not in _supported():
         return "this processor, or its operating system, does not support it"
-    return None if _file(isa.build) else "this installation was built without it"
+    return None if library_path(f"simd-{isa.build}") else "this installation was built without it"
 
 
 def usable() -> dict[str, Isa]:

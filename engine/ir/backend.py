@@ -14,7 +14,7 @@ from ..config import LOCAL, Config
 from ..support.errors import EngineError, InputError
 from .layouts import Element, Layout
 from .primitives import Copy, Primitive
-from .tensor import Array, Constant, DType, Shape
+from .tensor import Array, Constant, DType, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -174,9 +174,9 @@ class Backend(ABC, Generic[K]):
         """Where host arrays arrive: unpacked, and floats as fp32."""
         return Layout(Element.of(dtype))
 
-    def download_layout(self, dtype: DType) -> Layout:
+    def download_layout(self, y: Tensor) -> Layout:
         """Where host arrays are read from: unpacked, and floats as fp32."""
-        return Layout(Element.of(dtype))
+        return Layout(Element.of(y.dtype))
 
     def footprint(self, shape: Shape, layout: Layout) -> int:
         return layout.nbytes(shape)

@@ -17,7 +17,7 @@ def timed_steps(steps: Sequence[Step], timing: Timing, device: Device) -> list[S
     # Taken beyond the steps' medians, so that the rows add up even when each run was interrupted at another step.
     table = np.column_stack([timing.steps_ms, np.subtract(timing.totals_ms, timing.medians_ms)])
     clocked = ~np.isnan(table).any(axis=0)
-    note = "calls, submits, interruptions and the clocks" if clocked.all() else "all that has no clock of its own"
+    note = "calls, submits, interruptions and the clocks" if clocked.all() else "all that has no credible clock"
     if timing.set_aside:
         note += f"; {counted(timing.set_aside, 'disturbed run')} set aside"
     columns: list[list[float]] = table.T.round(6).tolist()

@@ -75,7 +75,7 @@ class Schedule:
         action.writes = {y: slot for y, slot in results.items() if y in self._named or y is last}
         self._emit(action)
         for y in filter(self._leaving.__contains__, results):
-            slot = self._in_layout(y, self._backends(node.engine).download_layout(y.dtype), node)
+            slot = self._in_layout(y, self._backends(node.engine).download_layout(y), node)
             self.segments[-1].downloads.append(Action(Kind.DOWNLOAD, node, reads={slot: y}))
 
     def _emit(self, action: Action) -> None:

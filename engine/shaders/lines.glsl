@@ -9,6 +9,7 @@ PARAMETER(61, span);
 PARAMETER(62, line_quads);
 PARAMETER(63, line_length);
 PARAMETER(64, spacing);
+FLAG(65, PAIRED); // whether neighbouring teams take the two quads of a pack of 8
 
 struct Line {
     int block;  // of `line_quads` quads
@@ -18,8 +19,9 @@ struct Line {
 };
 
 Line own_line() {
-    int lines_in_block = quotient(x_inner, line_length), index = team_index();
+    int lines_in_block = quotient(x_inner, line_length), index = PAIRED ? team_index() >> 1 : team_index();
     int block = quotient(index, lines_in_block), number = modulo(index, lines_in_block);
+    if (PAIRED) block = 2 * block + (team_index() & 1);
     int first_position = quotient(number, spacing) * line_length * spacing + modulo(number, spacing);
     return Line(block, number, first_position, clamp(x_quads() - block * line_quads, 0, line_quads) * line_length);
 }

@@ -1,8 +1,11 @@
 #version 450
 // Normalises each line by its mean and variance. The table has gamma, then from `beta_start` beta.
+// Where `parts` lines are normalised as one, a first dispatch (MEASURES) writes each one's mean and sum of squared
+// deviations, and a second (COMBINES) reads those from w.
 
 #include "common.glsl"
 #include "x_to_y.glsl"
+#include "weights.glsl"
 #include "lines.glsl"
 
 FLAG(10, CENTER);
@@ -11,6 +14,9 @@ FLAG(12, HAS_BETA);
 FLAG(13, PER_ENTRY);
 FLOAT_PARAMETER(14, epsilon);
 PARAMETER(15, beta_start);
+FLAG(16, MEASURES);
+FLAG(17, COMBINES);
+PARAMETER(18, parts);
 
 vec4 deviation(Line line, int cell, vec4 means) { return load_cell(line, cell) - spread(means, cell); }
 
@@ -21,10 +27,7 @@ vec4 coefficients(int start, Line line, int cell) {
     return vec4(table_values.at[at.x], table_values.at[at.y], table_values.at[at.z], table_values.at[at.w]);
 }
 
-void main() {
-    Line line = own_line();
-    float count = float(span * line_length);
-    vec4 means = vec4(0), squares = vec4(0);
+void measure(Line line, float count, inout vec4 means, inout vec4 squares) {
     if (CENTER) {
         EACH_CELL(line, cell) means = accumulate(SUM, means, load_cell(line, cell), line, cell);
         means = team_total(SUM, means) / count;
@@ -33,7 +36,33 @@ void main() {
         vec4 values = deviation(line, cell, means);
         squares = accumulate(SUM, squares, values * values, line, cell);
     }
-    vec4 scales = inversesqrt(team_total(SUM, squares) / count + epsilon);
+}
+
+void combine_parts(Line line, float count, inout vec4 means, inout vec4 squares) {
+    int first = line.number - modulo(line.number, parts), end = line.cells > 0 ? first + parts : first;
+    for (int part = first + team_rank(); part < end; part += TEAM) means += w_load4(line.block, 2 * part);
+    means = team_total(SUM, means) / float(parts);
+    for (int part = first + team_rank(); part < end; part += TEAM) {
+        vec4 shift = w_load4(line.block, 2 * part) - means;
+        squares += (w_load4(line.block, 2 * part + 1) + count * shift * shift) / float(parts);
+    }
+}
+
+void main() {
+    Line line = own_line();
+    float count = float(span * line_length);
+    vec4 means = vec4(0), squares = vec4(0);
+    if (COMBINES) combine_parts(line, count, means, squares);
+    else measure(line, count, means, squares);
+    squares = team_total(SUM, squares);
+    if (MEASURES) {
+        if (line.cells > 0 && team_rank() == 0) {
+            y_store4(line.block, 2 * line.number, means);
+            y_store4(line.block, 2 * line.number + 1, squares);
+        }
+        return;
+    }
+    vec4 scales = inversesqrt(squares / count + epsilon);
     EACH_CELL(line, cell) {
         vec4 values = deviation(line, cell, means) * spread(scales, cell);
         if (HAS_GAMMA) values *= coefficients(0, line, cell);

@@ -43,7 +43,11 @@ endif()
 
 # The pool has no vectors in it, so all the builds share one copy.
 add_library(layerscope_threads OBJECT threads.cpp)
-set(targets layerscope_threads)
+add_library(copier SHARED copier.cpp)
+target_link_libraries(copier PRIVATE layerscope_threads Threads::Threads)
+set_target_properties(copier PROPERTIES PREFIX "" WINDOWS_EXPORT_ALL_SYMBOLS ON)
+install(TARGETS copier LIBRARY DESTINATION ${NATIVE_DIR} RUNTIME DESTINATION ${NATIVE_DIR})
+set(targets layerscope_threads copier)
 set(sources product.cpp winograd.cpp depthwise.cpp convolution.cpp matmul.cpp packed_matmul.cpp recurrent.cpp
             sink.cpp view.cpp maths.cpp elementwise.cpp move.cpp lines.cpp spatial.cpp engine.cpp)
 foreach(isa IN LISTS isas)

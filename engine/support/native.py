@@ -6,3 +6,8 @@ from pathlib import Path
 
 def native_path(*parts: str) -> Path:
     return Path(str(files("layerscope") / "_native")).joinpath(*parts)
+
+
+def library_path(name: str) -> Path | None:
+    paths = (native_path(name + suffix) for suffix in (".so", ".dylib", ".dll"))
+    return next((path for path in paths if path.exists()), None)

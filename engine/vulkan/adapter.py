@@ -21,7 +21,9 @@ SUBGROUP_CONTROL = "VK_EXT_subgroup_size_control"
 _FLOAT16_INT8 = "VK_KHR_shader_float16_int8"
 _MATRICES = "VK_KHR_cooperative_matrix"
 _MEMORY_MODEL = "VK_KHR_vulkan_memory_model"
-_ALWAYS_ENABLED = (MEMORY_BUDGET, "VK_KHR_portability_subset")
+_HOST_MEMORY = "VK_EXT_external_memory_host"
+_FLOAT_CONTROLS = "VK_KHR_shader_float_controls"
+_ALWAYS_ENABLED = (MEMORY_BUDGET, _FLOAT_CONTROLS, _HOST_MEMORY, "VK_KHR_portability_subset")
 
 # The features that we enable where they exist: the extension, if any, its structure, and the members.
 _FEATURES = (
@@ -43,6 +45,8 @@ _PROPERTIES = {
     "driver": ("VK_KHR_driver_properties", "VkPhysicalDeviceDriverProperties"),
     "control": (SUBGROUP_CONTROL, "VkPhysicalDeviceSubgroupSizeControlProperties"),
     "matrices": (_MATRICES, "VkPhysicalDeviceCooperativeMatrixPropertiesKHR"),
+    "floats": (_FLOAT_CONTROLS, "VkPhysicalDeviceFloatControlsProperties"),
+    "host": (_HOST_MEMORY, "VkPhysicalDeviceExternalMemoryHostPropertiesEXT"),
     "nvidia": ("VK_NV_shader_sm_builtins", "VkPhysicalDeviceShaderSMBuiltinsPropertiesNV"),
     "amd": ("VK_AMD_shader_core_properties2", "VkPhysicalDeviceShaderCoreProperties2AMD"),
 }
@@ -143,8 +147,12 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
         buffer_alignment=max(16, limits.minStorageBufferOffsetAlignment),
         memory_bytes=max(map(_size_if_local, memory_types)),
         unified_memory=kind != "discrete" and any(item.flags & mappable == mappable for item in memory_types),
+        host_alignment=more["host"].minImportedHostPointerAlignment if "host" in more else 0,
         has_16_bit_storage="storageBuffer16BitAccess" in features,
         has_half_arithmetic="shaderFloat16" in features,
+        exact_widths=tuple(
+            n for n in (16, 32) if getattr(more.get("floats"), f"shaderSignedZeroInfNanPreserveFloat{n}", False)
+        ),
         matrices=_matrices(instance, physical, features) if has_matrices else {},
         timestamp_bits=families[family].timestampValidBits,
         timestamp_ns=limits.timestampPeriod,

@@ -7,17 +7,19 @@ from ..config import Config
 from ..ir.backend import Backend, Executable, Launch, Peaks
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Primitive
-from ..ir.tensor import DType, Shape, round_up
+from ..ir.tensor import DType, Shape, Tensor, round_up
 from ..support import host
 from . import kernels
 from .adapter import Adapter
 from .api import attempting
 from .context import Scope, context_of
 from .executable import VulkanExecutable
-from .kernels.placement import DOWNLOAD, IMAGE, UPLOAD, ImageShape, image_shape
+from .kernels.placement import DOWNLOAD, IMAGE, RESULT, UPLOAD, ImageShape, image_shape
 from .kernels.recipe import GpuKernel
 from .memory import Image
 from .peaks import measure_peaks
+
+_LARGE_RESULT = 1 << 16  # values, from which a second submit is quicker than a copy on the host
 
 
 class VulkanBackend(Backend[GpuKernel]):
@@ -54,8 +56,9 @@ class VulkanBackend(Backend[GpuKernel]):
     def upload_layout(self, dtype: DType) -> Layout:
         return Layout(Element.of(dtype), storage=UPLOAD)
 
-    def download_layout(self, dtype: DType) -> Layout:
-        return Layout(Element.of(dtype), storage=DOWNLOAD)
+    def download_layout(self, y: Tensor) -> Layout:
+        lent = self.capabilities.host_alignment and not self.capabilities.unified_memory and y.size >= _LARGE_RESULT
+        return Layout(Element.of(y.dtype), storage=RESULT if lent else DOWNLOAD)
 
     def footprint(self, shape: Shape, layout: Layout) -> int:
         if layout.storage != IMAGE:

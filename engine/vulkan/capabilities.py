@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..ir.backend import Device
 from ..support.units import format_bytes
 
-LLVMPIPE, NVIDIA, SWIFTSHADER = "llvmpipe", "NVIDIA", "SwiftShader driver"
+LLVMPIPE, MOLTENVK, NVIDIA, SWIFTSHADER = "llvmpipe", "MoltenVK", "NVIDIA", "SwiftShader driver"
 
 
 class Workaround(Enum):
@@ -24,8 +24,17 @@ class Workaround(Enum):
         lambda driver, version: driver == LLVMPIPE and version < (26,),
     )
     FOLD_CONSTANTS = (
-        "SwiftShader compiles the branches that specialisation constants rule out, which takes it seconds a pipeline.",
-        lambda driver, version: driver == SWIFTSHADER,
+        "SwiftShader compiles the branches that specialisation constants rule out, which takes it seconds a pipeline. "
+        "MoltenVK before 1.4 cannot size an array by them.",
+        lambda driver, version: driver == SWIFTSHADER or (driver == MOLTENVK and version < (1, 4)),
+    )
+    KEEP_INFINITIES = (
+        "MoltenVK compiles with fast maths, which hides overflow, unless a shader asks to keep infinities and NaN.",
+        lambda driver, version: driver == MOLTENVK,
+    )
+    SLOW_MATRICES = (
+        "AMD's own drivers offer cooperative matrices on GPUs that have none, and Intel's are slow before Xe2.",
+        lambda driver, version: driver.startswith(("AMD ", "Intel")),
     )
 
     @staticmethod
@@ -42,6 +51,9 @@ class MatrixShape(NamedTuple):
 
     def __str__(self) -> str:
         return "x".join(map(str, self))
+
+    def values(self) -> dict[str, int]:
+        return {"MATRIX_COLUMNS": self.columns, "MATRIX_CHANNELS": self.channels, "MATRIX_DEPTH": self.depth}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +75,10 @@ class Capabilities:
     buffer_alignment: int
     memory_bytes: int
     unified_memory: bool
+    host_alignment: int  # of host memory that the device can borrow; 0 if it borrows none
     has_16_bit_storage: bool
     has_half_arithmetic: bool
+    exact_widths: tuple[int, ...]  # of the floats whose infinities and NaN a shader may ask to keep
     matrices: Mapping[str, Sequence[MatrixShape]]  # by the type of the sums: fp32 or half for fp16, integer for int8
     timestamp_bits: int
     timestamp_ns: float
@@ -88,6 +102,8 @@ class Capabilities:
         if not self.matrices:
             lacks["coopmat=on"] = "it has no cooperative matrices"
         matrices = ", ".join(f"{max(shapes)} ({sums} sums)" for sums, shapes in self.matrices.items())
+        if matrices and Workaround.SLOW_MATRICES in self.workarounds:
+            matrices += "; used only with coopmat=on, since this driver's may be slow"
         details = {
             "type": self.kind,
             "driver": self.driver,

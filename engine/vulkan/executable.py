@@ -4,6 +4,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,20 @@ import numpy as np
 from ..ir.backend import Executable, Launch, Slot
 from ..ir.layouts import decode, encode
 from ..ir.tensor import Array
+from ..support.copying import copy_into
 from ..support.errors import EngineError
 from .api import Handle, attempting, ffi, raw, vk
 from .commands import command_pool
 from .context import Context, Scope
 from .instance import raise_validation_messages
-from .kernels.placement import DOWNLOAD, UPLOAD
+from .kernels.placement import DOWNLOAD, RESULT, UPLOAD
 from .kernels.recipe import Dispatch, GpuKernel
 from .memory import Buffer, Image, Region
 from .ordering import BoundDispatch, Span
 from .pipelines import DESCRIPTOR_TYPES, Variant, specialize
 from .recording import Recording
 from .resources import Resources
+from .results import Result
 from .spirv import Shader
 from .transfers import Transfers
 
@@ -45,6 +48,7 @@ class VulkanExecutable(Executable):
         self._release.atexit = False
         self._recordings: dict[tuple[int, int, bool], Recording] = {}
         self._mapped: dict[Slot, tuple[Buffer, Array]] = {}
+        self._results: dict[Slot, Result] = {}
         try:
             with attempting("preparing the model"):
                 self._prepare(launches, arenas, progress)
@@ -136,7 +140,7 @@ class VulkanExecutable(Executable):
     def write(self, slot: Slot, values: Array) -> None:
         if slot.layout.storage == UPLOAD:
             block, view = self._mapped.get(slot) or self._map(slot)
-            view[...] = values
+            copy_into(view, values)
             block.flush()
             return
         self._check_open()
@@ -148,10 +152,17 @@ class VulkanExecutable(Executable):
         if slot.layout.storage == DOWNLOAD:
             block, view = self._mapped.get(slot) or self._map(slot)
             block.invalidate()
-            return view.copy()
+            return copy_into(np.empty_like(view), view)
         self._check_open()
         with attempting("reading a blob"):
+            if slot.layout.storage == RESULT and (lent := self._result(slot).fetch()) is not None:
+                return lent.view(slot.layout.element.numpy).reshape(slot.shape)
             return decode(self._transfers.read(self._resources.of_slot(slot)), slot.shape, slot.layout)
+
+    def _result(self, slot: Slot) -> Result:
+        region = self._resources.of_slot(slot)
+        assert isinstance(region, Region)
+        return self._results.get(slot) or self._results.setdefault(slot, Result(self._scope, self._pool, region))
 
     def _map(self, slot: Slot) -> tuple[Buffer, Array]:
         self._check_open()
@@ -163,10 +174,12 @@ class VulkanExecutable(Executable):
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         timed = times_ms is not None and self._capabilities.timestamp_bits > 0 and start < stop
         recording = self._recordings.get((start, stop, timed)) or self._record(start, stop, timed)
+        started = perf_counter()
         for commands in recording.submits:
             commands.execute()
         if times_ms is not None:
-            times_ms[start:stop] = recording.times_ms(len(self._steps))[start:stop] if timed else np.nan
+            wall_ms = (perf_counter() - started) * 1000
+            times_ms[start:stop] = recording.times_ms(len(self._steps), wall_ms)[start:stop] if timed else np.nan
 
     def _record(self, start: int, stop: int, timed: bool) -> Recording:
         self._check_open()
@@ -182,6 +195,7 @@ class VulkanExecutable(Executable):
     def close(self) -> None:
         self._recordings.clear()
         self._mapped.clear()
+        self._results.clear()
         if self._release.alive and not self._scope.context.lost:
             self._scope.context.pipelines.disk.save(unless_within_s=10)
         self._release()

@@ -23,6 +23,7 @@ _OPERATIONS: Mapping[int, Callable[..., int]] = {
     173: operator.gt,
     175: operator.ge,
     177: operator.lt,
+    179: operator.le,
 }
 
 

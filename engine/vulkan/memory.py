@@ -10,7 +10,7 @@ from ..ir.backend import OutOfMemory
 from ..ir.tensor import Array
 from ..support.units import format_bytes
 from .adapter import TEXEL_FORMATS, MemoryType
-from .api import Handle, attempting, ffi, vk
+from .api import Handle, attempting, chain, check, ffi, vk
 from .context import Context, Scope
 from .kernels.placement import ImageShape
 
@@ -106,6 +106,28 @@ class Buffer(Block):
             mapped = use is not Use.DEVICE or scope.context.adapter.capabilities.unified_memory
             super().__init__(scope, needs.size, needs.memoryTypeBits, use, mapped)
             vk.vkBindBufferMemory(scope.device, self.handle, self.memory, 0)
+
+
+def borrow(scope: Scope, host: Array) -> Handle:
+    """A buffer for copies into `host`, whose start and size are multiples of the device's `host_alignment`."""
+    device, pointer = scope.device, ffi.from_buffer(host)
+    kind = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+    scope.defer(ffi.release, pointer)  # this keeps the memory until the device has let go of it
+    name, offer = "vkGetMemoryHostPointerPropertiesEXT", vk.VkMemoryHostPointerPropertiesEXT()
+    query = ffi.cast(f"PFN_{name}", vk.lib.vkGetDeviceProcAddr(device, name.encode()))
+    check(query(device, kind, pointer, ffi.addressof(offer)))
+    external, usage = [vk.VkExternalMemoryBufferCreateInfo(handleTypes=kind)], vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+    buffer = scope.create("Buffer", vk.VkBufferCreateInfo(pNext=chain(external), size=host.nbytes, usage=usage))
+    allowed = offer.memoryTypeBits & vk.vkGetBufferMemoryRequirements(device, buffer).memoryTypeBits
+    types = [item for item in scope.context.adapter.memory_types if allowed >> item.index & 1]
+    if not (coherent := [item.index for item in types if item.flags & _COHERENT]):
+        raise vk.VkErrorInvalidExternalHandle
+    imported = [vk.VkImportMemoryHostPointerInfoEXT(handleType=kind, pHostPointer=pointer)]
+    info = vk.VkMemoryAllocateInfo(pNext=chain(imported), allocationSize=host.nbytes, memoryTypeIndex=coherent[0])
+    memory = vk.vkAllocateMemory(device, info, None)
+    scope.defer(vk.vkFreeMemory, device, memory, None)
+    vk.vkBindBufferMemory(device, buffer, memory, 0)
+    return buffer
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from .capabilities import Workaround
 from .disk_cache import DiskCache
 from .folding import with_constants_folded
 from .kernels.recipe import Dispatch
-from .spirv import Shader, load_shader
+from .spirv import Shader, keeping_infinities, load_shader
 
 DESCRIPTOR_TYPES = {
     "buffer": vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
@@ -126,6 +126,9 @@ class Pipelines:
         self._modules[shader] = self._create_module(shader.code)
 
     def _create_module(self, code: bytes) -> Handle:
+        capabilities = self._adapter.capabilities
+        if Workaround.KEEP_INFINITIES in capabilities.workarounds and capabilities.exact_widths:
+            code = keeping_infinities(code, capabilities.exact_widths)
         return vk.vkCreateShaderModule(self._device, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None)
 
     def _compile(self, variant: Variant) -> Handle:
@@ -151,7 +154,7 @@ class Pipelines:
         }
         size = self._adapter.capabilities.subgroup_size
         fixed_size = [vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=size)]
-        if variant.shader.name.startswith("coopmat"):
+        if "MATRIX_DEPTH" in variant.shader.choices:
             stage["flags"] = raw.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
             stage["pNext"] = chain(fixed_size if self._adapter.can_fix_subgroup_size else [])
         info = {

@@ -11,6 +11,8 @@ from .commands import HOST, SHADERS, Commands
 from .context import Scope
 from .ordering import BoundDispatch, submits, waves
 
+_CLOCK_SLACK = 1.05  # the two clocks may differ so much
+
 
 class Recording:
     """Timed steps run one by one. Otherwise those that share no memory run side by side."""
@@ -50,8 +52,8 @@ class Recording:
             commands.timestamp(self._queries, len(self._owners))
             self._owners.append(launch)
 
-    def times_ms(self, launches: int) -> Array:
-        """Of the last replay, for each of the plan's launches."""
+    def times_ms(self, launches: int, wall_ms: float) -> Array:
+        """Of the last replay, which took `wall_ms`, for each of the plan's launches. NaN if they cannot be right."""
         ticks = np.empty(len(self._owners), np.uint64)
         flags, data = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT, ffi.from_buffer(ticks)
         context = self._scope.context
@@ -59,7 +61,15 @@ class Recording:
         if result:
             context.check(result, "reading timestamps")
         elapsed = elapsed_ms(ticks, context.adapter.capabilities)
+        if not are_credible(elapsed[np.array(self._owners[1:]) >= 0], wall_ms):
+            return np.full(launches, np.nan)
         return np.bincount(np.add(self._owners[1:], 1), elapsed, launches + 1)[1:]
+
+
+def are_credible(times_ms: Array, wall_ms: float) -> bool:
+    """Steps take no longer than the host waited for them, and few take no time at all. Before macOS 15, Apple's GPUs
+    take all timestamps at the end of the work."""
+    return bool(times_ms.sum() <= _CLOCK_SLACK * wall_ms and 2 * np.count_nonzero(times_ms) > len(times_ms))
 
 
 def elapsed_ms(ticks: Array, capabilities: Capabilities) -> Array:

@@ -1,7 +1,7 @@
 """The compiled shaders, and what each asks of the host: constants and bindings, by their names in the source."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
@@ -13,6 +13,10 @@ from ..support.native import native_path
 
 class Op(IntEnum):
     NAME = 5
+    EXTENSION = 10
+    ENTRY_POINT = 15
+    EXECUTION_MODE = 16
+    CAPABILITY = 17
     TYPE_BOOL = 20
     TRUE = 41
     FALSE = 42
@@ -29,6 +33,7 @@ class Op(IntEnum):
 
 SPEC_ID, BINDING = 1, 33
 HEADER_WORDS = 5
+_KEEPING_CAPABILITY, _KEEPING_MODE = 4466, 4461  # both are called SignedZeroInfNanPreserve
 
 
 class Binding(NamedTuple):
@@ -68,6 +73,21 @@ def declarations(code: bytes) -> Iterator[tuple[int, list[int]]]:
         end = at + (words[at] >> 16)
         yield operation, words[at + 1 : end].tolist()
         at = end
+
+
+def keeping_infinities(code: bytes, widths: Sequence[int]) -> bytes:
+    """The module, asking that floats of these widths keep their infinities, NaN and signs of zero."""
+    instructions, at = list(declarations(code)), HEADER_WORDS
+    at += sum(1 + len(words) for _, words in instructions)
+    kinds = [operation for operation, _ in instructions]
+    entry, capabilities = kinds.index(Op.ENTRY_POINT), kinds.count(Op.CAPABILITY)
+    function, extension = instructions[entry][1][1], array("i", b"SPV_KHR_float_controls\0\0").tolist()
+    instructions[entry + 1 : entry + 1] = [(Op.EXECUTION_MODE, [function, _KEEPING_MODE, width]) for width in widths]
+    instructions[capabilities:capabilities] = [(Op.CAPABILITY, [_KEEPING_CAPABILITY]), (Op.EXTENSION, extension)]
+    words = (
+        word for operation, operands in instructions for word in ((1 + len(operands)) << 16 | operation, *operands)
+    )
+    return code[: 4 * HEADER_WORDS] + array("i", words).tobytes() + code[4 * at :]
 
 
 def _note(shader: Shader, name: str, decoration: int, number: int) -> None:

@@ -101,6 +101,11 @@ def test_portability_drivers_are_enumerated(monkeypatch):
         ("llvmpipe", (22, 3, 6), {"ROUND_TO_HALF", "SHORT_LOOPS"}),
         ("llvmpipe", (26, 2, 3), {"ROUND_TO_HALF"}),
         ("SwiftShader driver", (), {"ROUND_TO_HALF", "FOLD_CONSTANTS"}),
+        ("MoltenVK", (1, 3, 0), {"ROUND_TO_HALF", "FOLD_CONSTANTS", "KEEP_INFINITIES"}),
+        ("MoltenVK", (1, 4, 0), {"ROUND_TO_HALF", "KEEP_INFINITIES"}),
+        ("AMD proprietary driver", (24, 9), {"ROUND_TO_HALF", "SLOW_MATRICES"}),
+        ("Intel open-source Mesa driver", (25, 0), {"ROUND_TO_HALF", "SLOW_MATRICES"}),
+        ("radv", (25, 0), {"ROUND_TO_HALF"}),
         ("", (), {"ROUND_TO_HALF"}),
     ],
 )
@@ -176,6 +181,18 @@ def test_timestamps_may_wrap_or_step_back(adapter):
 
     capabilities = replace(adapter.capabilities, timestamp_bits=36, timestamp_ns=1e3)
     assert list(elapsed_ms(np.uint64([2**36 - 1000, 2000, 3000, 2999]), capabilities)) == [3, 1, 0]
+
+
+@pytest.mark.parametrize("fault", ["all at the end", "a wrong period"])
+def test_timestamps_that_cannot_be_right_give_no_times(fault, pretend, adapter, monkeypatch):
+    from layerscope.engine.vulkan import recording
+
+    assert not np.isnan(timed_run(SMALL)).any()
+    if fault == "a wrong period":
+        pretend(timestamp_ns=adapter.capabilities.timestamp_ns * 1e6)
+    else:
+        monkeypatch.setattr(recording, "elapsed_ms", lambda ticks, _: np.eye(len(ticks) - 1)[0] / 1000)
+    assert np.isnan(timed_run(SMALL)).all()
 
 
 def test_memory_that_is_not_coherent_is_flushed_and_invalidated(adapter, monkeypatch):

@@ -3,10 +3,13 @@
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from harness import CASES, chain, check, conv, layer
 
 from layerscope.engine.config import Config
+from layerscope.engine.ir.primitives import Convolution
+from layerscope.engine.ir.tensor import Constant, DType, Tensor
 from layerscope.engine.model.checks import check_request
 from layerscope.engine.plan.plan import Plan
 from layerscope.engine.support.native import native_path
@@ -143,9 +146,21 @@ def test_constants_may_be_folded_before_the_driver_sees_them(as_gpu, pretend):
     check(chain((7, 13, 5), conv(7, 9, 3, activation=1), "Softmax 0=0 1=1"), "vulkan,conv=gemm,precision=fp16p")
 
 
-def test_folding_leaves_no_specialisation_constant():
+@pytest.mark.parametrize("path", sorted(native_path("shaders").glob("*.fp32.bb.spv")), ids=lambda path: path.stem)
+def test_folding_leaves_no_specialisation_constant(path):
     from layerscope.engine.vulkan.folding import with_constants_folded
     from layerscope.engine.vulkan.spirv import Op, declarations
 
-    code = with_constants_folded(load_shader("gemm.fp32.bb").code, {0: 64})
+    shader = load_shader(path.stem)
+    code = with_constants_folded(shader.code, {0: 64, shader.choices.get("MATRIX_DEPTH", -1): 16})
     assert not {operation for operation, _ in declarations(code)} & set(range(Op.SPEC_FALSE, Op.SPEC_OPERATION + 1))
+
+
+@pytest.mark.parametrize(("coopmat", "used"), [("auto", False), ("on", True)])
+def test_matrices_that_may_be_slow_are_used_only_on_request(coopmat, used, as_gpu, pretend):
+    pretend(workarounds=frozenset({Workaround.SLOW_MATRICES}), matrices={"fp32": [MatrixShape(16, 16, 16)]})
+    config = Config.parse(f"vulkan,precision=fp16p,coopmat={coopmat}")
+    x, y = (Tensor((64, 8, 8), DType.FLOAT) for _ in range(2))
+    layer, backend = Convolution(x=x, y=y, weights=Constant.of(np.zeros((64, 64, 1, 1)))), open_backend(config)
+    assert ("coopmat" in backend.choose(layer, [None], config).name) == used
+    assert "coopmat=on" in backend.device.details["cooperative matrices"]

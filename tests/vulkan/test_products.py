@@ -11,7 +11,7 @@ from layerscope.engine.ir.primitives import Convolution
 from layerscope.engine.ir.tensor import Constant, DType, Tensor
 from layerscope.engine.runners.registry import prepare
 from layerscope.engine.vulkan import open_backend
-from layerscope.engine.vulkan.kernels import products
+from layerscope.engine.vulkan.kernels import patches, products
 from layerscope.engine.vulkan.kernels.tiling import MATRIX_SCHEMES, THREAD_SCHEMES, Scheme, Tiling
 
 THREE_BY_THREE = chain((13, 9, 11), conv(13, 22, 3, pad_left=1, activation=1))
@@ -173,6 +173,37 @@ def test_sums_split_within_and_between_workgroups(case, options, scheme, monkeyp
 def test_coopmat(case, options, splits, monkeypatch, need):
     force(monkeypatch, Scheme(2, 1, splits, 1, 1, 2), splits)
     assert "coopmat" in kernel_of(case, need(f"vulkan,coopmat=on,{options}"))
+
+
+PATCHED = graph(
+    """Split fork 1 2 x a b
+    Convolution first 1 1 a c 0=12 1=2 4=1 15=0 16=0 5=1 6=576 9=1 18=0.5
+    BinaryOp add 2 1 b c y""",
+    x=(12, 5, 19),
+)
+
+
+@pytest.mark.parametrize(
+    ("case", "options", "scheme"),
+    [
+        (PATCHED, "precision=fp16a,fuse=on", (1, 2, 1, 1, True)),
+        (chain((24, 5, 11), conv(24, 3, 2)), "precision=fp16s", (1, 1, 1, 2, False)),
+        *(
+            pytest.param(case, options, scheme, marks=pytest.mark.exhaustive)
+            for scheme in patches.SCHEMES
+            for case, options in [
+                (PATCHED, "precision=fp16a,storage=image,fuse=on"),
+                (THREE_BY_THREE, "precision=fp16p,pack=1"),
+                (chain((40, 37, 21), conv(40, 70, 3, pad_left=1)), "precision=fp16s"),
+            ]
+        ),
+    ],
+)
+def test_coopmat_convolves_patches(case, options, scheme, adapter, as_gpu, need, monkeypatch):
+    if scheme in patches.SCHEMES and "llvmpipe" in adapter.capabilities.name:
+        pytest.skip("it would compile for minutes")
+    monkeypatch.setattr(patches, "SCHEMES", {patches.Scheme(*scheme): np.inf})
+    assert "patch" in kernel_of(case, need(f"vulkan,coopmat=on,{options}"))
 
 
 def test_coopmat_says_where_it_cannot_serve(need):

@@ -8,6 +8,7 @@ from ...config import Mask
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import Convolution, Deconvolution
 from ...ir.tensor import Array, divide_up, round_up
+from .patches import best_patches
 from .products import PARTIAL_SUMS, Arithmetic, Finish, Product, collect, finish_of, store_weights, weighted_arithmetic
 from .recipe import GpuKernel, Recipe, Values, as_float, padded
 from .tiling import WINOGRAD_TRANSFORMS_US, Form, direct_tile
@@ -28,6 +29,8 @@ def convolution(recipe: Recipe, layer: Convolution) -> GpuKernel:
     finish = finish_of(recipe, layer.epilogue, layer.y.shape[0])
     if method == "direct":
         name = _direct(recipe, layer, arithmetic.without_matrices(), finish)
+    elif method == "gemm" and (patches := best_patches(layer, arithmetic, recipe.capabilities)):
+        name = patches.run(recipe, finish, _window(layer))
     elif method == "gemm":
         product = _implicit_product(layer, arithmetic)
         weights = store_weights(recipe, arithmetic, layer.y.shape[0], product.taps, product.depth, layer.weights.read)

@@ -8,6 +8,7 @@ from ...ir.layouts import Element, Layout, widest_pack
 from ...ir.tensor import Shape, divide_up
 
 BUFFER, IMAGE, UPLOAD, DOWNLOAD = "buffer", "image", "upload", "download"
+RESULT = "result"  # on the device, until it is copied into the caller's array
 
 
 def power_of_two_above(n: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import IDENTITY, Epilogue, Function, Unary, Weighted
 from ...ir.tensor import Array, DType, Tensor, divide_up, round_up
-from ..capabilities import MatrixShape
+from ..capabilities import MatrixShape, Workaround
 from .moves import change_layout
 from .recipe import Operand, Recipe, Values, as_float, function_values, padded
 from .tiling import Form, ProductSize, Tiling, best_tiling, matrix_for
@@ -101,9 +101,8 @@ def arithmetic_of(recipe: Recipe, x: Tensor, weights: Tensor, y: Tensor, constan
         sums, precision = recipe.arithmetic, config.precision
     narrow = sums == "integer" or element is Element.of(x.dtype, config.precision) is Element.FP16
     # A software driver only emulates them, more slowly than it runs the plain kernel.
-    wanted = config.coopmat == "on" or (
-        config.coopmat == "auto" and config.shared != "off" and not capabilities.software
-    )
+    slow = capabilities.software or Workaround.SLOW_MATRICES in capabilities.workarounds
+    wanted = config.coopmat == "on" or (config.coopmat == "auto" and config.shared != "off" and not slow)
     return Arithmetic(sums, precision, element, matrix_for(sums, capabilities) if narrow and wanted else None)
 
 

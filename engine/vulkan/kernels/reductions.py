@@ -1,19 +1,25 @@
 """Primitives that combine many values into one. They all accumulate in fp32."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from math import lcm, prod
 
 import numpy as np
 
 from ...ir.layouts import LOWEST, Element, Layout
-from ...ir.primitives import IDENTITY, Cell, Normalize, Pool, Recurrent, Reduce, Reducer, Softmax
-from ...ir.tensor import Array, divide_up, round_up
+from ...ir.primitives import IDENTITY, Cell, Function, Normalize, Pool, Recurrent, Reduce, Reducer, Softmax
+from ...ir.tensor import Array, Constant, divide_up, round_up
+from ..capabilities import Capabilities
 from .moves import strided_copy
 from .placement import power_of_two_above
+from .products import PARTIAL_SUMS
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, function_values, padded
 from .windows import window_values
 
 _PROJECTION = len(Cell)
 _UNROLLED_TAPS = 25
+_LONG_LINE, _PART_CELLS = 8192, 1024  # in quads
+_RESIDENT_UNITS, _RESIDENT_STEPS = 128, 256
 
 
 def _teams(recipe: Recipe, lines: int, length: int, interleaved: bool = False) -> tuple[int, int, int]:
@@ -25,50 +31,81 @@ def _teams(recipe: Recipe, lines: int, length: int, interleaved: bool = False) -
         team = 1 if length <= 4096 else min(most, 64 if length <= 2**19 else 1024)
         threads = max(team, 16)
     else:
-        filling = power_of_two_above(divide_up(512 * capabilities.cores, lines))
+        threads_of_a_core = 2048 if length >= _PART_CELLS // 2 else 512  # long lines wait for memory
+        filling = power_of_two_above(divide_up(threads_of_a_core * capabilities.cores, lines))
         team = min(most, power_of_two_above(divide_up(length, 2)), max(filling, 1 if interleaved else 8))
         threads = min(most, max(team * (4 if interleaved else 1), 64))
     return divide_up(lines, threads // team), threads, team
 
 
-def _over_lines(
-    recipe: Recipe, shader: str, span: int, length: int, spacing: int, values: Values, table: Operand | None = None
-) -> None:
-    """Reduces `span` neighbouring entries at `length` positions that lie `spacing` apart: see lines.glsl."""
-    x = recipe.inputs[0]
-    quads = divide_up(x.shape[0], 4)
-    line_quads = min(lcm(span, 4) // 4, quads)
-    lines, cells = divide_up(quads, line_quads) * (x.inner // length), line_quads * length
-    groups, threads, team = _teams(recipe, lines, cells, interleaved=spacing > 1)
-    values = {
-        "TEAM": team,
-        "INTERLEAVED": spacing > 1,
-        "ACROSS_ENTRIES": span > 1,
-        "span": span,
-        "line_quads": line_quads,
-        "line_length": length,
-        "spacing": spacing,
-        **values,
-    }
-    turns = divide_up(cells, team) * (1 if shader == "reduce" else 3)
-    recipe.dispatch(shader, groups, threads, {"y": recipe.y, "x": x, "table": table}, values, turns=turns)
+@dataclass(frozen=True)
+class _Lines:
+    """Each reduces `span` neighbouring entries of x at `length` positions that lie `spacing` apart: see lines.glsl."""
 
+    x: Operand
+    span: int
+    length: int
+    spacing: int = 1
 
-def _over_axes(recipe: Recipe, shader: str, axes: range, values: Values) -> None:
-    shape = recipe.inputs[0].shape
-    span = shape[0] if 0 in axes else 1
-    length, spacing = prod(shape[max(axes.start, 1) : axes.stop]), prod(shape[max(axes.stop, 1) :])
-    _over_lines(recipe, shader, span, length, spacing, values)
+    @staticmethod
+    def along(x: Operand, axes: range) -> "_Lines":
+        length, spacing = prod(x.shape[max(axes.start, 1) : axes.stop]), prod(x.shape[max(axes.stop, 1) :])
+        return _Lines(x, x.shape[0] if 0 in axes else 1, length, spacing)
+
+    @property
+    def quads(self) -> int:
+        return min(lcm(self.span, 4) // 4, divide_up(self.x.shape[0], 4))
+
+    @property
+    def blocks(self) -> int:
+        return divide_up(self.x.shape[0], 4 * self.quads)
+
+    def parts(self, capabilities: Capabilities) -> int:
+        """Into how many equal parts to cut each line, where a few long ones would leave most of the device idle."""
+        lines, cells = self.blocks * self.x.inner // self.length, self.quads * self.length
+        if capabilities.software or self.spacing > 1 or cells < _LONG_LINE or lines > 2 * capabilities.cores:
+            return 1
+        wanted = min(cells // _PART_CELLS, divide_up(16 * capabilities.cores, lines))
+        divisors = (parts for parts in range(1, 2 * wanted) if self.length % parts == 0)
+        return min(divisors, key=lambda parts: max(parts / wanted, wanted / parts))
+
+    def dispatch(self, recipe: Recipe, shader: str, operands: Mapping[str, Operand | None], values: Values) -> None:
+        cells = self.quads * self.length
+        paired = self.x.pack == 8 and self.quads == self.spacing == 1 and cells >= _PART_CELLS // 2
+        lines = round_up(self.blocks, 1 + paired) * (self.x.inner // self.length)
+        groups, threads, team = _teams(recipe, lines, cells, interleaved=self.spacing > 1 or paired)
+        values = {
+            "TEAM": team,
+            "INTERLEAVED": self.spacing > 1 or paired,
+            "PAIRED": paired,
+            "ACROSS_ENTRIES": self.span > 1,
+            "span": self.span,
+            "line_quads": self.quads,
+            "line_length": self.length,
+            "spacing": self.spacing,
+            **values,
+        }
+        turns = divide_up(cells, team) * (1 if shader == "reduce" else 3)
+        recipe.dispatch(shader, groups, threads, {"x": self.x, **operands}, values, turns=turns)
 
 
 def reduce(recipe: Recipe, reduce: Reduce) -> GpuKernel:
-    functions = {**function_values("before", reduce.before), **function_values("after", reduce.after)}
-    _over_axes(recipe, "reduce", reduce.axes, {"REDUCER": reduce.reducer, "scale": as_float(reduce.scale), **functions})
-    return recipe.kernel("reduce")
+    def stage(lines: _Lines, y: Operand, before: Function, after: Function = IDENTITY, scale: float = 1.0) -> None:
+        functions = {**function_values("before", before), **function_values("after", after)}
+        lines.dispatch(recipe, "reduce", {"y": y}, {"REDUCER": reduce.reducer, "scale": as_float(scale), **functions})
+
+    lines, before = _Lines.along(recipe.inputs[0], reduce.axes), reduce.before
+    if (parts := lines.parts(recipe.capabilities)) > 1:
+        partial = recipe.scratch((4 * lines.blocks, lines.x.inner // lines.length * parts), PARTIAL_SUMS)
+        stage(replace(lines, length=lines.length // parts), partial, before)
+        lines, before = _Lines(partial, 1, parts), IDENTITY
+    stage(lines, recipe.y, before, reduce.after, reduce.scale)
+    return recipe.kernel("reduce" + f" split {parts}" * (parts > 1))
 
 
 def softmax(recipe: Recipe, softmax: Softmax) -> GpuKernel:
-    _over_axes(recipe, "softmax", range(softmax.axis, softmax.axis + 1), {})
+    lines = _Lines.along(recipe.inputs[0], range(softmax.axis, softmax.axis + 1))
+    lines.dispatch(recipe, "softmax", {"y": recipe.y}, {})
     return recipe.kernel("softmax")
 
 
@@ -88,9 +125,15 @@ def normalize(recipe: Recipe, normalize: Normalize) -> GpuKernel:
         "beta_start": count * (normalize.gamma is not None),
     }
     table = recipe.table(count * len(constants), coefficients) if constants else None
-    span, length = max(1, normalize.length // x.inner), min(normalize.length, x.inner)
-    _over_lines(recipe, "normalize", span, length, 1, values, table)
-    return recipe.kernel("normalize")
+    lines, moments = _Lines(x, max(1, normalize.length // x.inner), min(normalize.length, x.inner)), None
+    parts = lines.parts(recipe.capabilities) if normalize.per_outer or not constants else 1
+    if parts > 1:
+        lines = replace(lines, length=lines.length // parts)
+        moments = recipe.scratch((4 * lines.blocks, 2 * x.inner // lines.length), PARTIAL_SUMS)
+        lines.dispatch(recipe, "normalize", {"y": moments}, {"MEASURES": True, "CENTER": normalize.center})
+        values |= {"COMBINES": True, "parts": parts}
+    lines.dispatch(recipe, "normalize", {"y": recipe.y, "w": moments, "table": table}, values)
+    return recipe.kernel("normalize" + f" split {parts}" * (parts > 1))
 
 
 def pool(recipe: Recipe, pool: Pool) -> GpuKernel:
@@ -119,8 +162,28 @@ def pool(recipe: Recipe, pool: Pool) -> GpuKernel:
     return recipe.kernel("pool")
 
 
+def _resident_team(layer: Recurrent, capabilities: Capabilities) -> int:
+    """The threads for each unit if one workgroup is to run the whole layer, else 0."""
+    most = min(capabilities.max_threads, capabilities.max_shared_bytes // 20)
+    units = layer.weights.shape[1]
+    if layer.projection is not None or units > min(most, _RESIDENT_UNITS) or capabilities.software:
+        return 0
+    return 1 << min(most // units, 4).bit_length() - 1
+
+
+def _gates_side_by_side(recipe: Recipe, weights: Constant) -> Operand:
+    """A quad for each value of the state and each unit."""
+    units = weights.shape[1]
+
+    def arranged() -> Array:
+        return padded(weights.read().reshape(-1, units, units), 4, units, units).transpose(2, 0, 1)
+
+    return recipe.constant((4 * units, units), Layout(recipe.weight_element, 4), arranged)
+
+
 def recurrent(recipe: Recipe, layer: Recurrent) -> GpuKernel:
-    """A dispatch for each step spreads its product over the whole device, which a loop in one shader could not."""
+    """A large layer takes a dispatch for each step, which spreads its product over the whole device. A small one
+    would only wait for those, so one workgroup loops over its steps."""
     x, first_state = recipe.inputs
     steps, size = layer.y.shape
     units = layer.weights.shape[0] // {Cell.RNN: 1, Cell.GRU: 3, Cell.LSTM: 4}[layer.cell]
@@ -132,14 +195,23 @@ def recurrent(recipe: Recipe, layer: Recurrent) -> GpuKernel:
     stages = [(int(layer.cell), units, layer.weights)]
     if layer.projection is not None:
         stages.append((_PROJECTION, outputs, layer.projection))
-    matrices = [recipe.constant(w.shape, Layout(recipe.weight_element), w.read) for _, _, w in stages]
-    for step in range(steps):
+    resident = _resident_team(layer, recipe.capabilities)
+    if resident:
+        matrices = [_gates_side_by_side(recipe, layer.weights)]
+    else:
+        matrices = [recipe.constant(w.shape, Layout(recipe.weight_element), w.read) for _, _, w in stages]
+    together = _RESIDENT_STEPS if resident else 1
+    for step in range(0, steps, together):
         for (cell, count, _), w in zip(stages, matrices, strict=True):
-            groups, threads, team = _teams(recipe, count, w.inner)
+            groups, threads, team = (1, count * resident, resident) if resident else _teams(recipe, count, w.inner)
             values = {
                 "step_number": step,
+                "step_count": min(together, steps - step),
                 "CELL": cell,
                 "TEAM": team,
+                "INTERLEAVED": resident > 0,
+                "RESIDENT": resident > 0,
+                "RESIDENT_TURNS": divide_up(units, team) * (resident > 0),
                 "PROJECTED": layer.projection is not None and cell != _PROJECTION,
                 "REVERSE": layer.reverse,
                 "HAS_BIAS": bias is not None,
@@ -147,8 +219,9 @@ def recurrent(recipe: Recipe, layer: Recurrent) -> GpuKernel:
                 "outputs": outputs,
                 "state_size": size,
             }
-            operands, turns = {"y": states, "x": x, "w": w, "table": bias}, divide_up(w.inner, team)
-            recipe.dispatch("recurrent", groups, threads, operands, values, turns=turns, varying=("step_number",))
+            operands = {"y": states, "x": x, "w": w, "table": bias}
+            turns, varying = together * divide_up(w.inner, team), ("step_number", "step_count")
+            recipe.dispatch("recurrent", groups, threads, operands, values, turns=turns, varying=varying)
     stride, offset = (-size, steps * size) if layer.reverse else (size, size)
     strided_copy(recipe, states, recipe.y, (steps, size), (stride, 1), offset)
-    return recipe.kernel(layer.cell.name.lower())
+    return recipe.kernel(layer.cell.name.lower() + " resident" * (resident > 0))

@@ -95,10 +95,7 @@ class Tiling:
         return f"{kind} {size}" + (f" split {self.splits}" if self.splits > 1 else "")
 
     def values(self, problem: ProductSize) -> Values:
-        matrix = problem.matrix
-        own: Values = {"STAGED": self.scheme.staged}
-        if matrix:
-            own = {"MATRIX_COLUMNS": matrix.columns, "MATRIX_CHANNELS": matrix.channels, "MATRIX_DEPTH": matrix.depth}
+        own = problem.matrix.values() if problem.matrix else {"STAGED": self.scheme.staged}
         return {
             "X_FORM": problem.form,
             "BLOCK_CHANNELS": self.channels,
