@@ -3,8 +3,9 @@
     scripts/host-ncnn build/ncnn
     python benchmarks/layer_times.py build/ncnn MODEL.param:CxHxW...
 
-Both builds have the same kernels, and run on one thread, taking turns. Each time is the least of its turns, so that a
-busy machine matters little. The log rounds to 0.01 ms, which is part of the difference.
+Both builds have the same kernels, and run on one thread, taking turns. A layer's time is the least of its turns; the
+log rounds it to 0.01 ms. The last column is the median of the turns' ratios. On a busy machine, a layer that outlasts
+the scheduler's slice never runs uninterrupted: there, use --cpu-time.
 """
 
 import argparse
@@ -25,6 +26,13 @@ from layerscope.engine.runners.ncnn.android.build import SOURCE
 from layerscope.engine.runners.ncnn.transport import Launch, Transport
 from layerscope.engine.runners.registry import prepare
 
+CPU_CLOCK = """#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+int clock_gettime(clockid_t clock, struct timespec* now) {
+  return syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, now);
+}"""
+
 
 class Here(Transport):
     """The C agent on this machine. What ncnn prints goes to the file `log`."""
@@ -37,7 +45,7 @@ class Here(Transport):
         return ["sh", "-c", line]
 
     def launch(self) -> Launch:
-        return Launch(f"../agent {shlex.quote(str(self._library))} 2>>../log")
+        return Launch(f"LD_PRELOAD=../clock.so ../agent {shlex.quote(str(self._library))} 2>>../log")
 
 
 def compare(path: str, shape: Shape, turns: int, log: Path) -> str:
@@ -61,8 +69,8 @@ def compare(path: str, shape: Shape, turns: int, log: Path) -> str:
     theirs = np.array([min(printed.get(step.layer, [0])) for step in ours.steps])
     least = rows.min(axis=0)
     apart = np.abs(least / least.sum() - theirs / theirs.sum()).sum()
-    over = rows.sum(axis=1).min() / min(untimed) - 1
-    cells = f"{len(printed)} | {theirs.sum():.2f} | {least.sum():.2f} | {apart:.1%} | {min(untimed):.2f} | {over:+.1%}"
+    over = np.median(rows.sum(axis=1) / untimed) - 1
+    cells = f"{len(printed)} | {theirs.sum():.2f} | {least.sum():.2f} | {apart:.1%} | {over:+.1%}"
     return f"| {Path(path).parent.name}/{Path(path).name} | {cells} |"
 
 
@@ -71,13 +79,16 @@ def main() -> None:
     parser.add_argument("builds", type=Path, help="the folder that scripts/host-ncnn has filled")
     parser.add_argument("models", nargs="+", metavar="MODEL.param:CxHxW")
     parser.add_argument("--turns", type=int, default=100)
+    parser.add_argument("--cpu-time", action="store_true", help="make both sides' clocks count only their own work")
     flags = parser.parse_args()
     libraries = {"plain": flags.builds / "libncnn.so", "logging": flags.builds / "benchmark" / "libncnn.so"}
-    print("| Model | Layers | Log, ms | Rows, ms | Shares differ by | Untimed run, ms | A run's rows over it |")
-    print("|---|---:|---:|---:|---:|---:|---:|")
+    print("| Model | Layers | Log, ms | Rows, ms | Shares differ by | Rows over an untimed run |")
+    print("|---|---:|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         subprocess.run(["cc", "-O2", "-ffreestanding", SOURCE, "-o", folder / "agent", "-ldl", "-pthread"], check=True)
+        clock = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "clock.so"]
+        subprocess.run(clock, input=CPU_CLOCK * flags.cpu_time, text=True, check=True)
         with patch.object(link, "transport_for", lambda on: Here(on, folder / on, libraries[on].resolve())):
             for path, _, shape in (model.rpartition(":") for model in flags.models):
                 print(compare(path, tuple(map(int, shape.split("x"))), flags.turns, folder / "log"), flush=True)
