@@ -3,9 +3,10 @@
     scripts/host-ncnn build/ncnn
     python benchmarks/layer_times.py build/ncnn MODEL.param:CxHxW...
 
-Both builds have the same kernels, and run on one thread, taking turns. A layer's time is the least of its turns; the
-log rounds it to 0.01 ms. The last column is the median of the turns' ratios. On a busy machine, a layer that outlasts
-the scheduler's slice never runs uninterrupted: there, use --cpu-time.
+Both builds have the same kernels, and run on one thread, taking turns. A layer's time is its least in several processes,
+since a layer with large blobs can be twice as slow in one process as in the next. The log rounds it to 0.01 ms. The
+last column is the median of the turns' ratios. On a busy machine, a layer that outlasts the scheduler's slice never
+runs uninterrupted: there, use --cpu-time.
 """
 
 import argparse
@@ -26,6 +27,7 @@ from layerscope.engine.runners.ncnn.android.build import SOURCE
 from layerscope.engine.runners.ncnn.transport import Launch, Transport
 from layerscope.engine.runners.registry import prepare
 
+TURNS = 6  # in each pair of processes
 CPU_CLOCK = """#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -48,28 +50,32 @@ class Here(Transport):
         return Launch(f"LD_PRELOAD=../clock.so ../agent {shlex.quote(str(self._library))} 2>>../log")
 
 
-def compare(path: str, shape: Shape, turns: int, log: Path) -> str:
+def compare(path: str, shape: Shape, processes: int, log: Path) -> str:
     model = layerscope.load(path)
     (blob,) = (layer.outputs[0] for layer in model.layers if layer.type == "Input")
     inputs = {blob: np.random.default_rng(0).random(shape, np.float32)}
-    with (
-        prepare(model, Config.parse("ncnn,threads=1,on=plain"), {blob: shape}) as ours,
-        prepare(model, Config.parse("ncnn,threads=1,on=logging"), {blob: shape}) as logging,
-    ):
-        rows, untimed = np.empty((turns, len(ours.steps))), []
-        log.write_bytes(b"")
-        for times in rows:
-            ours.timed(inputs, times)
-            untimed.append(ours.timed(inputs))
-            logging.timed(inputs)
+    rows, untimed, text = [], [], ""
+    for _ in range(processes):
+        with (
+            prepare(model, Config.parse("ncnn,threads=1,on=plain"), {blob: shape}) as ours,
+            prepare(model, Config.parse("ncnn,threads=1,on=logging"), {blob: shape}) as logging,
+        ):
+            log.write_bytes(b"")  # connecting has run graphs of its own
+            for _ in range(TURNS):
+                rows.append(np.empty(len(ours.steps)))
+                ours.timed(inputs, rows[-1])
+                untimed.append(ours.timed(inputs))
+                logging.timed(inputs)
+        text += log.read_text()
+        link.disconnect()
     printed: dict[str, list[float]] = {}
-    for name, ms in re.findall(r"(?m)^\S+ +(\S+) +([\d.]+)ms", log.read_text()):
+    for name, ms in re.findall(r"(?m)^\S+ +(\S+) +([\d.]+)ms", text):
         printed.setdefault(name, []).append(float(ms))
-    assert {len(times) for times in printed.values()} == {turns}
+    assert {len(times) for times in printed.values()} == {len(rows)}
     theirs = np.array([min(printed.get(step.layer, [0])) for step in ours.steps])
-    least = rows.min(axis=0)
+    least = np.min(rows, axis=0)
     apart = np.abs(least / least.sum() - theirs / theirs.sum()).sum()
-    over = np.median(rows.sum(axis=1) / untimed) - 1
+    over = np.median(np.sum(rows, axis=1) / untimed) - 1
     cells = f"{len(printed)} | {theirs.sum():.2f} | {least.sum():.2f} | {apart:.1%} | {over:+.1%}"
     return f"| {Path(path).parent.name}/{Path(path).name} | {cells} |"
 
@@ -78,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("builds", type=Path, help="the folder that scripts/host-ncnn has filled")
     parser.add_argument("models", nargs="+", metavar="MODEL.param:CxHxW")
-    parser.add_argument("--turns", type=int, default=100)
+    parser.add_argument("--processes", type=int, default=8, help="on each side")
     parser.add_argument("--cpu-time", action="store_true", help="make both sides' clocks count only their own work")
     flags = parser.parse_args()
     libraries = {"plain": flags.builds / "libncnn.so", "logging": flags.builds / "benchmark" / "libncnn.so"}
@@ -91,7 +97,7 @@ def main() -> None:
         subprocess.run(clock, input=CPU_CLOCK * flags.cpu_time, text=True, check=True)
         with patch.object(link, "transport_for", lambda on: Here(on, folder / on, libraries[on].resolve())):
             for path, _, shape in (model.rpartition(":") for model in flags.models):
-                print(compare(path, tuple(map(int, shape.split("x"))), flags.turns, folder / "log"), flush=True)
+                print(compare(path, tuple(map(int, shape.split("x"))), flags.processes, folder / "log"), flush=True)
 
 
 if __name__ == "__main__":

@@ -91,10 +91,13 @@ def arm(arm_python):
     places.remove("arm")
 
 
-@pytest.fixture
-def on(board):
+@pytest.fixture(params=["Python agent", pytest.param("C agent", marks=pytest.mark.exhaustive)])
+def on(request):
     """A device with this machine's processor."""
-    return board
+    if request.param == "C agent":
+        request.getfixturevalue("phone_with_ncnn")
+        return "adb"
+    return request.getfixturevalue("board")
 
 
 @pytest.fixture

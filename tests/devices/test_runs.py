@@ -106,7 +106,7 @@ def test_weights_are_sent_once_and_the_least_recently_used_give_way(named, tmp_p
 
 
 @pytest.fixture
-def phone(named, tmp_path, monkeypatch):
+def set_sensors(named, tmp_path, monkeypatch):
     """Writes the sensors of the device `box`."""
     monkeypatch.setattr(sensors, "SYS", str(tmp_path / "sys"))
 
@@ -122,19 +122,19 @@ def phone(named, tmp_path, monkeypatch):
     return write
 
 
-def test_heat_is_recorded_and_a_throttled_run_is_marked(phone, branching):
+def test_heat_is_recorded_and_a_throttled_run_is_marked(set_sensors, branching):
     assert "throttled" not in topics(tasks.profile(branching, "ncnn,on=box", "none", runs=1))
-    heat = lambda activity, _: activity == "Timing" and phone(celsius=80, limit=1200)  # noqa: E731
+    heat = lambda activity, _: activity == "Timing" and set_sensors(celsius=80, limit=1200)  # noqa: E731
     run = tasks.profile(branching, "ncnn,threads=1,on=box", "none", runs=1, progress=heat)
     assert str(run.conditions) == "1 thread, 2000 → 1200 MHz, 40 → 80 °C, throttled"
     assert "throttled" in topics(run)
 
 
-def test_a_sweep_lets_a_warm_device_cool(phone, branching, monkeypatch):
+def test_a_sweep_lets_a_warm_device_cool(set_sensors, branching, monkeypatch):
     tasks.profile(branching, "ncnn,on=box", "none", runs=1)
-    phone(celsius=60, limit=1000)
+    set_sensors(celsius=60, limit=1000)
     rests = []
-    monkeypatch.setattr(sensors, "sleep", lambda seconds: rests.append(seconds) or phone(celsius=42, limit=1000))
+    monkeypatch.setattr(sensors, "sleep", lambda seconds: rests.append(seconds) or set_sensors(celsius=42, limit=1000))
     result = tasks.sweep(branching, ["ncnn,threads=1,on=box", "ncnn,pack=1,on=box"], budget_s=600)
     assert len(rests) == 1
     assert [point.throttled for point in result.points] == [True, True]
