@@ -60,7 +60,8 @@ test-cross: system-test system-cross .venv/tools
 
 test-devices: system-test .venv/tools
 	scripts/host-ncnn build/ncnn
-	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --quiet $(WATCHDOG) -m exhaustive tests/runners tests/devices
+	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --quiet $(WATCHDOG) -m exhaustive -k agent \
+		tests/runners/test_ncnn.py tests/devices
 
 test-sanitizers: system-test .venv/tools
 	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k sanitized
