@@ -73,7 +73,8 @@ class Transport(ABC):
         """Closes a channel whose output has ended, and says why it did and what to do."""
         channel.close(grace=2)
         said = channel.last_words()
-        cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else f"exit status {channel.status}"
+        ended = f"exit status {channel.status}" if channel.status else "the connection closed"  # adb then gives 0
+        cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else ended
         why = "; ".join(filter(None, [cause * (channel.timed_out or not said), said.rstrip(".")]))
         return f"{self.label} {doing} ({why}). {self.advice(said, channel.status)}"
 
