@@ -19,12 +19,15 @@ from .formats.arrays import as_array
 from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer, Plugin
+from .formats.write import write_model
 from .ir.tensor import Array, Shape
 from .model.decoders import Decoder
 from .model.graph import Model
 from .model.shapes import EMPTY, declared_shapes, input_type
 from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
 from .ops import OPS
+from .results.improvement import Improvement
+from .results.limits import Limit
 from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .results.report import Report
 from .runners import registry, runner
@@ -32,8 +35,11 @@ from .support.errors import InputError, ModelError, Severity, refuse_fork
 from .support.files import StrPath
 from .support.phrases import listed
 from .tasks import fix as fixing
+from .tasks import optimize as optimizing
 from .tasks import profile as profiling
+from .tasks import quantize as quantizing
 from .tasks import sweep as sweeping
+from .tasks.improving import check_pair
 from .tasks.saving import write_masked
 from .tasks.workload import Workload
 
@@ -45,8 +51,10 @@ __all__ = [
     "Runner",
     "fix",
     "load",
+    "optimize",
     "prepare",
     "profile",
+    "quantize",
     "read_image",
     "sweep",
 ]
@@ -234,6 +242,64 @@ def fix(
     found, cured = fixing.cure(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
     verified = found.verification.passed if found.verification else None
     return Cure(cured.model, found.reached, found.after.error, verified, cured, found)
+
+
+@dataclass(frozen=True)
+class Improved:
+    """What `optimize` and `quantize` return. Printing it gives time, size, memory and accuracy, before and after."""
+
+    model: Model  # the original, if the limits were not `reached`
+    reached: bool
+    error: float | None
+    metrics: dict[str, float]
+    _original: Workload = field(repr=False)
+    _outcome: Improvement = field(repr=False)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the graph, and the weights beside it."""
+        if not self.reached:
+            raise InputError(str(self))
+        check_pair(self._original, os.fspath(path))
+        write_model(self.model, path)
+
+    def __str__(self) -> str:
+        return "\n".join([*self._outcome.lines(), *self._outcome.warnings])
+
+
+def optimize(
+    model: Model,
+    inputs: Inputs | Sequence[Inputs] | None = None,
+    config: str | None = None,
+    *,
+    blobs: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+) -> Improved:
+    """A model that computes the same with fewer layers, checked on `inputs` under `config`: by default, in ncnn."""
+    workload = _set_of(model, inputs, shapes, blobs, AUTO, AUTO)
+    return _improved(workload, optimizing.optimize(workload, config=config and str(_config(config))))
+
+
+def quantize(
+    model: Model,
+    inputs: Sequence[Inputs],
+    config: str | None = None,
+    *,
+    max_error: float | None = None,
+    require: str | Sequence[str] = (),
+    blobs: Sequence[str] | None = None,
+    task: str = AUTO,
+    decoder: str = AUTO,
+) -> Improved:
+    """An int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep some layers in float."""
+    _expect(max_error or 0, Real, "max_error takes a number")
+    workload, limits = _set_of(model, inputs, None, blobs, task, decoder), map(Limit.parse, _names(require, "require"))
+    config = config and str(_config(config))
+    return _improved(workload, quantizing.quantize(workload, config=config, max_error=max_error, required=[*limits]))
+
+
+def _improved(original: Workload, found: Improvement) -> Improved:
+    model = load_model(found.spec.path, plugins=original.model.plugins) if found.holds else original.model
+    return Improved(model, found.holds, found.error, found.metrics, original, found)
 
 
 def _workload(

@@ -16,8 +16,10 @@ from layerscope.engine.config import OPTIONS, Config
 PROMISED = {
     "fix": "model inputs config max_error baseline blobs shapes",
     "load": "path weights plugins",
+    "optimize": "model inputs config blobs shapes",
     "prepare": "model config shapes blobs",
     "profile": "model inputs configs baseline blobs runs shapes task decoder",
+    "quantize": "model inputs config max_error require blobs task decoder",
     "read_image": "path shape mean norm bgr fit",
     "sweep": "model inputs configs baseline blobs shapes budget_s task decoder",
 }

@@ -20,11 +20,13 @@ from ..notation import parse_number, parse_per_channel, parse_shape
 _COMMANDS = {
     "open": "open the window on a model or a saved report (the default)",
     "devices": "list processors, GPUs, phones and named devices, or name one",
-    "info": "list a model's layers, shapes, FLOPs, weights and problems",
+    "info": "list a model's layers, shapes, FLOPs, weights and problems, or an int8 table's scales",
     "run": "run one inference and save its blobs",
     "profile": "measure each layer's time, memory and error",
     "sweep": "try every sensible configuration, and name the best by time, memory and error",
     "fix": "find the fewest per-layer masks that bring the error under a limit, and write them",
+    "optimize": "write a model that computes the same, repaired and with fewer layers",
+    "quantize": "write an int8 model, calibrated on your inputs",
     "case": "cut out layers with their real input, as a small model for a bug report",
     "sample": "write a built-in sample model and print its path",
 }
@@ -89,11 +91,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_profile_flags(commands["profile"])
     _add_sweep_flags(commands["sweep"])
     _add_fix_flags(commands["fix"])
+    _add_optimize_flags(commands["optimize"])
+    _add_quantize_flags(commands["quantize"])
     _add_case_flags(commands["case"])
     for name in ("profile", "sweep", "fix", "case"):
         help = "a configuration, another model (.param, .onnx), an .npz of blobs, or none; default: auto"
         commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
-    for name in ("profile", "sweep", "fix"):
+    for name in ("profile", "sweep", "fix", "quantize"):
         help = "exit 1 unless it holds, as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
         commands[name].add_argument(
             "--require", metavar="LIMIT", type=_required, action="append", default=[], help=help
@@ -175,6 +179,25 @@ def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--max-error", metavar="E", type=_limit, help="the outputs' relative L2 error to reach; or give --require")
     add("--out", metavar="FILE.param", required=True, help="the cured model")
+
+
+def _add_improving_flags(parser: argparse.ArgumentParser, limit: str) -> None:
+    _add_config(parser, "what the result is checked and timed under; default: ncnn if it is installed, else cpu")
+    parser.add_argument("--max-error", metavar="E", type=_limit, help=limit)
+    parser.add_argument("--out", metavar="FILE.param", required=True, help="the .bin goes beside it")
+
+
+def _add_optimize_flags(parser: argparse.ArgumentParser) -> None:
+    _add_improving_flags(parser, "how far the outputs may move; default: as far as rounding moves them")
+    parser.add_argument("--weights-as", choices=["fp16"], help="halves the file")
+
+
+def _add_quantize_flags(parser: argparse.ArgumentParser) -> None:
+    _add_improving_flags(
+        parser, "keep layers in float until the outputs' error, as a mean over the inputs, is within E"
+    )
+    parser.add_argument("--table", metavar="FILE", help="take ncnn2table's scales instead of calibrating")
+    parser.add_argument("--write-table", metavar="FILE", help="also write the scales as such a table")
 
 
 def _add_case_flags(parser: argparse.ArgumentParser) -> None:

@@ -14,6 +14,7 @@ from ...engine.results.against import SavedRuns, as_before, rulings
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
+from ...engine.results.improvement import Improvement
 from ...engine.results.limits import limits_of
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
@@ -61,6 +62,9 @@ class Commands:
         return 0
 
     def info(self) -> int:
+        if table := self._call(tasks.explain_table, self._flags.model):
+            terminal.print_scales(*table)
+            return 0
         _, model = self._open(self._flags.json, warn=False)
         if self._flags.json:
             Report(models=(model,)).to_json(self._flags.json)
@@ -128,6 +132,23 @@ class Commands:
         spec, _ = self._open(flags.out)
         options = {"baseline": flags.baseline, "required": flags.require}
         result = self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, **options)
+        terminal.say("\n".join(result.lines()))
+        for warning in result.warnings:
+            terminal.warn(warning)
+        return 0 if result.holds else _LIMIT_NOT_MET
+
+    def optimize(self) -> int:
+        return self._improve(tasks.optimize, halve_weights=self._flags.weights_as is not None)
+
+    def quantize(self) -> int:
+        flags = self._flags
+        return self._improve(tasks.quantize, required=flags.require, table=flags.table, table_out=flags.write_table)
+
+    def _improve(self, task: tasks.Task[Improvement], **options: Any) -> int:
+        flags = self._flags
+        result = self._call(
+            task, arguments.spec_of(flags), flags.out, config=flags.config, max_error=flags.max_error, **options
+        )
         terminal.say("\n".join(result.lines()))
         for warning in result.warnings:
             terminal.warn(warning)

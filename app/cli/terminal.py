@@ -175,6 +175,17 @@ def print_model(model: ModelInfo) -> None:
         say("The model declares no input shape. For shapes and FLOPs give one, as in --shape 3x224x224.")
 
 
+def print_scales(rows: Sequence[Sequence[object]], warnings: Iterable[str]) -> None:
+    print_table({"Layer": Unit.TEXT, "Weight scales": Unit.NUMBER, "Input clipped at": Unit.NUMBER}, rows)
+    say(
+        "\nThis is a table of int8 scales, for quantize --table. A scale is 127 over the largest value that is kept, "
+        "and a layer without both its lines stays in float. A table cannot carry equalised channel ranges, corrected "
+        "biases or compensated rounding, which quantize adds when it calibrates by itself."
+    )
+    for warning in warnings:
+        warn(warning)
+
+
 def print_runs(runs: Sequence[Run], every_step: bool) -> None:
     for number, run in enumerate(runs, 1):
         seeded = "" if run.info.weights_path else " (seeded weights)"

@@ -13,6 +13,7 @@ from ...engine.config import ENGINES, Config
 from ...engine.ir.backend import Device, Peaks
 from ...engine.ir.tensor import Array
 from ...engine.model.spec import Spec
+from ...engine.results.improvement import Improvement
 from ...engine.results.outcomes import Case, Fix, Saved, Sweep
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
@@ -55,6 +56,8 @@ class Task(Generic[T]):
 profile: Task[Run] = Task("profile", "profile")
 sweep: Task[Sweep] = Task("sweep", "sweep")
 fix: Task[Fix] = Task("fix", "fix")
+optimize: Task[Improvement] = Task("optimize", "optimize")
+quantize: Task[Improvement] = Task("quantize", "quantize")
 export_case: Task[Case] = Task("case", "export_case")
 save_masked: Task[Saved] = Task("saving", "save_masked")
 error_between: Task[float] = Task("baseline", "error_between")
@@ -134,6 +137,13 @@ def peaks(config: str, progress: Progress = silent) -> Peaks:
 
 def sample(name: str, folder: str | None = None, progress: Progress = silent) -> Spec:
     return Spec(os.fspath(write_sample(name, folder)))
+
+
+def explain_table(path: str, progress: Progress = silent) -> tuple[list[tuple[object, ...]], list[str]] | None:
+    """None if the file is not a table of int8 scales."""
+    from ...engine.quantizer.table import explained, is_table
+
+    return explained(path) if is_table(path) else None
 
 
 def read_report(path: str, progress: Progress = silent) -> Report:

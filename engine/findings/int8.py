@@ -8,6 +8,7 @@ from ..model.graph import Layer
 from ..ops.base import Role
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT
+from ..quantizer.layers import SANE_INPUT_SCALES, WILD_RATIO
 from ..results.run import Finding, Importance, Step
 from ..support.phrases import counted
 from ..support.units import format_error
@@ -17,8 +18,6 @@ RUINED = 0.5
 """The error of a whole model against itself in float, beyond what a sound calibration leaves."""
 
 _SCALES = (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE)
-_WILD_RATIO = 1e4  # to the median of a layer's weight scales
-_SANE_BLOB_SCALES = (1e-4, 1e6)
 _MUCH_SATURATION = 0.01
 _MUCH_DAMAGE = 0.1
 _RANKED = 3
@@ -88,10 +87,10 @@ def _odd(layer: Layer) -> Iterator[tuple[Importance, str]]:
             continue
         scales, name = layer.op.read(block.name).ravel(), block.name.replace("_", " ")
         usable = np.isfinite(scales) & (scales > 0)
-        low, high = _SANE_BLOB_SCALES if block.role is Role.BLOB_SCALE else (0, np.inf)
+        low, high = SANE_INPUT_SCALES if block.role is Role.BLOB_SCALE else (0, np.inf)
         if block.role is Role.WEIGHT_SCALE and usable.any():
             typical = float(np.median(scales[usable]))
-            low, high = typical / _WILD_RATIO, typical * _WILD_RATIO
+            low, high = typical / WILD_RATIO, typical * WILD_RATIO
         odd = np.flatnonzero(~usable | (scales < low) | (scales > high))
         if not odd.size:
             continue

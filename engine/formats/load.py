@@ -41,16 +41,16 @@ def load(
     plugins = list(plugins)
     custom, decoders = plugin_types(plugins)
     types = {**OPS, **custom}
-    files = tuple(os.path.abspath(plugin) for plugin in plugins if not isinstance(plugin, type))
+    known = tuple(plugin if isinstance(plugin, type) else os.path.abspath(plugin) for plugin in plugins)
     head = content.read_head(graph_path)
     if not is_convertible(graph_path, head):
         _check_is_graph(graph_path, head, weights_path)
-        return replace(_load_graph(graph_path, weights_path, types), plugin_files=files, decoders=decoders)
+        return replace(_load_graph(graph_path, weights_path, types), plugins=known, decoders=decoders)
     model = _load_converted(
         lambda shapes: _load_graph(convert(graph_path, shapes, progress), weights_path, types),
         [spec for spec in inputs if spec.shape],
     )
-    return replace(model, plugin_files=files, decoders=decoders, converted_from=graph_path.absolute())
+    return replace(model, plugins=known, decoders=decoders, converted_from=graph_path.absolute())
 
 
 def _load_converted(converted: Callable[[str], Model], specs: Sequence[InputSpec]) -> Model:

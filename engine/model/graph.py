@@ -114,7 +114,7 @@ class Model:
     weights_path: Path | None = None  # None: the weights are seeded, or the model is rewritten
     problems: tuple[Problem, ...] = ()
     source: bytes = field(default=b"", repr=False)  # the graph file as it was read; empty once it is rewritten
-    plugin_files: tuple[str, ...] = ()
+    plugins: tuple[str | type, ...] = ()  # the files and classes that it was opened with
     decoders: Mapping[str, type[Decoder]] = field(default_factory=dict)  # its plugins', by name
     converted_from: Path | None = None  # the ONNX or TorchScript file that was opened
 

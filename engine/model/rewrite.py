@@ -11,7 +11,7 @@ from ..ops.arithmetic import Power
 from ..ops.base import Op
 from ..ops.fused import Linear
 from ..ops.numeric import inverse
-from .graph import HINTS_ID, Encoding, Layer, Weights
+from .graph import HINTS_ID, Encoding, Layer, Model, Weights
 
 NewWeights = Mapping[str, Constant | Array]
 _NONE: NewWeights = {}
@@ -78,3 +78,12 @@ def neutral(blob: str, name: str) -> Layer:
 
 def is_neutral(layer: Layer) -> bool:
     return isinstance(layer.op, Power) and not layer.with_mask(0).params and bool(layer.inputs)
+
+
+def with_encoding(model: Model, encoding: Encoding) -> Model:
+    """Its float weights will be written so, wherever the format allows a choice."""
+    changes = {}
+    for layer in model.layers:
+        if floats := {x.name: replace(x, encoding=encoding) for x in layer.blocks if x.dtype is DType.FLOAT}:
+            changes[layer.index] = [with_weights(layer, floats)]
+    return model.rewritten(changes)[0]

@@ -46,12 +46,15 @@ def declared_shapes(model: Model) -> dict[str, Shape]:
     return shapes
 
 
-def declaring(shape: Shape) -> dict[int, int]:
-    """The parameters with which an Input layer declares a shape; none if it cannot."""
+def declaring_by_name(shape: Shape) -> dict[str, int]:
+    """The parameters with which an Input or a MemoryData declares a shape; none if it cannot."""
     if not 1 <= len(shape) <= MAX_RANK or min(shape) < 1:
         return {}
-    names = "whdc" if len(shape) == MAX_RANK else "whc"
-    return {Input.declared()[name].id: extent for name, extent in zip(names, shape[::-1], strict=False)}
+    return dict(zip("whdc" if len(shape) == MAX_RANK else "whc", shape[::-1], strict=False))
+
+
+def declaring(shape: Shape) -> dict[int, int]:
+    return {Input.declared()[name].id: extent for name, extent in declaring_by_name(shape).items()}
 
 
 def infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from ..ir.tensor import Shape
 from ..model.checks import resolve_blobs
-from ..model.graph import Layer, Model
+from ..model.graph import HINTS_ID, Layer, Model
+from ..model.rewrite import with_settings
+from ..model.shapes import declared_shapes, declaring_by_name
 from . import activations, affine, constants, idle, repairs, windows
 from .draft import Draft
 
@@ -55,7 +57,7 @@ class Optimized:
 
 def repaired(model: Model, blobs: Sequence[str] = ()) -> Optimized:
     """Only what it takes to run: the model cut at `blobs`, with the repairs. This needs no shapes."""
-    draft = Draft(model, resolve_blobs(model, blobs or _real_outputs(model)))
+    draft = Draft(_without_hints(model), resolve_blobs(model, blobs or _real_outputs(model)))
     changes = _apply(draft, _REPAIRS)
     return Optimized(*draft.finished(), changes)
 
@@ -77,6 +79,16 @@ def _apply(draft: Draft, rules: Mapping[Rule, str]) -> Counter[str]:
         if not any(applied):
             return changes
         changes.update(filter(None, applied))
+
+
+def _without_hints(model: Model) -> Model:
+    """A converter's notes of shapes would be stale or missing for changed layers. An Input's become its parameters."""
+    declared, changes = declared_shapes(model), {}
+    for layer in model.layers:
+        if HINTS_ID in layer.params and layer.op:
+            extents = declaring_by_name(declared.get(layer.outputs[0], ())) if layer.type == "Input" else {}
+            changes[layer.index] = [with_settings(layer, {}, **extents)]
+    return model.rewritten(changes)[0]
 
 
 def _real_outputs(model: Model) -> list[str]:

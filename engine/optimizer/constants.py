@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.tensor import Constant, DType
 from ..model.graph import Layer
 from ..model.rewrite import new_layer
-from ..model.shapes import declaring
+from ..model.shapes import declaring_by_name
 from ..ops.arithmetic import BinaryKind, BinaryOp
 from ..ops.sources import MemoryData
 from .draft import Draft
@@ -26,7 +26,7 @@ def constant(draft: Draft, blob: str) -> Constant | None:
 def fold(draft: Draft, layer: Layer) -> bool:
     op, inputs = layer.op, [x for blob in layer.inputs if (x := constant(draft, blob))]
     shapes = [draft.shape(blob) for blob in layer.outputs]
-    if op is None or not inputs or len(inputs) < len(layer.inputs) or not all(map(declaring, shapes)):
+    if op is None or not inputs or len(inputs) < len(layer.inputs) or not all(map(declaring_by_name, shapes)):
         return False
     floats = set(op.output_types([DType.FLOAT] * len(inputs))) == {DType.FLOAT}
     if not floats or sum(map(prod, shapes)) > max(sum(x.size for x in inputs), _SMALL):
@@ -35,7 +35,7 @@ def fold(draft: Draft, layer: Layer) -> bool:
     with np.errstate(all="ignore"):
         for blob, values in zip(layer.outputs, op.reference(*(x.read() for x in inputs)), strict=True):
             like = replace(layer, name=draft.unused_name(blob)) if new else layer
-            extents = dict(zip("whdc" if values.ndim == 4 else "whc", values.shape[::-1], strict=False))
+            extents = declaring_by_name(values.shape)
             new.append(new_layer(like, "MemoryData", [], [blob], {"data": values}, **extents))
     return draft.swap([layer], new)
 

@@ -111,7 +111,7 @@ class Draft:
     def _guards_a_mask(self, layers: Sequence[Layer]) -> bool:
         """An unmasked layer before a masked one may be there to give it fp32 blobs."""
         return any(
-            reader.mask & _WIDENING & ~layer.mask and not reader.mask & Mask.VULKAN
+            reader.mask & _WIDENING & ~layer.mask
             for layer in layers
             for blob in layer.outputs
             for reader in self._readers[blob]

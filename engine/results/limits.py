@@ -18,7 +18,7 @@ _OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE, "i
 KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _METRICS
 """All that a limit can name."""
 
-_OF_THE_OUTPUTS = ("output_error", "top5_agreement", "embedding_cosine", *_METRICS)
+OF_THE_OUTPUTS = ("output_error", "mean_error", "top5_agreement", "embedding_cosine", *_METRICS)
 _DECIMAL = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _SUFFIXES: dict[Unit, dict[str, float]] = {
     Unit.OPERATIONS: _DECIMAL,
@@ -62,7 +62,7 @@ class Limit:
     @property
     def is_of_outputs(self) -> bool:
         """Whether it limits how far they are from the baseline's, and not a cost."""
-        return self.key in _OF_THE_OUTPUTS
+        return self.key in OF_THE_OUTPUTS
 
     def judge(self, figures: Figures) -> "Verdict":
         value = figures.get(self.key)
@@ -116,7 +116,7 @@ def trusted(measured: Figures, unjudged: str = "", emulated: bool = False) -> di
     """`measured`, less the errors if `unjudged` says why they prove nothing, and less emulated times."""
     figures = dict(measured)
     if unjudged:
-        figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(unjudged))
+        figures |= dict.fromkeys(OF_THE_OUTPUTS, Unjudged(unjudged))
     if emulated:
         figures |= {key: Unjudged("the times are emulated") for key, unit in KEYS.items() if unit is Unit.MILLISECONDS}
     return figures

@@ -48,7 +48,8 @@ class Workload:
         weights = str(model.weights_path.absolute()) if model.weights_path else None
         masks = tuple(changed_masks(model).items()) if model.source else ()
         path = str(model.path.absolute())
-        return Workload(model, Spec(path, weights, model.plugin_files, first, tuple(blobs), masks, tuple(more)))
+        plugins = tuple(plugin for plugin in model.plugins if isinstance(plugin, str))
+        return Workload(model, Spec(path, weights, plugins, first, tuple(blobs), masks, tuple(more)))
 
     @property
     def blobs(self) -> tuple[str, ...]:

@@ -3,7 +3,21 @@
 TYPE_CHECKING = False  # Ctrl+C during any import here would end the command with a traceback
 
 if TYPE_CHECKING:
-    from .engine.api import CustomLayer, Decoder, Model, Report, Runner, fix, load, prepare, profile, read_image, sweep
+    from .engine.api import (
+        CustomLayer,
+        Decoder,
+        Model,
+        Report,
+        Runner,
+        fix,
+        load,
+        optimize,
+        prepare,
+        profile,
+        quantize,
+        read_image,
+        sweep,
+    )
     from .engine.support.errors import EngineError, Error, InputError, ModelError
 
 __all__ = [
@@ -18,8 +32,10 @@ __all__ = [
     "Runner",
     "fix",
     "load",
+    "optimize",
     "prepare",
     "profile",
+    "quantize",
     "read_image",
     "sweep",
 ]

@@ -34,6 +34,8 @@ PROMISED_FLAGS = {
     "--csv --json --trace --html --against --max-slowdown --require --pictures",
     "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",
+    "optimize": f"{SPEC_FLAGS} -c --config --max-error --out --weights-as",
+    "quantize": f"{SPEC_FLAGS} -c --config --max-error --out --require --table --write-table",
     "case": f"{SPEC_FLAGS} -c --config --baseline --layer --to --out",
     "sample": "--out",
 }
