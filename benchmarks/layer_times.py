@@ -3,10 +3,10 @@
     scripts/host-ncnn build/ncnn
     python benchmarks/layer_times.py build/ncnn MODEL.param:CxHxW...
 
-Both builds have the same kernels, and run on one thread, taking turns. A layer's time is its least in several processes,
-since a layer with large blobs can be twice as slow in one process as in the next. The log rounds it to 0.01 ms. The
-last column is the median of the turns' ratios. On a busy machine, a layer that outlasts the scheduler's slice never
-runs uninterrupted: there, use --cpu-time.
+Both builds have the same kernels, and run on one thread, taking turns. A layer's time is its least in several
+processes, since one process can be slow throughout. The log rounds it to 0.01 ms. The last column is the median of the
+turns' ratios. On a busy machine, a layer that outlasts the scheduler's slice never runs uninterrupted: there, use
+--cpu-time.
 """
 
 import argparse
