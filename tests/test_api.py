@@ -31,7 +31,7 @@ PROMISED_METHODS = {
     "Report.to_json": "self path",
     "Report.from_json": "path",
 }
-PROMISED_KEYS = "precision weights pack storage conv fuse reuse isa threads device coopmat shared on cores"
+PROMISED_KEYS = "precision weights pack storage conv fuse reuse isa threads device coopmat shared on cores mimic"
 
 
 def test_the_public_names_keep_their_arguments():

@@ -41,7 +41,7 @@ def write_original(model, path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
-@pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md", "conversion.md"])
+@pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md", "improving.md", "conversion.md"])
 def test_the_examples_run(page, tmp_path, replay):
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y")
     write_original(layerscope.load(tmp_path / "net.param"), tmp_path / "original.onnx")

@@ -169,6 +169,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     help = "what to try, repeatable; an engine, alone or with on=, stands for its combinations; default: all here"
     _add_config(parser, help, action="append", default=[])
     add = parser.add_argument
+    add("--smaller", action="store_true", help="try smaller inputs that fit; or give --shape several times")
     add("--budget", metavar="SECONDS", type=_limit, default=60.0, help="how long it may take; default: 60")
     add("--max-error", metavar="E", type=_limit, help="choose within this error of the outputs, or exit 1")
     add("--csv", metavar="FILE", help="write a row for each configuration")
@@ -207,22 +208,28 @@ def _add_case_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE.param", required=True, help="the .bin and .npy files go beside it")
 
 
+def in_rounds(specs: Sequence[InputSpec]) -> list[list[InputSpec]]:
+    """What is given first for each blob, then what is given second, and so on."""
+    rounds: dict[int, list[InputSpec]] = {0: []}
+    seen: Counter[str] = Counter()
+    for given in specs:
+        rounds.setdefault(seen[given.blob], []).append(given)
+        seen[given.blob] += 1
+    return list(rounds.values())
+
+
 def spec_of(flags: argparse.Namespace) -> Spec:
     """Each blob's second `--input` makes a second input of the set, and so on."""
-    sets: dict[int, list[InputSpec]] = {}
-    seen: Counter[str] = Counter()
-    for file in flags.input:
-        sets.setdefault(0 if flags.command in ("run", "case") else seen[file.blob], []).append(file)
-        seen[file.blob] += 1
-    first = sets.pop(0, [])
-    for name, specs in (("input", first), ("shape", flags.shape)):
+    first, *sets = [flags.input] if flags.command in ("run", "case") else in_rounds(flags.input)
+    shapes = in_rounds(flags.shape)[0] if flags.command == "sweep" else flags.shape
+    for name, specs in (("input", first), ("shape", shapes)):
         if len({given.blob for given in specs}) < len(specs):
             raise InputError(f"--{name} is given twice for one input. Name each, as in --{name} BLOB=….")
     if flags.command in ("run", "case") and (folders := [x.file for x in first if os.path.isdir(x.file or "")]):
         raise InputError(f"{folders[0]}: this is a folder, and {flags.command} takes one input. Name a file in it.")
     inputs = (
         *first,
-        *flags.shape,
+        *shapes,
         *flags.mean,
         *flags.norm,
         *flags.bgr_for,
@@ -231,7 +238,7 @@ def spec_of(flags: argparse.Namespace) -> Spec:
         *[InputSpec(bgr=True)] * flags.bgr,
         *[InputSpec(antialias=True)] * flags.antialias,
     )
-    more = tuple(map(tuple, sets.values()))
+    more = tuple(map(tuple, sets))
     given = flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more
     return Spec(*given, task=flags.task, decoder=flags.decoder)
 

@@ -121,7 +121,10 @@ class Commands:
         flags = self._flags
         spec, _ = self._open(flags.csv)
         options = {"budget_s": flags.budget, "baseline": flags.baseline, "required": flags.require}
-        result = self._call(tasks.sweep, spec, flags.config, **options)
+        if (sizes := arguments.in_rounds(flags.shape)[1:]) or flags.smaller:
+            result = self._call(tasks.sweep_sizes, spec, sizes, flags.config, **options)
+        else:
+            result = self._call(tasks.sweep, spec, flags.config, **options)
         if flags.csv:
             result.to_csv(flags.csv)
         terminal.print_sweep(result, flags.max_error)

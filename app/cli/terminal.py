@@ -250,7 +250,7 @@ def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
 
 
 def print_sweep(sweep: Sweep, max_error: float | None) -> None:
-    frontier = {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
+    frontier = set() if sweep.has_sizes else {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
     figures = [HEADLINES[key] for key in ("total_ms", "load_ms", "peak_bytes", "output_error")]
     keys = sweep.metric_keys
     print_table(
@@ -261,7 +261,7 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
         (
             (
                 "*" * (x in frontier),
-                x.config,
+                x.label,
                 x.shown_ms,
                 x.load_ms,
                 x.peak_bytes,
@@ -272,7 +272,10 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
             for x in sweep.points
         ),
     )
-    say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
+    if sweep.has_sizes:
+        say("The task's figures are against the first size's answers; the error, against the same size.", "dim")
+    else:
+        say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
     if any(point.emulated for point in sweep.points):
         say(f"{EMULATED_LEGEND}. They are not ranked.", "dim")
     for reason in dict.fromkeys(reason for _, reason in sweep.skipped):

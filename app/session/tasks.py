@@ -55,6 +55,7 @@ class Task(Generic[T]):
 
 profile: Task[Run] = Task("profile", "profile")
 sweep: Task[Sweep] = Task("sweep", "sweep")
+sweep_sizes: Task[Sweep] = Task("sizes", "sweep_sizes")
 fix: Task[Fix] = Task("fix", "fix")
 optimize: Task[Improvement] = Task("optimize", "optimize")
 quantize: Task[Improvement] = Task("quantize", "quantize")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ..config import Mask
+from ..ir.tensor import Shape, format_shape
 from ..model.spec import Spec
 from ..support.files import StrPath
 from ..support.phrases import counted, listed
@@ -162,6 +163,14 @@ class Point:
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     emulated: bool = False  # its time is, and ranks nothing
     throttled: bool = False  # its device held the cores below their highest frequency
+    # In a sweep over sizes:
+    shape: Shape = ()  # of the largest input
+    flops: int | None = None
+    spec: Spec | None = field(default=None, hash=False, repr=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.config} at {format_shape(self.shape)}" if self.shape else self.config
 
     @property
     def shown_ms(self) -> float:
@@ -181,8 +190,13 @@ class Sweep:
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each configuration."""
-        keys = [*SWEEP_COLUMNS, *self.metric_keys]
-        write_csv(path, keys, (map((vars(point) | point.metrics).get, keys) for point in self.points))
+        keys = [*SWEEP_COLUMNS, *self.metric_keys, *["shape"] * self.has_sizes]
+        rows = (vars(point) | point.metrics | {"shape": format_shape(point.shape)} for point in self.points)
+        write_csv(path, keys, (map(row.get, keys) for row in rows))
+
+    @property
+    def has_sizes(self) -> bool:
+        return any(point.shape for point in self.points)
 
     @property
     def metric_keys(self) -> list[str]:
@@ -213,21 +227,23 @@ class Sweep:
             "memory": sorted((point for point in points if point.peak_bytes), key=lambda point: point.peak_bytes or 0),
             "error": sorted(points, key=lambda point: point.error),
         }
+        if self.has_sizes:
+            rankings = {"time": rankings["time"], "size": sorted(points, key=lambda point: -math.prod(point.shape))}
         return {name: ranking[0] for name, ranking in rankings.items() if ranking}
 
     def lines(self, max_error: float | None = None) -> list[str]:
         """The winners in plain text."""
-        titles = {"time": "Fastest", "memory": "Least memory", "error": "Most accurate"}
+        titles = {"time": "Fastest", "memory": "Least memory", "error": "Most accurate", "size": "Largest"}
         lines = []
         for name, point in self.best(max_error).items():
             memory = f", {format_bytes(point.peak_bytes)}" if point.peak_bytes else ""
             figures = f"{format_time(point.shown_ms)}{memory}, error {format_error(point.error)}"
-            lines.append(f"{titles[name]}: {point.config} ({figures})")
+            lines.append(f"{titles[name]}: {point.label} ({figures})")
         if lines:
             return lines
         missed = ((point, self.unmet(point, max_error)) for point in self.points if math.isfinite(point.error))
         if nearest := min(missed, key=lambda pair: (len(pair[1]), pair[0].error), default=None):
-            return ["No configuration meets the limits.", *(f"{nearest[0].config}: {miss}" for miss in nearest[1])]
+            return ["No configuration meets the limits.", *(f"{nearest[0].label}: {miss}" for miss in nearest[1])]
         return ["No configuration gives finite outputs."]
 
 

@@ -73,13 +73,8 @@ def _mean_error(metrics: Metrics) -> float | None:
 
 
 def figures_of(metrics: Metrics) -> Figures:
-    measured = {
-        "output_error": metrics.worst.output_error,
-        "mean_error": _mean_error(metrics),
-        "top5_agreement": metrics.top5_agreement,
-        "embedding_cosine": metrics.embedding_cosine,
-    }
-    return trusted(measured | metrics.figures, metrics.grounds.unjudged)
+    mean = trusted({"mean_error": _mean_error(metrics)}, metrics.grounds.unjudged)["mean_error"]
+    return {**metrics.accuracy, "mean_error": mean}
 
 
 class Check(ExitStack):

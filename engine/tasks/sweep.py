@@ -45,10 +45,21 @@ def sweep(
     progress: Progress = silent,
 ) -> Sweep:
     """Among `configs`, an engine with no key but `on` stands for its combinations; none, for those of our own."""
+    return sweep_of(workload, candidates(workload.model, configs, progress), budget_s, baseline, required, progress)
+
+
+def sweep_of(
+    workload: Workload,
+    queue: list[Config],
+    budget_s: float,
+    baseline: str | Model,
+    required: Sequence[Limit],
+    progress: Progress,
+) -> Sweep:
+    """Takes configurations from `queue` for as long as the budget lasts."""
     if not budget_s > 0:
         raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
     started = perf_counter()
-    queue = candidates(workload.model, configs, progress)
     progress("Running the baseline", 0)
     against = open_baseline(workload, baseline)
     race = _Race(workload, against)

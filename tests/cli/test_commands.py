@@ -32,7 +32,7 @@ PROMISED_FLAGS = {
     "run": f"{SPEC_FLAGS} -c --config --out",
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
     "--csv --json --trace --html --against --max-slowdown --require --pictures",
-    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --csv --require",
+    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --smaller --csv --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",
     "optimize": f"{SPEC_FLAGS} -c --config --max-error --out --weights-as",
     "quantize": f"{SPEC_FLAGS} -c --config --max-error --out --require --table --write-table",

@@ -51,3 +51,16 @@ def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_expor
     desk.will_choose(tmp_path / "settings.cpp")
     view.export_button.menu().actions()[-1].trigger()
     assert "net.opt.use_bf16_storage = true;" in (tmp_path / "settings.cpp").read_text()
+
+
+def test_smaller_inputs_are_plotted_and_a_point_opens_its_size(desk):
+    desk.open(desk.write("Input data 0 1 data 0=32 1=32 2=3", "ReLU relu 1 1 data out"))
+    desk.run()
+    view = desk.show("Sweep")
+    view.budget.setValue(1)
+    desk.click(view.sizes_button)
+    memory = view.size_plots[1]
+    assert (memory.isVisible(), view.plots[0].isVisible(), list(memory.ys)) == (True, False, sorted(memory.ys))
+    view.open(memory.points[0])
+    desk.settle()
+    assert desk.state.current.run.info.blobs["data"].shape == (3, 16, 16)

@@ -1,6 +1,6 @@
 """Runs the machine's sensible configurations, and plots their time against their error and their memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QSpinBox, QSplitter, QTreeWidg
 
 from ....engine.config import DEFAULT_BASELINE, ENGINES, LOCAL, NCNN, Config
 from ....engine.ir.tensor import Array
+from ....engine.results.metrics import metrics_text
 from ....engine.results.outcomes import DEFAULT_MAX_ERROR, Axis, Point, Sweep
 from ....engine.results.run import Run
 from ....engine.runners.ncnn.settings import ncnn_settings
@@ -26,6 +27,7 @@ from ...widgets.theme import theme, tooltip
 from .axes import ERRORS, LOG_TIMES, SIZES
 from .panel import Empty, Keys, Panel, add_row, plain_table
 from .plot import Plot, extent, figures, logarithms
+from .sizes import BySize, configs_of
 
 _FIGURES = range(1, 4)  # the table's columns of numbers
 _SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
@@ -110,7 +112,9 @@ class SweepView(Panel):
         self.budget = QSpinBox(minimum=1, maximum=3600, value=30, prefix="Within ", suffix=" s")
         self.budget.setFixedWidth(self.fontMetrics().horizontalAdvance("Within 3600 s") + 44)
         self.budget.setToolTip(tooltip("The time budget. What does not fit in it is listed as skipped."))
-        self.start_button = button("Sweep", self.start, "primary")
+        self.start_button = button("Sweep", lambda: self.start(), "primary")
+        tip = "Try smaller inputs under the current run's configuration."
+        self.sizes_button = button("Smaller inputs", lambda: self.start(by_size=True), tip=tip)
         self.export_button = button("ncnn settings", role="menu", tip="The chosen configuration as net.opt settings.")
         menu = QMenu(self)
         menu.addAction("Copy as C++", lambda: self.copy_settings("c++"))
@@ -118,26 +122,30 @@ class SweepView(Panel):
         menu.addAction("Save…", self._ask_where_to_save)
         self.export_button.setMenu(menu)
         self.plots = Frontier("error", self.open), Frontier("peak_bytes", self.open)
+        self.size_plots = [BySize(key, self.open) for key in ("time_ms", "peak_bytes", "")]
         self.table = QTreeWidget()
         plain_table(self.table, "Configurations")
         self.table.setHeaderLabels(["Configuration", "Time", "Error", "Memory", "Best in"])
         self.table.currentItemChanged.connect(lambda item: self._choose(self._point_of(item)))
         self.table.itemActivated.connect(lambda item: self.open(self._point_of(item)))
         halves = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
-        halves.addWidget(frame(row(*self.plots, spacing=0)))
+        halves.addWidget(frame(row(*self.plots, *self.size_plots, spacing=0)))
         halves.addWidget(self.table)
         halves.setSizes([2000, 1000])
-        self.assemble(row(halves), self.export_button, self.budget, self.start_button)
+        self.assemble(row(halves), self.export_button, self.budget, self.sizes_button, self.start_button)
         state.graph_changed.connect(self._forget)
 
-    def start(self) -> None:
+    def start(self, by_size: bool = False) -> None:
         if (spec := self.state.spec) and not self._running:
             self._running = True
             baseline = self.state.current.baseline if self.state.current else DEFAULT_BASELINE
             options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
             if self.state.on != LOCAL:
                 options["configs"] = [str(Config(NCNN.name, on=self.state.on))]
-            self.state.work("Sweeping", tasks.sweep, spec, done=self.show_result, failed=self._failed, **options)
+            if by_size and (current := self.state.current) and current.run.subject:
+                options["configs"] = [current.run.config]
+            task = tasks.sweep_sizes if by_size else tasks.sweep
+            self.state.work("Sweeping", task, spec, done=self.show_result, failed=self._failed, **options)
             self.invalidate()
 
     def show_result(self, result: Sweep) -> None:
@@ -159,6 +167,7 @@ class SweepView(Panel):
         model, spec, result = self.state.model, self.state.spec, self.result
         unshaped = bool(model and spec and model.unshaped_inputs and not spec.blobs)
         self.start_button.setEnabled(spec is not None and not unshaped and not self._running)
+        self.sizes_button.setEnabled(self.start_button.isEnabled())
         self.export_button.setEnabled(self.chosen is not None)
         self.need_model()
         if self._running:
@@ -167,9 +176,16 @@ class SweepView(Panel):
             advice = "Press Sweep to try the sensible configurations of the machine under Run on."
             advice = "Give the input's shape first." if unshaped else advice
             raise Empty("No sweep yet", advice if spec else "Open the model itself: a report cannot be run.")
-        for plot in self.plots:
-            plot.draw(result)
+        shown = self._plots_of(result)
+        for plot in self.findChildren(Plot):
+            plot.setVisible(plot in shown)
+        for own in shown:
+            own.draw(result)
         self._fill_table(result)
+        self._choose(self.chosen)
+        if result.has_sizes:
+            self.key.set([(config, theme.palette.categorical(n)) for n, config in enumerate(configs_of(result))])
+            return
         devices = {_engine(point): point.device for point in result.points}
         keys: Keys = [
             (list(ENGINES)[engine] + driver_remark(device), theme.palette.categorical(engine))
@@ -179,17 +195,22 @@ class SweepView(Panel):
         stale = "Of an earlier input or masks" if result.spec != spec else ""
         emulated = "~ Emulated: not plotted" * any(point.emulated for point in result.points)
         self.key.set([(stale, None), *keys, broken, ("Outlined: frontier", None), (emulated, None)])
-        self._choose(self.chosen)
+
+    def _plots_of(self, result: Sweep) -> Sequence[Frontier | BySize]:
+        return self.size_plots if result.has_sizes else self.plots
 
     def _fill_table(self, result: Sweep) -> None:
         self.table.blockSignals(True)
         self.table.clear()
+        self.table.headerItem().setText(4, "Against the first size" if result.has_sizes else "Best in")
         best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
             remark = "throttled" if point.throttled else "on the frontier" * (point in front)
+            if result.has_sizes:
+                wins, remark = "", metrics_text(point.metrics)
             cells = [format_time(point.shown_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
-            item = add_row(self.table, [point.config, *cells, f"  {wins or remark}"], _FIGURES)
+            item = add_row(self.table, [point.label, *cells, f"  {wins or remark}"], _FIGURES)
             item.setData(0, Qt.ItemDataRole.UserRole, point)
             item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))
             item.setToolTip(4, tooltip(f"Of those with an error under {format_error(DEFAULT_MAX_ERROR)}."))
@@ -206,7 +227,7 @@ class SweepView(Panel):
 
     def _choose(self, point: Point | None) -> None:
         self.chosen = point or self.chosen
-        for plot in self.plots:
+        for plot in self._plots_of(self.result) if self.result else ():
             plot.mark(self.chosen)
 
     def open(self, point: Point | None) -> None:
@@ -215,16 +236,16 @@ class SweepView(Panel):
             return
         self.chosen = point
         self.invalidate()
-        wanted = result.spec, point.config
+        wanted = point.spec or result.spec, point.config
         if runs := [entry for entry in self.state.runs if (entry.run.subject, entry.run.config) == wanted]:
             self.state.show_run(runs[-1])
-        elif point.config not in self._opening:
-            self._opening.add(point.config)
-            title, answered = f"Profiling on {point.config}", partial(self._opened, point.config)
+        elif point.label not in self._opening:
+            self._opening.add(point.label)
+            title, answered = f"Profiling on {point.label}", partial(self._opened, point.label)
             self.state.work(title, tasks.profile, *wanted, result.baseline, done=answered, failed=answered)
 
-    def _opened(self, config: str, answer: Run | Error) -> None:
-        self._opening.discard(config)
+    def _opened(self, label: str, answer: Run | Error) -> None:
+        self._opening.discard(label)
         if isinstance(answer, Run):
             self.state.add_runs([answer])
         else:

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from graphs import conv, source, write_graph
+
+from layerscope import InputError
+from layerscope.app.session import tasks
+from layerscope.engine.model.spec import InputSpec, Spec
+from layerscope.engine.results.limits import Limit
+
+CONFIGS = ["cpu,threads=1"]
+
+
+def spec_of(folder, *lines):
+    return Spec(str(write_graph(folder / "net.param", source((3, 64, 64)), *lines)))
+
+
+def test_smaller_sizes_fit_the_graph_and_a_mask_is_held_against_the_first(tmp_path):
+    lines = "Pooling p x>p 1=16 2=16", "Interp u p>u 0=1 1=16.0 2=16.0", "Concat j u,x>j", conv("c", "j", 6, 4, 1)
+    result = tasks.sweep_sizes(spec_of(tmp_path, *lines, "Softmax y c>y"), (), CONFIGS, budget_s=0.1)
+    points = sorted(result.points, key=lambda point: point.shape)
+    assert [point.shape for point in points] == [(3, 32, 32), (3, 48, 48), (3, 64, 64)]
+    assert (np.diff([point.peak_bytes for point in points]) > 0).all()
+    assert 0.05 < points[0].metrics["iou"] < points[2].metrics["iou"] == pytest.approx(1, abs=0.01)
+
+
+def test_the_largest_tile_within_a_limit_is_named_and_a_misfit_is_skipped(tmp_path):
+    spec, sizes = spec_of(tmp_path, conv("y", "x", 3, 3)), [(3, 16, 16), (3, 32, 32), (4, 8, 8)]
+    sizes = [[InputSpec(shape=shape)] for shape in sizes]
+    result = tasks.sweep_sizes(spec, sizes, CONFIGS, budget_s=0.1, required=[Limit.parse("flops<=200k")])
+    result.to_csv(tmp_path / "sweep.csv")
+    assert (result.best()["size"].shape, [size for size, _ in result.skipped]) == ((3, 32, 32), ["4x8x8"])
+    assert ",3x16x16" in (tmp_path / "sweep.csv").read_text()
+
+
+def test_a_model_of_one_size_says_so(tmp_path):
+    with pytest.raises(InputError, match="no smaller input fits"):
+        tasks.sweep_sizes(spec_of(tmp_path, "Reshape y x>y 0=12288"))
