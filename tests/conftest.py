@@ -6,6 +6,7 @@ import pytest
 from layerscope.engine.runners.ncnn import places
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # ncnn's threads would spin against the other tests
 pytest_plugins = ["phones", "replay"]
 
 
