@@ -345,7 +345,7 @@ class _Lent(Sequence[list[InputSpec]]):
 
 
 def _numbers(values: ArrayLike, what: str) -> tuple[float, ...]:
-    return tuple(as_array(values, what).ravel().tolist())
+    return () if isinstance(values, Sequence) and not values else tuple(as_array(values, what).ravel().tolist())
 
 
 def _expect(value: object, types: type | tuple[type, ...], rule: str) -> None:

@@ -283,8 +283,8 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
         say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
     if sweep.unjudged:
         warn(f"These errors prove nothing: {sweep.unjudged}.")
-    for reason in sweep.unreadable:
-        warn(f"{reason} It is left out.")
+    for warning in sweep.left_out:
+        warn(warning)
     say("\n".join(["", *sweep.lines(max_error)]), "bold")
     if fastest := sweep.best(max_error).get("time"):
         say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++', fastest.device)}")

@@ -22,6 +22,8 @@ class Extremes:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.loudest: tuple[float, int] = 0.0, 0  # the greatest peak, and which input had it
+        self.position = -1  # of the input in its set, which the caller counts
         self._peaks, self._underflows, self._saturations = (defaultdict[int, float](float) for _ in range(3))
         self._scales = defaultdict[str, list[tuple[int, float]]](list)  # with which layers quantize a blob
         for layer in model.layers:
@@ -34,15 +36,20 @@ class Extremes:
             _raise(self._saturations, layers, np.count_nonzero(np.abs(values) == INT8_LIMIT) / max(values.size, 1))
         elif values.dtype.kind == "f" and (peak := largest(values)):
             _raise(self._peaks, layers, peak)
+            self.loudest = max(self.loudest, (peak, self.position))
             if peak < _SMALL_PEAK:
                 _raise(self._underflows, layers, np.mean((np.abs(values) < HALF_LEAST_NORMAL) & (values != 0)))
             for index, scale in (use for blob in blobs for use in self._scales.get(blob, ())):
                 if peak > (end := (INT8_LIMIT + 0.5) / scale if scale else np.inf):
                     _raise(self._saturations, [index], np.count_nonzero(np.abs(values) > end) / values.size)
 
-    def widened(self, step: Step) -> Step:
-        """A layer's row from one input, with the extremes of all."""
+    def widened(self, step: Step, loud: Step) -> Step:
+        """A layer's row from one input, with the extremes of all. Its inner sums come from its row for the loudest."""
         index = step.layer_index or 0
+        if loud.largest_sum or loud.largest_transformed:
+            total = max(step.largest_sum or 0, loud.largest_sum or 0) or None
+            transformed = max(step.largest_transformed, loud.largest_transformed)
+            step = replace(step, largest_sum=total, largest_transformed=transformed)
         if step.underflow_share is not None and index in self._peaks:
             headroom = min(step.headroom or np.inf, HALF_MAX / self._peaks[index])
             step = replace(step, headroom=headroom, underflow_share=max(step.underflow_share, self._underflows[index]))

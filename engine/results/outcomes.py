@@ -186,7 +186,7 @@ class Sweep:
     unjudged: str = ""  # why the errors prove nothing, if they do not
     model_figures: Figures = field(default_factory=dict)
     required: tuple[Limit, ...] = ()  # a point that misses one wins nothing
-    unreadable: tuple[str, ...] = ()  # why each input that was left out was
+    left_out: tuple[str, ...] = ()  # a warning for each input that could not be read
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each configuration."""

@@ -16,6 +16,7 @@ from ..results.outcomes import Fix, MaskedLayer, Measure
 from ..runners.ncnn.masks import Masks, options, target
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
+from ..support.shelf import Shelf
 from .baseline import open_baseline
 from .counterpart import stand_ins
 from .profile import profile
@@ -57,7 +58,7 @@ def cure(
         check_destination(workload, out)
     progress("Running the baseline", 0)
     with open_baseline(workload, baseline) as against:
-        trial = Trial(parsed, against.config, tuple(map(against.required, workload.inputs())))
+        trial = Trial(parsed, against.config, Shelf(map(against.required, workload.inputs())))
     source, repairs = graph_for(workload.model, out) if workload.model.source else (b"", [])
     search = _Search(workload.with_model(replace(workload.model, source=source)), trial, limits, progress)
     unjudged = _unjudged(workload, trial, limits)
@@ -75,6 +76,7 @@ def cure(
         before=before,
         after=after,
         inferences=search.inferences,
+        warnings=workload.left_out,
         verdicts=tuple(unjudged or search.own.missed(best)),
     )
     if found is None:
@@ -91,7 +93,12 @@ def cure(
         verdicts=tuple(limit.judge(figures) for limit in required),
     )
     result, cured = _delivered(result, candidate, out)
-    return replace(result, warnings=(*repairs, *search.warnings, *result.warnings) if result.holds else ()), cured
+    return replace(
+        result,
+        warnings=(*workload.left_out, *repairs, *search.warnings, *result.warnings)
+        if result.holds
+        else workload.left_out,
+    ), cured
 
 
 def _unjudged(workload: Workload, trial: Trial, limits: Sequence[Limit]) -> list[Verdict]:

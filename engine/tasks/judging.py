@@ -21,6 +21,8 @@ from .workload import Workload
 
 Inference = Callable[[Blobs], Blobs]
 
+_LOUD = 256  # from such a peak, a sum inside a layer may leave fp16
+
 
 class Refitted(ExitStack):
     """A runner for the shapes of each input. `first` is one for the workload's first, which stays the caller's."""
@@ -69,12 +71,20 @@ def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, prog
         with Refitted(workload, config, runner) as runners:
             extremes = Extremes(workload.model)
             own = partial(runners.run, observe=extremes if has_ranges and not against.gives_ranges else None)
-            baseline = partial(against.scan, observe=extremes)
+
+            def baseline(inputs: Blobs) -> Blobs:
+                extremes.position += 1
+                return against.scan(inputs, extremes)
+
             walk = 1 - 4 / (4 + workload.count)  # it costs about four inputs
             (metrics,) = judge_set(workload, [own], baseline, portion(progress, 0, walk))
+            loud, (peak, position) = run, extremes.loudest
+            if peak > _LOUD and (name := metrics.inputs[position].name) != metrics.worst.name:
+                inputs = workload.only(name).first_input
+                loud, _ = _walked(run, runners.fitting(inputs), against, inputs, True, portion(progress, walk, walk))
             inputs = workload.only(metrics.worst.name).first_input
             run, errors = _walked(run, runners.fitting(inputs), against, inputs, has_ranges, portion(progress, walk, 1))
-        run = replace(run, steps=tuple(map(extremes.widened, run.steps)))
+        run = replace(run, steps=tuple(map(extremes.widened, run.steps, loud.steps)))
         run = replace(run, subject=run.subject and workload.only(metrics.worst.name).spec) if workload.lent else run
     run = replace(
         run,

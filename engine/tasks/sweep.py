@@ -96,7 +96,7 @@ def sweep_of(
     int8_error, ruined = judge_int8(workload, min(point.error for point in points))
     figures = model_figures(workload.info) | {"int8_error": int8_error}
     judging = against.unjudged or ruined or race.unjudged, figures, tuple(required)
-    return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, tuple(workload.unreadable.values()))
+    return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, workload.left_out)
 
 
 def candidates(model: Model, configs: Sequence[str] = (), progress: Progress = silent) -> list[Config]:

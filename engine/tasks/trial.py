@@ -12,6 +12,7 @@ from ..measure.metrics import Metrics
 from ..results.limits import Limit, Verdict, unmet
 from ..runners.ncnn.masks import Masks, completed, misread
 from ..runners.runner import Blobs, Runner, shapes_of
+from ..support.shelf import Shelf
 from .baseline import open_baseline
 from .workload import Workload
 
@@ -42,7 +43,7 @@ class Candidate:
 class Trial:
     config: Config
     baseline: Config
-    expected: tuple[Blobs, ...]  # the baseline's outputs, for each of the inputs
+    expected: Shelf[Blobs]  # the baseline's outputs, for each of the inputs
 
     def _runners(self, workload: Workload) -> Iterator[tuple[Runner, Blobs, Blobs]]:
         pairs = zip(workload.inputs(), self.expected, strict=True)

@@ -138,6 +138,11 @@ class Workload:
     def _read(self, given: Sequence[InputSpec]) -> Blobs:
         return read_inputs(self.model, given, self._needed, self._shapes(given))
 
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """A warning for each input that has been passed over so far."""
+        return tuple(f"{reason} It is left out." for reason in self.unreadable.values())
+
     def metrics(self) -> Metrics:
         """An empty tally for its task."""
         return Metrics(self.model, self.spec.task, self.spec.decoder)

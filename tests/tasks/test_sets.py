@@ -11,6 +11,7 @@ import layerscope
 from layerscope import InputError, Report
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.run import Importance
+from layerscope.engine.tasks.fix import fix
 from layerscope.engine.tasks.judging import errors_on
 from layerscope.engine.tasks.profile import profile
 from layerscope.engine.tasks.sweep import sweep
@@ -131,7 +132,7 @@ def test_saturation_covers_the_set(tmp_path):
     assert whole.saturated_share == loud.saturated_share > 0.2
 
 
-def test_profile_and_sweep_name_an_unreadable_photo_and_judge_the_rest(tmp_path):
+def test_profile_sweep_and_fix_name_an_unreadable_photo_and_judge_the_rest(tmp_path):
     folder = photos(tmp_path / "in", {"b.png": 9, "c.png": 200})
     Path(folder, "a.png").write_bytes(Path(folder, "b.png").read_bytes()[:50])
     workload = opened(tmp_path, InputSpec(file=folder), task="segment")
@@ -140,7 +141,8 @@ def test_profile_and_sweep_name_an_unreadable_photo_and_judge_the_rest(tmp_path)
     assert any('1 of 3 photos could not be read: "a.png"' in finding.text for finding in run.findings)
     swept = sweep(workload, ["cpu,precision=bf16"], budget_s=0.1)
     assert (swept.points[0].error, swept.points[0].metrics) == (run.output_error, run.metrics)
-    assert "a.png" in swept.unreadable[0]
+    assert "a.png" in swept.left_out[0]
+    assert "a.png" in fix(workload, "cpu,precision=bf16", 0.5).warnings[0]
 
 
 def test_a_sequence_from_python_is_not_held(tmp_path):
@@ -160,3 +162,18 @@ def test_a_sequence_from_python_is_not_held(tmp_path):
     assert len(run.inputs) == 40
     assert peak < 25 * 4 * 3 * 128 * 128
     assert profile(Workload.open(run.subject), run.config, runs=1).output_error == run.output_error
+
+
+def test_an_accumulator_is_found_on_the_loudest_input(tmp_path):
+    lines = source((64, 4, 4)), conv("y", "x", 64, 4)
+    given = saved_arrays(tmp_path / "in", noise((64, 4, 4)), 9000 * noise((64, 4, 4)))
+    run = profile(opened(tmp_path, given, lines=lines), "reference", runs=1)
+    assert run.shown_input == "0.npy"
+    assert layer_rows(run)["y"].largest_sum > 65504
+
+
+def test_read_image_needs_only_a_shape_and_takes_a_fit(tmp_path):
+    photos(tmp_path, {"a.png": 7}, size=(4, 2))
+    assert layerscope.read_image(tmp_path / "a.png", (1, 4, 4), fit="letterbox")[0, :, 0].tolist() == [114, 7, 7, 114]
+    with pytest.raises(InputError, match="letterbox"):
+        layerscope.read_image(tmp_path / "a.png", (1, 4, 4), fit="pad")
