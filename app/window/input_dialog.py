@@ -12,7 +12,7 @@ from PySide6.QtCore import QItemSelectionModel
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ...engine.ir.tensor import Shape, format_shape
-from ...engine.model.spec import FITS, INPUT_SUFFIXES, InputSpec, Spec, specs_by_blob
+from ...engine.model.spec import AUTO, FITS, INPUT_SUFFIXES, TASKS, InputSpec, Spec, specs_by_blob
 from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.phrases import counted
@@ -61,6 +61,8 @@ class InputDialog(QDialog):
         self.blobs = QLineEdit(
             " ".join(spec.blobs), placeholderText="The model's outputs; or names, with spaces between"
         )
+        self.task = ChoiceBox("Task")
+        self.task.offer([(task, task, "") for task in (AUTO, *TASKS)], spec.task)
         self.reader = ShortLabel(role="caption")
         self.fault = label("", "error", wrap=True)
         self.run_button = button("Apply and run", partial(self.apply, run=True), "primary")
@@ -109,6 +111,8 @@ class InputDialog(QDialog):
 
         self.run_button.setEnabled(False)
         spec = replace(self.spec, inputs=specs, blobs=blobs, more_inputs=self.more_inputs, implied=(), only="")
+        if self.task.currentText() != spec.task:
+            spec = replace(spec, task=self.task.currentText(), decoder=AUTO)
         self.session.use(spec, accepted, refused)
 
     def _arrange(self) -> None:
@@ -128,6 +132,7 @@ class InputDialog(QDialog):
                 "Fit": row(self.fit, self.antialias, None, spacing=12),
                 "What to compute and judge": None,
                 "Blobs": self.blobs,
+                "Task": self.task,
             }
         )
         chooser = frame(column(self.pattern, self.inputs, spacing=6))

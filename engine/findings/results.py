@@ -7,7 +7,6 @@ from ..measure.metrics import Metrics
 from ..results.metrics import METRICS
 from ..results.run import Finding, Importance, Run
 from ..support.phrases import counted, listed
-from ..support.units import format_error
 
 
 def findings(run: Run, metrics: Metrics, unreadable: Mapping[str, str], noun: str) -> Iterator[Finding]:
@@ -24,26 +23,24 @@ def findings(run: Run, metrics: Metrics, unreadable: Mapping[str, str], noun: st
 
 
 def _results(run: Run, metrics: Metrics, noun: str) -> Finding:
-    sentences, changed = [], False
+    sentences, is_set, every = [], len(run.inputs) > 1, counted(len(run.inputs), noun)
     for key, value in run.metrics.items():
-        metric, own = METRICS[key], [x for x in run.inputs if key in x.metrics]
-        sentence, touched = metric.sentence(metrics.terms[key]), sum(x.metrics[key] < 1 for x in own)
+        metric, own = METRICS[key], {x.name: x.metrics[key] for x in run.inputs if key in x.metrics}
         if metric.counts is None:
-            worst = min(own, key=lambda x: x.metrics[key])
-            least = f'; the least, {metric.unit.format(worst.metrics[key])}, is on "{worst.name}"'
-            sentences.append(sentence + f" over {counted(len(run.inputs), noun)}{least}" * (len(run.inputs) > 1))
-        elif value < 1:
-            changed = True
-            sentences.append(sentence + f", on {touched:,} of {counted(len(run.inputs), noun)}" * (len(run.inputs) > 1))
-    if not sentences:
-        key = next(iter(run.metrics))
-        things = counted(int(metrics.terms[key][1]), (METRICS[key].counts or ("",))[0])
+            worst = min(own, key=own.__getitem__)
+            where = f' over {every}; the least, {metric.unit.format(own[worst])}, is on "{worst}"'
+        else:
+            where = f", on {sum(share < 1 for share in own.values()):,} of {every}"
+        if metric.counts is None or value < 1:
+            sentences.append(metric.sentence(metrics.terms[key]) + where * is_set)
+    changed = bool(sentences and metric.counts)
+    if metric.counts and not changed:
+        count, thing = int(metrics.terms[key][1]), metric.counts[0]
         sentences.append(
-            f"Both sides give the same {things}" + f" on {counted(len(run.inputs), noun)}" * (len(run.inputs) > 1)
+            f"Both sides give the same {counted(count, thing) if count > 1 else thing}" + f" on {every}" * is_set
         )
-    if len(run.inputs) > 1 and run.output_error:
-        error = format_error(run.output_error)
-        sentences.append(f'The layers\' errors are those on "{run.shown_input}", whose error of {error} is the largest')
+    if is_set and run.output_error:
+        sentences.append(f'The layers\' errors are those on "{run.shown_input}", which has the largest')
     poor = any(value < METRICS[key].fair for key, value in run.metrics.items())
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
     return Finding("results", Importance.SERIOUS if poor else importance, ". ".join(sentences) + ".")

@@ -30,13 +30,15 @@ class Metrics:
         self.terms: dict[str, Array] = {}  # of each metric, over all inputs
         self.top5_agreement: int | None = None  # the least, as is the next
         self.embedding_cosine: float | None = None
-        self._comparable = True
+        self._comparable, self._nonfinite = True, set[str]()
 
     def add(self, name: str, inputs: Blobs, outputs: Blobs, expected: Blobs, error: float | None = None) -> InputResult:
         """`expected` is empty if there is no baseline. `error` is the outputs', if that is known already."""
         if not self.reader.task:
             self.reader = reader_for(self._model, inputs, {**outputs, **expected}, *self._asked)
         self.grounds.add(expected)
+        if any(map(count_nonfinite, outputs.values())):
+            self._nonfinite.add(name)
         sound = not any(map(count_nonfinite, expected.values()))
         answers = self.reader.answers(inputs, outputs, expected) if sound else None
         self._comparable &= answers is not None
@@ -68,8 +70,8 @@ class Metrics:
 
     @property
     def worst(self) -> InputResult:
-        """The first of the inputs with the largest error."""
-        return max(self.inputs, key=lambda result: result.output_error or 0)
+        """The first of the inputs with the largest error; among equals, one that gives NaN or infinity."""
+        return max(self.inputs, key=lambda result: (result.output_error or 0, result.name in self._nonfinite))
 
 
 def _least(*figures: N | None) -> N | None:

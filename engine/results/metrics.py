@@ -54,6 +54,8 @@ class Metric:
         if self.counts is None:
             return f"{self.label} is {self.unit.format(self.value(terms))}"
         (noun, one, more), missed = self.counts, int(terms[1] - terms[0])
+        if terms[1] == 1:
+            return f"The only {noun} {one}"
         return f"{missed:,} of {counted(int(terms[1]), noun)} {one if missed == 1 else more}"
 
 

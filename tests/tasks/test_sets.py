@@ -177,3 +177,9 @@ def test_read_image_needs_only_a_shape_and_takes_a_fit(tmp_path):
     assert layerscope.read_image(tmp_path / "a.png", (1, 4, 4), fit="letterbox")[0, :, 0].tolist() == [114, 7, 7, 114]
     with pytest.raises(InputError, match="letterbox"):
         layerscope.read_image(tmp_path / "a.png", (1, 4, 4), fit="pad")
+
+
+def test_without_a_baseline_the_input_that_gives_nan_is_shown(tmp_path):
+    given = saved_arrays(tmp_path / "in", np.ones((3, 16, 16)), -np.ones((3, 16, 16)))
+    run = profile(opened(tmp_path, given, lines=(SMALL[0], "UnaryOp y x>y 0=5")), "cpu", "none", runs=1)
+    assert (run.shown_input, layer_rows(run)["y"].nonfinite) == ("1.npy", 768)

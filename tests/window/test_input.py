@@ -109,3 +109,18 @@ def test_chosen_blobs_are_the_ones_that_run(desk):
     retype(desk, dialog.blobs, "conv")
     desk.click("Apply and run", dialog)
     assert desk.state.comparison.current_steps[4].time_ms is None
+
+
+def test_several_dropped_photos_a_fit_and_a_task_reach_the_run(desk):
+    photos = [str(desk.folder / name) for name in ("a.png", "b.png")]
+    for photo in photos:
+        Image.new("RGB", (9, 4), "white").save(photo)
+    desk.open()
+    desk.window.documents.drop(photos)
+    dialog = dialog_of(desk)
+    dialog.fit.activated.emit(dialog.fit.findText("Letterbox"))
+    dialog.task.setCurrentText("embed")
+    desk.click("Apply and run", dialog)
+    run = desk.state.current.run
+    assert ([x.name for x in run.inputs], run.task) == (["a.png", "b.png"], "embed")
+    assert run.subject.inputs[0].fit == "letterbox"
