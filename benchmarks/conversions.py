@@ -63,7 +63,8 @@ def conversions(original: Path, folder: Path) -> dict[str, Path]:
 def fitting(kind: str, layers: tuple[Layer, ...]) -> list[Layer]:
     if kind in EDITS:
         return [layer for layer in layers if re.search(EDITS[kind][0], layer.text)]
-    return [layer for layer in layers if any(block.name == DAMAGES[kind][0] for block in layer.blocks)]
+    name = DAMAGES[kind][0]
+    return [layer for layer in layers if any(x.name == name and x.shape[-1] > 1 for x in layer.blocks)]
 
 
 def plant(kind: str, layer: Layer, graph: Path, out: Path) -> None:

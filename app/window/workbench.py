@@ -127,13 +127,13 @@ class Workbench(QMainWindow):
             self._size_docks()
 
     def _choose_colours(self) -> None:
-        """Until the user chooses, the graph shows a run's time, or its errors if Fix could help."""
+        """Until the user chooses, the graph shows a run's time, or its errors if a layer diverges or Fix could help."""
         if self._colours_chosen:
             return
         if self.state.current is None:
             self.graph.colour_by(Mode.TYPE)
         else:
-            wrong = any(finding.fixable for finding in self.state.current.run.findings)
+            wrong = any(finding.fixable or finding.topic == "diverges" for finding in self.state.current.run.findings)
             self.graph.colour_by(Mode.OWN_ERROR if wrong else Mode.TIME)
 
     def _plots(self, paths: dict[str, str]) -> dict[str, Callable[[], QWidget]]:

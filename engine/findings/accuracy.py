@@ -70,7 +70,9 @@ class _Verdict:
         if any(map(self._is_quantized, self._steps)):
             self._format = "int8"
         self._limit = _ROUNDING[self._format]
-        self.reaches_outputs = (self._run.output_error or 0) > self._limit
+        judged = [evidence.layers[evidence.model.producers[blob].index] for blob in evidence.blobs]
+        unmatched_nan = any(step.nonfinite and step.rel_error is None for step in judged)
+        self.reaches_outputs = unmatched_nan or (self._run.output_error or 0) > self._limit
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
         self._fixable = self.reaches_outputs and not self._config.traits.is_reference and bool(choices(self._config))
 
@@ -91,12 +93,14 @@ class _Verdict:
     def nonfinite_origin(self) -> Step | None:
         """The first layer whose NaN or infinity reaches a judged blob; failing that, the first that has any."""
         model, layers = self._evidence.model, self._evidence.layers
-        bad = {index: step for index, step in layers.items() if step.nonfinite and step.rel_error == math.inf}
+        bad = {
+            index: step for index, step in layers.items() if step.nonfinite and not bad_input.is_bad_in_baseline(step)
+        }
         trail = {model.producers[blob].index for blob in self._evidence.blobs} & bad.keys()
         for index in reversed(layers):
             if index in trail:
                 trail |= bad.keys() & {row.layer_index for row in self._evidence.parents(layers[index])}
-        return next((step for index, step in bad.items() if index in trail or not trail), None)
+        return next((step for index, step in bad.items() if index in trail or (step.rel_error and not trail)), None)
 
     def nonfinite(self, step: Step) -> Finding:
         start = f"{named(step)} is the first layer to give NaN or infinity ({counted(step.nonfinite or 0, 'value')})."
@@ -225,7 +229,7 @@ def _format(config: Config) -> str:
 
 def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
     """Infinities inside a model may be meant, as in an attention mask; in its outputs they seldom are."""
-    alike = {index: step for index, step in evidence.layers.items() if step.nonfinite and step.rel_error != math.inf}
+    alike = {index: step for index, step in evidence.layers.items() if bad_input.is_bad_in_baseline(step)}
     if any(evidence.model.producers[blob].index in alike for blob in evidence.blobs):
         step = next(iter(alike.values()))
         text = (

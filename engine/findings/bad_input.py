@@ -18,7 +18,7 @@ _TELLING_SHARE = 1e-6  # of the squares of a block: an error of 0.001
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     """Infinity in an input may be meant, as in an attention mask, so it is serious only if something goes wrong."""
-    if bad := [step for step in evidence.layers.values() if step.type == "Input" and _is_bad_in_baseline(step)]:
+    if bad := [step for step in evidence.layers.values() if step.type == "Input" and is_bad_in_baseline(step)]:
         judged = (evidence.layers[evidence.model.producers[blob].index] for blob in evidence.blobs)
         harms = any(step.nonfinite or step.rel_error == np.inf for step in judged)
         text = (
@@ -31,7 +31,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
 def cause(evidence: Evidence, step: Step) -> str:
     """A sentence, if what the layer was given explains its error."""
     parents = evidence.parents(step)
-    if any(map(_is_bad_in_baseline, parents)):
+    if any(map(is_bad_in_baseline, parents)):
         return "Its input already holds NaN or infinity, which engines treat differently: mend that first."
     half = evidence.config.precision.startswith("fp16") or evidence.config.weights == "fp16"
     for block in evidence.model.layers[step.layer_index or 0].blocks:
@@ -50,8 +50,9 @@ def cause(evidence: Evidence, step: Step) -> str:
     return ""
 
 
-def _is_bad_in_baseline(step: Step) -> bool:
-    return bool(step.nonfinite) and step.rel_error != np.inf
+def is_bad_in_baseline(step: Step) -> bool:
+    """An input is the same on both sides. Of another layer with no twin, nothing is known."""
+    return bool(step.nonfinite) and (step.type == "Input" or step.rel_error not in (None, np.inf))
 
 
 def _is_subnormal(values: Array) -> bool:

@@ -76,7 +76,11 @@ def _findings(
             )
             text += seeded + f" In all, {len(departures):,} layers depart." * (len(departures) > _MOST_DEPARTURES)
         yield Finding("diverges", Importance.SERIOUS if harmful else Importance.NOTABLE, text, departure.layer.index)
-    if error is not None and not departures and not any(x.topic in ("diverges", "nonfinite") for x in kept):
+    if (
+        error is not None
+        and not (departures or run.unjudged)
+        and not any(x.topic in ("diverges", "nonfinite") for x in kept)
+    ):
         if harmful and not any(finding.topic == "rounding" for finding in run.findings):
             yield marked(_accumulated(model, run, pairing), run)
         else:
@@ -84,6 +88,8 @@ def _findings(
             text = f"within {format_error(error)} of {name}.{cause}." if error else f"exactly those of {name}."
             yield marked(Finding("rounding", Importance.ORDINARY, f"The outputs are {text}"), run)
     remarks = [f'Output "{x}" has its axes in another order there.' for x in blobs if x in twins and twins[x].axes]
+    ends = [x for x in blobs if x in twins and x in model.outputs and twins[x].name not in original.output_names]
+    remarks += [f'The original goes on after output "{x}", which is its "{twins[x].name}".' for x in ends]
     if unjudged := [blob for blob in blobs if blob not in twins]:
         remarks.append(f"It has nothing for {listed(unjudged)}: choose the blobs to judge.")
     text = " ".join([f"{paired} have a twin in {name}.", *remarks])
@@ -118,9 +124,8 @@ def _departure(model: Model, pairing: Pairing, departure: Departure, verb: str) 
         return f'{text} Its twin is "{departure.nodes[-1].name}".'
     if departure.skipped:
         return f"{text} It lacks what the original applies next: {_named(departure.skipped)}."
-    node = next((node for node in departure.nodes if node.type == layer.type), departure.nodes[0])
-    changes = [*_parameters(layer, node, original), *_weights(layer, departure.nodes, original)]
-    wording = "" if changes or len(departure.nodes) > 1 else original.wording(node)
+    changes = [*_parameters(layer, departure.nodes, original), *_weights(layer, departure.nodes, original)]
+    wording = "" if changes or len(departure.nodes) > 1 else original.wording(departure.nodes[0])
     text += f" In its place, the original has {_named(departure.nodes)}{f' ({wording})' * bool(wording)}."
     return text + "".join(f" {change}." for change in changes[:_MOST_NAMED])
 
@@ -140,9 +145,11 @@ def _named(nodes: Sequence[Layer]) -> str:
     return ", then ".join(map(str, nodes))
 
 
-def _parameters(layer: Layer, node: Layer, original: Original) -> Iterator[str]:
+def _parameters(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterator[str]:
+    """Beside those of the last node that has the most of them."""
     assert layer.op is not None
-    theirs = original.settings(node) if node.op is None or node.type == layer.type else {}
+    names, alike = layer.op.declared().keys(), [x for x in reversed(nodes) if x.op is None or x.type == layer.type]
+    theirs = max(map(original.settings, alike), key=lambda settings: len(names & settings.keys()), default={})
     for key, ours in layer.op.settings().items():
         if key in theirs and not _same(ours, theirs[key]):
             yield f"Its {layer.op.declared()[key]} is {_spelt(ours)}, against {_spelt(theirs[key])}"

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,17 @@ NEAR = 4
 _MOST_BYTES = 1 << 30
 
 
+class Facts(NamedTuple):
+    shape: Shape = ()
+    dtype: np.dtype[np.generic] | None = None  # None: it is no array of numbers
+    norm: float = 0
+
+
 class Frontier:
     def __init__(self, original: Original, feeds: Blobs) -> None:
         self._original, self._graph = original, original.graph
         self._held, self._behind = dict(feeds), set[str]()
-        self._facts: dict[str, tuple[Shape, str, float]] = {}
+        self._facts: dict[str, Facts] = {}
         self.advance(feeds)
 
     def __getitem__(self, name: str) -> Array:
@@ -33,20 +40,17 @@ class Frontier:
             self._held |= dict(zip(node.outputs, outputs, strict=True))
         return self._held[name]
 
-    def facts(self, name: str) -> tuple[Shape, str, float]:
-        """Its shape, the kind of its values ("f", "i", "int8", or none that a blob can have), and its norm."""
+    def facts(self, name: str) -> Facts:
         if name not in self._facts:
             values = self[name]
-            self._facts[name] = (), "", 0
-            if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-                kind = "int8" if values.dtype == np.int8 else "f" if values.dtype.kind == "f" else "i"
-                self._facts[name] = values.shape, kind, norm(values)
+            is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+            self._facts[name] = Facts(values.shape, values.dtype, norm(values)) if is_numeric else Facts()
         return self._facts[name]
 
     def within(self, steps: int) -> dict[str, int]:
         """The tensors that are so many nodes ahead at most, or are read by those nodes, each with its distance."""
         if not self._original.is_connected:
-            return {name: 1 for name in self._graph.producers if name not in self._behind}
+            return {name: int(name not in self._behind) for name in self._graph.producers}
         graph, constants = self._graph, self._original.constants
         found = {name: 0 for name in self._held if name in self._behind}
         queue = sorted({node.index for name in found for node in graph.consumers.get(name, ())})
@@ -85,7 +89,9 @@ class Frontier:
         found, constants = {name: None}, self._original.constants
         ahead = set(ahead)
         for node in self._ancestors(ahead):
-            shapes = [block.shape for block in node.blocks] + [self.facts(x)[0] for x in node.inputs if x in constants]
+            shapes = [block.shape for block in node.blocks] + [
+                self.facts(x).shape for x in node.inputs if x in constants
+            ]
             sources = set(node.inputs) - constants
             if sources and sources <= found.keys() and all(len(squeezed(shape)) < 2 for shape in shapes):
                 found |= dict.fromkeys(node.outputs)

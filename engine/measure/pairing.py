@@ -20,15 +20,14 @@ from ..runners.original import Original
 from ..runners.runner import Blobs
 from ..support.errors import ModelError
 from ..support.progress import Progress, silent
+from .candidates import ALIKE, Candidates
 from .difference import difference
 from .frontier import NEAR, Frontier, norm
-from .twins import INT8, NO_KERNEL, Twin, rounding_of, squeezed
+from .twins import INT8, NO_KERNEL, Twin, rounding_of
 
 _INT8 = INT8.of_a_layer
 _REACHES = (NEAR, 16, 64)  # in nodes, tried in turn: one layer can stand for a whole block of attention
-_ALIKE = 0.5  # under this error, two arrays have to do with each other
 _MOST_OPEN = 4  # layers in a row; then the first is guessed, or has no twin
-_MOST_TRIES = 6  # of tensors in the place of one blob
 _PATIENCE = 4  # after so many open layers in a row are given up or guessed, the models differ everywhere
 
 
@@ -109,7 +108,9 @@ class _Walk:
         self.values |= outputs
         self._note_rounding(layer)
         chain = self._before([layer], self._open)
-        if self._match(layer, chain) or self._repair(layer, chain) or self._guess(layer, layer.outputs):
+        if self._match(layer, chain) or self._repair(layer, chain):
+            return
+        if not self._original.is_connected and self._guess(layer):  # saved blobs have only their names
             return
         self._open[layer.index] = layer
         first, *rest = *chain, layer
@@ -117,14 +118,13 @@ class _Walk:
             self._settle(first, rest)
 
     def _computed(self, layers: Sequence[Layer], replaced: Blobs) -> Blobs:
-        """The last layer's outputs. None if twins of another shape do not fit the layers."""
+        """The last layer's outputs. Empty if twins of another shape do not fit the layers."""
         values = {**self.values, **replaced}
         with suppress(ModelError, ValueError, LookupError):
             for layer in layers:
                 given = [values[blob] for blob in layer.inputs]
-                made = (
-                    evaluate(self._model, layer, given) if layer.type != "Input" else [self._inputs[layer.outputs[0]]]
-                )
+                is_input = layer.type == "Input"
+                made = [self._inputs[x] for x in layer.outputs] if is_input else evaluate(self._model, layer, given)
                 values |= dict(zip(layer.outputs, made, strict=True)) | dict(replaced)
             return {blob: values[blob] for blob in layer.outputs}
         return {}
@@ -153,45 +153,9 @@ class _Walk:
                 wanted.update(among[index].inputs)
         return found[::-1]
 
-    def _twin(self, blob: str, name: str, values: Array) -> Twin:
-        shape = values.shape if math.prod(self._frontier.facts(name)[0]) == values.size else None
-        return Twin(name, shape, values.dtype, self._scales.get(blob, 1))
-
-    def _comparable(self, values: Array, name: str) -> bool:
-        kind = self._frontier.facts(name)[1]
-        return bool(kind) and (kind != "int8" or values.dtype == np.int8)
-
-    def _ranked(self, blob: str, values: Array, names: Sequence[str], within: float) -> list[tuple[float, Twin]]:
-        """Each of the tensors that has the size of `values`, in its best order, by its rough error."""
-        ranked, own = [], norm(values)
-        for name in names:
-            shape, kind, theirs = self._frontier.facts(name)
-            if math.prod(shape) == values.size and self._comparable(values, name):
-                ways = [self._twin(blob, name, values)]
-                theirs *= ways[0].scale if kind == "f" else 1
-                near = not abs(own - theirs) > 2 * within * theirs  # which no order of the axes would change
-                if not near and within < _ALIKE:
-                    continue
-                tensor = self._frontier[name]
-                if near and ways[0].rough_error(values, tensor) > min(within, _INT8):
-                    ways += ways[0].permutations(shape)
-                ranked.append(min(((way.rough_error(values, tensor), way) for way in ways), key=lambda x: x[0]))
-        return sorted(ranked, key=lambda x: x[0])
-
-    def _equal(self, blob: str, values: Array, ahead: dict[str, int]) -> Twin | None:
-        """The tensor that is nearest to `values`, if only rounding parts them."""
-        limit, taken = self._limits[blob], {twin.name for twin in self.found.twins.values()}
-        near = [
-            twin for rough, twin in self._ranked(blob, values, list(ahead), limit) if rough <= max(10 * limit, 0.05)
-        ]
-        errors = {twin: error for twin in near if (error := twin.error(values, self._frontier[twin.name])) <= limit}
-
-        def preference(twin: Twin) -> tuple[object, ...]:
-            reshaped = squeezed(self._frontier.facts(twin.name)[0]) != squeezed(values.shape)
-            return twin.name != blob, bool(twin.axes), reshaped, twin.name in taken, ahead[twin.name]
-
-        least = min(errors.values(), default=0)
-        return min((twin for twin in errors if errors[twin] <= 1.01 * least + 1e-7), key=preference, default=None)
+    def _candidates(self, blob: str, values: Array | None = None) -> Candidates:
+        values = self.values[blob] if values is None else values
+        return Candidates(self._frontier, blob, values, self._limits[blob], self._scales.get(blob, 1))
 
     def _ahead(self) -> dict[str, int]:
         return self._frontier.within(_REACHES[1 if self._failures >= _PATIENCE else -1])
@@ -201,18 +165,18 @@ class _Walk:
         for reach in _REACHES[: 2 if self._failures >= _PATIENCE else None]:
             ahead = self._frontier.within(reach)
             for blob in [blob for blob in layer.outputs if blob not in found]:
-                found |= {blob: twin} if (twin := self._equal(blob, self.values[blob], ahead)) else {}
+                found |= {blob: twin} if (twin := self._candidates(blob).equal(ahead)) else {}
             if len(found) == len(layer.outputs) or not self._original.is_connected:
                 break
         if not found:
             return False
         between = [name for twin in found.values() for name in self._between(twin)]
-        for earlier in chain:  # a slight fault, which this layer hides
+        for earlier in chain:  # this layer may hide a fault in them
             del self._open[earlier.index]
-            for blob in [blob for blob in earlier.outputs if blob not in self.found.twins]:
-                ranked = self._ranked(blob, self.values[blob], between, _INT8)
-                if ranked and ranked[0][0] < _INT8:
-                    self._pair({blob: ranked[0][1]})
+            for blob in self._unpaired(earlier):
+                ranked = self._candidates(blob).ranked(between)
+                if near := [twin for error, twin in ranked if error < _INT8 or twin.name == blob]:
+                    self._pair({blob: near[0]})
         if not _only_moved(self.values[next(iter(found))], [self.values[blob] for blob in layer.inputs]):
             self._confirmed.update(layer.inputs)
             self._failures = 0 if layer.blocks else self._failures
@@ -240,7 +204,7 @@ class _Walk:
     def _repair(self, layer: Layer, chain: Sequence[Layer]) -> bool:
         """Looks for a blob that, replaced by a tensor, makes the layer agree: an open one first, and the earliest."""
         ahead, twins = self._ahead(), self.found.twins
-        sized = (self._ranked(blob, values, list(ahead), _ALIKE) for blob, values in self._outputs(layer))
+        sized = (self._candidates(blob).ranked(ahead) for blob in self._unpaired(layer))
         if not (self._original.is_connected or any(sized)):
             return False
         layers = [*self._before([*chain, layer], self._movers), *chain, layer]
@@ -253,10 +217,10 @@ class _Walk:
             in_order = any(blob in x.inputs and x.index in self._movers for x in later) and not self._reorders(maker)
             for twin in self._substitutes(blob, ahead):
                 given = twin.as_blob(self._frontier[twin.name])
-                outputs = (
-                    {} if in_order and _only_moved(given, [self.values[blob]]) else self._computed(later, {blob: given})
-                )
-                if any(not _only_moved(y, [given]) and self._equal(name, y, ahead) for name, y in outputs.items()):
+                if in_order and _only_moved(given, [self.values[blob]]):
+                    continue
+                outputs = self._computed(later, {blob: given}).items()
+                if any(not _only_moved(y, [given]) and self._candidates(name, y).equal(ahead) for name, y in outputs):
                     # An earlier layer may be the cause, if the original has it on the way to that tensor.
                     earlier = (x for x in self._before([maker], self._open) if self._guess(x, self._between(twin)))
                     if (first := next(earlier, None)) is None:
@@ -276,51 +240,42 @@ class _Walk:
     def _between(self, twin: Twin) -> list[str]:
         return [name for node in self._frontier.path(twin.name)[:-1] for name in node.outputs]
 
-    def _outputs(self, layer: Layer) -> list[tuple[str, Array]]:
-        return [(blob, self.values[blob]) for blob in layer.outputs if blob not in self.found.twins]
+    def _unpaired(self, layer: Layer) -> list[str]:
+        return [blob for blob in layer.outputs if blob not in self.found.twins]
 
     def _substitutes(self, blob: str, ahead: dict[str, int]) -> list[Twin]:
-        """For a blob that has a twin, what the original does to that next. For an open one, the likeliest tensors."""
-        values, twin = self.values[blob], self.found.twins.get(blob)
-        if twin and self._original.is_connected:
-            names = self._frontier.sequels(twin.name, ahead)[: 2 * _MOST_TRIES]
+        """For a blob that has a twin, what the original does to that next. For an open one, any tensor ahead."""
+        if (twin := self.found.twins.get(blob)) and self._original.is_connected:
+            names = self._frontier.sequels(twin.name, ahead)[: _REACHES[1]]
         else:
             is_constant = not self._makers[blob].inputs
             names = sorted((name for name in ahead if bool(ahead[name]) != is_constant), key=ahead.__getitem__)
-        ranked = self._ranked(blob, values, names, _ALIKE)
-        nearest = sorted(ranked, key=lambda x: (x[0] > _ALIKE, ahead[x[1].name], x[0]))[:_MOST_TRIES]
-        best = [way for _, way in (*nearest, *ranked[:2])]
-        plain = [replace(way, split=(), axes=()) for way in best]
-        usable = [name for name in names if self._comparable(values, name) and self._frontier.facts(name)[1] == "f"]
-        reshaped = [x for x in usable if squeezed(self._frontier.facts(x)[0]) != squeezed(values.shape)][:_MOST_TRIES]
-        others = [replace(self._twin(blob, name, values), shape=None) for name in reshaped]
-        return [way for way in dict.fromkeys([*best, *plain, *others]) if way != twin]
+        return [other for other in self._candidates(blob).substitutes(names, ahead) if other != twin]
 
     def _guess(self, layer: Layer, among: Container[str] | None = None) -> bool:
-        """Pairs with a tensor that is alike, or that a node of the layer's type makes next."""
-        ahead, found = self._ahead(), dict[str, Twin]()
-        for blob, values in self._outputs(layer):
-            allowed = ahead if among is None else among
-            names = [name for name in ahead if name in allowed and (ahead[name] or not layer.inputs)]
-            names = [name for name in names if name == blob or self._original.is_connected]
-            ranked = self._ranked(blob, values, names, _ALIKE)
-            alike = [twin for error, twin in ranked if error < _ALIKE]
-            nodes = self._original.graph.producers
+        """Pairs with a tensor that is alike, or that a node of the layer's type makes next. Its namesake goes first."""
+        ahead, found, nodes = self._ahead(), dict[str, Twin](), self._original.graph.producers
+        for blob in self._unpaired(layer):
+            candidates, shape = self._candidates(blob), self.values[blob].shape
+            names = [name for name in ahead if (ahead[name] or not layer.inputs) and (among is None or name in among)]
             likewise = [
-                self._twin(blob, name, values)
+                name
                 for name in names
-                if (nodes[name].type == layer.type and ahead[name] == 1) or not self._original.is_connected
-                if self._comparable(values, name)
-                if name == blob or self._frontier.facts(name)[0] == values.shape
+                if (nodes[name].type, ahead[name]) == (layer.type, 1)
+                and (name == blob or self._frontier.facts(name).shape == shape)
             ]
-            if guesses := [*alike, *likewise]:
-                found[blob] = guesses[0]
+            if not self._original.is_connected:
+                names = likewise = [blob] * (blob in ahead)
+            guesses = [twin for error, twin in candidates.ranked(names) if error < ALIKE]
+            guesses += map(candidates.twin, filter(candidates.comparable, likewise))
+            if guesses:
+                found[blob] = min(guesses, key=lambda twin: twin.name != blob)
         self._pair(found)
         self._failures += bool(found)
         return bool(found)
 
     def _settle(self, first: Layer, rest: Sequence[Layer]) -> None:
-        del self._open[first.index]
+        self._open.pop(first.index, None)
         if self._guess(first):
             for again in rest:
                 self.visit(again)
@@ -337,10 +292,10 @@ class _Walk:
         ours = [blob for blob in dict.fromkeys(judged) if blob in outputs and blob in self.values]
         for blob in filter(twins.__contains__, ours):
             if twins[blob].axes and not self._original.may_permute_outputs:
-                self._pair({blob: replace(twins[blob], shape=None)})
+                self._pair({blob: replace(twins[blob], keeps_shape=True)})
             elif self._original.is_connected and twins[blob].name not in self._original.output_names:
                 last = [x for x in self._frontier.sequels(twins[blob].name, self._ahead()) if x in free]
-                for _, twin in self._ranked(blob, self.values[blob], last, _ALIKE)[:1]:
+                for _, twin in self._candidates(blob).ranked(last)[:1]:
                     self._pair({blob: twin})
         if not (left := [blob for blob in ours if blob not in twins]):
             return
@@ -350,7 +305,7 @@ class _Walk:
             values = self.values[blob]
             alone = len(left) == len(free) == 1 and self._original.is_connected
             ways = [
-                Twin(name, values.shape if x.size == values.size else None, values.dtype)
+                self._candidates(blob).twin(name)
                 for name, x in tensors.items()
                 if x.size == values.size or name == blob or (alone and x.shape[-1:] == values.shape[-1:])
             ]

@@ -46,15 +46,16 @@ class Twin:
     """The original's tensor `name`, and how it takes the form of the blob."""
 
     name: str
-    shape: Shape | None  # the blob's. None: the twin has another size, and only loses its batch axis
+    shape: Shape  # the blob's
     dtype: np.dtype[np.generic]
     scale: float = 1  # takes real values into the blob's int8
     split: Shape = ()  # if it is permuted: the tensor's extents, and their order in the blob
     axes: tuple[int, ...] = ()
+    keeps_shape: bool = False  # as one of another size does, it only loses its batch axis
 
     def as_blob(self, tensor: Array) -> Array:
-        if self.shape is None or math.prod(self.shape) != tensor.size:
-            tensor = np.atleast_1d(tensor[0] if tensor.ndim > 1 and len(tensor) == 1 else tensor)
+        if self.keeps_shape or math.prod(self.shape) != tensor.size:
+            tensor = np.atleast_1d(tensor[0] if tensor.ndim > len(self.shape) and len(tensor) == 1 else tensor)
         else:
             tensor = (tensor.reshape(self.split).transpose(self.axes) if self.axes else tensor).reshape(self.shape)
         return self._converted(tensor)
@@ -76,7 +77,7 @@ class Twin:
 
     def permutations(self, tensor: Shape) -> Iterator["Twin"]:
         """Of the tensor's axes; and of the blob's, in case the tensor has some of them merged."""
-        theirs, ours = squeezed(tensor), squeezed(self.shape or ())
+        theirs, ours = squeezed(tensor), squeezed(self.shape)
         for axes in _orders(theirs):
             yield replace(self, split=theirs, axes=axes)
         for axes in _orders(ours) if sorted(ours) != sorted(theirs) else ():

@@ -65,7 +65,7 @@ def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, prog
     has_ranges = against.gives_ranges or config.precision == "fp32"
     if workload.count == 1:
         ((name, inputs),), metrics = workload.named_inputs(), workload.metrics()
-        run, errors = _walked(run, runner, against, inputs, has_ranges, progress)
+        run, errors = _walked(run, runner, against, inputs, has_ranges or against.is_a_file, progress)
         metrics.add(name, inputs, errors.outputs, errors.expected, errors.output_error)
     else:
         with Refitted(workload, config, runner) as runners:
@@ -117,7 +117,8 @@ def _walked(
     errors = Errors(rows, runner.blobs)
     observers: list[Observer] = [errors]
     if with_ranges:
-        observers.append(Ranges(rows, runner.layers, against.gives_ranges, Config.parse(run.config)))
+        config = Config.parse(run.config)
+        observers.append(Ranges(rows, runner.layers, against.gives_ranges or config.precision != "fp32", config))
     against.compare(runner, inputs, observers, progress)
     steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps)
     return replace(run, steps=steps), errors

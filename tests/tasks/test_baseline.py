@@ -29,3 +29,10 @@ def test_without_a_baseline_there_are_ranges_but_no_errors(model):
     assert not {"rounding", "diverges"} & {finding.topic for finding in run.findings}
     with pytest.raises(layerscope.Error, match="no error to go by"):
         layerscope.fix(model, config="cpu,precision=fp16s", baseline="none")
+
+
+def test_without_a_baseline_an_overflow_is_still_found(tmp_path):
+    model = graph(tmp_path, source((4, 8, 8)), "BinaryOp big x>big 0=2 1=1 2=1e6", "BinaryOp y big>y 0=3 1=1 2=10.0")
+    (run,) = layerscope.profile(model, {"x": noise((4, 8, 8))}, "cpu,precision=fp16s", baseline="none", runs=1).runs
+    (found,) = [finding for finding in run.findings if finding.topic == "nonfinite"]
+    assert (found.layer_index, found.importance, found.fixable) == (1, "serious", True)

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 import layerscope
 from layerscope.engine.formats.write import write_weights
 from layerscope.engine.measure.pairing import pair
+from layerscope.engine.measure.twins import Twin
 from layerscope.engine.model.graph import Encoding
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.runners.original import NcnnOriginal
@@ -186,8 +187,10 @@ def test_strangers_are_called_no_twins(tmp_path, original):
 
 def test_an_engines_own_fault_is_still_the_engines(tmp_path):
     lines = source((4, 8, 8)), "BinaryOp big x>big 0=2 1=1 2=1e5", "BinaryOp y big>y 0=3 1=1 2=1e5"
-    run = checked(saved(tmp_path, "net", renamed(lines)), saved(tmp_path, "good", lines), "cpu,precision=fp16s")
-    assert (run.findings[0].topic, run.findings[0].layer_index, said(run, "rounding")) == ("nonfinite", 1, [])
+    model, good = saved(tmp_path, "net", renamed(lines)), saved(tmp_path, "good", lines)
+    run, alone = (checked(model, baseline, "cpu,precision=fp16s") for baseline in (good, "reference"))
+    assert (run.findings[0].topic, said(run, "rounding")) == ("nonfinite", [])
+    assert run.findings[0] == alone.findings[0]
 
 
 def test_an_int8_model_pairs_with_its_float_twin_through_int8_blobs(tmp_path):
@@ -286,3 +289,21 @@ def test_pairing_holds_a_few_blobs_however_deep_the_model(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(pairing.twins), peak < 25 * x.nbytes) == (101, True)
+
+
+def test_a_saved_output_pairs_with_the_last_of_the_blobs_that_hold_its_values(tmp_path):
+    model = saved(tmp_path, "net", [*NET[:2], "Reshape flat a>flat 0=64 1=8", "Noop y flat>y"])
+    np.savez(tmp_path / "golden.npz", **layerscope.prepare(model).run({"x": X}))
+    run = checked(model, tmp_path / "golden.npz")
+    assert (run.unjudged, run.output_error < 1e-5) == ("", True)
+
+
+def test_a_model_that_ends_early_is_told_so(tmp_path, good, original):
+    run = checked(saved(tmp_path, "net", NET[:7]), original)
+    assert run.output_error < 1e-5
+    assert 'The original goes on after output "pool"' in said(run, "twins")[0].text
+
+
+def test_a_twin_of_another_size_loses_only_a_batch_axis():
+    twin = Twin("rows", (3, 6), np.dtype(np.float32))
+    assert [twin.as_blob(np.ones(shape)).shape for shape in [(1, 6), (1, 1, 6), (1, 18)]] == [(1, 6), (1, 6), (3, 6)]
