@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
@@ -36,7 +36,7 @@ class State(QObject):
         self.spec: Spec | None = None  # None: the model is known only from a report
         self.runs: tuple[Entry, ...] = ()
         self.current: Entry | None = None  # always a run of `model`'s graph
-        self.pinned: Entry | None = None
+        self.pinned: tuple[Entry, ...] = ()  # they stand beside the current run
         self.comparison = Comparison()  # the current run, and those that the views show beside it
         self.selected: int | None = None  # an index into `model.layers`
         self.devices: tuple[Device, ...] = ()
@@ -109,17 +109,24 @@ class State(QObject):
         """`run` is the one with that number, with the errors of another of its inputs."""
         old = next((entry for entry in self.runs if entry.number == number), None)
         if old and old.run.shown_input != run.shown_input:
-            new = replace(
-                old, run=replace(old.run, steps=run.steps, shown_input=run.shown_input), measured=old.as_measured
-            )
-            self.runs = tuple(new if entry is old else entry for entry in self.runs)
-            self.pinned = new if self.pinned is old else self.pinned
-            self._show(self.model, self.spec, new if self.current is old else self.current)
+            shown = replace(old.run, steps=run.steps, shown_input=run.shown_input)
+            self._exchange(old, replace(old, run=shown, measured=old.as_measured))
+
+    def rename(self, number: int, name: str) -> None:
+        old = next((entry for entry in self.runs if entry.number == number), None)
+        if old and old.run.name != name:
+            self.unsaved, measured = True, old.measured and replace(old.measured, name=name)
+            self._exchange(old, replace(old, run=replace(old.run, name=name), measured=measured))
+
+    def _exchange(self, old: Entry, new: Entry) -> None:
+        self.runs = tuple(new if entry is old else entry for entry in self.runs)
+        self.pinned = tuple(new if entry is old else entry for entry in self.pinned)
+        self._show(self.model, self.spec, new if self.current is old else self.current)
 
     def remove_runs(self, entries: Iterable[Entry]) -> None:
         gone = set(entries)
         self.runs = tuple(entry for entry in self.runs if entry not in gone)
-        self.pinned = None if self.pinned in gone else self.pinned
+        self.pinned = tuple(entry for entry in self.pinned if entry not in gone)
         self.unsaved = self.unsaved and bool(self.runs)
         self.show_model(self.model, self.spec)
 
@@ -128,16 +135,16 @@ class State(QObject):
         self.show_run(entry)
 
     def clear(self) -> None:
-        self.runs, self.pinned, self.unsaved, self._last_number = (), None, False, 0
+        self.runs, self.pinned, self.unsaved, self._last_number = (), (), False, 0
         self._show(None, None, None)
 
-    def pin(self, entry: Entry | None) -> None:
-        self.pinned = entry
+    def pin(self, *entries: Entry) -> None:
+        self.pinned = entries
         self._compare()
         self.runs_changed.emit()
 
     def toggle_pin(self, entry: Entry | None) -> None:
-        self.pin(None if entry is self.pinned else entry)
+        self.pin(*(other for other in self.runs if (other in self.pinned) != (other is entry)))
 
     def set_devices(self, devices: Iterable[Device]) -> None:
         self.devices = tuple(devices)
@@ -153,12 +160,12 @@ class State(QObject):
         self.side_lane.close()
 
     def _compare(self) -> None:
-        """Sets the current run beside the pinned one, or else beside the last earlier run of a related model."""
-        comparison, other = self.comparison.with_model(self.model), self.pinned
-        if other is None or other is self.current:
+        """Sets the current run beside the pinned ones, or else beside the last earlier run of a related model."""
+        comparison = self.comparison.with_model(self.model)
+        if not (others := [entry for entry in self.pinned if entry is not self.current]):
             earlier = list(takewhile(lambda entry: entry is not self.current, self.runs))
-            other = next(filter(comparison.is_related, reversed(earlier)), None)
-        self.comparison = comparison.with_entries(filter(None, (self.current, other)) if self.current else ())
+            others = list(islice(filter(comparison.is_related, reversed(earlier)), 1))
+        self.comparison = comparison.with_entries((self.current, *others) if self.current else ())
 
     def _show(self, model: ModelInfo | None, spec: Spec | None, current: Entry | None) -> None:
         """Everything is set before any view hears of it."""

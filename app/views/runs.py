@@ -1,11 +1,18 @@
 """The current run's headline figures, and the list of all runs."""
 
 import math
-from pathlib import Path
 
 from PySide6.QtCore import QAbstractItemModel, QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
-from PySide6.QtWidgets import QListWidget, QMenu, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtWidgets import (
+    QInputDialog,
+    QListWidget,
+    QMenu,
+    QSizePolicy,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+)
 
 from ...engine.results.comparison import Entry
 from ...engine.results.run import HEADLINES, Run
@@ -15,7 +22,7 @@ from ..session import tasks
 from ..session.session import Session
 from ..widgets.changes import ChangeText, error_change, size_change, time_change
 from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
-from ..widgets.figures import agreement_text, driver_remark
+from ..widgets.figures import agreement_text, distinctions, driver_remark, printable
 from ..widgets.guard import guarded
 from ..widgets.theme import theme, tooltip
 
@@ -35,14 +42,14 @@ class Headline(View):
         self.values = {name: label(role="title") for name in names}
         self.changes = {name: ShortLabel(cut=Qt.TextElideMode.ElideRight) for name in names}
         # No label wraps: a dock would squeeze the figures rather than grow.
-        self.title = label(role="heading")
+        self.title = ShortLabel(role="heading", cut=Qt.TextElideMode.ElideRight)
         self.device, self.other_device, self.starting, self.agreement = (ShortLabel(role="caption") for _ in range(4))
         self.conditions = ShortLabel(role="caption")
         self.between, self._betweens = ShortLabel(role="caption"), dict[tuple[Entry, Entry], str]()
         self.shown_input = ShortLabel(role="caption")
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
-        grid = row(*tiles, spacing=4)
+        grid = row(*tiles, spacing=8)
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
         heading = column(self.title, self.device, self.conditions, self.other_device)
@@ -74,7 +81,7 @@ class Headline(View):
                 self.empty.say(title, "Press Run (F5). Then change an option and run again to compare.")
             return
         run = current.run
-        self.title.setText(f"Run {self.state.comparison.title}")
+        self.title.setText(f"Run {self.state.comparison.title}{' · int8' * current.is_int8}")
         times = {"Load": run.shown("load_ms"), "first run": run.shown("first_run_ms")}
         other_device = (compared or current).run.device
         lines = {
@@ -108,7 +115,7 @@ class Headline(View):
     def _between(self, current: Entry, other: Entry) -> str:
         """The error against another model's run, asked for once. A report's files run only if the user pinned one."""
         ours, theirs, key = current.run.subject, other.run.subject, (current, other)
-        chosen = other is self.state.pinned or not (current.from_report or other.from_report)
+        chosen = other in self.state.pinned or not (current.from_report or other.from_report)
         if not (ours and theirs and chosen) or (ours.path, ours.weights) == (theirs.path, theirs.weights):
             return ""
 
@@ -148,11 +155,11 @@ class _RunRow(QStyledItemDelegate):
             painter.setBrush(QColor(colours.selection if entry is state.current else colours.hover))
             painter.drawRoundedRect(box, 6, 6)
         if entry in state.comparison.entries:
-            painter.setBrush(QColor(colours.accent if entry is state.current else colours.compared))
+            painter.setBrush(QColor(colours.of_run(state.comparison.entries.index(entry))))
             painter.drawRoundedRect(QRect(box.left() + 4, box.top() + 6, 3, box.height() - 12), 1.5, 1.5)
-        if entry is state.pinned or hovered or entry is state.current:
+        if entry in state.pinned or hovered or entry is state.current:
             place = QRect(box.right() - _PIN_WIDTH + 5, box.center().y() - 7, 16, 16)
-            icon("pinned" if entry is state.pinned else "pin").paint(painter, place)
+            icon("pinned" if entry in state.pinned else "pin").paint(painter, place)
         text, small, run = box.adjusted(13, 3, -_PIN_WIDTH, -3), QFont(option.font), entry.run
         error = Unit.ERROR.format(run.output_error)
         small.setPointSizeF(small.pointSizeF() * 0.88)
@@ -174,11 +181,8 @@ def _name(entry: Entry) -> str:
     engine, settings = (entry.config.engine, entry.config.settings()) if entry.config else (entry.run.config, {})
     words = [value if key in ("precision", "storage", "isa") else f"{key}={value}" for key, value in settings.items()]
     masked = ["masked"] if entry.run.subject and entry.run.subject.masks else []
-    return f"#{entry.number}  " + " · ".join([engine, *words, *masked])
-
-
-def _stem(run: Run) -> str:
-    return Path(run.model.removesuffix(".bin")).stem
+    named = [printable(entry.run.name)] if entry.run.name else []
+    return f"#{entry.number}  " + " · ".join([*named, *["int8"] * entry.is_int8, engine, *words, *masked])
 
 
 def _line(painter: QPainter, area: QRect, font: QFont, colour: str, left: str, right: str) -> None:
@@ -192,7 +196,7 @@ def _line(painter: QPainter, area: QRect, font: QFont, colour: str, left: str, r
 
 @guarded
 class RunList(View):
-    """The newest first. Choosing a run shows it; pinning one compares the others with it."""
+    """The newest first. Choosing a run shows it; pinned ones stand beside it."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session.state, session.state.runs_changed)
@@ -219,17 +223,23 @@ class RunList(View):
     def where(self, entry: Entry) -> str:
         """A software driver is named first, so that a narrow list cannot cut the word off."""
         run = entry.run
-        others = {_stem(other.run) for other in self.entries if other.run.info.path != run.info.path}
-        model = [Path(run.info.path).parent.name if _stem(run) in others else run.model] if others else []
-        return " · ".join(["software"] * bool(driver_remark(run.device)) + model + [run.device])
+        own = distinctions(run, (other.run for other in self.entries))
+        return " · ".join(["software"] * bool(driver_remark(run.device)) + own + [run.device])
+
+    def rename(self, entry: Entry | None) -> None:
+        if entry:
+            name, accepted = QInputDialog.getText(self, "Name the Run", f"Run #{entry.number}:", text=entry.run.name)
+            if accepted:
+                self.state.rename(entry.number, " ".join(name.split()))
 
     def menu_for(self, entry: Entry) -> QMenu:
         menu = QMenu(self)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        pinned = entry is self.state.pinned
+        pinned = entry in self.state.pinned
         menu.addAction(
             "Unpin" if pinned else "Pin, to compare other runs with it", lambda: self.state.toggle_pin(entry)
         )
+        menu.addAction("Name…", lambda: self.rename(entry))
         copy = menu.addAction("Copy as command line", lambda: self.session.copy_command_line(entry))
         copy.setEnabled(entry.run.subject is not None)
         menu.addAction("Remove", lambda: self.session.remove_run(entry))
@@ -242,7 +252,7 @@ class RunList(View):
             self.list.clear()
             for position, entry in enumerate(self.entries):
                 self.list.addItem(entry.label)
-                self.list.item(position).setToolTip(tooltip(entry.run.model, entry.run.device, title=entry.label))
+                self.list.item(position).setToolTip(tooltip(entry.run.model, self.where(entry), title=entry.label))
         self.list.setCurrentRow(self.entries.index(self.state.current) if self.state.current else -1)
         self.list.blockSignals(False)
         self.list.setMinimumHeight(min(len(self.entries), _ROWS_SHOWN) * self.row_height() + 4)

@@ -44,7 +44,7 @@ def error_change(old: float | None, new: float | None) -> ChangeText:
 
 def memory_of(step: Step) -> int | None:
     """The weights, outputs and workspace of a step."""
-    weights, outputs, workspace = step.weight_bytes, step.output_bytes, step.workspace_bytes
+    weights, outputs, workspace = step.weight_bytes, step.allocated_bytes, step.workspace_bytes
     if weights is None and outputs is None and workspace is None:
         return None
     return (weights or 0) + (outputs or 0) + (workspace or 0)

@@ -1,5 +1,8 @@
 """Titles and tooltip lines for runs and steps, shared by the views."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 from ...engine.ir.tensor import Shape, format_shape
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Entry
@@ -57,6 +60,29 @@ def run_title(entry: Entry) -> str:
     return printable(entry.label) + driver_remark(entry.run.device) + " (emulated)" * entry.run.emulated
 
 
+def distinctions(run: Run, others: Iterable[Run]) -> list[str]:
+    """Its model, its input's shape and its input's source, as far as they tell it from `others`."""
+
+    def stem(run: Run) -> str:
+        return Path(run.model.removesuffix(".bin")).stem
+
+    def shapes(run: Run) -> str:
+        blobs = run.info.blobs
+        return ", ".join(shape_text(blobs[blob].shape) for blob in run.info.inputs if blob in blobs)
+
+    def source(run: Run) -> str:
+        files = [given.file for given in (run.subject.inputs if run.subject else ()) if given.file]
+        name = Path(files[0]).name if files else run.input_name
+        return f"{name} ({run.info.input_count:,})" if run.info.input_count > 1 else name
+
+    others = list(others)
+    stems = {stem(other) for other in others if other.info.path != run.info.path}
+    model = [Path(run.info.path).parent.name if stem(run) in stems else run.model] if stems else []
+    twins = [other for other in others if other.info.path == run.info.path]
+    said = (say(run) for say in (shapes, source) if any(say(other) not in ("", say(run)) for other in twins))
+    return [printable(text, 60) for text in (*model, *said) if text]
+
+
 def step_title(step: Step) -> str:
     if step.kind is Kind.LAYER:
         return printable(step.layer)
@@ -72,7 +98,7 @@ def step_lines(step: Step, before: Step | None = None) -> list[str]:
     if before and before.time_ms is not None and (change := added_time(step, before)) is not None:
         verdict = signed_time(change) if change else "no clear change"
         lines.append(f"Before: {format_time(before.time_ms)} ({verdict})")
-    sizes = {"weights": step.weight_bytes, "output": step.output_bytes, "workspace": step.workspace_bytes}
+    sizes = {"weights": step.weight_bytes, "output": step.allocated_bytes, "workspace": step.workspace_bytes}
     if any(sizes.values()):
         lines.append("Memory: " + ", ".join(f"{name} {format_bytes(size)}" for name, size in sizes.items() if size))
     if step.rel_error is not None:

@@ -34,6 +34,11 @@ class Palette:
     def categorical(self, index: int) -> QColor:
         return QColor(self.categories[index % len(self.categories)])
 
+    def of_run(self, position: int) -> str:
+        """By its place in a comparison. It avoids the colours of the parts of a layer's memory."""
+        further = [self.categories[index] for index in (3, 7, 4, 5)]
+        return (self.accent, self.compared)[position] if position < 2 else further[(position - 2) % len(further)]
+
     def sequential(self, share: float) -> QColor:
         """From 0, which recedes, to 1, which stands out."""
         return _along(self.ramp, share)

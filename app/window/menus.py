@@ -112,6 +112,7 @@ class Menus(QObject):
         add("&Sweep…", partial(self.workbench.show_view, "Sweep"), "F7", self._has_files)
         menu.addSeparator()
         add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current)
+        add("&Name This Run…", lambda: self.workbench.runs.rename(state.current), "F2", lambda: state.current)
         add("Copy as Command &Line", lambda: session.copy_command_line(state.current), "Ctrl+Shift+C", repeatable)
         add("Re&move This Run", lambda: session.remove_run(state.current), "", lambda: state.current)
 

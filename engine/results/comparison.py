@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ..config import NO_BASELINE, REFERENCE, Config, names_a_file
 from ..support.errors import InputError
-from .run import Kind, ModelInfo, Run, Step
+from .run import Kind, LayerInfo, ModelInfo, Run, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,11 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"#{self.number} {self.run.config}"
+        return f"#{self.number} {self.run.name or self.run.config}{' (int8)' * self.is_int8}"
+
+    @cached_property
+    def is_int8(self) -> bool:
+        return any(step.precision == "int8" for step in self.run.steps)
 
     @cached_property
     def config(self) -> Config | None:
@@ -92,6 +96,15 @@ class Comparison:
     def compared_steps(self) -> dict[int, Step]:
         return self.steps(self.compared)
 
+    @cached_property
+    def changed_layers(self) -> frozenset[int]:
+        """Those that the compared run's model lacks or has in another form, if that is another file of its kin."""
+        model, entry = self.model, self.compared
+        if not (model and entry) or model.path == entry.run.info.path or not self.is_related(entry):
+            return frozenset()
+        twins = {index: _form(entry.run.info.layers[at]) for index, at in match_layers(model, entry.run.info).items()}
+        return frozenset(x.index for x in model.layers if x.type != "Split" and twins.get(x.index) != _form(x))
+
     def steps(self, entry: Entry | None) -> dict[int, Step]:
         """Any run's row for each layer that it shares with the model, by the layer's index."""
         if entry is None or self.model is None:
@@ -118,6 +131,11 @@ class Comparison:
             shared = sum(model.layers[index].type == other.layers[twin].type for index, twin in pairs)
             self._related[entry] = 2 * shared >= min(len(model.layers), len(other.layers))
         return self._related[entry]
+
+
+def _form(layer: LayerInfo) -> tuple[object, ...]:
+    """A layer that has swallowed its neighbour writes that one's blob."""
+    return layer.type, layer.parameters, layer.outputs, [block.shape for block in layer.weights]
 
 
 def same_graph(first: ModelInfo | None, second: ModelInfo | None) -> bool:

@@ -7,7 +7,7 @@ import io
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
@@ -19,10 +19,11 @@ from ..ir.tensor import UNKNOWN
 from ..model.spec import InputSpec
 from ..support.errors import InputError
 from ..support.files import StrPath, write_text
-from .run import COLUMNS, ModelInfo, Run
+from .run import COLUMNS, Kind, ModelInfo, Run
 
 FORMAT = 1
 RUN_COLUMNS = ("run", "model", "config", "device", "step")
+_DERIVED_COLUMNS = ("kernel_size", "stride", "input")
 _INFINITY = sys.float_info.max  # strict JSON has none, and a number still compares as it should
 
 
@@ -33,12 +34,15 @@ class Report:
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each step of each run."""
-        rows = (
-            [*_run_cells(number, run, position).values(), *(getattr(step, key) for key in COLUMNS)]
+        heads = [*RUN_COLUMNS, *COLUMNS]
+        after = heads.index("emulated") + 1  # a column keeps its place when `Step` gains another
+        heads[after:after] = _DERIVED_COLUMNS
+        cells = (
+            _run_cells(number, run, position) | {key: getattr(step, key) for key in COLUMNS}
             for number, run in enumerate(self.runs, 1)
             for position, step in enumerate(run.steps)
         )
-        write_csv(path, [*RUN_COLUMNS, *COLUMNS], rows)
+        write_csv(path, heads, ([row[head] for head in heads] for row in cells))
 
     def to_json(self, path: StrPath) -> None:
         """Writes everything, in the form that `from_json` and the window open."""
@@ -110,7 +114,19 @@ def spreadsheet_cell(value: object) -> str:
 
 
 def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
-    return dict(zip(RUN_COLUMNS, (number, run.model, run.config, run.device, position), strict=True))
+    """Those that are no field of the step."""
+    step = run.steps[position]
+    is_layer = step.kind is Kind.LAYER and step.layer_index is not None
+    parameters = run.info.layers[step.layer_index or 0].parameters if is_layer else {}
+    cells = number, run.model, run.config, run.device, position, *_window(parameters), run.input_name
+    return dict(zip((*RUN_COLUMNS, *_DERIVED_COLUMNS), cells, strict=True))
+
+
+def _window(parameters: Mapping[str, str]) -> list[str]:
+    """The kernel's size and its stride, outermost extent first. Global and adaptive pooling have neither."""
+    whole = "yes" in (parameters.get("global_pooling"), parameters.get("adaptive"))
+    keys = [[f"{name}_{axis}" for axis in "dhw"] for name in ("kernel", "stride")]
+    return ["x".join(parameters[key] for key in axes if key in parameters and not whole) for axes in keys]
 
 
 def _plain(value: Any, arrays: Sequence[bytes] = ()) -> Any:

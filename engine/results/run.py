@@ -6,6 +6,7 @@ The fields of `Step` are the report's columns: the table, the terminal, the CSV 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from os.path import basename
 from typing import Any
 
 from ..config import ENGINES
@@ -144,12 +145,12 @@ class Step:
     samples_ms: tuple[float, ...] = ()
     transformed_bytes: int = 0  # how much of `weight_bytes` a transform, such as Winograd's, added
     traffic_bytes: int = 0  # the inputs, weights and outputs of its kernels, each counted once
+    idle: bool = False  # it only hands on values, and no kernel runs
 
     # Not saved, like every field that is not compared.
     pace: tuple[float, ...] = field(default=(), compare=False)  # that of its run
     shapes: tuple[Shape, ...] = field(default=(), compare=False)  # what `shape` spells
     winograd_tile: int = field(default=0, compare=False)  # the side of its output tiles, if it uses Winograd
-    idle: bool = field(default=False, compare=False)  # it only hands on values, and no kernel runs
     largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
     largest_transformed: float = field(default=0, compare=False)  # the same for its input in ncnn's Winograd
 
@@ -162,6 +163,11 @@ class Step:
     def shaped(self, shapes: Iterable[Shape]) -> "Step":
         shapes = tuple(shapes)
         return replace(self, shapes=shapes, shape=";".join(map(format_shape, shapes)))
+
+    @property
+    def allocated_bytes(self) -> int | None:
+        """`output_bytes`, unless the outputs are their input's memory, as a Split's and a view's are."""
+        return 0 if self.output_bytes and (self.type == "Split" or (self.idle and self.kernel)) else self.output_bytes
 
     @property
     def lane(self) -> str:
@@ -261,6 +267,7 @@ class Run:
     steps: tuple[Step, ...] = ()
 
     info: ModelInfo
+    name: str = ""  # the user's own for it
     subject: Spec | None = None  # how to run it again
     baseline: str = ""
     made_up: bool = False  # the input is, since the user gave none
@@ -285,6 +292,12 @@ class Run:
     def shown(self, key: str) -> Any:
         """A field's value for people."""
         return _shown(self, key)
+
+    @property
+    def input_name(self) -> str:
+        """Of the input whose errors the steps hold. Empty if it is not known."""
+        files = (basename(given.file) for given in (self.subject.inputs if self.subject else ()) if given.file)
+        return "made up" if self.made_up else self.shown_input or " + ".join(files)
 
     @property
     def throttled(self) -> bool:

@@ -298,6 +298,8 @@ class Artist:
             right -= draw_badge(painter, "!", alarm, right, box.top() - 1) + 2
         if step and step.nonfinite:
             right -= draw_badge(painter, "NaN/∞", self.palette.error, right, box.top() - 2) + 2
+        if layer in self.scene.changed:
+            right -= draw_badge(painter, "changed", self.palette.accent, right, box.top() - 2) + 2
         if mask := self.scene.model.layers[layer].mask:
             draw_badge(painter, f"mask {mask}", self.palette.better, right, box.top() - 2)
 

@@ -39,6 +39,7 @@ class Scene:
     most_bytes: int = 1
     marks: dict[int, list[Step]] = field(default_factory=dict)  # by link: the conversions and transfers on it
     masked: set[int] = field(default_factory=set)
+    changed: frozenset[int] = frozenset()  # the layers that differ from those of the compared run's model
 
     def link_width(self, link: int) -> float:
         return _THINNEST + (_THICKEST - _THINNEST) * math.sqrt(self.link_bytes[link] / self.most_bytes)
@@ -56,6 +57,8 @@ class Scene:
         lines.append(f"FLOPs: {format_operations(layer.flops)}" if layer.flops else "")
         if card.layer in self.steps:
             lines += step_lines(self.steps[card.layer], self.before.get(card.layer))
+        if card.layer in self.changed:
+            lines.append("Changed from the compared run's model")
         if layer.mask:
             lines.append(f"Mask {layer.mask}: runs {mask_effect(layer.mask)}")
         lines += _some([f"{problem.message} {problem.advice}" for problem in self.problems.get(card.layer, ())])
@@ -89,6 +92,7 @@ def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mo
     colouring = yield from colour(comparison, model, mode)
     scene = Scene(model, diagram, colouring, comparison.current_steps, comparison.compared_steps)
     scene.masked = {layer.index for layer in model.layers if layer.mask}
+    scene.changed = comparison.changed_layers
     for problem in model.problems:
         if problem.layer_index in diagram.card_of and problem.layer_index is not None:
             scene.problems.setdefault(problem.layer_index, []).append(problem)

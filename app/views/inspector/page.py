@@ -138,7 +138,8 @@ def _change(key: str, before: Step, step: Step) -> ChangeText | None:
 
 def _other_runs(page: Page, state: State, layer: LayerInfo) -> None:
     for entry in reversed(state.runs[-MOST_ROWS:]):
-        if entry is not state.current and (step := state.comparison.steps(entry).get(layer.index)):
+        wanted = entry is not state.current and (entry in state.pinned or state.comparison.is_related(entry))
+        if wanted and (step := state.comparison.steps(entry).get(layer.index)):
             page.section(f"Run {entry.label}".replace(",", ", "))
             page.line(entry.run.device)
             for key in ("time_ms", "output_bytes", "rel_error", "kernel"):

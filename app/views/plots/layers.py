@@ -1,4 +1,4 @@
-"""Charts of each layer's time, memory and error, against the compared run."""
+"""Charts of each layer's time, memory and error, beside the compared runs'."""
 
 from collections.abc import Callable, Mapping
 
@@ -56,7 +56,7 @@ class LayerCharts(Panel):
                 plot.tip = lambda x, y, plot=plot: self._tip(plot, x)  # type: ignore[misc]
                 yield
         if chosen == "Change in time":
-            keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()), None)]
+            keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()[:2]), None)]
         self.key.set(keys)
 
     def _fit_heights(self) -> None:
@@ -82,16 +82,27 @@ class LayerCharts(Panel):
         if not np.isfinite(heights).any():
             plot.note(otherwise, len(self._x) / 2 - 0.5, sum(y) / 2, (0.5, 0.5))
 
-    def _behind(self, plot: Plot, figure: Callable[[Step], float | None]) -> tuple[Array, float]:
-        """Draws the compared run as wide bars. Returns them, and the width that is left for the current run's."""
-        before = self._of(self._before, figure)
-        plot.add(bars(self._x, 0, before, mix(theme.palette.compared, theme.palette.surface, 0.3), 0.9))
-        return before, 0.5 if self._before else 0.75
+    def _others(self, figure: Callable[[Step], float | None]) -> list[tuple[Array, str]]:
+        """The figures and the colour of each run but the current one."""
+        others = list(self.run_colours().items())[1:]
+        return [(self._of(self.state.comparison.steps(entry), figure), colour) for entry, colour in others]
+
+    def _behind(self, plot: Plot, figure: Callable[[Step], float | None]) -> tuple[Array, Array, float]:
+        """Draws one other run as wide bars, or several in a row. Returns their tops, and the current run's place."""
+        if len(others := self._others(figure)) < 2:
+            before = self._of(self._before, figure)
+            plot.add(bars(self._x, 0, before, mix(theme.palette.compared, theme.palette.surface, 0.3), 0.9))
+            return before, self._x, 0.5 if self._before else 0.75
+        width = 0.85 / (len(others) + 1)
+        first = self._x - width * len(others) / 2
+        for position, (values, colour) in enumerate(others, 1):
+            plot.add(bars(first + position * width, 0, values, colour, width))
+        return np.fmax.reduce([values for values, _ in others]), first, width
 
     def _time(self, plot: Plot) -> Keys:
         times = self._of(self._steps, lambda step: step.time_ms)
-        before, width = self._behind(plot, lambda step: step.time_ms)
-        plot.add(bars(self._x, 0, times, theme.palette.accent, width))
+        before, x, width = self._behind(plot, lambda step: step.time_ms)
+        plot.add(bars(x, 0, times, theme.palette.accent, width))
         self._frame(plot, extent(0, times * 1.06, before * 1.06), np.fmax(times, before), "No layer was timed")
         return []
 
@@ -106,16 +117,16 @@ class LayerCharts(Panel):
         return [("Faster", palette.better), ("Slower", palette.worse), ("No bar: no clear change", None)]
 
     def _memory(self, plot: Plot) -> Keys:
-        before, width = self._behind(plot, memory_of)
+        before, x, width = self._behind(plot, memory_of)
         parts = {
             "Weights": (theme.palette.categorical(6), self._of(self._steps, lambda step: step.weight_bytes)),
-            "Output": (theme.palette.categorical(2), self._of(self._steps, lambda step: step.output_bytes)),
+            "Output": (theme.palette.categorical(2), self._of(self._steps, lambda step: step.allocated_bytes)),
             "Workspace": (theme.palette.categorical(1), self._of(self._steps, lambda step: step.workspace_bytes)),
         }
         top = np.zeros(len(self._x))
         for colour, sizes in parts.values():
             bottom, top = top, top + np.nan_to_num(sizes)
-            plot.add(bars(self._x, bottom, top, colour, width))
+            plot.add(bars(x, bottom, top, colour, width))
         heights = np.fmax(np.where(top > 0, top, np.nan), before)
         self._frame(plot, extent(0, heights * 1.06), heights, "This run has no sizes")
         return [(name, colour) for name, (colour, sizes) in parts.items() if np.nansum(sizes)]
@@ -123,20 +134,21 @@ class LayerCharts(Panel):
     def _error(self, plot: Plot) -> Keys:
         palette, raw = theme.palette, self._of(self._steps, lambda step: step.rel_error)
         errors, own = logarithms(raw), logarithms(self._of(self._steps, lambda step: step.local_rel_error))
-        before = logarithms(self._of(self._before, lambda step: step.rel_error))
+        others = [(logarithms(values), colour) for values, colour in self._others(lambda step: step.rel_error)]
+        before = [values for values, _ in others]
         broken = np.isinf(raw)
-        low, high = extent(errors, own, before, margin=0.1, least=2)
+        low, high = extent(errors, own, *before, margin=0.1, least=2)
         ceiling = high + (high - low) * 0.1 * broken.any()
         own_colour = palette.categorical(3)
         plot.dots(self._x, own, own_colour, 6 if len(own) < 150 else 3, symbol="s")
-        for values, colour in ((before, palette.compared), (errors, palette.accent)):
+        for values, colour in (*others, (errors, palette.accent)):
             known = np.isfinite(values)
             plot.line(self._x[known], values[known], colour)
             if known.sum() < 150:
                 plot.dots(self._x, values, colour, 4)
         plot.dots(self._x[broken], high, palette.error, 8, symbol="x")
         same = "The same as the baseline" if (raw == 0).any() else "This run was not compared"
-        self._frame(plot, (low, ceiling), np.where(broken, high, np.fmax(errors, before)), same)
+        self._frame(plot, (low, ceiling), np.where(broken, high, np.fmax.reduce([errors, *before])), same)
         keys: Keys = [("Own error", own_colour)] if np.isfinite(own).any() else []
         return [*keys, ("Not finite" if broken.any() else "", palette.error)]
 

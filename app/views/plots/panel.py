@@ -19,7 +19,7 @@ from ....engine.results.comparison import Entry
 from ....engine.results.run import ModelInfo
 from ...session.state import State
 from ...widgets.controls import Part, Placeholder, View, column, frame, row
-from ...widgets.figures import run_title
+from ...widgets.figures import distinctions, run_title
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import theme, tooltip
@@ -196,11 +196,12 @@ class Panel(View):
         return self.state.current
 
     def run_colours(self) -> dict[Entry, str]:
-        entries = self.state.comparison.entries
-        return {entry: theme.palette.accent if entry is entries[0] else theme.palette.compared for entry in entries}
+        return {entry: theme.palette.of_run(at) for at, entry in enumerate(self.state.comparison.entries)}
 
     def run_keys(self) -> Keys:
-        return [(run_title(entry), colour) for entry, colour in self.run_colours().items()]
+        colours = self.run_colours()
+        runs = [entry.run for entry in colours]
+        return [(" · ".join([run_title(x), *distinctions(x.run, runs)]), colour) for x, colour in colours.items()]
 
     def _selection_changed(self) -> None:
         if not self.isVisible() or self._stale:

@@ -1,6 +1,6 @@
 """The table's columns: the report's own, and those that set a step beside the same layer in the compared run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ class LayerBeforeRun:
 class Row(NamedTuple):
     step: Step | LayerBeforeRun
     before: Step | None = None  # the same layer in the compared run
+    beside: Mapping[int, Step] = {}  # and in each of several, by the run's number
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,14 @@ class TableColumn:
     value: Callable[[Row], Any]
     change: Callable[[Step, Step], ChangeText] | None = None  # shown in place of the value
     compares: bool = False
+    run: int | None = None  # the number of the run that it shows, if that is one of several
 
     def show(self, row: Row) -> ChangeText:
         if self.change:
             return self.change(row.before, row.step) if row.before and isinstance(row.step, Step) else ChangeText()
         value = self.value(row)
-        if self.unit is Unit.MILLISECONDS and value and (timed := row.before if self.compares else row.step):
+        timed = row.beside.get(self.run) if self.run else row.before if self.compares else row.step
+        if self.unit is Unit.MILLISECONDS and value and timed:
             value = marked(value, isinstance(timed, Step) and timed.emulated)
         return ChangeText(self.unit.format(value), "text" if row.step.kind is Kind.LAYER else "muted")
 
@@ -92,9 +95,28 @@ def _all_columns() -> dict[str, TableColumn]:
     return leading | own
 
 
-TABLE_COLUMNS = _all_columns()
+class _Columns(dict[str, TableColumn]):
+    """It also answers to the keys that `side_by_side` makes."""
+
+    def __missing__(self, key: str) -> TableColumn:
+        figure, number = key.split("#")
+        own, run = self[figure], int(number)
+
+        def value(row: Row) -> Any:
+            return own.value(Row(row.beside[run])) if run in row.beside else None
+
+        return TableColumn(f"{own.label} #{run}", own.unit, f"In run {run}", value, run=run)
+
+
+def side_by_side(keys: list[str], numbers: list[int]) -> list[str]:
+    """`keys`, with time, memory and error followed by those of the runs with these numbers, in place of changes."""
+    spread = {key: [f"{key}#{number}" for number in numbers] for key in ("time_ms", "memory", "rel_error")}
+    return [each for key in keys if not TABLE_COLUMNS[key].compares for each in (key, *spread.get(key, ()))]
+
+
+TABLE_COLUMNS = _Columns(_all_columns())
 USUAL_COLUMNS = (
     *("layer_index", "layer", "type", "shape", "time_ms", "time_change", "memory", "memory_change"),
-    *("rel_error", "local_rel_error", "kernel", "note"),
+    *("rel_error", "local_rel_error", "int8_error", "kernel", "note"),
 )
 KNOWN_BEFORE_A_RUN = ("layer_index", "layer", "type", "output", "shape", "flops", "weight_bytes")

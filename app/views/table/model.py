@@ -56,7 +56,7 @@ class StepTable(QAbstractTableModel):
 
     def position_of(self, layer_index: int | None) -> int | None:
         rows = enumerate(self.rows if layer_index is not None else ())
-        return next((at for at, (step, _) in rows if step.layer_index == layer_index and step.kind is Kind.LAYER), None)
+        return next((at for at, x in rows if x.step.layer_index == layer_index and x.step.kind is Kind.LAYER), None)
 
     def text(self, row: Row, key: str) -> str:
         if key == "type" and row.step.kind is not Kind.LAYER:

@@ -15,7 +15,7 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from ....engine.results.run import Kind
+from ....engine.results.run import Kind, Step
 from ....engine.support.units import Unit
 from ...session.settings import Settings
 from ...session.state import State
@@ -23,7 +23,7 @@ from ...widgets.controls import Index, ShortLabel, View, button, column, icon, r
 from ...widgets.guard import guarded
 from ...widgets.slices import Slicer
 from ...widgets.theme import theme
-from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row
+from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row, side_by_side
 from .model import StepTable, alignment
 
 _NAMES = ("layer", "type", "output")  # shortened in the middle, since they often differ at the end
@@ -105,6 +105,8 @@ class LayerTable(View):
                 for step in state.current.run.steps
             ]
             keys = [key for key, item in TABLE_COLUMNS.items() if key in chosen and (before or not item.compares)]
+            if len(others := {x.number: state.comparison.steps(x) for x in state.comparison.entries[1:]}) > 1:
+                rows, keys = [_with_runs(line, others) for line in rows], side_by_side(keys, list(others))
         else:
             rows = [Row(LayerBeforeRun(state.model, layer)) for layer in state.model.layers] if state.model else []
             keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
@@ -154,7 +156,8 @@ class LayerTable(View):
         return grid
 
     def _chosen(self) -> list[str]:
-        return [key for key in self.settings.columns or () if key in TABLE_COLUMNS] or list(USUAL_COLUMNS)
+        usual = [*USUAL_COLUMNS, *["precision"] * bool(self.state.current and self.state.current.is_int8)]
+        return [key for key in self.settings.columns or () if key in TABLE_COLUMNS] or usual
 
     def _list_columns(self) -> None:
         self.column_menu.clear()
@@ -228,6 +231,11 @@ class LayerTable(View):
             self.grid.selectionModel().setCurrentIndex(self.table.index(position, 0), flags.ClearAndSelect | flags.Rows)
             self.grid.horizontalScrollBar().setValue(sideways)
         self._choosing = False
+
+
+def _with_runs(line: Row, runs: dict[int, dict[int, Step]]) -> Row:
+    index = line.step.layer_index if line.step.kind is Kind.LAYER else None
+    return line._replace(beside={n: steps[index] for n, steps in runs.items() if index is not None and index in steps})
 
 
 def _has_values(key: str, rows: list[Row]) -> bool:

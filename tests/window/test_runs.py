@@ -1,0 +1,69 @@
+"""Runs: their names and labels, and any number of them side by side."""
+
+import csv
+from dataclasses import replace
+
+from PySide6.QtWidgets import QInputDialog
+from window import made_up
+
+from layerscope.engine.model.spec import InputSpec, Spec
+from layerscope.engine.results.report import Report
+
+
+def show(desk, *runs):
+    desk.state.add_runs(runs)
+    desk.settle()
+
+
+def test_a_name_is_shown_and_saved(desk, monkeypatch):
+    show(desk, made_up.run(made_up.forked()))
+    desk.state.toggle_pin(desk.state.current)
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: (" as  shipped ", True))
+    desk.menu("Name This Run")
+    assert (desk.bench.runs.list.item(0).text(), desk.state.pinned) == ("#1 as shipped", desk.state.runs)
+    desk.menu("Save Runs", desk.folder / "runs.json")
+    assert Report.from_json(desk.folder / "runs.json").runs[0].name == "as shipped"
+
+
+def test_labels_say_only_what_tells_runs_apart(desk):
+    info = made_up.forked()
+    larger = replace(info, blobs=info.blobs | {"data": replace(info.blobs["data"], shape=(3, 16, 16))})
+    cat, dog = (Spec("net.param", inputs=(InputSpec(file=f"photos/{name}.jpg"),)) for name in ("cat", "dog"))
+    show(desk, made_up.run(info, subject=cat), made_up.run(info, subject=dog, device="Pixel 7"))
+    assert [*map(desk.bench.runs.where, desk.state.runs)] == ["cat.jpg · Some CPU", "dog.jpg · Pixel 7"]
+    show(desk, made_up.run(larger, subject=cat))
+    assert desk.bench.runs.where(desk.state.current) == "3×16×16 · cat.jpg · Some CPU"
+
+
+def test_pinned_runs_stand_side_by_side_in_the_table_and_the_charts(desk):
+    show(desk, *(made_up.run(made_up.forked(), times=(0, time, 0, 6, 1, 1)) for time in (9, 8, 7, 2)))
+    for entry in desk.state.runs[:3]:
+        desk.state.toggle_pin(entry)
+    desk.settle()
+    assert desk.bench.headline.title.text() == "Run #4 against #1, #2, #3"
+    times = [desk.column(f"time_ms{run}")[1] for run in ("", "#1", "#2", "#3")]
+    assert times == ["2.00 ms", "9.00 ms", "8.00 ms", "7.00 ms"]
+    desk.state.toggle_pin(desk.state.runs[0])
+    charts = desk.show("Charts")
+    assert charts.heights[charts.charts["Time"]][1] == 8
+    assert len(set(charts.run_colours().values())) == 3
+
+
+def test_the_inspector_leaves_out_an_unrelated_models_layer(desk):
+    other = made_up.model("Input x > x", "ReLU stem x > a", *(f"ReLU r{n} a > b{n}" for n in range(4)))
+    show(desk, made_up.run(replace(other, path="other.param")), made_up.run(made_up.forked()))
+    desk.select("stem")
+    assert "Run #1" not in desk.inspected()
+
+
+def test_a_split_and_a_view_take_no_memory_and_the_csv_has_the_window(desk):
+    layers = "Input x 0 1 x 0=8 1=8 2=3", "Convolution conv 1 1 x y 0=8 1=3 11=1 3=2 6=72", "Split fork 1 2 y a b"
+    desk.open(desk.write(*layers, "Flatten flat 1 1 a c", "Pooling all 1 1 b d 0=1 4=1"))
+    desk.run(pack="1")
+    memory = dict(zip(desk.column("type"), desk.column("memory"), strict=True))
+    assert desk.column("kernel")[desk.column("layer").index("flat")] == "view"
+    assert memory["Split"] == memory["Flatten"] == "0 B" != memory["Convolution"]
+    desk.menu("CSV Table", desk.folder / "out.csv")
+    with (desk.folder / "out.csv").open(encoding="utf-8-sig") as file:
+        rows = {x["layer"]: (x["kernel_size"], x["stride"], x["input"]) for x in csv.DictReader(file)}
+    assert (rows["conv"], rows["all"]) == (("1x3", "2x2", "made up"), ("", "", "made up"))
