@@ -1,4 +1,7 @@
-"""How the cost of `fix` grows with the graph: processor time on chains of 1,000 and 10,000 layers."""
+"""How the cost of `fix` grows with the graph: processor time on chains of 1,000 and 10,000 layers.
+
+usage: fixing.py [SHARE]      of the layers that need a mask; by default, two layers do
+"""
 
 import sys
 import tempfile
@@ -21,15 +24,14 @@ def chain(path: Path, count: int, large: int) -> layerscope.Model:
     return layerscope.load(path)
 
 
-def main(config: str = "cpu,precision=fp16a,threads=1") -> None:
+def main(share: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for count in (1_000, 10_000):
-            for large in (2, count // 2):
-                model, started = chain(Path(folder, "chain.param"), count, large), time.process_time()
-                cure = layerscope.fix(model, {"b0": np.full((4, 2, 2), 20)}, config)
-                seconds, masks = time.process_time() - started, sum(bool(x.mask) for x in cure.model.layers)
-                print(f"{count:6,} layers, {large:5,} at fault: {masks:5,} masks in {seconds:.1f} s", flush=True)
+            model = chain(Path(folder, "chain.param"), count, max(2, int(share * count)))
+            started = time.process_time()
+            cure = layerscope.fix(model, {"b0": np.full((4, 2, 2), 20)}, "cpu,precision=fp16a,threads=1")
+            print(f"{count:6,} layers: {time.process_time() - started:.1f} s. {str(cure).splitlines()[0]}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(float(sys.argv[1]) if sys.argv[1:] else 0)
