@@ -1,6 +1,6 @@
 """What a run means, in plain sentences, the most important first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..config import Config
 from ..model.graph import Model
@@ -10,14 +10,15 @@ from .evidence import Evidence
 
 
 def findings_of(
-    model: Model, run: Run, blobs: Sequence[str], probed: Iterable[Finding] = (), baseline: Config | None = None
+    model: Model, run: Run, blobs: Sequence[str], probed: Sequence[Finding] = (), baseline: Config | None = None
 ) -> tuple[Finding, ...]:
     """`blobs` are the judged ones. `probed` are the findings that needed runs of their own."""
     evidence = Evidence(model, run, tuple(blobs), baseline or Config())
-    probed = list(probed)
-    found = [finding for finding in probed if finding.topic == accuracy.OF_NCNN and finding.fixable]
-    probed = [finding for finding in probed if finding not in found]
-    found += [*bad_input.findings(evidence), *accuracy.findings(evidence, wrong_in_ncnn=bool(found))]
+    of_ncnn = [finding for finding in probed if finding.topic == accuracy.OF_NCNN]
+    probed = [finding for finding in probed if finding not in of_ncnn]
+    overruling = [finding for finding in of_ncnn if finding.fixable]
+    found = [*overruling, *bad_input.findings(evidence), *accuracy.findings(evidence, wrong_in_ncnn=bool(overruling))]
+    found += [finding for finding in of_ncnn if not finding.fixable]
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
     found += device.findings(evidence)

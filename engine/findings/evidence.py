@@ -51,7 +51,7 @@ def whom(config: Config) -> str:
     if config.traits.is_ncnn:
         return "In real ncnn"
     if config.mimics:
-        return "Mimicking ncnn on Vulkan" if config.on_gpu else "Mimicking ncnn on an Arm CPU"
+        return "Mimicking ncnn on Vulkan with an Arm host" if config.on_gpu else "Mimicking ncnn on an Arm CPU"
     return f"On Layerscope's own {config.engine} engine"
 
 

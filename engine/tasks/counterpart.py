@@ -2,22 +2,25 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from ..config import CPU, LOCAL, NCNN, VULKAN, Config
 from ..findings import accuracy
 from ..findings.evidence import Evidence, whom
+from ..ir.backend import Unavailable
 from ..measure.difference import worst_error
 from ..measure.errors import Errors
 from ..model.behaviour import behaviour
 from ..model.graph import Model
 from ..results.run import Finding, Importance, Run, Step
+from ..runners.ncnn.link import Unreachable
 from ..runners.ncnn.masks import unworkable
 from ..runners.ncnn.options import counterpart
 from ..runners.registry import engine
 from ..runners.runner import Blobs
-from ..support.errors import Error
+from ..support.errors import EngineError, Error
 from ..support.progress import Progress, silent
 from .baseline import Baseline
 from .workload import Workload
@@ -28,8 +31,12 @@ _known: WeakKeyDictionary[Model, dict[object, Finding]] = WeakKeyDictionary()
 
 def why_not_here(config: Config) -> str:
     """Why this machine cannot run a configuration of ncnn, if it cannot."""
-    if not (devices := engine(config.engine).devices()):
-        return str(engine(config.engine).why_unavailable()).rstrip(".")
+    try:
+        devices = engine(config.engine).devices_on(LOCAL)
+    except (Unreachable, EngineError):
+        return ""  # it is installed and dies, which running it will report
+    except Unavailable as reason:
+        return str(reason).rstrip(".")
     device = next((device for device in devices if device.index == config.device), devices[0])
     return device.lacks.get(f"precision={config.precision}", "")
 
@@ -53,8 +60,10 @@ def _on_the_same_gpu(config: Config) -> Config:
     if config.device is None:
         return real
     names = [device.name for device in engine(config.engine).devices() if device.index == config.device]
-    twins = (device.index for device in engine(real.engine).devices() if any(name in device.name for name in names))
-    return replace(real, device=next(twins, None))
+    with suppress(EngineError):
+        twins = (device.index for device in engine(real.engine).devices() if any(name in device.name for name in names))
+        return replace(real, device=next(twins, None))
+    return real
 
 
 def _mimicking(config: Config) -> Config:

@@ -36,9 +36,9 @@ def save_masked(workload: Workload, out: str, progress: Progress = silent) -> Sa
 
 def mask_warnings(model: Model) -> list[str]:
     warnings = [
-        f"Do not load this file in {target(config)} with fp16 on: 31={layers[0].mask} on {layers[0]} would misread "
-        "its input there. Fix the model for that engine instead."
-        for config in (Config(NCNN.name, "fp16s"), Config(NCNN_VULKAN.name, "fp16s"))
+        f"Do not load this file in {target(config)} with {config.precision[:4]} on: 31={layers[0].mask} on {layers[0]} "
+        "would misread its input there. Fix the model for that engine instead."
+        for config in (Config(x.name, precision) for precision in ("fp16s", "bf16") for x in (NCNN, NCNN_VULKAN))
         if (layers := unworkable(model, config))
     ]
     return warnings + [DELETED_BY_TOOLS] * any(layer.mask for layer in model.layers)

@@ -31,7 +31,7 @@ def verify(judges: Sequence[Judge], masks: Masks) -> Verification:
     if real is None:
         loads = " ncnn loads the file." if loader and not doubt else ""
         reason = why_not_here(counterpart(own.config))
-        return Verification(f"Not verified in real ncnn under {own.config.precision}: {reason}.{loads}{more}")
+        return Verification(f"Not verified in {own.config.precision}: {reason}.{loads}{more}")
     who, error = about(real.config), format_error(real.error(masks))
     if doubt:
         return Verification(f"Not verified: {doubt}. {who}, the error of a tidied graph is {error}.{more}")

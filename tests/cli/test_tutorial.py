@@ -1,5 +1,6 @@
 """From NaN to a cure and a bug report, as the tutorial tells it."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -48,3 +49,13 @@ def test_a_case_prints_the_command_that_shows_it(command):
 def test_a_sweep_names_a_winner_that_works(command):
     status, out = command(f"sweep overflow.param -c {CONFIG} -c cpu,threads=1 --budget 1000000")
     assert (status, "Fastest: cpu,threads=1 " in out) == (0, True)
+
+
+def test_an_ncnn_that_dies_at_its_start_fails_a_fix_and_spares_a_profile(command, tmp_path, monkeypatch):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "ncnn.py").write_text("import os; os._exit(139)")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "broken"), os.environ.get("PYTHONPATH", "")]))
+    status, out = command(f"fix overflow.param -c {CONFIG} --max-error 0.01 --out cured.param")
+    assert (status, out.startswith("No cure was found"), (tmp_path / "cured.param").exists()) == (1, True, False)
+    status, out = command(f"profile overflow.param -c {CONFIG} --runs 1")
+    assert (status, "In real ncnn, the model did not run" in out, "Mimicking ncnn" in out) == (0, True, True)

@@ -29,6 +29,10 @@ _INNER_TYPES = "Cast Clip Crop Flatten Gemm HardSwish Mish Packing Padding ReLU 
 _links: dict[tuple[int, Hashable, str], "Link"] = {}  # by process, place and cores
 
 
+class Unreachable(Unavailable):
+    """The agent ended, or kept silent, before its first reply."""
+
+
 class Crash(EngineError):
     """ncnn itself died or hung. The device is still there."""
 
@@ -123,7 +127,7 @@ class Link:
             read_until(self._channel.read, MARK)
             reply = read_reply(self._channel.read)
         except Ended:
-            raise Unavailable(self.transport.failure(self._channel, "cannot be reached")) from None
+            raise Unreachable(self.transport.failure(self._channel, "cannot be reached")) from None
         if reply.first(1) != (VERSION,):
             raise Unavailable(f"{label} speaks version {reply.numbers[0]} of the protocol, not {VERSION}.")
         said = reply.lines[0]
