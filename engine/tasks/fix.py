@@ -26,7 +26,8 @@ from .trial import Candidate, Judge, Trial
 from .verify import verify
 from .workload import Workload
 
-_LEAST_TRIALS = 24
+_MARGIN = 2  # by which ncnn's error may exceed that of its mimic
+_LEAST_TRIALS, _MOST_TRIALS = 24, 100
 _MOST_LAYER_TRIALS = 100_000
 """How long each engine is tried for fewer masks. Without an end, many culprits would cost their square."""
 
@@ -154,17 +155,23 @@ class _Search:
         def passes(masks: Masks) -> bool:
             return all(judge.passes(masks) for judge in reversed(judges))
 
+        def has_room(masks: Masks) -> bool:
+            return passes(masks) and all(judge.error(masks) <= room for judge in judges if judge.config.mimics)
+
         if passes(start):
             return start
-        spent = self._allowance(judges[-1])
-        grown = grow(start, judges[-1].suspects(start), self._options, passes, spent)
-        pruned = None if grown is None else prune(grown, self._options, passes, spent)
+        room = min((x.bound / _MARGIN for x in self.own.limits if x.key == "output_error"), default=math.inf)
+        spent, suspects, pruned = self._allowance(judges[-1]), judges[-1].suspects(start), None
+        for test in (has_room, passes):
+            if (grown := grow(start, suspects, self._options, test, spent)) is not None:
+                pruned = prune(grown, self._options, test, spent)
+                break
         if pruned and spent():
-            self.warnings = ["The search was cut short because of the model's size, so fewer masks may do."]
+            self.warnings = ["The search was cut short after many trials, so fewer masks may do."]
         return pruned
 
     def _allowance(self, judge: Judge) -> Callable[[], bool]:
-        last = judge.trials + max(_LEAST_TRIALS, _MOST_LAYER_TRIALS // len(self._model.layers))
+        last = judge.trials + min(max(_LEAST_TRIALS, _MOST_LAYER_TRIALS // len(self._model.layers)), _MOST_TRIALS)
         return lambda: judge.trials >= last
 
     def described(self, candidate: Candidate) -> tuple[MaskedLayer, ...]:
