@@ -52,13 +52,15 @@ def run_job(graph, weights, options, inputs, blobs, custom=()):
             assert status == 0
             return mat.elembits() if raw else np.zeros((0, 6), np.float32) if mat.empty() else np.array(mat)
 
-    return {
+    result = {
         "vulkan": [layer.support_vulkan for layer in net.layers()],
         "fp16": [layer.support_fp16_storage for layer in net.layers()],
         "bf16": [layer.support_bf16_storage for layer in net.layers()],
         "bits": [extract(given, blobs[0], 1) for given in inputs[:1] if not net.opt.use_vulkan_compute],
         "outputs": [{blob: extract(given, blob) for blob in blobs} for given in inputs],
     }
+    net.clear()  # while its custom layers still exist
+    return result
 
 
 if __name__ == "__main__":

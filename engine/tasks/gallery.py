@@ -65,7 +65,7 @@ def write_pictures(workload: Workload, run: Run, folder: str, progress: Progress
 
 def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progress) -> Iterator[Sheet]:
     config, path = Config.parse(run.config), workload.spec.labels
-    labels = read_labels(Path(path)) if path else labels_beside(Path(workload.spec.path))
+    labels = read_labels(Path(path)) if path else labels_beside(Path(workload.spec.origin or workload.spec.path))
     if run.task == "detect" and "background" in labels.get(0, "").lower():
         labels = {number - 1: label for number, label in labels.items()}
     with Refitted(workload, config) as runners, open_baseline(workload, run.baseline) as against:
