@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,7 @@ class CpuExecutable(Executable):
         self._engine: Any = ffi.gc(engine, partial(_close, library, self._process, buffers))
         self._run, self._no_times = library.layerscope_run, ffi.NULL
         self._plain: dict[Slot, Array | None] = {}
+        self._scratch: Array = np.empty(0, np.uint8)  # for `peek`
 
     def _region(self, slot: Slot | None) -> tuple[int, int]:
         return (0, 0) if slot is None else (self._arena + slot.offset, slot.nbytes)
@@ -131,9 +133,21 @@ class CpuExecutable(Executable):
 
     def peek(self, slot: Slot) -> Array:
         layout = slot.layout
-        if slot.shape[0] % layout.pack or layout.element in (Element.FP16, Element.BF16):
+        if layout.element in (Element.FP16, Element.BF16):
             return self.read(slot)
-        return self._bytes(slot).view(layout.element.numpy)
+        raw, size = self._bytes(slot), layout.element.size
+        if not (lanes := slot.shape[0] % layout.pack):
+            return raw.view(layout.element.numpy)
+        # The last group has padding. Its other lanes are copied as one item a pixel, and into memory that is warm.
+        whole, total = len(raw) - len(raw) // layout.groups(slot.shape), prod(slot.shape) * size
+        if len(self._scratch) < total:
+            self._scratch = np.empty(total, np.uint8)
+        self._scratch[:whole] = raw[:whole]
+        item = f"V{lanes * size}"
+        self._scratch[whole:total].view(item)[:] = (
+            raw[whole:].reshape(-1, layout.pack * size)[:, : lanes * size].view(item)[:, 0]
+        )
+        return self._scratch[:total].view(layout.element.numpy)
 
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         if self._engine is None:

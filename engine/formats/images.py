@@ -103,18 +103,24 @@ def _smoothed(pixels: Array, height: int, width: int) -> Array:
 
 def _interpolated(pixels: Array, height: int, width: int) -> Array:
     """Bilinear without antialiasing. Bytes are rounded step by step as in ncnn's `from_pixels_resize`."""
-    left, right, to_left, to_right = _taps(pixels.shape[1], width)
-    above, below, to_above, to_below = _taps(pixels.shape[0], height)
-
-    def across(rows: Array) -> Array:
-        planes = pixels[rows].transpose(2, 0, 1)
-        return np.asarray(planes.take(left, 2) * to_left + planes.take(right, 2) * to_right)
-
-    sides = (across(above), to_above[:, None]), (across(below), to_below[:, None])
-    if pixels.dtype != np.uint8:
-        return np.asarray(sum(rows * weights for rows, weights in sides) / _WEIGHT_ONE**2)
-    upper, lower = ((rows >> 4) * weights >> 16 for rows, weights in sides)
-    return np.asarray((upper + lower + 2) >> 2)
+    _, columns, channels = pixels.shape
+    left, right, to_left, to_right = _taps(columns, width)
+    above, below, to_above, to_below = _taps(len(pixels), height)
+    used, places = np.unique([above, below], return_inverse=True)
+    lines, bands = pixels.reshape(len(pixels), -1)[used], np.arange(channels)[:, None]
+    across = lines.take(left * channels + bands, 1) * to_left
+    across += lines.take(right * channels + bands, 1) * to_right
+    if are_bytes := pixels.dtype == np.uint8:
+        across >>= 4
+    upper, lower = sides = across[places.reshape(2, -1)]
+    sides *= np.stack([to_above, to_below])[..., None, None]
+    if not are_bytes:
+        return np.asarray((upper + lower) / _WEIGHT_ONE**2).transpose(1, 0, 2)
+    sides >>= 16  # in place, here and below, since fresh memory costs more than the arithmetic
+    upper += lower
+    upper += 2
+    upper >>= 2
+    return np.asarray(upper).transpose(1, 0, 2)
 
 
 def _taps(source: int, target: int) -> tuple[Array, ...]:

@@ -1,7 +1,7 @@
 """What a model is fed: images, .npy arrays or made-up values, and the shapes that follow from them."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from math import prod
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from .content import NPY, read_head, recognise
 from .images import MODES, image_size, read_image
 
 _MOST_TRIES = 8  # inputs whose leading 1 is tried alone as a batch
+_SURELY_FREE = 32 << 20  # asking the system takes as long as reading a small photo
 
 
 def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
@@ -46,7 +47,7 @@ def read_inputs(
         )
     size = sum(4 * prod(shapes[blob]) for blob in blobs)
     shortage = InputError(f"The inputs need {size / 2**30:,.1f} GiB of memory, which is more than there is.")
-    if size > available_bytes():
+    if size > _SURELY_FREE and size > available_bytes():
         raise shortage
     try:
         return {blob: _read(model, blob, by_blob[blob], shapes[blob]) for blob in blobs}
@@ -54,13 +55,13 @@ def read_inputs(
         raise shortage from None
 
 
-def shape_key(specs: Iterable[InputSpec]) -> object:
-    """Equal for specs that have the same `input_shapes`, which walks the whole graph."""
+def shape_key(specs: Iterable[InputSpec], declared: Container[str]) -> object:
+    """Equal where `input_shapes` is, which walks the whole graph. The model has shapes for `declared`."""
 
     def own_shape(spec: InputSpec) -> object:
         if (stored := _stored_array(spec)) is not None:
             return stored.shape
-        return image_size(Path(spec.file)) if spec.file and not spec.shape else None
+        return image_size(Path(spec.file)) if spec.file and not (spec.shape or spec.blob in declared) else None
 
     return tuple((spec.blob, spec.shape, own_shape(spec)) for spec in specs)
 
@@ -217,5 +218,9 @@ def _normalised(pixels: Array, spec: InputSpec, what: str) -> Array:
             )
     if spec.bgr and channels > 1:
         pixels[[0, 2]] = pixels[[2, 0]]
-    normalised: Array = (pixels - np.reshape(spec.mean or 0, (-1, 1, 1))) * np.reshape(spec.norm or 1, (-1, 1, 1))
-    return converted(normalised, DType.FLOAT, what)
+    mean, norm = (np.reshape(values, (-1, 1, 1)) for values in (spec.mean or 0, spec.norm or 1))
+    for level in (0.0, 255.0):  # refuses what fp32 cannot hold
+        converted((level - mean) * norm, DType.FLOAT, what)
+    pixels -= mean.astype(np.float32)
+    pixels *= norm.astype(np.float32)
+    return pixels

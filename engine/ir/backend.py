@@ -120,7 +120,7 @@ class Executable(ABC):
         """A new fp32, int8 or int32 array. From `Backend.download_layout` this is one plain copy."""
 
     def peek(self, slot: Slot) -> Array:
-        """As `read`, but in any order, and valid only until the next launch."""
+        """As `read`, but in any order, and valid only until the next call."""
         return self.read(slot)
 
     @abstractmethod

@@ -17,6 +17,7 @@ from ..ir.tensor import Array, Shape
 from ..measure.metrics import Metrics
 from ..model.checks import needed_inputs, resolve_blobs
 from ..model.graph import Model
+from ..model.shapes import declared_shapes
 from ..model.spec import InputSpec, Spec
 from ..results.run import ModelInfo
 from ..runners.registry import prepare
@@ -130,8 +131,12 @@ class Workload:
     def _needed(self) -> list[str]:
         return needed_inputs(self.model, self.spec.blobs)
 
+    @cached_property
+    def _declared(self) -> dict[str, Shape]:
+        return declared_shapes(self.model)
+
     def _shapes(self, given: Sequence[InputSpec]) -> dict[str, Shape]:
-        if (key := shape_key(given)) not in self._known_shapes:
+        if (key := shape_key(given, self._declared)) not in self._known_shapes:
             self._known_shapes[key] = input_shapes(self.model, given)
         return self._known_shapes[key]
 

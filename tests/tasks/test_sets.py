@@ -104,7 +104,7 @@ def saved_arrays(folder, *arrays):
     ("config", "baseline"), [("cpu,precision=bf16", "reference"), ("cpu,precision=fp16s", "cpu"), ("cpu", "none")]
 )
 def test_a_set_has_the_worst_inputs_errors_and_all_inputs_ranges(tmp_path, config, baseline):
-    lines = source((3, 16, 16)), conv("a", "x", 3, 16), "ReLU r a>r", "Split s r>p,q", conv("b", "p", 16, 5, 1)
+    lines = source((3, 16, 16)), conv("a", "x", 3, 22), "ReLU r a>r", "Split s r>p,q", conv("b", "p", 22, 5, 1)
     lines += "Pooling c q>c 0=1 4=1", "BinaryOp tiny b>tiny 0=2 1=1 2=1e-5"
     arrays = noise((3, 16, 16)), 90 * noise((3, 16, 16), 1), noise((3, 24, 16), 2) / 50
     workload = opened(tmp_path, saved_arrays(tmp_path / "in", *arrays), lines=lines)
