@@ -9,15 +9,27 @@ import pytest
 from ncnn_jobs import run_jobs
 
 from layerscope.engine.config import Config
-from layerscope.engine.formats.binary import BINARY_MAGIC
-from layerscope.engine.formats.write import write_weights
+from layerscope.engine.formats.binary import BINARY_MAGIC, TYPE_NUMBERS
+from layerscope.engine.formats.widen import widened
+from layerscope.engine.formats.write import graph_text, write_weights
 from layerscope.engine.measure.difference import worst_error
-from layerscope.engine.ops import OPS
+from layerscope.engine.model.behaviour import behaviour
 from layerscope.engine.results.outcomes import DEFAULT_MAX_ERROR
+from layerscope.engine.runners.ncnn.masks import widens
 from layerscope.engine.runners.ncnn.options import counterpart, ncnn_options
 from layerscope.engine.tasks import fix
 from layerscope.engine.tasks.saving import write_masked
 from layerscope.engine.tasks.workload import Workload
+
+
+def _without_the_driver(job, model, config):
+    """Arm's lavapipe cannot compile most fp16 shaders. So the CPU plays the GPU, and a neutral layer each download."""
+    if not config.on_gpu:
+        return None
+    on_gpu = {blob for layer in model.layers if behaviour(layer, config).on_gpu for blob in layer.outputs}
+    masked = [layer for layer in model.layers if widens(layer.mask, config)]
+    played, _ = widened(model, {layer.index: sorted(on_gpu.intersection(layer.inputs)) for layer in masked})
+    return job | {"graph": graph_text(played), "options": job["options"] | {"use_vulkan_compute": False}}
 
 
 class Replays:
@@ -32,7 +44,7 @@ class Replays:
         path, weights = copy / f"net.param{'.bin' * binary}", copy / "weights"
         shutil.copy(graph, path) if graph else write_masked(workload, str(path))
         shutil.copy(model.weights_path, weights) if model.weights_path else write_weights(model, weights)
-        custom = [layer for layer in model.layers if layer.type not in OPS]
+        custom = [layer for layer in model.layers if layer.type not in TYPE_NUMBERS]
         fed = workload.with_blobs([blob for layer in custom for blob in layer.outputs])
         reference, inputs = Config("reference"), list(workload.inputs())
         job = {
@@ -44,12 +56,16 @@ class Replays:
             "custom": {layer.type for layer in custom},
         }
         expected = [workload.infer(reference, given) for given in inputs]
-        self._cases.append((os.environ["PYTEST_CURRENT_TEST"], job, expected, limit))
+        spare = _without_the_driver(job, model, Config.parse(config))
+        self._cases.append((os.environ["PYTEST_CURRENT_TEST"], job, spare, expected, limit))
 
     def failures(self, python):
-        results = run_jobs(python, [job for _, job, _, _ in self._cases])
-        print(f"\n{len(results)} cured files replayed on Arm")
-        for (test, _, expected, limit), result in zip(self._cases, results, strict=True):
+        results = run_jobs(python, [job for _, job, *_ in self._cases])
+        again = {n: case[2] for n, case in enumerate(self._cases) if results[n] is None and case[2]}
+        for number, result in zip(again, run_jobs(python, list(again.values())), strict=True):
+            results[number] = result
+        print(f"\n{len(results)} cured files replayed on Arm, {len(again)} of them without the Vulkan driver")
+        for (test, _, _, expected, limit), result in zip(self._cases, results, strict=True):
             if result is None:
                 yield f"{test}: ncnn rejects the file, or dies of it"
             elif not (error := max(map(worst_error, result["outputs"], expected))) <= limit:
