@@ -8,14 +8,16 @@ from cases import CASES, chain, conv, layer
 from ncnn_jobs import run_job
 
 from layerscope.engine.config import Config
-from layerscope.engine.model.behaviour import behaviour, is_fp32_only
+from layerscope.engine.model.behaviour import behaviour
 from layerscope.engine.runners.ncnn.options import ncnn_options
 from layerscope.engine.runners.registry import prepare
 
 RUINED = 0.05
 ARM, VULKAN = Config.parse("cpu,precision=fp16a"), Config.parse("vulkan,precision=fp16a,mimic=on")
-_MOST_PER_TYPE, _LEAST_PER_CASE = 100, 12
+_LEAST_PER_TYPE, _LEAST_PER_CASE = 100, 12
 _ABSENT = {"YoloV5Focus"}  # from ncnn, as are the types whose cases are `unlike_ncnn`
+# With these inputs ncnn dies: on Arm, and on Vulkan.
+_CRASHING = {"grid_sample-3", "grid_sample-9"}, {f"gemm_int8-{turn}" for turn in range(4)}
 _SCALED_TOGETHER = {"BinaryOp", "Concat", "Eltwise", "Gemm", "MatMul", "MultiHeadAttention", "SDPA"}
 
 
@@ -42,6 +44,17 @@ LARGE = [
     *(layer(type, (4, 2048), size=2048, eps=1e-5) for type in ("LayerNorm", "RMSNorm")),
     _dense(4096, 8),
     _dense(2050, 3),
+    *(chain((8, 6, width), conv(8, 8, 3, 8, stride_w=2, pad_left=1)) for width in (8, 12, 14)),
+    layer(
+        "PriorBox",
+        (2, 3, 3),
+        (3, 400, 400),
+        min_sizes=[300],
+        max_sizes=[400],
+        aspect_ratios=[2],
+        image_w=-233,
+        image_h=-233,
+    ),
 ]
 for _number, _case in enumerate(LARGE):
     _case.name = f"large-{_number}"
@@ -56,33 +69,38 @@ def type_of(case):
 
 def extreme_inputs(case, count=None):
     """The case's inputs, scaled and perhaps shifted. Half reach from 256 to twice fp16's limit; a quarter are tiny."""
-    count = count or max(_LEAST_PER_CASE, -(-_MOST_PER_TYPE // _CASES_OF_TYPE[type_of(case)]))
+    count = count or max(_LEAST_PER_CASE, -(-_LEAST_PER_TYPE // _CASES_OF_TYPE[type_of(case)]))
     rng = np.random.default_rng(zlib.crc32(case.text.encode() + case.name.encode()))
     scaled = list(case.inputs)[: None if case.types & _SCALED_TOGETHER else 1]
     for turn in range(count):
-        peak = 2 ** rng.uniform(*[(8, 17), (0, 8), (8, 17), (-20, -8)][turn % 4])
+        peak = 2 ** rng.uniform(*[(8, 17), (0, 8), (8, 17), (-24, -8)][turn % 4])
         offset = rng.choice([0, 0, 1, 1, -1])
         inputs = dict(case.inputs)
         for blob in scaled[: rng.choice([1, len(scaled)])] if scaled else ():
             if (x := inputs[blob]).dtype == np.float32:
                 x = x / (np.abs(x).max() or 1)
                 inputs[blob] = (peak * (0.9 * offset + 0.1 * x if offset else x)).astype(np.float32)
-                _clear_tails(inputs[blob])
         yield inputs
 
 
-def _clear_tails(x):
+def _has_subnormal_tail(x):
     """On Arm, ncnn's cast makes 0 of subnormal values among the last three of a channel. `mimic` does not."""
     planes = x.reshape(len(x) if x.ndim > 2 else 1, -1)
-    tails = planes[:, planes.shape[1] // 4 * 4 :]
-    tails[np.abs(tails) < 2**-14] = 0
+    tails = np.abs(planes[:, planes.shape[1] // 4 * 4 :])
+    return ((tails > 0) & (tails < 2**-14)).any()
 
 
-def is_misread(case):
-    """On Arm with fp16, ncnn takes int32 inputs for floats, and a cast's bits for those of another format."""
-    return (any(x.dtype == np.int32 for x in case.inputs.values()) and not is_fp32_only(case.model.layers[-1])) or (
-        case.types == {"Cast"} and len(case.lines) > 1
-    )
+def is_judged(case, config):
+    """Whether ncnn with fp16 reads the case's blobs as they are meant, and runs it as it would on a phone."""
+    layers = [step for step in case.model.layers if step.type != "Input"]
+    if "Embed" not in case.types and any(x.dtype == np.int32 for x in case.inputs.values()):
+        return False  # it rounds or packs them as if they were floats
+    if "Cast" in case.types and (config.on_gpu or layers[0].op.settings().get("source") == 1):
+        return False  # it takes fp16 for fp32
+    if any(step.op.settings().get("kv_cache") for step in layers) or case.name in _CRASHING[config.on_gpu]:
+        return False
+    found = [behaviour(step, config) for step in layers]
+    return not config.on_gpu or all(each.on_gpu or not each.takes_16_bits for each in found)
 
 
 def job(case, config, inputs):
@@ -94,12 +112,6 @@ def job(case, config, inputs):
         "inputs": inputs,
         "blobs": case.model.outputs,
     }
-
-
-def judged_on_vulkan(case):
-    """A layer that ncnn leaves to the CPU is a phone's there, and this machine's CPU is no judge of that."""
-    found = [behaviour(step, VULKAN) for step in case.model.layers]
-    return all(each.on_gpu or not each.takes_16_bits for each in found)
 
 
 def error(found, wanted):
@@ -116,12 +128,13 @@ def error(found, wanted):
 def errors(case, config, inputs, outputs):
     """For each input on which fp32 is right, in ncnn too: its number, our error, and that of ncnn's `outputs`."""
     in_fp32 = run_job(**job(case, Config("ncnn", conv="direct"), inputs))["outputs"]
-
     with (
         prepare(case.model, Config("reference"), case.shapes) as exact,
         prepare(case.model, config, case.shapes) as ours,
     ):
         for number, (given, theirs) in enumerate(zip(inputs, outputs, strict=True)):
+            if not config.on_gpu and any(map(_has_subnormal_tail, given.values())):
+                continue
             wanted = exact.run(given)
             if (
                 all(np.isfinite(values).all() for values in wanted.values())

@@ -44,20 +44,23 @@ def run_job(graph, weights, options, inputs, blobs, custom=()):
     assert not (net.load_param_bin(str(graph)) if key is int else net.load_param_mem(graph))
     assert not net.load_model(str(weights))
 
-    def extract(given, blob, *raw):
+    outputs, bits = [], []
+    for given in inputs:
         with net.create_extractor() as extractor:
+            extractor.set_light_mode(len(blobs) == 1)  # which frees a blob once it is consumed
             for name, array in given.items():
                 extractor.input(key(name), ncnn.Mat(np.ascontiguousarray(array)).clone())
-            status, mat = extractor.extract(key(blob), *raw)
-            assert status == 0
-            return mat.elembits() if raw else np.zeros((0, 6), np.float32) if mat.empty() else np.array(mat)
-
+            statuses, mats = zip(*(extractor.extract(key(blob)) for blob in blobs), strict=True)
+            assert not any(statuses)
+            arrays = [np.zeros((0, 6), np.float32) if mat.empty() else np.array(mat) for mat in mats]
+            outputs.append(dict(zip(blobs, arrays, strict=True)))
+            bits.append(extractor.extract(key(blobs[0]), 1)[1].elembits())
     result = {
         "vulkan": [layer.support_vulkan for layer in net.layers()],
         "fp16": [layer.support_fp16_storage for layer in net.layers()],
         "bf16": [layer.support_bf16_storage for layer in net.layers()],
-        "bits": [extract(given, blobs[0], 1) for given in inputs[:1] if not net.opt.use_vulkan_compute],
-        "outputs": [{blob: extract(given, blob) for blob in blobs} for given in inputs],
+        "bits": bits,
+        "outputs": outputs,
     }
     net.clear()  # while its custom layers still exist
     return result

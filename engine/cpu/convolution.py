@@ -48,8 +48,11 @@ class _Planner:
         few_taps = p.weights.size // p.weights.shape[0] <= _EXACT_FLOAT_TAPS
         self.is_depthwise = groups > 1 and self.inputs == self.outputs == 1 and (few_taps or not self.integer)
         table = partial(r.table, groups=1 if self.is_depthwise else groups, padded_to=r.lanes)
+        # ncnn's sums start from the bias, which in half makes each addition round as coarsely as the bias does.
+        bias_first = self.arithmetic is Arithmetic.HALVES and r.config.mimics
+        self.starts = table(p.epilogue.bias if bias_first else None)
         self.epilogue = {
-            "bias": table(p.epilogue.bias),
+            "bias": table(None if bias_first else p.epilogue.bias),
             "scale": table(p.epilogue.dequantize),
             "activation": function_fields(p.epilogue.activation),
             "after": function_fields(p.epilogue.after),
@@ -81,6 +84,7 @@ class _Planner:
             "pad_value": work.pad_value,
             "groups": self.groups,
             "epilogue": self.epilogue | work.outputs,
+            "starts": self.starts,
             "weight_element": ELEMENT_CODES[self.element],
             "arithmetic": self.arithmetic,
         }

@@ -6,6 +6,7 @@ Findings, masks and `mimic` all read this table. docs/mimic.md says how it is es
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from math import prod
 
 from ..config import Config, Mask
 from ..ir.tensor import UNKNOWN, Shape
@@ -13,9 +14,11 @@ from ..ops.attention import SDPA, MultiHeadAttention
 from ..ops.convolution import Convolution, ConvolutionDepthWise
 from ..ops.dense import InnerProduct
 from ..ops.filters import WithKernel
+from ..ops.fused import Activation
 from ..ops.gemm import Gemm
 from ..ops.pooling import Pooling, PoolKind
 from ..ops.quantization import Cast, NumberFormat
+from ..ops.rearranging import Permute
 from ..ops.reduction import Reduction, ReductionKind
 from .graph import Layer
 from .winograd import WINOGRADS, Winograd
@@ -60,6 +63,15 @@ class Behaviour:
     half_sums: bool  # a sum that it takes has to fit fp16
     algorithm: str = ""  # of a float Convolution, as a value of the `conv` key
     winograd: Winograd | None = None
+    wrong_column: int | None = None  # of the output, which a fault in ncnn's kernel computes from a wrong cell
+    wrong_channels: bool = False  # a fault in its shader reads each channel one value later than the one before
+
+    @property
+    def fault(self) -> str:
+        """For people: what ncnn gets wrong here, beyond rounding."""
+        if self.wrong_column:
+            return f"a fault in ncnn's fp16 kernel gives wrong values in column {self.wrong_column}"
+        return "a fault in ncnn's 16-bit shader shifts the channels' values" * self.wrong_channels
 
 
 def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Behaviour:
@@ -76,6 +88,10 @@ def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Beh
     arithmetic = asked and code is not _Code.STORES
     sums = always or (asked and code is _Code.SUMS and _has_float_sums(layer))
     found = Behaviour(on_gpu, narrow, narrow and (on_gpu or not _gives_fp32(layer)), arithmetic, sums)
+    if isinstance(layer.op, Permute) and on_gpu and narrow:
+        return replace(found, wrong_channels=_shifts_channels(layer.op, shapes))
+    if isinstance(layer.op, ConvolutionDepthWise) and sums and not on_gpu and config.pack != "1":
+        return replace(found, wrong_column=_wrong_column(layer.op, shapes))
     if not isinstance(layer.op, Convolution) or layer.op.quantizes:
         return found
     algorithm = (_on_vulkan if on_gpu else _on_arm)(_Sizes.of(layer.op, shapes), config)
@@ -132,8 +148,34 @@ def _gives_fp32(layer: Layer) -> bool:
         case Cast(target=NumberFormat.FP32) | Gemm(output_elemtype=1) | InnerProduct(quantizes=True):
             return True
         case ConvolutionDepthWise(quantizes=True) as op:
-            return op.num_output == op.group and op.kernel_shape([])[1] == 1
+            window = op.kernel_size, op.strides, op.dilation_h, op.dilation_w
+            has_own_kernel = window in [((3, 3), (s, s), 1, 1) for s in (1, 2)] and op.activation <= Activation.RELU
+            return op.kernel_shape([])[:2] == (op.group, 1) and not has_own_kernel
     return False
+
+
+def _wrong_column(op: ConvolutionDepthWise, shapes: Sequence[Shape]) -> int | None:
+    """Arm's fp16 kernel for 3×3 at stride 2 in packs of 8 takes columns by fours, and then a pair.
+
+    For the second of that pair, it reads the last cell of each of the window's rows from the top row.
+    """
+    if not _known(shapes) or op.group % 8 or op.kernel_shape(shapes[1:]) != (op.group, 1, 3, 3):
+        return None
+    _, columns = axes = op.axes(op.lifted(shapes[0]), (3, 3))
+    if any((axis.stride, axis.dilation) != (2, 1) for axis in axes) or columns.count % 4 < 2:
+        return None
+    return columns.count // 4 * 4 + 1
+
+
+def _shifts_channels(op: Permute, shapes: Sequence[Shape]) -> bool:
+    """The shader for packs of 4 counts the gap after a channel, which 16 bits leave after an odd one, as a value."""
+    if not _known(shapes) or not op.order or len(x := shapes[0]) < 3:
+        return False
+    return op.transposition(x)[1][0] == 0 and x[0] % 4 == 0 and prod(x[1:]) % 2 == 1
+
+
+def _known(shapes: Sequence[Shape]) -> bool:
+    return bool(shapes) and all(UNKNOWN not in shape for shape in shapes)
 
 
 @dataclass(frozen=True)
@@ -148,7 +190,7 @@ class _Sizes:
 
     @staticmethod
     def of(op: Convolution, shapes: Sequence[Shape]) -> "_Sizes":
-        known = bool(shapes) and all(UNKNOWN not in shape for shape in shapes)
+        known = _known(shapes)
         if op.dynamic_weight and not known:
             return _Sizes(1, 1, 1, None, None)
         outputs, inputs, height, width = op.kernel_shape(shapes[1:])

@@ -16,7 +16,9 @@ from ..model.evaluate import evaluate
 from ..model.graph import Layer, Model
 from ..model.shapes import Inference
 from ..ops.builder import Builder, NotLowered
+from ..ops.priors import PriorBox
 from . import mimic
+from .mimic.faults import prior_boxes
 
 Backends = Callable[[str], Backend[Any]]
 """An engine's backend by name. It is opened when it is first asked for."""
@@ -49,7 +51,11 @@ class Node:
         return self.inputs if self.evaluated else [x for primitive in self.primitives for x in primitive.inputs]
 
     def evaluate(self, model: Model, arrays: Sequence[Array]) -> list[Array]:
-        return list(map(self.rounded, evaluate(model, self.layer, list(map(self.rounded, arrays)))))
+        if self.mimics and self.mimics.on_gpu and isinstance(self.layer.op, PriorBox):
+            outputs = prior_boxes(self.layer.op, self.mimics, arrays)
+        else:
+            outputs = evaluate(model, self.layer, list(map(self.rounded, arrays)))
+        return list(map(self.rounded, outputs))
 
     def rounded(self, values: Array) -> Array:
         if self.rounds_to is Element.FP32 or values.dtype.kind != "f":
@@ -90,6 +96,7 @@ class Lowering:
 
     def _follow_ncnn(self, node: Node) -> None:
         node.mimics = behaviour(node.layer, self.config, [x.shape for x in node.inputs])
+        node.notes += filter(None, [node.mimics.fault])
         if node.config.on_gpu and not node.mimics.on_gpu:
             _leave_gpu(node, _MASKED if Mask.VULKAN in node.config.mask else "ncnn runs it on the CPU")
         if node.config.precision != "fp32" and not node.mimics.takes_16_bits:

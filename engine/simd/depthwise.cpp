@@ -10,6 +10,7 @@ constexpr int kMaxPixels = 8;
 struct Band {
   const Convolution& spec;
   const float *x, *weights;
+  const float* starts;  // of sums in half, or null
   Index height, width, top, left, rows;
   Outlet outlet;
 };
@@ -54,6 +55,9 @@ void general_tiles(const Band& band, Index first, Index count) {
     for (Index column = first; column < first + count * kPixels; column += kPixels) {
       Vec sums[1][kPixels] = {};
       Halves half_sums[kPixels] = {};
+      if (kHalf && band.starts) {
+        UNROLL for (int m = 0; m < kPixels; ++m) half_sums[m] = to_halves(load(band.starts), load(band.starts));
+      }
       const float* weight = band.weights;
       for (Index i = 0; i < rows.kernel; ++i) {
         const float* x =
@@ -131,6 +135,7 @@ class Depthwise {
     Band band{spec_,
               x.in_place(channels.first, channels.count, 0),
               weights_of(context, block, thread),
+              spec_.starts.region ? context.at<float>(spec_.starts) + block * kLanes : nullptr,
               spec_.rows.input,
               spec_.columns.input,
               row * spec_.rows.stride - spec_.rows.pad,

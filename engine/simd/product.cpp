@@ -101,6 +101,11 @@ void tiles(Panel& panel, Index pixel, Index count) {
       Sum start{};
       if constexpr (kInteger) {
         if (product.starts) start = load_as<Ints>(product.starts + (panel.block + n) * kLanes);
+      } else if constexpr (Dot::kWordBytes == sizeof(Half)) {  // here they are the bits of floats
+        const auto of_block = [&](Index block) INLINE_LAMBDA {
+          return load_as<Vec>(product.starts + (panel.block + min(block, kBlocks - 1)) * kLanes);
+        };
+        if (product.starts) start = to_halves(of_block(n * kHalfSpan), of_block(n * kHalfSpan + 1));
       }
       UNROLL for (int m = 0; m < kPixels; ++m) sums[n][m] = start;
     }

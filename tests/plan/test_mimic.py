@@ -98,3 +98,20 @@ def test_cases_are_still_right_on_ordinary_values(every):
         with prepare(case.model, config, case.shapes) as runner:
             for blob, found in runner.run(case.inputs).items():
                 assert_close(found, expected(case)[blob], bound, f"{case.describe()} on {config}")
+
+
+@pytest.mark.parametrize("group", [1, 20])
+def test_sums_start_from_the_bias_on_arm(group):
+    """Beside 2,048, a half has no room for a term of 1/2."""
+    case = chain(np.full((20, 2, 2), 0.5, np.float32), conv(20, 20, 2, group))
+    case.weights |= {"weight": np.ones(80 * 20 // group), "bias": 2048 + 2 * np.arange(20)}
+    assert (run(case, PHONE)[0].ravel() == case.weights["bias"]).all()
+    assert (run(case, f"{PHONE},mimic=off")[0].ravel() > case.weights["bias"]).all()
+
+
+@pytest.mark.parametrize(("width", "mask", "wrong"), [(14, 0, [5]), (8, 0, []), (14, 1, [])])
+def test_a_depthwise_layer_has_arms_wrong_column(width, mask, wrong):
+    case = chain((8, 6, width), f"{conv(8, 8, 3, 8, stride_w=2, pad_left=1)} 31={mask}")
+    y, [row] = run(case, PHONE)
+    assert np.flatnonzero(np.abs(y - expected(case)["y0"]).max((0, 1)) > 0.05).tolist() == wrong
+    assert ("fault" in row.note) == bool(wrong)

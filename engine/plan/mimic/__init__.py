@@ -10,6 +10,7 @@ from dataclasses import replace
 from ...config import Config
 from ...ir.primitives import (
     Convolution,
+    Copy,
     Dense,
     Elementwise,
     MatMul,
@@ -25,10 +26,11 @@ from ...ir.primitives import (
 from ...ir.tensor import DType, Tensor
 from ...model.behaviour import Behaviour
 from ...ops import normalization
+from ...ops.attention import SDPA
 from ...ops.base import Op
 from ...ops.builder import Builder
 from ...ops.interp import Interp
-from . import functions, sums, winograd
+from . import faults, functions, sums, winograd
 
 
 def configure(config: Config, behaviour: Behaviour) -> Config:
@@ -47,7 +49,9 @@ def configure(config: Config, behaviour: Behaviour) -> Config:
 
 def rewrite(op: Op, primitives: Sequence[Primitive], behaviour: Behaviour) -> list[Primitive]:
     """Primitives that write the same tensors, with ncnn's rounding."""
-    if not (behaviour.half_arithmetic or behaviour.half_sums):
+    if isinstance(op, SDPA) and behaviour.on_gpu and behaviour.takes_16_bits and not behaviour.half_sums:
+        return sums.with_fp32_scores(primitives)
+    if not (behaviour.half_arithmetic or behaviour.half_sums or behaviour.fault):
         return list(primitives)
     builder = Builder()
     for primitive in primitives:
@@ -65,16 +69,22 @@ def _steps(builder: Builder, op: Op, p: Primitive, behaviour: Behaviour) -> Tens
     """Adds what stands for `p`, and returns its result; None if `p` will do as it is."""
     on_gpu = behaviour.on_gpu
     match p:
+        case Copy() if behaviour.wrong_channels:
+            return faults.with_wrong_channels(builder, p)
         case Softmax():
             return sums.softmax(builder, p, on_gpu)
         case Weighted() if p.epilogue.dequantize:
             return None
         case Dense() | MatMul() if op.quantizes or not behaviour.half_arithmetic:
             return sums.in_fp32(builder, p)
+        case Dense() if (ways := sums.partial_sums(op, p, on_gpu)) > 1:
+            return functions.apply(builder, sums.dense(builder, p, ways), p.epilogue.activation, on_gpu)
         case Convolution() if behaviour.winograd and not on_gpu:
             return functions.apply(
                 builder, winograd.convolve(builder, p, behaviour.winograd), p.epilogue.activation, False
             )
+        case Convolution() if behaviour.wrong_column:
+            return faults.with_wrong_column(builder, p, behaviour.wrong_column)
         case Weighted():
             return functions.after_product(builder, p, on_gpu)
         case Pool() if behaviour.half_sums:

@@ -64,6 +64,13 @@ def _arm_log(x: _Half, _: Function) -> _Half:
     return (x.combine(Operation.MAX, x, misread) * x.exact(Unary.THRESHOLD)).exact(Unary.LOG)
 
 
+def _arm_asinh(x: _Half, _: Function) -> _Half:
+    """By its definition up to 128, and from there on as a logarithm."""
+    size = x(Unary.ABS)
+    small, beyond = size.exact(Unary.CLIP, 0, 128), size.exact(Unary.CLIP, 128, 65504) * (1 / 128)
+    return x(Unary.SIGN) * ((small + (small * small + 1)(Unary.SQRT)).exact(Unary.LOG) + beyond.exact(Unary.LOG))
+
+
 def _vulkan_tanh(x: _Half, _: Function) -> _Half:
     """Vulkan asks of a driver only the precision of this quotient."""
     x = x.exact(Unary.CLIP, -10, 10)
@@ -72,8 +79,12 @@ def _vulkan_tanh(x: _Half, _: Function) -> _Half:
 
 
 def _vulkan_erf(x: _Half, _: Function) -> _Half:
-    """1 − erfc, which has few digits near 0."""
-    return x(Unary.SIGN) * (-(-x(Unary.ABS).exact(Unary.ERF) + 1) + 1)
+    """Abramowitz and Stegun's formula 7.1.26, which has few digits near 0."""
+    t = (x(Unary.ABS) * 0.3275911 + 1)(Unary.RECIPROCAL)
+    series = t * 1.061405429
+    for term in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + term) * t
+    return x(Unary.SIGN) * (-series * (-x * x)(Unary.EXP) + 1)
 
 
 def _vulkan_gelu(x: _Half, _: Function) -> _Half:
@@ -95,6 +106,7 @@ _ON_ARM: Mapping[Unary, _Formula] = {
     **_ON_BOTH,
     Unary.EXP: _arm_exp,
     Unary.LOG: _arm_log,
+    Unary.ASINH: _arm_asinh,
     Unary.SIGMOID: lambda x, _: x.exact(Unary.CLIP, -_ARM_EXP_LIMIT, inf).exact(Unary.SIGMOID),
     Unary.SWISH: lambda x, _: x * x(Unary.SIGMOID),
     Unary.GELU_TANH: lambda x, _: x * 0.5 * (((x + x * x * x * 0.044715) * sqrt(2 / pi))(Unary.TANH) + 1),

@@ -1,5 +1,6 @@
 """Sums that ncnn takes in fp16, and our kernels in fp32. A convolution with ones adds its terms in order, in fp16."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
@@ -8,18 +9,24 @@ import numpy as np
 from ...ir.primitives import (
     Convolution,
     Dense,
+    Elementwise,
+    Epilogue,
     Function,
     MatMul,
     Normalize,
     Operation,
     Pool,
+    Primitive,
     Reduce,
     Reducer,
     Softmax,
     Unary,
 )
 from ...ir.tensor import Array, Constant, DType, Tensor
+from ...ops.base import Op
 from ...ops.builder import Builder
+from ...ops.dense import InnerProduct
+from ...ops.recurrent import GRU, LSTM, RNN
 from . import functions
 
 _SHORT = 32  # a sum of so few terms rounds little more than its result does
@@ -43,6 +50,36 @@ def _total(builder: Builder, x: Tensor, axes: range, ways: int) -> Tensor:
     builder.add(Convolution(x=x, y=y, weights=_ones(outer, 1, turns, 1), groups=outer))
     y = builder.reshape(y, (outer, ways, inner))
     return builder.reshape(builder.reduce(y, Reducer.SUM, [1]) if ways > 1 else y, shape)
+
+
+def partial_sums(op: Op, p: Dense, on_gpu: bool) -> int:
+    """Over how many sums ncnn spreads the products for one output."""
+    terms = p.weights.shape[1]
+    if isinstance(op, RNN | GRU | LSTM):
+        return min(4, terms)
+    if not isinstance(op, InnerProduct) or p.x.rank > 1 or terms < _SHORT:
+        return 1
+    if not on_gpu:
+        return _ARM_LANES
+    packs = terms // 4 if terms % 4 == 0 else terms
+    return -(-packs // 8) if packs >= 32 else 1
+
+
+def dense(builder: Builder, p: Dense, ways: int) -> Tensor:
+    """As `ways` sums that take the products in turn, and are then added. Without the activation."""
+    outputs, terms = p.weights.shape
+    rows, turns = p.x.size // terms, -(-terms // ways)
+    x = builder.pad(builder.reshape(p.x, (rows, terms)), [(0, turns * ways - terms)])
+    x = builder.transpose(x, (2, 1, 0), (rows, turns, ways), (ways * turns, 1, rows))
+
+    def dealt(weights: Array) -> Array:
+        return np.pad(weights, [(0, 0), (0, turns * ways - terms)]).reshape(outputs, turns, ways).transpose(2, 0, 1)
+
+    y, weights = Tensor((ways * outputs, 1, rows), DType.FLOAT), p.weights.map(dealt, (ways * outputs, turns, 1, 1))
+    bias = p.epilogue.bias and p.epilogue.bias.map(lambda b: np.pad(b, (0, y.shape[0] - outputs)), y.shape[:1])
+    builder.add(Convolution(x=x, y=y, weights=weights, groups=ways, epilogue=Epilogue(bias)))
+    total = _total(builder, builder.reshape(y, (ways, outputs, rows)), range(1), 1)
+    return builder.transpose(total, (0, 2, 1), shape=p.y.shape)
 
 
 def softmax(builder: Builder, p: Softmax, on_gpu: bool) -> Tensor:
@@ -105,3 +142,22 @@ def in_fp32(builder: Builder, p: Dense | MatMul) -> Tensor:
     if isinstance(p, Dense):
         return builder.add(replace(p, weights=replace(p.weights, dtype=DType.FLOAT32)))
     return builder.add(replace(p, y=Tensor(p.y.shape, DType.FLOAT32)))
+
+
+def with_fp32_scores(primitives: Sequence[Primitive]) -> list[Primitive]:
+    """Attention whose values stay fp32 from its first product to its second."""
+    wide: dict[Tensor | float, Tensor] = {}
+    result: list[Primitive] = []
+    for p in primitives:
+        match p:
+            case MatMul() if wide:
+                result.append(replace(p, a=wide[p.a]))
+                continue
+            case Softmax():
+                p = replace(p, x=wide[p.x])
+            case Elementwise() if wide:
+                p = replace(p, operands=tuple(wide.get(x, x) for x in p.operands))
+        if isinstance(p, MatMul | Softmax | Elementwise):
+            p = replace(p, y=wide.setdefault(p.y, Tensor(p.y.shape, DType.FLOAT32)))
+        result.append(p)
+    return result
