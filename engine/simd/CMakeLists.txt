@@ -70,6 +70,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND options -fno-unswitch-loops -fno-split-loops -fno-ipa-cp-clone -Wno-psabi -Wno-maybe-uninitialized)
   # A product that is carried into the next turn of a loop is rounded there, and results would vary with the threads.
   list(APPEND options -fno-predictive-commoning)
+  # On Arm, moving loads up before registers are allocated spills the sums of a tile. x86 never does it.
+  list(APPEND options -fno-schedule-insns)
 elseif(MSVC)
   list(TRANSFORM options PREPEND /clang:)
 endif()

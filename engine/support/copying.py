@@ -6,8 +6,9 @@ from typing import Any
 from cffi import FFI
 from numpy.typing import NDArray
 
+from .errors import EngineError
 from .host import default_threads
-from .native import library_path
+from .native import library_path, native_path
 
 _WORTH_THREADS = 1 << 20  # bytes
 _MOST_THREADS = 8
@@ -15,9 +16,11 @@ _MOST_THREADS = 8
 
 @cache
 def _copier() -> tuple[FFI, Any, int]:
+    if not (path := library_path("copier")):
+        raise EngineError(f"{native_path()}: the library copier is missing. Install Layerscope again.")
     ffi = FFI()
     ffi.cdef("void layerscope_copy(char* to, const char* from, int64_t bytes, int threads);")
-    return ffi, ffi.dlopen(str(library_path("copier"))), min(default_threads(), _MOST_THREADS)
+    return ffi, ffi.dlopen(str(path)), min(default_threads(), _MOST_THREADS)
 
 
 def copy_into(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:

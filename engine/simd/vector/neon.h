@@ -42,7 +42,15 @@ ALWAYS_INLINE Vec to_floats(Halves x, int part) { return part ? vcvt_high_f32_f1
 ALWAYS_INLINE Halves load_halves(const Half* first, const Half* second) {
   return vcombine_f16(load_as<float16x4_t>(first), load_as<float16x4_t>(second));
 }
-ALWAYS_INLINE Halves splat_half(const void* from) { return vdupq_n_f16(load_as<float16_t>(from)); }
+ALWAYS_INLINE Halves splat_half(const void* from) {
+#ifdef __clang__
+  return vdupq_n_f16(load_as<float16_t>(from));
+#else  // GCC follows each load with a move, which takes the turn of a product
+  Halves all;
+  asm("ld1r {%0.8h}, %1" : "=w"(all) : "Q"(*static_cast<const uint16_t*>(from)));
+  return all;
+#endif
+}
 ALWAYS_INLINE Halves add_half_product(Halves sum, Halves a, Halves b) { return vfmaq_f16(sum, a, b); }
 #endif
 
