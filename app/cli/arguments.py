@@ -86,6 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_spec_flags(commands[name])
     _add_devices_flags(commands["devices"])
     commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
+    _add_config(commands["info"], "also plan its peak memory, without a run; repeatable", action="append", default=[])
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
     _add_config(commands["run"], "what to run; default: cpu", default=CPU.name)
     _add_profile_flags(commands["profile"])
@@ -153,6 +154,7 @@ def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     _add_config(parser, "what to run, repeatable; default: cpu", action="append", default=[])
     add = parser.add_argument
     add("--runs", metavar="N", type=_whole, help="timed runs; default: 3 to 50, as fit in half a second")
+    add("--all-probes", action="store_true", help="also make the slow extra runs that findings need; limits imply it")
     add("--import-log", metavar="FILE", action="append", default=[], help="add a log of ncnn's NCNN_BENCHMARK as a run")
     add("--all", action="store_true", help="print every step, not only the slowest")
     add("--csv", metavar="FILE", help="write a row for each step of each run")

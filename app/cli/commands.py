@@ -21,6 +21,7 @@ from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity
 from ...engine.support.files import check_writable, misleading_suffix
 from ...engine.support.process import Worker
+from ...engine.support.units import format_bytes
 from ...engine.tasks.import_log import import_log
 from ..session import tasks
 from . import arguments, terminal
@@ -65,13 +66,16 @@ class Commands:
         if table := self._call(tasks.explain_table, self._flags.model):
             terminal.print_scales(*table)
             return 0
-        _, model = self._open(self._flags.json, warn=False)
+        configs = [str(Config.parse(text)) for text in self._flags.config]
+        spec, model = self._open(self._flags.json, warn=False)
         if self._flags.json:
             Report(models=(model,)).to_json(self._flags.json)
         terminal.print_model(model)
         terminal.warn_of(model.problems)
         if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
             raise ModelError(*errors)
+        for config in configs:
+            terminal.say(f"Peak memory on {config}: {format_bytes(self._call(tasks.planned_bytes, spec, config))}")
         return 0
 
     def run(self) -> int:
@@ -104,14 +108,22 @@ class Commands:
         logs = self._call(tasks.with_speed_findings, spec, logs) if logs else []
         olds |= {run.config: saved.counterpart(model, run.config) for run in logs if saved and not configs}
         runs: list[Run] = []
+        limits = limits_of(flags.max_error, flags.require)
+        all_probes = flags.all_probes or bool(limits or saved)
+
+        def found_so_far(number: int, run: Run) -> None:
+            if len(runs) == number:
+                terminal.tell_times(run)
+            runs[number:] = [run]
+
         try:
-            for config in configs:
+            for number, config in enumerate(configs):
                 request = specs.get(config, spec), config, flags.baseline, flags.runs
-                runs.append(self._call(tasks.profile, *request, title=config))
-        finally:  # a configuration that fails does not lose those before it
+                options: dict[str, Any] = {"interim": partial(found_so_far, number), "all_probes": all_probes}
+                runs[number:] = [self._call(tasks.profile, *request, title=config, **options)]
+        finally:  # a stage that fails or is cancelled does not lose those before it
             if runs or not configs:
                 _deliver(Report((*runs, *logs)), [*writers, (flags.pictures, self._write_pictures)], flags.all)
-        limits = limits_of(flags.max_error, flags.require)
         found = [x for run in runs or logs for x in rulings(run, limits, olds.get(run.config), flags.max_slowdown)]
         for ruling in found:
             (terminal.warn if ruling.severity is Severity.WARNING else terminal.tell)(ruling.text)

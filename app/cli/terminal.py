@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich import box
@@ -28,7 +28,7 @@ from ...engine.support.files import write_stream
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations, format_time
 
-_MOST_STEPS = 15
+_MOST_STEPS, _FIRST_STEPS = 15, 3
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
 _PLAIN_SIGNS = {"µ": "u", "×": "x", "∞": "inf", "−": "-", "…": "...", "±": "+-"}
 _STYLES = {Importance.SERIOUS: "red", Importance.NOTABLE: "yellow", Importance.ORDINARY: ""}
@@ -184,6 +184,17 @@ def print_scales(rows: Sequence[Sequence[object]], warnings: Iterable[str]) -> N
     )
     for warning in warnings:
         warn(warning)
+
+
+def tell_times(run: Run) -> None:
+    """While the run is still being compared. A script's log gets it only where the rest takes a while."""
+    if run.info.is_heavy or _console(stderr=True).is_terminal:
+        slowest = sorted((x for x in run.steps if x.time_ms and x.kind is Kind.LAYER), key=lambda x: -(x.time_ms or 0))
+        parts = [f"{run.config}: {format_time(run.shown('total_ms'))} an inference"]
+        parts += [f"{format_bytes(run.peak_bytes)} at its peak"] if run.peak_bytes else []
+        parts += [f'{x.time_share or 0:.0%} in "{x.layer}"' for x in slowest[:_FIRST_STEPS]]
+        with suppress(OSError):  # by `print`, which the progress bar makes room for
+            print(_text(f"{', '.join(parts)}.").plain, file=sys.stderr, flush=True)
 
 
 def print_runs(runs: Sequence[Run], every_step: bool) -> None:

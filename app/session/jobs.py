@@ -22,6 +22,7 @@ class Job:
     done: Callable[[Any], object] | None = None
     failed: Callable[[Error], object] | None = None  # also told of `Cancelled`
     key: object = None  # a newer job with this key replaces it
+    interim: Callable[[Any], object] | None = None  # is given what the task has found so far
     wanted: bool = True
 
 
@@ -33,6 +34,7 @@ class Lane(QObject):
     failed = Signal(object)  # the error of a job that has no `failed` of its own
     _answered = Signal(object, object, object)
     _progressed = Signal(object, str, float)
+    _found = Signal(object, object)
 
     def __init__(
         self, worker: Worker | None = None, parent: QObject | None = None, places: Collection[str] = ()
@@ -47,6 +49,7 @@ class Lane(QObject):
         self._stopper: threading.Thread | None = None
         self._answered.connect(self._finish, Qt.ConnectionType.QueuedConnection)
         self._progressed.connect(self._report, Qt.ConnectionType.QueuedConnection)
+        self._found.connect(self._show_interim, Qt.ConnectionType.QueuedConnection)
 
     @property
     def busy(self) -> bool:
@@ -107,7 +110,13 @@ class Lane(QObject):
         result, error = None, None
         try:
             result = self.worker.call(
-                only_at, tuple(self._places), job.task, *job.arguments, progress=progress, **job.options
+                only_at,
+                tuple(self._places),
+                job.task,
+                *job.arguments,
+                progress=progress,
+                interim=lambda found: self._found.emit(job, [found]),
+                **job.options,
             )
         except Error as failure:
             error = failure
@@ -118,6 +127,10 @@ class Lane(QObject):
     def _report(self, job: Job, activity: str, share: float) -> None:
         if job is self.running and job.wanted:
             self.progressed.emit(activity, share)
+
+    def _show_interim(self, job: Job, found: list[Any]) -> None:
+        if job.wanted and job.interim:
+            job.interim(found[0])
 
     def _finish(self, job: Job, result: list[Any], error: Error | None) -> None:
         wanted, job.wanted = job.wanted, False

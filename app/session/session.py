@@ -15,7 +15,7 @@ from ...engine.ir.backend import Device
 from ...engine.model.spec import InputSpec, Spec
 from ...engine.results.comparison import Entry, same_graph
 from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
-from ...engine.results.run import ModelInfo, Run
+from ...engine.results.run import OFFERED, ModelInfo, Run
 from ...engine.support.errors import Error, InputError
 from ...engine.support.files import stamp
 from ...engine.support.phrases import counted, listed
@@ -23,6 +23,7 @@ from ...engine.support.process import Cancelled
 from ...engine.support.units import format_error
 from . import tasks
 from .choices import sample_configs, supported
+from .profiling import Profiling
 from .settings import SettingsFile
 from .state import State
 
@@ -348,16 +349,22 @@ class Session(QObject):
             self._stamps = {path: stamp(path) for path in paths}
             self.withdrawn.emit("reload")
 
-    def _profile(self, spec: Spec, config: str, baseline: str, then: Callable[[], object] = nothing) -> None:
+    def _profile(
+        self, spec: Spec, config: str, baseline: str, then: Callable[[], object] = nothing, all_probes: bool = False
+    ) -> None:
         def profiled(run: Run) -> None:
-            self.state.add_runs([run])
+            if any(finding.topic == OFFERED for finding in run.findings):
+                again = {"Run with All Probes": lambda: self._profile(spec, config, baseline, all_probes=True)}
+                self.posted.emit(Notice(OFFERED, "info", "Slow probes were left out: see the findings.", again))
             then()
 
         self.withdrawn.emit("error")
-        self.state.work(f"Profiling on {config}", tasks.profile, spec, config, baseline, done=profiled)
+        self.withdrawn.emit(OFFERED)
+        Profiling(self.state, profiled).start(spec, config, baseline, all_probes)
 
     def _start_afresh(self) -> None:
         self.state.main_lane.cancel()
+        self.withdrawn.emit(OFFERED)
         self.withdrawn.emit("error")
 
 

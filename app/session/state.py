@@ -112,6 +112,12 @@ class State(QObject):
             shown = replace(old.run, steps=run.steps, shown_input=run.shown_input)
             self._exchange(old, replace(old, run=shown, measured=old.as_measured))
 
+    def fill_in(self, number: int, run: Run) -> None:
+        """`run` is a later stage of the one with that number, which may have been named or removed meanwhile."""
+        if old := next((entry for entry in self.runs if entry.number == number), None):
+            self.unsaved = True
+            self._exchange(old, Entry(number, replace(run, info=old.run.info, name=old.run.name)))
+
     def rename(self, number: int, name: str) -> None:
         old = next((entry for entry in self.runs if entry.number == number), None)
         if old and old.run.name != name:

@@ -74,6 +74,14 @@ def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
     return _opener().open(spec, progress).info
 
 
+def planned_bytes(spec: Spec, config: str, progress: Progress = silent) -> int:
+    from ...engine.runners import registry
+
+    workload = _opener().open(spec, progress)
+    shapes = {blob: workload.info.blobs[blob].shape for blob in workload.model.inputs if blob in workload.info.blobs}
+    return registry.planned_bytes(workload.model, Config.parse(config), shapes, spec.blobs)
+
+
 def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array]:
     return _opener().open(spec, progress).infer(Config.parse(config), progress=progress)
 

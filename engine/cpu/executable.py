@@ -2,24 +2,27 @@
 
 import mmap
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from math import prod
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..ir.backend import Executable, Launch, OutOfMemory, Slot
 from ..ir.layouts import Element, decode, encode
+from ..ir.stored import Stored, Values, convert_into
 from ..ir.tensor import Array, round_up
 from ..support.copying import copy_into
 from ..support.errors import EngineError, refuse_fork
 from .library import interface
-from .recipe import CpuKernel
+from .recipe import ALIGNMENT, CpuKernel
 
 _HUGE_PAGE = 2 << 20
+_FIRST_INPUT = 4  # among a launch's regions
 
 
 def allocate(nbytes: int) -> Array:
@@ -42,6 +45,20 @@ def _close(library: Any, process: int, _buffers: object, engine: Any) -> None:
     """Holds on to the buffers that the engine points into. A forked child has none of its threads to wait for."""
     if os.getpid() == process:
         library.layerscope_close(engine)
+
+
+def _overlap(a: Slot, b: Slot) -> bool:
+    return a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
+
+
+def _within(part: Slot, whole: Slot) -> bool:
+    return whole.offset <= part.offset <= whole.offset + whole.nbytes - part.nbytes
+
+
+def _can_stand_in(values: Stored, slot: Slot) -> bool:
+    """Only an arena has the room after a blob that a kernel may read."""
+    in_an_arena = not values.raw.flags.owndata and values.raw.ctypes.data % ALIGNMENT == 0
+    return in_an_arena and values.layout == slot.layout
 
 
 class CpuExecutable(Executable):
@@ -86,6 +103,9 @@ class CpuExecutable(Executable):
         self._run, self._no_times = library.layerscope_run, ffi.NULL
         self._plain: dict[Slot, Array | None] = {}
         self._scratch: Array = np.empty(0, np.uint8)  # for `peek`
+        self._written = [[x for x in (launch.output, launch.workspace) if x] for launch in launches]
+        self._inputs = [launch.inputs for launch in launches]
+        self._lent = WeakKeyDictionary[Stored, Slot]()  # views of the arena
 
     def _region(self, slot: Slot | None) -> tuple[int, int]:
         return (0, 0) if slot is None else (self._arena + slot.offset, slot.nbytes)
@@ -118,6 +138,8 @@ class CpuExecutable(Executable):
         return self._plain[slot]
 
     def write(self, slot: Slot, values: Array) -> None:
+        if self._lent:
+            self._detach([slot])
         if (array := self._array(slot)) is not None:
             copy_into(array, values)
         else:
@@ -149,6 +171,50 @@ class CpuExecutable(Executable):
         )
         return self._scratch[:total].view(layout.element.numpy)
 
+    def stored(self, slot: Slot) -> Values:
+        if slot.layout.element is Element.INT32:
+            return self.read(slot)
+        view = Stored(self._bytes(slot), slot.shape, slot.layout)
+        self._lent[view] = slot
+        return view
+
+    def store(self, slot: Slot, values: Values) -> None:
+        if slot.layout.element is Element.INT32:
+            super().store(slot, values)
+        else:
+            self._detach([slot])
+            convert_into(Stored(self._bytes(slot), slot.shape, slot.layout), values)
+
+    @contextmanager
+    def holding(self, slot: Slot, values: Values, launches: range, results: Iterable[Slot]) -> Iterator[None]:
+        """Values that lie alike in another arena are read there, if the launches do nothing else with the slot."""
+        written = [*results, *(x for launch in launches for x in self._written[launch])]
+        reads = {
+            self.launches[launch, 2] + _FIRST_INPUT + number: x
+            for launch in launches
+            for number, x in enumerate(self._inputs[launch])
+            if _overlap(x, slot)
+        }
+        only_read = not any(_overlap(x, slot) for x in written) and all(_within(x, slot) for x in reads.values())
+        if not (only_read and isinstance(values, Stored) and _can_stand_in(values, slot)):
+            with super().holding(slot, values, launches, results):
+                yield
+            return
+        rows, raw = list(reads), values.raw
+        own = self.regions[rows, 0]
+        start = raw.ctypes.data - self.memory.ctypes.data
+        self.regions[rows, 0] = [start + x.offset - slot.offset for x in reads.values()]
+        try:
+            yield
+        finally:
+            self.regions[rows, 0] = own
+
+    def _detach(self, slots: Sequence[Slot]) -> None:
+        for view, place in list(self._lent.items()):
+            if any(_overlap(place, slot) for slot in slots):
+                view.detach()
+                del self._lent[view]
+
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         if self._engine is None:
             raise EngineError("The program is closed.")
@@ -156,6 +222,8 @@ class CpuExecutable(Executable):
             refuse_fork(self._process, "This runner")
         if not 0 <= start <= stop <= len(self.launches):
             raise IndexError(f"There are no launches {start} to {stop}.")
+        if self._lent:
+            self._detach([slot for slots in self._written[start:stop] for slot in slots])
         if times_ms is None:
             self._run(self._engine, start, stop, self._no_times)
         elif times_ms.dtype != np.float64 or len(times_ms) < stop:

@@ -1,7 +1,6 @@
 """Findings that need a few runs of their own."""
 
 import math
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,24 +16,21 @@ from ..model.graph import Model
 from ..results.change import LEAST_SAMPLES, Timed, change_between
 from ..results.run import Finding, Importance, Run, Step
 from ..runners.registry import prepare
-from ..runners.runner import Blobs, Runner, shapes_of
+from ..runners.runner import Blobs, Runner, digest_of, shapes_of
 from ..support.errors import Error
 from ..support.phrases import counted
 from ..support.units import format_bytes, format_error, format_time
+from .budget import Budget, cpu_ms
 
 _PROBE_SECONDS = 0.06
-_TOO_SLOW_MS = 1500  # for a run to be repeated just to tell what Winograd saves
+_RUNS = 2 + LEAST_SAMPLES  # of a probe, at least
 _MUCH_WINOGRAD_BYTES = 1 << 20
-
-
-def _digest(blobs: Blobs) -> list[int]:
-    return [zlib.crc32(values.tobytes()) for values in blobs.values()]
 
 
 def repeatability(runner: Runner, inputs: Blobs, repeats: Repeats) -> Iterator[Finding]:
     if repeats.other is None:
         return
-    one, two = ([(layer, _digest(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
+    one, two = ([(layer, digest_of(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
     layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
     error = worst_error(repeats.other, repeats.first)
     where = f"They part at {layer}" if layer else "No layer does so when run by itself"
@@ -47,28 +43,32 @@ def repeatability(runner: Runner, inputs: Blobs, repeats: Repeats) -> Iterator[F
     yield Finding("repeatability", importance, text, layer.index if layer else None)
 
 
-def alternatives(model: Model, run: Run, timing: Timing, inputs: Blobs, blobs: Sequence[str]) -> Iterator[Finding]:
+def alternatives(
+    model: Model, run: Run, timing: Timing, inputs: Blobs, blobs: Sequence[str], budget: Budget
+) -> Iterator[Finding]:
     """What the run gains over going without Winograd, and without the GPU. One that cannot be run is left out."""
     config = Config.parse(run.config)
     with suppress(Error, MemoryError):
         if sum(step.transformed_bytes for step in _winograd_steps(run)) >= _MUCH_WINOGRAD_BYTES:
-            yield _winograd(model, run, config, inputs, blobs)
+            yield _winograd(model, run, config, inputs, blobs, budget)
     with suppress(Error, MemoryError):
-        if config.on_gpu and not run.emulated:
-            yield payoff(run, timing, *_on_the_cpu(model, config, inputs, blobs))
+        cost_ms = (run.load_ms or 0) + _RUNS * cpu_ms(run)
+        if config.on_gpu and not run.emulated and budget.allows("when the GPU overtakes the CPU", cost_ms):
+            own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
+            yield payoff(run, own, *_on_the_cpu(model, config, inputs, blobs))
 
 
 def _winograd_steps(run: Run) -> list[Step]:
     return [step for step in run.steps if step.winograd_tile]
 
 
-def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> Finding:
+def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str], budget: Budget) -> Finding:
     steps = _winograd_steps(run)
     extra, largest = sum(step.transformed_bytes for step in steps), max(steps, key=lambda step: step.transformed_bytes)
     text = f"Winograd's algorithm adds {format_bytes(extra)} of weights to {counted(len(steps), 'layer')}"
     if workspace := max(step.workspace_bytes or 0 for step in steps):
         text += f", and works in {format_bytes(workspace)} more"
-    saved = _winograd_saving(model, run, config, inputs, blobs)
+    saved = _winograd_saving(model, run, config, inputs, blobs, budget)
     if saved is None:
         text += ". Compare with conv=gemm for the time that it saves."
     elif saved > 0:
@@ -81,11 +81,15 @@ def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequ
     )
 
 
-def _winograd_saving(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str]) -> float | None:
+def _winograd_saving(
+    model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str], budget: Budget
+) -> float | None:
     """In milliseconds, over its layers and the conversions that serve them. 0 if it is not clear; None if unknown."""
     theirs = {step.layer_index for step in _winograd_steps(run)}
     samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
-    if run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES or (run.total_ms or 0) > _TOO_SLOW_MS:
+    if run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES:
+        return None
+    if not budget.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
         return None
     masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in model.layers if layer.index in theirs}
     with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:

@@ -5,7 +5,8 @@ conversions that the kernels need and gives every `Slot` an offset. The backend 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import prod
 from typing import Generic, TypeVar
@@ -14,6 +15,7 @@ from ..config import LOCAL, Config
 from ..support.errors import EngineError, InputError
 from .layouts import Element, Layout
 from .primitives import Copy, Primitive
+from .stored import Values, plain
 from .tensor import Array, Constant, DType, Shape, Tensor
 
 
@@ -122,6 +124,22 @@ class Executable(ABC):
     def peek(self, slot: Slot) -> Array:
         """As `read`, but in any order, and valid only until the next call."""
         return self.read(slot)
+
+    def stored(self, slot: Slot) -> Values:
+        """As `read`, but perhaps not unpacked."""
+        return self.read(slot)
+
+    def store(self, slot: Slot, values: Values) -> None:
+        """As `write`."""
+        self.write(slot, plain(values))
+
+    @contextmanager
+    def holding(self, slot: Slot, values: Values, launches: range, results: Iterable[Slot]) -> Iterator[None]:
+        """Meanwhile, `launches` find `values` in the slot and `results` may be read. Then it holds its own again."""
+        own = self.stored(slot)
+        self.store(slot, values)
+        yield
+        self.store(slot, own)
 
     @abstractmethod
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:

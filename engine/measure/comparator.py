@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..ir.tensor import Array
+from ..ir.stored import StoredBlobs, Values
 from ..model.graph import Layer
 from ..runners.runner import Blobs, Runner
 from ..support.progress import Progress, silent
+from .difference import Difference, differences
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,12 @@ class Visit:
     """One layer. Each mapping holds those of its outputs that exist, under the runner's names."""
 
     layer: Layer
-    outputs: Blobs
-    expected: Blobs  # the baseline's
-    alone: Blobs  # what the layer gives from the baseline's inputs
+    outputs: StoredBlobs
+    expected: StoredBlobs  # the baseline's
+    alone: dict[str, Difference]  # of what the layer gives from the baseline's inputs
 
 
-Stream = Iterator[tuple[Sequence[str], Blobs]]
+Stream = Iterator[tuple[Sequence[str], StoredBlobs]]
 """A baseline's steps: the blobs that each has passed, and those of them that exist."""
 
 Observer = Callable[[Visit], None]
@@ -39,15 +40,17 @@ def compare(
     needs = [runner.needs(layer) for layer in runner.layers]
     uses = [*(layer.outputs for layer in runner.layers), *needs]
     expected = _Expected(baseline, paired, (blob for blobs in uses for blob in blobs))
-    stream, alone = runner.stream(inputs), dict[str, Array]()
+    stream, alone = runner.stream_stored(inputs), dict[str, Values]()
     for position, layer in enumerate(runner.layers):
         progress("Comparing", position / len(needs))
-        alone |= runner.alone(layer, expected.take(needs[position]))
-        _, outputs = next(stream)
-        own = {blob: alone.pop(blob) for blob in layer.outputs if blob in alone}
-        visit = Visit(layer, outputs, expected.take(layer.outputs), own)
+        alone |= runner.alone_stored(layer, expected.take(needs[position]))
+        theirs, producers = expected.take(layer.outputs), dict.fromkeys(layer.outputs, layer)
+        # Measured and let go before the stream writes to the same place, or it would have to be copied.
+        own = differences({blob: alone.pop(blob) for blob in layer.outputs if blob in alone}, theirs, producers)
+        visit = Visit(layer, next(stream)[1], theirs, own)
         for observe in observers:
             observe(visit)
+        del visit, theirs
 
 
 class _Expected:
@@ -57,9 +60,9 @@ class _Expected:
         self._stream, self._paired = stream, paired
         self._uses = Counter(blob for blob in uses if blob in paired)
         self._passed: set[str] = set()
-        self._held: dict[str, Array] = {}
+        self._held: dict[str, Values] = {}
 
-    def take(self, blobs: Sequence[str]) -> dict[str, Array]:
+    def take(self, blobs: Sequence[str]) -> dict[str, Values]:
         taken = {}
         for blob in filter(self._paired.__contains__, blobs):
             while blob not in self._passed:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from ..ir.stored import StoredBlobs, Values, plain, sums
 from ..ir.tensor import Array
 from ..model.boxes import aligned
 from ..model.graph import Layer, Model
@@ -15,7 +16,6 @@ from .statistics import count_nonfinite
 
 _Meaning = Literal["scores", "embedding"]
 
-_CHUNK = 1 << 16  # sums are taken in float64, a piece at a time so that no blob is doubled
 _TOP = 5
 _RESHAPERS = {"Dropout", "Flatten", "Noop", "Reshape", "Split", "Squeeze"}
 _SCORERS = {"Convolution", "Gemm", "InnerProduct", "Pooling"}
@@ -33,25 +33,15 @@ class Difference:
 _INFINITE = Difference(math.inf, math.inf, None)
 
 
-def difference(values: Array, baseline: Array) -> Difference:
+def difference(values: Values, baseline: Values) -> Difference:
     """NaN and infinity count as equal to themselves, and as infinitely far from anything else."""
     if values.size == baseline.size == 0:
         return Difference(0.0, 0.0, 1.0)
     if values.shape != baseline.shape:
         return _INFINITE
-    values, baseline = values.ravel(), baseline.ravel()
-    largest, sums = 0.0, np.zeros(4)
-    for start in range(0, values.size, _CHUNK):
-        a, b = (array[start : start + _CHUNK].astype(np.float64) for array in (values, baseline))
-        if not (finite := np.isfinite(a) & np.isfinite(b)).all():
-            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
-                return _INFINITE
-            a, b = a[finite], b[finite]
-        gap = a - b
-        largest = max(largest, float(np.abs(gap).max(initial=0)))
-        # einsum, unlike dot, wakes no BLAS threads that would then spin beside the engine's.
-        sums += [np.einsum("i,i", u, v) for u, v in ((gap, gap), (a, a), (b, b), (a, b))]
-    gaps, own, base, product = sums.tolist()
+    largest, gaps, own, base, product = sums(values, baseline)
+    if largest == math.inf:
+        return _INFINITE
     if not gaps:
         return Difference(0.0, 0.0, 1.0)
     cosine = max(-1.0, min(1.0, product / math.sqrt(own * base))) if own and base else None
@@ -69,7 +59,9 @@ def worst(differences: Iterable[Difference]) -> Difference | None:
     )
 
 
-def differences(outputs: Blobs, expected: Blobs, producers: Mapping[str, Layer] = {}) -> dict[str, Difference]:
+def differences(
+    outputs: StoredBlobs, expected: StoredBlobs, producers: Mapping[str, Layer] = {}
+) -> dict[str, Difference]:
     """Of the blobs that both have. The outputs of a Split are one array, which is measured once.
 
     Where `producers` shows a blob to hold detections, they are paired first.
@@ -83,9 +75,9 @@ def differences(outputs: Blobs, expected: Blobs, producers: Mapping[str, Layer] 
     return {blob: measured[key] for blob, key in keys.items()}
 
 
-def _comparable(values: Array, baseline: Array, producer: Layer | None) -> tuple[Array, Array]:
+def _comparable(values: Values, baseline: Values, producer: Layer | None) -> tuple[Values, Values]:
     if producer and producer.type.endswith("DetectionOutput") and not (values.size % 6 or baseline.size % 6):
-        return aligned(values, baseline, getattr(producer.op, "confidence_threshold", math.inf))
+        return aligned(plain(values), plain(baseline), getattr(producer.op, "confidence_threshold", math.inf))
     return values, baseline
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
+from ..ir.stored import plain
 from ..ir.tensor import UNKNOWN, Array
 from ..results.run import Step
 from .comparator import Visit
@@ -26,13 +27,13 @@ class Errors:
         arrays, inherited = visit.outputs.values(), differences(visit.outputs, visit.expected, producers)
         row = replace(self._rows[visit.layer.index], nonfinite=sum(map(count_nonfinite, arrays)))
         if any(UNKNOWN in shape for shape in row.shapes):
-            row = replace(row.shaped(x.shape for x in arrays), output_bytes=sum(x.nbytes for x in arrays))
+            row = replace(row.shaped(x.shape for x in arrays), output_bytes=sum(plain(x).nbytes for x in arrays))
         if found := worst(inherited.values()):
             row = replace(row, **asdict(found))
-        if own := worst(differences(visit.alone, visit.expected, producers).values()):
+        if own := worst(visit.alone.values()):
             row = replace(row, local_rel_error=own.rel_error)
         self._rows[visit.layer.index] = row
-        self.outputs |= {blob: values for blob, values in visit.outputs.items() if blob in self._judged}
+        self.outputs |= {blob: plain(values) for blob, values in visit.outputs.items() if blob in self._judged}
         for blob in filter(self._judged.__contains__, inherited):
             self.output_error = max(self.output_error or 0.0, inherited[blob].rel_error)
-            self.expected[blob] = visit.expected[blob]
+            self.expected[blob] = plain(visit.expected[blob])

@@ -19,6 +19,7 @@ _GPU_WAKING = 5  # times as long: an idle GPU may run at a fifth of its clock
 _MOST_RUNS, _MOST_ROUNDS = 50, 12
 _COLD_MS = 40  # a shorter run is slowed by the caches that another runner has filled
 _YARDSTICK_MS = 20  # at most
+_SLOW_MS = 200  # such a run warms itself up, and clocks add nothing to it
 _MOST_EXCESS = 1.02  # of the sum of the steps' medians over the median total
 
 
@@ -60,6 +61,8 @@ def sample(
     """
     progress("First run", 0)
     timings = [Timing(runner.timed(inputs), emulated=runner.emulated) for runner in runners]
+    if per_step and not runs and len(runners) == 1 and _sample_if_slow(runners[0], inputs, timings[0], progress):
+        return timings
     warm_ms = _warm_up(runners, inputs, per_step, _WARM_UP_MS * min(seconds / _SECONDS, 1))
     share_ms = 1000 * seconds / len(runners) / (1 + per_step)
     counts = [runs or int(np.clip(share_ms / max(time, 1e-3), LEAST_SAMPLES, _MOST_RUNS)) for time in warm_ms]
@@ -81,6 +84,21 @@ def sample(
         timing.pace = () if runner.remote else pace_of(yardsticks)
         _replace_disturbed(runner, inputs, timing, progress)
     return timings
+
+
+def _sample_if_slow(runner: Runner, inputs: Blobs, timing: Timing, progress: Progress) -> bool:
+    """One run without clocks, and the fewest with them. A first run may be slow only because it compiles."""
+    if timing.first_run_ms < _SLOW_MS or (second_ms := runner.timed(inputs)) < _SLOW_MS:
+        return False
+    timing.samples_ms.append(second_ms)
+    yardsticks = []
+    for done in range(LEAST_SAMPLES):
+        progress("Timing", done / LEAST_SAMPLES)
+        _clock_steps(runner, inputs, timing)
+        yardsticks.append(_yardstick_us(_YARDSTICK_MS))
+    timing.pace = () if runner.remote else pace_of(yardsticks)
+    _replace_disturbed(runner, inputs, timing, progress)
+    return True
 
 
 def _warm_up(runners: Sequence[Runner], inputs: Blobs, per_step: bool, duration_ms: float) -> list[float]:

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..ir.stored import Values, survey
 from ..ir.tensor import Array
 
 _CHUNK = 1 << 20
 
 
-def count_nonfinite(values: Array) -> int:
-    return int(values.size - np.count_nonzero(np.isfinite(values)))
+def count_nonfinite(values: Values) -> int:
+    return survey(values).nonfinite
 
 
 def finite_range(values: Array) -> tuple[float, float]:
@@ -20,9 +21,9 @@ def finite_range(values: Array) -> tuple[float, float]:
     return (low, high) if math.isfinite(low) and math.isfinite(high) else finite_range(values[np.isfinite(values)])
 
 
-def largest(values: Array) -> float:
+def largest(values: Values) -> float:
     """The greatest finite magnitude."""
-    return max(map(abs, finite_range(values)))
+    return survey(values).largest
 
 
 def finite_chunks(values: Array) -> Iterator[Array]:

@@ -11,6 +11,8 @@ from ..results.run import Kind, Step
 from ..support.phrases import counted
 from .sampler import Timing
 
+_MOST_KEPT = 500  # of a step's samples, at even intervals. Its figures come from all, and a plot shows no more
+
 
 def timed_steps(steps: Sequence[Step], timing: Timing, device: Device) -> list[Step]:
     """`steps` with their times, and a last row for what the wall clock saw beyond them."""
@@ -45,5 +47,5 @@ def _with_time(step: Step, samples: Sequence[float], middle: float, total: float
         time_p95_ms=quantiles(samples, n=20, method="inclusive")[-1] if len(samples) > 1 else middle,
         time_share=middle / total if total else None,
         gflops=step.flops / middle / 1e6 if step.flops and middle else None,
-        samples_ms=tuple(samples) if any(samples) else (),
+        samples_ms=tuple(samples[:: -(-len(samples) // _MOST_KEPT)]) if any(samples) else (),
     )

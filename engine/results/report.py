@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,13 @@ import numpy as np
 from ..ir.tensor import UNKNOWN
 from ..model.spec import InputSpec
 from ..support.errors import InputError
-from ..support.files import StrPath, write_text
-from .run import COLUMNS, Kind, ModelInfo, Run
+from ..support.files import StrPath, replacing, write_text
+from .run import COLUMNS, Kind, ModelInfo, Run, Step
 
 FORMAT = 1
 RUN_COLUMNS = ("run", "model", "config", "device", "step")
 _DERIVED_COLUMNS = ("kernel_size", "stride", "input")
+_PIECES = 10_000  # of JSON that are written at a time
 _INFINITY = sys.float_info.max  # strict JSON has none, and a number still compares as it should
 
 
@@ -53,13 +56,16 @@ class Report:
         for number, run in enumerate(self.runs, 1):
             if run.info not in models:
                 models.append(run.info)
-            steps = [_run_cells(number, run, position) | _plain(step) for position, step in enumerate(run.steps)]
+            steps = [partial(_row, number, run, position) for position in range(len(run.steps))]
             own = {item.name: getattr(run, item.name) for item in fields(run) if item.name not in ("info", "steps")}
             runs.append(_plain(own, arrays) | {"model_index": models.index(run.info), "steps": steps})
         document = {"format": FORMAT, "models": _plain(models), "runs": runs}
         document |= {"arrays": [base64.b64encode(npy).decode() for npy in arrays]} if arrays else {}
         # Unlike `dumps`, this lets other threads run meanwhile, so the window stays alive while it saves.
-        write_text(path, "".join(json.JSONEncoder(allow_nan=False).iterencode(document)))
+        pieces = json.JSONEncoder(allow_nan=False, default=lambda row: row()).iterencode(document)
+        with replacing(path) as file:
+            while text := "".join(islice(pieces, _PIECES)):
+                file.write(text.encode())
 
     @staticmethod
     def from_json(path: StrPath) -> "Report":
@@ -73,8 +79,10 @@ class Report:
             for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
                 if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
                     raise ValueError(f"run {len(runs) + 1} belongs to no model")
-                steps = msgspec.convert(run.get("steps"), list[dict[str, Any]])
-                steps = [step | {"pace": run.get("pace", ()), "shapes": _shapes(step.get("shape"))} for step in steps]
+                pace = msgspec.convert(run.get("pace", ()), tuple[float, ...])
+                steps = [_step(row) for row in msgspec.convert(run.get("steps"), list[Any])]
+                for step in steps:  # nobody else has them yet, and a copy would double them
+                    object.__setattr__(step, "pace", pace)
                 whole = {"info": models[index], "steps": steps, "subject": _with_arrays(run.get("subject"), arrays)}
                 read = msgspec.convert(run | whole, Run)
                 runs.append(read if "made_up" in run else _with_first_defaults(read))
@@ -120,6 +128,16 @@ def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
     parameters = run.info.layers[step.layer_index or 0].parameters if is_layer else {}
     cells = number, run.model, run.config, run.device, position, *_window(parameters), run.input_name
     return dict(zip((*RUN_COLUMNS, *_DERIVED_COLUMNS), cells, strict=True))
+
+
+def _row(number: int, run: Run, position: int) -> dict[str, Any]:
+    return {**_run_cells(number, run, position), **_plain(run.steps[position])}
+
+
+def _step(row: Any) -> Step:
+    import msgspec
+
+    return msgspec.convert(row | {"shapes": _shapes(row.get("shape"))} if isinstance(row, dict) else row, Step)
 
 
 def _window(parameters: Mapping[str, str]) -> list[str]:
@@ -172,8 +190,17 @@ def _read_document(path: StrPath) -> dict[str, Any]:
         value = float(text)
         return value * math.inf if abs(value) == _INFINITY else value
 
+    def parse_object(found: dict[str, Any]) -> object:
+        """Each row becomes a step at once, so that not all are held twice. A damaged one is reported later."""
+        if "kind" in found and type(found.get("step")) is int:
+            with suppress(ValueError):
+                return _step(found)
+        return found
+
     try:
-        document = json.loads(Path(path).read_bytes(), parse_float=parse_float)
+        with open(path, "rb") as file:
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogatepass", "").read()
+        document = json.loads(text, parse_float=parse_float, object_hook=parse_object)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except json.JSONDecodeError as error:

@@ -6,11 +6,12 @@ The fields of `Step` are the report's columns: the table, the terminal, the CSV 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from math import prod
 from os.path import basename
 from typing import Any
 
 from ..config import ENGINES
-from ..ir.tensor import DType, Shape, format_shape
+from ..ir.tensor import UNKNOWN, DType, Shape, format_shape
 from ..model.spec import Spec
 from ..support.errors import Problem
 from ..support.phrases import counted
@@ -18,6 +19,7 @@ from ..support.units import Unit, marked
 from .fingerprint import Fingerprint
 
 _BUSY_SHARE, _BUSY_MS = 0.25, 2
+_HEAVY_FLOPS, _HEAVY_VALUES = 8e9, 60e6  # either takes NumPy about half a second
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,17 @@ class ModelInfo:
     @property
     def weight_bytes(self) -> int:
         return sum(layer.weight_bytes for layer in self.layers)
+
+    @property
+    def values(self) -> int:
+        """In all blobs of known shape. A Split makes none."""
+        made = (self.blobs.get(blob) for layer in self.layers if layer.type != "Split" for blob in layer.outputs)
+        return sum(prod(blob.shape) for blob in made if blob and UNKNOWN not in blob.shape)
+
+    @property
+    def is_heavy(self) -> bool:
+        """By its work and not by a clock, so that a busy machine gives the same report."""
+        return self.flops > _HEAVY_FLOPS or self.values > _HEAVY_VALUES
 
 
 class Kind(StrEnum):
@@ -209,6 +222,10 @@ class Importance(StrEnum):
     SERIOUS = "serious"
     NOTABLE = "notable"
     ORDINARY = "ordinary"
+
+
+OFFERED = "offered"
+"""The topic of the finding that lists the probes that were not run."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..config import ENGINES, REFERENCE, Config
 from ..ir.backend import Backend, Device, Executable, OutOfMemory
+from ..ir.stored import StoredBlobs, plain_blobs
 from ..ir.tensor import Array, Constant, Tensor
 from ..model.checks import check_request
 from ..model.graph import Layer
@@ -29,6 +30,10 @@ NUMPY = Device(REFERENCE.name, 0, "NumPy on the CPU", details={"NumPy": np.__ver
 _MAX_EVICTIONS = 64
 
 
+def backends_for(config: Config, open_backend: Callable[[Config], Backend[Any]]) -> Callable[[str], Backend[Any]]:
+    return cache(lambda engine: open_backend(config if engine == config.engine else config.fallback()))
+
+
 class PlannedRunner(Runner):
     def __init__(self, request: Request, open_backend: Callable[[Config], Backend[Any]], progress: Progress) -> None:
         """If it is not to be timed, layers on the reference read their weights as they run, and do not hold them."""
@@ -36,7 +41,7 @@ class PlannedRunner(Runner):
         self.blobs, inference = check_request(model, request.shapes, request.blobs)
         self._model, self.layers = model, model.ancestors(self.blobs)
         self._executables: dict[str, Executable] = {}
-        self._backends = cache(lambda engine: open_backend(config if engine == config.engine else config.fallback()))
+        self._backends = backends_for(config, open_backend)
         self.device = NUMPY if config.traits.is_reference else self._backends(config.engine).device
         evicted: dict[int, str] = {}
         while True:
@@ -176,12 +181,18 @@ class PlannedRunner(Runner):
         return names
 
     def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
+        return ((layer, plain_blobs(outputs)) for layer, outputs in self.stream_stored(inputs))
+
+    def stream_stored(self, inputs: Blobs) -> Iterator[tuple[Layer, StoredBlobs]]:
         return self._walk().stream(inputs)
 
     def needs(self, layer: Layer) -> Sequence[str]:
         return self._walk().needs(layer)
 
     def alone(self, layer: Layer, given: Blobs) -> Blobs:
+        return plain_blobs(self.alone_stored(layer, given))
+
+    def alone_stored(self, layer: Layer, given: StoredBlobs) -> StoredBlobs:
         return self._walk().alone(layer, given)
 
     def _walk(self) -> Walk:

@@ -10,11 +10,15 @@ from typing import Any
 from ..config import CPU, ENGINES, LOCAL, NCNN, NCNN_VULKAN, REFERENCE, VULKAN, Config, Traits
 from ..ir.backend import Backend, Device, Peaks, Unavailable
 from ..ir.tensor import Shape
+from ..model.checks import check_request
 from ..model.graph import Model
+from ..plan.plan import Plan
+from ..plan.rows import Rows
+from ..support.errors import InputError
 from ..support.progress import Progress, silent
 from .ncnn.devices import devices as ncnn_devices
 from .ncnn.runner import NcnnRunner
-from .planned import NUMPY, PlannedRunner
+from .planned import NUMPY, PlannedRunner, backends_for
 from .runner import Request, Runner
 
 
@@ -115,6 +119,15 @@ def prepare(
     timed: bool = True,
 ) -> Runner:
     return engine(config.engine).prepare(Request(model, config, shapes, blobs, timed), progress)
+
+
+def planned_bytes(model: Model, config: Config, shapes: Mapping[str, Shape], blobs: Sequence[str] | None) -> int:
+    """The peak memory of a run, from its plan. Nothing is allocated, so it may be more than this machine has."""
+    if config.traits.is_ncnn:
+        raise InputError(f"Only a run tells the memory of {config.engine}. Use: layerscope profile -c {config}")
+    wanted, inference = check_request(model, shapes, blobs)
+    plan = Plan(model, inference, wanted, config, backends_for(config, open_backend), {})
+    return Rows(plan).host_bytes(resident=True) + sum(map(plan.engine_bytes, plan.launches))
 
 
 def open_backend(config: Config) -> Backend[Any]:

@@ -1,5 +1,6 @@
 """A model made ready on some engine: what timing, comparing and the public API need of it."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Self
 
 from ..config import LOCAL, Config
 from ..ir.backend import Device
+from ..ir.stored import StoredBlobs, plain_blobs
 from ..ir.tensor import Array, Shape
 from ..model.graph import Layer, Model
 from ..results.run import Allocation, Conditions, Step
@@ -19,6 +21,10 @@ Scanner = Callable[[Sequence[str], Array], None]
 
 def shapes_of(blobs: Blobs) -> dict[str, Shape]:
     return {blob: values.shape for blob, values in blobs.items()}
+
+
+def digest_of(blobs: Blobs) -> tuple[object, ...]:
+    return tuple((blob, x.shape, zlib.crc32(x.ravel().data)) for blob, x in blobs.items())
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,13 @@ class Runner(ABC):
 
         While a stream is open, `layer` must be the one that it gives next.
         """
+
+    def stream_stored(self, inputs: Blobs) -> Iterator[tuple[Layer, StoredBlobs]]:
+        """`stream` for the comparator, which needs nothing unpacked. A blob that is kept may cost a copy."""
+        return self.stream(inputs)
+
+    def alone_stored(self, layer: Layer, given: StoredBlobs) -> StoredBlobs:
+        return self.alone(layer, plain_blobs(given))
 
     @property
     def remote(self) -> bool:

@@ -1,9 +1,11 @@
 """Runs a plan a layer at a time, holding only the values that are still needed."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ..ir.backend import Executable
+from ..ir.stored import StoredBlobs, Values, plain
 from ..ir.tensor import UNKNOWN, Array, Constant, Tensor
 from ..model.graph import Layer, Model
 from ..plan.plan import Plan
@@ -12,6 +14,7 @@ from ..results.run import Kind
 from .runner import Blobs
 
 Host = dict[Tensor, Array]
+_Known = dict[Tensor, Values]
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,12 @@ class Walk:
     executables: Mapping[str, Executable]
     perform: Callable[[Action, Host], None]
 
-    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
+    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, StoredBlobs]]:
         """A layer is given only when the next one's conversions are done, so that `alone` finds its slots free."""
         host = {tensor: inputs[blob] for blob, tensor in self.plan.inputs.items()}
-        values = dict(host)  # a value is read when it is written, but fusion and Split can name it at a later layer
+        values: _Known = dict(host)  # each is taken when it is written; fusion and Split can name it at a later layer
         last_named = {y: action for action in self.plan.layer_actions.values() for y in action.node.outputs}
-        finished: list[tuple[Layer, Blobs]] = []
+        finished: list[tuple[Layer, StoredBlobs]] = []
         for action in self.plan.actions:
             if action.kind is Kind.LAYER and finished:
                 yield finished.pop()
@@ -48,16 +51,17 @@ class Walk:
         """A tensor's names may have different twins in another file, so the layer's own name for it comes first."""
         return next((blob for blob in layer.inputs if self.plan.tensors.get(blob) is x), self.plan.names.get(x, ""))
 
-    def alone(self, layer: Layer, given: Blobs) -> Blobs:
-        action, values = self.plan.layer_actions[layer.index], {}
+    def alone(self, layer: Layer, given: StoredBlobs) -> StoredBlobs:
+        action, values = self.plan.layer_actions[layer.index], _Known()
         for x in self._sources(layer):
             array = given.get(self._name(layer, x))
             if array is None or not (UNKNOWN in x.shape or array.shape == x.shape):
                 return {}
-            values[x] = array.astype(x.dtype.numpy, copy=False)
+            values[x] = array if array.dtype == x.dtype.numpy else plain(array).astype(x.dtype.numpy)
         if action.node.evaluated:
-            self.perform(action, values)
-            return _outputs(action, values)
+            host = {x: plain(array) for x, array in values.items()}
+            self.perform(action, host)
+            return _outputs(action, host)
         written = self._run_on(action, values) if action.reads else {}
         return {self.plan.names[y]: array for y, array in written.items()} | _outputs(action, values | written)
 
@@ -68,24 +72,23 @@ class Walk:
         handed_on = [y for y in node.outputs if y in node.inputs or layer.type == "Input"]
         return [x for x in (*node.reads, *handed_on) if x not in made and not isinstance(x, Constant)]
 
-    def _run_on(self, action: Action, values: Host) -> Host:
+    def _run_on(self, action: Action, values: _Known) -> _Known:
         """What the action writes from `values`. Its own inputs are put back afterwards."""
         executable = self.executables[action.engine]
-        own = {slot: executable.read(slot) for slot in action.reads if not slot.constant}
-        for slot in own:
-            executable.write(slot, values[action.reads[slot]])
-        self.perform(action, {})
-        written = self._written(action)
-        for slot, array in own.items():
-            executable.write(slot, array)
-        return written
+        launches = range(action.first_launch, action.first_launch + len(action.launches))
+        with ExitStack() as stack:
+            for slot, x in action.reads.items():
+                if not slot.constant:
+                    stack.enter_context(executable.holding(slot, values[x], launches, action.writes.values()))
+            self.perform(action, {})
+            return self._written(action)
 
-    def _written(self, action: Action) -> Host:
+    def _written(self, action: Action) -> _Known:
         named = self.plan.names
-        return {y: self.executables[action.engine].read(slot) for y, slot in action.writes.items() if y in named}
+        return {y: self.executables[action.engine].stored(slot) for y, slot in action.writes.items() if y in named}
 
 
-def _outputs(action: Action, values: Host) -> dict[str, Array]:
+def _outputs(action: Action, values: Mapping[Tensor, Values]) -> dict[str, Values]:
     named = zip(action.layer.outputs, action.node.outputs, strict=True)
     known = ((blob, y) for blob, y in named if isinstance(y, Constant) or y in values)
     return {blob: y.read() if isinstance(y, Constant) else values[y] for blob, y in known}

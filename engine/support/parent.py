@@ -27,6 +27,11 @@ def tell(kind: str, *content: object) -> bool:
     return _send is not None
 
 
+def show_interim(result: object) -> None:
+    """What the task has found so far. It stays if the rest fails or is cancelled."""
+    tell("interim", result)
+
+
 def fall_back_on(result: object) -> None:
     """The task's result, should the system kill the worker for lack of memory."""
     tell("fallback", result)

@@ -104,7 +104,14 @@ class Worker:
                 self._process = _spares.pop() if _spares else _Process()
             return self._process
 
-    def call(self, task: Callable[..., T], *arguments: Any, progress: Progress = silent, **options: Any) -> T:
+    def call(
+        self,
+        task: Callable[..., T],
+        *arguments: Any,
+        progress: Progress = silent,
+        interim: Callable[[T], object] = lambda _: None,
+        **options: Any,
+    ) -> T:
         """Waits for `task(*arguments, **options, progress=…)`, a function that the worker can import."""
         process = self.start()
         assert process.stdin is not None
@@ -113,6 +120,7 @@ class Worker:
         listeners: dict[str, Callable[..., object]] = {
             "progress": progress,
             "write": write_stream,
+            "interim": interim,
             "fallback": fallbacks.append,
         }
         try:

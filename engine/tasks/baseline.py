@@ -6,11 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
-from ..config import AUTO_BASELINE, NO_BASELINE, REFERENCE, Config, names_a_file
+from ..config import AUTO_BASELINE, CPU, LOCAL, NO_BASELINE, REFERENCE, Config, names_a_file
 from ..findings.conversion import restated
 from ..formats import content
 from ..formats.load import load
+from ..ir.stored import Stored, StoredBlobs
 from ..ir.tensor import Shape
 from ..measure.comparator import Observer, Stream, compare
 from ..measure.difference import worst_error
@@ -19,13 +21,20 @@ from ..model.graph import Model
 from ..model.spec import Spec
 from ..results.run import Run
 from ..runners.original import NcnnOriginal, Original, SavedBlobs
-from ..runners.runner import Blobs, Runner, Scanner, shapes_of
+from ..runners.runner import Blobs, Runner, Scanner, digest_of, shapes_of
 from ..support.errors import InputError
+from ..support.host import available_bytes
 from ..support.phrases import listed
 from ..support.progress import Progress, portion, silent
 from .workload import Workload
 
 _PREPARING = 0.15  # of the progress
+_QUICK = Config(CPU.name, conv="direct")  # in place of the reference. Winograd's rounding would count as the run's
+_MOST_KEPT_BYTES = 256 << 20
+
+_Steps = list[tuple[Sequence[str], StoredBlobs]]
+_kept: WeakKeyDictionary[Model, tuple[object, _Steps]] = WeakKeyDictionary()
+"""The blobs of the baseline that was last compared with, for the next toggle."""
 
 
 class Baseline(ExitStack):
@@ -94,11 +103,39 @@ class _Configured(Baseline):
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
         runner = self._runner(inputs, progress)
-        stream = ((layer.outputs, outputs) for layer, outputs in runner.stream(inputs))
+        stream = ((layer.outputs, outputs) for layer, outputs in runner.stream_stored(inputs))
         return stream, {blob for layer in runner.layers for blob in layer.outputs}
+
+    def compare(
+        self, runner: Runner, inputs: Blobs, observers: Iterable[Observer], progress: Progress = silent
+    ) -> None:
+        model, key = self._workload.model, (self.config, self._workload.blobs, digest_of(inputs))
+        if model not in _kept or _kept[model][0] != key:
+            _kept.clear()
+            if self.config.on != LOCAL or not self._fits(inputs):
+                super().compare(runner, inputs, observers, progress)
+                return
+            _kept[model] = key, list(_detached(self.stream(inputs, portion(progress, 0, _PREPARING))[0]))
+            self.close()
+            self._prepared = None
+        steps = _kept[model][1]
+        paired = {blob for blobs, _ in steps for blob in blobs}
+        compare(runner, iter(steps), inputs, observers, paired, portion(progress, _PREPARING, 1))
+
+    def _fits(self, inputs: Blobs) -> bool:
+        is_described = shapes_of(inputs) == shapes_of(self._workload.first_input)
+        return is_described and 4 * self._workload.info.values <= min(_MOST_KEPT_BYTES, available_bytes() // 8)
 
     def blobs(self, names: Sequence[str], progress: Progress = silent) -> Blobs:
         return self._workload.with_blobs(names).infer(self.config, progress=progress) if names else {}
+
+
+def _detached(stream: Stream) -> Stream:
+    for blobs, outputs in stream:
+        for values in outputs.values():
+            if isinstance(values, Stored):
+                values.detach()
+        yield blobs, outputs
 
 
 class _File(Baseline):
@@ -159,7 +196,8 @@ def open_baseline(workload: Workload, baseline: str | Model) -> Baseline:
     if baseline == AUTO_BASELINE:
         source = workload.model.converted_from
         is_onnx = source and content.recognise(content.read_head(source)) is content.ONNX
-        baseline = str(source) if is_onnx and _has_onnx_runtime() else REFERENCE.name
+        own = str(_QUICK) if workload.info.is_heavy else REFERENCE.name
+        baseline = str(source) if is_onnx and _has_onnx_runtime() else own
     if names_a_file(baseline):
         return _File(workload, _original(Path(baseline).expanduser(), workload))
     return _Configured(workload, Config.parse(baseline))

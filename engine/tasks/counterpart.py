@@ -1,6 +1,5 @@
 """What stands in for the user's ncnn beside our engines: real ncnn where this machine has it, or else `mimic`."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ..config import CPU, LOCAL, NCNN, VULKAN, Config
 from ..findings import accuracy
+from ..findings.budget import Budget
 from ..findings.evidence import Evidence, whom
 from ..ir.backend import Unavailable
 from ..measure.difference import worst_error
@@ -19,11 +19,14 @@ from ..runners.ncnn.link import Unreachable
 from ..runners.ncnn.masks import unworkable
 from ..runners.ncnn.options import counterpart
 from ..runners.registry import engine
-from ..runners.runner import Blobs
+from ..runners.runner import Blobs, digest_of
 from ..support.errors import EngineError, Error
 from ..support.progress import Progress, silent
 from .baseline import Baseline
 from .workload import Workload
+
+_SHADERS_MS = 2500  # for ncnn to compile its pipelines
+_SLOWER = 3  # than our engine, with its first run's allocations
 
 _known: WeakKeyDictionary[Model, dict[object, Finding]] = WeakKeyDictionary()
 """Most toggles, such as that of image storage, leave the counterpart as it is."""
@@ -82,7 +85,13 @@ def about(config: Config) -> str:
 
 
 def opinions(
-    workload: Workload, run: Run, baseline: Baseline, inputs: Blobs, expected: Blobs, progress: Progress = silent
+    workload: Workload,
+    run: Run,
+    baseline: Baseline,
+    inputs: Blobs,
+    expected: Blobs,
+    budget: Budget,
+    progress: Progress = silent,
 ) -> Iterator[Finding]:
     """What ncnn gives where one of our engines has run in fp16. A failure of ncnn costs only its own figure."""
     evidence = Evidence(workload.model, run, workload.blobs, baseline.config)
@@ -91,8 +100,11 @@ def opinions(
         return
     if unworkable(model, config):  # a finding says that ncnn would misread it
         return
+    start_ms = _SHADERS_MS if config.on_gpu else run.load_ms or 0
+    if not budget.allows(f"what ncnn gives ({counterpart(config)})", start_ms + _SLOWER * (run.total_ms or 0)):
+        return
     others = stand_ins(model, config)
-    known, given = _known.setdefault(model, {}), (_digest(inputs), _digest(expected), accuracy.is_wrong(evidence))
+    known, given = _known.setdefault(model, {}), (digest_of(inputs), digest_of(expected), accuracy.is_wrong(evidence))
     for other in others:
         if other == config:
             continue
@@ -104,10 +116,6 @@ def opinions(
         except Error as failure:
             yield Finding(accuracy.OF_NCNN, Importance.NOTABLE, f"{whom(other)}, the model did not run: {failure}")
             others += [mimic] if (mimic := _mimicking(config)) not in others else []
-
-
-def _digest(blobs: Blobs) -> tuple[object, ...]:
-    return tuple((blob, values.shape, zlib.crc32(values.tobytes())) for blob, values in blobs.items())
 
 
 def _opinion(

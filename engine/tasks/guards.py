@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ..config import CPU, Config
+from ..findings.budget import Budget, cpu_ms
 from ..findings.int8 import RUINED
 from ..ir.backend import OutOfMemory
 from ..ir.tensor import UNKNOWN
@@ -28,6 +29,13 @@ def times_alone(run: Run) -> Run:
     return replace(run, unjudged="memory ran out while comparing", findings=(finding,))
 
 
+def times_so_far(run: Run) -> Run:
+    """What stands for a timed run until it is compared, and stays if that fails or is cancelled."""
+    text = "The comparison with the baseline has not finished, so there are times but no errors."
+    finding = Finding("unfinished", Importance.NOTABLE, text)
+    return replace(run, unjudged="the comparison has not finished", findings=(finding,))
+
+
 def fingerprint(workload: Workload, runner: Runner, outputs: Blobs) -> Fingerprint:
     """`outputs` are those of the first input. If nothing is detected there, a later one serves."""
     inputs, later = workload.first_input, islice(workload.inputs(), 1, _MOST_TRIES)
@@ -37,7 +45,10 @@ def fingerprint(workload: Workload, runner: Runner, outputs: Blobs) -> Fingerpri
     return Fingerprint.of(inputs, outputs)
 
 
-def with_int8_error(run: Run, workload: Workload) -> Run:
+def with_int8_error(run: Run, workload: Workload, budget: Budget) -> Run:
+    is_quantized = any(step.precision == "int8" for step in run.steps)
+    if is_quantized and not budget.allows("the error of int8 against float", 2 * ((run.load_ms or 0) + cpu_ms(run))):
+        return run
     error, unjudged = judge_int8(workload, run.output_error or 0)
     return replace(run, int8_error=error, unjudged=unjudged or run.unjudged)
 

@@ -16,7 +16,6 @@ from ..results.run import Kind, Run
 from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.progress import Progress, portion, silent
 from .baseline import Baseline, open_baseline
-from .counterpart import opinions
 from .workload import Workload
 
 Inference = Callable[[Blobs], Blobs]
@@ -59,8 +58,13 @@ def judge_set(
     return judged
 
 
-def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, progress: Progress) -> tuple[Run, Metrics]:
-    """`run` with its errors and metrics, its ranges if either side is in fp32, and what ncnn gives in fp16."""
+def judged(
+    run: Run, workload: Workload, runner: Runner, against: Baseline, progress: Progress
+) -> tuple[Run, Metrics, Blobs, Blobs]:
+    """`run` with its errors and metrics, and its ranges if either side is in fp32.
+
+    With it come the worst input, and the baseline's outputs for that.
+    """
     config = Config.parse(run.config)
     has_ranges = against.gives_ranges or config.precision == "fp32"
     if workload.count == 1:
@@ -98,7 +102,7 @@ def judged(run: Run, workload: Workload, runner: Runner, against: Baseline, prog
         inputs=tuple(metrics.inputs),
         shown_input=metrics.worst.name,
     )
-    return replace(run, findings=tuple(opinions(workload, run, against, inputs, errors.expected, progress))), metrics
+    return run, metrics, inputs, errors.expected
 
 
 def errors_on(workload: Workload, run: Run, name: str, progress: Progress = silent) -> Run:

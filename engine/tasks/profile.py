@@ -5,16 +5,18 @@ from statistics import median
 
 from ..config import DEFAULT_BASELINE, Config
 from ..findings import findings_of, results
+from ..findings.budget import Budget
 from ..findings.probes import alternatives, repeatability
 from ..measure.repeats import Repeats
 from ..measure.sampler import sample
 from ..measure.step_times import timed_steps
 from ..model.graph import Model
 from ..results.run import Kind, Run, Step
-from ..support.parent import fall_back_on
+from ..support.parent import fall_back_on, show_interim
 from ..support.progress import Progress, portion, silent
 from .baseline import open_baseline
-from .guards import SHORT_OF_MEMORY, fingerprint, times_alone, with_int8_error
+from .counterpart import opinions
+from .guards import SHORT_OF_MEMORY, fingerprint, times_alone, times_so_far, with_int8_error
 from .judging import judged
 from .workload import Workload
 
@@ -25,10 +27,11 @@ def profile(
     baseline: str | Model = DEFAULT_BASELINE,
     runs: int | None = None,
     progress: Progress = silent,
+    all_probes: bool = False,
 ) -> Run:
     model, inputs, parsed = workload.model, workload.first_input, Config.parse(config)
     against = open_baseline(workload, baseline)
-    with workload.prepare(parsed, progress=portion(progress, 0, 0.25)) as runner:
+    with against, workload.prepare(parsed, progress=portion(progress, 0, 0.25)) as runner:
         runner.watch = repeats = Repeats()
         (timing,) = sample([runner], inputs, runs=runs, per_step=True, progress=portion(progress, 0.25, 0.6))
         run = Run(
@@ -51,21 +54,32 @@ def profile(
             emulated=runner.emulated,
             conditions=runner.conditions(),
         )
+        show_interim(times_so_far(run))
         repeats.complete(runner, inputs)
         run = replace(run, fingerprint=fingerprint(workload, runner, repeats.first))
         probed = list(repeatability(runner, inputs, repeats))
         del repeats
         fall_back_on(times_alone(run))
+
+        def explained(run: Run) -> Run:
+            findings = findings_of(model, run, runner.blobs, probed, against.config)
+            return against.restated(replace(run, findings=findings))
+
         try:
-            with against:
-                run, metrics = judged(run, workload, runner, against, portion(progress, 0.6, 0.92))
+            run, metrics, worst, expected = judged(run, workload, runner, against, portion(progress, 0.6, 0.92))
+            runner.close()
+            probed += results.findings(run, metrics, workload.unreadable, workload.noun)
+            if run.info.is_heavy:
+                show_interim(explained(run))
+            budget = Budget(run, all_probes)
+            with_int8 = with_int8_error(run, workload, budget)
+            probed[:0] = opinions(workload, run, against, worst, expected, budget, portion(progress, 0.92, 0.92))
         except SHORT_OF_MEMORY:
             return times_alone(run)
-        progress("Looking for findings", 0.92)
-    run = with_int8_error(run, workload)
-    probed += [*run.findings, *results.findings(run, metrics, workload.unreadable, workload.noun)]
-    probed += alternatives(model, run, timing, inputs, runner.blobs)
-    return against.restated(replace(run, findings=findings_of(model, run, runner.blobs, probed, against.config)))
+    progress("Looking for findings", 0.92)
+    probed += alternatives(model, run, timing, inputs, runner.blobs, budget)
+    probed += budget.findings()
+    return explained(with_int8)
 
 
 def _with_idle_layers(model: Model, steps: list[Step]) -> tuple[Step, ...]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..config import CPU
+from ..ir.stored import plain
 from ..model.graph import Encoding, Layer, Model
 from ..model.rewrite import with_encoding
 from ..model.shapes import infer
@@ -122,7 +123,7 @@ class _Search:
                     seen += 1
                     for _, outputs in floats.stream(inputs)[0]:
                         for blob, values in outputs.items():
-                            self.calibration.add(blob, values)
+                            self.calibration.add(blob, plain(values))
             if self._held:
                 self._steps += [
                     f"Calibrated on {counted(seen, 'input')}; {len(self._held)} were held back."

@@ -7,7 +7,6 @@ from itertools import chain, groupby
 from ..config import Config
 from ..formats.widen import widened
 from ..measure.comparator import Visit
-from ..measure.difference import worst_error
 from ..measure.metrics import Metrics
 from ..results.limits import Limit, Verdict, unmet
 from ..runners.ncnn.masks import Masks, completed, misread
@@ -65,7 +64,7 @@ class Trial:
 
         def observe(visit: Visit) -> None:
             if (index := old.get(visit.layer.index)) is not None:
-                errors[index] = max(errors.get(index, 0), worst_error(visit.alone, visit.expected))
+                errors[index] = max(errors.get(index, 0), *(own.rel_error for own in visit.alone.values()), 0)
 
         for runner, inputs, _ in self._runners(candidate.workload):
             with open_baseline(candidate.workload, str(self.baseline)) as baseline:

@@ -196,18 +196,21 @@ class Opener:
 
     def __init__(self) -> None:
         self._last: tuple[object, Model] | None = None
+        self._masked: tuple[object, Model] | None = None  # what is known of a model is kept by its identity
 
     def open(self, spec: Spec, progress: Progress = silent) -> Workload:
         key = _model_key(spec)
         if self._last is None or self._last[0] != key:
             progress("Opening", 0)
-            self._last = None
+            self._last = self._masked = None
             self._last = key, load(spec.path, spec.weights, spec.plugins, lambda text: progress(text, 0), spec.inputs)
         model = self._last[1]
         for index, _ in spec.masks:
             if not 0 <= index < len(model.layers):
                 raise InputError(f"{model.path}: there is no layer {index} to mask.")
-        return Workload(model.with_masks(dict(spec.masks)) if spec.masks else model, spec)
+        if spec.masks and (self._masked is None or self._masked[0] != (key, spec.masks)):
+            self._masked = (key, spec.masks), model.with_masks(dict(spec.masks))
+        return Workload(self._masked[1] if spec.masks and self._masked else model, spec)
 
 
 def _model_key(spec: Spec) -> object:

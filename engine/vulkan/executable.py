@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..ir.backend import Executable, Launch, Slot
-from ..ir.layouts import decode, encode
+from ..ir.layouts import Element, decode, encode
+from ..ir.stored import Stored, Values, convert_into
 from ..ir.tensor import Array
 from ..support.copying import copy_into
 from ..support.errors import EngineError
@@ -159,6 +160,26 @@ class VulkanExecutable(Executable):
                 return lent.view(slot.layout.element.numpy).reshape(slot.shape)
             return decode(self._transfers.read(self._resources.of_slot(slot)), slot.shape, slot.layout)
 
+    def stored(self, slot: Slot) -> Values:
+        if _is_plain(slot):
+            return self.read(slot)
+        self._check_open()
+        with attempting("reading a blob"):
+            raw = self._transfers.read(self._resources.of_slot(slot))[: slot.layout.nbytes(slot.shape)]
+        return Stored(copy_into(np.empty_like(raw), raw), slot.shape, slot.layout)
+
+    def store(self, slot: Slot, values: Values) -> None:
+        if _is_plain(slot):
+            super().store(slot, values)
+            return
+        self._check_open()
+        if not (isinstance(values, Stored) and values.layout == slot.layout):
+            room = Stored(np.empty(slot.layout.nbytes(slot.shape), np.uint8), slot.shape, slot.layout)
+            values = convert_into(room, values)
+        with attempting("writing a blob"):
+            self._transfers.write(self._resources.of_slot(slot), values.raw)
+            self._transfers.finish()
+
     def _result(self, slot: Slot) -> Result:
         region = self._resources.of_slot(slot)
         assert isinstance(region, Region)
@@ -199,6 +220,10 @@ class VulkanExecutable(Executable):
         if self._release.alive and not self._scope.context.lost:
             self._scope.context.pipelines.disk.save(unless_within_s=10)
         self._release()
+
+
+def _is_plain(slot: Slot) -> bool:
+    return slot.layout.storage in (UPLOAD, DOWNLOAD, RESULT) or slot.layout.element is Element.INT32
 
 
 def _descriptor_pool(scope: Scope, shaders: Sequence[Shader]) -> Handle:

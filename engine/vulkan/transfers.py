@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..ir.tensor import Array
+from ..support.copying import copy_into
 from .api import Handle, ffi, raw, vk
 from .commands import COPIES, GENERAL, HOST, SHADERS, UNDEFINED, Commands
 from .context import Scope
@@ -79,7 +80,7 @@ class Transfers:
     def _stage(self, data: Array, target: Region) -> None:
         if self._filled + len(data) > len(self._host):
             self._room(min(2 * self._filled + len(data), _STAGING_BYTES))  # it grows while it keeps filling up
-        self._host[self._filled : self._filled + len(data)] = data
+        copy_into(self._host[self._filled : self._filled + len(data)], data)
         self._waiting.append((self._filled, target))
         self._filled += len(data)
 

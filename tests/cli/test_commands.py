@@ -28,9 +28,9 @@ SPEC_FLAGS += " --fit --antialias --task --decoder"
 PROMISED_FLAGS = {
     "open": f"{SPEC_FLAGS} --sample",
     "devices": "--add --remove --library",
-    "info": f"{SPEC_FLAGS} --json",
+    "info": f"{SPEC_FLAGS} --json -c --config",
     "run": f"{SPEC_FLAGS} -c --config --out",
-    "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all "
+    "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all --all-probes "
     "--csv --json --trace --html --against --max-slowdown --require --pictures",
     "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --smaller --csv --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",

@@ -76,6 +76,6 @@ def test_the_times_outlive_a_comparison_that_runs_out_of_memory(tmp_path, monkey
     def stream(self, inputs):
         raise MemoryError
 
-    monkeypatch.setattr(PlannedRunner, "stream", stream)
+    monkeypatch.setattr(PlannedRunner, "stream_stored", stream)
     run = tasks.profile(saved_model(tmp_path, noise((4, 4, 4)), "TanH a x>y"), "cpu", runs=1)
     assert (run.total_ms > 0, run.output_error, list(by_topic(run))) == (True, None, ["memory"])

@@ -5,6 +5,7 @@ from graphs import conv, graph, layer_rows, noise, source
 import layerscope
 from layerscope.engine.config import ENGINES, Config, Traits
 from layerscope.engine.ir.backend import Device
+from layerscope.engine.ir.stored import plain
 from layerscope.engine.measure.comparator import compare
 from layerscope.engine.model.evaluate import evaluate
 from layerscope.engine.results.run import Kind, Step
@@ -67,5 +68,9 @@ def test_blobs_are_compared_under_a_map_whatever_their_order(tmp_path):
     stream = (([names[x.name]], {names[x.name]: blobs[x.name]}) for x, blobs in runners[1].stream(inputs))
     compare(runners[0], stream, inputs, [visits.append], {"a", "b", "c"})
     assert [list(visit.expected) for visit in visits] == [[], ["a"], ["b"], ["c"]]
-    assert [np.allclose(*v.outputs.values(), *v.expected.values()) for v in visits[1:]] == [True, True, False]
+    assert [np.allclose(*map(plain, (*v.outputs.values(), *v.expected.values()))) for v in visits[1:]] == [
+        True,
+        True,
+        False,
+    ]
     assert [list(visit.alone) for visit in visits] == [[], [], [], ["c"]]

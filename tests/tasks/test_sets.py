@@ -111,7 +111,8 @@ def test_a_set_has_the_worst_inputs_errors_and_all_inputs_ranges(tmp_path, confi
     whole = profile(workload, config, baseline, runs=1)
     alone = {x.name: profile(workload.only(x.name), config, baseline, runs=1) for x in whole.inputs}
     assert [x.output_error for x in whole.inputs] == pytest.approx([run.output_error for run in alone.values()])
-    assert whole.output_error == max(run.output_error or 0 for run in alone.values()) or baseline == "none"
+    worst = max(run.output_error or 0 for run in alone.values())
+    assert whole.output_error == pytest.approx(worst, rel=1e-12) or baseline == "none"  # layouts order the sums
     for name, row in layer_rows(whole).items():
         rows = [layer_rows(run)[name] for run in alone.values()]
         assert row.rel_error == layer_rows(alone[whole.shown_input])[name].rel_error

@@ -87,3 +87,23 @@ def test_only_the_newest_question_is_answered(desk):
         desk.state.ask("sample", tasks.sample, name, done=answers.append)
     desk.settle()
     assert [spec.path.endswith("overflow.param") for spec in answers] == [True]
+
+
+@pytest.mark.parametrize("cancel", [False, True])
+def test_times_come_first_and_outlive_a_cancelled_comparison(desk, cancel):
+    """Only the baseline's model has the gate."""
+    (desk.folder / "gate.py").write_text(GATE)
+    gated = desk.write("Input data 0 1 data 0=4", "Gate gate 1 1 data out", name="gated.param")
+    desk.open(desk.write("Input data 0 1 data 0=4", "Noop gate 1 1 data out"))
+    desk.menu("Add a Plugin", desk.folder / "gate.py")
+    desk.session.choose_baseline(str(gated))
+    (desk.folder / "shut").touch()
+    desk.menu("Run", wait=False)
+    desk.until(lambda: bool(desk.state.runs))
+    assert (desk.state.current.run.total_ms > 0, desk.state.current.run.output_error) == (True, None)
+    if cancel:
+        desk.state.main_lane.cancel()
+    else:
+        (desk.folder / "shut").unlink()
+    desk.settle()
+    assert [(entry.number, entry.run.output_error) for entry in desk.state.runs] == [(1, None if cancel else 0)]
