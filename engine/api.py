@@ -39,8 +39,7 @@ from .tasks import optimize as optimizing
 from .tasks import profile as profiling
 from .tasks import quantize as quantizing
 from .tasks import sweep as sweeping
-from .tasks.improving import check_pair
-from .tasks.saving import write_masked
+from .tasks.saving import check_pair, write_masked
 from .tasks.workload import Workload
 
 __all__ = [

@@ -29,6 +29,16 @@ def why_not_value(config: Config, devices: Sequence[Device], key: str, value: ob
     return ""
 
 
+def elsewhere(config: Config, devices: Sequence[Device], key: str, value: Any) -> Config | None:
+    """For a value that the engine lacks: the nearest configuration that has it, in the same place."""
+    if config.traits.has(key, value) or value == getattr(config, key):
+        return None
+    near = (device for device in devices if device.on == config.on)
+    others = [replace(config, engine=x.engine, device=None, **{key: value}) for x in near]
+    able = [x for x in others if x.traits.has(key, value) and not why_not_value(x, devices, key, value)]
+    return min(able, key=lambda x: x.traits.is_ncnn != config.traits.is_ncnn, default=None)
+
+
 def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
     """fp32 and fp16, on Vulkan if `devices` have it."""
     vulkan = Config(VULKAN.name, precision="fp16s")

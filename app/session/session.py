@@ -48,6 +48,7 @@ class Notice:
 class Session(QObject):
     config_changed = Signal()
     input_needed = Signal()
+    quantize_wanted = Signal()
     changed = Signal(object)  # a `Notice` of what was done to the model that is now shown, and is yet to be saved
     posted = Signal(object)  # a `Notice`
     withdrawn = Signal(str)  # a notice's topic
@@ -241,14 +242,14 @@ class Session(QObject):
         if spec:
             self.use(replace(spec, masks=()), reloaded)
 
-    def run(self) -> None:
+    def run(self, then: Callable[[], object] = nothing) -> None:
         model, spec = self.state.model, self.spec
         if model is None or spec is None:
             return
         if model.unshaped_inputs and not spec.blobs:
             self.input_needed.emit()
         else:
-            self._profile(spec, str(self.config), self.baseline)
+            self._profile(spec, str(self.config), self.baseline, then)
 
     def rerun(self, run: Run, spec: Spec) -> None:
         """As `run` was made, but for `spec`, which is remembered if it works."""
@@ -272,6 +273,8 @@ class Session(QObject):
         """Runs a changed model beside the old one, selects `layer`, and offers to save it."""
 
         def profiled() -> None:
+            if names_a_file(baseline):
+                self.choose_baseline(baseline)
             self.changed.emit(notice)
             self.state.select(layer)
 

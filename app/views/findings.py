@@ -9,8 +9,9 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
 
-from ...engine.results.run import Finding, Importance
+from ...engine.results.run import Finding, Importance, Remedy
 from ...engine.support.errors import Problem, Severity
+from ..session import improving
 from ..session.session import Session
 from ..widgets.controls import (
     ClickableFrame,
@@ -40,6 +41,7 @@ class Item:
     advice: str = ""
     place: str = ""
     fixable: bool = False
+    remedy: Remedy | None = None
 
 
 def short_place(problem: Problem) -> str:
@@ -55,11 +57,16 @@ def _problem_item(problem: Problem) -> Item:
     contrast = f"Expected {problem.expected}; found {problem.found}." if problem.expected and problem.found else ""
     said = problem.found in problem.message
     advice = " ".join(filter(None, ["" if said else contrast, problem.advice]))
-    return Item(problem.severity.value, problem.message, problem.layer_index, advice, short_place(problem))
+    remedy = Remedy.OPTIMIZE if re.search(r"\boptimize\b", problem.advice) else None
+    return Item(
+        problem.severity.value, problem.message, problem.layer_index, advice, short_place(problem), remedy=remedy
+    )
 
 
 def _finding_item(finding: Finding) -> Item:
-    return Item(_ICONS[finding.importance], finding.text, finding.layer_index, fixable=finding.fixable)
+    return Item(
+        _ICONS[finding.importance], finding.text, finding.layer_index, fixable=finding.fixable, remedy=finding.remedy
+    )
 
 
 class Findings(View):
@@ -68,7 +75,7 @@ class Findings(View):
         self.session, self._add_plugin = session, add_plugin
         self.cards: list[ClickableFrame] = []
         self.fix_button: QPushButton | None = None
-        self._limit = _AT_FIRST
+        self._limit, self._in_banner = _AT_FIRST, False
         self.scroll_area = QScrollArea(widgetResizable=True)
         self.scroll_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         set_role(self.scroll_area, "panel")
@@ -85,9 +92,15 @@ class Findings(View):
             *(_problem_item(problem) for problem in problems if problem.severity is not Severity.ERROR),
         ]
 
+    def note_banner(self, shown: bool) -> None:
+        """While a banner spells out the first error, its card only leads to the layer and to the remedy."""
+        if shown != self._in_banner:
+            self._in_banner = shown
+            self.invalidate()
+
     def refresh(self) -> None:
         items, self.fix_button = self.items(), None
-        self.cards = [self._card(item) for item in items[: self._limit]]
+        self.cards = [self._card(item, self._in_banner and not at) for at, item in enumerate(items[: self._limit])]
         content: QWidget
         if items:
             rest = len(items) - len(self.cards)
@@ -107,9 +120,9 @@ class Findings(View):
         self.refresh()
         self.scroll_area.verticalScrollBar().setValue(scrolled)
 
-    def _card(self, item: Item) -> ClickableFrame:
-        body = column(label(_breakable(item.text), wrap=True), spacing=4)
-        if item.advice:
+    def _card(self, item: Item, in_banner: bool) -> ClickableFrame:
+        body = column(label("The error above" if in_banner else _breakable(item.text), wrap=True), spacing=4)
+        if item.advice and not in_banner:
             body.addWidget(label(_breakable(item.advice), "muted", wrap=True))
         if item.place:
             body.addWidget(ShortLabel(item.place, "caption", Qt.TextElideMode.ElideLeft))
@@ -120,6 +133,12 @@ class Findings(View):
             body.addLayout(row(self.fix_button, None, margins=(0, 2, 0, 0)))
         elif "plugin" in item.advice and self.state.spec:
             body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))
+        if item.remedy and self.state.spec:
+            offers: dict[Remedy, tuple[str, Callable[[], object]]] = {
+                Remedy.OPTIMIZE: ("Optimize", partial(improving.optimize, self.session)),
+                Remedy.QUANTIZE: ("Quantize…", self.session.quantize_wanted.emit),
+            }
+            body.addLayout(row(button(*offers[item.remedy]), None, margins=(0, 2, 0, 0)))
         inside = row(column(picture(item.icon), None), body, margins=(9, 8, 9, 8))
         inside.setStretch(1, 1)
         card = ClickableFrame(inside, partial(self._go_to, item.layer_index))

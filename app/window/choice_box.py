@@ -27,6 +27,7 @@ _MEANINGS = {
     "bf16": "stored as bfloat16",
     **{name: traits.summary for name, traits in ENGINES.items()},
 }
+REMARK = Qt.ItemDataRole.UserRole + 1  # what else choosing an item does
 BETWEEN = " · "  # a place and its engine
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 
@@ -37,7 +38,8 @@ class _Explained(QStyledItemDelegate):
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
-        if meaning := _MEANINGS.get(option.text.rpartition(BETWEEN)[2]):
+        meanings = _MEANINGS.get(option.text.rpartition(BETWEEN)[2]), index.data(REMARK)
+        if meaning := "; ".join(filter(None, meanings)):
             option.text = f"{option.text}  –  {meaning}"
 
 

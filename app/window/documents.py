@@ -197,7 +197,8 @@ class Documents(QObject):
         if spec := self.state.spec:
             suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
             if path := self._ask_to_write("Save the model", suffix, "ncnn graph", "" if spec.origin else "-masked"):
-                self.state.work("Saving the model", tasks.save_masked, spec, path, done=written)
+                spared = [entry.run.info.weights_path for entry in self.state.runs]
+                self.state.work("Saving the model", tasks.save_masked, spec, path, spared, done=written)
 
     def export_case(self) -> CaseDialog | None:
         model, spec, current = self.state.model, self.state.spec, self.state.current

@@ -27,6 +27,7 @@ from . import style
 from .documents import Documents
 from .menus import Menus
 from .notices import Notices
+from .quantize_dialog import QuantizeDialog
 from .toolbar import Toolbar
 from .workbench import Workbench
 
@@ -52,6 +53,7 @@ class MainWindow(QMainWindow):
         self.menus = Menus(self, session, documents, self.workbench)
         self.toolbar.open_button.clicked.connect(documents.choose_and_open)
         self.toolbar.export_button.setMenu(self.menus.export)
+        self.toolbar.improve_button.setMenu(self.menus.improve)
         self.pages.addWidget(self.start)
         self.pages.addWidget(self.workbench)
         body = column(self.toolbar, self.notices, self.pages)
@@ -112,9 +114,11 @@ class MainWindow(QMainWindow):
 
     def _connect(self) -> None:
         session, state = self.session, self.state
-        session.posted.connect(self.notices.post)
+        session.posted.connect(self._post)
         session.withdrawn.connect(self.notices.withdraw)
         session.input_needed.connect(self.documents.choose_input)
+        session.quantize_wanted.connect(lambda: QuantizeDialog(session, self).open())
+        self.notices.changed.connect(self._note_banner)
         session.changed.connect(self._show_change)
         state.model_changed.connect(self._show_model)
         state.graph_changed.connect(self.workbench.graph.setFocus)
@@ -126,6 +130,17 @@ class MainWindow(QMainWindow):
         self._faulted.connect(self._show_fault, Qt.ConnectionType.QueuedConnection)
         theme.changed.connect(self._apply_theme)
         self.documents.saved.connect(self._show_title)
+
+    def _post(self, notice: Notice) -> None:
+        """A run that fails for the model's own error brings back that banner, and adds no second one."""
+        problems = self.state.model.problems if self.state.model and notice.topic == "error" else ()
+        first = next((problem for problem in problems if problem.severity is Severity.ERROR), None)
+        repeats = first and first.message in notice.text and f"{first.place}:" in notice.text
+        self.notices.post((repeats and self._next_step()) or notice)
+
+    def _note_banner(self) -> None:
+        banner = self.notices.shown.get("model")
+        self.workbench.findings.note_banner(banner is not None and banner.level == "error")
 
     def _restore_places(self) -> None:
         self.resize(_USUAL_SIZE.boundedTo(self.screen().availableSize() * 0.97))

@@ -9,6 +9,7 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QMessageBox
 
 from ...engine.samples import SAMPLES
+from ..session import improving
 from ..session.session import Session
 from ..widgets.controls import literal
 from . import style
@@ -27,7 +28,8 @@ class Menus(QObject):
         self.entries: dict[str, QAction] = {}  # by their text, without marks
         self._conditions: dict[QAction, Condition] = {}
         self.export = QMenu("&Export", window)
-        builders = {"&File": self._file, "&Model": self._model, "&Run": self._run, "&View": self._view}
+        builders = {"&File": self._file, "&Model": self._model, "&Run": self._run}
+        builders |= {"&Improve": self._improve, "&View": self._view}
         for title, build in builders.items():
             build(window.menuBar().addMenu(title))
         self._add(window.menuBar().addMenu("&Help"), "&About Layerscope", self._about)
@@ -108,13 +110,20 @@ class Menus(QObject):
 
         add("&Run", session.run, "F5", self._has_files)
         add("&Cancel", state.main_lane.cancel, "Shift+F5", lambda: state.main_lane.busy)
-        add("&Fix with Masks", session.fix, "F6", lambda: session.can_fix)
         add("&Sweep…", partial(self.workbench.show_view, "Sweep"), "F7", self._has_files)
         menu.addSeparator()
         add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current)
         add("&Name This Run…", lambda: self.workbench.runs.rename(state.current), "F2", lambda: state.current)
         add("Copy as Command &Line", lambda: session.copy_command_line(state.current), "Ctrl+Shift+C", repeatable)
         add("Re&move This Run", lambda: session.remove_run(state.current), "", lambda: state.current)
+
+    def _improve(self, menu: QMenu) -> None:
+        self.improve, session = menu, self.session
+        self._add(menu, "&Fix fp16", partial(improving.fix_fp16, session), "F6", self._has_files)
+        self._add(menu, "&Optimize", partial(improving.optimize, session), "", self._has_files)
+        self._add(menu, "&Quantize…", session.quantize_wanted.emit, "", self._has_files)
+        menu.addSeparator()
+        menu.addAction(self.entries["Save Model"])
 
     def _view(self, menu: QMenu) -> None:
         workbench = self.workbench

@@ -1,6 +1,6 @@
 """Messages across the top of the window, which wait for the user without stopping them."""
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from ..session.session import Notice
@@ -12,6 +12,8 @@ _DETAILS_HEIGHT = 130
 
 
 class Notices(QWidget):
+    changed = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         self.shown: dict[str, Notice] = {}
@@ -40,9 +42,11 @@ class Notices(QWidget):
         self.shown[notice.topic], self._bars[notice.topic] = notice, frame(bar, f"notice-{notice.level}")
         self._column.addWidget(self._bars[notice.topic])
         self._bars[notice.topic].show()
+        self.changed.emit()
 
     def withdraw(self, topic: str) -> None:
         if self.shown.pop(topic, None):
             bar = self._bars.pop(topic)
             bar.hide()
             bar.deleteLater()
+            self.changed.emit()

@@ -1,4 +1,4 @@
-"""The bar above the views: the input, the engine and its options, and Run. The options derive from `OPTIONS`."""
+"""The bar above the views: what to run, where and how, and what to do next. The options derive from `OPTIONS`."""
 
 import os
 from dataclasses import replace
@@ -13,19 +13,19 @@ from ...engine.config import OPTIONS
 from ...engine.model.spec import InputSpec, specs_by_blob
 from ...engine.support.errors import InputError
 from ...engine.support.units import format_error
-from ..session.choices import device_of, why_not_option, why_not_value
+from ..session.choices import device_of, elsewhere, why_not_option, why_not_value
 from ..session.session import Session
 from ..widgets.controls import button, column, form, frame, icon, label, literal, row, set_role
-from ..widgets.figures import shape_text
+from ..widgets.figures import printable, shape_text
 from ..widgets.theme import tooltip
 from .against_box import AgainstBox
-from .choice_box import ChoiceBox
+from .choice_box import REMARK, ChoiceBox
 from .run_on import RunOn
 
 _IN_RUN_ON = ("device", "on")
 _IN_THE_BAR = ("precision", "pack", "storage")
 _ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
-_WIDEST_INPUT = 170
+_WIDEST_MODEL, _WIDEST_INPUT = 120, 160
 _NARROWEST_DEVICE, _WIDEST_DEVICE = 150, 330
 
 
@@ -43,9 +43,8 @@ class Toolbar(QFrame):
         self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
         self.more_button = button("", role="menu")
         self.run_button = button(" Run", session.run, "primary")
-        self.export_button = button(" Export", role="menu")
-        buttons = self.open_button, self.input_button, self.run_button, self.export_button
-        for widget, name in zip(buttons, ("open", "image", "play", "export"), strict=True):
+        self.improve_button, self.export_button = button("Improve", role="menu"), button("Export", role="menu")
+        for widget, name in ((self.open_button, "open"), (self.input_button, "image"), (self.run_button, "play")):
             widget.setIcon(icon(name))
         self.run_button.setMinimumWidth(84)
         self.run_on.setMinimumWidth(_NARROWEST_DEVICE)
@@ -56,6 +55,7 @@ class Toolbar(QFrame):
         state = session.state
         for signal in (session.config_changed, state.devices_changed, state.runs_changed):
             signal.connect(self._show_config)
+        state.model_changed.connect(self._show_model)
         state.model_changed.connect(self._show_input)
         self._show_config()
 
@@ -64,14 +64,15 @@ class Toolbar(QFrame):
             return column(label(f" {caption}", "caption"), widget, spacing=1)
 
         line = row(field("Model", self.open_button), field("Input", self.input_button), margins=(12, 3, 12, 7))
-        line.addSpacing(10)
+        line.setSpacing(6)
         for box in (self.run_on, *(self.boxes[key] for key in _IN_THE_BAR)):
             line.addLayout(field(box.accessibleName(), box), 100 * (box is self.run_on))
         line.addLayout(field("Options", self.more_button))
         line.addLayout(field("Against", self.baseline), 40)
-        line.addSpacing(10)
+        line.addSpacing(4)
         line.addLayout(field("", self.run_button))
         line.addStretch(1)
+        line.addLayout(field("", self.improve_button))
         line.addLayout(field("", self.export_button))
         return line
 
@@ -90,17 +91,25 @@ class Toolbar(QFrame):
         self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
 
     def _choose(self, key: str, position: int) -> None:
-        change: dict[str, Any] = {key: self.boxes[key].values[position]}
-        self.session.choose(replace(self.session.config, **change))
+        session, value = self.session, self.boxes[key].values[position]
+        change: dict[str, Any] = {key: value}
+        moved = elsewhere(session.config, session.state.devices, key, value)
+        session.choose(moved or replace(session.config, **change))
+        if moved:
+            session.state.notified.emit(f"Run on is now {moved.engine}, which has {key}={value}.")
 
     def _show_config(self) -> None:
         config, devices = self.session.config, self.session.state.devices
         self.run_on.refresh()
         for key, box in self.boxes.items():
             refusal = why_not_option(config, key)
-            choices = [(text, value, why_not_value(config, devices, key, value)) for text, value in self._values(key)]
-            box.offer(choices, getattr(config, key))
-            box.setEnabled(not refusal)
+            values, current = self._values(key), getattr(config, key)
+            moves = {value: moved for _, value in values if (moved := elsewhere(config, devices, key, value))}
+            why = {value: refusal or why_not_value(config, devices, key, value) for _, value in values}
+            box.offer([(text, x, "" if x in moves or x == current else why[x]) for text, x in values], current)
+            for value, moved in moves.items():
+                box.setItemData(box.values.index(value), f"switches to {moved.engine}", REMARK)
+            box.setEnabled(bool(moves) or not refusal)
             box.setToolTip(tooltip(refusal, OPTIONS[key].help))
         changed = [
             f"{key}={value}" for key, value in config.settings().items() if key not in (*_IN_RUN_ON, *_IN_THE_BAR)
@@ -115,6 +124,13 @@ class Toolbar(QFrame):
         device = device_of(config, self.session.state.devices)
         counts = {*range(1, ((device and device.cores) or os.cpu_count() or 1) + 1), getattr(config, key) or 1}
         return [("auto", None), *((str(count), count) for count in sorted(counts) if count in OPTIONS[key].numbers)]
+
+    def _show_model(self) -> None:
+        if model := self.session.state.model:
+            name = self.fontMetrics().elidedText(printable(model.name), Qt.TextElideMode.ElideMiddle, _WIDEST_MODEL)
+            self.open_button.setText(f" {literal(name)}")
+            self.open_button.setToolTip(tooltip(model.path, "Click to open another model."))
+        self.improve_button.setEnabled(self.session.state.spec is not None)
 
     def _show_input(self) -> None:
         model, spec = self.session.state.model, self.session.state.spec

@@ -33,7 +33,7 @@ PLOT_MODULES = [
 ]
 PLOT_MODULES += [f"{plots.__name__}.results"]
 _LAYOUT_VERSION = 1
-_SIDE_DIGITS = 39  # a side panel's width, which follows the font's size
+_SIDE_DIGITS, _LEAST_SIDE_DIGITS = 39, 36  # a side panel's width, which follows the font's size
 _FINDINGS_HEIGHT = 500
 _DETAILS_SHARE = 0.4
 Area = Qt.DockWidgetArea
@@ -94,7 +94,7 @@ class Workbench(QMainWindow):
             "Details": self._dock("Details", self.details, self.details.strip),
         }
         self._before_enlarging: bytes | None = None
-        self._sized = False
+        self._sized, self._remembered = False, b""
         self._place_docks()
         self._colours_chosen = False
         self.graph.mode_box.activated.connect(lambda: setattr(self, "_colours_chosen", True))
@@ -109,13 +109,13 @@ class Workbench(QMainWindow):
         return pages.open(name)
 
     def saved_layout(self) -> bytes:
-        """Empty until the docks have had real sizes."""
         if not self._sized:
-            return b""
+            return self._remembered
         return self._before_enlarging or bytes(self.saveState(_LAYOUT_VERSION).data())
 
     def restore_layout(self, layout: bytes) -> None:
-        self._sized = self.restoreState(layout, _LAYOUT_VERSION)
+        """It waits until the workbench is shown: at the size of a hidden one, Qt would shrink the docks for good."""
+        self._remembered = layout
 
     def reset_layout(self) -> None:
         self._restore()
@@ -123,6 +123,8 @@ class Workbench(QMainWindow):
         self._size_docks()
 
     def showEvent(self, event: QShowEvent) -> None:
+        if not self._sized:
+            self._sized = self.restoreState(self._remembered, _LAYOUT_VERSION)
         if not self._sized:
             self._size_docks()
 
@@ -151,7 +153,7 @@ class Workbench(QMainWindow):
             close = icon_button("close", f"Hide {name}; the View menu brings it back", dock.hide)
             title = frame(row(label(name, "muted"), None, close, margins=(12, 0, 4, 0)), "tabs")
             title.setFixedHeight(self.centre.strip.sizeHint().height())
-            content.setMinimumWidth(240)
+            content.setMinimumWidth(self.fontMetrics().horizontalAdvance("0" * _LEAST_SIDE_DIGITS))
         dock.setTitleBarWidget(title)
         return dock
 
@@ -191,7 +193,7 @@ class Workbench(QMainWindow):
     def _restore(self) -> None:
         if self._before_enlarging:
             self._middle.show()
-            self.restore_layout(self._before_enlarging)
+            self.restoreState(self._before_enlarging, _LAYOUT_VERSION)
             self._before_enlarging = None
             for pages in (self.centre, self.details):
                 pages.enlarge_button.setIcon(icon("expand"))

@@ -5,19 +5,25 @@ from collections.abc import Iterator
 from ..model.graph import Layer, Model
 from ..ops.fused import Linear
 from ..optimizer import optimized
-from ..results.run import Finding, Importance, Kind, Step
+from ..quantizer.layers import products_of
+from ..results.run import Finding, Importance, Kind, Remedy, Step
 from ..support.phrases import counted
 from .evidence import Evidence, by_cost, cost_of, named, share_of
 
 _WORTH_MENTION = 0.01  # of the run's time
+_WORTH_INT8 = 1e8  # FLOPs
 _PACK = 4  # on ARM and on Vulkan
 _CONVOLUTIONS = {"Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise"}
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    for finder in (_crossings, _conversions, _unpacked, _mergeable):
-        if finding := finder(evidence):
-            yield finding
+    """Those that would save most come first."""
+    found = (finder(evidence) for finder in (_crossings, _conversions, _unpacked, _mergeable, _in_float))
+    yield from sorted(filter(None, found), key=lambda finding: -(finding.saves_ms or 0))
+
+
+def _time_of(steps: list[Step]) -> float | None:
+    return sum(step.time_ms or 0 for step in steps) or None
 
 
 def _costliest(steps: list[Step]) -> Step:
@@ -47,7 +53,7 @@ def _crossings(evidence: Evidence) -> Finding | None:
     text = f"{who} {leave}{f' ({step.note})' if step.note else ''}."
     if step.time_ms is not None:
         text += f" {'With its transfers and conversions, that' if moves else 'That'} takes {cost_of(strays + moves)}."
-    return Finding("crossing", by_cost(strays + moves), text, step.layer_index)
+    return Finding("crossing", by_cost(strays + moves), text, step.layer_index, saves_ms=_time_of(strays + moves))
 
 
 def _before_splits(model: Model, blob: str) -> str:
@@ -65,7 +71,7 @@ def _conversions(evidence: Evidence) -> Finding | None:
         f"Changes of packing or precision take {cost_of(steps)}, in {counted(len(steps), 'step')}. "
         f"The costliest serves {named(step)} ({step.note})."
     )
-    return Finding("conversion", by_cost(steps), text, step.layer_index)
+    return Finding("conversion", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps))
 
 
 def _unpacked(evidence: Evidence) -> Finding | None:
@@ -86,7 +92,7 @@ def _unpacked(evidence: Evidence) -> Finding | None:
     text = f"{named(step)} has {count} channels, which ncnn cannot pack by {_PACK}{more}."
     text += "" if untimed else f" That concerns {cost_of(steps)}."
     text += f" With {count + -count % 8} channels, it would pack on every phone."
-    return Finding("packing", by_cost(steps), text, step.layer_index)
+    return Finding("packing", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps))
 
 
 def _feeds_weights(model: Model, layer: Layer) -> bool:
@@ -113,4 +119,16 @@ def _mergeable(evidence: Evidence) -> Finding | None:
         text += f" Here, that would save up to {cost_of(steps)}."
     elif step.time_ms is not None and evidence.config.fuse == "off":
         return None
-    return Finding("merge", by_cost(steps) if step.time_ms else Importance.ORDINARY, text, step.layer_index)
+    importance = by_cost(steps) if step.time_ms else Importance.ORDINARY
+    return Finding("merge", importance, text, step.layer_index, saves_ms=_time_of(steps), remedy=Remedy.OPTIMIZE)
+
+
+def _in_float(evidence: Evidence) -> Finding | None:
+    """It names no saving, since only `quantize` can measure one."""
+    steps = [evidence.layers[index] for index in products_of(evidence.model) if index in evidence.layers]
+    if evidence.config.on_gpu or evidence.run.info.flops < _WORTH_INT8 or share_of(steps) < 0.5:
+        return None
+    if any(step.precision == "int8" for step in evidence.layers.values()):
+        return None
+    text = f"Layers that could be in int8 take {cost_of(steps)}. Quantizing measures whether that is faster here."
+    return Finding("float", Importance.ORDINARY, text, _costliest(steps).layer_index, remedy=Remedy.QUANTIZE)

@@ -34,6 +34,7 @@ class Improvement:
     mean_error: float | None
     metrics: dict[str, float]
     missed: tuple[Verdict, ...]  # with any, the model is not offered
+    original: str = ""  # a graph that can serve as the baseline of the files, while they are in the cache folder
     saved: Saved | None = None
     warnings: tuple[str, ...] = ()
 

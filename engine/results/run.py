@@ -228,6 +228,11 @@ OFFERED = "offered"
 """The topic of the finding that lists the probes that were not run."""
 
 
+class Remedy(StrEnum):
+    OPTIMIZE = "optimize"
+    QUANTIZE = "quantize"
+
+
 @dataclass(frozen=True)
 class Finding:
     topic: str  # a stable word for its kind, such as "nonfinite"
@@ -235,6 +240,8 @@ class Finding:
     text: str  # plain sentences
     layer_index: int | None = None
     fixable: bool = False  # per-layer masks may cure it
+    saves_ms: float | None = None  # the most that acting on it could save
+    remedy: Remedy | None = None
 
     def rank(self) -> int:
         return list(Importance).index(self.importance)

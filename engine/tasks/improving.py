@@ -1,7 +1,7 @@
 """How `optimize` and `quantize` end: the model is written, run beside its original, and only then offered."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -18,8 +18,7 @@ from ..results.improvement import Cost, Improvement
 from ..results.limits import Figures, Limit, model_figures, trusted, unmet
 from ..results.outcomes import Saved
 from ..runners.registry import engine
-from ..support.errors import Error, InputError
-from ..support.files import check_writable
+from ..support.errors import Error
 from ..support.progress import Progress, portion
 from .baseline import open_baseline
 from .judging import judge_set
@@ -32,18 +31,6 @@ _TIMING_SECONDS = 1.5
 def judging_config(config: str | None) -> Config:
     """Real ncnn on the CPU wherever it is installed, unless the user names another."""
     return Config.parse(config) if config else Config((NCNN if engine(NCNN.name).devices() else CPU).name)
-
-
-def check_pair(
-    workload: Workload, out: str, others: Iterable[str | None] = (), read: Iterable[str | None] = ()
-) -> None:
-    """The user names only the graph, so the weights beside it are replaced only together with their own."""
-    graph, weights = Path(out), weights_beside(Path(out))[0]
-    if not graph.name.lower().endswith((".param", ".param.bin")):
-        raise InputError(f"{out}: end the name in .param. The weights go beside it.")
-    check_writable([graph, weights, *others], [*workload.files, *read])
-    if weights.exists() and not graph.exists():
-        raise InputError(f"{weights}: this file would be lost, and there is no {graph.name} that it belongs to.")
 
 
 def with_model(workload: Workload, model: Model) -> Workload:
@@ -144,11 +131,19 @@ class Check(ExitStack):
         with open_baseline(self._original, str(self._exact)) as old, open_baseline(written, str(self._exact)) as new:
             return judge_set(written, [new.expected], old.expected, progress)[0]
 
+    def _original_file(self, changed: Path) -> str:
+        """A baseline is named by its graph alone, so an original whose weights lie elsewhere is copied."""
+        model = self._original.model
+        if model.source and model.weights_path in (None, *weights_beside(model.path)):
+            return str(model.path.absolute())
+        return str(write_model(model, changed.with_name("original.param"))[0])
+
     def offered(self, result: Improvement, out: str | None) -> Improvement:
         """Without `out`, the files stay in the cache folder, where the result's spec names them."""
         if not result.holds:
             return result
         if out is None:
+            result = replace(result, original=self._original_file(Path(result.spec.path)))
             self._folders.remove(Path(result.spec.path).parent)
             return result
         graph, weights = map(str, write_model(load(result.spec.path, plugins=self._repaired.model.plugins), out))

@@ -12,7 +12,8 @@ from ..results.limits import limits_of
 from ..results.outcomes import DEFAULT_MAX_ERROR
 from ..runners.runner import shapes_of
 from ..support.progress import Progress, portion, silent
-from .improving import Check, before_detections, check_pair, judging_config, with_model
+from .improving import Check, before_detections, judging_config, with_model
+from .saving import check_pair
 from .workload import Workload
 
 _FP32_ROUNDING, _INT8_ROUNDING = 1e-3, 0.15  # in int8, the least change tips values to the next level, and spreads

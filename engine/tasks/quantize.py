@@ -23,8 +23,9 @@ from ..support.phrases import counted, listed
 from ..support.progress import Progress, portion, silent
 from ..support.units import format_error
 from .baseline import open_baseline
-from .improving import Check, before_detections, check_pair, figures_of, judging_config, with_model
+from .improving import Check, before_detections, figures_of, judging_config, with_model
 from .optimize import runnable, seeded_warning, with_fewer_layers
+from .saving import check_pair
 from .workload import Workload
 
 Choices = dict[int, tuple[Layer, Layer]]

@@ -5,6 +5,7 @@ import hashlib
 import os
 import secrets
 import shutil
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,10 +28,12 @@ from ..support.files import check_writable, is_stream, replacing
 from ..support.progress import Progress, silent
 from .workload import Workload
 
+_MOST_KEPT_BYTES = 1 << 30
 
-def save_masked(workload: Workload, out: str, progress: Progress = silent) -> Saved:
-    """Writes the model, and says where its masks cannot work."""
-    saved = write_masked(workload, out)
+
+def save_masked(workload: Workload, out: str, spared: Iterable[str | None] = (), progress: Progress = silent) -> Saved:
+    """Writes the model, and says where its masks cannot work. `spared` are weights that it must not replace."""
+    saved = write_masked(workload, out, spared)
     return replace(saved, warnings=(*saved.warnings, *mask_warnings(workload.model)))
 
 
@@ -50,7 +53,7 @@ def keep(workload: Workload, mark: str) -> Workload:
     source = masked_source(model) if model.source else b""
     name = f"{weights_beside(Path(origin))[0].stem}-{mark}.param{'.bin' * source.startswith(BINARY_MAGIC)}"
     folder = hashlib.sha256(source).hexdigest()[:24] if source else secrets.token_hex(12)
-    graph = platformdirs.user_cache_path("layerscope") / "changed" / folder / name
+    graph = _kept_folder() / folder / name
     with suppress(OSError):  # `replacing` says what is wrong
         graph.parent.mkdir(parents=True, exist_ok=True)
     if source:
@@ -59,7 +62,22 @@ def keep(workload: Workload, mark: str) -> Workload:
     weights = model.weights_path if source else write_model(model, graph)[1]
     named = os.path.abspath(weights) if weights else None
     spec = replace(workload.spec, path=str(graph), weights=named, masks=(), origin=origin)
+    _trim_kept({Path(file).parent for file in (graph, *workload.files) if file})
     return workload.with_model(replace(model, path=graph, source=source), spec)
+
+
+def _kept_folder() -> Path:
+    return platformdirs.user_cache_path("layerscope").absolute() / "changed"
+
+
+def _trim_kept(in_use: Container[Path]) -> None:
+    """The oldest go first."""
+    total = 0
+    with suppress(OSError):  # another window may be trimming too
+        for folder in sorted(_kept_folder().iterdir(), key=os.path.getmtime, reverse=True):
+            total += sum(file.stat().st_size for file in folder.glob("*"))
+            if total > _MOST_KEPT_BYTES and folder not in in_use:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def graph_for(model: Model, out: str | None) -> tuple[bytes, list[str]]:
@@ -73,7 +91,7 @@ def graph_for(model: Model, out: str | None) -> tuple[bytes, list[str]]:
     return source, [note] * (source != given)
 
 
-def write_masked(workload: Workload, out: str) -> Saved:
+def write_masked(workload: Workload, out: str, spared: Iterable[str | None] = ()) -> Saved:
     check_destination(workload, out)
     model, graph = workload.model, Path(out)
     if not model.source:
@@ -81,9 +99,12 @@ def write_masked(workload: Workload, out: str) -> Saved:
         return Saved(out, str(write_model(model, graph)[1]))
     source, warnings = graph_for(model, out)
     weights, beside = model.weights_path, weights_beside(graph)[0]
+    if new_weights := bool(weights and weights.is_relative_to(_kept_folder())):  # they exist nowhere else
+        originals = weights_beside(Path(workload.spec.origin)) if workload.spec.origin else []
+        check_pair(workload, out, read=[*map(str, originals), *spared])
     with replacing(graph) as file:  # around the weights, so that a graph is never left without them
         file.write(source)
-        if os.path.lexists(beside):
+        if os.path.lexists(beside) and not new_weights:
             if weights and beside.is_file() and filecmp.cmp(weights, beside, shallow=False):
                 weights = beside
             else:
@@ -94,6 +115,18 @@ def write_masked(workload: Workload, out: str) -> Saved:
                 shutil.copyfileobj(original, copy)
             weights = beside
     return Saved(str(graph), str(weights) if weights else None, tuple(warnings))
+
+
+def check_pair(
+    workload: Workload, out: str, others: Iterable[str | None] = (), read: Iterable[str | None] = ()
+) -> None:
+    """The user names only the graph, so the weights beside it are replaced only together with their own."""
+    graph, weights = Path(out), weights_beside(Path(out))[0]
+    if not graph.name.lower().endswith((".param", ".param.bin")):
+        raise InputError(f"{out}: end the name in .param. The weights go beside it.")
+    check_writable([graph, weights, *others], [*workload.files, *read])
+    if weights.exists() and not graph.exists():
+        raise InputError(f"{weights}: this file would be lost, and there is no {graph.name} that it belongs to.")
 
 
 def check_destination(workload: Workload, out: str) -> None:

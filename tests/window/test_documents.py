@@ -151,7 +151,7 @@ def test_a_broken_model_is_drawn_and_its_problem_leads_to_the_layer(desk):
     assert "net.param:4" in desk.notice("model")
     desk.click(desk.bench.findings.cards[0])
     assert desk.state.layer.name == "conv"
-    assert desk.state.model.problems[-1].message in desk.texts(desk.bench.findings)
+    assert desk.state.model.problems[-1].message in desk.notice("model")
     assert "channels" in desk.inspected()
 
 

@@ -52,9 +52,9 @@ def test_every_option_has_a_control_and_each_refusal_a_reason(desk):
     desk.session.unavailable["ncnn"] = "Install it."
     desk.state.set_devices([Device("cpu", 0, "Chip"), PLAIN_GPU])
     assert set(OPTIONS) == {*desk.toolbar.boxes, "on", "device"}
-    assert not desk.toolbar.boxes["storage"].isEnabled()
+    assert not desk.toolbar.boxes["cores"].isEnabled()
     assert "only to vulkan" in desk.toolbar.boxes["storage"].toolTip()
-    for key, text, reason in [("precision", "fp16p", "only to vulkan"), ("engine", "ncnn", "Install it.")]:
+    for key, text, reason in [("cores", "big", "only to ncnn"), ("engine", "ncnn", "Install it.")]:
         assert not item(desk, key, text).isEnabled()
         assert reason in item(desk, key, text).toolTip()
 

@@ -1,8 +1,10 @@
 """Runs: their names and labels, and any number of them side by side."""
 
 import csv
+from base64 import b64encode
 from dataclasses import replace
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog
 from window import made_up
 
@@ -67,3 +69,34 @@ def test_a_split_and_a_view_take_no_memory_and_the_csv_has_the_window(desk):
     with (desk.folder / "out.csv").open(encoding="utf-8-sig") as file:
         rows = {x["layer"]: (x["kernel_size"], x["stride"], x["input"]) for x in csv.DictReader(file)}
     assert (rows["conv"], rows["all"]) == (("1x3", "2x2", "made up"), ("", "", "made up"))
+
+
+def test_the_side_panels_keep_their_widths_on_a_second_launch(new_desk):
+    widths = []
+    for _ in range(2):
+        desk = new_desk()
+        desk.state.add_runs([made_up.run(made_up.forked())])
+        desk.settle()
+        if not widths:
+            desk.bench.resizeDocks([desk.bench.docks["Runs"]], [350], Qt.Orientation.Horizontal)
+            desk.settle()
+        widths.append([dock.width() for dock in desk.bench.docks.values()])
+        desk.session.settings.docks = b64encode(desk.bench.saved_layout()).decode()
+        desk.session.save_settings()
+    assert (widths[1], widths[0][0]) == (widths[0], 350)
+
+
+def test_the_toolbar_fits_a_small_screen_with_long_names(desk):
+    show(desk, made_up.run(replace(made_up.forked(), name="W" * 90), device="W" * 90))
+    desk.toolbar.input_button.setText(desk.toolbar.open_button.text() + "0" * 6)
+    assert desk.toolbar.minimumSizeHint().width() <= 1366
+
+
+def test_an_error_in_the_model_is_spelt_out_once(desk):
+    desk.open(desk.write("Input x 0 1 x 0=4", "Unheard new 1 1 x y"))
+    desk.click(desk.toolbar.run_button)
+    message = desk.state.model.problems[0].message
+    assert desk.texts(desk.window).count(message) == 1
+    desk.window.notices.withdraw("model")
+    desk.settle()
+    assert message in desk.texts(desk.bench.findings)

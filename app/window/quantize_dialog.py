@@ -1,0 +1,78 @@
+"""Asks on which inputs to quantize, and how much accuracy must be kept."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QComboBox, QDialog, QDoubleSpinBox, QWidget
+
+from ...engine.results.limits import Limit
+from ...engine.results.metrics import METRICS
+from ...engine.support.phrases import counted
+from ...engine.support.units import Unit
+from ..session import improving
+from ..session.session import Session
+from ..widgets.controls import button, column, form, label, row
+
+_MEAN_ERROR, _USUAL_ERROR = "mean_error", 0.05
+_PLAINLY = {"detection_recall": "Detections kept", "detection_precision": "Detections that are not new"}
+_SCALES = {Unit.SHARE: (" %", 100, 100, 1), Unit.DECIBELS: (" dB", 1, 100, 1), Unit.COSINE: ("", 1, 1, 4)}
+"""The suffix, the factor, the largest number and the decimals."""
+
+
+class QuantizeDialog(QDialog):
+    def __init__(self, session: Session, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Quantize to int8")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.session, current = session, session.state.current
+        self.inputs, self.limit, self.bound = label(wrap=True), QComboBox(), QDoubleSpinBox()
+        self.limit.setAccessibleName("Limit")
+        self.bound.setAccessibleName("The limit's value")
+        self.bound.setMinimumWidth(100)
+        self.limit.addItem("None: all layers in int8", "")
+        task = current.run.task if current else ""
+        for key, metric in METRICS.items():
+            if task in ("", metric.task):
+                self.limit.addItem(f"{_PLAINLY.get(key, metric.label)}, at least", key)
+        self.limit.addItem("Mean error of the outputs, at most", _MEAN_ERROR)
+        self.start_button = button("Quantize", self.accept, "primary")
+        self.start_button.setDefault(True)
+        inputs, limit = row(self.inputs, button("Choose…", session.input_needed.emit)), row(self.limit, self.bound)
+        for line in (inputs, limit):
+            line.setStretch(0, 1)
+        purpose = (
+            "Calibrates on these inputs, so they need the mean and norm of your program. "
+            "To meet a limit, some layers stay in float."
+        )
+        buttons = row(None, button("Cancel", self.reject), self.start_button)
+        fields = form({"Inputs": inputs, "Limit": limit})
+        self.setLayout(column(label(purpose, wrap=True), fields, buttons, spacing=14, margins=(18,) * 4))
+        self.setMinimumWidth(500)
+        self.limit.currentIndexChanged.connect(self._show_bound)
+        session.state.model_changed.connect(self._show_inputs)
+        self.accepted.connect(self._start)
+        self._show_inputs()
+        self._show_bound()
+
+    def _show_inputs(self) -> None:
+        model, spec = self.session.state.model, self.session.state.spec
+        real = bool(spec and not all(given.is_made_up for given in spec.all_inputs))
+        advice = "None yet. Choose a folder with a few dozen photos."
+        self.inputs.setText(counted(model.input_count, "input") if model and real else advice)
+        self.start_button.setEnabled(real)
+
+    def _scale(self) -> tuple[str, int, int, int]:
+        metric = METRICS.get(self.limit.currentData())
+        return _SCALES[metric.unit if metric else Unit.SHARE]
+
+    def _show_bound(self) -> None:
+        key, (suffix, factor, largest, decimals) = self.limit.currentData(), self._scale()
+        self.bound.setVisible(bool(key))
+        self.bound.setSuffix(suffix)
+        self.bound.setDecimals(decimals)
+        self.bound.setRange(0, largest)
+        self.bound.setSingleStep(largest / 100)
+        self.bound.setValue(factor * (METRICS[key].fair if key in METRICS else _USUAL_ERROR))
+
+    def _start(self) -> None:
+        key, bound = self.limit.currentData(), self.bound.value() / self._scale()[1]
+        required = [Limit(key, bound, at_most=False)] * (key in METRICS)
+        improving.quantize(self.session, max_error=bound if key == _MEAN_ERROR else None, required=required)
