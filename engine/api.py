@@ -23,6 +23,7 @@ from .formats.write import write_model
 from .ir.tensor import Array, Shape
 from .model.decoders import Decoder
 from .model.graph import Model
+from .model.rewrite import starting_at
 from .model.shapes import EMPTY, declared_shapes, input_type
 from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
 from .ops import OPS
@@ -175,7 +176,7 @@ def profile(
     task: str = AUTO,
     decoder: str = AUTO,
 ) -> Report:
-    """Measures each configuration in turn. An input that is not given is made up, in its shape among `shapes`.
+    """Measures each configuration in turn. An input that is not given is made up, in its `shapes` or a guessed one.
 
     A sequence of inputs is a set, which is read an item at a time. The report keeps the worst.
     """
@@ -304,7 +305,8 @@ def _improved(original: Workload, found: Improvement) -> Improved:
 def _workload(
     model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None, blobs: Sequence[str] | None
 ) -> Workload:
-    return Workload.of(model, list(_Lent(model, inputs, shapes)), _names(blobs, "blobs"))
+    lent = _Lent(model, inputs, shapes)
+    return Workload.of(lent.model, list(lent), _names(blobs, "blobs"))
 
 
 def _set_of(
@@ -321,8 +323,8 @@ def _set_of(
     lent = _Lent(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)
     if not lent:
         raise InputError("The sequence of inputs is empty.")
-    spec = Workload.of(model, [lent[0]], _names(blobs, "blobs")).spec
-    return Workload(model, replace(spec, task=task, decoder=decoder), lent if len(lent) > 1 else ())
+    spec = Workload.of(lent.model, [lent[0]], _names(blobs, "blobs")).spec
+    return Workload(lent.model, replace(spec, task=task, decoder=decoder), lent if len(lent) > 1 else ())
 
 
 class _Lent(Sequence[list[InputSpec]]):
@@ -330,7 +332,9 @@ class _Lent(Sequence[list[InputSpec]]):
 
     def __init__(self, model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None) -> None:
         _expect(model, Model, "model takes the result of layerscope.load")
-        self._model, self._inputs = model, inputs
+        fed = _by_name(inputs[0], "inputs") if len(inputs) else {}
+        model = starting_at(model, [*fed, *_by_name(shapes, "shapes")])
+        self.model, self._inputs = model, inputs
         self._shapes = without_batch(model, {blob: _shape(blob, x) for blob, x in _by_name(shapes, "shapes").items()})
 
     def __len__(self) -> int:
@@ -338,7 +342,7 @@ class _Lent(Sequence[list[InputSpec]]):
 
     def __getitem__(self, index: int) -> list[InputSpec]:  # type: ignore[override]
         arrays = _by_name(self._inputs[range(len(self))[index]], "inputs")
-        given = {blob: conform(self._model, blob, x, self._shapes.get(blob)) for blob, x in arrays.items()}
+        given = {blob: conform(self.model, blob, x, self._shapes.get(blob)) for blob, x in arrays.items()}
         shaped = [InputSpec(blob, shape=shape) for blob, shape in self._shapes.items() if blob not in given]
         return [*shaped, *(in_memory(blob, values) for blob, values in given.items())]
 

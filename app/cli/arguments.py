@@ -123,9 +123,11 @@ def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--weights", metavar="FILE", help="default: the .bin beside the model, else seeded weights")
     repeatable("--plugin", "FILE", "a Python file that defines custom layers")
     repeatable(
-        "--input", "[BLOB=]PATH", "an image or .npy array; a folder or several make a set; default: made up", _file
+        "--input", "[BLOB=]PATH", "an image, .npy, .npz or raw floats; several make a set; BLOB may be inner", _file
     )
-    repeatable("--shape", "[BLOB=]CxHxW", "an input's shape; images are resized to it", _for_blob("shape", parse_shape))
+    repeatable(
+        "--shape", "[BLOB=]CxHxW", "or HxW; images are resized to it; default: a guess", _for_blob("shape", parse_shape)
+    )
     repeatable("--mean", "[BLOB=]A,B,C", "images become (pixel - mean) x norm", _for_blob("mean", parse_per_channel))
     repeatable(
         "--norm", "[BLOB=]A,B,C", "from 0..255; fractions such as 1/255 work", _for_blob("norm", parse_per_channel)

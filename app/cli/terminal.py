@@ -164,6 +164,8 @@ def print_model(model: ModelInfo) -> None:
         ),
     )
     work = "" if model.unshaped_inputs else f", {format_operations(model.flops)} FLOPs"
+    if work and model.uncounted:
+        work = f", FLOPs unknown ({model.uncounted:,} of the layers could not be counted)"
     seeded = "" if model.weights_path else " (seeded)"
     say(
         f"\n{model.name}: {len(model.layers):,} layers{work}, {format_bytes(model.weight_bytes)} of weights{seeded}",
@@ -172,7 +174,7 @@ def print_model(model: ModelInfo) -> None:
     for title, blobs in (("Inputs", model.inputs), ("Outputs", model.outputs)):
         say(f"{title}: " + ", ".join(f"{blob} ({shape})" for blob, shape in zip(blobs, shapes(blobs), strict=True)))
     if model.unshaped_inputs:
-        say("The model declares no input shape. For shapes and FLOPs give one, as in --shape 3x224x224.")
+        say("The graph does not tell its input's shape. For shapes and FLOPs give one with --shape, channels first.")
 
 
 def print_scales(rows: Sequence[Sequence[object]], warnings: Iterable[str]) -> None:

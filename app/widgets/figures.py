@@ -28,7 +28,7 @@ def shape_text(shape: Shape) -> str:
 def flops_text(model: ModelInfo) -> str:
     """Empty while a missing shape or an error keeps layers from being counted."""
     broken = any(problem.severity is Severity.ERROR for problem in model.problems)
-    return "" if model.unshaped_inputs or broken else format_operations(model.flops)
+    return "" if model.unshaped_inputs or model.uncounted or broken else format_operations(model.flops)
 
 
 def added_time(step: Step, before: Step) -> float | None:

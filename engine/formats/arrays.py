@@ -1,4 +1,4 @@
-"""Reads .npy files, never unpickling them, and converts arrays to what a model takes."""
+"""Reads .npy, .npz and raw files, never unpickling them, and converts arrays to what a model takes."""
 
 import warnings
 from math import prod
@@ -10,6 +10,7 @@ from numpy.lib import format as npy
 from ..ir.tensor import MAX_RANK, Array, DType, Shape, format_shape
 from ..model.graph import MAX_ELEMENTS
 from ..support.errors import InputError
+from ..support.phrases import listed
 from .content import reading
 
 _NUMERIC = "biuf"
@@ -30,6 +31,27 @@ def map_array(path: Path) -> Array:
     if dtype.hasobject:
         raise InputError(f"{path}: the array holds pickled objects, which are never loaded. Save one of numbers.")
     raise InputError(f"{path}: the array holds {dtype}, not real numbers.")
+
+
+def archived_array(path: Path, name: str) -> Array:
+    """The array of that name in an .npz file, or its only one."""
+    try:
+        with reading(path) as file, np.load(file, allow_pickle=False) as archive:
+            if name not in archive.files and len(archive.files) != 1:
+                raise InputError(f'{path}: there is no array "{name}". The file holds {listed(archive.files)}.')
+            return as_array(archive[name if name in archive.files else archive.files[0]], f"{path}: the array")
+    except InputError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise many types
+        raise InputError(f"{path}: this is no whole .npz file of numbers. Save it again.") from error
+
+
+def raw_floats(path: Path, shape: Shape) -> Array:
+    with reading(path) as file:
+        if (size := path.stat().st_size) != 4 * prod(shape):
+            needed = f"{format_shape(shape)} in float32 takes {4 * prod(shape):,}"
+            raise InputError(f"{path}: the file has {size:,} bytes, but {needed}. Give its shape.")
+        return np.fromfile(file, "<f4").reshape(shape)
 
 
 def check_extents(shape: Shape, what: str) -> None:

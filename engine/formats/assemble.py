@@ -1,5 +1,6 @@
 """Turns the records of a graph file into layers: blobs are linked, types looked up, and parameters checked."""
 
+import shlex
 from collections.abc import Collection, Mapping
 from copy import copy
 from difflib import get_close_matches
@@ -9,6 +10,7 @@ from ..model.graph import MASK_ID, MAX_ELEMENTS, Layer
 from ..ops.base import LayerFault, Op, Param, ParamValue
 from ..support.errors import Error
 from .records import Notes, Record, quoted
+from .values import format_pair
 
 _MASK = Param(MASK_ID, name="mask")
 _MOST_GUESSES = 20  # a guess looks at many names, so a graph full of mistakes gets only the first few
@@ -23,13 +25,16 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
     schemas: dict[str, dict[int, Param]] = {}
     made: dict[tuple[object, ...], Op] = {}  # large graphs repeat a few layers, and copying is quicker than checking
     layers = []
+    computed: dict[str, bool] = {}  # for each blob that a run can reach, whether it takes any work
     for record in records:
         op, fault, mask = None, None, 0
         if record.type not in types:
             if record.type not in advice:
                 advice[record.type] = _type_advice(record.type, types if len(advice) < _MOST_GUESSES else ())
             message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}.'
-            notes.error(message, advice[record.type], record, "a known layer type", record.type)
+            before = next((x for x in record.inputs if computed.get(x)), None)
+            cut = f" To run the model up to here, give --blob {shlex.quote(before)}." if before else ""
+            notes.error(message, advice[record.type] + cut, record, "a known layer type", record.type)
         else:
             _drop_surplus(record, types[record.type], read, notes)
             try:
@@ -41,6 +46,9 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
                 _note_spellings(record, schemas[record.type], notes)
             except LayerFault as error:
                 op, fault = None, error
+        if op and computed.keys() >= set(record.inputs):
+            works = any(record.type != "Split" or computed[blob] for blob in record.inputs)
+            computed |= dict.fromkeys(record.outputs, works)
         inputs, outputs, place = tuple(record.inputs), tuple(record.outputs), (record.line, record.offset, record.text)
         layers.append(Layer(record.index, record.type, record.name, inputs, outputs, record.params, op, mask, *place))
         if fault:
@@ -98,7 +106,9 @@ def _link(records: list[Record], notes: Notes) -> None:
                 blob = record.inputs[position] = current[blob]
                 if (other := first_reader.setdefault(blob, record)) is not record:
                     message = f'{record} reads blob "{blob}", which {other} reads too, with no Split between them.'
-                    notes.warn(message, "ncnn frees a blob once it is read: add a Split.", record)
+                    notes.warn(
+                        message, "ncnn frees a blob once it is read: add a Split, or run `layerscope optimize`.", record
+                    )
             elif blob in first_maker:
                 message = f'{record} reads blob "{blob}" before {first_maker[blob]} makes it.'
                 notes.error(message, "List each layer after those that it depends on.", record, "an earlier blob", blob)
@@ -143,7 +153,7 @@ def _spelling_advice(value: ParamValue, param: Param, is_text: bool) -> str:
     if isinstance(value, str):
         return "ncnn needs a number here: write it without quotes."
     if param.is_array != isinstance(value, tuple):
-        wanted = "an array here: end a single value with a comma" if param.is_array else "a single value here"
+        wanted = f"an array here: write {format_pair(param.id, items)}" if param.is_array else "a single value here"
         return f"ncnn needs {wanted}."
     if param.annotation is bool and value not in (0, 1):
         return "It is taken as 1 here, but some layers of ncnn take it as 0: write 0 or 1."

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..ops.base import Op, Param, ParamValue
 from ..ops.numeric import FLT_MAX
+from ..ops.params import ARRAY_KEY
 from ..support.errors import InputError, ModelError, Problem, Severity
 from ..support.phrases import counted
-from .records import ARRAY_KEY, IDS, MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, too_many_layers
+from .records import IDS, MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, too_many_layers
 
 BINARY_MAGIC = struct.pack("<i", MAGIC)
 

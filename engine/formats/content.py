@@ -35,6 +35,11 @@ ONNX = FileKind(
 )
 NPY = FileKind("a NumPy array", "It can serve as an input.", rb"\x93NUMPY")
 IMAGE = FileKind("an image", "It can serve as an input.", rb"\x89PNG|\xff\xd8\xff[\xdb-\xef]|GIF8|RIFF....WEBP")
+HEIC = FileKind(
+    "a HEIC or AVIF photo",
+    "Convert it to JPEG: `heif-convert IN.heic OUT.jpg`, or on a Mac `sips -s format jpeg IN.heic --out OUT.jpg`.",
+    rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1|avi[fs])",
+)
 _KINDS = (
     EMPTY,
     GRAPH,
@@ -47,6 +52,7 @@ _KINDS = (
         'Fetch the real file with "git lfs pull", or download it by its raw link.',
         rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)",
     ),
+    HEIC,
     FileKind("a git-annex pointer", 'Fetch the real file with "git annex get".', rb"[./]*(git/)?annex/objects/"),
     FileKind(
         "a web page (HTML or XML)",

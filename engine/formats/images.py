@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from ..ir.tensor import Array, Shape
 from ..model.spec import Fit
 from ..support.errors import Error, InputError
-from .content import IMAGE, mistaken, read_head, recognise
+from .content import HEIC, IMAGE, mistaken, read_head, recognise
 
 MAX_PIXELS = 2**27
 MODES = {3: "RGB", 1: "L", 4: "RGBA"}
@@ -41,7 +41,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except UnidentifiedImageError:
         kind = recognise(head)
         if kind and kind is not IMAGE:
-            raise UnreadableImage(f"{path}: {mistaken(kind, 'an image or a .npy array')}") from None
+            fault = f"The file is {HEIC.name}. {HEIC.advice}" if kind is HEIC else ""
+            raise UnreadableImage(f"{path}: {fault or mistaken(kind, 'an image or a .npy array')}") from None
         raise UnreadableImage(f"{path}: this is no .npy array, and no whole image ({', '.join(_FORMATS)}).") from None
     except Error:
         raise

@@ -1,4 +1,4 @@
-"""What a model is fed: images, .npy arrays or made-up values, and the shapes that follow from them."""
+"""What a model is fed: images, arrays or made-up values, and the shapes that follow from them."""
 
 import io
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -9,14 +9,17 @@ import numpy as np
 
 from ..ir.tensor import MAX_RANK, Array, DType, Shape, format_shape
 from ..model.graph import Model
+from ..model.guess import takes_picture
+from ..model.preprocessing import mended
 from ..model.shapes import EMPTY, caches, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
-from ..model.spec import InputSpec, no_such_input, specs_by_blob
+from ..model.spec import RAW_SUFFIXES, InputSpec, no_such_input, specs_by_blob
 from ..support.errors import InputError, Problem, Severity
 from ..support.host import available_bytes
 from ..support.phrases import listed
 from . import made_up
-from .arrays import as_array, check_extents, converted, map_array
-from .content import NPY, read_head, recognise
+from .arrays import archived_array, as_array, check_extents, converted, map_array, raw_floats
+from .assumed import Assumed, assume
+from .content import IMAGE, NPY, ZIP, read_head, recognise
 from .images import MODES, image_size, read_image
 
 _MOST_TRIES = 8  # inputs whose leading 1 is tried alone as a batch
@@ -24,8 +27,12 @@ _SURELY_FREE = 32 << 20  # asking the system takes as long as reading a small ph
 
 
 def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
-    """Those that can be known: the given shape, else the array's, else the model's, else the image's."""
+    """Those that can be known: the given shape, else the array's, else the model's, else an assumed one."""
     return _shapes(model, specs_by_blob(model, specs))
+
+
+def assumed_shapes(model: Model, specs: Iterable[InputSpec]) -> Assumed:
+    return _known_and_assumed(model, specs_by_blob(model, specs))[1]
 
 
 def read_inputs(
@@ -40,10 +47,10 @@ def read_inputs(
     wanted = set(model.inputs if needed is None else needed)
     blobs = [blob for blob in model.inputs if blob in wanted]
     if unknown := [blob for blob in blobs if blob not in shapes]:
-        example = f"{unknown[0]}=3x224x224" if len(model.inputs) > 1 else "3x224x224"
+        example = f"{unknown[0]}=CxHxW" if len(model.inputs) > 1 else "CxHxW"
         raise InputError(
-            f"{model.path}: the model declares no shape for input {listed(unknown)}. "
-            f"Give a shape, such as --shape {example}, or an image or a .npy file."
+            f"{model.path}: the model declares no shape for input {listed(unknown)}, and its layers imply none. "
+            f"Give a shape, as in --shape {example}, or an image or a .npy file."
         )
     size = sum(4 * prod(shapes[blob]) for blob in blobs)
     shortage = InputError(f"The inputs need {size / 2**30:,.1f} GiB of memory, which is more than there is.")
@@ -61,20 +68,32 @@ def shape_key(specs: Iterable[InputSpec], declared: Container[str]) -> object:
     def own_shape(spec: InputSpec) -> object:
         if (stored := _stored_array(spec)) is not None:
             return stored.shape
-        return image_size(Path(spec.file)) if spec.file and not (spec.shape or spec.blob in declared) else None
+        tells = not (spec.shape or spec.blob in declared) and is_image(spec)
+        return image_size(Path(str(spec.file))) if tells else None
 
     return tuple((spec.blob, spec.shape, own_shape(spec)) for spec in specs)
 
 
 def is_image(spec: InputSpec) -> bool:
-    return bool(spec.file) and _stored_array(spec) is None
+    return bool(spec.file) and not _is_raw(spec) and recognise(read_head(Path(str(spec.file)))) not in (NPY, ZIP)
 
 
-def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
-    """Where an array is taken in a way that ncnn would not take it."""
+def input_warnings(
+    model: Model, specs: Iterable[InputSpec], shapes: Mapping[str, Shape] | None = None
+) -> list[Problem]:
+    """Where an array is taken in a way that ncnn would not take it, or the preprocessing cannot be what is meant."""
     by_blob = specs_by_blob(model, specs)
-    shapes, problems = _shapes(model, by_blob), []
+    shapes, problems = shapes or _shapes(model, by_blob), []
     for blob, spec in by_blob.items():
+        unused = [name for name in ("mean", "norm", "bgr", "fit", "antialias") if getattr(spec, name)]
+        if spec.file and unused and not any(map(is_image, by_blob.values())):
+            message = f"An array is fed as it is, without {', '.join(f'--{name}' for name in unused)}."
+            problems.append(Problem(Severity.WARNING, spec.file, message, "Those apply only to images."))
+        elif (is_image(spec) or spec.is_made_up) and (mend := mended(spec)):
+            flags = (
+                f"--{x} {','.join(map(str, getattr(mend[0], x)))}" for x in ("mean", "norm") if getattr(mend[0], x)
+            )
+            problems.append(Problem(Severity.WARNING, str(model.path), mend[1], f"Did you mean {' '.join(flags)}?"))
         if (stored := _stored_array(spec)) is not None:
             file, dtype = str(spec.file), input_type(model, blob).numpy
             if len(stored.shape) > len(shapes[blob]):
@@ -83,7 +102,7 @@ def input_warnings(model: Model, specs: Iterable[InputSpec]) -> list[Problem]:
             if stored.dtype != dtype:
                 message = f'The {stored.dtype} values are converted to {dtype} for input "{blob}".'
                 problems.append(Problem(Severity.WARNING, file, message, "ncnn does not convert them."))
-    return problems
+    return list(dict.fromkeys(problems))
 
 
 def conform(model: Model, blob: str, array: object, shape: Shape | None = None) -> Array:
@@ -157,23 +176,46 @@ def _check_match(found: Shape, shape: Shape, what: str) -> None:
 
 
 def _stored_array(spec: InputSpec) -> Array | None:
-    is_array = spec.file and recognise(read_head(Path(spec.file))) is NPY
-    return map_array(Path(spec.file)) if spec.file and is_array else None
+    """From a file that also tells its shape."""
+    path = Path(spec.file or "")
+    kind = recognise(read_head(path)) if spec.file else None
+    return map_array(path) if kind is NPY else archived_array(path, spec.blob) if kind is ZIP else None
+
+
+def _is_raw(spec: InputSpec) -> bool:
+    """Raw floats may start with any bytes, so the name decides."""
+    return str(spec.file).lower().endswith(RAW_SUFFIXES) and recognise(read_head(Path(str(spec.file)))) not in (
+        NPY,
+        IMAGE,
+    )
 
 
 def _shapes(model: Model, specs: Mapping[str, InputSpec]) -> dict[str, Shape]:
+    known, assumed = _known_and_assumed(model, specs)
+    shapes = known | assumed.shapes
+    return {blob: shapes[blob] for blob in model.inputs if blob in shapes}
+
+
+def _known_and_assumed(model: Model, specs: Mapping[str, InputSpec]) -> tuple[dict[str, Shape], Assumed]:
     arrays = {blob: stored for blob, spec in specs.items() if (stored := _stored_array(spec)) is not None}
     given = {blob: stored.shape for blob, stored in arrays.items()}
     given |= {blob: tuple(spec.shape) for blob, spec in specs.items() if spec.shape}
-    shapes = declared_shapes(model) | without_batch(model, given)
-    for blob, spec in specs.items():
-        if blob in arrays:
-            _check_match(arrays[blob].shape, shapes[blob], f'{spec.file}: the array for input "{blob}"')
-        elif spec.file and blob not in shapes:
-            size = image_size(Path(spec.file))
-            choices = [(channels, *size) for channels in MODES]
-            shapes[blob] = next((shape for shape in choices if fits(model, shapes | {blob: shape})), choices[0])
-    return {blob: shapes[blob] for blob in model.inputs if blob in shapes}
+    declared, sized = declared_shapes(model), {}
+    for blob, shape in list(given.items()):
+        if len(shape) == 2 and blob in arrays:
+            given[blob] = arrays[blob].shape if arrays[blob].shape[-2:] == shape else shape
+        elif len(shape) == 2 and takes_picture(model, blob) and not fits(model, declared | given):
+            sized[blob] = shape[0], shape[1]
+    shapes = declared | without_batch(model, {blob: shape for blob, shape in given.items() if blob not in sized})
+    for blob, stored in arrays.items():
+        _check_match(stored.shape, shapes[blob], f'{specs[blob].file}: the array for input "{blob}"')
+    photos = {
+        x: image_size(Path(str(spec.file)))
+        for x, spec in specs.items()
+        if x not in (*shapes, *sized) and is_image(spec)
+    }
+    known = {blob: shape for blob, shape in shapes.items() if blob not in sized}
+    return known, assume(model, known, sized, photos)
 
 
 def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
@@ -184,7 +226,7 @@ def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
             return made_up.noise(model, blob, spec.seed or 0, shape)
         levels = made_up.picture(blob, shape)
         return _normalised(levels, made_up.plausible(model, spec, levels), "The made-up picture")
-    stored = _stored_array(spec)
+    stored = raw_floats(Path(spec.file), shape) if _is_raw(spec) else _stored_array(spec)
     values = read_picture(Path(spec.file), spec, shape) if stored is None else stored.copy()
     return converted(values.reshape(shape), input_type(model, blob), f'{spec.file}: the array for input "{blob}"')
 

@@ -9,7 +9,6 @@ from ..support.errors import ModelError, Problem, Severity
 
 MAGIC = 7767517
 IDS = range(32)
-ARRAY_KEY = -23300
 """The key of a counted array is this, less the parameter's id."""
 MAX_STRING = 255
 MAX_GRAPH_BYTES = 256 << 20

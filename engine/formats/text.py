@@ -42,7 +42,7 @@ def parse_text(data: bytes, notes: Notes) -> Graph:
     if max(text.count("\n"), text.count("\r")) > 4 * MAX_LAYERS:
         raise too_many_layers(notes.path)
     declared, header_line, lines = _read_header(_meaningful_lines(text, notes), notes)
-    records = _read_layers(lines, declared[0] if declared else None, notes)
+    records, junk = _read_layers(lines, declared[0] if declared else None, notes)
     if not records:
         advice = "It may be truncated: download or export it again."
         raise refusal(notes.path, "The graph has no layers.", advice)
@@ -50,12 +50,12 @@ def parse_text(data: bytes, notes: Notes) -> Graph:
         return Graph(records)
     layers, blobs = declared
     made = sum(len(record.outputs) for record in records)
-    advice = f'Make the header "{len(records)} {made}".'
-    if layers != len(records):
+    advice = f'Make the header "{len(records)} {made}", or run `layerscope optimize`.'
+    if layers != len(records) and not len(records) < layers <= len(records) + junk:  # else right, once those are mended
         effect = "ignore the rest" if 0 < layers < len(records) else "reject it"
         message = f"The header declares {counted(layers, 'layer')}, but the file holds {len(records):,}"
         notes.warn(f"{message}; ncnn would {effect}.", advice, header_line, str(layers), str(len(records)))
-    elif blobs < made:
+    elif blobs < made and not any(record.fault for record in records):
         message = f"The header declares {counted(blobs, 'blob')}, but the layers make {made:,}; ncnn would reject it."
         notes.warn(message, advice, header_line, str(blobs), str(made))
     lacking = layers - len(records) if layers > len(records) and blobs > made else 0
@@ -128,7 +128,8 @@ def _read_header(
     return None, last, lines
 
 
-def _read_layers(lines: Iterator[tuple[int, str]], declared: int | None, notes: Notes) -> list[Record]:
+def _read_layers(lines: Iterator[tuple[int, str]], declared: int | None, notes: Notes) -> tuple[list[Record], int]:
+    """Also the number of lines that are no layer."""
     records: list[Record] = []
     junk = 0
     for number, line in lines:
@@ -156,7 +157,7 @@ def _read_layers(lines: Iterator[tuple[int, str]], declared: int | None, notes: 
             raise too_many_layers(notes.path)
         if junk > _MOST_JUNK:
             break
-    return records
+    return records, junk
 
 
 def _read_layer(index: int, line: str) -> Record | None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..ops.base import LayerFault, ParamValue
 from ..ops.numeric import FLT_MAX
+from ..ops.params import ARRAY_KEY
 from ..support.errors import InputError
-from .records import ARRAY_KEY, IDS, MAX_STRING, quoted
+from .records import IDS, MAX_STRING, quoted
 
 _PAIR = re.compile(r"([-+]?[0-9]{1,9})=(.*)", re.DOTALL)
 _INTEGER = re.compile(r"[-+]?[0-9]{1,40}")

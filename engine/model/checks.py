@@ -1,12 +1,14 @@
 """Whether a model can give the blobs that are asked of it, from the input shapes that are given."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from ..ir.tensor import Shape
+from ..ir.tensor import UNKNOWN, Shape
 from ..support.errors import InputError, ModelError, Problem, Severity
-from ..support.phrases import did_you_mean, listed
+from ..support.phrases import counted, did_you_mean, listed
 from .graph import Model
-from .shapes import Inference, declared_shapes, infer
+from .guess import fitting_near, spelt
+from .shapes import Inference, declared_shapes, fits, infer
 
 
 def resolve_blobs(model: Model, blobs: Sequence[str] | None) -> tuple[str, ...]:
@@ -40,8 +42,38 @@ def check_request(
     if missing := [blob for blob in needed if blob not in shapes]:
         raise InputError(f"{model.path}: the model declares no shape for {listed(missing)}. Give one, as in 3x224x224.")
     inference = infer(model, shapes)
-    _require_sound(model, blobs, inference.problems)
+    try:
+        _require_sound(model, blobs, inference.problems)
+    except ModelError as error:
+        raise ModelError(*advised(model, shapes, error.problems)) from None
     return resolve_blobs(model, blobs), inference
+
+
+def advised(model: Model, shapes: Mapping[str, Shape], errors: Sequence[Problem]) -> list[Problem]:
+    """The errors that these input shapes cause, the first with shapes that fit if some are found."""
+    if not errors or (index := errors[0].layer_index) is None:
+        return list(errors)
+    first, layer, advice = errors[0], model.layers[index], ""
+    if (near := fitting_near(model, shapes)) and fits(model, {**shapes, **near}):
+        advice = f"The model takes {spelt(near, model)}, the nearest fit that was found."
+    elif layer.type == "Concat" and [model.producers[blob].type for blob in layer.inputs] == ["Crop"] * 4:
+        advice = "If these Crops are a Focus that lost its steps in conversion, run `layerscope optimize`."
+    return [replace(first, advice=f"{first.advice} {advice}".strip()), *errors[1:]]
+
+
+def version_warnings(model: Model, shapes: Mapping[str, Shape]) -> list[Problem]:
+    """One for all the layers whose result depends on ncnn's version. `shapes` are those of all blobs."""
+    found = []
+    for layer in model.layers:
+        is_known = all(UNKNOWN not in shapes.get(blob, (UNKNOWN,)) for blob in (*layer.inputs, *layer.outputs))
+        if layer.op and is_known and (text := layer.op.version_warning(*(shapes[blob] for blob in layer.inputs))):
+            found.append((layer, text))
+    more = f" So it is with {counted(len(found) - 1, 'more layer')}." * (len(found) > 1)
+    advice = "Check the version in your app: an older one gives other values."
+    return [
+        Problem(Severity.WARNING, str(model.path), f"{x} {text}.{more}", advice, x.line, x.offset, x.index, x.name)
+        for x, text in found[:1]
+    ]
 
 
 def _require_sound(model: Model, blobs: Sequence[str] | None, problems: Sequence[Problem]) -> None:

@@ -117,6 +117,7 @@ class Model:
     plugins: tuple[str | type, ...] = ()  # the files and classes that it was opened with
     decoders: Mapping[str, type[Decoder]] = field(default_factory=dict)  # its plugins', by name
     converted_from: Path | None = None  # the ONNX or TorchScript file that was opened
+    uncut: "Model | None" = field(default=None, repr=False)  # the whole model, if this one starts at inner blobs
 
     @property
     def name(self) -> str:

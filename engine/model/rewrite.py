@@ -1,6 +1,6 @@
 """Layers for `Model.rewritten`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from ..ops.arithmetic import Power
 from ..ops.base import Op
 from ..ops.fused import Linear
 from ..ops.numeric import inverse
+from ..support.errors import Severity
 from .graph import HINTS_ID, Encoding, Layer, Model, Weights
 
 NewWeights = Mapping[str, Constant | Array]
@@ -87,3 +88,21 @@ def with_encoding(model: Model, encoding: Encoding) -> Model:
         if floats := {x.name: replace(x, encoding=encoding) for x in layer.blocks if x.dtype is DType.FLOAT}:
             changes[layer.index] = [with_weights(layer, floats)]
     return model.rewritten(changes)[0]
+
+
+def starting_at(model: Model, names: Iterable[str]) -> Model:
+    """Those of `names` that are inner blobs become inputs, and the layers that only led to them are left out."""
+    fed = {name for name in names if name in model.producers and name not in model.inputs}
+    if not fed:
+        return model
+    wanted, changes = set(model.outputs), {}
+    for layer in reversed(model.layers):
+        sources = [Layer(0, "Input", blob, (), (blob,)) for blob in layer.outputs if blob in fed]
+        changes[layer.index] = [with_settings(source) for source in sources]
+        if wanted.intersection(layer.outputs) - fed:
+            wanted.update(layer.inputs)
+            outputs = tuple(f"{blob}_replaced" if blob in fed else blob for blob in layer.outputs)
+            changes[layer.index].insert(0, replace(layer, outputs=outputs))
+    cut = model.rewritten(changes)[0]
+    warnings = (x for x in model.problems if x.layer_index is None and x.severity is Severity.WARNING)
+    return replace(cut, problems=(*warnings, *cut.problems), uncut=model)

@@ -138,6 +138,13 @@ def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
     return result
 
 
+def output_shapes(model: Model, layer: Layer, inputs: Sequence[Shape]) -> dict[str, Shape]:
+    """Of one layer that is no Input, as far as they can be known. Types are not checked. Raises `LayerFault`."""
+    if layer.op is None:
+        return _hinted(model, layer, inputs)
+    return dict(zip(layer.outputs, _apply(layer.op, inputs, None)[0], strict=False))
+
+
 def _hinted(model: Model, layer: Layer, inputs: Sequence[Shape]) -> dict[str, Shape]:
     """The shapes noted for a layer that cannot tell them, if its inputs are as they were when the notes were made."""
     hints = layer.hints
@@ -146,13 +153,17 @@ def _hinted(model: Model, layer: Layer, inputs: Sequence[Shape]) -> dict[str, Sh
     return {blob: shape for blob, shape in hints.items() if prod(shape) <= MAX_ELEMENTS}
 
 
-def _apply(op: Op, inputs: Sequence[Shape], input_types: Sequence[DType]) -> tuple[list[Shape], list[DType], int]:
+def _apply(
+    op: Op, inputs: Sequence[Shape], input_types: Sequence[DType] | None
+) -> tuple[list[Shape], list[DType], int]:
     try:
         if any(UNKNOWN in shape for shape in inputs):
-            return _shapes_despite_unknowns(op, inputs), op.output_types(input_types), 0
+            return _shapes_despite_unknowns(op, inputs), [] if input_types is None else op.output_types(input_types), 0
         outputs = op.output_shapes(*inputs)
         for shape in outputs:
             _check(shape, may_be_unknown=True)
+        if input_types is None:
+            return outputs, [], 0
         return outputs, op.output_types(input_types), max(op.flops(inputs, outputs), 0)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         found = f"{', '.join(map(format_shape, inputs))} ({error})"

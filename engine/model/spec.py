@@ -19,6 +19,8 @@ FITS: tuple[Fit, ...] = get_args(Fit)
 AUTO = "auto"
 TASKS = ("classify", "embed", "detect", "segment", "image", "tensor")
 INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+RAW_SUFFIXES = (".raw", ".bin")
+ARRAY_SUFFIXES = (".npy", ".npz", *RAW_SUFFIXES)
 
 _LEAST_PICTURE = 16  # pixels a side
 
@@ -28,7 +30,7 @@ class InputSpec:
     """Where an input comes from. Several may apply to one blob: later ones, and exact names, override the rest."""
 
     blob: str = ""  # a name, a pattern such as cache_*, or "" for the only input
-    file: str | None = None  # an image, a .npy array or a folder of those; without one, the values are made up
+    file: str | None = None  # an image, an array or a folder of those; without one, the values are made up
     shape: Shape | None = None
     mean: tuple[float, ...] = ()  # an image becomes (pixel − mean) × norm; one value, or one for each channel
     norm: tuple[float, ...] = ()
@@ -41,6 +43,10 @@ class InputSpec:
     @property
     def is_made_up(self) -> bool:
         return not (self.file or self.npy)
+
+    @property
+    def names_an_array(self) -> bool:
+        return (self.file or "").lower().endswith(ARRAY_SUFFIXES)
 
     def makes_picture(self, shape: Shape) -> bool:
         """Whether made-up values of `shape` are a picture, and not noise."""
@@ -130,7 +136,7 @@ def specs_by_blob(
             blobs = [blob for blob in merged if fnmatchcase(blob, given.blob)]
             if not blobs:
                 raise no_such_input(model, given.blob)
-        elif len(merged) == 1 or not (given.file or given.shape):
+        elif len(merged) == 1 or not (given.file or given.shape) or (given.file or "").lower().endswith(".npz"):
             blobs = list(merged)
         else:
             advice = (

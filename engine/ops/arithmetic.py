@@ -208,6 +208,16 @@ class BinaryOp(Op):
             raise LayerFault(expected, "one that does not", 1, advice if len(a) != len(b) else "")
         return [tuple(left if right == 1 else right for left, right in pairs)]
 
+    def version_warning(self, a: Shape, b: Shape = (1,)) -> str:
+        """Older releases repeated only one operand: along its first axes, its last axes, or the rows of a CxHxW."""
+        full = self.output_shapes(a, b)[0]
+        whole, part = sorted((a, b), key=lambda shape: (prod(shape), len(shape)), reverse=True)
+        padded, ones = (*part, *[1] * (len(full) - len(part))), (1,) * len(full)
+        known = [x for cut in range(len(full)) for x in (full[:cut] + ones[cut:], ones[:cut] + full[cut:])]
+        if whole == full and (padded in known or (len(full) == 3 and part == (full[0], 1, full[2]))):
+            return ""
+        return f"broadcasts {format_shape(a)} with {format_shape(b)}, which ncnn does only since release 20230816"
+
     def reference(self, a: Array, b: Array | None = None) -> list[Array]:
         b = np.array([self.b], np.float32) if b is None else b
         operands = a.reshape(_aligned(a.shape, b.shape)), b.reshape(_aligned(b.shape, a.shape))

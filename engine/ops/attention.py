@@ -275,7 +275,7 @@ class RotaryEmbed(Op):
             raise LayerFault("an even number of features", features, 0)
         rows, width = lift(tables[0], 2)[-2:]
         if prod(tables[0]) != rows * width or rows < length or width not in (features // 2, features):
-            raise LayerFault(f"a table of {length}x{features // 2}", "another shape", 1)
+            raise LayerFault(f"a table of {length}x{features // 2}", "another shape", 1, needs=(length, features // 2))
         expect_shape(tables[1], tables[0], input=2)
         return [x]
 

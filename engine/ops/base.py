@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .builder import NotLowered
-from .params import LayerFault, Param, ParamValue, param
+from .params import ARRAY_KEY, LayerFault, Param, ParamValue, param
 
 __all__ = ["ANY_TYPE", "MANY", "Block", "LayerFault", "Mover", "Op", "Param", "ParamValue", "Role", "param"]
 
@@ -103,8 +103,15 @@ class Op:
         return self.declared()[name].id in self._written
 
     def fault(self, name: str, expected: str, advice: str = "") -> LayerFault:
-        """Reads: expects name (parameter id) to be `expected`, but has its value."""
-        return LayerFault(f"{self.declared()[name]} to be {expected}", getattr(self, name), advice=advice)
+        """Reads: expects name (parameter id) to be `expected`, but has what the file says."""
+        source = declared = self.declared()[name]
+        while source.id not in self._written and source.default_from:
+            source = self.declared()[source.default_from]
+        written = self._written.get(source.id, ())
+        if declared.is_array and not (advice or (written and isinstance(written, tuple))):
+            advice = f"An array is written with its count first: {ARRAY_KEY - declared.id}=COUNT,FIRST,SECOND,…"
+        found = ",".join(map(str, written)) if isinstance(written, tuple) else str(written)
+        return LayerFault(f"{declared} to be {expected}", found or "none", advice=advice)
 
     def expect_inputs(self, least: int, most: int | None = None) -> None:
         _check_count("input", self.input_count, range(least, (most or least) + 1))
@@ -119,6 +126,10 @@ class Op:
     def output_shapes(self, *inputs: Any, **_: Any) -> list[Shape]:
         """From the inputs' shapes. Raises `LayerFault` for any that the layer cannot work on."""
         return [inputs[0]]
+
+    def version_warning(self, *inputs: Any, **_: Any) -> str:
+        """What it does with inputs of these shapes, if the result depends on ncnn's version."""
+        return ""
 
     def accepted_types(self, input: int) -> tuple[DType, ...]:
         """The types that an input may have. A graph input that goes here is fed as the first of them."""

@@ -34,9 +34,7 @@ class InnerProduct(Linear):
         if len(x) == 2 and x[1] == self.num_input:
             return x
         if prod(x) != self.num_input:
-            raise LayerFault(
-                f"{self.num_input} input values", prod(x), 0, "The model may be made for another input size."
-            )
+            raise LayerFault(f"{self.num_input} input values", prod(x), 0, needs=(self.num_input,))
         return (self.num_input,)
 
     def output_shapes(self, x: Shape) -> list[Shape]:

@@ -23,12 +23,13 @@ def expect_channels(shape: Shape, count: int, input: int = 0) -> None:
     if shape[0] != count:
         channels_last = len(shape) == 3 and shape[-1] == count
         advice = "It seems to be in HWC order; put the channels first (CHW)." if channels_last else ""
-        raise LayerFault(f"{count} input channel{'s' * (count != 1)}", shape[0], input, advice)
+        raise LayerFault(f"{count} input channel{'s' * (count != 1)}", shape[0], input, advice, (count, *shape[1:]))
 
 
 def expect_extent(shape: Shape, axis: int, extent: int, what: str, input: int = 0) -> None:
     if shape[axis] != extent:
-        raise LayerFault(f"{extent} {what}", shape[axis], input)
+        needs = (*shape[:axis], extent, *shape[axis:][1:])
+        raise LayerFault(f"{extent} {what}", shape[axis], input, needs=needs)
 
 
 def expect_sequence(shape: Shape, features: int, input: int = 0) -> None:
@@ -40,4 +41,5 @@ def expect_sequence(shape: Shape, features: int, input: int = 0) -> None:
 
 def expect_shape(shape: Shape, *allowed: Shape, input: int = 0) -> None:
     if shape not in allowed:
-        raise LayerFault(f"the shape {' or '.join(map(format_shape, dict.fromkeys(allowed)))}", "another", input)
+        expected = f"the shape {' or '.join(map(format_shape, dict.fromkeys(allowed)))}"
+        raise LayerFault(expected, "another", input, needs=allowed[0])

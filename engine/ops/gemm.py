@@ -91,7 +91,7 @@ class Gemm(WithMatrices):
         )
         if k != k_of_b:
             wanted, found = (k_of_b, k) if self.constant_b else (k, k_of_b)
-            raise LayerFault(f"an inner extent of {wanted}", found, last)
+            raise LayerFault(f"an inner extent of {wanted}", found, last, needs=(m, wanted) if self.constant_b else ())
         return m, n, k
 
     def _c_shape(self, c: Shape, m: int, n: int) -> Shape:

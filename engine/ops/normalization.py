@@ -125,7 +125,8 @@ class LayerNorm(_Standardized):
         if self.size in lengths:
             return self.size
         if self.affine:
-            raise LayerFault(f"{self.size} values in its innermost axes", " or ".join(map(str, lengths[::-1])), 0)
+            found = " or ".join(map(str, lengths[::-1]))
+            raise LayerFault(f"{self.size} values in its innermost axes", found, 0, needs=(*x[:-1], self.size))
         return lengths[0]
 
 
@@ -303,7 +304,9 @@ class Softmax(Op):
 
     def configure(self) -> None:
         if self.axis and not self.modern_axis:
-            advice = "An old converter wrote this layer, with axes that meant something else. Convert the model again."
+            advice = (
+                "An old converter wrote this layer, with axes that meant something else. Run `layerscope optimize`."
+            )
             raise self.fault("modern_axis", "1 with an axis other than 0", advice)
 
     def output_shapes(self, x: Shape) -> list[Shape]:

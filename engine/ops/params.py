@@ -13,6 +13,8 @@ Floats = tuple[float, ...]
 AUTO = -233
 """The format's word for "absent" or "work it out"."""
 
+ARRAY_KEY = -23300  # an array's key in a file is this, less its id
+
 _INT32 = range(-(2**31), 2**31)
 _SMALLEST_FLOAT_BITS = 2**23  # smaller integers would be subnormal floats, so they mean themselves
 
@@ -21,12 +23,15 @@ class LayerFault(Exception):
     """A layer's parameters or inputs cannot work.
 
     It is read out as `expects {expected}, but blob "…" has {found} (shape)`, about the layer's input number
-    `input`; without one, as `expects {expected}, but has {found}`.
+    `input`; without one, as `expects {expected}, but has {found}`. `needs` is a shape for that input that would do.
     """
 
-    def __init__(self, expected: str, found: object, input: int | None = None, advice: str = "") -> None:
+    def __init__(
+        self, expected: str, found: object, input: int | None = None, advice: str = "", needs: Ints = ()
+    ) -> None:
         super().__init__(f"expects {expected}, but has {found}")
         self.expected, self.found, self.input, self.advice = expected, str(found), input, advice
+        self.needs = needs
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Reduction(_Summary):
 
     def configure(self) -> None:
         if self.axes and not self.modern_axes:
-            advice = "An old converter wrote this layer, with axes that counted the batch. Convert the model again."
+            advice = "An old converter wrote this layer, with axes that counted the batch. Run `layerscope optimize`."
             raise self.fault("modern_axes", "1 when axes are given", advice)
         if not (self.axes or self.reduce_all):
             raise self.fault("axes", "given, unless reduce_all is 1")

@@ -52,6 +52,16 @@ class Reshape(_Reshaping):
         rank = 1 if self.h == AUTO else 2 if self.c == AUTO else 3 if self.d == AUTO else 4
         return [getattr(self, name) for name in axis_names(rank)]
 
+    def _freeing(self, x: Shape, shape: list[int]) -> str:
+        """The edit, if one of the fixed extents counts the input's cells or positions."""
+        cells = (x[0] * x[1], x[-2] * x[-1]) if len(x) > 2 else x
+        for extent, name in sorted(zip(shape, axis_names(len(shape)), strict=True), reverse=True):
+            freed, rest = divmod(prod(x) * extent, prod(shape))
+            if extent == getattr(self, name) and not rest and any(freed % count == 0 for count in cells if count > 1):
+                id = self.declared()[name].id
+                return f"Write {id}=-1 in place of {id}={extent} to let this layer take any size."
+        return ""
+
     def output_shapes(self, x: Shape, *others: Shape) -> list[Shape]:
         wanted = self._wanted((x, *others))
         if self.input_batch_axis == self.output_batch_axis == _NO_BATCH_AXIS:
@@ -66,7 +76,9 @@ class Reshape(_Reshaping):
         known = abs(prod(shape))
         if prod(x) % known if -1 in shape else prod(x) != known:
             expected = f"{'a multiple of ' * (-1 in shape)}{known} values, for the shape {format_shape(tuple(shape))}"
-            raise LayerFault(expected, prod(x), 0, "The model may be made for another input size.")
+            if -1 in shape:
+                raise LayerFault(expected, prod(x), 0)
+            raise LayerFault(expected, prod(x), 0, self._freeing(x, shape), (known,))
         shape = [prod(x) // known if extent == -1 else extent for extent in shape]
         if self.output_batch_axis != _NO_BATCH_AXIS:
             if not -len(shape) <= self.output_batch_axis < len(shape):

@@ -136,7 +136,8 @@ def as_before(spec: Spec, model: ModelInfo, old: Run) -> tuple[Spec, list[str]]:
         kept = {name: getattr(before, name) for name in unset}
         # The same file gives the same shapes again. Without one, a shape that the model declares stands.
         file = own.file or kept.get("file")
-        if info and "shape" in unset and (file != before.file or (not file and blob in model.unshaped_inputs)):
+        undeclared = blob in model.unshaped_inputs or any(blob in guess for guess in model.guesses)
+        if info and "shape" in unset and (file != before.file or (not file and undeclared)):
             kept["shape"] = info.shape
         added.append(InputSpec(blob, **kept))
     source = spec if fed or gone else was

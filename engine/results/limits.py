@@ -103,6 +103,7 @@ def unmet(limits: Iterable[Limit], figures: Figures) -> list[Verdict]:
 
 def model_figures(model: ModelInfo) -> dict[str, float | Unjudged | None]:
     unshaped = Unjudged("the input has no shape") if model.unshaped_inputs else None
+    unshaped = unshaped or (Unjudged("some layers could not be counted") if model.uncounted else None)
     return {"flops": unshaped or model.flops, "weight_bytes": model.weight_bytes}
 
 

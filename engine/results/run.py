@@ -66,6 +66,8 @@ class ModelInfo:
     outputs: tuple[str, ...]
     problems: tuple[Problem, ...] = ()
     input_count: int = 1  # the size of the set
+    guesses: tuple[dict[str, Shape], ...] = ()  # the input shapes that were assumed, then others that fit
+    cut_at: tuple[str, ...] = ()  # the inputs that are inner blobs of the file's graph
 
     @property
     def unshaped_inputs(self) -> tuple[str, ...]:
@@ -75,6 +77,11 @@ class ModelInfo:
     @property
     def flops(self) -> int:
         return sum(layer.flops or 0 for layer in self.layers)
+
+    @property
+    def uncounted(self) -> int:
+        """How many layers `flops` leaves out, for want of a shape or a type."""
+        return sum(layer.flops is None and bool(layer.outputs) for layer in self.layers)
 
     @property
     def weight_bytes(self) -> int:

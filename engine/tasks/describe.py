@@ -6,6 +6,7 @@ from enum import Enum
 import numpy as np
 
 from ..ir.tensor import Shape
+from ..model.checks import advised, version_warnings
 from ..model.graph import HINTS_ID, MASK_ID, Layer, Model
 from ..model.shapes import infer
 from ..results.run import BlobInfo, LayerInfo, ModelInfo, WeightInfo
@@ -16,15 +17,17 @@ _MOST_VALUES = 64  # shown of one array parameter
 
 def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Iterable[Problem] = ()) -> ModelInfo:
     inference = infer(model, input_shapes)
+    errors, weights = advised(model, input_shapes, inference.problems), (model.uncut or model).weights_path
     return ModelInfo(
         name=model.name,
         path=str(model.path),
-        weights_path=str(model.weights_path) if model.weights_path else None,
+        weights_path=str(weights) if weights else None,
         layers=tuple(_describe_layer(layer, inference.flops.get(layer.index)) for layer in model.layers),
         blobs={blob: BlobInfo(shape, inference.dtypes[blob]) for blob, shape in inference.shapes.items()},
         inputs=model.inputs,
         outputs=model.outputs,
-        problems=(*model.problems, *inference.problems, *more_problems),
+        problems=(*model.problems, *errors, *more_problems, *version_warnings(model, inference.shapes)),
+        cut_at=tuple(blob for blob in model.inputs if model.uncut and blob not in model.uncut.inputs),
     )
 
 

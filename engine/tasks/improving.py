@@ -73,6 +73,7 @@ class Check(ExitStack):
         self._config, self._exact, self._mark = config, replace(config, precision="fp32"), mark
         self._folders: list[Path] = []
         self.callback(self._tidy)
+        original, repaired = original.with_guess_of(repaired), repaired.with_guess_of(repaired)
         self._original = original.with_blobs(repaired.blobs)
         try:
             self._original.infer(self._exact)

@@ -45,7 +45,7 @@ def profile(
             peak_bytes=runner.peak_bytes,
             steps=_with_idle_layers(model, timed_steps(runner.steps, timing, runner.device)),
             info=workload.info,
-            subject=workload.spec if model.source else None,
+            subject=workload.spec if model.source or model.uncut else None,
             baseline=against.name,
             made_up=workload.is_made_up,
             samples_ms=tuple(timing.totals_ms),

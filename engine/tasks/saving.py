@@ -49,6 +49,7 @@ def mask_warnings(model: Model) -> list[str]:
 
 def keep(workload: Workload, mark: str) -> Workload:
     """Writes a changed model to the cache folder, so that a spec can name it until it is saved."""
+    workload = workload.with_guess_of(workload)  # an exporter's notes do not lie beside the copy
     model, origin = workload.model, workload.spec.origin or os.path.abspath(workload.spec.path)
     source = masked_source(model) if model.source else b""
     name = f"{weights_beside(Path(origin))[0].stem}-{mark}.param{'.bin' * source.startswith(BINARY_MAGIC)}"

@@ -10,15 +10,16 @@ from typing import TypeVar
 from ..config import Config
 from ..formats.edit import changed_masks
 from ..formats.images import UnreadableImage
-from ..formats.inputs import input_shapes, input_warnings, read_inputs, shape_key
+from ..formats.inputs import assumed_shapes, input_shapes, input_warnings, read_inputs, shape_key
 from ..formats.load import load, weights_beside
 from ..formats.sets import Member, members_of, numbered
 from ..ir.tensor import Array, Shape
 from ..measure.metrics import Metrics
 from ..model.checks import needed_inputs, resolve_blobs
 from ..model.graph import Model
+from ..model.rewrite import starting_at
 from ..model.shapes import declared_shapes
-from ..model.spec import InputSpec, Spec
+from ..model.spec import ARRAY_SUFFIXES, InputSpec, Spec
 from ..results.run import ModelInfo
 from ..runners.registry import prepare
 from ..runners.runner import Blobs, Runner, shapes_of
@@ -60,12 +61,18 @@ class Workload:
     def files(self) -> list[str | Path | None]:
         """All that it reads."""
         members = (given.file for member in self._members for given in member.specs)
-        return [*self.spec.files, *members, self.model.path, self.model.weights_path]
+        return [*self.spec.files, *members, self.model.path, (self.model.uncut or self.model).weights_path]
 
     @cached_property
     def info(self) -> ModelInfo:
         def described(given: Sequence[InputSpec]) -> ModelInfo:
-            return describe(self.model, self._shapes(given), input_warnings(self.model, given))
+            shapes, assumed = self._shapes(given), assumed_shapes(self.model, given)
+            warnings = input_warnings(self.model, given, shapes)
+            if not assumed.reason or not assumed.shapes:
+                return describe(self.model, shapes, warnings)
+            others = assumed.others()
+            info = describe(self.model, shapes, [assumed.warning(self.model, shapes, others), *warnings])
+            return replace(info, guesses=(assumed.shapes, *others))
 
         return replace(next(self._each(described))[1], input_count=self.count)
 
@@ -156,7 +163,7 @@ class Workload:
     def noun(self) -> str:
         """What one of its inputs is called."""
         files = [str(given.file) for member in self._members[:1] for given in member.specs if given.file]
-        return "photo" if any(not file.lower().endswith(".npy") for file in files) else "input"
+        return "photo" if any(not file.lower().endswith(ARRAY_SUFFIXES) for file in files) else "input"
 
     def with_masks(self, masks: Mapping[int, int]) -> "Workload":
         spec = replace(self.spec, masks=tuple(sorted((dict(self.spec.masks) | dict(masks)).items())))
@@ -164,6 +171,12 @@ class Workload:
 
     def with_model(self, model: Model, spec: Spec | None = None) -> "Workload":
         return Workload(model, spec or self.spec, self.lent, self.unreadable)
+
+    def with_guess_of(self, other: "Workload") -> "Workload":
+        """Keeps the shapes that were assumed for `other`, since a changed model might be given different ones."""
+        guess = next(iter(other.info.guesses), {})
+        shapes = tuple(InputSpec(blob, shape=shape) for blob, shape in guess.items() if blob in self.model.inputs)
+        return self.with_model(self.model, replace(self.spec, inputs=(*self.spec.inputs, *shapes))) if shapes else self
 
     def with_blobs(self, blobs: Sequence[str]) -> "Workload":
         return Workload(self.model, replace(self.spec, blobs=tuple(blobs)), self.lent)
@@ -204,7 +217,9 @@ class Opener:
             progress("Opening", 0)
             self._last = self._masked = None
             self._last = key, load(spec.path, spec.weights, spec.plugins, lambda text: progress(text, 0), spec.inputs)
-        model = self._last[1]
+        model = starting_at(self._last[1], (given.blob for given in spec.all_inputs))
+        if gone := set(self._last[1].inputs) - set(model.inputs):
+            spec = replace(spec, inputs=tuple(given for given in spec.inputs if given.blob not in gone))
         for index, _ in spec.masks:
             if not 0 <= index < len(model.layers):
                 raise InputError(f"{model.path}: there is no layer {index} to mask.")

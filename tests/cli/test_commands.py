@@ -90,8 +90,8 @@ def test_info_shows_names_as_plain_text(command):
     assert len(layerscope.Report.from_json("info.json").models[0].layers) == 3
 
 
-def test_info_asks_for_a_missing_shape_and_fails_on_a_wrong_one(command):
-    assert "--shape" in command("info bare.param")[1]
+def test_info_says_what_shape_it_assumed_and_fails_on_a_wrong_one(command):
+    assert "Assumed the input 3x320x320" in command("info bare.param")[2]
     status, out, err = command("info bare.param --shape 5x8x8")
     assert (status, "Convolution" in out) == (2, True)
     assert 'bare.param:4: Convolution "a" expects 3 input channels' in err
