@@ -14,9 +14,11 @@ from ...engine.config import DEFAULT_BASELINE, LOCAL, VULKAN, Config, names_a_fi
 from ...engine.ir.backend import Device
 from ...engine.model.spec import InputSpec, Spec
 from ...engine.results.comparison import Entry, same_graph
+from ...engine.results.exports.calls import ncnn_calls
 from ...engine.results.outcomes import DEFAULT_MAX_ERROR, Fix
 from ...engine.results.run import OFFERED, ModelInfo, Run
-from ...engine.support.errors import Error, InputError
+from ...engine.runners.ncnn.settings import ncnn_settings
+from ...engine.support.errors import Error, InputError, Severity
 from ...engine.support.files import stamp
 from ...engine.support.phrases import counted, listed
 from ...engine.support.process import Cancelled
@@ -28,6 +30,7 @@ from .settings import SettingsFile
 from .state import State
 
 _VULKAN_SAMPLE = "overflow"  # real ncnn has fp16 on any machine's GPU, and so can verify the cure
+_QUICK_FLOPS, _QUICK_BYTES = 30e9, 256 << 20
 _WATCH_MS = 1000
 _MOST_NAMES = 3
 
@@ -152,8 +155,9 @@ class Session(QObject):
         self.state.ask("devices", tasks.devices, done=found)
         self.find_places()
 
-    def open(self, spec: Spec) -> None:
-        """Opens a model with the settings it had last time, unless `spec` brings its own."""
+    def open(self, spec: Spec, run: bool = False) -> None:
+        """Opens a model with the settings it had last time, unless `spec` brings its own. It may `run` it, if quick."""
+        old_model, old_spec = self.state.model, self.state.spec
         spec = _absolute(spec)
         recalled = self.settings.recall(spec.path) if spec == Spec(spec.path) else None
 
@@ -161,6 +165,11 @@ class Session(QObject):
             self.choose(self._own_config())
             self.settings.note_recent(spec.path)
             self.save_settings()
+            is_bare = self.state.spec and not (self.state.spec.inputs or recalled)
+            if is_bare and old_spec and old_spec.inputs and _starts_alike(old_model, self.state.model):
+                self._carry_over(old_spec, self._run_if_quick if run else nothing)
+            elif run:
+                self._run_if_quick()
 
         def without_recalled(error: Error) -> None:
             def explain() -> None:
@@ -174,6 +183,36 @@ class Session(QObject):
 
         self._start_afresh()
         self.use(recalled or spec, opened, without_recalled)
+
+    def _carry_over(self, old: Spec, then: Callable[[], object]) -> None:
+        """Gives the shown model the input of the one before it, if that fits."""
+        if (plain := self.state.spec) is None:
+            return
+
+        def undo() -> None:
+            self.withdrawn.emit("error")
+            self.use(plain, self.save_settings)
+
+        def carried() -> None:
+            if self.state.model is None or self.state.model.uncounted:
+                self.use(plain, then)
+                return
+            then()
+            text = f"The input is carried over from {Path(old.path).name}."
+            self.posted.emit(Notice("error", "info", text, {"Undo": undo}))
+
+        given = replace(plain, inputs=old.inputs, more_inputs=old.more_inputs, implied=old.implied)
+        self.use(given, carried, lambda _: then())
+
+    def _run_if_quick(self) -> None:
+        model = self.state.model
+        if model is None or model.uncounted or any(x.severity is Severity.ERROR for x in model.problems):
+            return
+        is_small = model.flops * model.input_count <= _QUICK_FLOPS and model.weight_bytes <= _QUICK_BYTES
+        if is_small and self.config.on == LOCAL:
+            self.run()
+        else:
+            self.state.notified.emit("A profile of this may take a while. Run (F5) starts it.")
 
     def open_sample(self, name: str) -> None:
         """A sample opens with two runs, which are not worth a question before they are discarded."""
@@ -314,6 +353,12 @@ class Session(QObject):
             QGuiApplication.clipboard().setText(line)
             self.state.notified.emit(f"Copied: {line}")
 
+    def copy_as_cpp(self, entry: Entry | None) -> None:
+        if entry and (run := entry.run).subject:
+            settings = ncnn_settings(run.config, "c++", run.device)
+            QGuiApplication.clipboard().setText(settings + ncnn_calls(run.info, run.subject))
+            self.state.notified.emit("Copied ncnn's calls, with this run's options, blob names and preprocessing.")
+
     def remove_run(self, entry: Entry | None) -> None:
         """Without a question, because it can be undone."""
         if entry is None:
@@ -369,6 +414,15 @@ class Session(QObject):
         self.state.main_lane.cancel()
         self.withdrawn.emit(OFFERED)
         self.withdrawn.emit("error")
+
+
+def _starts_alike(old: ModelInfo | None, new: ModelInfo | None) -> bool:
+    """Whether two models have the same inputs, and first weights for the same channels and kernel size."""
+
+    def start(model: ModelInfo) -> object:
+        return model.inputs, next((x.weights[0].shape[1:] for x in model.layers if x.weights), None)
+
+    return old is not None and new is not None and old.path != new.path and start(old) == start(new)
 
 
 def _cure_notice(fix: Fix) -> Notice:

@@ -242,6 +242,7 @@ class RunList(View):
         menu.addAction("Name…", lambda: self.rename(entry))
         copy = menu.addAction("Copy as command line", lambda: self.session.copy_command_line(entry))
         copy.setEnabled(entry.run.subject is not None)
+        menu.addAction("Copy as C++", lambda: self.session.copy_as_cpp(entry)).setEnabled(copy.isEnabled())
         menu.addAction("Remove", lambda: self.session.remove_run(entry))
         return menu
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, Qt, Signal, SignalInstance
-from PySide6.QtGui import QIcon, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QShowEvent
+from PySide6.QtGui import QIcon, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPixmap, QShowEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QFrame,
@@ -23,6 +24,9 @@ from ..session.state import State
 from .guard import guarded
 from .slices import Turn
 from .theme import theme, tooltip
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 ASSETS = Path(__file__).parent / "assets"
 Index = QModelIndex | QPersistentModelIndex
@@ -60,6 +64,11 @@ def picture(name: str, size: int = 16) -> QLabel:
     widget.setPixmap(icon(name).pixmap(size))
     widget.setFixedSize(size, size)
     return widget
+
+
+def pixmap_of(image: "Image") -> QPixmap:
+    pixels = image.tobytes()
+    return QPixmap.fromImage(QImage(pixels, *image.size, 3 * image.width, QImage.Format.Format_RGB888))
 
 
 def literal(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from ...engine.model.spec import INPUT_SUFFIXES, Spec
+from ...engine.model.spec import Spec
 from ...engine.results.outcomes import Case, Saved
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
@@ -22,7 +22,7 @@ from ...engine.support.process import Worker, internal_error
 from ..session import tasks
 from ..session.session import Notice, Session, nothing
 from .case_dialog import CaseDialog
-from .input_dialog import InputDialog
+from .input_dialog import OFFERED_SUFFIXES, InputDialog
 
 if TYPE_CHECKING:
     from ...engine.results.exports.pictures import Sheet
@@ -57,11 +57,11 @@ class Documents(QObject):
         if path := self._ask_to_read("Open a model or a report", kinds):
             self.open(path)
 
-    def open(self, path: str) -> None:
+    def open(self, path: str, run: bool = False) -> None:
         if is_report(path):
             self.open_report(path)
         else:
-            self.session.open(Spec(path))
+            self.session.open(Spec(path), run)
 
     def drop(self, paths: list[str]) -> None:
         """A model may come with its weights. Images, arrays, folders, weights and logs alone go to the open model."""
@@ -71,7 +71,7 @@ class Documents(QObject):
         if self.state.spec and not others:
             self.session.use(replace(self.state.spec, weights=weights[0]), self.session.save_settings)
         elif self.state.spec and (
-            inputs := [x for x in others if x.lower().endswith(INPUT_SUFFIXES) or os.path.isdir(x)]
+            inputs := [x for x in others if x.lower().endswith(OFFERED_SUFFIXES) or os.path.isdir(x)]
         ):
             if dialog := self.choose_input():
                 dialog.set_files(inputs)
@@ -79,9 +79,9 @@ class Documents(QObject):
             self.session.import_log(others[0])
         elif others and weights and not is_report(others[0]):
             recalled = self.session.settings.recall(others[0]) or Spec(others[0])
-            self.session.open(replace(recalled, weights=weights[0]))
+            self.session.open(replace(recalled, weights=weights[0]), run=True)
         else:
-            self.open((others or weights)[0])
+            self.open((others or weights)[0], run=True)
 
     def open_report(self, path: str) -> None:
         """Its runs join those in the list."""

@@ -6,20 +6,26 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QItemSelectionModel
+from PySide6.QtCore import QItemSelectionModel, Qt, QTimer
+from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ...engine.ir.tensor import Shape, format_shape
+from ...engine.model.preprocessing import mended
 from ...engine.model.spec import AUTO, FITS, INPUT_SUFFIXES, TASKS, InputSpec, Spec, specs_by_blob
 from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.phrases import counted
 from ..notation import parse_per_channel, parse_shape
+from ..session import tasks
 from ..session.session import Session
-from ..widgets.controls import ShortLabel, button, column, form, frame, label, row, set_role
+from ..widgets.controls import ShortLabel, button, column, form, frame, label, pixmap_of, row, set_role
 from .choice_box import ChoiceBox
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _IMAGENET_MEAN, _IMAGENET_NORM = (123.675, 116.28, 103.53), (0.017125, 0.017507, 0.017429)
 PRESETS = {
@@ -32,6 +38,8 @@ PRESETS = {
     "ImageNet, BGR (NanoDet)": InputSpec(mean=_IMAGENET_MEAN[::-1], norm=_IMAGENET_NORM[::-1], bgr=True),
     "ImageNet mean, BGR (Caffe)": InputSpec(mean=(104, 117, 123), bgr=True),
 }
+OFFERED_SUFFIXES = (*INPUT_SUFFIXES, ".npz", ".raw", ".heic")  # HEIC gets advice
+_PREVIEW_DELAY_MS = 200
 _DENSE_CONVOLUTIONS = ("Convolution", "Convolution1D", "Convolution3D")
 
 
@@ -63,6 +71,11 @@ class InputDialog(QDialog):
         )
         self.task = ChoiceBox("Task")
         self.task.offer([(task, task, "") for task in (AUTO, *TASKS)], spec.task)
+        self.start = QLineEdit(" ".join(model.cut_at), placeholderText="The model's inputs; or inner blobs to feed")
+        self.sizes = ChoiceBox("Shapes that fit", 14)
+        self.picture, self.values = label(), label("", "caption", wrap=True)
+        self.doubt, self.mend = label("", "caption", wrap=True), button("Correct them", self._use_mended)
+        self._redraw = QTimer(self, singleShot=True, interval=_PREVIEW_DELAY_MS)
         self.reader = ShortLabel(role="caption")
         self.fault = label("", "error", wrap=True)
         self.run_button = button("Apply and run", partial(self.apply, run=True), "primary")
@@ -87,8 +100,8 @@ class InputDialog(QDialog):
         if self._faults:
             self.fault.setText("\n".join(self._faults.values()))
             return
-        specs = tuple(given for blob, given in self.specs.items() if given != InputSpec(blob))
-        blobs = tuple(self.blobs.text().split())
+        spec = self._chosen()
+        blobs = spec.blobs
         known = {blob for layer in self.model.layers for blob in layer.outputs}
         if unknown := [blob for blob in blobs if blob not in known]:
             self.fault.setText(f'The model has no blob "{unknown[0]}".')
@@ -110,36 +123,71 @@ class InputDialog(QDialog):
             self.run_button.setEnabled(True)
 
         self.run_button.setEnabled(False)
-        spec = replace(self.spec, inputs=specs, blobs=blobs, more_inputs=self.more_inputs, implied=(), only="")
         if self.task.currentText() != spec.task:
             spec = replace(spec, task=self.task.currentText(), decoder=AUTO)
         self.session.use(spec, accepted, refused)
 
+    def _chosen(self) -> Spec:
+        """An inner blob is fed if the spec names it, even with nothing else to say."""
+        start, blobs = self.start.text().split(), tuple(self.blobs.text().split())
+        specs = {blob: x for blob, x in self.specs.items() if x != InputSpec(blob) and blob not in self.model.cut_at}
+        specs |= {blob: self.specs.get(blob, InputSpec(blob)) for blob in start}
+        inputs = tuple(specs.values())
+        return replace(self.spec, inputs=inputs, blobs=blobs, more_inputs=self.more_inputs, implied=(), only="")
+
+    def _ask_for_preview(self) -> None:
+        def drawn(preview: tuple["Image | None", str]) -> None:
+            image, caption = preview
+            self.picture.setPixmap(pixmap_of(image) if image else QPixmap())
+            self.values.setText(caption)
+
+        if self.isVisible() and (selected := self._selected()):
+            spec, state = self._chosen(), self.session.state
+            state.ask("preview", tasks.preview, spec, selected[0], done=drawn, failed=lambda x: drawn((None, str(x))))
+
+    def _use_size(self, position: int) -> None:
+        """The other inputs' shapes go with it."""
+        self.specs |= {blob: replace(self.specs[blob], shape=x) for blob, x in self.model.guesses[position].items()}
+        self._name_inputs()
+        self._show_spec()
+
+    def _use_mended(self) -> None:
+        if (selected := self._selected()) and (mend := mended(self.specs[selected[0]])):
+            self._change(mean=mend[0].mean, norm=mend[0].norm)
+            self._show_numbers(mend[0])
+
     def _arrange(self) -> None:
         fields = form(
             {
-                "Shape": self.shape,
+                "Shape": row(self.shape, self.sizes),
                 "": self.reader,
-                "Image or .npy": column(
+                "Image or array": column(
                     row(self.file, button("Files…", self._browse), button("Folder…", self._browse_folders)), self.more
                 ),
                 "Seed of noise": self.seed,
                 "An image becomes (pixel − mean) × norm": None,
                 "Preset": self.preset,
                 "Mean": self.mean,
-                "Norm": self.norm,
+                "Norm": column(self.norm, row(self.doubt, self.mend), spacing=4),
                 "Channel order": self.order,
                 "Fit": row(self.fit, self.antialias, None, spacing=12),
                 "What to compute and judge": None,
-                "Blobs": self.blobs,
+                "From": self.start,
+                "To": self.blobs,
                 "Task": self.task,
             }
         )
         chooser = frame(column(self.pattern, self.inputs, spacing=6))
-        chooser.setFixedWidth(250)
+        side = frame(
+            column(chooser, label("As the model gets it", "caption"), self.picture, self.values, None, spacing=6)
+        )
+        side.setFixedWidth(250)
+        self.picture.setFixedHeight(250)
+        self.picture.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self.doubt.setMinimumWidth(330)
         buttons = row(None, button("Cancel", self.reject), self.apply_button, self.run_button)
         self.setLayout(
-            column(row(chooser, column(fields, None), spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4)
+            column(row(side, column(fields, None), spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4)
         )
         chooser.setVisible(len(self.model.inputs) > 1)
         self.file.setMinimumWidth(300)
@@ -153,6 +201,8 @@ class InputDialog(QDialog):
         self.antialias.clicked.connect(lambda checked: self._change(antialias=checked))
         self.order.activated.connect(lambda position: self._change(bgr=bool(position)))
         self.preset.activated.connect(self._use_preset)
+        self.sizes.activated.connect(self._use_size)
+        self._redraw.timeout.connect(self._ask_for_preview)
         self.pattern.textEdited.connect(self._select_matching)
         self.inputs.itemSelectionChanged.connect(self._show_spec)
 
@@ -168,7 +218,7 @@ class InputDialog(QDialog):
             self.inputs.item(position).setSelected(fnmatchcase(blob, pattern) or blob.startswith(pattern or "\0"))
 
     def _browse(self) -> None:
-        kinds = f"Images and arrays ({' '.join('*' + suffix for suffix in INPUT_SUFFIXES)});;All files (*)"
+        kinds = f"Images and arrays ({' '.join('*' + suffix for suffix in OFFERED_SUFFIXES)});;All files (*)"
         start = self.file.text() or str(Path(self.spec.path).parent)
         if paths := QFileDialog.getOpenFileNames(self, "Choose one input or several", start, kinds)[0]:
             self.set_files(paths)
@@ -210,9 +260,13 @@ class InputDialog(QDialog):
         self.setWindowTitle(f'Input "{selected[0]}"' if len(selected) == 1 else f"{len(selected)} inputs")
         self._faults.clear()
         self.shape.setText(format_shape(given.shape or ()))
+        guesses = [guess[selected[0]] for guess in self.model.guesses if selected[0] in guess]
+        assumed = ", assumed" * bool(guesses)
         self.shape.setPlaceholderText(
-            format_shape(known.shape) if known else "Channels first, such as 3x224x224; or the file's own"
+            format_shape(known.shape) + assumed if known else "CxHxW, or HxW; or the file's own"
         )
+        self.sizes.offer([(format_shape(shape), shape, "") for shape in guesses], given.shape)
+        self.sizes.setVisible(len(guesses) > 1)
         self.reader.setText(_first_reader(self.model, selected[0]))
         self.file.setText(given.file or "")
         self.seed.blockSignals(True)
@@ -236,7 +290,12 @@ class InputDialog(QDialog):
         self.antialias.setChecked(given.antialias)
         self.more.setText(f"and {len(self.more_inputs):,} more")
         self.more.setVisible(bool(self.more_inputs))
-        has_images = bool(given.file) and not str(given.file).lower().endswith(".npy")
+        has_images = bool(given.file) and not given.names_an_array
+        mend = None if given.names_an_array else mended(given)
+        self.doubt.setText(mend[1] if mend else "An array is fed as it is, without these." * given.names_an_array)
+        self.doubt.setVisible(bool(self.doubt.text()))
+        self.mend.setVisible(mend is not None)
+        self._redraw.start()
         for widget in (self.preset, self.mean, self.norm, self.order):
             widget.setEnabled(has_images or (given.is_made_up and given.seed is None))
         for control in (self.fit, self.antialias):

@@ -20,7 +20,7 @@ from ..session.session import Notice, Session
 from ..views.findings import short_place
 from ..views.start import StartPage
 from ..widgets.controls import ShortLabel, button, column, frame, row
-from ..widgets.figures import flops_text
+from ..widgets.figures import flops_text, shape_text
 from ..widgets.guard import guarded
 from ..widgets.theme import theme
 from . import style
@@ -174,7 +174,7 @@ class MainWindow(QMainWindow):
         if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
             more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
             text = f"{short_place(errors[0])}: {errors[0].message} {errors[0].advice}".rstrip() + more
-            if not any(item.shape or item.file for item in spec.inputs):
+            if not (model.guesses or any(item.shape or item.file for item in spec.inputs)):
                 return Notice("model", "error", text)
             if not errors[0].advice:
                 text += " Check the input's shape: an image is channels × height × width."
@@ -182,6 +182,10 @@ class MainWindow(QMainWindow):
         if model.unshaped_inputs and not spec.blobs:
             names = listed(model.unshaped_inputs, _MOST_NAMES)
             text = f"The model declares no shape for {names}. Give it one, or an image."
+            return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
+        if model.guesses:
+            shapes = ", ".join(shape_text(model.guesses[0][blob]) for blob in model.inputs if blob in model.guesses[0])
+            text = f"The model declares no input shape, so {shapes} is assumed."
             return Notice("model", "info", text, {"Choose the input…": self.documents.choose_input})
         return None
 

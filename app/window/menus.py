@@ -115,6 +115,7 @@ class Menus(QObject):
         add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current)
         add("&Name This Run…", lambda: self.workbench.runs.rename(state.current), "F2", lambda: state.current)
         add("Copy as Command &Line", lambda: session.copy_command_line(state.current), "Ctrl+Shift+C", repeatable)
+        add("Copy as &C++", lambda: session.copy_as_cpp(state.current), "", repeatable)
         add("Re&move This Run", lambda: session.remove_run(state.current), "", lambda: state.current)
 
     def _improve(self, menu: QMenu) -> None:

@@ -153,8 +153,9 @@ def _spelling_advice(value: ParamValue, param: Param, is_text: bool) -> str:
     if isinstance(value, str):
         return "ncnn needs a number here: write it without quotes."
     if param.is_array != isinstance(value, tuple):
-        wanted = f"an array here: write {format_pair(param.id, items)}" if param.is_array else "a single value here"
-        return f"ncnn needs {wanted}."
+        if isinstance(value, tuple):
+            return "ncnn needs a single value here."
+        return f"ncnn needs an array here: write {format_pair(param.id, (value,))}."
     if param.annotation is bool and value not in (0, 1):
         return "It is taken as 1 here, but some layers of ncnn take it as 0: write 0 or 1."
     if param.element is int:

@@ -204,6 +204,8 @@ def _known_and_assumed(model: Model, specs: Mapping[str, InputSpec]) -> tuple[di
     for blob, shape in list(given.items()):
         if len(shape) == 2 and blob in arrays:
             given[blob] = arrays[blob].shape if arrays[blob].shape[-2:] == shape else shape
+        elif len(shape) == 2 and len(own := declared.get(blob, ())) == 3 and own[0] > 1 and own[1] > 1:
+            given[blob] = own[0], *shape
         elif len(shape) == 2 and takes_picture(model, blob) and not fits(model, declared | given):
             sized[blob] = shape[0], shape[1]
     shapes = declared | without_batch(model, {blob: shape for blob, shape in given.items() if blob not in sized})

@@ -74,8 +74,11 @@ def sizes_near(height: int, width: int) -> list[Size]:
 class Guesser:
     """For the inputs that `known` lacks. `pictures` are such whatever reads them, and some have a size that is set."""
 
-    def __init__(self, model: Model, known: Mapping[str, Shape], pictures: Mapping[str, Size | None]) -> None:
+    def __init__(
+        self, model: Model, known: Mapping[str, Shape], pictures: Mapping[str, Size | None], channels: int = 3
+    ) -> None:
         self._model, self._known, self._pictures, self._walks = model, known, pictures, 0
+        self._picture = (channels, _FREE, _FREE)
         self._copies = {blob: blob for blob in model.inputs if blob not in known}  # each names its input
         self._forms = {blob: _PICTURE if blob in pictures else _form(model, blob) for blob in self._copies}
         for layer in model.layers:
@@ -146,7 +149,7 @@ class Guesser:
             is_picture = self._forms[blob] == _PICTURE and len(shape) == 3
             if is_picture and len(guess.fault.needs) == 1:  # a fixed number of values may be a grey picture's
                 yield from (
-                    {blob: (channels, *shape[1:])} for channels in (1, 4) if needs[0] * 3 == found[0] * channels
+                    {blob: (channels, *shape[1:])} for channels in (1, 4) if needs[0] * shape[0] == found[0] * channels
                 )
             for need, has in wrong[:1] if len(needs) > 1 or not is_picture else ():
                 for extent in dict.fromkeys((shape[axis] * need // has, shape[axis] + need - has)):
@@ -170,7 +173,8 @@ class Guesser:
             for blob in (name for name in names if name in self._forms and name not in shapes):
                 met = [shapes[name] for name in names if name in shapes and name not in constants]
                 if blob in set_shapes or blob in self._pictures or not met:
-                    shape = set_shapes.get(blob) or _sized(self._forms[blob], self._pictures.get(blob) or size)
+                    form = self._picture if blob in self._pictures else self._forms[blob]
+                    shape = set_shapes.get(blob) or _sized(form, self._pictures.get(blob) or size)
                 else:
                     shape = met[0]
                     following.append(blob)
@@ -220,6 +224,6 @@ def fitting_near(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
     first = next(((blob, x) for blob, x in shapes.items() if len(x) == 3 and blob not in kept), None)
     if first and _form(model, first[0]) not in (_PICTURE, (), (3,)):
         first = None
-    guesser = Guesser(model, kept, {first[0]: None} if first else {})
+    guesser = Guesser(model, kept, {first[0]: None}, first[1][0]) if first else Guesser(model, kept, {})
     guess = guesser.best(sizes_near(*first[1][1:])) if first else guesser.customary()
     return guess.shapes if guess.fits else {}

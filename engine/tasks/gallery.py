@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..config import Config
-from ..formats.images import image_size, read_image
+from ..formats.images import MODES, image_size, read_image
 from ..formats.inputs import is_image
 from ..formats.labels import labels_beside, read_labels
+from ..ir.tensor import format_shape
 from ..measure.answers import main_input, reader_for
 from ..measure.statistics import finite_range
 from ..model.spec import AUTO, InputSpec
@@ -25,6 +26,7 @@ from .judging import Refitted
 from .workload import Workload
 
 _THUMBNAIL_SIDE = 160
+_PREVIEW_SIZE = 250, 250
 _IN_A_REPORT = 3
 
 
@@ -43,6 +45,18 @@ def thumbnails(workload: Workload, names: Sequence[str], progress: Progress = si
         except InputError:
             continue
     return found
+
+
+def preview(workload: Workload, blob: str, progress: Progress = silent) -> tuple[Image.Image | None, str]:
+    """An input as the model gets it, with its first channel as red and its range as black to white; and a caption."""
+    if (values := workload.first_input.get(blob)) is None or not values.size:
+        return None, ""
+    low, high = finite_range(values)
+    caption = f"{format_shape(values.shape)}, from {low:.3g} to {high:.3g}"
+    if values.ndim != 3 or len(values) not in MODES:
+        return None, caption
+    levels = np.nan_to_num((values[:3] - low) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
+    return ImageOps.contain(Image.fromarray(np.dstack([*levels] * (3 // len(levels)))), _PREVIEW_SIZE), caption
 
 
 def write_pictures(workload: Workload, run: Run, folder: str, progress: Progress = silent) -> int:

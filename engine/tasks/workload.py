@@ -223,8 +223,8 @@ class Opener:
         for index, _ in spec.masks:
             if not 0 <= index < len(model.layers):
                 raise InputError(f"{model.path}: there is no layer {index} to mask.")
-        if spec.masks and (self._masked is None or self._masked[0] != (key, spec.masks)):
-            self._masked = (key, spec.masks), model.with_masks(dict(spec.masks))
+        if spec.masks and (self._masked is None or self._masked[0] != (model.inputs, spec.masks)):
+            self._masked = (model.inputs, spec.masks), model.with_masks(dict(spec.masks))
         return Workload(self._masked[1] if spec.masks and self._masked else model, spec)
 
 

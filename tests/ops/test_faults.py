@@ -31,7 +31,7 @@ FAULTS = [
     (layer("Crop", IMAGE, (4, 6, 8), w_offset=1), "from 1 up to 9"),
     (layer("Padding", IMAGE, top=6, border=2), "more than 6 cells to mirror"),
     (layer("Permute", IMAGE, order=6), "a rank that has an order 6"),
-    (layer("Softmax", IMAGE, axis=1), "Convert the model again"),
+    (layer("Softmax", IMAGE, axis=1), "Run `layerscope optimize`"),
     (layer("Softmax", IMAGE, axis=3, modern_axis=1), "without a batch axis"),
     (layer("Interp", IMAGE, height_scale=2), "method (parameter 0) to be one of 1 (nearest)"),
     (layer("Interp", IMAGE, method=1, height_scale=0.1), "an output size from 1"),

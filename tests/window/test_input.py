@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QGuiApplication
 
 from layerscope import InputError
 from layerscope.app.notation import parse_per_channel, parse_shape
@@ -42,11 +43,46 @@ def test_nonsense_is_refused(parse, text):
         parse(text)
 
 
-def test_a_model_without_a_shape_is_drawn_and_asks_for_one(desk):
+def test_a_dropped_model_is_profiled_and_a_similar_one_keeps_the_input(desk):
+    desk.window.documents.drop([str(desk.write(*SHAPELESS))])
+    desk.settle()
+    assert desk.state.current.run.info.blobs["data"].shape == (3, 320, 320)
+    desk.click("Choose the input…")
+    dialog = dialog_of(desk)
+    dialog.sizes.activated.emit(dialog.sizes.findText("3x224x224"))
+    retype(desk, dialog.mean, "{0.5f, 0.5f, 0.5f}")
+    retype(desk, dialog.norm, "0.5")
+    desk.click("Correct them", dialog)
+    assert (dialog.mean.text(), dialog.norm.text()) == ("127.5, 127.5, 127.5", "0.00784314")
+    desk.until(lambda: dialog.values.text().startswith("3x224x224, from -") and dialog.picture.pixmap().width())
+    desk.click("Apply", dialog)
+
+    desk.window.documents.drop([str(desk.write(*SHAPELESS, "ReLU r 1 1 out y", name="next.param"))])
+    desk.settle()
+    assert "carried over from net.param" in desk.notice("error")
+    desk.menu("Copy as C++")
+    source = QGuiApplication.clipboard().text()
+    for part in ("PIXEL_RGB, w, h, 224, 224)", "{127.5f, 127.5f, 127.5f}", 'input("data", in0)', 'extract("y", out0)'):
+        assert part in source
+
+    desk.window.documents.drop([str(desk.write("Input x 0 1 x", "Convolution c 1 1 x y 0=99999 1=1 6=299997"))])
+    desk.settle()
+    assert len(desk.state.runs) == 2
+
+
+def test_an_inner_blob_is_fed(desk):
+    desk.open(desk.write(*SHAPELESS, "Convolution last 1 1 out y 0=1 1=1 6=4"))
+    desk.menu("Input")
+    retype(desk, dialog_of(desk).start, "out")
+    desk.click("Apply and run", dialog_of(desk))
+    assert desk.state.current.run.info.inputs == ("out",)
+
+
+def test_a_model_without_a_shape_is_drawn_and_says_what_is_assumed(desk):
     desk.open(desk.write(*SHAPELESS))
     assert desk.bench.graph.scene
-    assert "declares no shape" in desk.notice("model")
-    desk.click("Run")
+    assert "3×320×320 is assumed" in desk.notice("model")
+    desk.click("Choose the input…")
     dialog = dialog_of(desk)
     assert dialog.reader.text() == 'Goes into Convolution "conv", which takes 3 channels.'
     retype(desk, dialog.shape, "3 by 4")

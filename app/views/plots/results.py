@@ -7,7 +7,7 @@ from typing import Any
 from PIL import ImageOps
 from PIL.Image import Image
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QIcon, QImage, QPixmap, QResizeEvent
+from PySide6.QtGui import QIcon, QResizeEvent
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
 from ....engine.model.decoders import DECODERS
@@ -20,7 +20,7 @@ from ....engine.support.errors import Error
 from ....engine.support.units import Unit
 from ...session import tasks
 from ...session.session import Session
-from ...widgets.controls import Placeholder, button, column, icon_button, set_role
+from ...widgets.controls import Placeholder, button, column, icon_button, pixmap_of, set_role
 from ...widgets.figures import printable
 from ...widgets.guard import guarded
 from ...widgets.theme import tooltip
@@ -141,7 +141,7 @@ class ResultsView(Panel):
         elif self.sheet is not self.pictures.source:
             titles = {"baseline": f"Baseline: {run.baseline}", "run": f"Run: {run.config}", "difference": "Difference"}
             titles["input"] = "The input. Choose a task to see the outputs." if run.task == "tensor" else "The input"
-            shown = [(titles[kind], x.note, _pixmap(x.image)) for kind, x in self.sheet.pictures.items()]
+            shown = [(titles[kind], x.note, pixmap_of(x.image)) for kind, x in self.sheet.pictures.items()]
             self.pictures.show_all(self.sheet, shown)
 
     def _fetch_thumbnails(self) -> None:
@@ -188,12 +188,7 @@ def _brief(run: Run, result: InputResult) -> str:
 
 
 def _icon(image: Image) -> QIcon:
-    pixmap = _pixmap(ImageOps.fit(image, (2 * _THUMBNAIL.width(), 2 * _THUMBNAIL.height())))
+    pixmap = pixmap_of(ImageOps.fit(image, (2 * _THUMBNAIL.width(), 2 * _THUMBNAIL.height())))
     icon = QIcon(pixmap)
     icon.addPixmap(pixmap, QIcon.Mode.Selected)  # or Qt would tint it
     return icon
-
-
-def _pixmap(image: Image) -> QPixmap:
-    pixels = image.tobytes()
-    return QPixmap.fromImage(QImage(pixels, *image.size, 3 * image.width, QImage.Format.Format_RGB888))
