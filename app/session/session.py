@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import prod
 from pathlib import Path
 from typing import Literal
 
@@ -30,7 +31,7 @@ from .settings import SettingsFile
 from .state import State
 
 _VULKAN_SAMPLE = "overflow"  # real ncnn has fp16 on any machine's GPU, and so can verify the cure
-_QUICK_FLOPS, _QUICK_BYTES = 30e9, 256 << 20
+_QUICK_FLOPS, _QUICK_BYTES = 30e9, 1 << 30
 _WATCH_MS = 1000
 _MOST_NAMES = 3
 
@@ -208,7 +209,8 @@ class Session(QObject):
         model = self.state.model
         if model is None or model.uncounted or any(x.severity is Severity.ERROR for x in model.problems):
             return
-        is_small = model.flops * model.input_count <= _QUICK_FLOPS and model.weight_bytes <= _QUICK_BYTES
+        size = model.weight_bytes + sum(4 * prod(blob.shape) for blob in model.blobs.values())
+        is_small = model.flops * model.input_count <= _QUICK_FLOPS and size <= _QUICK_BYTES
         if is_small and self.config.on == LOCAL:
             self.run()
         else:

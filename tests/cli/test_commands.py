@@ -199,7 +199,7 @@ def test_a_log_needs_no_shape_and_no_run(command, tmp_path):
         ("profile net.param --require flop<=1", "Did you mean"),
         ("run net.param --out no/o.npz", "its folder does not exist"),
         ("profile net.param --csv ''", "it is a folder"),
-        ("run bare.param --out o.npz", "--shape"),
+        ("run bare.param --shape 5x8x8 --out o.npz", "The model takes 3x8x8"),
         ("profile net.param --csv p --json p", "another flag writes it too"),
         ("profile net.param --shape 3x0x8", "not a shape"),
         ("profile net.param --shape 3x8x8 --shape 3x9x9", "given twice"),
