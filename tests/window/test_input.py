@@ -125,10 +125,9 @@ def test_a_pattern_shapes_many_inputs_at_once(desk):
     desk.open(desk.write(*inputs, "Concat all 3 1 x cache_k cache_v out"))
     desk.click("Choose the input…")
     dialog = dialog_of(desk)
-    retype(desk, dialog.shape, "1")
     desk.click("Apply and run", dialog)
-    assert "cache_k" in dialog.fault.text()
-    assert dialog.windowTitle() == 'Input "cache_k"'
+    assert 'Input "x" still needs a shape' in dialog.fault.text()
+    retype(desk, dialog.shape, "1")
     retype(desk, dialog.pattern, "cache_*")
     retype(desk, dialog.shape, "4")
     desk.click("Apply and run", dialog)
