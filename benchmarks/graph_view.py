@@ -75,6 +75,10 @@ def measure_frames(window):
 def measure_model(bench, path, repeats, with_plots):
     workbench = bench.window.workbench
     bench.figures.clear()
+    workbench.graph.close_blocks()
+    for _ in range(repeats):
+        bench.open("Open as an overview", path)
+    workbench.graph.blocks_action.setChecked(False)
     for _ in range(repeats):
         bench.open("Open, lay out and draw", path)
     print(f"\n{Path(path).name}: {len(bench.state.model.layers):,} layers, on a canvas of", end=" ")

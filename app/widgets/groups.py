@@ -1,13 +1,17 @@
 """Ways to divide a model's layers into parts, so that a figure can be totalled for each part."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from importlib import import_module
 
 from ...engine.ir.tensor import Shape
+from ...engine.results.blocks import Outline, find_blocks
 from ...engine.results.run import LayerInfo, ModelInfo
 from .families import Family, family_of
 from .figures import shape_text
+from .slices import Sliced
 
 _RESIZING = (Family.CONVOLUTION, Family.DEPTHWISE, Family.POOLING)
 _NEW_SIZE = 1.7  # the ratio of areas from which a map begins a new stage
@@ -82,3 +86,27 @@ def _map_size(model: ModelInfo, layer: LayerInfo) -> Shape:
 
 GROUPINGS: dict[str, Callable[[ModelInfo], list[str]]] = {"type": by_type, "stage": by_stage, "name": by_name}
 """Each gives the name of every layer's group."""
+WAYS = ("type", "block", "role", "stage", "name")
+
+
+def groups_of(model: ModelInfo, way: str) -> Sliced[list[str]]:
+    """The name of every layer's group, in one of the `WAYS`."""
+    if way in GROUPINGS:
+        return GROUPINGS[way](model)
+    outline = yield from outline_of(model)
+    names = dict(outline.roles)
+    for block in outline.blocks if way == "block" else ():
+        names.update(dict.fromkeys(block.layers, f"{block.name} ({block.place})"))
+    return [names[layer.index] for layer in model.layers]
+
+
+def outline_of(model: ModelInfo) -> Sliced[Outline]:
+    with ThreadPoolExecutor(1) as pool:  # the import would stall the window
+        importing = pool.submit(import_module, "networkx")
+        while not wait([importing], 0.005).done:
+            yield
+    return (yield from find_blocks(model))
+
+
+def worst(errors: Iterable[float]) -> float:
+    return max(errors, key=lambda error: math.inf if math.isnan(error) else error)

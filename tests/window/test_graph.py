@@ -33,6 +33,10 @@ class Graph:
         settle(self.qtbot, self.view)
         return self.view.scene
 
+    def unfolded(self, info):
+        self.view.blocks_action.setChecked(False)
+        return self.show(info)
+
     def area(self, layer):
         diagram = self.view.scene.diagram
         return diagram.areas[diagram.card_of[layer]]
@@ -178,7 +182,7 @@ def test_a_drag_pans_and_the_wheel_zooms_around_the_pointer(graph):
 
 def test_it_opens_at_the_input_follows_the_selection_and_stays_for_a_new_run(graph):
     info = chain(300)
-    graph.show(info)
+    graph.unfolded(info)
     assert graph.sees(0)
     graph.state.select(250)
     assert graph.sees(250)
@@ -199,7 +203,7 @@ def test_a_layer_is_revealed_together_with_the_branch_beside_it(graph):
 
 
 def test_the_minimap_moves_the_view_and_fit_shows_everything(graph):
-    graph.show(chain(120))
+    graph.unfolded(chain(120))
     minimap = graph.view.minimap
     graph.qtbot.mouseClick(minimap, CLICK, pos=QPoint(minimap.width() // 2, minimap.height() - 8))
     assert (graph.sees(0), graph.sees(119)) == (False, True)
@@ -244,7 +248,7 @@ def test_the_path_through_a_layer_fades_the_other_branches(graph):
 
 def test_a_long_fan_out_becomes_tags_that_lead_to_its_source(graph):
     layers = [f"Add add{n} b{n} mask > b{n + 1}" for n in range(40)]
-    diagram = graph.show(model("Input x > b0", "Input m > mask", *layers)).diagram
+    diagram = graph.unfolded(model("Input x > b0", "Input m > mask", *layers)).diagram
     assert [tag.text for tag in diagram.tags[1]] == ["mask → 32 layers"]
     graph.state.select(30)
     [(tag, area)] = diagram.tag_areas(30)
@@ -296,6 +300,6 @@ def test_a_failed_export_says_why(graph, tmp_path, name, reason):
 def test_every_published_graph_is_drawn(graph, shared):
     for path in sorted((shared / "models" / "graphs").glob("*.param")):
         info = tasks.describe(Spec(os.fspath(path)))
-        diagram = graph.show(info).diagram
+        diagram = graph.unfolded(info).diagram
         assert set(diagram.card_of) == set(range(len(info.layers))), path.name
         assert graph.canvas.visible.holds(*min(diagram.areas, key=lambda area: area.top).centre), path.name

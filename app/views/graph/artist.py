@@ -205,6 +205,7 @@ class Artist:
 
     def draw_labels(self, painter: QPainter, links: Sequence[int], zoom: float) -> None:
         """The links' marks, and their shapes where there is room."""
+        labelled = zoom >= LABELS and not self.diagram.is_overview
         taken: dict[int, list[QRectF]] = {}
         ports: dict[tuple[int, int], list[float]] = {}
         for link in links:
@@ -212,7 +213,7 @@ class Artist:
                 ports.setdefault((card, end), []).append(self.diagram.routes[link][end][0])
         for link in sorted(links, key=lambda link: link not in self.scene.marks):
             kinds = list(dict.fromkeys(step.kind for step in self.scene.marks.get(link, ())))
-            text = self.scene.shape_of(self.diagram.links[link].blobs[0]) if zoom >= LABELS else ""
+            text = self.scene.shape_of(self.diagram.links[link].blobs[0]) if labelled else ""
             if not (text or kinds):
                 continue
             (x, y), width = self.shapes.anchor(link), fitted(text, 10)[1]
@@ -273,19 +274,23 @@ class Artist:
         edge = QColor(alarm) if alarm else QColor(palette.text) if card == self.hovered else edge
         painter.setPen(QPen(edge, 2 if alarm else 1 if zoom >= LABELS else 0))
         painter.setBrush(fill)
+        if block := self.diagram.blocks.get(layer.index):  # a pile of cards
+            painter.drawRoundedRect(box.translated(4, 3), _RADIUS, _RADIUS)
         painter.drawRoundedRect(box, _RADIUS, _RADIUS)
         if layer.index == self.focus.layer:
             self._ring(painter, card, palette.accent, zoom, 3)
         inner = box.adjusted(_PADDING, 0, -_PADDING, 0)
+        title, name = (block.name, block.place) if block else (layer.type, layer.name)
         if zoom >= LABELS:
-            shape = self.scene.shape_of(layer.outputs[0]) if layer.outputs else ""
-            shape += ", …" if shape and len(layer.outputs) > 1 else ""
+            outputs = self.scene.model.layers[block.layers[-1]].outputs[:1] if block else layer.outputs
+            shape = self.scene.shape_of(outputs[0]) if outputs else ""
+            shape += ", …" if shape and len(outputs) > 1 else ""
             quiet = mix(ink, fill, 0.24)
-            self._line(painter, inner.adjusted(0, 4, 0, -19), layer.type, colouring.figure(layer.index), ink, True)
-            self._line(painter, inner.adjusted(0, 20, 0, -4), layer.name, shape, quiet, False)
+            self._line(painter, inner.adjusted(0, 4, 0, -19), title, colouring.figure(layer.index), ink, True)
+            self._line(painter, inner.adjusted(0, 20, 0, -4), name, shape, quiet, False)
         else:
             figure = colouring.figure(layer.index) if colouring.is_scale else ""
-            write(painter, inner, figure or layer.type, ink, 22, align=_CENTRE)
+            write(painter, inner, figure or title, ink, 22, align=_CENTRE)
         self._draw_badges(painter, box, layer.index, alarm)
 
     def _line(self, painter: QPainter, box: QRectF, left: str, right: str, ink: QColor, bold: bool) -> None:
@@ -293,15 +298,16 @@ class Artist:
         write(painter, box.adjusted(0, 0, -used - 6 if used else 0, 0), left, ink, 12 if bold else 11, bold)
 
     def _draw_badges(self, painter: QPainter, box: QRectF, layer: int, alarm: str | None) -> None:
-        right, step = box.right() + 4, self.scene.steps.get(layer)
+        right = box.right() + 4
         if alarm:
             right -= draw_badge(painter, "!", alarm, right, box.top() - 1) + 2
-        if step and step.nonfinite:
+        if layer in self.scene.nonfinite:
             right -= draw_badge(painter, "NaN/∞", self.palette.error, right, box.top() - 2) + 2
         if layer in self.scene.changed:
             right -= draw_badge(painter, "changed", self.palette.accent, right, box.top() - 2) + 2
-        if mask := self.scene.model.layers[layer].mask:
-            draw_badge(painter, f"mask {mask}", self.palette.better, right, box.top() - 2)
+        if layer in self.scene.masked:
+            text = "masks" if layer in self.diagram.blocks else f"mask {self.scene.model.layers[layer].mask}"
+            draw_badge(painter, text, self.palette.better, right, box.top() - 2)
 
     def _draw_tags(self, painter: QPainter, card: int, zoom: float) -> None:
         for tag, area in self.diagram.tag_areas(card):

@@ -29,6 +29,7 @@ _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0
 @guarded
 class Canvas(QWidget):
     chosen = Signal(object)  # a layer's index, or None
+    entered = Signal(int)  # the layer that stands for a block to open
     moved = Signal()
     restyled = Signal()
 
@@ -181,7 +182,11 @@ class Canvas(QWidget):
             self.chosen.emit(None if card is None else diagram.cards[card].layer)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        self.zoom_by(max(READING_ZOOM / self.zoom, 1), event.position())
+        card = self.card_at(event.position())
+        if self.artist and card is not None and self.artist.diagram.cards[card].layer in self.artist.diagram.blocks:
+            self.entered.emit(self.artist.diagram.cards[card].layer)
+        else:
+            self.zoom_by(max(READING_ZOOM / self.zoom, 1), event.position())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key = event.key()
@@ -193,6 +198,8 @@ class Canvas(QWidget):
             self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
         elif key in (Qt.Key.Key_Home, Qt.Key.Key_End):
             self.chosen.emit(self.artist.diagram.cards[0 if key == Qt.Key.Key_Home else -1].layer)
+        elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.artist.focus.layer in self.artist.diagram.blocks:
+            self.entered.emit(self.artist.focus.layer)
         elif key == Qt.Key.Key_Escape and self.artist.focus.layer is not None:
             self.chosen.emit(None)
         else:

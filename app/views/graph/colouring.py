@@ -1,19 +1,21 @@
 """The ways to colour the layers: by type, or by a figure of the current run."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from PySide6.QtGui import QColor
 
 from ....engine.config import baseline_name
+from ....engine.results.blocks import Block
 from ....engine.results.comparison import Comparison
 from ....engine.results.run import ModelInfo, Step
-from ....engine.support.units import format_bytes, format_error, format_operations, format_time
+from ....engine.support.units import format_bytes, format_error, format_operations, format_time, marked
 from ...widgets.changes import memory_of
 from ...widgets.families import Family, family_of
 from ...widgets.figures import added_time, run_title, signed_time
+from ...widgets.groups import worst
 from ...widgets.slices import Sliced
 from ...widgets.theme import theme
 
@@ -48,32 +50,50 @@ class Colouring:
         return bool(self.ticks)
 
 
-def colour(comparison: Comparison, model: ModelInfo, mode: Mode) -> Sliced[Colouring]:
+def _folded(
+    figures: Mapping[int, float | None], blocks: Mapping[int, Block], total: Callable[[Iterable[float]], float] = sum
+) -> dict[int, float]:
+    """The known figures, with each block's total in place of its layers'."""
+    known = {layer: figure for layer, figure in figures.items() if figure is not None}
+    for shown, block in blocks.items():
+        if inside := [known.pop(layer) for layer in block.layers if layer in known]:
+            known[shown] = total(inside)
+    return known
+
+
+def times_of(steps: Mapping[int, Step], blocks: Mapping[int, Block]) -> dict[int, float]:
+    emulated = _folded({layer: step.emulated for layer, step in steps.items()}, blocks)
+    times = _folded({layer: step.time_ms for layer, step in steps.items()}, blocks)
+    return {layer: marked(time, bool(emulated[layer])) for layer, time in times.items()}
+
+
+def colour(comparison: Comparison, model: ModelInfo, mode: Mode, blocks: Mapping[int, Block]) -> Sliced[Colouring]:
     steps, current = comparison.current_steps, comparison.current
     if mode is Mode.TYPE:
-        return (yield from _by_type(model, steps))
+        return (yield from _by_type(model, times_of(steps, blocks)))
     if mode is Mode.FLOPS:
         if not model.flops:
             return Colouring("FLOPs", note="Give the input's shape to count them.")
-        return (yield from _by_size("FLOPs", {layer.index: layer.flops for layer in model.layers}, format_operations))
+        flops = _folded({layer.index: layer.flops for layer in model.layers}, blocks)
+        return (yield from _by_size("FLOPs", flops, format_operations))
     if current is None:
         return Colouring(mode.value, note="Press Run (F5) to measure it.")
     name = run_title(current)
     if mode is Mode.TIME:
-        return (yield from _by_size("Time", {i: step.shown("time_ms") for i, step in steps.items()}, format_time, name))
+        return (yield from _by_size("Time", times_of(steps, blocks), format_time, name))
     if mode is Mode.MEMORY:
-        sizes = {index: memory_of(step) for index, step in steps.items()}
+        sizes = _folded({index: memory_of(step) for index, step in steps.items()}, blocks)
         return (yield from _by_size("Memory", sizes, format_bytes, f"#{current.number}: weights, output and workspace"))
     if mode is Mode.CHANGE:
         if comparison.compared is None:
             return Colouring("Change in time", note="Change an option and run again.")
-        return (yield from _by_change(steps, comparison.compared_steps, comparison.title))
+        return (yield from _by_change(steps, comparison.compared_steps, blocks, comparison.title))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
     caption = f"#{current.number} against {baseline_name(current.run.baseline)}"
-    return (yield from _by_error(mode.value, errors, caption))
+    return (yield from _by_error(mode.value, _folded(errors, blocks, worst), caption))
 
 
-def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Sliced[Colouring]:
+def _by_type(model: ModelInfo, times: Mapping[int, float]) -> Sliced[Colouring]:
     families = list(Family)
     levels = {}
     for layer in model.layers:
@@ -83,7 +103,7 @@ def _by_type(model: ModelInfo, steps: Mapping[int, Step]) -> Sliced[Colouring]:
     return Colouring(
         colours=tuple(family.colour for family in families),
         levels=levels,
-        figure=lambda layer: format_time(time) if layer in steps and (time := steps[layer].shown("time_ms")) else "",
+        figure=lambda layer: format_time(time) if (time := times.get(layer)) else "",
         keys=tuple((families[level].value, families[level].colour) for level in present),
         neutral=len(families) - 1,
     )
@@ -108,12 +128,15 @@ def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Slic
     return _on_scale(title, known, share, format_error, ("≤ 1e-07", "≥ 1"), note)
 
 
-def _by_change(steps: Mapping[int, Step], before: Mapping[int, Step], note: str) -> Sliced[Colouring]:
+def _by_change(
+    steps: Mapping[int, Step], before: Mapping[int, Step], blocks: Mapping[int, Block], note: str
+) -> Sliced[Colouring]:
     changes = {}
     for layer, step in steps.items():
         if layer in before and (change := added_time(step, before[layer])) and math.isfinite(change):
             changes[layer] = change
         yield
+    changes = {layer: change for layer, change in _folded(changes, blocks).items() if change}
     if not changes:
         return Colouring("Change in time", note=f"No clear change in any layer: {note}")
     most = max(map(abs, changes.values()))

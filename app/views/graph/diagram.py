@@ -1,4 +1,4 @@
-"""The cards and links of a model's drawing, and their positions. It depends on neither shapes nor runs."""
+"""The cards and links of a model's drawing, and their positions. It does not depend on runs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ....engine.ir.tensor import Array
+from ....engine.results.blocks import Block
 from ....engine.results.run import ModelInfo
 from ....engine.support.phrases import counted
 from ...widgets.slices import Sliced
 from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
+from .layout_columns import arrange_in_columns
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -23,7 +25,10 @@ TAG_GAP = 14  # between a card and its tags
 MOST_TAGS = 4  # on one side of a card
 _LETTER = 6.8  # a generous width for a letter: the painter shortens what does not fit
 _SHAPE_ROOM = 96
-_MARGIN = 40
+_MARGIN, _OVERVIEW_MARGIN = 40, 12
+_BLOCK_WIDTH = 220
+_MOST_IN_OVERVIEW = 36  # cards
+_MOST_PILLS = 3  # beside folded blocks
 
 
 class Area(NamedTuple):
@@ -48,7 +53,7 @@ class Area(NamedTuple):
 
 
 class Card(NamedTuple):
-    """A layer; or, if `output` names a blob, the pill of a model's output, which `layer` writes."""
+    """A layer, or the block that it stands for; or, if `output` names a blob, the pill of a model's output, which `layer` writes."""
 
     layer: int
     output: str | None = None
@@ -78,12 +83,19 @@ class Diagram:
     cards: list[Card] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
+    blocks: dict[int, Block] = field(default_factory=dict)  # the folded ones, by the layer that stands for each
+    is_overview: bool = False  # laid out to fill the pane
     tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
     areas: list[Area] = field(default_factory=list)  # of the cards
     routes: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # of the links that are drawn
     bounds: Area = Area(0, 0, 1, 1)  # noqa: RUF009 - a tuple is immutable
     card_areas: Array = field(default_factory=lambda: np.empty((0, 4)))
     link_areas: Array = field(default_factory=lambda: np.empty((0, 4)))  # NaN for links that are not drawn
+
+    def stand_in(self, layer: int) -> int:
+        """The layer itself, or the one that stands for the block that hides it."""
+        shown = self.cards[self.card_of[layer]].layer
+        return shown if shown in self.blocks else layer
 
     def cards_in(self, area: Area) -> list[int]:
         return _touching(self.card_areas, area)
@@ -138,9 +150,27 @@ def foldable_splits(model: ModelInfo) -> frozenset[int]:
     return frozenset(layer.index for layer in plain) - troubled
 
 
-def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Sliced[Diagram]:
-    diagram = Diagram()
-    yield from _connect(diagram, model, folded)
+def build(
+    model: ModelInfo,
+    folded: frozenset[int] = frozenset(),
+    blocks: Sequence[Block] = (),
+    opened: frozenset[range] = frozenset(),
+    pane: Point = (800, 500),
+) -> Sliced[Diagram]:
+    """`blocks`, if any, hold all the layers. Each is one card, unless its span is `opened`."""
+    diagram, order = Diagram(), []
+    for block in blocks:
+        if not block.is_layer and block.span not in opened:
+            diagram.blocks[max(block.layers, key=lambda layer: model.layers[layer].weight_bytes)] = block
+        order += block.layers
+        yield
+    yield from _connect(diagram, model, folded, order if diagram.blocks else range(len(model.layers)))
+    if diagram.blocks and len(diagram.cards) <= _MOST_IN_OVERVIEW:
+        diagram.is_overview, boxes = True, [_box(card, _BLOCK_WIDTH, ()) for card in diagram.cards]
+        layout = arrange_in_columns(boxes, [Wire(link.source, link.target, 0) for link in diagram.links], pane)
+        diagram.routes = dict(enumerate(layout.routes))
+        yield from _measure(diagram, boxes, layout.centres)
+        return diagram
     forward: dict[int, Wire] = {}
     bundles: dict[tuple[int, str], int] = {}
     for index, (source, target, blobs, _) in enumerate(diagram.links):
@@ -153,7 +183,7 @@ def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Sliced[Diag
     yield from _tag(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
     placed = {wire.source for wire in drawn.values()} | {wire.target for wire in forward.values()}
     rows = [row if card in placed else 0 for card, row in enumerate(rows)]
-    width, boxes = _card_width(model), []
+    width, boxes = _BLOCK_WIDTH if diagram.blocks else _card_width(model), []
     for index, card in enumerate(diagram.cards):
         boxes.append(_box(card, width, diagram.tags.get(index, ())))
         yield
@@ -163,22 +193,31 @@ def build(model: ModelInfo, folded: frozenset[int] = frozenset()) -> Sliced[Diag
     return diagram
 
 
-def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Sliced[None]:
+def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int], order: Iterable[int]) -> Sliced[None]:
     origins: dict[str, Link] = {}  # the start of a link for each blob written so far
     early_readers: list[tuple[int, str]] = []
+    stand_ins = {layer: shown for shown, block in diagram.blocks.items() for layer in block.layers}
+    joined: set[tuple[int, int]] = set()
 
     def add(card: Card, inputs: Iterable[str]) -> int:
-        index = len(diagram.cards)
-        diagram.cards.append(card)
+        if diagram.cards[-1:] != [card] or card.layer not in stand_ins:
+            diagram.cards.append(card)
+        index = len(diagram.cards) - 1
         for blob in inputs:
-            if blob in origins:
-                diagram.links.append(origins[blob]._replace(target=index))
-            else:
+            if blob not in origins:
                 early_readers.append((index, blob))
+                continue
+            source = origins[blob].source
+            of_block = card.layer in stand_ins or diagram.cards[source].layer in stand_ins
+            if source != index and not (of_block and (source, index) in joined):
+                joined.add((source, index))
+                diagram.links.append(origins[blob]._replace(target=index))
         return index
 
-    for layer in model.layers:
-        if layer.index in folded and (origin := origins.get(layer.inputs[0])):
+    for layer in map(model.layers.__getitem__, order):
+        if layer.index in stand_ins:
+            card, blobs, splits = add(Card(stand_ins[layer.index]), layer.inputs), tuple[str, ...](), tuple[int, ...]()
+        elif layer.index in folded and (origin := origins.get(layer.inputs[0])):
             card, blobs, splits = origin.source, origin.blobs, (*origin.splits[-8:], layer.index)
             blobs = blobs if len(blobs) < 10 else (blobs[0], *blobs[-8:])  # a chain of Splits must not cost n²
         else:
@@ -186,10 +225,12 @@ def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int]) -> Slic
         diagram.card_of[layer.index] = card
         origins.update((blob, Link(card, card, (*blobs, blob), splits)) for blob in layer.outputs)
         yield
-    for blob in model.outputs:
-        if blob in origins:
-            add(Card(diagram.cards[origins[blob].source].layer, blob), [blob])
-            yield
+    pills = [(blob, [blob]) for blob in model.outputs if blob in origins]
+    if diagram.blocks and len(pills) > _MOST_PILLS:
+        pills = [(counted(len(pills), "output"), [blob for blob, _ in pills])]
+    for name, outputs in pills:
+        add(Card(diagram.cards[origins[outputs[-1]].source].layer, name), outputs)
+        yield
     diagram.links += [origins[blob]._replace(target=card) for card, blob in early_readers if blob in origins]
 
 
@@ -238,14 +279,14 @@ def _measure(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -
         diagram.card_areas[index] = diagram.areas[-1]
         yield
     for index, route in diagram.routes.items():
-        xs = [x for x, _ in route]
-        diagram.link_areas[index] = min(xs), route[0][1], max(xs), route[-1][1]
+        xs, ys = zip(*route, strict=True)
+        diagram.link_areas[index] = min(xs), min(ys), max(xs), max(ys)
         yield
     if boxes:
         beside = np.array([(-box.left, 0, box.right, 0) for box in boxes])
         everything = np.vstack([diagram.card_areas + beside, diagram.link_areas])
         corners = np.nanmin(everything[:, :2], axis=0).tolist() + np.nanmax(everything[:, 2:], axis=0).tolist()
-        diagram.bounds = Area(*corners).grown(_MARGIN)
+        diagram.bounds = Area(*corners).grown(_OVERVIEW_MARGIN if diagram.is_overview else _MARGIN)
 
 
 def _touching(areas: Array, area: Area) -> list[int]:

@@ -1,6 +1,7 @@
 """A diagram with its colours, figures, marks and tooltips."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 from ....engine.results.comparison import Comparison
@@ -39,10 +40,12 @@ class Scene:
     most_bytes: int = 1
     marks: dict[int, list[Step]] = field(default_factory=dict)  # by link: the conversions and transfers on it
     masked: set[int] = field(default_factory=set)
+    nonfinite: set[int] = field(default_factory=set)
     changed: frozenset[int] = frozenset()  # the layers that differ from those of the compared run's model
 
     def link_width(self, link: int) -> float:
-        return _THINNEST + (_THICKEST - _THINNEST) * math.sqrt(self.link_bytes[link] / self.most_bytes)
+        thickest = _THICKEST / 2 if self.diagram.is_overview else _THICKEST
+        return _THINNEST + (thickest - _THINNEST) * math.sqrt(self.link_bytes[link] / self.most_bytes)
 
     def shape_of(self, blob: str) -> str:
         return shape_text(self.model.blobs[blob].shape) if blob in self.model.blobs else ""
@@ -51,6 +54,12 @@ class Scene:
         card = self.diagram.cards[index]
         if card.output is not None:
             return tooltip("An output of the model", self.shape_of(card.output), title=printable(card.output))
+        if block := self.diagram.blocks.get(card.layer):
+            types = Counter(self.model.layers[layer].type for layer in block.layers)
+            lines = [f"{len(block.layers):,} of the {block.place}"]
+            lines += _some([f"{count:,} {printable(name)}" for name, count in types.most_common()])
+            lines += _some([problem.message for problem in self.problems.get(card.layer, ())])
+            return tooltip(*lines, "Double-click to open it.", title=printable(block.name))
         layer = self.model.layers[card.layer]
         lines = [f"{printable(layer.type)}, layer {layer.index}"]
         lines += _some([f"→ {printable(blob)}  {self.shape_of(blob)}" for blob in layer.outputs])
@@ -89,13 +98,14 @@ class Scene:
 
 
 def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mode) -> Sliced[Scene]:
-    colouring = yield from colour(comparison, model, mode)
+    colouring = yield from colour(comparison, model, mode, diagram.blocks)
     scene = Scene(model, diagram, colouring, comparison.current_steps, comparison.compared_steps)
-    scene.masked = {layer.index for layer in model.layers if layer.mask}
-    scene.changed = comparison.changed_layers
+    scene.masked = {diagram.stand_in(layer.index) for layer in model.layers if layer.mask}
+    scene.nonfinite = {diagram.stand_in(layer) for layer, step in scene.steps.items() if step.nonfinite}
+    scene.changed = frozenset(map(diagram.stand_in, comparison.changed_layers))
     for problem in model.problems:
         if problem.layer_index in diagram.card_of and problem.layer_index is not None:
-            scene.problems.setdefault(problem.layer_index, []).append(problem)
+            scene.problems.setdefault(diagram.stand_in(problem.layer_index), []).append(problem)
     for link in diagram.links:
         scene.link_bytes.append(_bytes(scene, diagram.cards[link.source].layer, link.blobs[0]))
         yield
@@ -127,6 +137,8 @@ def _mark(scene: Scene, moves: list[Step]) -> Sliced[None]:
         yield
     for step in moves:
         links = carrying.get(step.output, [])
+        if not links and step.layer_index in diagram.blocks:
+            continue
         served = (index for index in links if diagram.cards[diagram.links[index].target].layer == step.layer_index)
         fallback = links[0] if links else None if step.layer_index is None else touching.get(step.layer_index)
         if (chosen := next(served, fallback)) is not None:

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QAction, QKeySequence, QShortcut
+from PySide6.QtGui import QAction, QKeySequence, QResizeEvent, QShortcut
 from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QMenu, QStackedLayout, QToolButton, QWidget
 
+from ....engine.results.blocks import MOST_UNFOLDED, Outline
+from ....engine.results.run import ModelInfo
 from ....engine.support.errors import Error
 from ....engine.support.files import StrPath
 from ...session.state import State
 from ...widgets.changes import memory_of
 from ...widgets.controls import Placeholder, View, button, column, frame, icon, label, row
+from ...widgets.groups import outline_of
 from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import tooltip
 from .canvas import Canvas
@@ -25,6 +28,7 @@ from .minimap import Minimap
 from .scene import Focus, Scene, compose
 
 _ZOOM_STEP = 1.3
+_STRIP_AND_LEGEND = 80  # pixels
 _Keys = str | QKeySequence.StandardKey
 
 
@@ -38,6 +42,10 @@ class GraphView(View):
         self._diagram: Diagram | None = None
         self._folded: frozenset[int] | None = None  # what the diagram was, or is being, built with
         self._landmark: int | None = None  # a layer to return to after laying the same graph out again
+        self._outline: Outline | None = None
+        self._opened: frozenset[range] = frozenset()  # the spans of the blocks that the user opened
+        self._sought: int | None = None  # a layer whose blocks stay open until the next search or jump
+        self._target: int | None = None  # the next landmark
         self._last_jump: object = None
         self._arranging, self._composing, self._exporting = Slicer(self), Slicer(self), Slicer(self)
         self.canvas = Canvas()
@@ -52,6 +60,7 @@ class GraphView(View):
         self.setLayout(column(self._strip(), self._pages))
         self.setFocusProxy(self.canvas)
         self.canvas.chosen.connect(state.select)
+        self.canvas.entered.connect(self.open_block)
         state.graph_changed.connect(self._forget)
         state.selection_changed.connect(self._follow_selection)
 
@@ -87,9 +96,12 @@ class GraphView(View):
         self.zooms[0].setShortcuts([*self.zooms[0].shortcuts(), QKeySequence("Ctrl+=")])
         self.path_action = action("Highlight &Path to Inputs and Outputs", "Ctrl+Shift+H", self._refocus, False)
         self.fold_action = action("Fol&d Split Layers", "", self.invalidate, True)
+        self.blocks_action = action("Fold &Blocks", "", self._refold, True)
+        self.overview_action = action("Close &All Blocks", "Ctrl+Shift+0", self.close_blocks)
         self.legend_action = action("Show Le&gend", "", self._show_aids, True)
         self.minimap_action = action("Show &Minimap", "", self._show_aids, True)
-        self.options = [self.path_action, self.fold_action, self.legend_action, self.minimap_action]
+        self.options = [self.path_action, self.blocks_action, self.overview_action, self.fold_action]
+        self.options += [self.legend_action, self.minimap_action]
         self.menu_actions = [*finding, *self.jumps, *self.zooms, *self.options]
         self.export_action = QAction("Export &Graph…", self)
         self.export_action.triggered.connect(self._ask_where_to_export)
@@ -109,6 +121,8 @@ class GraphView(View):
         self.mode_box.setAccessibleName("Colour by")
         self.mode_box.addItems([mode.value for mode in Mode])
         self.mode_box.currentIndexChanged.connect(self.invalidate)
+        self.overview_button = button("Overview", self.close_blocks, tip="Close all blocks")
+        self.overview_button.hide()
         go = button("Go to", role="menu")
         go.setMenu(self._menu(self.jumps))
         tools = []
@@ -124,7 +138,14 @@ class GraphView(View):
         more.setAccessibleName("More")
         more.setMenu(self._menu([*self.options, self.export_action]))
         parts = row(
-            self.search_box, self.count, None, label("Colour", "muted"), self.mode_box, go, margins=(8, 4, 6, 4)
+            self.search_box,
+            self.count,
+            self.overview_button,
+            None,
+            label("Colour", "muted"),
+            self.mode_box,
+            go,
+            margins=(8, 4, 6, 4),
         )
         parts.setStretch(0, 3)
         parts.addLayout(row(*tools, more, spacing=0))
@@ -153,17 +174,53 @@ class GraphView(View):
             return
         folded = foldable_splits(model) if self.fold_action.isChecked() else frozenset()
         if folded != self._folded:
-            if self.scene and (seen := self.scene.diagram.cards_in(self.canvas.visible)):
+            if self._target is not None:
+                self._landmark, self._target = self._target, None
+            elif self.scene and (seen := self.scene.diagram.cards_in(self.canvas.visible)):
                 self._landmark = self.scene.diagram.cards[seen[len(seen) // 2]].layer
             self._folded, self._diagram = folded, None
             self._composing.cancel()
-            self._arranging.start(build(model, folded), self._arranged)
+            self._arranging.start(self._build(model, folded), self._arranged)
             if self._arranging.busy:
                 self._wait(f"Laying out {len(model.layers):,} layers…", offer="Cancel")
         elif self._diagram:
             self._arranged(self._diagram)
 
+    def _build(self, model: ModelInfo, folded: frozenset[int]) -> Sliced[Diagram]:
+        if self._outline is None and self.blocks_action.isChecked() and len(model.layers) > MOST_UNFOLDED:
+            self._outline = yield from outline_of(model)
+        opened = self._all_opened()
+        blocks = self._outline.shown(opened) if self._outline and self.blocks_action.isChecked() else []
+        self.overview_button.setVisible(bool(blocks and opened))
+        return (yield from build(model, folded, blocks, opened, (self.width(), self.height() - _STRIP_AND_LEGEND)))
+
+    def _all_opened(self) -> frozenset[range]:
+        around = self._outline.around(self._sought) if self._outline and self._sought is not None else ()
+        return self._opened | {block.span for block in around if not block.is_layer}
+
+    def open_block(self, layer: int) -> None:
+        """Opens the folded block that `layer` stands for."""
+        if self.scene:
+            block = self.scene.diagram.blocks[layer]
+            self._opened, self._target = self._all_opened() | {block.span}, block.layers[0]
+            self._refold()
+
+    def close_blocks(self) -> None:
+        self._opened, self._sought = frozenset(), None
+        self.blocks_action.setChecked(True)
+        self._refold()
+
+    def _refold(self) -> None:
+        self._folded = None
+        self.invalidate()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if self.scene and self.scene.diagram.is_overview:
+            self._refold()
+
     def _forget(self) -> None:
+        self._outline, self._opened, self._sought, self._target = None, frozenset(), None, None
+        self.overview_button.hide()
         self._arranging.cancel()
         self._composing.cancel()
         self._diagram = self._folded = self._landmark = None
@@ -185,8 +242,7 @@ class GraphView(View):
             self._composing.cancel()
             self._wait("The graph is not drawn", "The table and the charts work without it.", "Draw it")
         else:
-            self._folded = None
-            self.invalidate()
+            self._refold()
 
     def _arranged(self, diagram: Diagram) -> None:
         self._diagram = diagram
@@ -200,7 +256,10 @@ class GraphView(View):
         self.export_action.setEnabled(True)
         self._pages.setCurrentIndex(1)
         if first:
-            if self._landmark is None:
+            self._show_aids()
+            if scene.diagram.is_overview:
+                self._fit()
+            elif self._landmark is None:
                 self.canvas.go_to_start()
             else:
                 self.canvas.centre_on(*scene.diagram.areas[scene.diagram.card_of[self._landmark]].centre)
@@ -209,8 +268,14 @@ class GraphView(View):
             self._refocus()
         self.drawn.emit()
 
+    def _fit(self) -> None:
+        for widget in (self, self.canvas.parentWidget()):  # the canvas may have been hidden until now
+            if widget and (layout := widget.layout()):
+                layout.activate()
+        self.canvas.zoom_to_fit()
+
     def _show_aids(self) -> None:
-        self.minimap.setVisible(self.minimap_action.isChecked())
+        self.minimap.setVisible(self.minimap_action.isChecked() and not (self.scene and self.scene.diagram.is_overview))
         self.legend_bar.setVisible(self.legend_action.isChecked())
 
     def _follow_selection(self) -> None:
@@ -223,7 +288,9 @@ class GraphView(View):
         position = f"{self.matches.index(selected) + 1:,} of " if selected in self.matches else ""
         self.count.setText(f"{position}{len(self.matches):,}" if self.matches else "No match" if searching else "")
         if self.scene:
-            diagram, focus = self.scene.diagram, Focus(selected)
+            diagram = self.scene.diagram
+            selected = None if selected is None else diagram.stand_in(selected)
+            focus = Focus(selected)
             if self.matches:
                 focus = Focus(selected, frozenset(diagram.card_of[layer] for layer in self.matches))
             elif self.path_action.isChecked() and selected is not None:
@@ -252,6 +319,10 @@ class GraphView(View):
             layer = layers[(layers.index(selected) + 1) % len(layers) if selected in layers else 0]
             self.state.select(layer)
             self.canvas.reveal(layer, readable=True)
+            hidden = not self.scene or self.scene.diagram.stand_in(layer) in self.scene.diagram.blocks
+            if hidden or self.behind:
+                self._sought = self._target = layer
+                self._refold()
 
     def _go_to_slowest(self) -> None:
         steps = self.state.comparison.current_steps

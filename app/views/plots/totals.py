@@ -1,4 +1,4 @@
-"""A figure totalled by layer type, by stage or by the start of the name, the largest first."""
+"""A figure totalled by layer type, block, role, stage or start of the name, the largest first."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from ...widgets.changes import memory_of
 from ...widgets.controls import row
 from ...widgets.families import family_of
 from ...widgets.figures import BETWEEN_LAYERS, printable, run_title
-from ...widgets.groups import GROUPINGS
+from ...widgets.groups import WAYS, groups_of
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced
 from ...widgets.theme import theme, tooltip
@@ -92,9 +92,10 @@ class TotalsView(Panel):
         self.plot.box.invertY()
         self.plot.clicked.connect(self._select)
         self.choice = chooser("Total", QUANTITIES, self.invalidate)
-        self.grouping = chooser("Group", (f"by {way}" for way in GROUPINGS), self.invalidate)
+        self.grouping = chooser("Group", (f"by {way}" for way in WAYS), self.invalidate)
         self.grouping.setToolTip(
             tooltip(
+                "A block is a card of the graph's overview. A role is attention, MLP, backbone or heads.",
                 "A stage is a stretch of layers that work on maps of about one size.",
                 "A name counts by its first part.",
             )
@@ -103,7 +104,7 @@ class TotalsView(Panel):
 
     @property
     def _way(self) -> str:
-        return list(GROUPINGS)[self.grouping.currentIndex()]
+        return WAYS[self.grouping.currentIndex()]
 
     def _room(self) -> int:
         return max((self.height() - _STRIP_AND_AXIS) // _ROW_HEIGHT, 3)
@@ -115,7 +116,8 @@ class TotalsView(Panel):
 
     def draw(self) -> Sliced[None]:
         title, model, compared = self.choice.currentText(), self.need_model(), self.state.comparison.compared
-        self._quantity, self._rows, self._groups = QUANTITIES[title], self._room(), GROUPINGS[self._way](model)
+        self._quantity, self._rows = QUANTITIES[title], self._room()
+        self._groups = yield from groups_of(model, self._way)
         yield
         if self._quantity.needs_run:
             current = self.need_run()
@@ -173,7 +175,7 @@ class TotalsView(Panel):
         return " · ".join([*parts, f"{count:,} layers"] if count > 1 and self._quantity.scale is not COUNTS else parts)
 
     def mark_selection(self) -> None:
-        group = None if self.state.selected is None else self._groups[self.state.selected]
+        group = next((name for layer, name in enumerate(self._groups) if layer == self.state.selected), None)
         self._boxes.outline([index for index, total in enumerate(self.totals) if group in total.groups])
 
     def _at(self, y: float) -> Total | None:

@@ -1,11 +1,13 @@
 """The layer table: sortable, with cost bars, a filter and a choice of columns."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
 from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
 from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
+    QComboBox,
     QHeaderView,
     QLineEdit,
     QMenu,
@@ -15,16 +17,18 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from ....engine.results.run import Kind, Step
+from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.units import Unit
 from ...session.settings import Settings
 from ...session.state import State
 from ...widgets.controls import Index, ShortLabel, View, button, column, icon, row
+from ...widgets.groups import WAYS, groups_of
 from ...widgets.guard import guarded
-from ...widgets.slices import Slicer
+from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import theme
 from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row, side_by_side
 from .model import StepTable, alignment
+from .totals import grouped
 
 _NAMES = ("layer", "type", "output")  # shortened in the middle, since they often differ at the end
 _PADDING = 8
@@ -76,7 +80,11 @@ class LayerTable(View):
         self._widths: dict[str, int] = {}
         self._dragged_widths: dict[str, int] = {}
         self._choosing = False
-        self._copying = Slicer(self)
+        self._copying, self._summing = Slicer(self), Slicer(self)
+        self.grouping = QComboBox()
+        self.grouping.setAccessibleName("Group")
+        self.grouping.addItems(["each layer", *(f"by {way}" for way in WAYS)])
+        self.grouping.currentIndexChanged.connect(self.invalidate)
         self.filter = QLineEdit(placeholderText="Filter by name, type or kernel", clearButtonEnabled=True)
         self.filter.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
         self.filter.setFixedWidth(self.fontMetrics().horizontalAdvance(self.filter.placeholderText()) + 76)
@@ -87,7 +95,7 @@ class LayerTable(View):
         chooser = button("Columns", role="menu")
         chooser.setMenu(self.column_menu)
         copy = button("Copy", self.copy, tip="Copy the table for a spreadsheet; only the selected rows if several are")
-        strip = row(self.filter, self.caption, chooser, copy, margins=(10, 6, 10, 2))
+        strip = row(self.filter, self.caption, self.grouping, chooser, copy, margins=(10, 6, 10, 2))
         strip.setStretch(1, 1)
         self.grid = self._make_grid()
         self.setLayout(column(strip, self.grid))
@@ -95,6 +103,7 @@ class LayerTable(View):
         state.selection_changed.connect(self._follow_selection)
         state.graph_changed.connect(self.grid.scrollToTop)
         state.graph_changed.connect(self.filter.clear)
+        state.graph_changed.connect(self._summing.cancel)
 
     def refresh(self) -> None:
         state, chosen = self.state, self._chosen()
@@ -110,6 +119,29 @@ class LayerTable(View):
         else:
             rows = [Row(LayerBeforeRun(state.model, layer)) for layer in state.model.layers] if state.model else []
             keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
+        self._summing.cancel()
+        if state.model and self.grouping.currentIndex():
+            self._summing.start(self._summed(state.model, rows, keys), lambda summed: self._fill(*summed))
+        else:
+            self._fill(rows, keys)
+
+    def _summed(self, model: ModelInfo, rows: list[Row], keys: list[str]) -> Sliced[tuple[list[Row], list[str]]]:
+        """A sum has no samples by which to judge a change, so other runs stand beside it."""
+        comparison = self.state.comparison
+        runs: dict[int, list[Step]] = {}
+        for entry in comparison.entries:
+            shown, runs[entry.number] = comparison.layer_indices(entry), []
+            for step in entry.run.steps:
+                layer = shown.get(step.layer_index)
+                runs[entry.number].append(step if layer == step.layer_index else replace(step, layer_index=layer))
+                yield
+        if comparison.current:
+            rows = [Row(step) for step in runs.pop(comparison.current.number)]
+        groups = yield from groups_of(model, WAYS[self.grouping.currentIndex() - 1])
+        keys = side_by_side([key for key in keys if key != "layer_index" and not TABLE_COLUMNS[key].run], list(runs))
+        return (yield from grouped(rows, groups, runs)), keys
+
+    def _fill(self, rows: list[Row], keys: list[str]) -> None:
         self.table.fill(rows, [key for key in keys if _has_values(key, rows)])
         self._measure_columns()
 
@@ -170,6 +202,7 @@ class LayerTable(View):
     def _measure_columns(self) -> None:
         measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
         some = [*rows[:_ROWS_MEASURED], *rows[:: max(1, len(rows) // _ROWS_MEASURED)]]
+        widest = 2 * _WIDEST if self.grouping.currentIndex() else _WIDEST
         for key in self.table.keys:
             item = TABLE_COLUMNS[key]
             if key == "time_change":
@@ -178,7 +211,7 @@ class LayerTable(View):
                 texts = ["+" * item.compares + _WIDEST_FIGURES[item.unit]]
             else:
                 texts = sorted((self.table.text(line, key) for line in [*some, *rows[-1:]]), key=len)[-4:]
-            self._widths[key] = min(_WIDEST, max(map(measure, [f"{item.label} ▾", *texts])) + 2 * _PADDING + 2)
+            self._widths[key] = min(widest, max(map(measure, [f"{item.label} ▾", *texts])) + 2 * _PADDING + 2)
         self._spread_columns()
 
     def _spread_columns(self) -> None:
