@@ -19,12 +19,13 @@ Pausing: TypeAlias = Generator[None, None, T]
 
 MOST_UNFOLDED = 40  # layers of a model, or of a block that does not repeat
 _MOST_PARTS = 16  # of one block, other than its repeats
-_MOST_READERS = 4  # a blob with more is read aside, as a mask is
+MOST_READERS = 4  # a blob with more is read aside, as a mask is
 _LONG_SKIP = 32  # layers
 _LONGEST_PERIOD = 12  # regions
 _DENSE = ("InnerProduct", "Gemm")
 _CONVOLVING = ("Convolution", "Deconvolution", "DeformableConv")
 _FOLLOWERS = ("BatchNorm", "Scale", "ReLU", "PReLU", "Clip", "Swish", "HardSwish", "Sigmoid", "Mish", "GELU")
+INPUT = "input"
 _ATTENTION, _MLP, _TRANSFORMER = "attention block", "MLP block", "transformer block"
 
 
@@ -73,9 +74,9 @@ def find_blocks(model: ModelInfo) -> Pausing[Outline]:
     """Pauses often, so that a window can run it between its events."""
     line = _Line(model)
     yield from line.arrange()
-    inputs = [line.block("input", range(at, at + 1)) for at in range(line.start)]
+    inputs = [line.block(INPUT, range(at, at + 1)) for at in range(line.start)]
     if len(inputs) > 2:
-        inputs = [line.block("input", range(line.start), name=counted(len(inputs), "input"))]
+        inputs = [line.block(INPUT, range(line.start), name=counted(len(inputs), "input layer"))]
     blocks = yield from line.gather((yield from line.fold(range(line.start, len(line.members)), math.inf)))
     roles, pending = {}, [*inputs, *blocks]
     while pending:
@@ -114,7 +115,7 @@ class _Line:
             yield
         readers = dict(reads.in_degree)
         inputs = [node for node in members if self.model.layers[node].type == "Input" and not reads[node]]
-        aside = {node for node in inputs if readers[node] == 1} | {n for n in members if readers[n] > _MOST_READERS}
+        aside = {node for node in inputs if readers[node] == 1} | {n for n in members if readers[n] > MOST_READERS}
         reads.add_edges_from((-1, node) for node in (*inputs, *(node for node in members if not readers[node])))
         places: dict[int, int] = {}
         for node in nx.dfs_postorder_nodes(reads, -1):
@@ -138,8 +139,10 @@ class _Line:
         return self.model.layers[self.members[at][0]].type
 
     def role(self, at: int, kind: str) -> str:
-        if kind in (_ATTENTION, _MLP, "input") or not self.heads:
-            return kind.removesuffix(" block") if kind in (_ATTENTION, _MLP) else kind
+        if kind in (_ATTENTION, _MLP):
+            return kind.removesuffix(" block")
+        if kind == INPUT or not self.heads:
+            return kind
         return "heads" if at in self.heads else "backbone"
 
     def block(self, kind: str, span: range, parts: Iterable[Block] = (), count: int = 1, name: str = "") -> Block:
@@ -148,7 +151,7 @@ class _Line:
 
     def regions(self, span: range, reach: float) -> Pausing[list[range]]:
         """The stretches with one way in and one way out, if connections longer than `reach` are left aside."""
-        last_read = {}
+        last_read: dict[int, int] = {}
         for at in span:
             last_read.update((source, at) for source in self.sources[at] if at - source <= reach)
             yield
@@ -238,7 +241,7 @@ class _Line:
         kind = max(sizes, key=sizes.__getitem__)
         count = sum(part.count for part in parts if part.kind == kind)
         name = (counted(count, kind) if count > 1 else kind) + (", …" if len(sizes) > 1 else "")
-        return self.block(kind, span, parts, count, "heads" if self.heads.issuperset(span) else name)
+        return self.block(kind, span, parts, count, name)
 
 
 def _repeat(looks: Sequence[int], start: int) -> tuple[int, int]:

@@ -51,7 +51,7 @@ def decoder(depth):
 
 def test_a_decoder_repeats_although_every_block_reads_a_mask_and_a_cache():
     outline, _ = found(decoder(9))
-    assert [block.name for block in outline.blocks] == ["11 inputs", "9 × decoder block"]
+    assert [block.name for block in outline.blocks] == ["11 input layers", "9 × decoder block"]
     assert [part.name for part in outline.blocks[1].parts[0].parts] == ["attention block", "MLP block"]
     assert set(outline.roles.values()) == {"input", "attention", "MLP"}
 
@@ -94,4 +94,4 @@ def test_any_graph_folds_into_few_blocks_that_hold_each_layer_once_and_in_order(
 
 def test_a_published_decoder(shared):
     info = tasks.describe(Spec(os.fspath(shared / "models" / "graphs" / "qwen3_0_6b_decoder.param")))
-    assert [block.name for block in found(info)[0].blocks] == ["5 inputs", "28 × decoder block", "RMSNorm"]
+    assert [block.name for block in found(info)[0].blocks] == ["5 input layers", "28 × decoder block", "RMSNorm"]

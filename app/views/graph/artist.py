@@ -7,6 +7,7 @@ from itertools import pairwise
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPolygonF
 
+from ....engine.results.blocks import INPUT
 from ....engine.results.run import Kind
 from ....engine.support.errors import Severity
 from ...widgets.figures import printable
@@ -190,7 +191,8 @@ class Artist:
         for link in sorted(links, key=self._is_selected):
             colour = QColor(self.palette.accent) if self._is_selected(link) else self._wire
             width, (x, y) = self.scene.link_width(link), self.diagram.routes[link][-1]
-            painter.setOpacity(self._link_opacity(link))
+            faint = link in self.diagram.faint and not self._is_selected(link)
+            painter.setOpacity(_FADED / 2 if faint else self._link_opacity(link))
             painter.strokePath(self.shapes.path(link), QPen(colour, width, c=Qt.PenCapStyle.FlatCap))
             if zoom >= LABELS:
                 self._arrow(painter, colour, width, x, y)
@@ -283,7 +285,7 @@ class Artist:
         title, name = (block.name, block.place) if block else (layer.type, layer.name)
         if zoom >= LABELS:
             outputs = self.scene.model.layers[block.layers[-1]].outputs[:1] if block else layer.outputs
-            shape = self.scene.shape_of(outputs[0]) if outputs else ""
+            shape = self.scene.shape_of(outputs[0]) if outputs and not (block and block.kind == INPUT) else ""
             shape += ", …" if shape and len(outputs) > 1 else ""
             quiet = mix(ink, fill, 0.24)
             self._line(painter, inner.adjusted(0, 4, 0, -19), title, colouring.figure(layer.index), ink, True)

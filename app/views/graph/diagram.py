@@ -1,5 +1,6 @@
 """The cards and links of a model's drawing, and their positions. It does not depend on runs."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ....engine.ir.tensor import Array
-from ....engine.results.blocks import Block
+from ....engine.results.blocks import MOST_READERS, Block
 from ....engine.results.run import ModelInfo
 from ....engine.support.phrases import counted
 from ...widgets.slices import Sliced
@@ -53,7 +54,7 @@ class Area(NamedTuple):
 
 
 class Card(NamedTuple):
-    """A layer, or the block that it stands for; or, if `output` names a blob, the pill of a model's output, which `layer` writes."""
+    """A layer or the block that it stands for; or, if `output` is given, the pill of what `layer` hands out."""
 
     layer: int
     output: str | None = None
@@ -85,6 +86,7 @@ class Diagram:
     card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
     blocks: dict[int, Block] = field(default_factory=dict)  # the folded ones, by the layer that stands for each
     is_overview: bool = False  # laid out to fill the pane
+    faint: set[int] = field(default_factory=set)  # an overview's links that come in crowds, as a mask's do
     tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
     areas: list[Area] = field(default_factory=list)  # of the cards
     routes: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # of the links that are drawn
@@ -158,7 +160,7 @@ def build(
     pane: Point = (800, 500),
 ) -> Sliced[Diagram]:
     """`blocks`, if any, hold all the layers. Each is one card, unless its span is `opened`."""
-    diagram, order = Diagram(), []
+    diagram, order = Diagram(), list[int]()
     for block in blocks:
         if not block.is_layer and block.span not in opened:
             diagram.blocks[max(block.layers, key=lambda layer: model.layers[layer].weight_bytes)] = block
@@ -169,6 +171,12 @@ def build(
         diagram.is_overview, boxes = True, [_box(card, _BLOCK_WIDTH, ()) for card in diagram.cards]
         layout = arrange_in_columns(boxes, [Wire(link.source, link.target, 0) for link in diagram.links], pane)
         diagram.routes = dict(enumerate(layout.routes))
+        readers = Counter(link.blobs[0] for link in diagram.links)
+        sources = Counter(link.target for link in diagram.links)
+        for at, (source, target, blobs, _) in enumerate(diagram.links):
+            crowd = sources[target] if diagram.cards[target].output else readers[blobs[0]]
+            if crowd > MOST_READERS and target != source + 1:
+                diagram.faint.add(at)
         yield from _measure(diagram, boxes, layout.centres)
         return diagram
     forward: dict[int, Wire] = {}
@@ -215,13 +223,11 @@ def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int], order: 
         return index
 
     for layer in map(model.layers.__getitem__, order):
-        if layer.index in stand_ins:
-            card, blobs, splits = add(Card(stand_ins[layer.index]), layer.inputs), tuple[str, ...](), tuple[int, ...]()
-        elif layer.index in folded and (origin := origins.get(layer.inputs[0])):
+        if layer.index in folded and (origin := origins.get(layer.inputs[0])):
             card, blobs, splits = origin.source, origin.blobs, (*origin.splits[-8:], layer.index)
             blobs = blobs if len(blobs) < 10 else (blobs[0], *blobs[-8:])  # a chain of Splits must not cost n²
         else:
-            card, blobs, splits = add(Card(layer.index), layer.inputs), (), ()
+            card, blobs, splits = add(Card(stand_ins.get(layer.index, layer.index)), layer.inputs), (), ()
         diagram.card_of[layer.index] = card
         origins.update((blob, Link(card, card, (*blobs, blob), splits)) for blob in layer.outputs)
         yield

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .layout import Arrangement, Box, Point, Wire
 
-_ROW_GAP = 28
+_ROW_GAP = 30
 _GUTTER = 26
 _LANE = 6
 _TRACKS = 4  # for the wires that cross the gap above a row
@@ -37,7 +37,7 @@ def arrange_in_columns(boxes: Sequence[Box], wires: Sequence[Wire], pane: Point)
         if (source, target) in bent:
             lane = x0 + (width + _GUTTER + _LANE) / 2 + _LANE * lanes[source // rows].index(source)
             track = tracks[target % rows].setdefault(source, len(tracks[target % rows])) % _TRACKS
-            below, above = y0 + (pitch - _ROW_GAP) / 2 + 5, y1 - (pitch - _ROW_GAP) / 2 - 10 - 3 * track
+            below, above = y0 + (pitch - _ROW_GAP) / 2 + 8, y1 - (pitch - _ROW_GAP) / 2 - 10 - 3 * track
             x0 += boxes[source].width * 0.3
             x1 += math.copysign(boxes[target].width * (0.36 - 0.06 * track), lane - x1)
             routes.append(((x0, start), (x0, below), (lane, below), (lane, above), (x1, above), (x1, end)))
