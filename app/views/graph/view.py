@@ -16,6 +16,7 @@ from ...session.state import State
 from ...widgets.changes import memory_of
 from ...widgets.controls import Placeholder, View, button, column, frame, icon, label, row
 from ...widgets.groups import outline_of
+from ...widgets.guard import guarded
 from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import tooltip
 from .canvas import Canvas
@@ -32,6 +33,7 @@ _STRIP_AND_LEGEND = 80  # pixels
 _Keys = str | QKeySequence.StandardKey
 
 
+@guarded
 class GraphView(View):
     drawn = Signal()  # the canvas has caught up with the state
 
