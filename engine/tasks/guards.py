@@ -36,6 +36,11 @@ def times_so_far(run: Run) -> Run:
     return replace(run, unjudged="the comparison has not finished", findings=(finding,))
 
 
+def errors_so_far(run: Run) -> Run:
+    text = "The search for findings has not finished, so there are only times and errors."
+    return replace(run, findings=(Finding("unfinished", Importance.NOTABLE, text),))
+
+
 def fingerprint(workload: Workload, runner: Runner, outputs: Blobs) -> Fingerprint:
     """`outputs` are those of the first input. If nothing is detected there, a later one serves."""
     inputs, later = workload.first_input, islice(workload.inputs(), 1, _MOST_TRIES)

@@ -16,7 +16,7 @@ from ..support.parent import fall_back_on, show_interim
 from ..support.progress import Progress, portion, silent
 from .baseline import open_baseline
 from .counterpart import opinions
-from .guards import SHORT_OF_MEMORY, fingerprint, times_alone, times_so_far, with_int8_error
+from .guards import SHORT_OF_MEMORY, errors_so_far, fingerprint, times_alone, times_so_far, with_int8_error
 from .judging import judged
 from .workload import Workload
 
@@ -60,17 +60,11 @@ def profile(
         probed = list(repeatability(runner, inputs, repeats))
         del repeats
         fall_back_on(times_alone(run))
-
-        def explained(run: Run) -> Run:
-            findings = findings_of(model, run, runner.blobs, probed, against.config)
-            return against.restated(replace(run, findings=findings))
-
         try:
             run, metrics, worst, expected = judged(run, workload, runner, against, portion(progress, 0.6, 0.92))
             runner.close()
             probed += results.findings(run, metrics, workload.unreadable, workload.noun)
-            if run.info.is_heavy:
-                show_interim(explained(run))
+            show_interim(errors_so_far(against.restated(run)))
             budget = Budget(run, all_probes)
             with_int8 = with_int8_error(run, workload, budget)
             probed[:0] = opinions(workload, run, against, worst, expected, budget, portion(progress, 0.92, 0.92))
@@ -79,7 +73,8 @@ def profile(
     progress("Looking for findings", 0.92)
     probed += alternatives(model, run, timing, inputs, runner.blobs, budget)
     probed += budget.findings()
-    return explained(with_int8)
+    findings = findings_of(model, with_int8, runner.blobs, probed, against.config)
+    return against.restated(replace(with_int8, findings=findings))
 
 
 def _with_idle_layers(model: Model, steps: list[Step]) -> tuple[Step, ...]:
