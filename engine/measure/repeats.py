@@ -4,6 +4,8 @@ import numpy as np
 
 from ..runners.runner import Blobs, Runner
 
+_LEAST_RUNS, _MOST_BYTES = 8, 200e6  # looking at a large picture takes longer than a GPU takes to make it
+
 
 class Repeats:
     """A runner's `watch`. It keeps the first outputs, and the first that differ from them in any bit."""
@@ -20,6 +22,8 @@ class Repeats:
             self(runner.run(inputs))
 
     def __call__(self, outputs: Blobs) -> None:
+        if self.count >= _LEAST_RUNS and self.count * sum(x.nbytes for x in outputs.values()) > _MOST_BYTES:
+            return
         self.count += 1
         if self.count == 1:
             self.first = outputs

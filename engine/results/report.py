@@ -137,7 +137,10 @@ def _row(number: int, run: Run, position: int) -> dict[str, Any]:
 def _step(row: Any) -> Step:
     import msgspec
 
-    return msgspec.convert(row | {"shapes": _shapes(row.get("shape"))} if isinstance(row, dict) else row, Step)
+    if isinstance(row, dict):  # most of its words stand in many rows
+        row = {key: sys.intern(x) if isinstance(x, str) else x for key, x in row.items()}
+        row["shapes"] = _shapes(row.get("shape"))
+    return msgspec.convert(row, Step)
 
 
 def _window(parameters: Mapping[str, str]) -> list[str]:
