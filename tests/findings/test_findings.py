@@ -243,6 +243,17 @@ def test_an_embedding_gets_a_cosine_and_no_top_five(tmp_path, tail):
     assert f"cosine similarity is {run.embedding_cosine:.6f}" in about(run, "rounding")[0][1].text
 
 
+def test_speed_findings_are_ranked_by_their_saving_and_name_their_remedy(tmp_path):
+    lines = [conv("odd", "x", 64, 130), "ReLU relu odd>relu", conv("last", "relu", 130, 64)]
+    case = saved_model(tmp_path, noise((64, 64, 64)), *lines)
+    measured = profile(case, "cpu,threads=1")
+    for odd, relu, order in ((30, 20, ["packing", "merge"]), (20, 30, ["merge", "packing"])):
+        times = {"odd": odd, "relu": relu, "last": 50}
+        run = with_times(case, measured, lambda step, t=times: t.get(step.layer, 0) * (step.kind is Kind.LAYER))
+        assert [(x.topic, x.saves_ms) for x in run.findings if x.saves_ms] == list(zip(order, (30, 20), strict=True))
+        assert {x.topic: x.remedy for x in run.findings if x.remedy} == {"merge": "optimize", "float": "quantize"}
+
+
 def test_a_softmax_holds_scores_at_any_width(tmp_path):
     run = profile(
         saved_model(tmp_path, noise((10, 1, 1)), "InnerProduct fc x>fc 0=128 2=1280", "Softmax p fc>p"), "cpu"
