@@ -81,7 +81,8 @@ class Headline(View):
                 self.empty.say(title, "Press Run (F5). Then change an option and run again to compare.")
             return
         run = current.run
-        self.title.setText(f"Run {self.state.comparison.title}{' · int8' * current.is_int8}")
+        own, against, others = self.state.comparison.title.partition(" against ")
+        self.title.setText(f"Run {own}{' (int8)' * current.is_int8}{against}{others}")
         times = {"Load": run.shown("load_ms"), "first run": run.shown("first_run_ms")}
         other_device = (compared or current).run.device
         lines = {

@@ -36,7 +36,7 @@ class Palette:
 
     def of_run(self, position: int) -> str:
         """By its place in a comparison. It avoids the colours of the parts of a layer's memory."""
-        further = [self.categories[index] for index in (3, 7, 4, 5)]
+        further = [self.categories[index] for index in (7, 5, 4, 3)]
         return (self.accent, self.compared)[position] if position < 2 else further[(position - 2) % len(further)]
 
     def sequential(self, share: float) -> QColor:

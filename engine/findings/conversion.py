@@ -32,7 +32,7 @@ def restated(model: Model, run: Run, blobs: Sequence[str], pairing: Pairing) -> 
     lone = {layer.index for layer in layers if not any(blob in pairing.twins for blob in layer.outputs)}
     steps = tuple(
         replace(step, note="; ".join(filter(None, (step.note, f"no twin in {name}"))))
-        if step.kind is Kind.LAYER and step.layer_index in lone
+        if step.kind is Kind.LAYER and step.layer_index in lone and not pairing.by_name
         else step
         for step in run.steps
     )
@@ -57,6 +57,12 @@ def _findings(
 ) -> Iterator[Finding]:
     original, twins, error = pairing.original, pairing.twins, run.output_error
     name, made = original.graph.path.name, [blob for layer in layers for blob in layer.outputs]
+    if pairing.by_name and error is not None:
+        text = f"The outputs differ from those of the same names in {name} by {format_error(error)}."
+        text += " Inner blobs are not compared, since quantizing may have rescaled them."
+        harmful = error > max(map(rounding_of, layers)).of_a_model
+        yield Finding("twins", Importance.NOTABLE if harmful else Importance.ORDINARY, text)
+        return
     paired = f"{sum(blob in twins for blob in made):,} of {counted(len(made), 'blob')}"
     seeded = " It has no weights file, so its weights are made up." * _is_seeded(original.graph, model)
     computed = [blob in twins for layer in layers if layer.inputs and layer.type != "Split" for blob in layer.outputs]

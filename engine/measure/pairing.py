@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..ir.tensor import Array, Shape
+from ..ir.tensor import Array, DType, Shape
 from ..model.evaluate import evaluate
 from ..model.graph import Layer, Model
+from ..model.shapes import infer
 from ..ops.base import Role
-from ..runners.original import Original
-from ..runners.runner import Blobs
+from ..runners.original import NcnnOriginal, Original
+from ..runners.runner import Blobs, shapes_of
 from ..support.errors import ModelError
 from ..support.progress import Progress, silent
 from .candidates import ALIKE, Candidates
@@ -46,6 +47,18 @@ class Pairing:
     twins: dict[str, Twin] = field(default_factory=dict)
     errors: dict[int, float] = field(default_factory=dict)  # each layer's own in fp32, by index
     departures: dict[int, Departure] = field(default_factory=dict)
+    by_name: bool = False  # only the judged blobs, and whatever their values
+
+
+def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
+    """For an int8 model of `original`. `quantize` rescales the channels of inner blobs, so those have no twins."""
+    if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
+        return None
+    known = infer(model, shapes_of(inputs))
+    if not all(blob in original.graph.producers and known.dtypes.get(blob) is DType.FLOAT for blob in blobs):
+        return None
+    twins = {blob: Twin(blob, known.shapes[blob], DType.FLOAT.numpy, keeps_shape=True) for blob in blobs}
+    return Pairing(original, twins, by_name=True)
 
 
 def pair(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], progress: Progress = silent) -> Pairing:

@@ -16,7 +16,7 @@ from ..ir.stored import Stored, StoredBlobs
 from ..ir.tensor import Shape
 from ..measure.comparator import Observer, Stream, compare
 from ..measure.difference import worst_error
-from ..measure.pairing import Pairing, pair
+from ..measure.pairing import Pairing, namesakes, pair
 from ..model.graph import Model
 from ..model.spec import Spec
 from ..results.run import Run
@@ -152,13 +152,19 @@ class _File(Baseline):
         """`exact` asks for the departures on these very inputs."""
         known = self._paired
         if known is None or shapes_of(known[0]) != shapes_of(inputs) or (exact and known[0] is not inputs):
-            known = self._paired = (
-                inputs,
-                pair(self._workload.model, self._original, inputs, self._workload.blobs, progress),
-            )
+            known = self._paired = inputs, self._pair(inputs, progress)
             lacking = [blob for blob in self._workload.blobs if blob not in known[1].twins]
             self.unjudged = f"{Path(self.name).name} has no twin of {listed(lacking)}" if lacking else ""
         return known[1]
+
+    def _pair(self, inputs: Blobs, progress: Progress) -> Pairing:
+        """Names serve for our own int8 copy, and for any int8 model whose values lead to no twin of an output."""
+        workload = self._workload
+        named = namesakes(workload.model, self._original, inputs, workload.blobs)
+        if named and workload.spec.origin:
+            return named
+        found = pair(workload.model, self._original, inputs, workload.blobs, progress)
+        return named if named and not found.twins.keys() >= set(workload.blobs) else found
 
     def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
         twins = {blob: twin for blob, twin in self._pairing(inputs, progress).twins.items() if blob in names}

@@ -69,7 +69,8 @@ def test_quantizing_needs_inputs_and_is_measured_against_the_original(desk, reac
         return
     assert (entry.run.baseline, len(entry.run.inputs), 1e-4 < entry.run.output_error < 0.2) == (str(graph), 8, True)
     assert desk.state.comparison.compared.run.info.path == str(graph)
-    assert desk.bench.headline.title.text().endswith("int8")
+    assert desk.bench.headline.title.text() == "Run #2 (int8) against #1"
+    assert any("same names" in finding.text for finding in entry.run.findings)
     assert {"int8_error", "precision"} <= set(desk.bench.table.table.keys)
 
 
