@@ -45,6 +45,8 @@ def test_pinned_runs_stand_side_by_side_in_the_table_and_the_charts(desk):
     assert desk.bench.headline.title.text() == "Run #4 against #1, #2, #3"
     times = [desk.column(f"time_ms{run}")[1] for run in ("", "#1", "#2", "#3")]
     assert times == ["2.00 ms", "9.00 ms", "8.00 ms", "7.00 ms"]
+    table = desk.bench.table.table
+    assert [table.bar(table.rows[1], key) for key in ("time_ms", "time_ms#1")] == [2 / 9, 1]
     desk.state.toggle_pin(desk.state.runs[0])
     charts = desk.show("Charts")
     assert charts.heights[charts.charts["Time"]][1] == 8

@@ -74,7 +74,9 @@ class StepTable(QAbstractTableModel):
         if column.unit is Unit.ERROR:
             return max(0.0, min(1.0, 1 + math.log10(value) / _ERROR_DECADES))
         if key not in self._largest:
-            self._largest[key] = max(filter(None, map(column.value, self._scale_rows)), default=value)
+            kin = {key, *(other for other in self.keys if other.partition("#")[0] == key.partition("#")[0])}
+            values = (TABLE_COLUMNS[other].value(line) for other in kin for line in self._scale_rows)
+            self._largest |= dict.fromkeys(kin, max(filter(None, values), default=value))  # one scale for all runs
         return float(value / self._largest[key]) if value < self._largest[key] else 1.0
 
     def spreadsheet(self, positions: list[int]) -> Sliced[str]:
