@@ -74,7 +74,7 @@ class InputDialog(QDialog):
         self.start = QLineEdit(" ".join(model.cut_at), placeholderText="The model's inputs; or inner blobs to feed")
         self.sizes = ChoiceBox("Shapes that fit", 14)
         self.picture, self.values = label(), label("", "caption", wrap=True)
-        self.doubt, self.mend = label("", "caption", wrap=True), button("Correct them", self._use_mended)
+        self.doubt, self.mend = label("", "caption", wrap=True), button("Correct the numbers", self._use_mended)
         self._redraw = QTimer(self, singleShot=True, interval=_PREVIEW_DELAY_MS)
         self.reader = ShortLabel(role="caption")
         self.fault = label("", "error", wrap=True)
@@ -147,7 +147,8 @@ class InputDialog(QDialog):
 
     def _use_size(self, position: int) -> None:
         """The other inputs' shapes go with it."""
-        self.specs |= {blob: replace(self.specs[blob], shape=x) for blob, x in self.model.guesses[position].items()}
+        shapes = self.model.guesses[position - 1] if position else {}
+        self.specs |= {blob: replace(self.specs[blob], shape=shape) for blob, shape in shapes.items()}
         self._name_inputs()
         self._show_spec()
 
@@ -168,7 +169,7 @@ class InputDialog(QDialog):
                 "An image becomes (pixel − mean) × norm": None,
                 "Preset": self.preset,
                 "Mean": self.mean,
-                "Norm": column(self.norm, row(self.doubt, self.mend), spacing=4),
+                "Norm": self.norm,
                 "Channel order": self.order,
                 "Fit": row(self.fit, self.antialias, None, spacing=12),
                 "What to compute and judge": None,
@@ -179,16 +180,17 @@ class InputDialog(QDialog):
         )
         chooser = frame(column(self.pattern, self.inputs, spacing=6))
         side = frame(
-            column(chooser, label("As the model gets it", "caption"), self.picture, self.values, None, spacing=6)
+            column(chooser, label("As the model gets it", "caption"), self.values, self.picture, None, spacing=6)
         )
         side.setFixedWidth(250)
         self.picture.setFixedHeight(250)
         self.picture.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self.doubt.setMinimumWidth(330)
-        buttons = row(None, button("Cancel", self.reject), self.apply_button, self.run_button)
+        self.doubt.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
+        buttons = row(self.doubt, self.mend, None, button("Cancel", self.reject), self.apply_button, self.run_button)
         self.setLayout(
             column(row(side, column(fields, None), spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4)
         )
+        buttons.setStretchFactor(self.doubt, 100)
         chooser.setVisible(len(self.model.inputs) > 1)
         self.file.setMinimumWidth(300)
 
@@ -256,17 +258,10 @@ class InputDialog(QDialog):
     def _show_spec(self) -> None:
         if not (selected := self._selected()):
             return
-        given, known = self.specs[selected[0]], self.model.blobs.get(selected[0])
+        given = self.specs[selected[0]]
         self.setWindowTitle(f'Input "{selected[0]}"' if len(selected) == 1 else f"{len(selected)} inputs")
         self._faults.clear()
         self.shape.setText(format_shape(given.shape or ()))
-        guesses = [guess[selected[0]] for guess in self.model.guesses if selected[0] in guess]
-        assumed = ", assumed" * bool(guesses)
-        self.shape.setPlaceholderText(
-            format_shape(known.shape) + assumed if known else "CxHxW, or HxW; or the file's own"
-        )
-        self.sizes.offer([(format_shape(shape), shape, "") for shape in guesses], given.shape)
-        self.sizes.setVisible(len(guesses) > 1)
         self.reader.setText(_first_reader(self.model, selected[0]))
         self.file.setText(given.file or "")
         self.seed.blockSignals(True)
@@ -274,6 +269,16 @@ class InputDialog(QDialog):
         self.seed.blockSignals(False)
         self._show_numbers(given)
         self._show_choices()
+
+    def _show_shapes(self, given: InputSpec) -> None:
+        """What was assumed no longer holds once a file is chosen, which may bring a shape."""
+        guesses = [guess[given.blob] for guess in self.model.guesses if given.blob in guess]
+        known, text = self.model.blobs.get(given.blob), "CxHxW or HxW; or to suit the file"
+        if known and not (guesses and given.file):
+            text = format_shape(known.shape) + ", assumed" * bool(guesses)
+        self.shape.setPlaceholderText(text)
+        self.sizes.offer([("Shapes that fit", None, ""), *((format_shape(x), x, "") for x in guesses)], given.shape)
+        self.sizes.setVisible(len(guesses) > 1)
 
     def _show_numbers(self, given: InputSpec) -> None:
         for key in ("mean", "norm"):
@@ -286,13 +291,16 @@ class InputDialog(QDialog):
         self.preset.offer([("Custom", None, ""), *((name, preset, "") for name, preset in PRESETS.items())], treatment)
         self.order.offer([("RGB", False, ""), ("BGR", True, "")], given.bgr)
         self.seed.setEnabled(not given.file)
+        self._show_shapes(given)
         self.fit.offer([(fit.capitalize(), fit, "") for fit in FITS], given.fit or FITS[0])
         self.antialias.setChecked(given.antialias)
         self.more.setText(f"and {len(self.more_inputs):,} more")
         self.more.setVisible(bool(self.more_inputs))
         has_images = bool(given.file) and not given.names_an_array
         mend = None if given.names_an_array else mended(given)
-        self.doubt.setText(mend[1] if mend else "An array is fed as it is, without these." * given.names_an_array)
+        self.doubt.setText(
+            mend[1] if mend else "An array is fed as it is, without a mean or a norm." * given.names_an_array
+        )
         self.doubt.setVisible(bool(self.doubt.text()))
         self.mend.setVisible(mend is not None)
         self._redraw.start()

@@ -52,7 +52,7 @@ def test_a_dropped_model_is_profiled_and_a_similar_one_keeps_the_input(desk):
     dialog.sizes.activated.emit(dialog.sizes.findText("3x224x224"))
     retype(desk, dialog.mean, "{0.5f, 0.5f, 0.5f}")
     retype(desk, dialog.norm, "0.5")
-    desk.click("Correct them", dialog)
+    desk.click("Correct the numbers", dialog)
     assert (dialog.mean.text(), dialog.norm.text()) == ("127.5, 127.5, 127.5", "0.00784314")
     desk.until(lambda: dialog.values.text().startswith("3x224x224, from -") and dialog.picture.pixmap().width())
     desk.click("Apply", dialog)
