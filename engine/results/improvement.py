@@ -6,7 +6,8 @@ from ..model.spec import Spec
 from ..support.phrases import counted
 from ..support.units import format_bytes, format_error, format_time, marked
 from .change import time_change
-from .limits import KEYS, Verdict
+from .limits import Verdict
+from .metrics import metrics_text
 from .outcomes import Saved
 
 
@@ -51,7 +52,7 @@ class Improvement:
         change = time_change(before.samples_ms, after.samples_ms, self.emulated)
         old, new = (format_time(marked(cost.time_ms, self.emulated)) for cost in (before, after))
         faster = self.emulated or (change.clear and (change.ratio or 1) < 1)
-        figures = [f"{key} {KEYS[key].format(value)}" for key, value in self.metrics.items()]
+        figures = [metrics_text(self.metrics)] * bool(self.metrics)
         if self.error is not None:
             mean = f", and {format_error(self.mean_error or 0)} on average" * (self.input_count > 1)
             figures.append(f"error at most {format_error(self.error)}{mean}")
