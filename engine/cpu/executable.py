@@ -17,7 +17,7 @@ from ..ir.layouts import Element, decode, encode
 from ..ir.stored import Stored, Values, convert_into
 from ..ir.tensor import Array, round_up
 from ..support.copying import copy_into
-from ..support.errors import EngineError, refuse_fork
+from ..support.errors import EngineError
 from .library import interface
 from .recipe import ALIGNMENT, CpuKernel
 
@@ -93,19 +93,23 @@ class CpuExecutable(Executable):
         self.launches, self.regions = np.array(table, np.int64), np.array(regions, np.int64)
         self.commands = np.frombuffer(b"".join(launch.kernel.commands for launch in launches), np.int64).copy()
 
-        arrays = self.launches, self.commands, self.regions, self.memory
-        buffers = [ffi.from_buffer(array.data) for array in arrays]
-        engine = library.layerscope_open(*(ffi.cast("void*", buffer) for buffer in buffers), self.threads)
-        if engine == ffi.NULL:
-            raise EngineError(f"The system cannot start {self.threads} threads. Ask for fewer with threads=N.")
-        self._process = os.getpid()
-        self._engine: Any = ffi.gc(engine, partial(_close, library, self._process, buffers))
+        self._library = library
+        self._start_threads()
         self._run, self._no_times = library.layerscope_run, ffi.NULL
         self._plain: dict[Slot, Array | None] = {}
         self._scratch: Array = np.empty(0, np.uint8)  # for `peek`
         self._written = [[x for x in (launch.output, launch.workspace) if x] for launch in launches]
         self._inputs = [launch.inputs for launch in launches]
         self._lent = WeakKeyDictionary[Stored, Slot]()  # views of the arena
+
+    def _start_threads(self) -> None:
+        ffi, arrays = interface(), (self.launches, self.commands, self.regions, self.memory)
+        buffers = [ffi.from_buffer(array.data) for array in arrays]
+        engine = self._library.layerscope_open(*(ffi.cast("void*", buffer) for buffer in buffers), self.threads)
+        if engine == ffi.NULL:
+            raise EngineError(f"The system cannot start {self.threads} threads. Ask for fewer with threads=N.")
+        self._process = os.getpid()
+        self._engine: Any = ffi.gc(engine, partial(_close, self._library, self._process, buffers))
 
     def _region(self, slot: Slot | None) -> tuple[int, int]:
         return (0, 0) if slot is None else (self._arena + slot.offset, slot.nbytes)
@@ -218,8 +222,8 @@ class CpuExecutable(Executable):
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         if self._engine is None:
             raise EngineError("The program is closed.")
-        if self.threads > 1:
-            refuse_fork(self._process, "This runner")
+        if self._process != os.getpid():  # a forked child has none of its parent's threads, and could wait for them
+            self._start_threads()
         if not 0 <= start <= stop <= len(self.launches):
             raise IndexError(f"There are no launches {start} to {stop}.")
         if self._lent:

@@ -85,4 +85,4 @@ def test_a_forked_child_gets_an_error_where_it_would_hang(shell, tmp_path):
     write_graph(tmp_path / "wide.param", source((64, 64, 64)), "ReLU a x>y")
     (tmp_path / "forking.py").write_text(FORKING)
     done = shell(f'"{sys.executable}" forking.py')
-    assert done.stdout.split() == ["True", "1.0", "True", "1.0", "True", "1.0"], done.stderr
+    assert done.stdout.split() == ["1.0", "1.0", "True", "1.0", "True", "1.0"], done.stderr
