@@ -54,7 +54,9 @@ def command(capfd, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "head_start", contextlib.nullcontext)
-    monkeypatch.setattr(process.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
+    monkeypatch.setattr(
+        process.Worker, "call", lambda self, task, *values, interim=None, **options: task(*values, **options)
+    )
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
     write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
     return run
