@@ -83,9 +83,9 @@ def test_the_headline_says_what_the_error_means_for_scores_or_an_embedding(desk)
 
 def test_a_wrong_shape_leads_back_to_the_input(desk):
     desk.open()
-    desk.session.use(replace(desk.state.spec, inputs=(InputSpec(shape=(12, 12)),)))
+    desk.session.use(replace(desk.state.spec, inputs=(InputSpec(shape=(12, 12, 5)),)))
     desk.settle()
-    assert "channels × height × width" in desk.notice("model")
+    assert "The model takes 3x12x5" in desk.notice("model")
     assert list(desk.window.notices.shown["model"].actions) == ["Change the input…"]
     assert "FLOPs" not in desk.window.summary.text()
 
