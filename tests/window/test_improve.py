@@ -71,7 +71,12 @@ def test_quantizing_needs_inputs_and_is_measured_against_the_original(desk, reac
     assert desk.state.comparison.compared.run.info.path == str(graph)
     assert desk.bench.headline.title.text() == "Run #2 (int8) against #1"
     assert any("same names" in finding.text for finding in entry.run.findings)
-    assert {"int8_error", "precision"} <= set(desk.bench.table.table.keys)
+    table = desk.bench.table
+    assert {"int8_error", "precision"} <= set(table.table.keys)
+    table.resize(2000, table.height())
+    table._widths["note"] = 3000  # it stands before a figure here, and still gives way before the names do
+    table._spread_columns()
+    assert table.grid.columnWidth(table.table.keys.index("type")) == table._widths["type"]
 
 
 def test_improving_can_be_cancelled(desk):

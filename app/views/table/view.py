@@ -221,10 +221,10 @@ class LayerTable(View):
         room = self.width() - self.grid.verticalScrollBar().sizeHint().width()
         yielding, spare = [key for key in keys if key not in self._dragged_widths], room - sum(widths.values())
         if spare < 0:
-            after_figures = takewhile(lambda key: TABLE_COLUMNS[key].unit is Unit.TEXT, reversed(keys))
-            lacking = spare + sum(widths[key] for key in after_figures)
             if "note" in yielding:
                 widths["note"] = max(_NARROWEST_NOTE, widths["note"] + spare)
+            after_figures = takewhile(lambda key: TABLE_COLUMNS[key].unit is Unit.TEXT, reversed(keys))
+            lacking = room - sum(widths.values()) + sum(widths[key] for key in after_figures)
             yielding, spare = [key for key in yielding if key in _NAMES], min(lacking, 0)
         growth = min(max(1 + spare / max(1, sum(widths[key] for key in yielding)), _LEAST_GROWTH), _MOST_GROWTH)
         for section, key in enumerate(keys):
