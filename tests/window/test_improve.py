@@ -9,6 +9,7 @@ import pytest
 
 import layerscope
 from layerscope.app.window.quantize_dialog import QuantizeDialog
+from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.run import Remedy
@@ -25,6 +26,7 @@ def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its
     weights = weights.rename(desk.folder / "other.bin")
     desk.session.open(Spec(str(graph), str(weights)))
     desk.settle()
+    desk.session.choose(Config.parse("cpu,fuse=on"))  # unfused, the finding needs the ReLU to take 1% of the time
     before = desk.run()
     assert Remedy.OPTIMIZE in [finding.remedy for finding in before.findings]
     desk.click("Optimize")
