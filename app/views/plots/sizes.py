@@ -9,11 +9,14 @@ from ....engine.support.units import Unit
 from ...widgets.figures import shape_text
 from ...widgets.theme import theme, tooltip
 from .axes import NUMBERS, Scale
-from .plot import Plot, extent, figures
+from .plot import extent, figures
+from .points import PointPlot
 
 
-class BySize(Plot):
+class BySize(PointPlot):
     """`key` is "time_ms", "peak_bytes", or "" for the task's first metric."""
+
+    ring_size = 17
 
     def __init__(self, key: str, chosen: Callable[[Point], object]) -> None:
         super().__init__(NUMBERS, NUMBERS, "Input size", "", "xy")
@@ -40,14 +43,6 @@ class BySize(Plot):
             self.line(self.xs[own], self.ys[own], theme.palette.categorical(number))
             self.dots(self.xs[own], self.ys[own], theme.palette.categorical(number), 8)
         self.frame(extent(figures(map(prod, sizes)), margin=0.25), extent(0, self.ys * 1.12))
-
-    def mark(self, point: Point | None) -> None:
-        chosen = [other is point for other in self.points]
-        self.ring(self.xs[chosen], self.ys[chosen], 17, theme.palette.accent)
-
-    def _choose(self, x: float, y: float) -> None:
-        if (index := self.nearest(self.xs, self.ys, x, y)) is not None:
-            self._chosen(self.points[index])
 
     def _tip(self, x: float, y: float) -> str:
         if (index := self.nearest(self.xs, self.ys, x, y)) is None:

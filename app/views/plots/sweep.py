@@ -27,6 +27,7 @@ from ...widgets.theme import theme, tooltip
 from .axes import ERRORS, LOG_TIMES, SIZES
 from .panel import Empty, Keys, Panel, add_row, plain_table
 from .plot import Plot, extent, figures, logarithms
+from .points import PointPlot
 from .sizes import BySize, configs_of
 
 _FIGURES = range(1, 4)  # the table's columns of numbers
@@ -37,8 +38,10 @@ def _engine(point: Point) -> int:
     return list(ENGINES).index(Config.parse(point.config).engine)
 
 
-class Frontier(Plot):
+class Frontier(PointPlot):
     """Time against one other cost. Nothing lies below and to the left of the frontier."""
+
+    ring_size = 19
 
     def __init__(self, axis: Axis, chosen: Callable[[Point], object]) -> None:
         is_error = axis == "error"
@@ -78,14 +81,6 @@ class Frontier(Plot):
         low, high = extent(logarithms(values), margin=0.12, least=2)
         heights = np.where(values == 0, low, np.where(np.isfinite(values), logarithms(values), high))
         return heights, extent(low, high, margin=0.06)
-
-    def mark(self, point: Point | None) -> None:
-        chosen = np.array([other is point for other in self.points], bool)
-        self.ring(self.xs[chosen], self.ys[chosen], 19, theme.palette.accent)
-
-    def _choose(self, x: float, y: float) -> None:
-        if (index := self.nearest(self.xs, self.ys, x, y)) is not None:
-            self._chosen(self.points[index])
 
     def _tip(self, x: float, y: float) -> str:
         if (index := self.nearest(self.xs, self.ys, x, y)) is None:
