@@ -1,4 +1,4 @@
-"""How a detector's outputs become boxes. To add a family of detectors, add a class to `DECODERS`."""
+"""How a detector's outputs become boxes. To add a family of detectors, add a subclass of `Decoder` to this file."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -168,7 +168,12 @@ class BoxesAndScores(Decoder):
         return np.concatenate(found)
 
 
-DECODERS: dict[str, type[Decoder]] = {kind.name: kind for kind in (Rows, YoloV5, YoloV8, YoloX, BoxesAndScores)}
+def _subclasses(base: type[Decoder]) -> list[type[Decoder]]:
+    return [kind for child in base.__subclasses__() for kind in (child, *_subclasses(child))]
+
+
+DECODERS = {kind.name: kind for kind in _subclasses(Decoder)}
+"""The classes above, in the order in which they are tried. A plugin's are defined later, and belong to its model."""
 
 
 def _only(outputs: Outputs) -> Array:

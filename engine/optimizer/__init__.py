@@ -1,51 +1,17 @@
-"""Rewrites a model into one that computes the same with fewer layers, and that today's ncnn loads.
-
-A rule looks at one layer and those before it, changes the draft, and returns whether it did.
-"""
+"""Rewrites a model into one that computes the same with fewer layers, and that today's ncnn loads."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..ir.tensor import Shape
 from ..model.checks import resolve_blobs
-from ..model.graph import HINTS_ID, Layer, Model
+from ..model.graph import HINTS_ID, Model
 from ..model.rewrite import with_settings
 from ..model.shapes import declared_shapes, declaring_by_name
-from . import activations, affine, constants, idle, repairs, windows
+from . import activations, affine, constants, idle, repairs, windows  # noqa: F401 - importing registers their rules
 from .draft import Draft
-
-Rule = Callable[[Draft, Layer], bool]
-
-_REPAIRS: dict[Rule, str] = {
-    repairs.old_axes: "An old Softmax or Reduction got today's axes",
-    repairs.stepless_crops: "Crops that had lost their step became a Focus",
-    repairs.focus: "YoloV5Focus is spelt with built-in layers",
-}
-# Spelt-out activations come first, before their products and sums are folded into other layers.
-_STAGES: tuple[dict[Rule, str], ...] = (
-    {
-        constants.fold: "Constants were computed",
-        constants.scalar_operand: "A constant of one value became a parameter",
-        activations.spelt_out: "A spelt-out activation became one layer",
-        activations.one_slope: "A PReLU with one slope became a ReLU",
-    },
-    {
-        idle.drop: "An idle layer was dropped",
-        idle.permutes: "Two Permutes became one",
-        idle.reshapes: "A needless change of shape was dropped",
-        windows.mean: "A mean became global pooling",
-        windows.dense: "A Convolution of a vector became an InnerProduct",
-        windows.padding: "Padding went into its convolution",
-        affine.into_earlier: "A batch norm, product or sum went into the layer before it",
-        activations.into_earlier: "An activation went into the layer before it",
-    },
-    {
-        affine.into_later: "A batch norm, product or sum went into the layer after it",
-        affine.weighted_sum: "Scaled terms and their sum became an Eltwise",
-    },
-    {affine.chain: "Products and sums in a row became one layer"},
-)
+from .rules import RULES, Rule, Stage
 
 
 @dataclass(frozen=True)
@@ -58,7 +24,7 @@ class Optimized:
 def repaired(model: Model, blobs: Sequence[str] = ()) -> Optimized:
     """Only what it takes to run: the model cut at `blobs`, with the repairs. This needs no shapes."""
     draft = Draft(_without_hints(model), resolve_blobs(model, blobs or _real_outputs(model)))
-    changes = _apply(draft, _REPAIRS)
+    changes = _apply(draft, RULES[Stage.REPAIR])
     return Optimized(*draft.finished(), changes)
 
 
@@ -66,7 +32,8 @@ def optimized(model: Model, shapes: Mapping[str, Shape], blobs: Sequence[str] = 
     """`shapes` are the inputs'. The result serves other sizes too."""
     draft, changes = Draft(model, resolve_blobs(model, blobs)), Counter[str]()
     draft.learn_shapes(shapes)
-    while found := sum((_apply(draft, rules) for rules in _STAGES), Counter[str]()):
+    stages = [rules for stage, rules in RULES.items() if stage is not Stage.REPAIR]
+    while found := sum((_apply(draft, rules) for rules in stages), Counter[str]()):
         changes += found
     return Optimized(*draft.finished(), changes)
 

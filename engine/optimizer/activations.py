@@ -12,6 +12,7 @@ from ..ops.activation import Clip, HardSigmoid, HardSwish, ReLU
 from ..ops.affine import PReLU
 from ..ops.fused import Activation, Linear
 from .draft import Draft
+from .rules import Stage, rule
 
 _POINTWISE = {"BinaryOp", "BNLL", "Clip", "Eltwise", "Erf", "Exp", "HardSigmoid", "Log", "Power", "ReLU"}
 _POINTWISE |= {"Sigmoid", "Softplus", "TanH", "UnaryOp"}
@@ -20,6 +21,7 @@ _PROBES = np.concatenate([np.linspace(-12, 12, 193), *(sign * np.geomspace(12, 1
 _ROUNDED_CONSTANTS = 2e-6  # files give √2 and 1/6 to seven digits; GELU's two forms differ by 5e-4
 
 
+@rule("A spelt-out activation became one layer", Stage.RECOGNISE)
 def spelt_out(draft: Draft, layer: Layer) -> bool:
     """Exporters order the same steps in many ways, so a function is known by its values and not by its spelling."""
     for source, region in _regions(draft, layer):
@@ -61,6 +63,7 @@ def _candidates(last: Layer, source: str, region: list[Layer]) -> Iterator[Layer
         yield from (new_layer(last, type, [source], last.outputs, alpha=alpha, beta=beta) for alpha, beta in ramps)
 
 
+@rule("A PReLU with one slope became a ReLU", Stage.RECOGNISE)
 def one_slope(draft: Draft, layer: Layer) -> bool:
     if not isinstance(layer.op, PReLU) or layer.op.num_slope > 1:
         return False
@@ -68,6 +71,7 @@ def one_slope(draft: Draft, layer: Layer) -> bool:
     return draft.swap([layer], [relu])
 
 
+@rule("An activation went into the layer before it")
 def into_earlier(draft: Draft, layer: Layer) -> bool:
     if (fused := _as_fused(layer)) is None or (host := draft.sole_source(layer)) is None:
         return False

@@ -14,6 +14,7 @@ from ..ops.dense import InnerProduct
 from ..ops.fused import Linear
 from .constants import constant
 from .draft import Draft
+from .rules import Stage, rule
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def _bias(op: Linear) -> Array:
     return op.read("bias") if op.bias_term else np.zeros(op.num_output)
 
 
+@rule("A batch norm, product or sum went into the layer before it")
 def into_earlier(draft: Draft, layer: Layer) -> bool:
     if (affine := as_affine(draft, layer)) is None or (host := _source_of(draft, layer, affine)) is None:
         return False
@@ -100,6 +102,7 @@ def into_earlier(draft: Draft, layer: Layer) -> bool:
     )
 
 
+@rule("A batch norm, product or sum went into the layer after it", Stage.MERGE_FORWARD)
 def into_later(draft: Draft, host: Layer) -> bool:
     """A shift cannot pass padding, which adds cells that were never shifted."""
     op = _float_product(host)
@@ -128,6 +131,7 @@ def into_later(draft: Draft, host: Layer) -> bool:
     return draft.swap([layer, host], [with_settings(merged, {"weight": scaled, "bias": bias}, bias_term=has_bias)])
 
 
+@rule("Products and sums in a row became one layer", Stage.LAST_RESORT)
 def chain(draft: Draft, layer: Layer) -> bool:
     """BatchNorm is the one such layer that ncnn runs in fp16 on every engine."""
     if (second := as_affine(draft, layer)) is None or (earlier := _source_of(draft, layer, second)) is None:
@@ -148,6 +152,7 @@ def chain(draft: Draft, layer: Layer) -> bool:
     return draft.swap([earlier, layer], [new])
 
 
+@rule("Scaled terms and their sum became an Eltwise", Stage.MERGE_FORWARD)
 def weighted_sum(draft: Draft, layer: Layer) -> bool:
     op = layer.op
     if not isinstance(op, BinaryOp) or op.with_scalar or op.operation is not BinaryKind.ADD:

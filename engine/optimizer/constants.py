@@ -12,6 +12,7 @@ from ..model.shapes import declaring_by_name
 from ..ops.arithmetic import BinaryKind, BinaryOp
 from ..ops.sources import MemoryData
 from .draft import Draft
+from .rules import Stage, rule
 
 _SMALL = 4096  # values; a constant may grow up to this, as a Tile makes it
 _MIRRORS = {BinaryKind.ADD, BinaryKind.MULTIPLY, BinaryKind.MAX, BinaryKind.MIN}
@@ -23,6 +24,7 @@ def constant(draft: Draft, blob: str) -> Constant | None:
     return op.weights.get("data") if isinstance(op, MemoryData) else None
 
 
+@rule("Constants were computed", Stage.RECOGNISE)
 def fold(draft: Draft, layer: Layer) -> bool:
     op, inputs = layer.op, [x for blob in layer.inputs if (x := constant(draft, blob))]
     shapes = [draft.shape(blob) for blob in layer.outputs]
@@ -40,6 +42,7 @@ def fold(draft: Draft, layer: Layer) -> bool:
     return draft.swap([layer], new)
 
 
+@rule("A constant of one value became a parameter", Stage.RECOGNISE)
 def scalar_operand(draft: Draft, layer: Layer) -> bool:
     if not isinstance(layer.op, BinaryOp) or layer.op.with_scalar:
         return False

@@ -12,10 +12,12 @@ from ..ops.reshaping import Flatten, Reshape
 from ..ops.slicing import Padding
 from .affine import as_affine
 from .draft import Draft
+from .rules import rule
 
 _RESHAPERS = {"ExpandDims", "Flatten", "Reshape", "Squeeze"}
 
 
+@rule("An idle layer was dropped")
 def drop(draft: Draft, layer: Layer) -> bool:
     return len(layer.inputs) == len(layer.outputs) == 1 and _is_idle(draft, layer) and draft.bypass(layer)
 
@@ -37,6 +39,7 @@ def _is_idle(draft: Draft, layer: Layer) -> bool:
     return layer.type in ("Noop", "Split")
 
 
+@rule("Two Permutes became one")
 def permutes(draft: Draft, layer: Layer) -> bool:
     if not isinstance(layer.op, Permute) or (earlier := draft.sole_source(layer)) is None:
         return False
@@ -49,6 +52,7 @@ def permutes(draft: Draft, layer: Layer) -> bool:
     )
 
 
+@rule("A needless change of shape was dropped")
 def reshapes(draft: Draft, layer: Layer) -> bool:
     """Of a change of shape whose reader would do the same without it."""
     for position in range(len(layer.inputs)):

@@ -8,11 +8,13 @@ from ..ops.convolution import Convolution
 from ..ops.params import AUTO
 from ..ops.slicing import Crop
 from .draft import Draft
+from .rules import Stage, rule
 
 _FOCUS_CORNERS = [(0, 0), (1, 0), (0, 1), (1, 1)]  # the first row and column of each quarter
 _OPEN_END = 1 << 20
 
 
+@rule("An old Softmax or Reduction got today's axes", Stage.REPAIR)
 def old_axes(draft: Draft, layer: Layer) -> bool:
     """An old Softmax only lacks its flag, but an old Reduction counted the batch among its axes."""
     if layer.op is not None:
@@ -26,6 +28,7 @@ def old_axes(draft: Draft, layer: Layer) -> bool:
     return False
 
 
+@rule("Crops that had lost their step became a Focus", Stage.REPAIR)
 def stepless_crops(draft: Draft, layer: Layer) -> bool:
     """An old converter dropped the step of x[::2, ::2] and its three kin, after which they cannot be joined."""
     if layer.type != "Concat" or layer.params.get(0, 0) != 0 or len(layer.inputs) != len(_FOCUS_CORNERS):
@@ -48,6 +51,7 @@ def _cropped(draft: Draft, blob: str) -> tuple[str, tuple[int, int]]:
     return blob, (starts[1], starts[2])
 
 
+@rule("YoloV5Focus is spelt with built-in layers", Stage.REPAIR)
 def focus(draft: Draft, layer: Layer) -> bool:
     """Reorg gives the same quarters with the middle two swapped, which a convolution after it can undo for nothing."""
     if layer.type != "YoloV5Focus":

@@ -9,8 +9,10 @@ from ..ops.convolution import Convolution, ConvolutionDepthWise
 from ..ops.reduction import Reduction, ReductionKind
 from ..ops.slicing import Padding
 from .draft import Draft
+from .rules import rule
 
 
+@rule("A mean became global pooling")
 def mean(draft: Draft, layer: Layer) -> bool:
     """Over the height and the width, at once or in turn."""
     if not (axes := _mean_axes(draft, layer)):
@@ -31,6 +33,7 @@ def _mean_axes(draft: Draft, layer: Layer) -> set[int]:
     return {axis % rank for axis in op.axes} if rank and not (op.keepdims or op.reduce_all) else set()
 
 
+@rule("A Convolution of a vector became an InnerProduct")
 def dense(draft: Draft, layer: Layer) -> bool:
     op = layer.op
     if not isinstance(op, Convolution) or op.requantizes or len(draft.shape(layer.outputs[0])) != 1:
@@ -40,6 +43,7 @@ def dense(draft: Draft, layer: Layer) -> bool:
     return draft.swap([layer], [new_layer(layer, "InnerProduct", layer.inputs, layer.outputs, op.weights, **settings)])
 
 
+@rule("Padding went into its convolution")
 def padding(draft: Draft, layer: Layer) -> bool:
     op = layer.op
     if not isinstance(op, Convolution | ConvolutionDepthWise) or (earlier := draft.sole_source(layer)) is None:
