@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from graphs import conv, graph, layer_rows, source
+from saved import holds
 
 import layerscope
 from layerscope import InputError, Report
@@ -63,15 +64,22 @@ def test_numpy_numbers_are_saved_as_numbers(report, tmp_path):
     assert Report.from_json(tmp_path / "out.json").runs[0].steps == (step,)
 
 
-def test_a_saved_report_of_format_1_opens_whole(tmp_path):
-    def holds(new, old):
-        if isinstance(old, dict):
-            return all(key in new and holds(new[key], value) for key, value in old.items())
-        return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
-
-    saved = Path(__file__).with_name("report-format-1.json")
+@pytest.mark.parametrize("name", ["report-format-1.json", "report-format-1-sets.json"])
+def test_a_saved_report_of_format_1_opens_whole(tmp_path, name):
+    saved = Path(__file__).with_name(name)
     Report.from_json(saved).to_json(tmp_path / "again.json")
     assert holds(json.loads((tmp_path / "again.json").read_text()), json.loads(saved.read_text()))
+    assert Report.from_json(tmp_path / "again.json").runs == Report.from_json(saved).runs
+
+
+def test_a_saved_report_keeps_its_sets_names_and_devices():
+    runs = Report.from_json(Path(__file__).with_name("report-format-1-sets.json")).runs
+    named, emulated, on_a_board, detector, unsaved, from_python = runs
+    assert (named.name, named.baseline, named.task) == ("int8, against the original", "original.param", "segment")
+    assert [list(result.metrics) for result in named.inputs] == [["iou"]] * 3
+    assert (emulated.emulated, emulated.made_up, on_a_board.conditions.threads) == (True, True, 1)
+    assert (detector.decoder, detector.info.cut_at, unsaved.subject.origin) == ("rows", ("head",), "original.param")
+    assert (from_python.subject.is_from_memory, "NaN" in from_python.unjudged) == (True, True)
 
 
 @pytest.mark.parametrize(
