@@ -128,7 +128,7 @@ def _close_in(process: int, inner: runner.Runner) -> None:
 
 
 Runner = PreparedModel
-"""Its public name."""
+"""The public name of `PreparedModel`. Within the engine, a `Runner` is what that wraps."""
 
 
 def prepare(
@@ -143,8 +143,7 @@ def prepare(
     The runner gives `blobs`, intermediate ones too; by default the model's outputs.
     """
     _expect(model, Model, "model takes the result of layerscope.load")
-    given = {blob: _shape(blob, shape) for blob, shape in _by_name(shapes, "shapes").items()}
-    known = declared_shapes(model) | without_batch(model, given)
+    known = declared_shapes(model) | without_batch(model, _shapes(shapes))
     return Runner(model, registry.prepare(model, _config(config), known, _names(blobs, "blobs")), known)
 
 
@@ -180,7 +179,7 @@ def profile(
 
     A sequence of inputs is a set, which is read an item at a time. The report keeps the worst.
     """
-    workload = _set_of(model, inputs, shapes, blobs, task, decoder)
+    workload = _workload(model, inputs, shapes, blobs, task, decoder)
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
     against, parsed = _baseline(baseline), [str(_config(config)) for config in _names(configs, "configs")]
@@ -201,7 +200,7 @@ def sweep(
 ) -> Sweep:
     """Times configurations in turns. A bare engine stands for its combinations; none, for those of this machine."""
     _expect(budget_s, Real, "budget_s takes a number")
-    workload, names = _set_of(model, inputs, shapes, blobs, task, decoder), _names(configs, "configs")
+    workload, names = _workload(model, inputs, shapes, blobs, task, decoder), _names(configs, "configs")
     return sweeping.sweep(workload, names, budget_s=budget_s, baseline=_baseline(baseline))
 
 
@@ -210,15 +209,15 @@ class Cure:
     """What `fix` found. Printing it gives the masks, and the errors and times before and after."""
 
     model: Model  # with the masks, and any neutral layers that they need
-    reached: bool  # whether the limit was
+    reached: bool  # whether the error is within the limit
     error: float
     verified: bool | None  # in real ncnn; None if that could not be tried
     _workload: Workload = field(repr=False)
     _outcome: Fix = field(repr=False)
 
     def save(self, path: StrPath) -> None:
-        """Writes the graph, and the weights beside it."""
-        if not self.reached:
+        """Writes the graph, and the weights beside it. As the command does, it refuses a cure that fails in ncnn."""
+        if not self._outcome.holds:
             raise InputError(self._outcome.lines()[0])
         write_masked(self._workload, os.fspath(path))
 
@@ -238,7 +237,7 @@ def fix(
 ) -> Cure:
     """Finds the fewest masks that bring the outputs' error under `max_error`, on each of `inputs`."""
     _expect(max_error, Real, "max_error takes a number")
-    workload = _workload(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes, blobs)
+    workload = _workload(model, inputs, shapes, blobs)
     found, cured = fixing.cure(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
     verified = found.verification.passed if found.verification else None
     return Cure(cured.model, found.reached, found.after.error, verified, cured, found)
@@ -275,7 +274,7 @@ def optimize(
     shapes: Shapes | None = None,
 ) -> Improved:
     """A model that computes the same with fewer layers, checked on `inputs` under `config`: by default, in ncnn."""
-    workload = _set_of(model, inputs, shapes, blobs, AUTO, AUTO)
+    workload = _workload(model, inputs, shapes, blobs)
     return _improved(workload, optimizing.optimize(workload, config=config and str(_config(config))))
 
 
@@ -292,7 +291,10 @@ def quantize(
 ) -> Improved:
     """An int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep some layers in float."""
     _expect(max_error or 0, Real, "max_error takes a number")
-    workload, limits = _set_of(model, inputs, None, blobs, task, decoder), map(Limit.parse, _names(require, "require"))
+    workload, limits = (
+        _workload(model, inputs, None, blobs, task, decoder),
+        map(Limit.parse, _names(require, "require")),
+    )
     config = config and str(_config(config))
     return _improved(workload, quantizing.quantize(workload, config=config, max_error=max_error, required=[*limits]))
 
@@ -303,27 +305,18 @@ def _improved(original: Workload, found: Improvement) -> Improved:
 
 
 def _workload(
-    model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None, blobs: Sequence[str] | None
-) -> Workload:
-    lent = _Lent(model, inputs, shapes)
-    return Workload.of(lent.model, list(lent), _names(blobs, "blobs"))
-
-
-def _set_of(
     model: Model,
     inputs: Inputs | Sequence[Inputs] | None,
     shapes: Shapes | None,
     blobs: Sequence[str] | None,
-    task: str,
-    decoder: str,
+    task: str = AUTO,
+    decoder: str = AUTO,
 ) -> Workload:
     if task not in (AUTO, *TASKS):
         raise InputError(f"task takes one of {listed([AUTO, *TASKS])}, not {task!r}.")
     _expect(decoder, str, "decoder takes a name")
     lent = _Lent(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)
-    if not lent:
-        raise InputError("The sequence of inputs is empty.")
-    spec = Workload.of(lent.model, [lent[0]], _names(blobs, "blobs")).spec
+    spec = Workload.of(lent.model, lent[0], _names(blobs, "blobs")).spec
     return Workload(lent.model, replace(spec, task=task, decoder=decoder), lent if len(lent) > 1 else ())
 
 
@@ -332,10 +325,11 @@ class _Lent(Sequence[list[InputSpec]]):
 
     def __init__(self, model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None) -> None:
         _expect(model, Model, "model takes the result of layerscope.load")
-        fed = _by_name(inputs[0], "inputs") if len(inputs) else {}
-        model = starting_at(model, [*fed, *_by_name(shapes, "shapes")])
-        self.model, self._inputs = model, inputs
-        self._shapes = without_batch(model, {blob: _shape(blob, x) for blob, x in _by_name(shapes, "shapes").items()})
+        if not len(inputs):
+            raise InputError("The sequence of inputs is empty.")
+        given = _shapes(shapes)
+        self.model, self._inputs = starting_at(model, [*_by_name(inputs[0], "inputs"), *given]), inputs
+        self._shapes = without_batch(self.model, given)
 
     def __len__(self) -> int:
         return len(self._inputs)
@@ -384,6 +378,10 @@ def _by_name(values: Mapping[str, T] | None, what: str) -> Mapping[str, T]:
     for blob in values:
         _expect(blob, str, f'The keys of {what} are strings, such as "data" or "0"')
     return values
+
+
+def _shapes(shapes: Shapes | None) -> dict[str, Shape]:
+    return {blob: _shape(blob, shape) for blob, shape in _by_name(shapes, "shapes").items()}
 
 
 def _shape(blob: str, shape: Sequence[int]) -> Shape:

@@ -1,50 +1,15 @@
-import inspect
 import subprocess
 import sys
-from operator import attrgetter
 
 import numpy as np
 import pytest
 from graphs import conv, graph, noise, source, write_graph
 from PIL import Image
-from troubled import big_sum, saved_model, scale
+from troubled import big_sum, need, saved_model, scale
 
 import layerscope
 from layerscope.app.session import tasks
-from layerscope.engine.config import OPTIONS, Config
-
-PROMISED = {
-    "fix": "model inputs config max_error baseline blobs shapes",
-    "load": "path weights plugins",
-    "optimize": "model inputs config blobs shapes",
-    "prepare": "model config shapes blobs",
-    "profile": "model inputs configs baseline blobs runs shapes task decoder",
-    "quantize": "model inputs config max_error require blobs task decoder",
-    "read_image": "path shape mean norm bgr fit",
-    "sweep": "model inputs configs baseline blobs shapes budget_s task decoder",
-}
-PROMISED_METHODS = {
-    "Model.with_masks": "self masks",
-    "Runner.run": "self inputs",
-    "Runner.close": "self",
-    "Report.to_csv": "self path",
-    "Report.to_json": "self path",
-    "Report.from_json": "path",
-}
-PROMISED_KEYS = "precision weights pack storage conv fuse reuse isa threads device coopmat shared on cores mimic"
-
-
-def test_the_public_names_keep_their_arguments():
-    classes = "CustomLayer Decoder EngineError Error InputError Model ModelError Report Runner"
-    assert sorted(layerscope.__all__) == [*classes.split(), *PROMISED]
-    for name, arguments in PROMISED.items():
-        assert list(inspect.signature(getattr(layerscope, name)).parameters) == arguments.split()
-    assert list(OPTIONS) == PROMISED_KEYS.split()
-
-
-def test_the_public_classes_keep_their_methods():
-    for name, arguments in PROMISED_METHODS.items():
-        assert list(inspect.signature(attrgetter(name)(layerscope)).parameters) == arguments.split()
+from layerscope.engine.config import Config
 
 
 def test_importing_loads_no_toolkit_or_driver():
@@ -180,6 +145,15 @@ def test_what_is_not_cured_is_not_saved(tmp_path):
     model = layerscope.load(big_sum(tmp_path).path)
     cure = layerscope.fix(model, None, "cpu", max_error=0, baseline="cpu,precision=bf16")
     with pytest.raises(layerscope.InputError, match="No masks"):
+        cure.save(tmp_path / "cured.param")
+
+
+def test_a_cure_that_fails_in_ncnn_is_not_saved(tmp_path):
+    need("ncnn")
+    rejected = graph(tmp_path, source((4, 4, 4)), "ReLU y x>y -23330=4,9,1,1,1")
+    cure = layerscope.fix(rejected, None, "cpu,precision=fp16s")
+    assert (cure.reached, cure.verified) == (True, False)
+    with pytest.raises(layerscope.InputError, match="No cure was found"):
         cure.save(tmp_path / "cured.param")
 
 

@@ -22,6 +22,5 @@ def findings_of(
     explained = {finding.layer_index for finding in found if finding.importance is Importance.SERIOUS}
     found += [*half.findings(evidence, explained), *int8.findings(evidence), *probed, *speed.findings(evidence)]
     found += device.findings(evidence)
-    return tuple(
-        sorted((made_up.qualified(finding, evidence) for finding in results.tempered(found)), key=Finding.rank)
-    )
+    qualified = (made_up.qualified(finding, evidence) for finding in results.tempered(found))
+    return tuple(sorted(qualified, key=Finding.rank))

@@ -12,7 +12,7 @@ from ..runners.ncnn.masks import choices, full_precision, target, unworkable
 from ..support.phrases import counted
 from ..support.units import Unit, format_error
 from . import bad_input
-from .evidence import Evidence, also, magnitude, named, peak, whom
+from .evidence import FP16_ENDS, Evidence, also, magnitude, named, peak, whom
 
 _ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
 """The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
@@ -28,9 +28,8 @@ def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Findin
         in_half = evidence.config == evidence.config.in_fp16
         yield replace(finding, text=_after(whom(evidence.config), finding.text)) if in_half else finding
     yield from _broken_baseline(evidence)
-    if doubtful := [
-        evidence.layers[x.index] for x in unworkable(evidence.model, evidence.config) if x.index in evidence.layers
-    ]:
+    misread = unworkable(evidence.model, evidence.config)
+    if doubtful := [evidence.layers[layer.index] for layer in misread if layer.index in evidence.layers]:
         yield _doubtful_masks(evidence, doubtful)
 
 
@@ -40,7 +39,10 @@ def is_wrong(evidence: Evidence) -> bool:
 
 
 def of_counterpart(ours: Evidence, theirs: Evidence, who: str) -> Finding:
-    """`theirs` has the layers' errors only if it is wrong where `ours` is right. `who` begins the sentence."""
+    """What ncnn, or its mimic, gives beside a run of ours. `who` begins the sentence.
+
+    `theirs` has its layers' errors only if its outputs are wrong and ours are right.
+    """
     error = format_error(theirs.run.output_error or 0)
     if not is_wrong(theirs):
         text = f"{who}, the outputs are within {error} of {theirs.run.baseline}."
@@ -70,8 +72,7 @@ class _Verdict:
         if any(map(self._is_quantized, self._steps)):
             self._format = "int8"
         self._limit = _ROUNDING[self._format]
-        judged = [evidence.layers[evidence.model.producers[blob].index] for blob in evidence.blobs]
-        unmatched_nan = any(step.nonfinite and step.rel_error is None for step in judged)
+        unmatched_nan = any(step.nonfinite and step.rel_error is None for step in evidence.judged)
         self.reaches_outputs = unmatched_nan or (self._run.output_error or 0) > self._limit
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
         self._fixable = self.reaches_outputs and not self._config.traits.is_reference and bool(choices(self._config))
@@ -108,27 +109,19 @@ class _Verdict:
             own = "" if step.local_rel_error is None else " The error is its own."
             return self._finding("nonfinite", step, f"{start}{own} {self._cause(step)}")
         error = max((row.rel_error or 0 for row in self._evidence.parents(step)), default=0)
-        return self._finding(
-            "nonfinite",
-            step,
-            f"{start} The error is inherited: it is right on the baseline's inputs, but its own are off by "
-            f"{format_error(error)}.{self._largest_before(step)}",
-        )
+        text = f"{start} The error is inherited: it is right on the baseline's inputs, but its own are off by "
+        return self._finding("nonfinite", step, f"{text}{format_error(error)}.{self._largest_before(step)}")
 
     def culprits(self) -> list[Step]:
         """The layers that are wrong even on the baseline's inputs, the worst first."""
         wrong = list(filter(self._is_wrong_alone, self._steps))
         # Alone, a layer is also wrong if its input cannot be stored, which is the fault of the layer that made it.
-        faulty = {id(step) for step in wrong}
-        own = [
-            x
-            for x in wrong
-            if not any(id(row) in faulty and self._unstorable(row) for row in self._evidence.parents(x))
-        ]
+        faulty = {id(step) for step in wrong if self._unstorable(step)}
+        own = [step for step in wrong if not any(id(row) in faulty for row in self._evidence.parents(step))]
         return sorted(own, key=lambda step: -(step.local_rel_error or 0))
 
     def _is_quantized(self, step: Step) -> bool:
-        op = self._evidence.model.layers[step.layer_index or 0].op
+        op = self._evidence.layer(step).op
         return step.saturated_share is not None or step.precision == "int8" or bool(op and op.quantizes)
 
     def _is_wrong_alone(self, step: Step) -> bool:
@@ -153,20 +146,17 @@ class _Verdict:
             return cause
         in_ncnn, like_phone = self._evidence.behaviour(step), self._like_ncnn and self._in_half
         if self._in_half:
-            limit, incoming = (
-                f"and fp16 ends at {HALF_MAX:.0f}.",
-                max(map(peak, self._evidence.parents(step)), default=0),
-            )
+            incoming = max(map(peak, self._evidence.parents(step)), default=0)
             if incoming > HALF_MAX:
-                return f"Its input reaches {magnitude(incoming)}, {limit}"
+                return f"Its input reaches {magnitude(incoming)}, {FP16_ENDS}"
             if peak(step) > HALF_MAX:
-                return f"Its values reach {magnitude(peak(step))}, {limit}"
+                return f"Its values reach {magnitude(peak(step))}, {FP16_ENDS}"
             if like_phone and step.largest_transformed > HALF_MAX:
                 grown = magnitude(step.largest_transformed)
-                return f"Its input and output fit, but Winograd's transform grows its input to {grown}, {limit}"
+                return f"Its input and output fit, but Winograd's transform grows its input to {grown}, {FP16_ENDS}"
             if (step.largest_sum or 0) > HALF_MAX and (in_ncnn.half_sums or not like_phone):
                 total = magnitude(step.largest_sum or 0)
-                return f"Its input and output fit, but its accumulator can reach {total}, {limit}"
+                return f"Its input and output fit, but its accumulator can reach {total}, {FP16_ENDS}"
             if 0 < peak(step) < HALF_LEAST_NORMAL or 0 < incoming < HALF_LEAST_NORMAL:
                 return f"Its values lie under {HALF_LEAST_NORMAL:.1e}, where fp16 loses its digits."
         if step.winograd_tile or (like_phone and in_ncnn.winograd):
@@ -183,8 +173,7 @@ class _Verdict:
         return "It is unusually sensitive to rounding, or the kernel or the driver is at fault."
 
     def _largest_before(self, step: Step) -> str:
-        assert step.layer_index is not None
-        upstream = self._evidence.model.ancestors(self._evidence.model.layers[step.layer_index].inputs)
+        upstream = self._evidence.model.ancestors(self._evidence.layer(step).inputs)
         rows = [self._evidence.layers[layer.index] for layer in upstream]
         source = max(rows, key=lambda row: row.local_rel_error or 0, default=None)
         if not (source and source.local_rel_error):
@@ -212,9 +201,8 @@ class _Verdict:
         if not error:
             return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
         text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
-        return Finding(
-            "rounding", Importance.ORDINARY, text + f" That is ordinary rounding for {self._format}." * reassure
-        )
+        text += f" That is ordinary rounding for {self._format}." * reassure
+        return Finding("rounding", Importance.ORDINARY, text)
 
     def _agreement(self) -> str:
         if self._run.embedding_cosine is not None:
@@ -229,9 +217,8 @@ def _format(config: Config) -> str:
 
 def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
     """Infinities inside a model may be meant, as in an attention mask; in its outputs they seldom are."""
-    alike = {index: step for index, step in evidence.layers.items() if bad_input.is_bad_in_baseline(step)}
-    if any(evidence.model.producers[blob].index in alike for blob in evidence.blobs):
-        step = next(iter(alike.values()))
+    if any(map(bad_input.is_bad_in_baseline, evidence.judged)):
+        step = next(filter(bad_input.is_bad_in_baseline, evidence.layers.values()))
         text = (
             f"{named(step)} is the first layer to give NaN or infinity, and does so under {evidence.run.baseline} too. "
             f"No mask cures that. {bad_input.cause(evidence, step) or 'Check the input, its mean and norm.'}"
@@ -242,14 +229,13 @@ def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
 
 def _doubtful_masks(evidence: Evidence, steps: list[Step]) -> Finding:
     step, config = steps[0], evidence.config
-    assert step.layer_index is not None
     cure = "Put a Power layer without parameters before it, as fix does."
     if evidence.behaviour(step).on_gpu:
         cure = f"Use 31={int(full_precision(config))}, which runs it on the CPU."
     elif config.on_gpu:
-        cure = "On an Arm host, the layer before it gives them, on the CPU: give it the same mask."
+        cure = "On an Arm host, they come from the layer before it, which runs on the CPU: give that the same mask."
     text = (
-        f"31={evidence.model.layers[step.layer_index].mask} on {named(step)} does not work in {target(config)}, which "
+        f"31={evidence.layer(step).mask} on {named(step)} does not work in {target(config)}, which "
         f"hands the layer 16-bit blobs that it reads as fp32. {cure}{also(steps)}"
     )
     return Finding("mask", Importance.SERIOUS, text, step.layer_index, fixable=True)

@@ -19,11 +19,9 @@ _TELLING_SHARE = 1e-6  # of the squares of a block: an error of 0.001
 def findings(evidence: Evidence) -> Iterator[Finding]:
     """Infinity in an input may be meant, as in an attention mask, so it is serious only if something goes wrong."""
     if bad := [step for step in evidence.layers.values() if step.type == "Input" and is_bad_in_baseline(step)]:
-        judged = (evidence.layers[evidence.model.producers[blob].index] for blob in evidence.blobs)
-        harms = any(step.nonfinite or step.rel_error == np.inf for step in judged)
-        text = (
-            f'The input "{bad[0].output}" holds {counted(bad[0].nonfinite or 0, "NaN or infinite value")}.{also(bad)}'
-        )
+        harms = any(step.nonfinite or step.rel_error == np.inf for step in evidence.judged)
+        count = counted(bad[0].nonfinite or 0, "NaN or infinite value")
+        text = f'The input "{bad[0].output}" holds {count}.{also(bad)}'
         text += " Check how it was made, and its mean and norm." * harms
         yield Finding("input", Importance.SERIOUS if harms else Importance.ORDINARY, text, bad[0].layer_index)
 
@@ -34,7 +32,7 @@ def cause(evidence: Evidence, step: Step) -> str:
     if any(map(is_bad_in_baseline, parents)):
         return "Its input already holds NaN or infinity, which engines treat differently: mend that first."
     half = evidence.config.precision.startswith("fp16") or evidence.config.weights == "fp16"
-    for block in evidence.model.layers[step.layer_index or 0].blocks:
+    for block in evidence.layer(step).blocks:
         if (values := block.read()).dtype.kind != "f":
             continue
         whose = f"Its {block.name.replace('_', ' ')} block"
@@ -51,12 +49,12 @@ def cause(evidence: Evidence, step: Step) -> str:
 
 
 def is_bad_in_baseline(step: Step) -> bool:
-    """An input is the same on both sides. Of another layer with no twin, nothing is known."""
+    """Whether the baseline has the step's NaN or infinity too, as a finite error shows. Inputs are always shared."""
     return bool(step.nonfinite) and (step.type == "Input" or step.rel_error not in (None, np.inf))
 
 
 def _is_subnormal(values: Array) -> bool:
-    """In more than a trace, which any trained model may have."""
+    """Whether subnormal values make up enough of the block to matter. Any trained model may have a few."""
     tiny = total = 0.0
     for part in finite_chunks(values):
         tiny, total = tiny + np.square(part[np.abs(part) < _LEAST_NORMAL]).sum(), total + np.square(part).sum()

@@ -14,7 +14,7 @@ from ..measure.twins import Twin, rounding_of
 from ..model.graph import Layer, Model
 from ..ops.base import Role
 from ..results.outcomes import DEFAULT_MAX_ERROR
-from ..results.run import Finding, Importance, Kind, Run
+from ..results.run import Finding, Importance, Kind, Run, layer_steps
 from ..runners.original import Original
 from ..support.phrases import counted, listed
 from ..support.units import format_error
@@ -47,9 +47,8 @@ def _holds(finding: Finding, run: Run, pairing: Pairing) -> bool:
         return False
     if finding.topic != "diverges":
         return finding.topic != "rounding"
-    rows = (step for step in run.steps if step.kind is Kind.LAYER and step.layer_index == finding.layer_index)
-    own = max((step.local_rel_error or 0 for step in rows), default=0)
-    return own > max(DEFAULT_MAX_ERROR, 2 * pairing.errors.get(finding.layer_index or 0, 0))
+    index = finding.layer_index or 0
+    return (layer_steps(run)[index].local_rel_error or 0) > max(DEFAULT_MAX_ERROR, 2 * pairing.errors.get(index, 0))
 
 
 def _findings(
@@ -77,16 +76,12 @@ def _findings(
     for at, departure in enumerate(departures[:_MOST_DEPARTURES]):
         text = _departure(model, pairing, departure, "is the first layer that departs" if not at else "also departs")
         if not at:
-            text += (
-                f" The outputs are {'off by' if harmful else 'still within'} {format_error(error)}." if error else ""
-            )
+            how_far = "off by" if harmful else "still within"
+            text += f" The outputs are {how_far} {format_error(error)}." if error else ""
             text += seeded + f" In all, {len(departures):,} layers depart." * (len(departures) > _MOST_DEPARTURES)
         yield Finding("diverges", Importance.SERIOUS if harmful else Importance.NOTABLE, text, departure.layer.index)
-    if (
-        error is not None
-        and not (departures or run.unjudged)
-        and not any(x.topic in ("diverges", "nonfinite") for x in kept)
-    ):
+    explained = departures or any(finding.topic in ("diverges", "nonfinite") for finding in kept)
+    if error is not None and not (explained or run.unjudged):
         if harmful and not any(finding.topic == "rounding" for finding in run.findings):
             yield marked(_accumulated(model, run, pairing), run)
         else:

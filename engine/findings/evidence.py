@@ -7,10 +7,12 @@ from functools import cached_property
 from ..config import Config
 from ..measure.ranges import HALF_MAX
 from ..model.behaviour import Behaviour, behaviour
-from ..model.graph import Model
-from ..results.run import Importance, Kind, Run, Step
+from ..model.graph import Layer, Model
+from ..results.run import Importance, Run, Step, layer_steps
 from ..support.phrases import counted
 from ..support.units import format_time, marked
+
+FP16_ENDS = f"and fp16 ends at {HALF_MAX:.0f}."
 
 _NOTABLE_SHARE = 0.05
 """Of a run's time. What costs less is not worth a change to the model."""
@@ -21,7 +23,7 @@ class Evidence:
     model: Model
     run: Run
     blobs: tuple[str, ...]  # the judged ones
-    baseline: Config = field(default_factory=Config)  # rounds as the baseline does, which may be a file
+    baseline: Config = field(default_factory=Config)  # has the baseline's precision, also if that is a file
 
     @cached_property
     def config(self) -> Config:
@@ -30,24 +32,32 @@ class Evidence:
     @cached_property
     def layers(self) -> dict[int, Step]:
         """The rows of the layers that ran, by index, in the model's order."""
-        rows = {step.layer_index: step for step in self.run.steps if step.kind is Kind.LAYER}
+        rows = layer_steps(self.run)
         return {layer.index: rows[layer.index] for layer in self.model.ancestors(self.blobs)}
+
+    @property
+    def judged(self) -> list[Step]:
+        """The rows of the layers that make the judged blobs."""
+        return [self.layers[self.model.producers[blob].index] for blob in self.blobs]
+
+    def layer(self, step: Step) -> Layer:
+        assert step.layer_index is not None
+        return self.model.layers[step.layer_index]
 
     def behaviour(self, step: Step) -> Behaviour:
         """What ncnn does with the layer on a phone: in the run's fp16, or else in ncnn's default."""
-        layer, blobs = self.model.layers[step.layer_index or 0], self.run.info.blobs
+        layer, blobs = self.layer(step), self.run.info.blobs
         shapes = [blobs[blob].shape for blob in layer.inputs] if blobs.keys() >= {*layer.inputs} else []
         return behaviour(layer, self.config.in_fp16, shapes)
 
     def parents(self, step: Step) -> list[Step]:
-        """The nearest rows upstream whose values were seen, which those of a fused layer are not."""
-        assert step.layer_index is not None
-        rows = [self.layers[self.model.producers[blob].index] for blob in self.model.layers[step.layer_index].inputs]
+        """The rows that feed this one. A fused layer's values are never seen, so its own parents count instead."""
+        rows = [self.layers[self.model.producers[blob].index] for blob in self.layer(step).inputs]
         return [seen for row in rows for seen in ([row] if row.nonfinite is not None else self.parents(row))]
 
 
 def whom(config: Config) -> str:
-    """Whom a run under `config` speaks for, to begin a sentence."""
+    """The opening of a sentence that says which engine a figure is true of, such as "In real ncnn"."""
     if config.traits.is_ncnn:
         return "In real ncnn"
     if config.mimics:

@@ -3,15 +3,13 @@
 from collections.abc import Container, Iterator
 
 from ..config import Mask
-from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
+from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX, SMALL_PEAK
 from ..model.behaviour import behaviour
 from ..results.run import Finding, Importance, Step
-from .evidence import Evidence, also, magnitude, named, peak
+from .evidence import FP16_ENDS, Evidence, also, magnitude, named, peak
 
 _TIGHT_HEADROOM = 4
-_SMALL_PEAK = 64 * HALF_LEAST_NORMAL  # above it, what underflows is a negligible part of the blob, as after a Softmax
 _MANY_UNDERFLOWS = 0.1
-_LIMIT = f"and fp16 ends at {HALF_MAX:.0f}."
 
 
 def findings(evidence: Evidence, explained: Container[int | None]) -> Iterator[Finding]:
@@ -35,7 +33,7 @@ def findings(evidence: Evidence, explained: Container[int | None]) -> Iterator[F
         yield _winograd(evidence, sorted(grown, key=lambda step: -step.largest_transformed))
     if sums := [step for step in inside if (step.largest_sum or 0) > HALF_MAX and evidence.behaviour(step).half_sums]:
         yield _accumulator(evidence, sorted(sums, key=lambda step: -(step.largest_sum or 0)))
-    if tiny := [step for step in steps if peak(step) < _SMALL_PEAK and (step.underflow_share or 0) > _MANY_UNDERFLOWS]:
+    if tiny := [step for step in steps if peak(step) < SMALL_PEAK and (step.underflow_share or 0) > _MANY_UNDERFLOWS]:
         step = tiny[0]
         text = (
             f"In fp16, {step.underflow_share:.0%} of the values of {named(step)} underflow: the largest is "
@@ -47,8 +45,7 @@ def findings(evidence: Evidence, explained: Container[int | None]) -> Iterator[F
 
 def _narrower(evidence: Evidence, step: Step) -> Step | None:
     """The layer at which ncnn stores the step's outputs in fp16: itself, or else one that reads them."""
-    model = evidence.model
-    layer = model.layers[step.layer_index or 0]
+    model, layer = evidence.model, evidence.layer(step)
     if layer.type != "Input" and evidence.behaviour(step).gives_16_bits:
         return step
     readers = (evidence.layers.get(x.index) for blob in layer.outputs for x in model.consumers.get(blob, ()))
@@ -62,7 +59,7 @@ def _where(evidence: Evidence) -> str:
 def _overflow(evidence: Evidence, over: list[tuple[Step, Step]]) -> Finding:
     step, narrower = over[0]
     subject = f"The values of {named(step)} reach" if narrower is step else f"The input of {named(narrower)} reaches"
-    text = f"{subject} {magnitude(peak(step))}, {_LIMIT} It will overflow {_where(evidence)}"
+    text = f"{subject} {magnitude(peak(step))}, {FP16_ENDS} It will overflow {_where(evidence)}"
     if evidence.config != evidence.config.in_fp16:
         text += ", where fp16 is the default. Profile with precision=fp16a, then fix that"
     layers = list({row.layer_index: row for _, row in over}.values())
@@ -71,9 +68,8 @@ def _overflow(evidence: Evidence, over: list[tuple[Step, Step]]) -> Finding:
 
 def _headroom(step: Step) -> Finding:
     headroom = step.headroom or 0
-    text = (
-        f"The largest value, {magnitude(peak(step))} at {named(step)}, leaves {magnitude(headroom)}× headroom in fp16."
-    )
+    largest = f"The largest value, {magnitude(peak(step))} at {named(step)}"
+    text = f"{largest}, leaves {magnitude(headroom)}× headroom in fp16."
     if headroom < _TIGHT_HEADROOM:
         return Finding("headroom", Importance.NOTABLE, f"{text} Another input may overflow.", step.layer_index)
     return Finding("headroom", Importance.ORDINARY, text, step.layer_index)
@@ -83,18 +79,19 @@ def _winograd(evidence: Evidence, steps: list[Step]) -> Finding:
     step = steps[0]
     text = (
         f"The input and output of {named(step)} fit fp16, but {_where(evidence)}, Winograd's transform grows its input "
-        f"to {magnitude(step.largest_transformed)}, {_LIMIT} It will overflow; 31=64 on the layer turns Winograd off."
+        f"to {magnitude(step.largest_transformed)}, {FP16_ENDS} It will overflow; "
+        "31=64 on the layer turns Winograd off."
     )
     return Finding("winograd-overflow", Importance.NOTABLE, text + also(steps), step.layer_index)
 
 
 def _accumulator(evidence: Evidence, steps: list[Step]) -> Finding:
     step = steps[0]
-    masked = evidence.model.layers[step.layer_index or 0].with_mask(Mask.FP16_ARITHMETIC)
+    masked = evidence.layer(step).with_mask(Mask.FP16_ARITHMETIC)
     stubborn = behaviour(masked, evidence.config.in_fp16).half_sums
     cure = "only fp32 blobs widen its sums, which fix arranges" if stubborn else "31=1 on the layer asks for fp32 sums"
     text = (
         f"The input and output of {named(step)} fit fp16, but its accumulator can reach "
-        f"{magnitude(step.largest_sum or 0)}, {_LIMIT} It sums in fp16 {_where(evidence)}, and can overflow; {cure}."
+        f"{magnitude(step.largest_sum or 0)}, {FP16_ENDS} It sums in fp16 {_where(evidence)}, and can overflow; {cure}."
     )
     return Finding("accumulator", Importance.NOTABLE, text + also(steps), step.layer_index)

@@ -73,10 +73,8 @@ def _mismatches(evidence: Evidence) -> Iterator[tuple[Step, str]]:
             scale = float(op.read("input_scale").item())
             clips = top * scale > INT8_LIMIT and (step.saturated_share or 0) > _RUINOUS_SATURATION
             if scale > 0 and (top * scale < _FEW_LEVELS or clips):
-                yield (
-                    step,
-                    f"was calibrated for values up to {magnitude(INT8_LIMIT / scale)}, and gets {magnitude(top)}",
-                )
+                most = magnitude(INT8_LIMIT / scale)
+                yield step, f"was calibrated for values up to {most}, and gets {magnitude(top)}"
 
 
 def _odd(layer: Layer) -> Iterator[tuple[Importance, str]]:

@@ -33,7 +33,7 @@ def repeatability(runner: Runner, inputs: Blobs, repeats: Repeats) -> Iterator[F
     one, two = ([(layer, digest_of(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
     layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
     error = worst_error(repeats.other, repeats.first)
-    where = f"They part at {layer}" if layer else "No layer does so when run by itself"
+    where = f"They first differ at {layer}" if layer else "They agree when the layers run one at a time"
     text = (
         f"Repeated runs on one input give different outputs: {repeats.differing} of {repeats.count} do, by "
         f"{format_error(error)}. {where}: suspect a race, memory that is read before it is written, "
@@ -76,15 +76,14 @@ def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequ
     else:
         text += f". It costs {format_time(-saved)} too." if saved else ". It makes no clear change in time."
     text += f' Without it (mask 31=64), "{largest.layer}" would free {format_bytes(largest.transformed_bytes)}.'
-    return Finding(
-        "winograd", Importance.NOTABLE if (saved or 0) < 0 else Importance.ORDINARY, text, largest.layer_index
-    )
+    importance = Importance.NOTABLE if (saved or 0) < 0 else Importance.ORDINARY
+    return Finding("winograd", importance, text, largest.layer_index)
 
 
 def _winograd_saving(
     model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str], budget: Budget
 ) -> float | None:
-    """In milliseconds, over its layers and the conversions that serve them. 0 if it is not clear; None if unknown."""
+    """Milliseconds saved in its layers and their conversions: 0 if the change is not clear, None if unmeasured."""
     theirs = {step.layer_index for step in _winograd_steps(run)}
     samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
     if run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES:
@@ -101,10 +100,9 @@ def _winograd_saving(
 
 
 def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, Timing]:
-    """The time of its start, and of some inferences."""
-    with prepare(
-        model, Config(config.fallback().engine, fuse=config.fuse, on=config.on), shapes_of(inputs), blobs
-    ) as runner:
+    """The time of loading and the first inference on the CPU, and the times of some more."""
+    on_cpu = Config(config.fallback().engine, fuse=config.fuse, on=config.on)
+    with prepare(model, on_cpu, shapes_of(inputs), blobs) as runner:
         (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
     return runner.load_ms + timing.first_run_ms, timing
 

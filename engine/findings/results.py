@@ -23,24 +23,25 @@ def findings(run: Run, metrics: Metrics, unreadable: Mapping[str, str], noun: st
 
 
 def _results(run: Run, metrics: Metrics, noun: str) -> Finding:
-    sentences, is_set, every = [], len(run.inputs) > 1, counted(len(run.inputs), noun)
-    for key, value in run.metrics.items():
+    """A metric that counts things, such as detections, is mentioned only if some of them changed."""
+    is_set, every, terms = len(run.inputs) > 1, counted(len(run.inputs), noun), metrics.tally.terms
+    counts = {key: words for key in run.metrics if (words := METRICS[key].counts)}
+    changed, sentences = [key for key in counts if run.metrics[key] < 1], []
+    if counts and not changed:
+        key, (thing, _, _) = counts.popitem()
+        same = counted(int(terms[key][1]), thing) if terms[key][1] > 1 else thing
+        sentences.append(f"Both sides give the same {same}" + f" on {every}" * is_set)
+    for key in run.metrics:
         metric, own = METRICS[key], {x.name: x.metrics[key] for x in run.inputs if key in x.metrics}
-        if metric.counts is None:
+        if key in changed:
+            where = f", on {sum(share < 1 for share in own.values()):,} of {every}"
+            sentences.append(metric.sentence(terms[key]) + where * is_set)
+        elif metric.counts is None:
             worst = min(own, key=own.__getitem__)
             where = f' over {every}; the least, {metric.unit.format(own[worst])}, is on "{worst}"'
-        else:
-            where = f", on {sum(share < 1 for share in own.values()):,} of {every}"
-        if metric.counts is None or value < 1:
-            sentences.append(metric.sentence(metrics.terms[key]) + where * is_set)
-    changed = bool(sentences and metric.counts)
-    if metric.counts and not changed:
-        count, thing = int(metrics.terms[key][1]), metric.counts[0]
-        sentences.append(
-            f"Both sides give the same {counted(count, thing) if count > 1 else thing}" + f" on {every}" * is_set
-        )
+            sentences.append(metric.sentence(terms[key]) + where * is_set)
     if is_set and run.output_error:
-        sentences.append(f'The layers\' errors are those on "{run.shown_input}", which has the largest')
+        sentences.append(f'The layers\' errors are those on "{run.shown_input}", which has the largest error')
     poor = any(value < METRICS[key].fair for key, value in run.metrics.items())
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
     return Finding("results", Importance.SERIOUS if poor else importance, ". ".join(sentences) + ".")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..model.graph import Layer, Model
 from ..ops.fused import Linear
 from ..optimizer import optimized
-from ..quantizer.layers import products_of
+from ..quantizer.layers import products_of, source_of
 from ..results.run import Finding, Importance, Kind, Remedy, Step
 from ..support.phrases import counted
 from .evidence import Evidence, by_cost, cost_of, named, share_of
@@ -36,15 +36,15 @@ def _crossings(evidence: Evidence) -> Finding | None:
     if not (strays := [step for step in strays if step.kernel or traits.is_ncnn]):
         return None
     model, step = evidence.model, _costliest(strays)
-    theirs = [model.layers[row.layer_index] for row in strays if row.layer_index is not None]
-    moved = {_before_splits(model, blob) for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
+    theirs = list(map(evidence.layer, strays))
+    moved = {source_of(model, blob) for layer in theirs for blob in (*layer.inputs, *layer.outputs)}
     served = {layer.index for layer in theirs} | {model.producers[blob].index for blob in moved}
     made = {blob for layer in theirs for blob in layer.outputs}
     moves = [
         row
         for row in evidence.run.steps
         if row.kind is not Kind.LAYER and row.output in model.producers
-        if (blob := _before_splits(model, row.output)) in made or (blob in moved and row.layer_index in served)
+        if (blob := source_of(model, row.output)) in made or (blob in moved and row.layer_index in served)
     ]
     if not traits.on_gpu and share_of(strays + moves) < _WORTH_MENTION:
         return None
@@ -54,12 +54,6 @@ def _crossings(evidence: Evidence) -> Finding | None:
     if step.time_ms is not None:
         text += f" {'With its transfers and conversions, that' if moves else 'That'} takes {cost_of(strays + moves)}."
     return Finding("crossing", by_cost(strays + moves), text, step.layer_index, saves_ms=_time_of(strays + moves))
-
-
-def _before_splits(model: Model, blob: str) -> str:
-    while (layer := model.producers[blob]).type == "Split":
-        blob = layer.inputs[0]
-    return blob
 
 
 def _conversions(evidence: Evidence) -> Finding | None:
@@ -75,14 +69,14 @@ def _conversions(evidence: Evidence) -> Finding | None:
 
 
 def _unpacked(evidence: Evidence) -> Finding | None:
-    """Of convolutions, whose width is the designer's to choose, unless it is that of a result."""
-    model, steps, counts = evidence.model, [], {}
-    for index, step in evidence.layers.items():
-        layer = model.layers[index]
-        if isinstance(layer.op, Linear) and layer.op.num_output > _PACK and layer.op.num_output % _PACK:
-            counts[index] = layer.op.num_output
-            if layer.type in _CONVOLUTIONS and _feeds_weights(model, layer):
-                steps.append(step)
+    """Convolutions whose channels cannot be packed. The last ones are left out: their width is that of the results."""
+    counts = {
+        layer.index: layer.op.num_output
+        for layer in map(evidence.layer, evidence.layers.values())
+        if isinstance(layer.op, Linear) and layer.type in _CONVOLUTIONS
+        if layer.op.num_output > _PACK and layer.op.num_output % _PACK and _feeds_weights(evidence.model, layer)
+    }
+    steps = [evidence.layers[index] for index in counts]
     untimed = any(step.time_ms is None for step in steps)
     if not steps or (share_of(steps) < _WORTH_MENTION and not untimed):
         return None
@@ -90,7 +84,7 @@ def _unpacked(evidence: Evidence) -> Finding | None:
     count = counts[step.layer_index or 0]
     more = f", like {counted(len(steps) - 1, 'other layer')}" if len(steps) > 1 else ""
     text = f"{named(step)} has {count} channels, which ncnn cannot pack by {_PACK}{more}."
-    text += "" if untimed else f" That concerns {cost_of(steps)}."
+    text += "" if untimed else f" Such layers take {cost_of(steps)}."
     text += f" With {count + -count % 8} channels, it would pack on every phone."
     return Finding("packing", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps))
 

@@ -11,10 +11,8 @@ from ..model.graph import Model
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT
 from ..results.run import Step
-from .ranges import HALF_LEAST_NORMAL, HALF_MAX
+from .ranges import HALF_LEAST_NORMAL, HALF_MAX, SMALL_PEAK
 from .statistics import largest
-
-_SMALL_PEAK = 64 * HALF_LEAST_NORMAL  # above it, what underflows is a negligible part of the blob
 
 
 class Extremes:
@@ -37,7 +35,7 @@ class Extremes:
         elif values.dtype.kind == "f" and (peak := largest(values)):
             _raise(self._peaks, layers, peak)
             self.loudest = max(self.loudest, (peak, self.position))
-            if peak < _SMALL_PEAK:
+            if peak < SMALL_PEAK:
                 _raise(self._underflows, layers, np.mean((np.abs(values) < HALF_LEAST_NORMAL) & (values != 0)))
             for index, scale in (use for blob in blobs for use in self._scales.get(blob, ())):
                 if peak > (end := (INT8_LIMIT + 0.5) / scale if scale else np.inf):

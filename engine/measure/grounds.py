@@ -7,11 +7,9 @@ from .statistics import count_nonfinite
 class Grounds:
     """Takes the baseline's judged blobs for each input of a set."""
 
-    def __init__(self, *expected: Blobs) -> None:
+    def __init__(self) -> None:
         self._broken: str | None = None
         self._has_blobs = self._has_values = self._has_signal = False
-        for blobs in expected:
-            self.add(blobs)
 
     def add(self, expected: Blobs) -> None:
         for blob, values in expected.items():

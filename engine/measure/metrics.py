@@ -19,21 +19,40 @@ from .statistics import count_nonfinite
 N = TypeVar("N", int, float)
 
 
+class Tally:
+    """Adds up the terms of each of a task's metrics, over the inputs of a set."""
+
+    def __init__(self) -> None:
+        self.terms: dict[str, Array] = {}
+
+    def add(self, task: str, own: Array, expected: Array) -> dict[str, float]:
+        """Takes both sides' answers for one input, and returns that input's own figures."""
+        found = {key: np.array(x.terms(own, expected), float) for key, x in METRICS.items() if x.task == task}
+        for key, terms in found.items():
+            self.terms[key] = METRICS[key].combine(self.terms[key], terms) if key in self.terms else terms
+        return _values(found)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """Over all inputs. One that could not be judged is absent, and all are if the baseline detects nothing."""
+        figures = _values(self.terms)
+        return {} if "detection_recall" in self.terms.keys() - figures.keys() else figures
+
+
 class Metrics:
     """Call `add` for each input. The task is guessed from the first."""
 
     def __init__(self, model: Model, task: str = AUTO, decoder: str = AUTO) -> None:
         self._model, self._asked = model, (task, decoder)
         self.reader, self.is_task_given = Reader(""), (task, decoder) != (AUTO, AUTO)
-        self.grounds = Grounds()
+        self.grounds, self.tally = Grounds(), Tally()
         self.inputs: list[InputResult] = []
-        self.terms: dict[str, Array] = {}  # of each metric, over all inputs
         self.top5_agreement: int | None = None  # the least, as is the next
         self.embedding_cosine: float | None = None
         self._comparable, self._nonfinite = True, set[str]()
 
-    def add(self, name: str, inputs: Blobs, outputs: Blobs, expected: Blobs, error: float | None = None) -> InputResult:
-        """`expected` is empty if there is no baseline. `error` is the outputs', if that is known already."""
+    def add(self, name: str, inputs: Blobs, outputs: Blobs, expected: Blobs, error: float | None = None) -> None:
+        """`expected` is empty if there is no baseline. `error` is that of the outputs, if it is known already."""
         if not self.reader.task:
             self.reader = reader_for(self._model, inputs, {**outputs, **expected}, *self._asked)
         self.grounds.add(expected)
@@ -42,31 +61,28 @@ class Metrics:
         sound = not any(map(count_nonfinite, expected.values()))
         answers = self.reader.answers(inputs, outputs, expected) if sound else None
         self._comparable &= answers is not None
-        own = {
-            key: np.array(x.terms(*answers), float)
-            for key, x in METRICS.items()
-            if answers and x.task == self.reader.task
-        }
-        for key, terms in own.items():
-            self.terms[key] = METRICS[key].combine(self.terms[key], terms) if key in self.terms else terms
         self.top5_agreement = _least(self.top5_agreement, top5_agreement(self._model, outputs, expected))
         self.embedding_cosine = _least(self.embedding_cosine, embedding_cosine(self._model, outputs, expected))
         if error is None and outputs.keys() & expected.keys():
             error = worst_error(outputs, expected, self._model)
-        self.inputs.append(InputResult(name, error, _values(own)))
-        return self.inputs[-1]
+        self.inputs.append(InputResult(name, error, self.tally.add(self.reader.task, *answers) if answers else {}))
 
     @property
     def figures(self) -> dict[str, float]:
-        """Over the whole set. One that could not be judged is absent."""
-        figures = _values(self.terms) if self._comparable else {}
-        return {} if self.reader.task == "detect" and "detection_recall" not in figures else figures
+        """Over the whole set. There are none if some input could not be compared."""
+        return self.tally.figures if self._comparable else {}
+
+    @property
+    def mean_error(self) -> float | None:
+        errors = [result.output_error for result in self.inputs if result.output_error is not None]
+        return sum(errors) / len(errors) if errors else None
 
     @property
     def accuracy(self) -> Figures:
         """All that a limit on the outputs can name."""
         figures = {"top5_agreement": self.top5_agreement, "embedding_cosine": self.embedding_cosine, **self.figures}
-        return trusted({"output_error": self.worst.output_error, **figures}, self.grounds.unjudged)
+        errors = {"output_error": self.worst.output_error, "mean_error": self.mean_error}
+        return trusted({**errors, **figures}, self.grounds.unjudged)
 
     @property
     def worst(self) -> InputResult:

@@ -24,6 +24,7 @@ from .statistics import largest
 
 HALF_MAX = 65504.0
 HALF_LEAST_NORMAL = 2.0**-14
+SMALL_PEAK = 64 * HALF_LEAST_NORMAL  # above it, what underflows is a negligible part of the blob, as after a Softmax
 
 _ROWS = 128  # of a kernel at a time, so that a large one is not doubled
 _ROUNDED = 0.005  # an own error under which no sum has overflowed
@@ -85,9 +86,8 @@ def _with_winograd(step: Step, layer: Layer, x: Values, found: Behaviour) -> Ste
     in_half = found.takes_16_bits if found.on_gpu else found.half_sums
     if not (found.winograd and in_half and largest(x) * found.winograd.worst_growth > HALF_MAX):
         return step
-    return replace(
-        step, largest_transformed=found.winograd.largest_transformed(plain(x), op.axes(x.shape, (3, 3)), op.pad_value)
-    )
+    grown = found.winograd.largest_transformed(plain(x), op.axes(x.shape, (3, 3)), op.pad_value)
+    return replace(step, largest_transformed=grown)
 
 
 def _with_quantization(step: Step, layer: Layer, x: Values, y: Values) -> Step:

@@ -40,7 +40,10 @@ class Timing:
 
     @property
     def adds_up(self) -> bool:
-        """It does not if most runs were disturbed at most steps, but none at all. Of two runs, medians are means."""
+        """Whether the steps' medians add up to the median total. They exceed it if most runs were disturbed somewhere.
+
+        The median of two runs is their mean, which always adds up.
+        """
         return len(self.totals_ms) <= 2 or self.medians_ms <= _MOST_EXCESS * median(self.totals_ms)
 
 
@@ -81,8 +84,7 @@ def sample(
                     _clock_steps(runner, inputs, timing)
         yardsticks.append(_yardstick_us(min(*warm_ms, _YARDSTICK_MS)))
     for runner, timing in zip(runners, timings, strict=True):
-        timing.pace = () if runner.remote else pace_of(yardsticks)
-        _replace_disturbed(runner, inputs, timing, progress)
+        _finish(runner, inputs, timing, yardsticks, progress)
     return timings
 
 
@@ -96,8 +98,7 @@ def _sample_if_slow(runner: Runner, inputs: Blobs, timing: Timing, progress: Pro
         progress("Timing", done / LEAST_SAMPLES)
         _clock_steps(runner, inputs, timing)
         yardsticks.append(_yardstick_us(_YARDSTICK_MS))
-    timing.pace = () if runner.remote else pace_of(yardsticks)
-    _replace_disturbed(runner, inputs, timing, progress)
+    _finish(runner, inputs, timing, yardsticks, progress)
     return True
 
 
@@ -117,7 +118,9 @@ def _clock_steps(runner: Runner, inputs: Blobs, timing: Timing) -> None:
     timing.totals_ms.append(runner.timed(inputs, timing.steps_ms[-1]))
 
 
-def _replace_disturbed(runner: Runner, inputs: Blobs, timing: Timing, progress: Progress) -> None:
+def _finish(runner: Runner, inputs: Blobs, timing: Timing, yardsticks: Sequence[float], progress: Progress) -> None:
+    """Notes the machine's pace, and takes disturbed runs again."""
+    timing.pace = () if runner.remote else pace_of(yardsticks)
     while not timing.adds_up:
         slowest = int(np.argmax(timing.totals_ms))
         del timing.totals_ms[slowest], timing.steps_ms[slowest]

@@ -43,9 +43,8 @@ class Calibration:
     def add(self, blob: str, values: Array) -> None:
         for index in self._readers.get(blob, ()):
             if not np.isfinite(values).all():
-                raise InputError(
-                    f'{self._model.path}: blob "{blob}" holds NaN or infinity even in fp32. Check the inputs.'
-                )
+                fault = f'blob "{blob}" holds NaN or infinity even in fp32'
+                raise InputError(f"{self._model.path}: {fault}. Check the inputs.")
             self._statistics[index].add(values)
 
     def layers(self, recipe: Recipe) -> dict[int, tuple[Layer, Layer]]:
@@ -84,18 +83,15 @@ class Calibration:
             return layer, gains
         ratios = own.reshape(groups, -1, 1, 1) / gains.reshape(groups, 1, -1, 1)
         kernel = op.weights["weight"].map(lambda values: values.reshape(*ratios.shape[:3], -1) * ratios)
-        return with_weights(
-            layer, {"weight": kernel} | ({"bias": op.read("bias") * own} if op.bias_term else {})
-        ), gains
+        bias = {"bias": op.read("bias") * own} if op.bias_term else {}
+        return with_weights(layer, {"weight": kernel} | bias), gains
 
     def _threshold(self, readers: Mapping[int, tuple[Layer, Array]], calibrator: str) -> float:
         parts, largest = [], 0.0
         for index, (_, gains) in readers.items():
-            seen = self._statistics[index]
-            op = self._ops[index]
-            kernel = op.read("weight").reshape(
-                seen.groups, op.num_output // seen.groups, seen.channels // seen.groups, -1
-            )
+            op, seen = self._ops[index], self._statistics[index]
+            grouped = seen.groups, op.num_output // seen.groups, seen.channels // seen.groups, -1
+            kernel = op.read("weight").reshape(grouped)
             matters = np.square(kernel, dtype=np.float64).sum((1, 3)).ravel() / gains**2
             channels, bins = np.nonzero(seen.counts)
             parts.append((MAGNITUDES[bins] * gains[channels], seen.counts[channels, bins], matters[channels]))

@@ -22,7 +22,7 @@ _Convolving = Convolution | ConvolutionDepthWise
 
 
 def products_of(model: Model) -> dict[int, Linear]:
-    """The float layers that can become int8: not those masked to fp32, nor those whose padding int8 would misread."""
+    """*Products* are the float layers that can become int8: none is masked to fp32, or pads with other than 0."""
     return {
         layer.index: op
         for layer in model.layers
@@ -41,30 +41,19 @@ def source_of(model: Model, blob: str) -> str:
 
 def weight_limit(layer: Layer) -> int:
     op = layer.op
-    is_3x3 = isinstance(op, Convolution) and (*op.kernel_size, *op.strides, op.dilation_w, op.dilation_h) == (
-        3,
-        3,
-        1,
-        1,
-        1,
-        1,
-    )
-    return _WINOGRAD_LIMIT if is_3x3 else INT8_LIMIT
+    if isinstance(op, Convolution) and {*op.kernel_size} == {3} and {*op.strides, op.dilation_w, op.dilation_h} == {1}:
+        return _WINOGRAD_LIMIT
+    return INT8_LIMIT
 
 
 def weight_scales(layer: Layer) -> Array:
     """One for each output channel, or in a grouped convolution for each group."""
     op = layer.op
     assert isinstance(op, Linear)
-    largest = (
-        np.abs(op.read("weight"))
-        .reshape(op.group if isinstance(op, ConvolutionDepthWise) else op.num_output, -1)
-        .max(1)
-    )
-    # A channel of zeros, or nearly, must not get a wild scale.
-    return np.asarray(
-        weight_limit(layer) / np.maximum(largest, max(2 * float(np.median(largest)) / WILD_RATIO, 1e-12)), np.float32
-    )
+    count = op.group if isinstance(op, ConvolutionDepthWise) else op.num_output
+    largest = np.abs(op.read("weight")).reshape(count, -1).max(1)
+    floor = max(2 * float(np.median(largest)) / WILD_RATIO, 1e-12)  # or a channel of zeros would get a wild scale
+    return np.asarray(weight_limit(layer) / np.maximum(largest, floor), np.float32)
 
 
 def in_int8(layer: Layer, kernel: Array, scales: Array, input_scale: float, bias: Array) -> Layer:

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Protocol
+
+from ..support.units import format_time, marked
 
 LEAST_SAMPLES = 3
 DRIFT = 0.12
@@ -60,6 +63,12 @@ def time_change(before: Sequence[float], after: Sequence[float], emulated: bool 
         return Change(None, False)
     ratio = _quantile(new, 0.5) / _quantile(old, 0.5)
     return Change(ratio, min(len(old), len(new)) >= LEAST_SAMPLES and (_apart(old, new) or _apart(new, old)))
+
+
+def before_and_after(before: Sequence[float], after: Sequence[float], emulated: bool) -> str:
+    """Such as "Time: 4.0 ms before, 3.0 ms after (25% less time)", for times taken in turns."""
+    old, new = (format_time(marked(median(times), emulated)) for times in (before, after))
+    return f"Time: {old} before, {new} after ({time_change(before, after, emulated).text})"
 
 
 def pace_of(yardstick_times: Sequence[float]) -> tuple[float, ...]:

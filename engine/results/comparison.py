@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ..config import NO_BASELINE, REFERENCE, Config, names_a_file
 from ..support.errors import InputError
-from .run import Kind, LayerInfo, ModelInfo, Run, Step
+from .run import LayerInfo, ModelInfo, Run, Step, layer_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +53,7 @@ class Entry:
     @cached_property
     def layer_steps(self) -> dict[int, Step]:
         """Each layer's own row, by its index in the run's model."""
-        steps = self.run.steps
-        return {step.layer_index: step for step in steps if step.kind is Kind.LAYER and step.layer_index is not None}
+        return layer_steps(self.run)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ..model.spec import Spec
 from ..support.phrases import counted
-from ..support.units import format_bytes, format_error, format_time, marked
-from .change import time_change
+from ..support.units import format_bytes, format_error
+from .change import before_and_after, time_change
 from .limits import Verdict
 from .metrics import metrics_text
 from .outcomes import Saved
@@ -16,7 +16,6 @@ class Cost:
     layers: int
     weight_bytes: int
     peak_bytes: int | None
-    time_ms: float
     samples_ms: tuple[float, ...]
 
 
@@ -50,14 +49,14 @@ class Improvement:
         if self.missed:
             return [f"Nothing was written, since {where}:", *(f"  {verdict}" for verdict in self.missed)]
         change = time_change(before.samples_ms, after.samples_ms, self.emulated)
-        old, new = (format_time(marked(cost.time_ms, self.emulated)) for cost in (before, after))
+        times = before_and_after(before.samples_ms, after.samples_ms, self.emulated)
         faster = self.emulated or (change.clear and (change.ratio or 1) < 1)
         figures = [metrics_text(self.metrics)] * bool(self.metrics)
         if self.error is not None:
             mean = f", and {format_error(self.mean_error or 0)} on average" * (self.input_count > 1)
             figures.append(f"error at most {format_error(self.error)}{mean}")
         lines = [
-            f"Time: {old} before, {new} after ({change.text}).{'' if faster else ' It is no faster here.'}",
+            f"{times}.{'' if faster else ' It is no faster here.'}",
             f"Against the original, on {counted(self.input_count, 'input')}: {', '.join(figures)}.",
             f"Layers: {before.layers:,} before, {after.layers:,} after.",
             f"Weights: {format_bytes(before.weight_bytes)} before, {format_bytes(after.weight_bytes)} after.",

@@ -18,7 +18,7 @@ _OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE, "i
 KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _METRICS
 """All that a limit can name."""
 
-OF_THE_OUTPUTS = ("output_error", "mean_error", "top5_agreement", "embedding_cosine", *_METRICS)
+_OF_THE_OUTPUTS = ("output_error", "mean_error", "top5_agreement", "embedding_cosine", *_METRICS)
 _DECIMAL = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _SUFFIXES: dict[Unit, dict[str, float]] = {
     Unit.OPERATIONS: _DECIMAL,
@@ -62,7 +62,7 @@ class Limit:
     @property
     def is_of_outputs(self) -> bool:
         """Whether it limits how far they are from the baseline's, and not a cost."""
-        return self.key in OF_THE_OUTPUTS
+        return self.key in _OF_THE_OUTPUTS
 
     def judge(self, figures: Figures) -> "Verdict":
         value = figures.get(self.key)
@@ -92,9 +92,9 @@ class Verdict:
         return f"{self.limit} is {'met' if self.met else 'not met'}: it is {value}."
 
 
-def limits_of(max_error: float | None, required: Iterable[Limit] = ()) -> tuple[Limit, ...]:
-    """`--max-error E` is short for `--require 'output_error<=E'`."""
-    return (*(() if max_error is None else (Limit("output_error", max_error),)), *required)
+def limits_of(max_error: float | None, required: Iterable[Limit] = (), key: str = "output_error") -> tuple[Limit, ...]:
+    """`--max-error E` is short for `--require 'KEY<=E'`."""
+    return tuple(required) if max_error is None else (Limit(key, max_error), *required)
 
 
 def unmet(limits: Iterable[Limit], figures: Figures) -> list[Verdict]:
@@ -117,7 +117,7 @@ def trusted(measured: Figures, unjudged: str = "", emulated: bool = False) -> di
     """`measured`, less the errors if `unjudged` says why they prove nothing, and less emulated times."""
     figures = dict(measured)
     if unjudged:
-        figures |= dict.fromkeys(OF_THE_OUTPUTS, Unjudged(unjudged))
+        figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(unjudged))
     if emulated:
         figures |= {key: Unjudged("the times are emulated") for key, unit in KEYS.items() if unit is Unit.MILLISECONDS}
     return figures

@@ -10,7 +10,7 @@ from ..model.spec import Spec
 from ..support.files import StrPath
 from ..support.phrases import counted, listed
 from ..support.units import format_bytes, format_error, format_time, marked
-from .change import time_change
+from .change import before_and_after
 from .limits import Figures, Limit, Unjudged, Verdict, limits_of, trusted, unmet
 from .report import write_csv
 
@@ -60,13 +60,8 @@ class MaskedLayer:
 @dataclass(frozen=True)
 class Measure:
     error: float  # the worst over the judged blobs and the inputs
-    time_ms: float
     samples_ms: tuple[float, ...]
-    emulated: bool = False
-
-    @property
-    def shown_ms(self) -> float:
-        return marked(self.time_ms, self.emulated)
+    emulated: bool
 
 
 @dataclass(frozen=True)
@@ -126,15 +121,12 @@ class Fix:
             tried = ["These masks were tried:", *masks] if masks else []
             return [f"No cure was found for {self.target}. {objections} Nothing was written.", *tried]
         if self.masks:
-            change = time_change(
-                self.before.samples_ms, self.after.samples_ms, self.before.emulated or self.after.emulated
-            )
+            emulated = self.before.emulated or self.after.emulated
             lines = [
                 f"Masked {counted(len(masks), 'layer')} for {self.target}, found in {self.inferences} inferences:",
                 *masks,
                 f"Error under {self.config}: {before} before, {after} after{limit}.",
-                f"Time: {format_time(self.before.shown_ms)} before, {format_time(self.after.shown_ms)} after "
-                f"({change.text}), on {self.device}.",
+                f"{before_and_after(self.before.samples_ms, self.after.samples_ms, emulated)}, on {self.device}.",
             ]
         else:
             lines = [f"No mask is needed: the error under {self.config} is {before}{limit}."]

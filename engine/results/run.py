@@ -174,6 +174,14 @@ class Step:
     largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
     largest_transformed: float = field(default=0, compare=False)  # the same for its input in ncnn's Winograd
 
+    @staticmethod
+    def of(layer: LayerInfo, note: str = "") -> "Step":
+        """A layer's row, before anything is measured."""
+        output = ";".join(layer.outputs)
+        return Step(
+            kind=Kind.LAYER, layer_index=layer.index, layer=layer.name, type=layer.type, output=output, note=note
+        )
+
     def shown(self, key: str) -> Any:
         """A column's value for people: a step that is no layer says what it is, and equal shapes stand once."""
         if key == "type" and self.kind is not Kind.LAYER:
@@ -347,6 +355,11 @@ class Run:
             if step.kind is Kind.OTHER and step.is_one_call and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
                 return f"Busy machine? {share:.0%} of the time is in no layer"
         return ""
+
+
+def layer_steps(run: Run) -> dict[int, Step]:
+    """Each layer's own row, by the layer's index."""
+    return {step.layer_index: step for step in run.steps if step.kind is Kind.LAYER and step.layer_index is not None}
 
 
 def _shown(timed: Step | Run, key: str) -> Any:

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Container, Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Self
 from weakref import WeakKeyDictionary
 
 from ..config import AUTO_BASELINE, CPU, LOCAL, NO_BASELINE, REFERENCE, Config, names_a_file
@@ -13,11 +13,11 @@ from ..findings.conversion import restated
 from ..formats import content
 from ..formats.load import load
 from ..ir.stored import Stored, StoredBlobs
-from ..ir.tensor import Shape
 from ..measure.comparator import Observer, Stream, compare
 from ..measure.difference import worst_error
 from ..measure.pairing import Pairing, namesakes, pair
 from ..model.graph import Model
+from ..model.rewrite import starting_at
 from ..model.spec import Spec
 from ..results.run import Run
 from ..runners.original import NcnnOriginal, Original, SavedBlobs
@@ -26,7 +26,7 @@ from ..support.errors import InputError
 from ..support.host import available_bytes
 from ..support.phrases import listed
 from ..support.progress import Progress, portion, silent
-from .workload import Workload
+from .workload import Refitted, Workload
 
 _PREPARING = 0.15  # of the progress
 _QUICK = Config(CPU.name, conv="direct")  # in place of the reference. Winograd's rounding would count as the run's
@@ -37,14 +37,25 @@ _kept: WeakKeyDictionary[Model, tuple[object, _Steps]] = WeakKeyDictionary()
 """The blobs of the baseline that was last compared with, for the next toggle."""
 
 
-class Baseline(ExitStack):
-    """This class is `none`. All give blobs under the workload's names, and in its shapes."""
+class Baseline:
+    """Gives blobs under the workload's names, and in its shapes. This base class has none: it is `--baseline none`.
+
+    Leaving a `with` block frees its runner. It prepares another if it is asked again.
+    """
 
     name = NO_BASELINE  # as a run records it, and as `open_baseline` takes it
     config = Config(REFERENCE.name)  # what computes it; for a file, what runs the workload's own model in its place
     gives_ranges = False  # it has every blob, in fp32
     unjudged = ""  # why its errors would leave out some of the judged blobs, once it has run
     is_a_file = False
+    _runners: Refitted | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._runners:
+            self._runners.close()
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         """Those of the judged blobs that it has."""
@@ -82,27 +93,20 @@ class Baseline(ExitStack):
 class _Configured(Baseline):
     """The workload's own model under another configuration."""
 
-    def __init__(self, workload: Workload, config: Config) -> None:
-        super().__init__()
-        self.name, self.config, self._workload = str(config), config, workload
-        self.gives_ranges = config.precision == "fp32"
-        self._prepared: tuple[dict[str, Shape], Runner] | None = None
+    _runners: Refitted
 
-    def _runner(self, inputs: Blobs, progress: Progress) -> Runner:
-        if self._prepared is None or self._prepared[0] != shapes_of(inputs):
-            self.close()
-            runner = self.enter_context(self._workload.prepare(self.config, inputs, progress, timed=False))
-            self._prepared = shapes_of(inputs), runner
-        return self._prepared[1]
+    def __init__(self, workload: Workload, config: Config) -> None:
+        self.name, self.config, self._workload = str(config), config, workload
+        self.gives_ranges, self._runners = config.precision == "fp32", Refitted(workload, config)
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
-        return self._runner(inputs, progress).run(inputs)
+        return self._runners.fitting(inputs, progress).run(inputs)
 
     def scan(self, inputs: Blobs, observe: Scanner) -> Blobs:
-        return self._runner(inputs, silent).scan(inputs, observe) if self.gives_ranges else self.expected(inputs)
+        return self._runners.run(inputs, observe if self.gives_ranges else None)
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
-        runner = self._runner(inputs, progress)
+        runner = self._runners.fitting(inputs, progress)
         stream = ((layer.outputs, outputs) for layer, outputs in runner.stream_stored(inputs))
         return stream, {blob for layer in runner.layers for blob in layer.outputs}
 
@@ -116,8 +120,7 @@ class _Configured(Baseline):
                 super().compare(runner, inputs, observers, progress)
                 return
             _kept[model] = key, list(_detached(self.stream(inputs, portion(progress, 0, _PREPARING))[0]))
-            self.close()
-            self._prepared = None
+            self._runners.close()
         steps = _kept[model][1]
         paired = {blob for blobs, _ in steps for blob in blobs}
         compare(runner, iter(steps), inputs, observers, paired, portion(progress, _PREPARING, 1))
@@ -144,7 +147,6 @@ class _File(Baseline):
     is_a_file = True
 
     def __init__(self, workload: Workload, original: Original) -> None:
-        super().__init__()
         self.name, self._workload, self._original = os.path.abspath(original.graph.path), workload, original
         self._paired: tuple[Blobs, Pairing] | None = None
 
@@ -168,8 +170,11 @@ class _File(Baseline):
 
     def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
         twins = {blob: twin for blob, twin in self._pairing(inputs, progress).twins.items() if blob in names}
-        tensors = self._original.run(self._original.feeds(inputs), list({x.name: 0 for x in twins.values()}))
+        tensors = self._tensors(self._original.feeds(inputs), list({x.name: 0 for x in twins.values()}))
         return {blob: twin.as_blob(tensors[twin.name]) for blob, twin in twins.items()}
+
+    def _tensors(self, feeds: Blobs, names: list[str]) -> Blobs:
+        return self._original.run(feeds, names)
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         return self._twins(self._workload.blobs, inputs, progress)
@@ -193,10 +198,24 @@ class _File(Baseline):
         return restated(self._workload.model, run, self._workload.blobs, self._paired[1])
 
 
-def open_baseline(workload: Workload, baseline: str | Model) -> Baseline:
-    """From the text of `--baseline`. Nothing runs until it is asked for blobs. Use it in a `with` block."""
-    if isinstance(baseline, Model):
-        return _File(workload, NcnnOriginal(baseline))
+class _QuickFile(_File):
+    """An ncnn model that is only paired in NumPy. Its outputs come from our CPU engine."""
+
+    _names: list[str] | None = None
+
+    def _tensors(self, feeds: Blobs, names: list[str]) -> Blobs:
+        if self._runners is None or names != self._names:
+            self.__exit__()
+            original = Workload.of(starting_at(self._original.graph, feeds), blobs=names)
+            self._runners, self._names = Refitted(original, _QUICK), names
+        return self._runners.run(feeds)
+
+
+def open_baseline(workload: Workload, baseline: str | Model, quick: bool = False) -> Baseline:
+    """From the text of `--baseline`. Nothing runs until it is asked for blobs. Use it in a `with` block.
+
+    With `quick`, our CPU engine computes in fp32 what NumPy would.
+    """
     if baseline == NO_BASELINE:
         return Baseline()
     if baseline == AUTO_BASELINE:
@@ -204,9 +223,13 @@ def open_baseline(workload: Workload, baseline: str | Model) -> Baseline:
         is_onnx = source and content.recognise(content.read_head(source)) is content.ONNX
         own = str(_QUICK) if workload.info.is_heavy else REFERENCE.name
         baseline = str(source) if is_onnx and _has_onnx_runtime() else own
-    if names_a_file(baseline):
-        return _File(workload, _original(Path(baseline).expanduser(), workload))
-    return _Configured(workload, Config.parse(baseline))
+    if isinstance(baseline, str) and not names_a_file(baseline):
+        config = Config.parse(baseline)
+        return _Configured(workload, _QUICK if quick and config.traits.is_reference else config)
+    original = (
+        NcnnOriginal(baseline) if isinstance(baseline, Model) else _original(Path(baseline).expanduser(), workload)
+    )
+    return (_QuickFile if quick and isinstance(original, NcnnOriginal) else _File)(workload, original)
 
 
 def error_between(workload: Workload, config: str, other: Spec, progress: Progress = silent) -> float:

@@ -2,38 +2,39 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from statistics import median
 from typing import Any
 
 from ..config import DEFAULT_BASELINE, NO_BASELINE, Config
 from ..measure.sampler import sample
 from ..model.graph import Model
-from ..results.limits import Limit, Unjudged, Verdict, limits_of, run_figures, unmet
-from ..results.outcomes import Fix, MaskedLayer, Measure
+from ..results.limits import Limit, Unjudged, Verdict, limits_of, run_figures, trusted, unmet
+from ..results.outcomes import Fix, MaskedLayer, Measure, Saved
 from ..runners.ncnn.masks import Masks, options, target
+from ..runners.runner import Blobs
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
 from ..support.shelf import Shelf
 from .baseline import open_baseline
 from .counterpart import stand_ins
+from .guards import judge_int8
 from .profile import profile
 from .saving import check_destination, graph_for, keep, mask_warnings, write_masked
 from .search import grow, prune
-from .trial import Candidate, Judge, Trial
+from .trial import Candidate, Judge
 from .verify import verify
 from .workload import Workload
 
 _MARGIN = 2  # by which ncnn's error may exceed that of its mimic
 _LEAST_TRIALS, _MOST_TRIALS = 24, 100
 _MOST_LAYER_TRIALS = 100_000
-"""How long each engine is tried for fewer masks. Without an end, many culprits would cost their square."""
+"""Trials times layers, for each engine. Without a bound, the trials would grow with the square of the culprits."""
 
 
 def fix(workload: Workload, *arguments: Any, **options: Any) -> Fix:
-    """`cure`, as plain data."""
+    """The result of `cure` without the cured workload, which cannot be sent from the worker."""
     return cure(workload, *arguments, **options)[0]
 
 
@@ -59,11 +60,14 @@ def cure(
         check_destination(workload, out)
     progress("Running the baseline", 0)
     with open_baseline(workload, baseline) as against:
-        trial = Trial(parsed, against.config, Shelf(map(against.required, workload.inputs())))
+        expected = Shelf(map(against.required, workload.inputs()))
     source, repairs = graph_for(workload.model, out) if workload.model.source else (b"", [])
-    search = _Search(workload.with_model(replace(workload.model, source=source)), trial, limits, progress)
-    unjudged = _unjudged(workload, trial, limits)
+    tidied = workload.with_model(replace(workload.model, source=source))
+    search = _Search(tidied, parsed, against.config, expected, limits, progress)
+    unjudged = _unjudged(workload, expected, limits)
     found = None if unjudged else search.run()
+    if found is not None and (ruined := judge_int8(workload, search.own.error(found))[1]):
+        found, unjudged = None, unmet(limits, trusted({}, ruined))
     best = search.own.best() if found is None else found
     before, after, device = _measure(search.own, best, portion(progress, 0.85, 0.95))
     result = Fix(
@@ -93,47 +97,49 @@ def cure(
         verification=verify(search.judges, found),
         verdicts=tuple(limit.judge(figures) for limit in required),
     )
-    result, cured = _delivered(result, candidate, out)
-    return replace(
-        result,
-        warnings=(*workload.left_out, *repairs, *search.warnings, *result.warnings)
-        if result.holds
-        else workload.left_out,
-    ), cured
+    cured, saved = _delivered(candidate, out, result.holds)
+    warnings = [*repairs, *search.warnings, *(saved.warnings if saved else ()), *mask_warnings(cured.model)]
+    return replace(result, spec=cured.spec, saved=saved, warnings=(*workload.left_out, *warnings * result.holds)), cured
 
 
-def _unjudged(workload: Workload, trial: Trial, limits: Sequence[Limit]) -> list[Verdict]:
+def _unjudged(workload: Workload, baseline: Iterable[Blobs], limits: Sequence[Limit]) -> list[Verdict]:
     """The limits that even the baseline's own outputs could not be judged by."""
     perfect = workload.metrics()
-    for inputs, expected in zip(workload.inputs(), trial.expected, strict=True):
+    for inputs, expected in zip(workload.inputs(), baseline, strict=True):
         perfect.add("", inputs, expected, expected)
     return [verdict for verdict in unmet(limits, perfect.accuracy) if isinstance(verdict.value, Unjudged)]
 
 
-def _delivered(result: Fix, candidate: Candidate, out: str | None) -> tuple[Fix, Workload]:
+def _delivered(candidate: Candidate, out: str | None, holds: bool) -> tuple[Workload, Saved | None]:
     """A model with new layers needs a file for its spec to name: `out`, or else one in the cache."""
     cured = candidate.workload
-    saved = write_masked(cured, out) if out is not None and result.holds else None
+    saved = write_masked(cured, out) if out is not None and holds else None
     if candidate.has_new_layers and saved:
         spec = replace(cured.spec, path=os.path.abspath(saved.path), weights=saved.weights, masks=())
         cured = cured.with_model(cured.model, spec)
     elif candidate.has_new_layers and cured.model.source and out is None:
         cured = keep(cured, "fixed")
-    warnings = (*(saved.warnings if saved else ()), *mask_warnings(cured.model))
-    return replace(result, spec=cured.spec, saved=saved, warnings=warnings), cured
+    return cured, saved
 
 
 class _Search:
     """Searches on the chosen engine, then adds what each stand-in for ncnn needs, and drops what none of them does."""
 
-    def __init__(self, workload: Workload, trial: Trial, limits: tuple[Limit, ...], progress: Progress) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        config: Config,
+        baseline: Config,
+        expected: Shelf[Blobs],
+        limits: tuple[Limit, ...],
+        progress: Progress,
+    ) -> None:
         self.inferences, self.warnings = 0, list[str]()
         self._model, self._progress = workload.model, portion(progress, 0.05, 0.85)
-        self._options = options(self._model, trial.config)
+        self._options = options(self._model, config)
         self._chosen: Masks = {}  # on the chosen engine alone
-        self.own = Judge(workload, trial.config, trial, limits, self._tick)
-        others = (config for config in stand_ins(self._model, trial.config) if config != trial.config)
-        self.judges = [self.own, *map(self.own.on, others)]
+        self.own = Judge(workload, config, config, baseline, expected, limits, self._tick)
+        self.judges = [self.own, *(self.own.on(other) for other in stand_ins(self._model, config) if other != config)]
 
     def _tick(self, config: Config, inferences: int) -> None:
         self.inferences += inferences
@@ -186,12 +192,12 @@ class _Search:
 
 
 def _measure(judge: Judge, masks: Masks, progress: Progress) -> tuple[Measure, Measure, str]:
-    """Without the masks and with them, and the device's name."""
+    """The error and the time without the masks and with them, and the device's name."""
     old, new = (judge.candidate(choice).workload for choice in ({}, masks))
     with old.prepare(judge.config) as plain, new.prepare(judge.config) as masked:
         timings, device = sample([plain, masked], old.first_input, progress=progress), plain.device.name
     before, after = (
-        Measure(judge.error(choice), median(timing.samples_ms), tuple(timing.samples_ms), timing.emulated)
+        Measure(judge.error(choice), tuple(timing.samples_ms), timing.emulated)
         for choice, timing in zip(({}, masks), timings, strict=True)
     )
     return before, after, device

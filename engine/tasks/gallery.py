@@ -22,8 +22,7 @@ from ..support.errors import InputError
 from ..support.files import replacing
 from ..support.progress import Progress, silent
 from .baseline import open_baseline
-from .judging import Refitted
-from .workload import Workload
+from .workload import Refitted, Workload
 
 _THUMBNAIL_SIDE = 160
 _PREVIEW_SIZE = 250, 250

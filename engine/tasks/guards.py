@@ -8,7 +8,6 @@ from ..config import CPU, Config
 from ..findings.budget import Budget, cpu_ms
 from ..findings.int8 import RUINED
 from ..ir.backend import OutOfMemory
-from ..ir.tensor import UNKNOWN
 from ..measure.difference import worst_error
 from ..model.rewrite import in_float
 from ..results.fingerprint import Fingerprint
@@ -64,21 +63,10 @@ def judge_int8(workload: Workload, output_error: float) -> tuple[float | None, s
     floats = {layer.index: [twin] for layer in model.layers if (twin := in_float(layer))}
     if floats and (model.weights_path or not model.source):  # seeded scales mean nothing
         with suppress(Error, MemoryError):  # a layer of its own may quantize, and leave the twin an int8 input
-            quantized = workload.with_blobs(_before_detections(workload))
+            quantized = workload.with_blobs(workload.blobs_before_detections)
             sides = quantized, replace(quantized, model=model.rewritten(floats)[0])
             outputs, expected = (side.infer(Config(CPU.name), workload.first_input) for side in sides)
             error = worst_error(outputs, expected)
             hidden = error > RUINED and output_error < error / 2 and not workload.is_made_up
             return error, f"int8 ruins the baseline too, by {format_error(error)} against float" * hidden
     return None, ""
-
-
-def _before_detections(workload: Workload) -> list[str]:
-    """The judged blobs; in place of a list of detections, what it is made from."""
-    blobs, pending, known = dict[str, None](), list(workload.blobs), workload.info.blobs
-    while pending:
-        if (blob := pending.pop()) in known and UNKNOWN not in known[blob].shape:
-            blobs[blob] = None
-        else:
-            pending += workload.model.producers[blob].inputs
-    return list(blobs)

@@ -111,9 +111,7 @@ def _facts(series: Series) -> list[str]:
 
 
 def _step(layer: LayerInfo, logged: Logged | None, model: ModelInfo) -> Step:
-    step = Step(
-        kind=Kind.LAYER, layer_index=layer.index, layer=layer.name, type=layer.type, output=";".join(layer.outputs)
-    ).shaped(model.blobs[blob].shape for blob in layer.outputs if blob in model.blobs)
+    step = Step.of(layer).shaped(model.blobs[blob].shape for blob in layer.outputs if blob in model.blobs)
     if logged is None:
         return replace(step, note="not in the log")
     engine, shapes = NCNN_VULKAN if logged.on_gpu else NCNN, logged.shapes

@@ -1,48 +1,24 @@
 """Sets a runner beside a baseline: the outputs on every input of the set, and every layer on the worst."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from ..config import Config
-from ..ir.tensor import Shape
 from ..measure.comparator import Observer
 from ..measure.errors import Errors
 from ..measure.extremes import Extremes
 from ..measure.metrics import Metrics
 from ..measure.ranges import Ranges
-from ..results.run import Kind, Run
-from ..runners.runner import Blobs, Runner, Scanner, shapes_of
+from ..results.run import Kind, Run, layer_steps
+from ..runners.runner import Blobs, Runner
 from ..support.progress import Progress, portion, silent
 from .baseline import Baseline, open_baseline
-from .workload import Workload
+from .workload import Refitted, Workload
 
 Inference = Callable[[Blobs], Blobs]
 
 _LOUD = 256  # from such a peak, a sum inside a layer may leave fp16
-
-
-class Refitted(ExitStack):
-    """A runner for the shapes of each input. `first` is one for the workload's first, which stays the caller's."""
-
-    def __init__(self, workload: Workload, config: Config, first: Runner | None = None) -> None:
-        super().__init__()
-        self._workload, self._config = workload, config
-        self._lent = [(shapes_of(workload.first_input), first)] if first else []
-        self._own: list[tuple[dict[str, Shape], Runner]] = []
-
-    def fitting(self, inputs: Blobs) -> Runner:
-        for shapes, runner in (*self._lent, *self._own):
-            if shapes == shapes_of(inputs):
-                return runner
-        self.close()
-        runner = self.enter_context(self._workload.prepare(self._config, inputs, timed=False))
-        self._own = [(shapes_of(inputs), runner)]
-        return runner
-
-    def run(self, inputs: Blobs, observe: Scanner | None = None) -> Blobs:
-        return self.fitting(inputs).scan(inputs, observe) if observe else self.fitting(inputs).run(inputs)
 
 
 def judge_set(
@@ -117,7 +93,7 @@ def errors_on(workload: Workload, run: Run, name: str, progress: Progress = sile
 def _walked(
     run: Run, runner: Runner, against: Baseline, inputs: Blobs, with_ranges: bool, progress: Progress
 ) -> tuple[Run, Errors]:
-    rows = {step.layer_index or 0: step for step in run.steps if step.kind is Kind.LAYER}
+    rows = layer_steps(run)
     errors = Errors(rows, runner.blobs)
     observers: list[Observer] = [errors]
     if with_ranges:

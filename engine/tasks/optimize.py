@@ -12,7 +12,7 @@ from ..results.limits import limits_of
 from ..results.outcomes import DEFAULT_MAX_ERROR
 from ..runners.runner import shapes_of
 from ..support.progress import Progress, portion, silent
-from .improving import Check, before_detections, judging_config, with_model
+from .improving import Check, judging_config
 from .saving import check_pair
 from .workload import Workload
 
@@ -34,7 +34,7 @@ def optimize(
         check_pair(workload, out)
     progress("Optimizing", 0)
     sound, repairs = runnable(workload)
-    judged = sound.with_blobs(before_detections(sound)) if sound.is_made_up else sound
+    judged = sound.with_blobs(sound.blobs_before_detections) if sound.is_made_up else sound
     model, steps = with_fewer_layers(judged, (*sound.blobs, *judged.blobs))
     if halve_weights:
         model = with_encoding(model, Encoding.FP16)
@@ -52,7 +52,7 @@ def optimize(
 def runnable(workload: Workload) -> tuple[Workload, list[str]]:
     """Cut at the judged blobs and repaired, with a sentence for each kind of repair."""
     result = repaired(workload.model, workload.spec.blobs)
-    return with_model(workload, result.model), _sentences(result.changes)
+    return workload.with_model(result.model), _sentences(result.changes)
 
 
 def with_fewer_layers(workload: Workload, kept: tuple[str, ...]) -> tuple[Model, list[str]]:

@@ -11,7 +11,7 @@ from ..measure.repeats import Repeats
 from ..measure.sampler import sample
 from ..measure.step_times import timed_steps
 from ..model.graph import Model
-from ..results.run import Kind, Run, Step
+from ..results.run import ModelInfo, Run, Step
 from ..support.parent import fall_back_on, show_interim
 from ..support.progress import Progress, portion, silent
 from .baseline import open_baseline
@@ -43,7 +43,7 @@ def profile(
             total_ms=median(timing.totals_ms),
             untimed_total_ms=median(timing.samples_ms),
             peak_bytes=runner.peak_bytes,
-            steps=_with_idle_layers(model, timed_steps(runner.steps, timing, runner.device)),
+            steps=_with_idle_layers(workload.info, timed_steps(runner.steps, timing, runner.device)),
             info=workload.info,
             subject=workload.spec if model.source or model.uncut else None,
             baseline=against.name,
@@ -77,13 +77,7 @@ def profile(
     return against.restated(replace(with_int8, findings=findings))
 
 
-def _with_idle_layers(model: Model, steps: list[Step]) -> tuple[Step, ...]:
+def _with_idle_layers(model: ModelInfo, steps: list[Step]) -> tuple[Step, ...]:
     """Every layer has a row, also one that the judged blobs do not depend on."""
-    ran = {step.layer_index for step in steps}
-    note = "not run: the chosen blobs do not depend on it"
-    idle = [
-        Step(kind=Kind.LAYER, layer_index=x.index, layer=x.name, type=x.type, output=";".join(x.outputs), note=note)
-        for x in model.layers
-        if x.index not in ran
-    ]
-    return (*steps, *idle)
+    ran, note = {step.layer_index for step in steps}, "not run: the chosen blobs do not depend on it"
+    return (*steps, *(Step.of(layer, note) for layer in model.layers if layer.index not in ran))

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..config import CPU
-from ..ir.stored import plain
+from ..config import CPU, Config
 from ..model.graph import Encoding, Layer, Model
 from ..model.rewrite import with_encoding
 from ..model.shapes import infer
@@ -16,23 +15,23 @@ from ..quantizer.layers import products_of, with_layers
 from ..quantizer.table import layers_by_table, write_table
 from ..quantizer.thresholds import CALIBRATORS
 from ..results.improvement import Improvement
-from ..results.limits import OF_THE_OUTPUTS, Limit, unmet
+from ..results.limits import Limit, limits_of, unmet
 from ..runners.runner import Blobs, shapes_of
 from ..support.errors import InputError
 from ..support.phrases import counted, listed
 from ..support.progress import Progress, portion, silent
 from ..support.units import format_error
-from .baseline import open_baseline
-from .improving import Check, before_detections, figures_of, judging_config, with_model
+from .improving import Check, judging_config
 from .optimize import runnable, seeded_warning, with_fewer_layers
 from .saving import check_pair
-from .workload import Workload
+from .workload import Refitted, Workload
 
 Choices = dict[int, tuple[Layer, Layer]]
 """By index, a product in float and in int8."""
 
 _LEAST_STRIDE, _MOST_HELD = 4, 12  # every fourth input is held back, or fewer
 _RANKING_INPUTS = 6
+_ENGINE = Config(CPU.name)
 _STEPS: dict[str, list[dict[str, object]]] = {
     "Corrected biases": [{"corrects_biases": True}],
     "Error-compensating rounding": [{"compensates": True, "corrects_biases": True}],
@@ -56,10 +55,7 @@ def quantize(
 
     `table` has ncnn2table's scales.
     """
-    judge, limits = (
-        judging_config(config),
-        [*[Limit("mean_error", max_error or 0)] * (max_error is not None), *required],
-    )
+    judge, limits = judging_config(config), limits_of(max_error, required, key="mean_error")
     if out is not None:
         check_pair(workload, out, [table_out], [table])
     sound, steps = runnable(workload)
@@ -70,14 +66,13 @@ def quantize(
     search = _Search(sound, steps, fewer_layers=table is None)
     search.hold_back(calibrate=table is None, progress=portion(progress, 0, 0.2))
     choices = search.best_steps(portion(progress, 0.2, 0.5)) if table is None else layers_by_table(search.model, table)
-    of_outputs = [limit for limit in limits if limit.key in OF_THE_OUTPUTS]
+    of_outputs = [limit for limit in limits if limit.is_of_outputs]
     order, count = search.fewest_floats(choices, of_outputs, portion(progress, 0.5, 0.8))
     with Check(workload, sound, judge, "int8") as check:
         while True:
             said = [*steps, _floats_sentence(search.model, order[:count], len(choices))]
-            result = check.measured(
-                _as_compact(search.mixed(choices, order[:count]), sound.model), said, limits, portion(progress, 0.8, 1)
-            )
+            model = _as_compact(search.mixed(choices, order[:count]), sound.model)
+            result = check.measured(model, said, limits, portion(progress, 0.8, 1))
             if count >= len(order) - 1 or not any(verdict.limit in of_outputs for verdict in result.missed):
                 break
             count = min(count + 1 + count // 6, len(order) - 1)  # the other inputs, or ncnn, need more
@@ -97,14 +92,11 @@ class _Search:
     """It runs on our own CPU engine, and appends what it finds to `steps`."""
 
     def __init__(self, sound: Workload, steps: list[str], fewer_layers: bool) -> None:
-        self._steering = before_detections(sound)
+        self._steering = sound.blobs_before_detections
         self._kept = tuple(dict.fromkeys([*sound.blobs, *self._steering]))
         self.model, merges = with_fewer_layers(sound, self._kept) if fewer_layers else (sound.model, [])
-        self._workload, self._judged, self._steps = (
-            with_model(sound, self.model).with_blobs(self._kept),
-            sound.blobs,
-            steps,
-        )
+        self._workload = sound.with_model(self.model).with_blobs(self._kept)
+        self._judged, self._steps = sound.blobs, steps
         self._inference = infer(self.model, shapes_of(sound.first_input))
         self.calibration, self.recipe = Calibration(self.model, self._inference.shapes, self._kept), Recipe()
         self._held: list[tuple[Blobs, Blobs]] = []  # inputs, and the float model's outputs
@@ -115,33 +107,30 @@ class _Search:
         """Keeps a few inputs, and shows the others to the calibration, one at a time."""
         workload, seen = self._workload, 0
         stride = max(_LEAST_STRIDE, -(-workload.count // _MOST_HELD))
-        with open_baseline(workload, CPU.name) as floats:
+        with Refitted(workload, _ENGINE) as floats:
             for number, inputs in enumerate(workload.inputs(), 1):
                 progress("Calibrating", number / workload.count)
                 if number % stride == 0:
-                    self._held.append((inputs, floats.expected(inputs)))
+                    self._held.append((inputs, floats.run(inputs)))
                 elif calibrate:
                     seen += 1
-                    for _, outputs in floats.stream(inputs)[0]:
+                    for _, outputs in floats.fitting(inputs).stream(inputs):
                         for blob, values in outputs.items():
-                            self.calibration.add(blob, plain(values))
-            if self._held:
-                self._steps += [
-                    f"Calibrated on {counted(seen, 'input')}; {len(self._held)} were held back."
-                ] * calibrate
-            else:
-                self._held = [(inputs, floats.expected(inputs)) for inputs in workload.inputs()][:_MOST_HELD]
+                            self.calibration.add(blob, values)
+            if self._held and calibrate:
+                self._steps.append(f"Calibrated on {counted(seen, 'input')}; {len(self._held)} were held back.")
+            elif not self._held:
+                self._held = [(inputs, floats.run(inputs)) for inputs in workload.inputs()][:_MOST_HELD]
                 few = "Too few inputs to hold any back, so the errors are those of the calibration's own. Give dozens."
                 self.warnings += [few] * calibrate
 
     def mixed(self, choices: Choices, floats: Collection[int]) -> Model:
-        return with_layers(
-            self.model, {index: pair[index not in floats] for index, pair in choices.items()}, self._kept
-        )
+        layers = {index: in_float if index in floats else in_int8 for index, (in_float, in_int8) in choices.items()}
+        return with_layers(self.model, layers, self._kept)
 
     def _outputs(self, model: Model, most: int | None = None) -> list[Blobs]:
-        with open_baseline(with_model(self._workload, model), CPU.name) as runs:
-            return [runs.expected(inputs) for inputs, _ in self._held[:most]]
+        with Refitted(self._workload.with_model(model), _ENGINE) as runners:
+            return [runners.run(inputs) for inputs, _ in self._held[:most]]
 
     def _error(self, model: Model, most: int | None = None) -> float:
         """The mean over the blobs of the relative error of all inputs together, which is steadier than the worst."""
@@ -149,9 +138,8 @@ class _Search:
         for outputs, (_, expected) in zip(self._outputs(model, most), self._held, strict=False):
             for position, blob in enumerate(self._steering):
                 if outputs[blob].shape == expected[blob].shape:
-                    sums[:, position] += [
-                        np.square(x, dtype=float).sum() for x in (outputs[blob] - expected[blob], expected[blob])
-                    ]
+                    sides = outputs[blob] - expected[blob], expected[blob]
+                    sums[:, position] += [np.square(x, dtype=float).sum() for x in sides]
         return float(np.nan_to_num(np.sqrt(sums[0] / (sums[1] + 1e-300)).mean(), nan=np.inf))
 
     def best_steps(self, progress: Progress) -> Choices:
@@ -192,7 +180,7 @@ class _Search:
         for outputs, (inputs, expected) in zip(self._outputs(model), self._held, strict=True):
             found, wanted = ({blob: side[blob] for blob in self._judged} for side in (outputs, expected))
             metrics.add("", inputs, found, wanted)
-        return not unmet(limits, figures_of(metrics))
+        return not unmet(limits, metrics.accuracy)
 
 
 def _as_compact(model: Model, original: Model) -> Model:
@@ -203,4 +191,4 @@ def _as_compact(model: Model, original: Model) -> Model:
 
 def _floats_sentence(model: Model, floats: Sequence[int], total: int) -> str:
     names = f" In float: {listed([model.layers[index].name for index in floats])}." if floats else ""
-    return f"{total - len(floats)} of {counted(len(products_of(model)), 'product')} are in int8.{names}"
+    return f"{total - len(floats)} of {len(products_of(model))} convolutions and inner products are in int8.{names}"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 Choices = Mapping[int, int]
-"""By layer index, what is chosen for it, as flags: the bits of a mask, say, or 1 for staying in float."""
+"""By layer index, what is chosen for it, as flags, such as the bits of a mask."""
 
 Test = Callable[[Choices], bool]
 
@@ -13,12 +13,8 @@ Spent = Callable[[], bool]
 _GROWTH = 4
 
 
-def _never() -> bool:
-    return False
-
-
 def grow(
-    start: Choices, suspects: Sequence[int], options: Sequence[Choices], passes: Test, spent: Spent = _never
+    start: Choices, suspects: Sequence[int], options: Sequence[Choices], passes: Test, spent: Spent
 ) -> Choices | None:
     """`start`, which fails, with the cheapest of `options` that can pass added on few of `suspects`.
 
@@ -50,7 +46,7 @@ def _needed(kept: list[int], group: list[int], passes: Callable[[list[int]], boo
     return tail if not spent() and passes(kept + tail) else _needed(kept + tail, head, passes, spent) + tail
 
 
-def prune(choices: Choices, options: Sequence[Choices], passes: Test, spent: Spent = _never) -> Choices:
+def prune(choices: Choices, options: Sequence[Choices], passes: Test, spent: Spent) -> Choices:
     """Drops or cheapens choices until none can be. Errors can cancel, so one pass does not prove that."""
     while True:
         before = choices

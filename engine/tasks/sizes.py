@@ -2,26 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from math import prod
+from time import perf_counter
 
 import numpy as np
 
 from ..config import DEFAULT_BASELINE, Config
-from ..ir.tensor import Array, format_shape
-from ..measure.answers import Reader, main_input, reader_for
+from ..ir.tensor import Array, Shape, format_shape
+from ..measure.answers import main_input, reader_for
+from ..measure.metrics import Tally
 from ..model.graph import Model
 from ..model.shapes import fits
 from ..model.spec import InputSpec
 from ..results.limits import Limit
-from ..results.metrics import METRICS
 from ..results.outcomes import Point, Sweep
 from ..runners.runner import Blobs, shapes_of
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
+from ..support.shelf import Shelf
 from .baseline import open_baseline
 from .improving import judging_config
-from .sweep import sweep_of
-from .workload import Workload
+from .sweep import OUT_OF_TIME, sweep_of
+from .workload import Refitted, Workload
 
 Size = Sequence[InputSpec]
 """Shapes that are laid over a workload's."""
@@ -40,34 +43,41 @@ def sweep_sizes(
     required: Sequence[Limit] = (),
     progress: Progress = silent,
 ) -> Sweep:
-    """The workload's own size, then `sizes` or else smaller ones. The metrics are against the first size's answers."""
-    sizes = [(), *(sizes or smaller(workload))]
-    chosen = [Config.parse(text) for text in configs] or [judging_config(None)]
-    points: list[Point] = []
-    sweeps: list[Sweep] = []
-    skipped: list[tuple[str, str]] = []
-    for number, size in enumerate(sizes):
-        sized, part = _at(workload, size), portion(progress, number / len(sizes), (number + 1) / len(sizes))
-        try:
-            sweeps.append(
-                sweep_of(sized, list(chosen), budget_s / len(sizes), baseline, required, portion(part, 0, 0.6))
-            )
-        except Error as error:
-            if not size:
-                raise
-            skipped.append((", ".join(format_shape(given.shape or ()) for given in size), str(error)))
-            continue
+    """The workload's own size, then `sizes` or else smaller ones. The metrics are against the first size's answers.
+
+    Only the first size's errors are measured in NumPy, if the baseline asks for that. The rest use our CPU engine.
+    """
+    deadline, sizes = perf_counter() + budget_s, sizes or smaller(workload)
+    chosen, shares = [Config.parse(text) for text in configs] or [judging_config(None)], len(sizes) + 1
+    answers = cache(partial(_FirstAnswers, workload, baseline))
+
+    def swept(number: int, sized: Workload) -> Sweep:
+        part = portion(progress, number / shares, (number + 1) / shares)
+        against = open_baseline(sized, baseline, quick=number > 0)
+        found = sweep_of(sized, list(chosen), budget_s / shares, against, required, portion(part, 0, 0.6))
         shape = max(shapes_of(sized.first_input).values(), key=prod)
-        skipped += [(f"{config} at {format_shape(shape)}", reason) for config, reason in sweeps[-1].skipped]
-        for point in sweeps[-1].points:
-            metrics = (
-                _against(workload, sized, point.config, baseline, portion(part, 0.6, 1)) if size else point.metrics
-            )
-            point = replace(point, top5_agreement=None, embedding_cosine=None) if size else point
-            points.append(replace(point, shape=shape, spec=sized.spec, flops=sized.info.flops, metrics=metrics))
+        points = [replace(x, shape=shape, spec=sized.spec, flops=sized.info.flops) for x in found.points]
+        if number:
+            points = [answers().compared(x, sized, portion(part, 0.6, 1)) for x in points]
+        skipped = tuple((f"{config} at {format_shape(shape)}", reason) for config, reason in found.skipped)
+        return replace(found, points=tuple(points), skipped=skipped)
+
+    first = swept(0, workload)
+    points, skipped = list(first.points), list(first.skipped)
+    for number, size in enumerate(sizes, 1):
+        name = ", ".join(format_shape(given.shape or ()) for given in size)
+        if perf_counter() > deadline:
+            skipped.append((name, OUT_OF_TIME))
+            continue
+        try:
+            found = swept(number, _at(workload, size))
+            points += found.points
+            skipped += found.skipped
+        except Error as error:
+            skipped.append((name, str(error)))
     points.sort(key=lambda point: (point.emulated, point.time_ms))
-    figures = {key: value for key, value in sweeps[0].model_figures.items() if key != "flops"}
-    return replace(sweeps[0], points=tuple(points), skipped=tuple(skipped), model_figures=figures)
+    figures = {key: value for key, value in first.model_figures.items() if key != "flops"}
+    return replace(first, points=tuple(points), skipped=tuple(skipped), model_figures=figures)
 
 
 def smaller(workload: Workload) -> list[Size]:
@@ -87,38 +97,42 @@ def smaller(workload: Workload) -> list[Size]:
 
 
 def _at(workload: Workload, size: Size) -> Workload:
-    """A shape for the only input is given its name, since a name overrides what has none."""
+    """A shape without a blob's name gets one, or the workload's named shape would override it."""
     named = (replace(given, blob=given.blob or workload.model.inputs[0]) for given in size)
     return Workload(workload.model, replace(workload.spec, inputs=(*workload.spec.inputs, *named)), workload.lent)
 
 
-def _against(
-    first: Workload, sized: Workload, config: str, baseline: str | Model, progress: Progress
-) -> dict[str, float]:
-    """There are none for a picture, which is another picture at another size."""
-    terms: dict[str, Array] = {}
-    reader = None
-    with open_baseline(first, baseline) as old, open_baseline(sized, config) as new:
-        for number, (inputs, resized) in enumerate(zip(first.inputs(), sized.inputs(), strict=True)):
-            progress("Comparing with the first size", number / first.count)
-            expected = old.expected(inputs)
-            reader = reader or reader_for(first.model, inputs, expected, first.spec.task, first.spec.decoder)
-            if reader.task == "image":
-                return {}
-            wanted, found = _answer(reader, inputs, expected), _answer(reader, resized, new.expected(resized))
-            if wanted is None or found is None:
-                return {}
-            if reader.task == "segment":
-                found = found[np.ix_(*(np.arange(n) * m // n for m, n in zip(found.shape, wanted.shape, strict=True)))]
-            if reader.task != "detect" and found.shape != wanted.shape:
-                return {}
-            for key, metric in METRICS.items():
-                if metric.task == reader.task:
-                    own = np.array(metric.terms(found, wanted), float)
-                    terms[key] = metric.combine(terms[key], own) if key in terms else own
-    return {key: value for key in terms if (value := METRICS[key].value(terms[key])) is not None}
+class _FirstAnswers:
+    """What the baseline says of each input at the first size. There is nothing for a task that sizes cannot share."""
+
+    def __init__(self, workload: Workload, baseline: str | Model) -> None:
+        first, spec = workload.first_input, workload.spec
+        with open_baseline(workload, baseline, quick=True) as against:
+            self._reader = reader_for(workload.model, first, against.expected(first), spec.task, spec.decoder)
+            inputs = () if self._reader.task in ("image", "tensor") else workload.inputs()
+            self._answers = Shelf(self._answer(x, against.expected(x)) for x in inputs)
+
+    def _answer(self, inputs: Blobs, outputs: Blobs) -> Array | None:
+        both = self._reader.answers(inputs, outputs, outputs)
+        return both[0] if both else None
+
+    def compared(self, point: Point, sized: Workload, progress: Progress) -> Point:
+        """A point of another size, with its metrics taken against these answers."""
+        task, tally = self._reader.task, Tally()
+        point = replace(point, top5_agreement=None, embedding_cosine=None, metrics={})
+        with Refitted(sized, Config.parse(point.config)) as runners:
+            for number, (wanted, inputs) in enumerate(zip(self._answers, sized.inputs(), strict=False)):
+                progress("Comparing with the first size", number / sized.count)
+                if wanted is None or (found := self._answer(inputs, runners.run(inputs))) is None:
+                    return point
+                if task == "segment":
+                    found = _resized(found, wanted.shape)
+                if task != "detect" and found.shape != wanted.shape:
+                    return point
+                tally.add(task, found, wanted)
+        return replace(point, metrics=tally.figures)
 
 
-def _answer(reader: Reader, inputs: Blobs, outputs: Blobs) -> Array | None:
-    both = reader.answers(inputs, outputs, outputs)
-    return both[0] if both else None
+def _resized(mask: Array, shape: Shape) -> Array:
+    """Each pixel takes the nearest one's class."""
+    return mask[np.ix_(*(np.arange(new) * old // new for old, new in zip(mask.shape, shape, strict=True)))]

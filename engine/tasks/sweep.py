@@ -23,10 +23,12 @@ from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
 from .baseline import Baseline, open_baseline
 from .guards import judge_int8
-from .judging import Refitted, judge_set
-from .workload import Workload
+from .judging import judge_set
+from .workload import Refitted, Workload
 
-_VARIED = ("cores", "storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # weightiest first
+OUT_OF_TIME = "the time budget ran out"
+
+_VARIED = ("cores", "storage", "conv", "pack", "fuse", "weights", "threads", "coopmat", "shared")  # by their effect
 _FEWER_VALUES = {"weights": ("fp16",), "threads": ("1",), "coopmat": ("off",), "shared": ("off",)}
 _PREPARING = 0.7  # of the progress
 _LEAST_TURN_SECONDS = 0.05
@@ -45,14 +47,15 @@ def sweep(
     progress: Progress = silent,
 ) -> Sweep:
     """Among `configs`, an engine with no key but `on` stands for its combinations; none, for those of our own."""
-    return sweep_of(workload, candidates(workload.model, configs, progress), budget_s, baseline, required, progress)
+    queue = candidates(workload.model, configs, progress)
+    return sweep_of(workload, queue, budget_s, open_baseline(workload, baseline), required, progress)
 
 
 def sweep_of(
     workload: Workload,
     queue: list[Config],
     budget_s: float,
-    baseline: str | Model,
+    against: Baseline,
     required: Sequence[Limit],
     progress: Progress,
 ) -> Sweep:
@@ -61,7 +64,6 @@ def sweep_of(
         raise InputError(f"The time budget is a number of seconds above 0, not {budget_s}.")
     started = perf_counter()
     progress("Running the baseline", 0)
-    against = open_baseline(workload, baseline)
     race = _Race(workload, against)
     skipped: list[tuple[str, str]] = []
     failures: list[Error] = []
@@ -89,14 +91,14 @@ def sweep_of(
             if race.is_full:
                 race.finish(race.seconds_needed, silent, rest_s=min(race.seconds_needed, left()))
         race.finish(left(), portion(report, _PREPARING, 1))
-    skipped += [(str(config), "the time budget ran out") for config in queue]
+    skipped += [(str(config), OUT_OF_TIME) for config in queue]
     if not race.points:
         raise failures[0]
     points = tuple(sorted(race.points, key=lambda point: (point.emulated, point.time_ms)))
     int8_error, ruined = judge_int8(workload, min(point.error for point in points))
     figures = model_figures(workload.info) | {"int8_error": int8_error}
-    judging = against.unjudged or ruined or race.unjudged, figures, tuple(required)
-    return Sweep(workload.spec, against.name, points, tuple(skipped), *judging, workload.left_out)
+    unjudged, left_out = against.unjudged or ruined or race.unjudged, workload.left_out
+    return Sweep(workload.spec, against.name, points, tuple(skipped), unjudged, figures, tuple(required), left_out)
 
 
 def candidates(model: Model, configs: Sequence[str] = (), progress: Progress = silent) -> list[Config]:

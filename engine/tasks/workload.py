@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from ..formats.images import UnreadableImage
 from ..formats.inputs import assumed_shapes, input_shapes, input_warnings, read_inputs, shape_key
 from ..formats.load import load, weights_beside
 from ..formats.sets import Member, members_of, numbered
-from ..ir.tensor import Array, Shape
+from ..ir.tensor import UNKNOWN, Array, Shape
 from ..measure.metrics import Metrics
 from ..model.checks import needed_inputs, resolve_blobs
 from ..model.graph import Model
@@ -22,7 +23,7 @@ from ..model.shapes import declared_shapes
 from ..model.spec import ARRAY_SUFFIXES, InputSpec, Spec
 from ..results.run import ModelInfo
 from ..runners.registry import prepare
-from ..runners.runner import Blobs, Runner, shapes_of
+from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.errors import InputError
 from ..support.files import stamp
 from ..support.progress import Progress, silent
@@ -44,18 +45,28 @@ class Workload:
         return Opener().open(spec, progress)
 
     @staticmethod
-    def of(model: Model, inputs: Sequence[Sequence[InputSpec]] = (), blobs: Sequence[str] = ()) -> "Workload":
-        """For a model that is already open. `inputs` has an entry for each input of the set."""
-        first, *more = map(tuple, inputs or [()])
+    def of(model: Model, inputs: Sequence[InputSpec] = (), blobs: Sequence[str] = ()) -> "Workload":
+        """For a model that is already open."""
         weights = str(model.weights_path.absolute()) if model.weights_path else None
         masks = tuple(changed_masks(model).items()) if model.source else ()
         path = str(model.path.absolute())
         plugins = tuple(plugin for plugin in model.plugins if isinstance(plugin, str))
-        return Workload(model, Spec(path, weights, plugins, first, tuple(blobs), masks, tuple(more)))
+        return Workload(model, Spec(path, weights, plugins, tuple(inputs), tuple(blobs), masks))
 
     @property
     def blobs(self) -> tuple[str, ...]:
         return resolve_blobs(self.model, self.spec.blobs)
+
+    @property
+    def blobs_before_detections(self) -> list[str]:
+        """The judged blobs, with each list of detections, which may be empty, replaced by what it is made from."""
+        blobs, pending, known = dict[str, None](), list(self.blobs), self.info.blobs
+        while pending:
+            if (blob := pending.pop(0)) in known and UNKNOWN not in known[blob].shape:
+                blobs[blob] = None
+            else:
+                pending[:0] = self.model.producers[blob].inputs
+        return list(blobs)
 
     @property
     def files(self) -> list[str | Path | None]:
@@ -170,7 +181,10 @@ class Workload:
         return Workload(self.model.with_masks(masks), spec, self.lent)
 
     def with_model(self, model: Model, spec: Spec | None = None) -> "Workload":
-        return Workload(model, spec or self.spec, self.lent, self.unreadable)
+        """What the spec says of an input that the new model lacks is left out."""
+        spec, gone = spec or self.spec, set(self.model.inputs) - set(model.inputs)
+        inputs = tuple(given for given in spec.inputs if given.blob not in gone)
+        return Workload(model, replace(spec, inputs=inputs), self.lent, self.unreadable)
 
     def with_guess_of(self, other: "Workload") -> "Workload":
         """Keeps the shapes that were assumed for `other`, since a changed model might be given different ones."""
@@ -204,6 +218,32 @@ class Workload:
             return runner.run(inputs)
 
 
+class Refitted(ExitStack):
+    """Runs inputs of any shapes, by preparing a new runner whenever they change. It can be used again after `close`.
+
+    `first` is a runner for the workload's first input that the caller already has, and will close.
+    """
+
+    def __init__(self, workload: Workload, config: Config, first: Runner | None = None) -> None:
+        super().__init__()
+        self._workload, self._config = workload, config
+        self._lent = [(shapes_of(workload.first_input), first)] if first else []
+        self._own: list[tuple[dict[str, Shape], Runner]] = []
+
+    def fitting(self, inputs: Blobs, progress: Progress = silent) -> Runner:
+        for shapes, runner in (*self._lent, *self._own):
+            if shapes == shapes_of(inputs):
+                return runner
+        self.close()
+        runner = self.enter_context(self._workload.prepare(self._config, inputs, progress, timed=False))
+        self._own.append((shapes_of(inputs), runner))
+        self.callback(self._own.clear)
+        return runner
+
+    def run(self, inputs: Blobs, observe: Scanner | None = None) -> Blobs:
+        return self.fitting(inputs).scan(inputs, observe) if observe else self.fitting(inputs).run(inputs)
+
+
 class Opener:
     """Keeps the last model open, so that a toggle does not read it again."""
 
@@ -218,14 +258,12 @@ class Opener:
             self._last = self._masked = None
             self._last = key, load(spec.path, spec.weights, spec.plugins, lambda text: progress(text, 0), spec.inputs)
         model = starting_at(self._last[1], (given.blob for given in spec.all_inputs))
-        if gone := set(self._last[1].inputs) - set(model.inputs):
-            spec = replace(spec, inputs=tuple(given for given in spec.inputs if given.blob not in gone))
         for index, _ in spec.masks:
             if not 0 <= index < len(model.layers):
                 raise InputError(f"{model.path}: there is no layer {index} to mask.")
         if spec.masks and (self._masked is None or self._masked[0] != (model.inputs, spec.masks)):
             self._masked = (model.inputs, spec.masks), model.with_masks(dict(spec.masks))
-        return Workload(self._masked[1] if spec.masks and self._masked else model, spec)
+        return Workload(self._last[1], spec).with_model(self._masked[1] if spec.masks and self._masked else model)
 
 
 def _model_key(spec: Spec) -> object:

@@ -38,6 +38,13 @@ def test_no_configuration_of_a_ruined_model_wins_a_sweep(tmp_path):
     assert "int8 ruins the baseline too" in sweep.lines(0.1)[-1]
 
 
+@pytest.mark.parametrize(("gain", "holds"), [(255, False), (1, True)])
+def test_no_cure_is_written_for_a_ruined_model(tmp_path, gain, holds):
+    case, out = two_int8_layers(tmp_path, gain * noise((8, 12, 12))), tmp_path / "fixed.param"
+    result = tasks.fix(case, "cpu,precision=fp16s", 0.1, str(out))
+    assert (result.holds, out.exists(), "int8 ruins the baseline" in result.lines()[0]) == (holds, holds, not holds)
+
+
 def test_a_sound_calibration_is_measured_and_passes(tmp_path):
     run = tasks.profile(two_int8_layers(tmp_path, noise((8, 12, 12))), "cpu", runs=1)
     assert 0.005 < run.int8_error < 0.05

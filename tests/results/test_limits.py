@@ -64,11 +64,18 @@ def test_only_a_measured_figure_meets_a_limit(value, at_most, at_least):
     ],
 )
 def test_a_broken_or_empty_baseline_proves_nothing(inputs, reason):
-    assert reason in Grounds(*({"y": np.float32(values)} for values in inputs)).unjudged
+    assert reason in why_unjudged(inputs)
+
+
+def why_unjudged(inputs):
+    grounds = Grounds()
+    for values in inputs:
+        grounds.add({"y": np.float32(values)})
+    return grounds.unjudged
 
 
 def test_one_input_with_a_detection_is_enough():
-    assert not Grounds({"y": np.zeros((0, 6))}, {"y": np.ones((1, 6))}).unjudged
+    assert not why_unjudged([np.zeros((0, 6)), np.ones((1, 6))])
 
 
 def test_a_sweep_chooses_within_its_limits_and_never_by_an_emulated_time():

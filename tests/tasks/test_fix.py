@@ -266,7 +266,7 @@ def test_the_search_needs_no_good_ranking(seed):
         tried.add(frozenset(masks.items()))
         return all(masks.get(index, 0) & mask == mask for index, mask in needs.items())
 
-    assert prune(grow({}, layers, options, passes), options, passes) == needs
+    assert prune(grow({}, layers, options, passes, lambda: False), options, passes, lambda: False) == needs
     assert len(tried) <= 12 + 16 * len(needs)
 
 

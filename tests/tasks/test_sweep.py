@@ -1,12 +1,15 @@
 import math
+from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from graphs import conv, noise
 from troubled import big_sum, need, open_model, saved_model
 
 from layerscope import Error
 from layerscope.app.session.tasks import sweep
+from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.results.outcomes import Point, Sweep
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.planned import PlannedRunner
@@ -45,6 +48,12 @@ def test_a_spent_budget_skips_the_rest_and_says_so(small):
 def test_short_of_memory_they_are_timed_in_groups(small, monkeypatch):
     monkeypatch.setattr(sweeping, "available_bytes", lambda: 0)
     assert {point.config for point in sweep(small, CONFIGS, **AMPLE).points} == set(CONFIGS)
+
+
+def test_a_set_is_judged_against_one_of_our_engines(small, tmp_path):
+    np.save(tmp_path / "other.npy", noise((16, 8, 8), 1))
+    both = replace(small, more_inputs=((InputSpec(file=str(tmp_path / "other.npy")),),))
+    assert sweep(both, CONFIGS[:1], baseline=CONFIGS[0], **AMPLE).points[0].error == 0
 
 
 def test_a_refused_or_broken_configuration_never_wins(tmp_path):
