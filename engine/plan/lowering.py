@@ -17,8 +17,9 @@ from ..model.graph import Layer, Model
 from ..model.shapes import Inference
 from ..ops.builder import Builder, NotLowered
 from ..ops.priors import PriorBox
+from ..ops.recurrent import GRU, LSTM, RNN
 from . import mimic
-from .mimic.faults import prior_boxes
+from .mimic.faults import prior_boxes, quantized_in_half
 
 Backends = Callable[[str], Backend[Any]]
 """An engine's backend by name. It is opened when it is first asked for."""
@@ -51,11 +52,12 @@ class Node:
         return self.inputs if self.evaluated else [x for primitive in self.primitives for x in primitive.inputs]
 
     def evaluate(self, model: Model, arrays: Sequence[Array]) -> list[Array]:
-        if self.mimics and self.mimics.on_gpu and isinstance(self.layer.op, PriorBox):
-            outputs = prior_boxes(self.layer.op, self.mimics, arrays)
-        else:
-            outputs = evaluate(model, self.layer, list(map(self.rounded, arrays)))
-        return list(map(self.rounded, outputs))
+        op, mimics, inputs = self.layer.op, self.mimics, list(map(self.rounded, arrays))
+        if mimics and mimics.on_gpu and isinstance(op, PriorBox):
+            return list(map(self.rounded, prior_boxes(op, mimics, arrays)))
+        if mimics and mimics.half_arithmetic and isinstance(op, RNN | GRU | LSTM) and op.quantizes and inputs[0].size:
+            inputs[0] = quantized_in_half(inputs[0])
+        return list(map(self.rounded, evaluate(model, self.layer, inputs)))
 
     def rounded(self, values: Array) -> Array:
         if self.rounds_to is Element.FP32 or values.dtype.kind != "f":
@@ -148,11 +150,10 @@ class Lowering:
         builder = Builder()
         outputs = node.layer.op.lower(builder, *node.inputs)
         assert [y.shape for y in outputs] == [y.shape for y in node.outputs], f"{node.layer} is lowered to other shapes"
-        primitives = (
-            mimic.rewrite(node.layer.op, builder.primitives, node.mimics) if node.mimics else builder.primitives
-        )
+        plain = builder.primitives
+        primitives = mimic.rewrite(node.layer.op, plain, node.mimics) if node.mimics else plain
         self._choose_engine(node, primitives)
-        node.outputs, node.primitives, node.emulated = outputs, primitives, primitives != builder.primitives
+        node.outputs, node.primitives, node.emulated = outputs, primitives, primitives != plain
         if node.emulated:
             node.notes.append("emulated in several steps, to round where ncnn does")
 
@@ -175,11 +176,8 @@ class Lowering:
         """An input that is only split into outputs would otherwise never meet the engine's precision."""
         layer, x = node.layer, node.inputs[0]
         passes_through = self.model.producers[layer.inputs[0]].type == "Input" and x.dtype is DType.FLOAT
-        if (
-            passes_through
-            and not node.config.traits.is_reference
-            and any(blob in self.wanted for blob in layer.outputs)
-        ):
+        is_wanted = any(blob in self.wanted for blob in layer.outputs)
+        if passes_through and is_wanted and not node.config.traits.is_reference:
             builder = Builder()
             y = builder.elementwise(Operation.COPY, x)
             if not self._refusal(node, builder.primitives):

@@ -9,8 +9,12 @@ from harness import CASES, assert_close, chain, conv, expected, graph, layer, to
 from troubled import need
 
 from layerscope.engine.config import OPTIONS, Config
+from layerscope.engine.model.checks import check_request
+from layerscope.engine.plan.plan import Plan
+from layerscope.engine.plan.rows import Rows
 from layerscope.engine.results.run import Kind
-from layerscope.engine.runners.registry import prepare
+from layerscope.engine.runners.planned import backends_for
+from layerscope.engine.runners.registry import open_backend, prepare
 
 PHONE, GPU = "cpu,precision=fp16a", "vulkan,precision=fp16a,mimic=on"
 FLAT = np.full((16, 12, 12), 3500, np.float32)
@@ -67,7 +71,12 @@ def test_what_is_computed_while_planning_overflows_too():
 
 
 def test_only_steps_that_stand_for_a_kernel_are_emulated_on_the_gpu():
-    _, rows = run(chain((16, 16, 16), conv(16, 16, 3), "Pooling 0=1 1=2", "Pooling 0=1 4=1", "Softmax"), GPU)
+    need(GPU)
+    case = chain((16, 16, 16), conv(16, 16, 3), "Pooling 0=1 1=2", "Pooling 0=1 4=1", "Softmax")
+    config = Config.parse(GPU)
+    blobs, inference = check_request(case.model, case.shapes, None)
+    plan = Plan(case.model, inference, blobs, config, backends_for(config, open_backend), {})  # nothing compiles
+    rows = [step for step in Rows(plan).steps if step.kind is Kind.LAYER][1:]
     assert [row.emulated for row in rows] == [False, True, False, True]
     assert rows[0].winograd_tile == 4
 
@@ -98,6 +107,15 @@ def test_cases_are_still_right_on_ordinary_values(every):
         with prepare(case.model, config, case.shapes) as runner:
             for blob, found in runner.run(case.inputs).items():
                 assert_close(found, expected(case)[blob], bound, f"{case.describe()} on {config}")
+
+
+def test_an_int8_recurrent_layer_scales_its_input_in_half():
+    """A tiny row's scale overflows, so that all its values become ±127."""
+    x = np.float32([[1e-3, 2.5e-4, -1e-4, 0]])
+    case = layer("RNN", x, num_output=4, weight_data_size=16, int8_scale_term=1)
+    case.weights |= {"input_weight": 100 * np.eye(4, dtype=np.int8), "input_weight_scale": [1] * 4, "bias": [0] * 4}
+    assert np.allclose(run(case, PHONE)[0], np.tanh(0.1 * np.sign(x)), atol=1e-3)
+    assert np.allclose(run(case, "cpu,precision=fp16s,mimic=on")[0], np.tanh(100 * x), atol=1e-3)
 
 
 @pytest.mark.parametrize("group", [1, 20])

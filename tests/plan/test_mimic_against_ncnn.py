@@ -49,8 +49,6 @@ def test_every_type_is_ruined_where_ncnn_ruins_it(sides):
     found = verdicts(*sides, COMPARABLE)
     differing = {type: [name for name, ours, theirs in each if ours != theirs] for type, each in found.items()}
     short = {type: len(names) for type, names in differing.items() if len(names) > 0.02 * len(found[type])}
-    if short == {"GRU": 3}:
-        pytest.xfail("on Arm, GRU agrees on 99 of 102 inputs; docs/mimic.md lists it")
     assert not short, {type: differing[type] for type in short}
 
 

@@ -42,9 +42,8 @@ def configure(config: Config, behaviour: Behaviour) -> Config:
     else:
         precision = "fp16s" if config.precision == "fp16a" else config.precision
     emulates_winograd = behaviour.winograd and behaviour.half_sums and not behaviour.on_gpu
-    return replace(
-        config, precision=precision, conv="direct" if emulates_winograd else behaviour.algorithm or config.conv
-    )
+    conv = "direct" if emulates_winograd else behaviour.algorithm or config.conv
+    return replace(config, precision=precision, conv=conv)
 
 
 def rewrite(op: Op, primitives: Sequence[Primitive], behaviour: Behaviour) -> list[Primitive]:
@@ -80,9 +79,8 @@ def _steps(builder: Builder, op: Op, p: Primitive, behaviour: Behaviour) -> Tens
         case Dense() if (ways := sums.partial_sums(op, p, on_gpu)) > 1:
             return functions.apply(builder, sums.dense(builder, p, ways), p.epilogue.activation, on_gpu)
         case Convolution() if behaviour.winograd and not on_gpu:
-            return functions.apply(
-                builder, winograd.convolve(builder, p, behaviour.winograd), p.epilogue.activation, False
-            )
+            convolved = winograd.convolve(builder, p, behaviour.winograd)
+            return functions.apply(builder, convolved, p.epilogue.activation, on_gpu)
         case Convolution() if behaviour.wrong_column:
             return faults.with_wrong_column(builder, p, behaviour.wrong_column)
         case Weighted():
@@ -96,9 +94,7 @@ def _steps(builder: Builder, op: Op, p: Primitive, behaviour: Behaviour) -> Tens
         case Resample() if on_gpu and isinstance(op, Interp):
             rows, columns = (op.lower_taps(p.x.shape[axis], p.y.shape[axis], axis == 1, True) for axis in (1, 2))
             return builder.add(replace(p, rows=rows, columns=columns))
-        case Elementwise() if p.y.dtype is DType.FLOAT32 and isinstance(
-            op, normalization.LRN | normalization.Normalize
-        ):
+        case Elementwise(y=Tensor(dtype=DType.FLOAT32)) if isinstance(op, normalization.LRN | normalization.Normalize):
             return builder.add(replace(p, y=Tensor(p.y.shape, DType.FLOAT)))
         case Elementwise() if p.y.dtype is DType.FLOAT:
             return functions.elementwise(builder, p, on_gpu)

@@ -11,6 +11,7 @@ from ...ir.primitives import Convolution, Copy
 from ...ir.tensor import Array, Tensor
 from ...model.behaviour import Behaviour
 from ...ops.builder import Builder, with_extent
+from ...ops.numeric import INT8_LIMIT, to_int8
 from ...ops.priors import PriorBox
 
 
@@ -32,6 +33,14 @@ def prior_boxes(op: PriorBox, behaviour: Behaviour, inputs: Sequence[Array]) -> 
     return [written.reshape(boxes.shape)]
 
 
+def quantized_in_half(x: Array) -> Array:
+    """The input of an int8 recurrent layer, moved to the int8 steps that Arm picks: it scales each row in fp16."""
+    largest = np.abs(x).max(-1, keepdims=True)
+    with np.errstate(all="ignore"):
+        scaled = x.astype(np.float16) * (INT8_LIMIT / largest).astype(np.float16)
+        return np.asarray(to_int8(np.nan_to_num(scaled.astype(np.float32))) * (largest / INT8_LIMIT))
+
+
 def with_wrong_column(builder: Builder, p: Convolution, column: int) -> Tensor:
     """A depthwise convolution with `Behaviour.wrong_column`."""
 
@@ -51,10 +60,10 @@ def with_wrong_column(builder: Builder, p: Convolution, column: int) -> Tensor:
         weights=p.weights.map(misread),
         pad=(p.pad[0], start - first),
     )
-    before, after = builder.slice(y, 2, 0, column), y.shape[2] - column - 1
-    return builder.concat(
-        [before, builder.add(wrong), *([builder.slice(y, 2, column + 1, y.shape[2])] if after else [])], 2
-    )
+    parts = [builder.slice(y, 2, 0, column), builder.add(wrong)]
+    if column + 1 < y.shape[2]:
+        parts.append(builder.slice(y, 2, column + 1, y.shape[2]))
+    return builder.concat(parts, 2)
 
 
 def with_wrong_channels(builder: Builder, p: Copy) -> Tensor:
