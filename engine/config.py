@@ -59,7 +59,7 @@ NCNN_VULKAN = Traits(
     "real ncnn, on the GPU",
     (*_TUNING, "device", "on"),
     _GPU_LACKS,
-    True,
+    on_gpu=True,
     is_ncnn=True,
     falls_back_to=NCNN,
 )
@@ -96,12 +96,13 @@ class Option:
 
     @property
     def choices(self) -> str:
-        """For people."""
+        """What the key takes, as text for help and error messages."""
         return ", ".join(self.values) or ("auto, or a number" if self.numbers else _PLACES)
 
 
 _PLACES = "local, adb, adb:SERIAL, ssh:HOST, or a name from devices --add"
-_PLACE = re.compile(rf"adb:[\w\[][\w.@:%+\[\]() -]{{0,255}}|ssh:\w[\w.@:%+-]{{0,255}}|{DEVICE_NAME}")
+# An address can pass neither for an option nor for shell code. Those of wireless phones hold blanks and brackets.
+_PLACE = re.compile(rf"adb:[\w\[][\w.@:%+\[\]() -]{{0,255}}|[a-z]+:\w[\w.@:%+-]{{0,255}}|{DEVICE_NAME}")
 
 
 def _option(label: str, help: str, values: str = "", numbers: range = range(0)) -> Any:
@@ -190,7 +191,7 @@ class Config:
 
     @property
     def in_fp16(self) -> "Config":
-        """Itself if it is in fp16, and else with ncnn's default on a phone."""
+        """This configuration if it is in fp16 already; otherwise with fp16a, ncnn's default on a phone."""
         return self if self.precision.startswith("fp16") else replace(self, precision="fp16a")
 
     def settings(self) -> dict[str, str]:
@@ -234,7 +235,7 @@ def names_a_file(baseline: str) -> bool:
 
 
 def baseline_name(baseline: str) -> str:
-    """For people: a file without its folder."""
+    """The baseline as it is shown: a file goes without its folder."""
     return os.path.basename(baseline) if names_a_file(baseline) else baseline
 
 

@@ -11,7 +11,7 @@ from ncnn_jobs import run_jobs
 from layerscope.engine.config import Config
 from layerscope.engine.formats.binary import BINARY_MAGIC, TYPE_NUMBERS
 from layerscope.engine.formats.widen import widened
-from layerscope.engine.formats.write import graph_text, write_weights
+from layerscope.engine.formats.write import write_model, write_weights
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.behaviour import behaviour
 from layerscope.engine.results.outcomes import DEFAULT_MAX_ERROR
@@ -22,14 +22,15 @@ from layerscope.engine.tasks.saving import write_masked
 from layerscope.engine.tasks.workload import Workload
 
 
-def _without_the_driver(job, model, config):
+def _without_the_driver(job, model, config, folder):
     """Arm's lavapipe cannot compile most fp16 shaders. So the CPU plays the GPU, and a neutral layer each download."""
     if not config.on_gpu:
         return None
     on_gpu = {blob for layer in model.layers if behaviour(layer, config).on_gpu for blob in layer.outputs}
     masked = [layer for layer in model.layers if widens(layer.mask, config)]
     played, _ = widened(model, {layer.index: sorted(on_gpu.intersection(layer.inputs)) for layer in masked})
-    return job | {"graph": graph_text(played), "options": job["options"] | {"use_vulkan_compute": False}}
+    graph = write_model(played, folder / "played.param")[0].read_text()
+    return job | {"graph": graph, "options": job["options"] | {"use_vulkan_compute": False}}
 
 
 class Replays:
@@ -56,7 +57,7 @@ class Replays:
             "custom": {layer.type for layer in custom},
         }
         expected = [workload.infer(reference, given) for given in inputs]
-        spare = _without_the_driver(job, model, Config.parse(config))
+        spare = _without_the_driver(job, model, Config.parse(config), copy)
         self._cases.append((os.environ["PYTEST_CURRENT_TEST"], job, spare, expected, limit))
 
     def failures(self, python):

@@ -40,7 +40,7 @@ class Assumed:
 
 
 def assume(model: Model, known: Mapping[str, Shape], sized: Mapping[str, Size], photos: Mapping[str, Size]) -> Assumed:
-    """For the inputs that `known` lacks. Those in `sized` lack only their channels; `photos` are the files' sizes."""
+    """Shapes for the inputs not in `known`. `sized` have a given height and width, and `photos` their file's."""
     if known.keys() >= set(model.inputs):
         return Assumed()
     pictures: dict[str, Size | None] = {**dict.fromkeys(photos), **sized}
@@ -56,9 +56,8 @@ def assume(model: Model, known: Mapping[str, Shape], sized: Mapping[str, Size], 
         guess = guesser.best(sizes_near(*first))
     if not guess.fits:
         return Assumed(guess.shapes, "which gets furthest, though no size that was tried fits")
-    return Assumed(
-        guess.shapes, "since the photo's own size does not fit" if first else "which the graph allows", guesser
-    )
+    reason = "since the photo's own size does not fit" if first else "which the graph allows"
+    return Assumed(guess.shapes, reason, guesser)
 
 
 def _noted_beside(model: Model, known: Mapping[str, Shape], pictures: Mapping[str, Size | None]) -> Iterator[Assumed]:

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ..ir.layouts import Element, narrow
+from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, DType
 from ..model.graph import Encoding
 from ..ops.base import Block, Role
@@ -81,7 +81,7 @@ class WeightsFile:
             return looked_up
         stored = self.read(offset, _STORED_AS[encoding], count)
         if encoding is Encoding.BF16:
-            return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+            return widen(stored, Element.BF16)
         return stored.astype(dtype_of(encoding).numpy, copy=False)
 
 
@@ -93,9 +93,8 @@ def write_block(file: BinaryIO, block: Block, values: Array, floats: Encoding) -
         encoding = floats if block.tagged else Encoding.FP32
     if block.tagged:
         file.write(TAGS[encoding].to_bytes(TAG_BYTES, "little"))
+    values = narrow(values, Element.BF16) if encoding is Encoding.BF16 else values
     with np.errstate(over="ignore"):
-        stored = np.ascontiguousarray(
-            narrow(values, Element.BF16) if encoding is Encoding.BF16 else values, _STORED_AS[encoding]
-        )
+        stored = np.ascontiguousarray(values, _STORED_AS[encoding])
     file.write(stored.reshape(-1).view(np.uint8).data)
     file.write(bytes(payload_bytes(encoding, prod(block.shape)) - stored.nbytes))

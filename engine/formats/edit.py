@@ -9,7 +9,7 @@ from ..ops import OPS
 from ..ops.base import ParamValue
 from ..support.errors import InputError
 from .binary import BINARY_MAGIC, edit_binary_layer
-from .load import parse_graph
+from .load import parse_graph, records_of
 from .records import MAGIC, Notes, Record
 from .text import COMMENT, LINE, PAIR, encoding_of, end_of_words
 from .values import format_pair, pair_id
@@ -21,7 +21,7 @@ Changes = Mapping[int, Mapping[int, ParamValue | None]]
 def edited(model: Model, changes: Changes) -> bytes:
     """The model's graph file as it was when it was opened, with these changes."""
     source = model.source
-    records = parse_graph(source, OPS, Notes(model.path)).records
+    records = records_of(source, model.path)
     for index in changes:
         if index not in range(len(records)):
             raise InputError(f"{model.path}: there is no layer number {index}.")
@@ -35,7 +35,7 @@ def edited(model: Model, changes: Changes) -> bytes:
 
 def changed_masks(model: Model) -> dict[int, int]:
     """By layer index, the masks that are no longer the file's."""
-    pairs = zip(model.layers, parse_graph(model.source, OPS, Notes(model.path)).records, strict=True)
+    pairs = zip(model.layers, records_of(model.source, model.path), strict=True)
     return {layer.index: layer.mask for layer, record in pairs if layer.mask != record.params.get(MASK_ID, 0)}
 
 
@@ -123,7 +123,7 @@ def _edit_line(
 
 def _verify(model: Model, result: bytes, before: list[Record], changes: Changes) -> None:
     """Reads the result back, since a line that loading had to tidy may not come apart where it seems to."""
-    after = parse_graph(result, OPS, Notes(model.path)).records
+    after = records_of(result, model.path)
     for index, values in changes.items():
         old, new = before[index], after[min(index, len(after) - 1)]
         ids = {id for id in (*old.params, *values) if values.get(id, 0) is not None}

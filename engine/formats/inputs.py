@@ -19,7 +19,7 @@ from ..support.phrases import listed
 from . import made_up
 from .arrays import archived_array, as_array, check_extents, converted, map_array, raw_floats
 from .assumed import Assumed, assume
-from .content import IMAGE, NPY, ZIP, read_head, recognise
+from .content import IMAGE, NPY, ZIP, FileKind, read_head, recognise
 from .images import MODES, image_size, read_image
 
 _MOST_TRIES = 8  # inputs whose leading 1 is tried alone as a batch
@@ -63,7 +63,7 @@ def read_inputs(
 
 
 def shape_key(specs: Iterable[InputSpec], declared: Container[str]) -> object:
-    """Equal where `input_shapes` is, which walks the whole graph. The model has shapes for `declared`."""
+    """A cache key for `input_shapes`, which is slow. `declared` are the inputs whose shapes the model gives."""
 
     def own_shape(spec: InputSpec) -> object:
         if (stored := _stored_array(spec)) is not None:
@@ -75,7 +75,7 @@ def shape_key(specs: Iterable[InputSpec], declared: Container[str]) -> object:
 
 
 def is_image(spec: InputSpec) -> bool:
-    return bool(spec.file) and not _is_raw(spec) and recognise(read_head(Path(str(spec.file)))) not in (NPY, ZIP)
+    return bool(spec.file) and not _is_raw(spec) and _kind(spec) not in (NPY, ZIP)
 
 
 def input_warnings(
@@ -90,10 +90,9 @@ def input_warnings(
             message = f"An array is fed as it is, without {', '.join(f'--{name}' for name in unused)}."
             problems.append(Problem(Severity.WARNING, spec.file, message, "Those apply only to images."))
         elif (is_image(spec) or spec.is_made_up) and (mend := mended(spec)):
-            flags = (
-                f"--{x} {','.join(map(str, getattr(mend[0], x)))}" for x in ("mean", "norm") if getattr(mend[0], x)
-            )
-            problems.append(Problem(Severity.WARNING, str(model.path), mend[1], f"Did you mean {' '.join(flags)}?"))
+            meant, why = mend
+            flags = (f"--{x} {','.join(map(str, getattr(meant, x)))}" for x in ("mean", "norm") if getattr(meant, x))
+            problems.append(Problem(Severity.WARNING, str(model.path), why, f"Did you mean {' '.join(flags)}?"))
         if (stored := _stored_array(spec)) is not None:
             file, dtype = str(spec.file), input_type(model, blob).numpy
             if len(stored.shape) > len(shapes[blob]):
@@ -177,17 +176,17 @@ def _check_match(found: Shape, shape: Shape, what: str) -> None:
 
 def _stored_array(spec: InputSpec) -> Array | None:
     """From a file that also tells its shape."""
-    path = Path(spec.file or "")
-    kind = recognise(read_head(path)) if spec.file else None
+    path, kind = Path(spec.file or ""), _kind(spec)
     return map_array(path) if kind is NPY else archived_array(path, spec.blob) if kind is ZIP else None
 
 
 def _is_raw(spec: InputSpec) -> bool:
     """Raw floats may start with any bytes, so the name decides."""
-    return str(spec.file).lower().endswith(RAW_SUFFIXES) and recognise(read_head(Path(str(spec.file)))) not in (
-        NPY,
-        IMAGE,
-    )
+    return str(spec.file).lower().endswith(RAW_SUFFIXES) and _kind(spec) not in (NPY, IMAGE)
+
+
+def _kind(spec: InputSpec) -> FileKind | None:
+    return recognise(read_head(Path(spec.file))) if spec.file else None
 
 
 def _shapes(model: Model, specs: Mapping[str, InputSpec]) -> dict[str, Shape]:
@@ -211,11 +210,8 @@ def _known_and_assumed(model: Model, specs: Mapping[str, InputSpec]) -> tuple[di
     shapes = declared | without_batch(model, {blob: shape for blob, shape in given.items() if blob not in sized})
     for blob, stored in arrays.items():
         _check_match(stored.shape, shapes[blob], f'{specs[blob].file}: the array for input "{blob}"')
-    photos = {
-        x: image_size(Path(str(spec.file)))
-        for x, spec in specs.items()
-        if x not in (*shapes, *sized) and is_image(spec)
-    }
+    shapeless = {blob: spec for blob, spec in specs.items() if blob not in (*shapes, *sized)}
+    photos = {blob: image_size(Path(str(spec.file))) for blob, spec in shapeless.items() if is_image(spec)}
     known = {blob: shape for blob, shape in shapes.items() if blob not in sized}
     return known, assume(model, known, sized, photos)
 

@@ -18,7 +18,7 @@ from .assemble import assemble
 from .binary import BINARY_MAGIC, parse_binary
 from .convert import convert, is_convertible, spell_inputs
 from .plugins import Plugin, plugin_types
-from .records import MAX_GRAPH_BYTES, Graph, Notes, refusal
+from .records import MAX_GRAPH_BYTES, Graph, Notes, Record, refusal
 from .seeded import seed_weights
 from .text import encoding_of, parse_text
 from .weights import attach_weights
@@ -94,6 +94,11 @@ def _load_graph(graph_path: Path, weights_path: Path | None, types: Mapping[str,
 
 def parse_graph(source: bytes, types: Mapping[str, type[Op]], notes: Notes) -> Graph:
     return parse_binary(source, types, notes) if source.startswith(BINARY_MAGIC) else parse_text(source, notes)
+
+
+def records_of(source: bytes, path: Path) -> list[Record]:
+    """The layers as they are written, for a graph whose problems are known already."""
+    return parse_graph(source, OPS, Notes(path)).records
 
 
 def weights_beside(graph: Path) -> list[Path]:

@@ -8,8 +8,7 @@ from ..ops.base import LayerFault, ParamValue
 from ..support.errors import ModelError, Problem, Severity
 
 MAGIC = 7767517
-IDS = range(32)
-"""The key of a counted array is this, less the parameter's id."""
+IDS = range(32)  # of parameters
 MAX_STRING = 255
 MAX_GRAPH_BYTES = 256 << 20
 MAX_LAYERS = 1_000_000
@@ -79,13 +78,11 @@ class Notes:
     def problems(self) -> list[Problem]:
         """In file order."""
         listed = sorted(self._problems, key=lambda problem: problem.line or problem.offset or 0)
-        return listed + [
-            Problem(
-                severity, str(self.path), f"The same advice applies in {count - _MOST_ALIKE:,} more places:", advice
-            )
-            for (severity, advice), count in self._counts.items()
-            if count > _MOST_ALIKE
-        ]
+        for (severity, advice), count in self._counts.items():
+            if count > _MOST_ALIKE:
+                message = f"The same advice applies in {count - _MOST_ALIKE:,} more places:"
+                listed.append(Problem(severity, str(self.path), message, advice))
+        return listed
 
 
 def refusal(path: Path, message: str, advice: str = "") -> ModelError:

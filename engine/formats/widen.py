@@ -7,11 +7,10 @@ from itertools import count
 
 from ..model.graph import Layer, Model
 from ..model.rewrite import neutral
-from ..ops import OPS
 from .binary import BINARY_MAGIC, binary_layer
 from .edit import masked_source, repaired, text_lines
-from .load import parse_graph
-from .records import Notes, Record
+from .load import records_of
+from .records import Record
 from .text import WORD
 
 _Inserted = Mapping[int, Sequence[Layer]]
@@ -28,7 +27,7 @@ def widened(model: Model, blobs: Mapping[int, Sequence[str]]) -> tuple[Model, di
     if not (inserted and model.source):
         return result, places
     source = masked_source(model)
-    records = parse_graph(source, OPS, Notes(model.path)).records
+    records = records_of(source, model.path)
     source = repaired((_in_binary if binary else _in_text)(source, records, inserted), model.path)
     return replace(result, source=source, weights_path=model.weights_path), places
 

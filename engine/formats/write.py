@@ -9,7 +9,7 @@ from ..ir.tensor import Shape
 from ..model.graph import HINTS_ID, Encoding, Layer, Model
 from ..model.shapes import declaring
 from ..ops.sources import Input
-from ..support.errors import InputError, ModelError, Severity
+from ..support.errors import InputError, ModelError
 from ..support.files import StrPath, replacing
 from .assemble import respelled
 from .binary import format_binary
@@ -30,7 +30,9 @@ def write_model(
 ) -> tuple[Path, Path]:
     """Writes the graph, in binary if `path` ends in .param.bin, and its weights beside it. Returns both paths.
 
-    The other arguments are those of `graph_text` and `write_weights`.
+    It holds `layers`, by default all, with the mistakes that loading tolerated corrected. A blob that they read and do
+    not make gets an Input layer, and one that several of them read gets a Split. Inputs declare their shapes from
+    `shapes`; shape hints, which those could make stale, are then left out. `write_weights` explains `encoding`.
     """
     graph, chosen = Path(path), _choose(model, layers)
     records = _records(chosen, shapes)
@@ -40,15 +42,6 @@ def write_model(
         file.write(source)
         write_weights(model, weights, chosen, encoding)
     return graph, weights
-
-
-def graph_text(model: Model, layers: Iterable[Layer] | None = None, shapes: Mapping[str, Shape] | None = None) -> str:
-    """The text of a graph of `layers`, by default all. Mistakes that loading tolerated are corrected.
-
-    A blob that they read and do not make gets an Input layer, and one that several of them read gets a Split.
-    Inputs declare their shapes from `shapes`; shape hints, which those could make stale, are then left out.
-    """
-    return format_text(_records(_choose(model, layers), shapes))
 
 
 def write_weights(
@@ -108,8 +101,7 @@ def _choose(model: Model, layers: Iterable[Layer] | None) -> list[Layer]:
     indices = {layer.index for layer in (model.layers if layers is None else layers)}
     if not indices:
         raise InputError(f"{model.path}: there are no layers to write.")
-    errors = [problem for problem in model.problems if problem.severity is Severity.ERROR]
-    if blocking := [error for error in errors if error.layer_index is None or error.layer_index in indices]:
+    if blocking := [error for error in model.errors if error.layer_index is None or error.layer_index in indices]:
         raise ModelError(*blocking)
     return [model.layers[index] for index in sorted(indices)]
 

@@ -68,7 +68,7 @@ class Behaviour:
 
     @property
     def fault(self) -> str:
-        """For people: what ncnn gets wrong here, beyond rounding."""
+        """A note on what ncnn gets wrong here, beyond rounding. Empty if nothing."""
         if self.wrong_column:
             return f"a fault in ncnn's fp16 kernel gives wrong values in column {self.wrong_column}"
         return "a fault in ncnn's 16-bit shader shifts the channels' values" * self.wrong_channels
@@ -100,7 +100,7 @@ def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Beh
 
 
 def has_vulkan_code(layer: Layer) -> bool:
-    """Whatever its mask says. A layer without it runs on the CPU."""
+    """Whether ncnn has a shader for the layer, whatever its mask says. A layer without one runs on the CPU."""
     match layer.op:
         case WithKernel() as op if op.dynamic_weight or (op.quantizes and op.settings().get("pad_value")):
             return False
@@ -109,11 +109,6 @@ def has_vulkan_code(layer: Layer) -> bool:
         case SDPA(quantizes=True) | MultiHeadAttention(quantizes=True):
             return False
     return layer.type in _CODES and _CODES[layer.type][1] is not _Code.FP32
-
-
-def is_fp32_only(layer: Layer) -> bool:
-    """On the CPU, whatever its mask says. ncnn widens the inputs of such a layer, and it gives fp32."""
-    return _arm_code(layer) is _Code.FP32
 
 
 def _arm_code(layer: Layer) -> _Code:
@@ -143,7 +138,7 @@ def _has_float_sums(layer: Layer) -> bool:
 
 
 def _gives_fp32(layer: Layer) -> bool:
-    """On Arm, though it takes 16 bits."""
+    """Whether the layer gives fp32 on Arm, though it takes 16 bits."""
     match layer.op:
         case Cast(target=NumberFormat.FP32) | Gemm(output_elemtype=1) | InnerProduct(quantizes=True):
             return True
@@ -200,7 +195,7 @@ class _Sizes:
 
 
 def _tiles(sizes: _Sizes, config: Config) -> list[int]:
-    """Those that the configuration leaves on."""
+    """The sizes of Winograd's tile that the window and the configuration allow."""
     if sizes.window != (3, 1) or Mask.WINOGRAD in config.mask:
         return []
     return [tile for tile, winograd in WINOGRADS.items() if config.conv in ("auto", winograd.name)]

@@ -9,6 +9,7 @@ from ..support.phrases import counted, did_you_mean, listed
 from .graph import Model
 from .guess import fitting_near, spelt
 from .shapes import Inference, declared_shapes, fits, infer
+from .spec import no_such_input
 
 
 def resolve_blobs(model: Model, blobs: Sequence[str] | None) -> tuple[str, ...]:
@@ -23,12 +24,8 @@ def resolve_blobs(model: Model, blobs: Sequence[str] | None) -> tuple[str, ...]:
 def needed_inputs(model: Model, blobs: Sequence[str] | None) -> list[str]:
     """Raises `ModelError` if the model is too broken to give `blobs`, which matters more than a missing input."""
     _require_sound(model, blobs, model.problems)
-    return [
-        blob
-        for layer in model.ancestors(resolve_blobs(model, blobs))
-        if layer.type == "Input"
-        for blob in layer.outputs
-    ]
+    layers = model.ancestors(resolve_blobs(model, blobs))
+    return [blob for layer in layers if layer.type == "Input" for blob in layer.outputs]
 
 
 def check_request(
@@ -37,7 +34,7 @@ def check_request(
     """The blobs to compute and the shapes of all, or an error that says why there can be no such run."""
     needed = needed_inputs(model, blobs)
     for blob in input_shapes.keys() - model.inputs:
-        raise InputError(f'{model.path}: there is no input "{blob}". The inputs are {listed(model.inputs)}.')
+        raise no_such_input(model, blob)
     shapes = {**declared_shapes(model), **input_shapes}
     if missing := [blob for blob in needed if blob not in shapes]:
         raise InputError(f"{model.path}: the model declares no shape for {listed(missing)}. Give one, as in 3x224x224.")
@@ -62,7 +59,7 @@ def advised(model: Model, shapes: Mapping[str, Shape], errors: Sequence[Problem]
 
 
 def version_warnings(model: Model, shapes: Mapping[str, Shape]) -> list[Problem]:
-    """One for all the layers whose result depends on ncnn's version. `shapes` are those of all blobs."""
+    """A single warning, if there are layers whose result depends on ncnn's version. `shapes` are those of all blobs."""
     found = []
     for layer in model.layers:
         is_known = all(UNKNOWN not in shapes.get(blob, (UNKNOWN,)) for blob in (*layer.inputs, *layer.outputs))

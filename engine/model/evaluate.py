@@ -15,7 +15,7 @@ def evaluate(model: Model, layer: Layer, inputs: Sequence[Array]) -> list[Array]
     try:
         return _apply(layer.op, inputs)
     except LayerFault as fault:
-        raise ModelError(model.explain(layer, fault, (x.shape for x in inputs))) from None
+        raise ModelError(layer.explain(model.path, fault, (x.shape for x in inputs))) from None
 
 
 def _apply(op: Op, inputs: Sequence[Array]) -> list[Array]:

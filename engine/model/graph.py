@@ -1,6 +1,6 @@
 """A model's layers and blobs. It knows where its weights lie, and does not hold them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -144,13 +144,17 @@ class Model:
     def outputs(self) -> tuple[str, ...]:
         return tuple(blob for blob in self.producers if blob not in self.consumers)
 
-    def ancestors(self, blobs: Iterable[str]) -> list[Layer]:
-        """The layers that have to run to give `blobs`, in order."""
-        wanted, needed = set(blobs), []
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity is Severity.ERROR]
+
+    def ancestors(self, blobs: Iterable[str], given: Collection[str] = ()) -> list[Layer]:
+        """The layers that have to run to give `blobs`, in order. Those in `given` need not be computed."""
+        wanted, needed = set(blobs).difference(given), []
         for layer in reversed(self.layers):
             if wanted.intersection(layer.outputs):
                 needed.append(layer)
-                wanted.update(layer.inputs)
+                wanted.update(blob for blob in layer.inputs if blob not in given)
         return needed[::-1]
 
     def rewritten(self, changes: Mapping[int, Sequence[Layer]]) -> tuple["Model", dict[int, range]]:
@@ -171,17 +175,14 @@ class Model:
             return replace(self, layers=tuple(layers)), places
         problems = tuple(
             problem if problem.layer_index is None else replace(problem, layer_index=places[problem.layer_index].start)
-            for problem in self.problems
-            if problem.severity is Severity.ERROR and problem.layer_index not in changed
+            for problem in self.errors
+            if problem.layer_index not in changed
         )
         return replace(self, layers=tuple(layers), weights_path=None, problems=problems, source=b""), places
 
     def with_masks(self, masks: Mapping[int, int]) -> "Model":
         """A copy, sharing these weights, in which the layers with the given indices have other masks."""
         return self.rewritten({index: [self.layers[index].with_mask(mask)] for index, mask in masks.items()})[0]
-
-    def explain(self, layer: Layer, fault: LayerFault, input_shapes: Iterable[Shape] = ()) -> Problem:
-        return layer.explain(self.path, fault, input_shapes)
 
 
 def _differs_by_mask(old: Layer, new: Sequence[Layer]) -> bool:

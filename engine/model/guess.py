@@ -72,7 +72,7 @@ def sizes_near(height: int, width: int) -> list[Size]:
 
 
 class Guesser:
-    """For the inputs that `known` lacks. `pictures` are such whatever reads them, and some have a size that is set."""
+    """Guesses the shapes that `known` lacks. The inputs in `pictures` are pictures, of that size if one is given."""
 
     def __init__(
         self, model: Model, known: Mapping[str, Shape], pictures: Mapping[str, Size | None], channels: int = 3
@@ -110,7 +110,7 @@ class Guesser:
         return best
 
     def each(self, sizes: Sequence[Size]) -> Iterator[Guess]:
-        """Also tries the size that a layer with a fixed number of values points to."""
+        """A guess for each size. Where a layer needs a fixed number of values, the size that gives it comes next."""
         waiting, tried = list(sizes), set[Size]()
         while waiting and self._walks < _MOST_WALKS:
             if (size := waiting.pop(0)) in tried:
@@ -139,7 +139,7 @@ class Guesser:
         return guess
 
     def _mends(self, guess: Guess) -> Iterator[dict[str, Shape]]:
-        """Other channels or features for one input, the last first; or half the size for one of several pictures."""
+        """Changes to try, each of one input: its channels or features; or half or twice a picture's size."""
         if guess.fault is None:
             return
         needs, found = guess.fault.needs, guess.found if len(guess.fault.needs) > 1 else (prod(guess.found),)
@@ -213,7 +213,7 @@ def _sized(form: Shape, size: Size) -> Shape:
 
 
 def spelt(shapes: Mapping[str, Shape], model: Model) -> str:
-    """As --shape takes them."""
+    """The shapes as the text that --shape takes."""
     named = len(model.inputs) > 1
     return ", ".join(f"{blob}=" * named + format_shape(shapes[blob]) for blob in model.inputs if blob in shapes)
 

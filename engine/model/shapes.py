@@ -131,7 +131,7 @@ def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
                 if outputs:
                     result.flops[layer.index] = flops
         except LayerFault as fault:
-            result.problems.append(model.explain(layer, fault, inputs))
+            result.problems.append(layer.explain(model.path, fault, inputs))
             continue
         shapes.update(outputs)
         dtypes.update(zip(outputs, types, strict=False))

@@ -108,9 +108,8 @@ class Spec:
                 "seed": "" if given.seed is None else str(given.seed),
                 "fit": given.fit or "",
             }
-            flags += [
-                (name, f"{given.blob}={value}" if given.blob else value) for name, value in values.items() if value
-            ]
+            prefix = f"{given.blob}=" if given.blob else ""
+            flags += [(name, prefix + value) for name, value in values.items() if value]
             flags += [("bgr-for", given.blob)] * given.bgr
         flags += [(name, value) for name, value in (("task", self.task), ("decoder", self.decoder)) if value != AUTO]
         flags += [("blob", blob) for blob in self.blobs] + [("mask", f"{index}={mask}") for index, mask in self.masks]

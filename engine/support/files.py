@@ -39,7 +39,7 @@ def _descriptor(path: StrPath) -> int | None:
 
 
 def write_stream(path: StrPath, data: bytes) -> None:
-    """A descriptor is written as it is: opening its file again would empty that."""
+    """Writes to one of our own descriptors directly, since opening its file again would empty that."""
     number = _descriptor(path)
     if number is not None and parent.tell("write", path, data):  # a worker's descriptors are not the user's
         return
@@ -57,7 +57,7 @@ def _unwritable(path: StrPath, error: OSError) -> InputError:
 
 
 def misleading_suffix(path: StrPath, suffix: str) -> str:
-    """A warning if `path` has a suffix that its content, which `suffix` suits, does not."""
+    """A warning if a file of the type `suffix` is to be written under another type's suffix. Otherwise empty."""
     own = Path(path).suffix.lower()
     wrong = own in _KNOWN_SUFFIXES and not os.fspath(path).lower().endswith((suffix, f"{suffix}.bin"))
     return f"{path} will be a {suffix} file, although its name ends in {own}." * wrong
@@ -125,3 +125,11 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
 def write_text(path: StrPath, text: str, encoding: str = "utf-8") -> None:
     with replacing(path) as file:
         file.write(text.encode(encoding, "backslashreplace"))
+
+
+def write_with_folders(path: Path, data: bytes) -> None:
+    """Also makes the folders that lead to `path`."""
+    with suppress(OSError):  # writing says what is wrong
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(data)

@@ -84,13 +84,6 @@ def named(tmp_path):
     places.remove("box")
 
 
-@pytest.fixture
-def arm(arm_python):
-    places.add("arm", ["env", f"PATH={arm_python.parent}:/usr/bin:/bin", "sh", "-c"])
-    yield "arm"
-    places.remove("arm")
-
-
 @pytest.fixture(params=["Python agent", pytest.param("C agent", marks=pytest.mark.exhaustive)])
 def on(request):
     """A device with this machine's processor."""

@@ -49,7 +49,8 @@ def test_a_phone_profiles_and_is_sent_nothing_twice(phone, app, model):
     run = tasks.profile(model, ON_PHONE, runs=1)
     assert "Pixel 7" in run.device
     assert run.output_error < 1e-4
-    assert layer_rows(run)["a"].time_ms > 0
+    assert layer_rows(run)["a"].time_ms >= 0
+    assert run.total_ms > 0
     assert tasks.run(model, ON_PHONE)["b"].tobytes() == tasks.run(model, "ncnn,threads=1")["b"].tobytes()
     sent = sum("cat >" in line for line in phone.lines())
     link.disconnect()

@@ -3,6 +3,7 @@
 import signal
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,8 +14,9 @@ import layerscope
 from layerscope.app.cli.main import main
 from layerscope.app.session import tasks
 from layerscope.engine.config import Config
-from layerscope.engine.runners.ncnn import link, places, protocol, runner, transport
+from layerscope.engine.runners.ncnn import channel, link, places, protocol, runner, transport
 from layerscope.engine.runners.ncnn.link import Crash
+from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.support.errors import EngineError, InputError
 from layerscope.engine.support.process import Worker
 
@@ -135,8 +137,15 @@ def test_what_a_device_lacks_is_named(named, branching, tmp_path, monkeypatch, p
 
 
 def test_a_command_that_waits_is_given_up(named, branching, tmp_path, monkeypatch):
+    def tick(seconds):
+        """Time stands still until the command has asked."""
+        time.sleep(0.01)
+        while not (tmp_path / "asked").exists():
+            time.sleep(0.01)
+
     monkeypatch.setattr(transport, "CONNECT_SECONDS", 1)
-    script(tmp_path / "bin" / "python3", r"printf '\033[2JPassword: ' >&2; exec sleep 600")
+    monkeypatch.setattr(channel, "time", SimpleNamespace(sleep=tick))
+    script(tmp_path / "bin" / "python3", rf"printf '\033[2JPassword: ' >&2; : >{tmp_path}/asked; exec sleep 600")
     with pytest.raises(InputError, match=r"box cannot be reached \(no answer in 1 s.*password") as caught:
         tasks.run(branching, "ncnn,on=box")
     assert str(caught.value).isprintable()
@@ -150,10 +159,21 @@ def test_a_library_without_a_layer_type_is_refused_by_name(named, branching, mon
     assert tasks.run(replace(branching, blobs=("add",)), "ncnn,on=box")
 
 
-@pytest.mark.parametrize("on", ["ssh:-oProxyCommand=x", "ssh:", "ssh:a;b", "ssh:a (b)", "ssh:$(x)", "a/b", "", "adb:'"])
+@pytest.mark.parametrize(
+    "on", ["ssh:-oProxyCommand=x", "ssh:", "ssh:a;b", "ssh:a (b)", "ssh:$(x)", "a/b", "", "adb:'", "jail:-x"]
+)
 def test_a_place_cannot_be_a_command(on):
     with pytest.raises(InputError, match="on takes"):
         Config.parse(f"ncnn,on={on}")
+
+
+def test_a_transport_is_one_entry_of_a_table(named, branching, monkeypatch):
+    with pytest.raises(InputError, match=r'"jail" is no way.*adb, ssh'):
+        tasks.run(branching, "ncnn,on=jail:box")
+    monkeypatch.setitem(places.TRANSPORTS, "jail", lambda on: Command(on, places.named()[on.partition(":")[2]]))
+    run = tasks.profile(branching, "ncnn,on=jail:box", "reference", runs=1)
+    assert "jail:box" in run.device
+    assert run.output_error < 1e-4
 
 
 def test_a_saved_report_connects_to_nothing(named, branching, tmp_path, capsys):

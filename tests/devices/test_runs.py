@@ -53,6 +53,23 @@ def test_blobs_equal_the_local_ones_to_the_bit(board, branching, tmp_path_factor
         assert {x: here[x].tobytes() for x in here} == {x: there[x].tobytes() for x in there}
 
 
+@pytest.mark.parametrize(("precision", "fetched"), [("fp32", 6), ("bf16", 8)])
+def test_the_outputs_of_a_split_are_not_fetched_each(named, branching, monkeypatch, precision, fetched):
+    """Beside the pooling, each of three layers is fetched twice: as it runs alone, and after the others."""
+    if f"precision={precision}" in engine("ncnn").devices_on("box")[0].lacks:
+        pytest.skip(f"ncnn has no {precision} here")
+    sizes, ask = [], link.Link.ask
+
+    def counting(*request, **options):
+        sizes.append(len((reply := ask(*request, **options)).data))
+        return reply
+
+    monkeypatch.setattr(link.Link, "ask", counting)
+    run = tasks.profile(branching, f"ncnn,precision={precision},on=box", "reference", runs=1)
+    assert sum(size // (4 * 16 * 12 * 12) for size in sizes) == fetched
+    assert (layer_rows(run)["s"].local_rel_error > 0) == (precision == "bf16")
+
+
 def test_memory_is_that_of_the_model_whatever_ran_before(on, tmp_path):
     def peak(side):
         case = saved_model(tmp_path, noise((16, side, side)), conv("a", "x", 16, 64, kernel=1), "Pooling p a>p 4=1")

@@ -16,13 +16,14 @@ import pytest
 from formats.tiny import GRAPH, WEIGHTS, X, graph_of, opened, save, seeded
 from PIL import ExifTags, Image
 
+from layerscope.engine.formats import write
 from layerscope.engine.formats.binary import format_binary
 from layerscope.engine.formats.blocks import ENCODINGS
 from layerscope.engine.formats.edit import edited
 from layerscope.engine.formats.inputs import input_shapes, read_inputs
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.records import Record
-from layerscope.engine.formats.write import format_text, graph_text, write_model
+from layerscope.engine.formats.write import format_text, write_model
 from layerscope.engine.model.shapes import infer
 from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.ops import OPS
@@ -91,7 +92,7 @@ def use(path, rng):
             assert block.read().shape == block.shape
     with suppress(Error):
         edited(model, {len(model.layers) - 1: {31: 3, 0: None}})
-    graph_text(model, shapes=inference.shapes)
+    format_text(write._records(write._choose(model, None), inference.shapes))  # all but the weights
 
 
 def text_graphs(folder):
@@ -136,9 +137,9 @@ def input_files(folder, originals):
     return attempt
 
 
-def written(write):
+def written(save_to):
     file = io.BytesIO()
-    write(file)
+    save_to(file)
     return file.getvalue()
 
 

@@ -11,7 +11,7 @@ from extremes import ARM, COMPARABLE, VULKAN, is_judged, job, type_of
 from ncnn_jobs import run_job, run_jobs
 from troubled import need
 
-from layerscope.engine.model.behaviour import behaviour, has_vulkan_code, is_fp32_only
+from layerscope.engine.model.behaviour import behaviour, has_vulkan_code
 from layerscope.engine.model.winograd import WINOGRADS
 from layerscope.engine.ops import OPS
 from layerscope.engine.ops.window import Axis
@@ -19,7 +19,7 @@ from layerscope.engine.ops.window import Axis
 
 def test_the_cases_cover_every_type_that_ncnn_has():
     covered = {type for case in COMPARABLE for type in case.types}
-    assert set(OPS) - covered == {"ArgMax", "Input", "SPP", "YoloV5Focus"}
+    assert {type for type in OPS.keys() - covered if ncnn.create_layer(type)} == {"Input"}
 
 
 def test_which_layers_run_on_vulkan():
@@ -39,7 +39,7 @@ def test_which_layers_take_and_give_16_bits_on_arm(arm_python, all_cases):
     for case, found in zip(cases, run_jobs(arm_python, [job(case, ARM, [case.inputs]) for case in cases]), strict=True):
         layers = case.model.layers
         assert [behaviour(layer, ARM).takes_16_bits for layer in layers] == found["fp16"], case.describe()
-        assert is_fp32_only(layers[-1]) != found["bf16"][-1], case.describe()
+        assert behaviour(layers[-1], replace(ARM, precision="bf16")).takes_16_bits == found["bf16"][-1], case.describe()
         assert found["bits"][0] in (8, 16 if behaviour(layers[-1], ARM).gives_16_bits else 32), case.describe()
 
 

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...formats.load import parse_graph
-from ...formats.records import Notes, Record
+from ...formats.load import records_of
+from ...formats.records import Record
 from ...formats.write import format_text
 from ...ir.tensor import Array, Shape
 from ...model.graph import HINTS_ID, Layer, Model
 from ...model.shapes import EMPTY, caches
-from ...ops import OPS
 from ...ops.attention import SDPA
 from ..runner import Blobs
 from .files import Files
@@ -50,7 +49,7 @@ class Primers:
     def added_to(self, files: Files) -> Files:
         if not self._stems:
             return files
-        records = parse_graph(files.graph, OPS, Notes(Path())).records[: len(files.outputs)]
+        records = records_of(files.graph, Path())[: len(files.outputs)]
         records = [new for record in records for new in self._primed(record)]
         return Files(format_text(records).encode(), files.weights, [record.outputs for record in records])
 

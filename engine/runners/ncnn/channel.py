@@ -1,6 +1,7 @@
 """The pipes of a command that may fall silent, and what it says on standard error."""
 
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -13,6 +14,16 @@ from .protocol import CHUNK, printable
 
 _TICK = 0.25  # seconds
 _KEPT_BYTES = 4096
+
+
+def _enlarge(*pipes: int) -> None:
+    """Blobs pass with fewer switches between processes. The system may refuse, which only costs time."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in pipes:
+            with suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 class Channel:
@@ -30,6 +41,7 @@ class Channel:
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._input, self._output = self._process.stdin, self._process.stdout
+        _enlarge(self._input.fileno(), self._output.fileno())
         self.patience, self.timed_out = patience, False
         self._silence, self._said = 0.0, b""
         self._listener = threading.Thread(target=self._listen, daemon=True)
@@ -65,7 +77,8 @@ class Channel:
             (self._input.close if last else self._input.flush)()
 
     def last_words(self) -> str:
-        self._listener.join(0.2)  # they come by another pipe than the reply
+        """The end of standard error. That is another pipe than the reply's, and may lag behind."""
+        self._listener.join(0.2 if self.status is None else 2)
         lines = filter(None, map(printable, self._said.decode(errors="replace").splitlines()))
         return "; ".join(list(lines)[-3:])
 

@@ -60,20 +60,12 @@ def _devices(link: Link, on_gpu: bool) -> list[Device]:
 def _device(link: Link, engine: str, index: int, name: str, lacks: dict[str, str], software: bool = False) -> Device:
     name = f"ncnn {link.version} on {name}{', software driver' * software}{', emulated' * link.emulated}"
     lacks = _without_switches(link, Config(engine), index) | lacks
-    return Device(
-        engine,
-        index,
-        name,
-        software,
-        {"ncnn": link.version},
-        lacks,
-        link.emulated,
-        link.transport.on,
-        link.cores["all"] * link.remote,
-    )
+    details, cores = {"ncnn": link.version}, link.cores["all"] if link.remote else 0
+    return Device(engine, index, name, software, details, lacks, link.emulated, link.transport.on, cores)
 
 
 def _without_switches(link: Link, plain: Config, index: int) -> dict[str, str]:
+    """As `Device.lacks`, the settings that need an option which this ncnn cannot set."""
     lacks, usual = {}, ncnn_options(plain)
     with closing(Net(link, plain, index)) as net:
         settings = [("pack", "1"), ("precision", "bf16"), *(("conv", value) for value in OPTIONS["conv"].values)]

@@ -7,12 +7,9 @@ from pathlib import Path
 
 from ...formats.binary import BINARY_MAGIC
 from ...formats.edit import masked_source
-from ...formats.load import parse_graph
-from ...formats.records import Notes
+from ...formats.load import records_of
 from ...formats.write import write_model, write_weights
 from ...model.graph import Layer, Model
-from ...ops import OPS
-from ...support.errors import Severity
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,10 @@ def files_of(model: Model, layers: Sequence[Layer], foreign: Collection[int], fo
 
     Otherwise `layers`, less the `foreign` ones, are written into `folder`.
     """
-    if foreign or not model.source or any(problem.severity is Severity.ERROR for problem in model.problems):
+    if foreign or not model.source or model.errors:
         path, weights = write_model(model, folder / "model.param", [x for x in layers if x.index not in foreign])
         graph = path.read_bytes()
-        outputs = [record.outputs for record in parse_graph(graph, OPS, Notes(path)).records]
+        outputs = [record.outputs for record in records_of(graph, path)]
     else:
         graph, weights = masked_source(model), model.weights_path or folder / "model.bin"
         if model.weights_path is None:

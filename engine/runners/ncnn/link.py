@@ -74,7 +74,7 @@ class Link:
             return self._exchange(code, numbers, parts, work_s)
 
     def tell(self, code: Code, numbers: Sequence[int]) -> None:
-        """For freeing, which the garbage collector may ask for in the middle of another request. It never fails."""
+        """A request that frees something. It never fails, and waits its turn: the garbage collector may call this."""
         self._deferred.append((code, numbers))
         if self._lock.acquire(blocking=False):
             try:
@@ -132,7 +132,7 @@ class Link:
             raise Unavailable(f"{label} speaks version {reply.numbers[0]} of the protocol, not {VERSION}.")
         said = reply.lines[0]
         if reply.status is not Status.DONE:
-            raise Unavailable(f"{label} cannot load ncnn ({said}). {self.transport.advice(said, None)}")
+            raise Unavailable(f"{label} cannot load ncnn ({said}). {self.transport.advice(said)}")
         return said, reply.lines[-1]
 
     def _is_emulated(self) -> bool:
@@ -157,7 +157,7 @@ class Link:
             advice = (
                 f"This build lacks {', '.join(self._trimmed)}, which ncnn uses inside other layers. Try a full one."
             )
-        return Crash(f"ncnn crashed{where} ({cause}). {self.transport.advice(cause, None) if number == 4 else advice}")
+        return Crash(f"ncnn crashed{where} ({cause}). {self.transport.advice(cause) if number == 4 else advice}")
 
 
 def connect(config: Config, progress: Progress = silent) -> Link:

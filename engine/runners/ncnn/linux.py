@@ -46,9 +46,9 @@ class Command(Transport):
         source = _AGENT.read_bytes()
         return Launch(f'python3 -c "import sys; exec(sys.stdin.buffer.read({len(source)}))"', source)
 
-    def advice(self, said: str, status: int | None) -> str:
+    def advice(self, said: str) -> str:
         found = (text.format(host=self._host) for pattern, text in _ADVICE.items() if re.search(pattern, said))
-        return next(found, super().advice(said, status))
+        return next(found, super().advice(said))
 
 
 def ssh(on: str) -> Command:
@@ -72,5 +72,5 @@ class Local(Command):
     def start(self) -> Channel:
         return Channel(self.command(str(_AGENT)), CONNECT_SECONDS, may_prompt=False)
 
-    def advice(self, said: str, status: int | None) -> str:
+    def advice(self, said: str) -> str:
         return "If this happens again, reinstall the package with: pip install --force-reinstall ncnn"

@@ -12,7 +12,7 @@ from ...config import Config
 from ...formats.binary import BINARY_MAGIC, TYPE_NUMBERS
 from ...formats.edit import masked_source
 from ...model.graph import Model
-from ...support.errors import EngineError, Severity
+from ...support.errors import EngineError
 from ...support.process import Worker
 from ...support.progress import Progress, silent
 from .devices import has_layer
@@ -33,7 +33,7 @@ def check_loads(model: Model, config: Config) -> str:
         if not has_layer(link, layer.type):
             blocks = layer.op.blocks() if layer.op else []
             custom.setdefault(layer.type, []).append([(prod(block.shape), block.tagged) for block in blocks])
-    if not custom and not any(problem.severity is Severity.ERROR for problem in model.problems):
+    if not custom and not model.errors:
         return ""  # the runner is given these very bytes
     if len(custom) > _MOST_TYPES or not find_spec("ncnn"):
         return f"loading custom layers takes the ncnn package on this machine, and at most {_MOST_TYPES} types"

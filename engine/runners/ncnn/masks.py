@@ -62,8 +62,9 @@ def widens(mask: int, config: Config) -> bool:
 
 
 def completed(model: Model, config: Config, masks: Masks) -> dict[int, int]:
-    """`masks`, and those without which they, or the model's own, fail in ncnn. On the CPU, `misread` is still to mend.
+    """`masks`, with the further ones that ncnn needs for them and for the model's own to work.
 
+    No mask mends a 16-bit blob that a masked layer reads on the CPU: `misread` finds those.
     On Vulkan, a layer that falls back to an Arm CPU gives 16 bits there, so it is masked with the layer after it.
     """
     result, needed = dict(masks), set[str]()
@@ -80,12 +81,9 @@ def misread(model: Model, config: Config) -> dict[int, list[str]]:
     """By layer index, the 16-bit blobs on the CPU that the layer's mask makes it read as fp32."""
     widened = [layer for layer in model.layers if widens(layer.mask, config)]
     floats = _float_blobs(model) if widened else set()
-    found = {
-        layer.index: [
-            x for x in dict.fromkeys(layer.inputs) if x in floats and _leaves_16_bits(model.producers[x], config)
-        ]
-        for layer in widened
-    }
+    read = {blob for layer in widened for blob in layer.inputs}
+    narrow = {blob for blob in read & floats if _leaves_16_bits(model.producers[blob], config)}
+    found = {layer.index: [blob for blob in dict.fromkeys(layer.inputs) if blob in narrow] for layer in widened}
     return {index: blobs for index, blobs in found.items() if blobs}
 
 

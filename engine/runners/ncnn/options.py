@@ -40,13 +40,5 @@ def counterpart(config: Config) -> Config:
     pack = "1" if config.pack == "1" and not config.on_gpu else "auto"
     engine = (NCNN_VULKAN if config.on_gpu else NCNN).name
     device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
-    return Config(
-        engine,
-        config.precision,
-        pack=pack,
-        conv=config.conv,
-        threads=config.threads,
-        device=device,
-        on=config.on,
-        cores=config.cores,
-    )
+    kept = {key: getattr(config, key) for key in ("precision", "conv", "threads", "on", "cores")}
+    return Config(engine, pack=pack, device=device, **kept)

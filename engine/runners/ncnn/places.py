@@ -14,13 +14,16 @@ import platformdirs
 from ...config import DEVICE_NAME, LOCAL
 from ...ir.backend import Unavailable
 from ...support.errors import InputError
-from ...support.files import write_text
-from ...support.phrases import did_you_mean
+from ...support.files import write_with_folders
+from ...support.phrases import did_you_mean, listed
 from .android.adb import Adb, phones
 from .linux import Command, Local, ssh
 from .transport import Place, Transport
 
 T = TypeVar("T")
+
+TRANSPORTS: dict[str, Callable[[str], Transport]] = {"adb": Adb, "ssh": ssh}
+"""By the KIND of `on=KIND:ADDRESS`. Each is given that whole value."""
 
 _chosen: ContextVar[Collection[str] | None] = ContextVar("chosen", default=None)
 
@@ -48,10 +51,11 @@ def transport_for(on: str) -> Transport:
         return Local()
     if (chosen := _chosen.get()) is not None and on not in chosen:
         raise Unavailable(f'This run was made on "{on}". To connect to it, choose it under Run on.')
-    if on.partition(":")[0] == "adb":
-        return Adb(on)
-    if on.startswith("ssh:"):
-        return ssh(on)
+    kind, _, address = on.partition(":")
+    if address or on == "adb":  # which finds the only phone by itself
+        if kind not in TRANSPORTS:
+            raise Unavailable(f'on={on}: "{kind}" is no way to reach a device. Choose from {", ".join(TRANSPORTS)}.')
+        return TRANSPORTS[kind](on)
     if on not in (known := named()):
         raise Unavailable(_no_such(on, known) + " Name it with: layerscope devices --add NAME -- COMMAND")
     return Command(on, known[on])
@@ -72,8 +76,9 @@ def named() -> dict[str, list[str]]:
 
 
 def add(name: str, words: Sequence[str]) -> None:
-    if not re.fullmatch(DEVICE_NAME, name) or name in (LOCAL, "adb", "ssh"):
-        raise InputError(f'"{name}" cannot name a device. Use letters, digits and "._-", but not local, adb or ssh.')
+    reserved = [LOCAL, *TRANSPORTS]
+    if not re.fullmatch(DEVICE_NAME, name) or name in reserved:
+        raise InputError(f'"{name}" cannot name a device. Use letters, digits and "._-", but not {listed(reserved)}.')
     if len(words) == 1:  # a command that was quoted as a whole
         with suppress(ValueError):
             words = words if Path(words[0]).exists() else shlex.split(words[0])
@@ -93,6 +98,4 @@ def _no_such(name: str, known: Collection[str]) -> str:
 
 
 def _save(known: dict[str, list[str]]) -> None:
-    with suppress(OSError):  # writing says what is wrong
-        config_folder().mkdir(parents=True, exist_ok=True)
-    write_text(config_folder() / "devices.json", json.dumps(known, indent=1))
+    write_with_folders(config_folder() / "devices.json", json.dumps(known, indent=1).encode())

@@ -222,7 +222,7 @@ class NcnnRunner(Runner):
                     orders, gathered = [(Act.BEGIN, "", None), *self._giving(live)], 0
                 if (outputs := self._on_the_host(layer, values)) is None:
                     outputs, orders = self._fetch(orders, layer, values, extractor), []
-                else:
+                elif not self._only_shares(layer):  # ncnn has that blob already
                     orders += self._giving(outputs)
                 yield layer, outputs
                 gathered += sum(array.nbytes for array in outputs.values())
@@ -242,10 +242,16 @@ class NcnnRunner(Runner):
         return self._fetch([(Act.BEGIN, "", None), *self._giving(given)], layer, given, 0, (Act.END, "", None))
 
     def _on_the_host(self, layer: Layer, known: Blobs) -> dict[str, Array] | None:
-        """The outputs of a layer that ncnn does not run."""
+        """The outputs of a layer that ncnn need not be asked for; None for any other layer."""
         if layer.type == "Input":
             return {blob: known[blob] for blob in layer.outputs}
+        if self._only_shares(layer):
+            return dict.fromkeys(layer.outputs, known[layer.inputs[0]])
         return self._evaluate(layer, known) if layer.index in self._foreign else None
+
+    def _only_shares(self, layer: Layer) -> bool:
+        """In fp32, the outputs of ncnn's Split are its input itself. In 16 bits, ncnn may round that first."""
+        return layer.type == "Split" and self._config.precision == "fp32" and layer.index not in self._foreign
 
     def _evaluate(self, layer: Layer, known: Blobs) -> dict[str, Array]:
         return dict(zip(layer.outputs, evaluate(self._model, layer, [known[x] for x in layer.inputs]), strict=True))
@@ -258,10 +264,12 @@ class NcnnRunner(Runner):
         ]
 
     def _fetch(self, first: list[Order], layer: Layer, known: Blobs, extractor: int, *last: Order) -> dict[str, Array]:
-        plain = plain_caches(layer, known) if hides_caches(layer) else {}
-        blobs = [blob for blob in layer.outputs if blob not in plain]
+        """A layer's outputs, in one request that also carries out the orders `first` and `last`."""
+        plain, is_split = plain_caches(layer, known) if hides_caches(layer) else {}, layer.type == "Split"
+        blobs = layer.outputs[:1] if is_split else [blob for blob in layer.outputs if blob not in plain]
         results = self._perform([*first, *((Act.FETCH, blob, None) for blob in blobs), *last], extractor)[1]
-        return {blob: self._value(blob, x) for blob, x in zip(blobs, results[len(first) :], strict=False)} | plain
+        fetched = {blob: self._value(blob, x) for blob, x in zip(blobs, results[len(first) :], strict=False)}
+        return dict.fromkeys(layer.outputs, fetched[blobs[0]]) if is_split else fetched | plain
 
     def _perform(self, orders: Sequence[Order], extractor: int = 0) -> tuple[float, list[Result]]:
         """BEGIN takes "light" for light mode. Without it, an extractor frees nothing."""

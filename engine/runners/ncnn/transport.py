@@ -56,8 +56,8 @@ class Transport(ABC):
     def launch(self) -> Launch:
         """Sends the device whatever its agent needs."""
 
-    def advice(self, said: str, status: int | None) -> str:
-        """What to do about a command that ended with `status`, having `said` this on standard error."""
+    def advice(self, said: str) -> str:
+        """What to do about a command that failed, and `said` this on standard error."""
         if re.search("No space left|quota exceeded|Read-only file system", said):
             return f"Its disk is full or read-only. Make room there; Layerscope's own files are in {self.folder}."
         return "Check that it is switched on and connected, and try again."
@@ -76,7 +76,7 @@ class Transport(ABC):
         ended = f"exit status {channel.status}" if channel.status else "the connection closed"  # adb then gives 0
         cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else ended
         why = "; ".join(filter(None, [cause * (channel.timed_out or not said), said.rstrip(".")]))
-        return f"{self.label} {doing} ({why}). {self.advice(said, channel.status)}"
+        return f"{self.label} {doing} ({why}). {self.advice(said)}"
 
     def shell(self, line: str, given: IO[bytes] | None = None, seconds: float = CONNECT_SECONDS) -> str:
         """What `line` prints, without a login script's noise. It runs under `sh` in the folder, and reads `given`.

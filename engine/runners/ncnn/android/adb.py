@@ -70,7 +70,7 @@ class Adb(Transport):
                 names.append(self.store(file))
         return Launch(" ".join(f"{self.folder}/{name}" for name in names))
 
-    def advice(self, said: str, status: int | None) -> str:
+    def advice(self, said: str) -> str:
         known = (advice for words, advice in _ADVICE.items() if re.search(words, said))
         return next(known, "Check its cable, see that `adb devices` lists it, and try again.")
 

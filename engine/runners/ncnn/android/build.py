@@ -4,7 +4,6 @@ import hashlib
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import platformdirs
 
 from ....ir.backend import Unavailable
-from ....support.files import replacing
+from ....support.files import write_with_folders
 
 SOURCE = Path(__file__).with_name("agent.c")
 
@@ -36,11 +35,7 @@ def agent_for(abi: Abi) -> Path:
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     agent = platformdirs.user_cache_path("layerscope") / "agents" / f"{abi.name}-{digest}"
     if not agent.exists():
-        program = _build(abi)
-        with suppress(OSError):  # writing says what is wrong
-            agent.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(agent) as file:
-            file.write(program)
+        write_with_folders(agent, _build(abi))
     return agent
 
 

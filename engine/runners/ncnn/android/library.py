@@ -4,14 +4,13 @@ import os
 import re
 import zipfile
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import platformdirs
 
 from ....support.errors import InputError
-from ....support.files import StrPath, replacing
+from ....support.files import StrPath, write_with_folders
 from .build import ABIS, Abi
 
 NAME_ONE = "layerscope devices --library FILE"
@@ -36,10 +35,7 @@ class Library:
 def remember(path: StrPath) -> list[Library]:
     """Keeps the path, not a copy, so that a rebuilt app is followed."""
     found = read_libraries(Path(path))
-    with suppress(OSError):  # writing says what is wrong
-        _note().parent.mkdir(parents=True, exist_ok=True)
-    with replacing(_note()) as file:
-        file.write(os.fsencode(os.path.abspath(path)))
+    write_with_folders(_note(), os.fsencode(os.path.abspath(path)))
     return found
 
 
