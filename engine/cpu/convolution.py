@@ -197,9 +197,8 @@ def refusal(p: Convolution | Deconvolution) -> str | None:
 def _places(r: Recipe, p: Convolution | Deconvolution) -> tuple[Fields, dict[str, Place]]:
     """The view of the input, and the tensors that the epilogue touches."""
     # Many unpacked planes are worth packing first. The kernel itself reads any packing.
-    x = r.input(
-        p.x, r.pack(p.x, r.offered_packs[0] or 1 if p.x.shape[0] < r.lanes or p.x.size == p.x.shape[0] else r.lanes)
-    )
+    stays = p.x.shape[0] < r.lanes or p.x.size == p.x.shape[0]
+    x = r.input(p.x, r.pack(p.x, (r.offered_packs[0] or 1) if stays else r.lanes))
     outputs = {"y": r.output(p.y, r.vector_pack(p.y))}
     if p.epilogue.residual:
         outputs["residual"] = r.input(p.epilogue.residual)

@@ -19,10 +19,9 @@ from ..ir.tensor import Array, round_up
 from ..support.copying import copy_into
 from ..support.errors import EngineError
 from .library import interface
-from .recipe import ALIGNMENT, CpuKernel
+from .recipe import ALIGNMENT, CpuKernel, Region
 
 _HUGE_PAGE = 2 << 20
-_FIRST_INPUT = 4  # among a launch's regions
 
 
 def allocate(nbytes: int) -> Array:
@@ -79,13 +78,8 @@ class CpuExecutable(Executable):
         regions: list[tuple[int, int]] = []
         table, commands = [], 0
         for launch, start in zip(launches, starts, strict=True):
-            own = [
-                (0, 0),
-                self._region(launch.output),
-                self._region(launch.workspace),
-                (start, launch.kernel.weight_bytes),
-            ]
-            own += map(self._region, launch.inputs)
+            own = [*map(self._region, (None, launch.output, launch.workspace))]  # in the order of `Region`
+            own += [(start, launch.kernel.weight_bytes), *map(self._region, launch.inputs)]
             count = len(launch.kernel.commands) // ffi.sizeof("Command")
             table.append((commands, count, len(regions), len(own)))
             regions += own
@@ -151,11 +145,9 @@ class CpuExecutable(Executable):
 
     def read(self, slot: Slot) -> Array:
         array = self._array(slot)
-        return (
-            decode(self._bytes(slot), slot.shape, slot.layout)
-            if array is None
-            else copy_into(np.empty_like(array), array)
-        )
+        if array is None:
+            return decode(self._bytes(slot), slot.shape, slot.layout)
+        return copy_into(np.empty(array.shape, array.dtype), array)
 
     def peek(self, slot: Slot) -> Array:
         layout = slot.layout
@@ -194,7 +186,7 @@ class CpuExecutable(Executable):
         """Values that lie alike in another arena are read there, if the launches do nothing else with the slot."""
         written = [*results, *(x for launch in launches for x in self._written[launch])]
         reads = {
-            self.launches[launch, 2] + _FIRST_INPUT + number: x
+            self.launches[launch, 2] + Region.INPUTS + number: x
             for launch in launches
             for number, x in enumerate(self._inputs[launch])
             if _overlap(x, slot)

@@ -126,16 +126,16 @@ class Executable(ABC):
         return self.read(slot)
 
     def stored(self, slot: Slot) -> Values:
-        """As `read`, but perhaps not unpacked."""
+        """As `read`, but the values may stay in the slot's layout."""
         return self.read(slot)
 
     def store(self, slot: Slot, values: Values) -> None:
-        """As `write`."""
+        """As `write`, but also takes values that are in some engine's layout."""
         self.write(slot, plain(values))
 
     @contextmanager
     def holding(self, slot: Slot, values: Values, launches: range, results: Iterable[Slot]) -> Iterator[None]:
-        """Meanwhile, `launches` find `values` in the slot and `results` may be read. Then it holds its own again."""
+        """Within the block, `launches` read `values` in place of the slot's own, and `results` may be read."""
         own = self.stored(slot)
         self.store(slot, values)
         yield

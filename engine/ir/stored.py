@@ -120,7 +120,7 @@ def _arguments(a: Values, b: Values | None) -> tuple[Any, ...]:
 
 
 def _elements(values: Values) -> tuple[Array, int]:
-    """With their packing."""
+    """The stored elements as one array, and their packing."""
     if isinstance(values, Stored):
         layout, shape = values.layout, values.shape
         elements = values.raw[: layout.nbytes(shape)].view(layout.element.numpy)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from .numeric import FLT_MAX, erf, hard_sigmoid, leaky_relu, mish, sigmoid, soft
 
 
 class _Pointwise(Op):
+    unary: ClassVar[Unary]  # what the kernels compute; a type with parameters overrides `function` instead
+
     def compute(self, x: Array) -> Array:
         raise NotImplementedError
 
     def function(self) -> Function:
-        raise NotImplementedError
+        return Function(self.unary)
 
     def reference(self, x: Array) -> list[Array]:
         return [self.compute(x).astype(x.dtype, copy=False)]
@@ -29,21 +32,19 @@ class _Pointwise(Op):
 class AbsVal(_Pointwise):
     """|x|."""
 
+    unary = Unary.ABS
+
     def compute(self, x: Array) -> Array:
         return np.asarray(np.abs(x))
-
-    def function(self) -> Function:
-        return Function(Unary.ABS)
 
 
 class Softplus(_Pointwise):
     """ln(1 + eˣ)."""
 
+    unary = Unary.SOFTPLUS
+
     def compute(self, x: Array) -> Array:
         return softplus(x)
-
-    def function(self) -> Function:
-        return Function(Unary.SOFTPLUS)
 
 
 class BNLL(Softplus):
@@ -94,11 +95,10 @@ class ELU(_Pointwise):
 class Erf(_Pointwise):
     """The error function."""
 
+    unary = Unary.ERF
+
     def compute(self, x: Array) -> Array:
         return erf(x)
-
-    def function(self) -> Function:
-        return Function(Unary.ERF)
 
 
 class GELU(_Pointwise):
@@ -140,11 +140,10 @@ class HardSwish(HardSigmoid):
 class Mish(_Pointwise):
     """x·tanh(ln(1 + eˣ))."""
 
+    unary = Unary.MISH
+
     def compute(self, x: Array) -> Array:
         return mish(x)
-
-    def function(self) -> Function:
-        return Function(Unary.MISH)
 
 
 class ReLU(_Pointwise):
@@ -194,31 +193,28 @@ class Shrink(_Pointwise):
 class Sigmoid(_Pointwise):
     """The logistic function σ."""
 
+    unary = Unary.SIGMOID
+
     def compute(self, x: Array) -> Array:
         return sigmoid(x)
-
-    def function(self) -> Function:
-        return Function(Unary.SIGMOID)
 
 
 class Swish(_Pointwise):
     """x·σ(x)."""
 
+    unary = Unary.SWISH
+
     def compute(self, x: Array) -> Array:
         return np.asarray(x * sigmoid(x))
-
-    def function(self) -> Function:
-        return Function(Unary.SWISH)
 
 
 class TanH(_Pointwise):
     """The hyperbolic tangent."""
 
+    unary = Unary.TANH
+
     def compute(self, x: Array) -> Array:
         return np.asarray(np.tanh(x))
-
-    def function(self) -> Function:
-        return Function(Unary.TANH)
 
 
 class Threshold(_Pointwise):

@@ -1,6 +1,5 @@
 """Layers with a factor or an offset for each entry of axis 0."""
 
-from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -17,6 +16,8 @@ from .params import AUTO
 class BatchNorm(Op):
     """Normalises each channel by stored statistics."""
 
+    flops_per_value = 2
+
     channels: int = param(0, minimum=1)
     eps: float = param(1)
 
@@ -27,9 +28,6 @@ class BatchNorm(Op):
     def output_shapes(self, x: Shape) -> list[Shape]:
         expect_channels(x, self.channels)
         return [x]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 2 * prod(outputs[0])
 
     def factors(self) -> Array:
         deviation = np.sqrt(self.read("variance") + self.eps)
@@ -77,6 +75,7 @@ class Scale(Op):
         if self.size == AUTO and self.bias_term:
             raise self.fault("bias_term", "0 when the factors come from a second input")
         self.expect_inputs(2 if self.size == AUTO else 1)
+        self.flops_per_value = 1 + self.bias_term
 
     def blocks(self) -> list[Block]:
         blocks = [Block("scale", (self.size,), Role.GAIN), Block("bias", (self.size,), Role.BIAS)]
@@ -88,9 +87,6 @@ class Scale(Op):
         elif prod(factors) != x[0]:
             raise LayerFault(f"{x[0]} factors, one for each channel", prod(factors), 1)
         return [x]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return (1 + self.bias_term) * prod(outputs[0])
 
     def reference(self, x: Array, factors: Array | None = None) -> list[Array]:
         y = x * outer(self.read("scale") if factors is None else factors, x)

@@ -1,6 +1,6 @@
 """Elementwise arithmetic on one blob or several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from enum import IntEnum
 from functools import reduce
 from math import prod
@@ -21,8 +21,8 @@ class Dropout(Op):
 
     scale: float = param(0, 1.0)
 
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 0 if self.scale == 1 else prod(outputs[0])
+    def configure(self) -> None:
+        self.flops_per_value = int(self.scale != 1)
 
     def reference(self, x: Array) -> list[Array]:
         return [x if self.scale == 1 else x * self.scale]
@@ -250,14 +250,12 @@ class Eltwise(Op):
         self._weighted = self.operation is EltwiseKind.ADD and any(coeff != 1 for coeff in self.coeffs)
         if self.operation is EltwiseKind.ADD and 0 < len(self.coeffs) < self.input_count:
             raise self.fault("coeffs", f"{self.input_count} numbers, one for each input")
+        self.flops_per_value = self.input_count * (1 + self._weighted) - 1
 
     def output_shapes(self, first: Shape, *others: Shape) -> list[Shape]:
         for index, shape in enumerate(others, 1):
             expect_shape(shape, first, input=index)
         return [first]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return prod(outputs[0]) * (len(inputs) * (1 + self._weighted) - 1)
 
     def reference(self, *inputs: Array) -> list[Array]:
         terms = map(np.multiply, inputs, self.coeffs) if self._weighted else inputs
@@ -276,6 +274,8 @@ class Eltwise(Op):
 class GLU(Op):
     """The first half of an axis, gated by the sigmoid of the second."""
 
+    flops_per_value = 2
+
     axis: int = param(0)
 
     def output_shapes(self, x: Shape) -> list[Shape]:
@@ -283,9 +283,6 @@ class GLU(Op):
         if x[axis] % 2:
             raise LayerFault(f"an even extent on axis {axis}", x[axis], 0)
         return [with_extent(x, axis, x[axis] // 2)]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return prod(inputs[0])
 
     def reference(self, x: Array) -> list[Array]:
         value, gate = np.split(x, 2, self.axis)

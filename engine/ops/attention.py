@@ -19,10 +19,6 @@ T = TypeVar("T", Shape, Array, Tensor)
 _MOST_SCORES, _LEAST_QUERIES = 1 << 24, 64
 
 
-def _plain_product(a: Array, b: Array) -> Array:
-    return np.asarray(a @ b.mT)
-
-
 def _query_blocks(queries: int, scores_of_one: int) -> list[slice]:
     """Runs of queries whose scores are held at once. So memory grows with a sequence, and not with its square."""
     blocks = divide_up(queries, max(_MOST_SCORES // scores_of_one, _LEAST_QUERIES))
@@ -37,7 +33,7 @@ def _pieces(q: Array, k: Array) -> Iterator[tuple[int, int, slice]]:
 
 def _attend(q: Array, k: Array, v: Array, mask: Array | None, scale: float, is_int8: bool) -> Array:
     """`[H,L,E]`, `[G,S,E]` and `[G,S,Ev]` to `[H,L,Ev]`."""
-    multiply: Callable[[Array, Array], Array] = dynamic_product if is_int8 else _plain_product
+    multiply: Callable[[Array, Array], Array] = dynamic_product if is_int8 else lambda a, b: a @ b.mT
     y = np.empty((*q.shape[:2], v.shape[2]), np.float32)
     for head, group, rows in _pieces(q, k):
         scores = multiply(q[head, rows], k[group]) * scale
@@ -84,10 +80,7 @@ class _Attention(Op):
         self.expect_inputs(least + extras, 3 + extras)
         self.expect_outputs(3 if self.kv_cache else 1)
         self.sequences = self.input_count - extras
-
-    @property
-    def cache_inputs(self) -> range:
-        return range(self.sequences + self.attn_mask, self.input_count)
+        self.cache_inputs = range(self.sequences + self.attn_mask, self.input_count)
 
     def parts(self, inputs: Sequence[T]) -> tuple[T, T, T, T | None, Sequence[T]]:
         """Queries, keys, values, the mask, and the caches unless they are empty."""
@@ -106,12 +99,9 @@ class SDPA(_Attention):
 
     int8_scale_term: int = param(18)
 
-    @property
-    def quantizes(self) -> bool:
-        return bool(self.int8_scale_term)
-
     def configure(self) -> None:
         self.expect_sequences(3)
+        self.quantizes = bool(self.int8_scale_term)
 
     def output_shapes(self, *inputs: Shape) -> list[Shape]:
         q, k, v, mask, past = self.parts(inputs)
@@ -202,11 +192,8 @@ class MultiHeadAttention(_Attention, WithMatrices):
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         q, k, v, _, past = self.parts(inputs)
         keys = outputs[1][1] if past else prod(k[:-1])
-        return (
-            2
-            * self.embed_dim
-            * (2 * prod(q) + (prod(k) + prod(v)) * self._projects_keys(past) + 2 * outputs[0][0] * keys)
-        )
+        projected = 2 * prod(q) + (prod(k) + prod(v)) * self._projects_keys(past)
+        return 2 * self.embed_dim * (projected + 2 * outputs[0][0] * keys)
 
     def _project(self, name: str, x: Array) -> Array:
         x = x.reshape(-1, x.shape[-1])
@@ -265,6 +252,7 @@ class RotaryEmbed(Op):
     """Rotates pairs of features by the angles whose cosines and sines are inputs 1 and 2."""
 
     input_counts = range(3, 4)
+    flops_per_value = 3
 
     interleaved: bool = param(0)
 
@@ -278,9 +266,6 @@ class RotaryEmbed(Op):
             raise LayerFault(f"a table of {length}x{features // 2}", "another shape", 1, needs=(length, features // 2))
         expect_shape(tables[1], tables[0], input=2)
         return [x]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 3 * prod(outputs[0])
 
     def _views(self, x: Shape, width: int) -> tuple[Shape, Shape, int]:
         """The input and a table with an axis for the two members of a pair, and that axis."""

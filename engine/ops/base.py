@@ -53,6 +53,11 @@ class Op:
     reads_shapes_only: ClassVar[bool] = False  # its outputs do not depend on its inputs' values
     reference_only_forms: ClassVar[str] = ""  # for the manual: when a type that has a lowering raises `NotLowered`
 
+    # A class or its `configure` may set these.
+    flops_per_value = 1  # of its first output. Where that does not describe the cost, override `flops`
+    quantizes = False  # it rounds its inputs to int8 before it multiplies them
+    cache_inputs = range(0)  # those that hold what earlier inferences left. They are empty in the first
+
     _declared: ClassVar[Mapping[str, Param]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -94,16 +99,11 @@ class Op:
     def configure(self) -> None:
         """Checks the resolved parameters against each other and the blob counts, and derives what it needs."""
 
-    @property
-    def quantizes(self) -> bool:
-        """Whether it rounds its inputs to int8 before it multiplies them."""
-        return False
-
     def is_written(self, name: str) -> bool:
         return self.declared()[name].id in self._written
 
     def fault(self, name: str, expected: str, advice: str = "") -> LayerFault:
-        """Reads: expects name (parameter id) to be `expected`, but has what the file says."""
+        """The fault "expects NAME (parameter ID) to be `expected`, but has WHAT THE FILE SAYS"."""
         source = declared = self.declared()[name]
         while source.id not in self._written and source.default_from:
             source = self.declared()[source.default_from]
@@ -135,11 +135,6 @@ class Op:
         """The types that an input may have. A graph input that goes here is fed as the first of them."""
         return ANY_TYPE if self.reads_shapes_only else (DType.FLOAT,)
 
-    @property
-    def cache_inputs(self) -> range:
-        """The inputs that hold what earlier inferences left. They are empty in the first."""
-        return range(0)
-
     def moved_inputs(self, output: int) -> Sequence[int]:
         """The inputs whose values an output holds unchanged, and so in their own type."""
         return ()
@@ -163,7 +158,7 @@ class Op:
 
     def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         """Operations of the direct algorithm; a multiply-add is 2."""
-        return prod(outputs[0])
+        return self.flops_per_value * prod(outputs[0])
 
     def reference(self, *inputs: Any, **_: Any) -> list[Array]:
         """The outputs in plain NumPy. It never changes its inputs, and never goes through `lower`."""
@@ -181,6 +176,8 @@ class Op:
 class Mover(Op):
     """A layer that only moves the values of its first input, whatever their type."""
 
+    flops_per_value = 0
+
     def accepted_types(self, input: int) -> tuple[DType, ...]:
         return ANY_TYPE
 
@@ -189,9 +186,6 @@ class Mover(Op):
 
     def result_type(self, inputs: Sequence[DType]) -> DType:
         return inputs[0]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 0
 
 
 def _check_count(what: str, count: int, allowed: range) -> None:

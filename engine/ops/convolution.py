@@ -21,14 +21,11 @@ _BAND_VALUES = 2**20  # of unfolded input that the reference holds at a time
 class _Convolution(Filter):
     pad_value: float = param(18)
 
-    @property
-    def fill(self) -> float:
-        """A quantized layer pads after quantizing, and does not scale the value."""
-        return float(integer_fill(self.pad_value)) if self.int8_scale_term else self.pad_value
-
-    @property
-    def requantizes(self) -> bool:
-        return self.int8_scale_term > 100
+    def configure(self) -> None:
+        super().configure()
+        self.requantizes = self.int8_scale_term > 100
+        # A quantized layer pads after quantizing, and does not scale the value.
+        self.fill = float(integer_fill(self.pad_value)) if self.quantizes else self.pad_value
 
     def output_shapes(self, x: Shape, *dynamic: Shape) -> list[Shape]:
         kernel = self.checked_kernel(x, dynamic)

@@ -1,6 +1,5 @@
 """Fully connected layers and embedding tables."""
 
-from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -26,6 +25,7 @@ class InnerProduct(Linear):
         self.num_input, rest = divmod(self.weight_data_size, self.num_output)
         if rest:
             raise self.fault("weight_data_size", f"a multiple of its {self.num_output} outputs")
+        self.flops_per_value = 2 * self.num_input
 
     def blocks(self) -> list[Block]:
         return self.linear_blocks((self.num_output, self.num_input), self.num_input, self.num_output)
@@ -39,9 +39,6 @@ class InnerProduct(Linear):
 
     def output_shapes(self, x: Shape) -> list[Shape]:
         return [(*self._rows(x)[:-1], self.num_output)]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 2 * prod(outputs[0]) * self.num_input
 
     def reference(self, x: Array) -> list[Array]:
         columns = self.quantized(x).reshape(-1, self.num_input).T
@@ -71,6 +68,7 @@ class Embed(Op):
     def configure(self) -> None:
         if self.weight_data_size != self.vocabulary * self.num_output:
             raise self.fault("weight_data_size", f"{self.vocabulary * self.num_output} (vocabulary × outputs)")
+        self.flops_per_value = int(self.bias_term)
 
     def blocks(self) -> list[Block]:
         shape = (self.vocabulary, self.num_output)
@@ -88,9 +86,6 @@ class Embed(Op):
         if prod(ids) != ids[-1]:
             raise LayerFault("one row of ids", f"{prod(ids[:-1])} rows", 0)
         return [(ids[-1], self.num_output)]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return prod(outputs[0]) * self.bias_term
 
     def _real(self, rows: Array) -> Array:
         return rows * inverse(self.read("table_scale")) if rows.dtype == np.int8 else rows

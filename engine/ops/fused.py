@@ -68,14 +68,11 @@ class Linear(Activated):
     num_output: int
     bias_term: bool
     int8_scale_term: int = 0
+    requantizes = False  # its output is int8 too
 
-    @property
-    def quantizes(self) -> bool:
-        return bool(self.int8_scale_term)
-
-    @property
-    def requantizes(self) -> bool:
-        return False
+    def configure(self) -> None:
+        super().configure()
+        self.quantizes = bool(self.int8_scale_term)
 
     def linear_blocks(self, kernel: Shape, fan_in: int, weight_scales: int) -> list[Block]:
         blocks = [Block("weight", kernel, Role.KERNEL, True, fan_in, bool(self.int8_scale_term))]
@@ -122,14 +119,9 @@ class Linear(Activated):
         return x
 
     def epilogue(self) -> Epilogue:
-        return Epilogue(
-            self.weights.get("bias"),
-            self.function,
-            dequantize=Constant((self.num_output,), DType.FLOAT32, self._dequantizers)
-            if self.int8_scale_term
-            else None,
-            requantize=self.read("output_scale").item() if self.requantizes else None,
-        )
+        dequantize = Constant((self.num_output,), DType.FLOAT32, self._dequantizers) if self.quantizes else None
+        requantize = self.read("output_scale").item() if self.requantizes else None
+        return Epilogue(self.weights.get("bias"), self.function, dequantize=dequantize, requantize=requantize)
 
     def _weight_scales(self) -> Array:
         scales = self.read("weight_scale")

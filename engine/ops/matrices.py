@@ -44,10 +44,7 @@ class WithMatrices(Op):
         elif self.quantize_term >= _FIRST_BLOCK_TERM or self.quantize_term in (4, 5, 6):
             raise self.fault("quantize_term", "0, an int8 term such as 2, or a block format such as 400 or 812")
         self.is_int8 = 0 < self.quantize_term < _FIRST_BLOCK_TERM
-
-    @property
-    def quantizes(self) -> bool:
-        return self.is_int8 or bool(self.block_format and self.block_format.bits == 8)
+        self.quantizes = self.is_int8 or bool(self.block_format and self.block_format.bits == 8)
 
     def matrix_block(self, name: str, shape: Shape, fan_in: int) -> Block:
         if self.block_format:

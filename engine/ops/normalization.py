@@ -183,6 +183,8 @@ class EpsMode(IntEnum):
 class Normalize(Op):
     """Divides by the L2 norm over channels, positions or both, and multiplies by a stored scale."""
 
+    flops_per_value = 4
+
     across_spatial: bool = param(0)
     channel_shared: bool = param(1)
     eps: float = param(2, 0.0001)
@@ -200,9 +202,6 @@ class Normalize(Op):
         if not self.channel_shared and self._axes(lift(x, 3)):
             expect_channels(lift(x, 3), self.scale_size)
         return [x]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 4 * prod(outputs[0])
 
     def _squares(self, x: Array) -> Array:
         return np.asarray(np.square(x).sum(self._axes(x.shape), keepdims=True))
@@ -299,22 +298,19 @@ class LRN(Op):
 class Softmax(Op):
     """eˣ divided by its sum along an axis."""
 
+    flops_per_value = 5
+
     axis: int = param(0)
     modern_axis: bool = param(1)
 
     def configure(self) -> None:
         if self.axis and not self.modern_axis:
-            advice = (
-                "An old converter wrote this layer, with axes that meant something else. Run `layerscope optimize`."
-            )
+            advice = "An old converter wrote this layer, whose axis meant something else. Run `layerscope optimize`."
             raise self.fault("modern_axis", "1 with an axis other than 0", advice)
 
     def output_shapes(self, x: Shape) -> list[Shape]:
         expect_axis(x, self.axis)
         return [x]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 5 * prod(outputs[0])
 
     def reference(self, x: Array) -> list[Array]:
         return [softmax(x, self.axis)]

@@ -22,14 +22,13 @@ class _Patches(Window2D):
 class Unfold(_Patches):
     """Each place of a sliding window becomes a column."""
 
+    flops_per_value = 0
+
     pad_value: float = param(18)
 
     def output_shapes(self, x: Shape) -> list[Shape]:
         x = self.lifted(x)
         return [(x[0] * prod(self.kernel_size), prod(counts(self.axes(x, self.kernel_size))))]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 0
 
     def reference(self, x: Array) -> list[Array]:
         x = x.reshape(self.lifted(x.shape))

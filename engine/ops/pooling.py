@@ -85,12 +85,9 @@ class Pooling1D(Spatial):
             return [range(-axis.before, axis.size + axis.after) for axis in axes]
         if self.pad_mode <= PadMode.VALID:
             return [range(axis.size) for axis in axes]
-        return [
-            range(
-                max(before, 0) - axis.before, max(axis.size + axis.after - max(after, 0), max(before, 0) - axis.before)
-            )
-            for axis, before, after in zip(axes, *self.pads, strict=True)
-        ]
+        starts = (max(pad, 0) - axis.before for axis, pad in zip(axes, self.pads[0], strict=True))
+        stops = (axis.size + axis.after - max(pad, 0) for axis, pad in zip(axes, self.pads[1], strict=True))
+        return [range(start, max(stop, start)) for start, stop in zip(starts, stops, strict=True)]
 
     def output_shapes(self, x: Shape) -> list[Shape]:
         channels, *sizes = self.lifted(x)

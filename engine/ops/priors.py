@@ -1,6 +1,5 @@
 """The default boxes of single-shot detectors."""
 
-from collections.abc import Sequence
 from math import ceil, prod, sqrt
 
 import numpy as np
@@ -16,6 +15,7 @@ class PriorBox(Op):
 
     input_counts = range(1, 3)
     reads_shapes_only = True
+    flops_per_value = 0
 
     min_sizes: Floats = param(0, minimum=0)
     max_sizes: Floats = param(1, minimum=0)
@@ -53,9 +53,6 @@ class PriorBox(Op):
         count = sizes + ratios - 1 if self._mxnet else sizes * (1 + ratios * (1 + self.flip)) + len(self.max_sizes)
         length = 4 * count * prod(features[-2:])
         return [(length,) if self._mxnet else (2, length)]
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 0
 
     def _sizes(self, height: int, width: int) -> list[tuple[float, float]]:
         """The width and height of each of a cell's boxes."""

@@ -35,10 +35,6 @@ class _Recurrent(Op):
     int8_scale_term: int = param(8)
 
     @property
-    def quantizes(self) -> bool:
-        return bool(self.int8_scale_term)
-
-    @property
     def state_sizes(self) -> Shape:
         """The first state is the output; the last has as many values as a gate."""
         return (self.num_output,)
@@ -48,6 +44,7 @@ class _Recurrent(Op):
         raise NotImplementedError
 
     def configure(self) -> None:
+        self.quantizes = bool(self.int8_scale_term)
         self.sides = 2 if self.direction is Direction.BOTH else 1
         self.rows = self.gates * self.state_sizes[-1]
         self.num_input, rest = divmod(self.weight_data_size, self.sides * self.rows)

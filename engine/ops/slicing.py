@@ -210,10 +210,10 @@ class CopyTo(_AtOffset, _Joining):
         expect_rank(patch, len(x), input=1)
         if x == patch:
             return (0,) * len(x)
-        starts = [0] * len(x) if self.starts else list(self.per_axis("{}_offset", len(x)))
-        for axis, first in zip(
-            _chosen_axes(x, self.axes, self.starts) if self.starts else (), self.starts, strict=False
-        ):
+        if not self.starts:
+            return _checked_box(x, self.per_axis("{}_offset", len(x)), patch)[0]
+        starts = [0] * len(x)
+        for axis, first in zip(_chosen_axes(x, self.axes, self.starts), self.starts, strict=False):
             starts[axis] = _start(first, x[axis])
         return _checked_box(x, starts, patch)[0]
 

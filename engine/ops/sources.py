@@ -11,6 +11,7 @@ from .builder import Builder
 
 class _Source(Op):
     input_counts = range(1)
+    flops_per_value = 0
 
     w: int = param(0)
     h: int = param(1)
@@ -23,9 +24,6 @@ class _Source(Op):
         rank = 4 if self.d else 3 if self.c else 2 if self.h else 1
         shape = (self.c, self.d, self.h, self.w) if rank == 4 else (self.c, self.h, self.w)[-rank:]
         return shape if min(shape) > 0 else None
-
-    def flops(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return 0
 
 
 class Input(_Source):

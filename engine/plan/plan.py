@@ -36,9 +36,7 @@ class Plan:
         schedule = Schedule(nodes, self.wanted.values(), backends)
         self.segments, self.actions, self.launches = schedule.segments, schedule.actions, schedule.launches
         self.lives, self.arenas = lay_out(self.actions, backends, config.reuse == "on")
-        self.downloaded = {
-            y for segment in self.segments for action in segment.downloads for y in action.reads.values()
-        }
+        self.downloaded = {y for action in self.actions if action.kind is Kind.DOWNLOAD for y in action.reads.values()}
 
     @cached_property
     def layer_actions(self) -> dict[int, Action]:

@@ -22,7 +22,7 @@ class Action:
     kind: Kind
     node: Node
     launches: list[Launch[Any]] = field(default_factory=list)
-    first_launch: int = 0  # among all the launches of its engine
+    launch_range: range = range(0)  # where they stand among all the launches of its engine
     reads: dict[Slot, Tensor] = field(default_factory=dict)  # those that earlier actions wrote
     writes: dict[Tensor, Slot] = field(default_factory=dict)  # those that other actions or the user may read
     main: Kernel | None = None  # the kernel that stands for the layer
@@ -46,8 +46,14 @@ class Segment:
     downloads: list[Action] = field(default_factory=list)
 
     @property
-    def actions(self) -> list[Action]:
-        return self.uploads + self.body + self.downloads
+    def before_launches(self) -> list[Action]:
+        """What Python does first: the uploads, or the layers of a segment on the reference."""
+        return self.uploads + [action for action in self.body if action.node.evaluated]
+
+    @property
+    def launch_range(self) -> range:
+        ranges = [action.launch_range for action in self.body if action.launches]
+        return range(ranges[0].start, ranges[-1].stop) if ranges else range(0)
 
 
 class Schedule:
@@ -64,7 +70,7 @@ class Schedule:
         self._named = {tensor for node in nodes for tensor in node.outputs}
         for node in nodes:
             self._add(node)
-        self.actions = [action for segment in self.segments for action in segment.actions]
+        self.actions = [action for part in self.segments for action in (*part.uploads, *part.body, *part.downloads)]
 
     def _add(self, node: Node) -> None:
         if (node.primitives or node.evaluated) and node.engine != self.segments[-1].engine:
@@ -80,7 +86,8 @@ class Schedule:
 
     def _emit(self, action: Action) -> None:
         if action.launches:
-            action.first_launch = len(self.launches[action.engine])
+            start = len(self.launches[action.engine])
+            action.launch_range = range(start, start + len(action.launches))
             self.launches[action.engine] += action.launches
         self.segments[-1].body.append(action)
 

@@ -28,7 +28,7 @@ _NCNN_NAMES = {
 
 
 class OnnxOriginal(Original):
-    """A node runs in a session of its own, which takes weights as inputs, and so serves all nodes like it."""
+    """Each node runs in a one-node session. Weights are inputs of that, so nodes that are alike share a session."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._sessions = path, dict[bytes, Any]()
@@ -134,12 +134,8 @@ class OnnxOriginal(Original):
             return dict(zip(names, self._whole.run(list(names), feeds), strict=True))
 
     def wording(self, node: Layer) -> str:
-        plain = (
-            onnx.AttributeProto.FLOAT,
-            onnx.AttributeProto.INT,
-            onnx.AttributeProto.STRING,
-            onnx.AttributeProto.INTS,
-        )
+        kinds = onnx.AttributeProto
+        plain = kinds.FLOAT, kinds.INT, kinds.STRING, kinds.INTS
         attributes = getattr(self._sources[node.index], "attribute", ())
         return ", ".join(helper.printable_attribute(x) for x in attributes if x.type in plain)
 

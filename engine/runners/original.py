@@ -64,23 +64,15 @@ class Original(ABC):
 
     def outputs(self, feeds: Blobs) -> list[str]:
         """Those that can be computed from `feeds`."""
-        return [x for x in self.output_names if all(node.type != "Input" for node in self._needed(feeds, [x]))]
+        return [x for x in self.output_names if all(node.type != "Input" for node in self.graph.ancestors([x], feeds))]
 
     @property
     def output_names(self) -> Sequence[str]:
         return self.graph.outputs
 
-    def _needed(self, feeds: Blobs, names: Sequence[str]) -> list[Layer]:
-        wanted, needed = set(names) - feeds.keys(), []
-        for node in reversed(self.graph.layers):
-            if wanted.intersection(node.outputs):
-                needed.append(node)
-                wanted.update(name for name in node.inputs if name not in feeds)
-        return needed[::-1]
-
     def stream(self, feeds: Blobs, names: Sequence[str]) -> Iterator[Blobs]:
         """The feeds, then the outputs of each node that `names` depend on. It holds only what is yet to be read."""
-        nodes, values = self._needed(feeds, names), dict(feeds)
+        nodes, values = self.graph.ancestors(names, feeds), dict(feeds)
         done_with = last_reads(nodes)
         yield feeds
         for node in nodes:

@@ -1,6 +1,6 @@
 """A plan, built on our own engines and ready to replay."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 
 from ..config import ENGINES, REFERENCE, Config
-from ..ir.backend import Backend, Device, Executable, OutOfMemory
-from ..ir.stored import StoredBlobs, plain_blobs
+from ..ir.backend import Backend, Device, OutOfMemory
 from ..ir.tensor import Array, Constant, Tensor
 from ..model.checks import check_request
 from ..model.graph import Layer
 from ..plan.plan import Plan
 from ..plan.rows import Rows
-from ..plan.schedule import Action, Segment
+from ..plan.schedule import Action
 from ..results.run import Kind
 from ..support.errors import TooLarge
 from ..support.host import available_bytes
 from ..support.progress import Progress
 from ..support.units import format_bytes
-from .runner import Blobs, Request, Runner, Scanner
-from .walk import Host, Walk
+from .runner import Blobs, Request, Scanner
+from .walk import Host, Walking
 
 NUMPY = Device(REFERENCE.name, 0, "NumPy on the CPU", details={"NumPy": np.__version__})
 _MAX_EVICTIONS = 64
@@ -34,13 +33,13 @@ def backends_for(config: Config, open_backend: Callable[[Config], Backend[Any]])
     return cache(lambda engine: open_backend(config if engine == config.engine else config.fallback()))
 
 
-class PlannedRunner(Runner):
+class PlannedRunner(Walking):
     def __init__(self, request: Request, open_backend: Callable[[Config], Backend[Any]], progress: Progress) -> None:
         """If it is not to be timed, layers on the reference read their weights as they run, and do not hold them."""
         model, config = request.model, request.config
         self.blobs, inference = check_request(model, request.shapes, request.blobs)
         self._model, self.layers = model, model.ancestors(self.blobs)
-        self._executables: dict[str, Executable] = {}
+        self._executables = {}
         self._backends = backends_for(config, open_backend)
         self.device = NUMPY if config.traits.is_reference else self._backends(config.engine).device
         evicted: dict[int, str] = {}
@@ -101,12 +100,7 @@ class PlannedRunner(Runner):
             for engine in self._executables
         }
         self._clocks = {engine: np.zeros(len(owners)) for engine, owners in self._owners.items()}
-        self._stages = [(segment, self._in_python(segment), _launch_range(segment)) for segment in plan.segments]
-
-    @staticmethod
-    def _in_python(segment: Segment) -> list[Action]:
-        """What happens before the segment's launches."""
-        return segment.uploads + [action for action in segment.body if action.node.evaluated]
+        self._stages = [(segment, segment.before_launches, segment.launch_range) for segment in plan.segments]
 
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         host = {tensor: inputs[blob] for blob, tensor in self._plan.inputs.items()}
@@ -141,7 +135,6 @@ class PlannedRunner(Runner):
                 del host[tensor]
 
     def _perform(self, action: Action, host: Host) -> None:
-        """Does one action by itself."""
         node = action.node
         if action.kind is Kind.UPLOAD:
             for tensor, slot in action.writes.items():
@@ -153,7 +146,7 @@ class PlannedRunner(Runner):
             arrays = [x.read() if isinstance(x, Constant) else host[x] for x in node.inputs]
             host.update(zip(node.outputs, node.evaluate(self._model, arrays), strict=True))
         elif action.launches:
-            self._executables[node.engine].run(action.first_launch, action.first_launch + len(action.launches))
+            self._executables[node.engine].run(action.launch_range.start, action.launch_range.stop)
 
     def scan(self, inputs: Blobs, observe: Scanner) -> dict[str, Array]:
         """Looks at each blob where it lies, which saves unpacking it."""
@@ -180,35 +173,9 @@ class PlannedRunner(Runner):
             names.setdefault(tensor, []).append(blob)
         return names
 
-    def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
-        return ((layer, plain_blobs(outputs)) for layer, outputs in self.stream_stored(inputs))
-
-    def stream_stored(self, inputs: Blobs) -> Iterator[tuple[Layer, StoredBlobs]]:
-        return self._walk().stream(inputs)
-
-    def needs(self, layer: Layer) -> Sequence[str]:
-        return self._walk().needs(layer)
-
-    def alone(self, layer: Layer, given: Blobs) -> Blobs:
-        return plain_blobs(self.alone_stored(layer, given))
-
-    def alone_stored(self, layer: Layer, given: StoredBlobs) -> StoredBlobs:
-        return self._walk().alone(layer, given)
-
-    def _walk(self) -> Walk:
-        """Not kept, since the cycle would hold the engine's memory until the next collection."""
-        return Walk(self._model, self._plan, self._executables, self._perform)
-
     def close(self) -> None:
         while self._executables:
             self._executables.popitem()[1].close()
-
-
-def _launch_range(segment: Segment) -> range:
-    launching = [action for action in segment.body if action.launches]
-    if not launching:
-        return range(0)
-    return range(launching[0].first_launch, launching[-1].first_launch + len(launching[-1].launches))
 
 
 def _with_resident_weights(layer: Layer) -> Layer:

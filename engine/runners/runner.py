@@ -16,7 +16,7 @@ from ..results.run import Allocation, Conditions, Step
 
 Blobs = Mapping[str, Array]
 Scanner = Callable[[Sequence[str], Array], None]
-"""Takes the names of a blob, and its values in any order. They are valid only during the call."""
+"""Called with all the names of one blob, and its values. Those may be in any order, and last only for the call."""
 
 
 def shapes_of(blobs: Blobs) -> dict[str, Shape]:
@@ -94,7 +94,7 @@ class Runner(ABC):
         """
 
     def stream_stored(self, inputs: Blobs) -> Iterator[tuple[Layer, StoredBlobs]]:
-        """`stream` for the comparator, which needs nothing unpacked. A blob that is kept may cost a copy."""
+        """As `stream`, but blobs may stay in the engine's own layout and memory. Keeping one may cost a copy."""
         return self.stream(inputs)
 
     def alone_stored(self, layer: Layer, given: StoredBlobs) -> StoredBlobs:

@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from ..support.errors import InputError
-from ..support.files import StrPath, replacing
+from ..support.files import StrPath, write_with_folders
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,8 @@ def write_sample(name: str, folder: StrPath | None = None) -> Path:
         raise InputError(f'There is no sample "{name}". Choose from {", ".join(SAMPLES)}.')
     path = Path(folder or platformdirs.user_cache_path("layerscope") / "samples", f"{name}.param")
     source = graph_of(name).encode()
-    with suppress(OSError):  # writing says what is wrong
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
         if path.read_bytes() == source:
             return path
-    with replacing(path) as file:
-        file.write(source)
+    write_with_folders(path, source)
     return path

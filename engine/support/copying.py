@@ -25,8 +25,8 @@ def _copier() -> tuple[FFI, Any, int]:
 
 def copy_into(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
     """`target[...] = source`, for a target without gaps. Returns it."""
-    alike = (source.shape, source.dtype) == (target.shape, target.dtype) and source.flags.c_contiguous
-    if target.nbytes >= _WORTH_THREADS and alike:
+    is_large = target.nbytes >= _WORTH_THREADS
+    if is_large and (source.shape, source.dtype) == (target.shape, target.dtype) and source.flags.c_contiguous:
         ffi, library, threads = _copier()
         library.layerscope_copy(ffi.from_buffer(target.data), ffi.from_buffer(source.data), target.nbytes, threads)
     else:

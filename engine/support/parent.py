@@ -21,7 +21,7 @@ def attach(scratch: str, send: Callable[[str, object], None]) -> None:
 
 
 def tell(kind: str, *content: object) -> bool:
-    """Whether there is a parent to tell."""
+    """Sends a message to the parent. Returns whether there is one."""
     if _send:
         _send(kind, content)
     return _send is not None
@@ -38,7 +38,7 @@ def fall_back_on(result: object) -> None:
 
 
 def note_litter(path: Path) -> Path:
-    """For a temporary file or folder that has to lie elsewhere."""
+    """Has the parent remove a temporary file or folder that lies outside the worker's own. Returns `path`."""
     if _scratch:
         with suppress(OSError), (_scratch / _LIST).open("ab") as file:
             file.write(os.fsencode(path.absolute()) + b"\0")

@@ -15,7 +15,7 @@ def hold_stops(held: bool) -> bool:
 
 @contextmanager
 def stops_held() -> Iterator[None]:
-    """They arrive afterwards. In the middle of an import, one would show as a traceback, or be lost."""
+    """Delays these signals until the block ends. During an import, one would show as a traceback, or be lost."""
     before = hold_stops(True)
     try:
         yield
@@ -24,5 +24,5 @@ def stops_held() -> Iterator[None]:
 
 
 def heeded_stops() -> list[int]:
-    """Without those that the caller had this program ignore, as nohup does."""
+    """`STOPS`, without those that this program was started to ignore, as by nohup."""
     return [number for number in STOPS if signal.getsignal(number) is not signal.SIG_IGN]

@@ -63,9 +63,9 @@ def format_time(milliseconds: float) -> str:
         return f"~{format_time(float(milliseconds))}"
     if abs(milliseconds) < 0.9995:
         return f"{_three_digits(milliseconds * 1000)} µs"
-    return (
-        f"{_three_digits(milliseconds)} ms" if abs(milliseconds) < 999.5 else f"{_three_digits(milliseconds / 1000)} s"
-    )
+    if abs(milliseconds) < 999.5:
+        return f"{_three_digits(milliseconds)} ms"
+    return f"{_three_digits(milliseconds / 1000)} s"
 
 
 def format_bytes(count: float) -> str:

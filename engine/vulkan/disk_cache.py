@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 
 from ..support.errors import InputError
-from ..support.files import replacing
+from ..support.files import write_with_folders
 from .api import Handle, ffi, raw, vk
 
 _MAX_BYTES = 128 << 20
@@ -58,8 +58,6 @@ class DiskCache:
 
     def _write(self, data: bytes) -> None:
         self.stored_bytes = len(data)
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self._path) as file:
-            file.write(hashlib.sha256(data).digest() + data)
+        write_with_folders(self._path, hashlib.sha256(data).digest() + data)
         for outdated in set(self._path.parent.glob("*.cache")) - {self._path}:
             outdated.unlink()

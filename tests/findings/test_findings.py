@@ -145,7 +145,7 @@ def test_int8_layers_are_ranked_by_damage(tmp_path):
 
 
 def test_a_wrong_layer_is_ranked_first_and_its_successors_are_not(tmp_path, monkeypatch):
-    monkeypatch.setattr(OPS["TanH"], "function", OPS["Sigmoid"].function)
+    monkeypatch.setattr(OPS["TanH"], "unary", OPS["Sigmoid"].unary)
     lines = [conv("a", "x", 8, 8), "TanH wrong a>wrong", conv("b", "wrong", 8, 8), conv("c", "b", 8, 8)]
     run = profile(saved_model(tmp_path, noise((8, 12, 12)), *lines), "cpu")
     rows = layer_rows(run)

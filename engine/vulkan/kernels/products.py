@@ -86,11 +86,8 @@ class Arithmetic:
 
 def arithmetic_of(recipe: Recipe, x: Tensor, weights: Tensor, y: Tensor, constant: bool = True) -> Arithmetic:
     config, capabilities = recipe.config, recipe.capabilities
-    element = (
-        recipe.weight_element
-        if constant and weights.dtype is DType.FLOAT
-        else Element.of(weights.dtype, config.precision)
-    )
+    follows_key = constant and weights.dtype is DType.FLOAT  # `weights`
+    element = recipe.weight_element if follows_key else Element.of(weights.dtype, config.precision)
     if x.dtype is DType.INT8:
         sums, precision = "integer", "int8"
     elif x.dtype is DType.FLOAT32:
