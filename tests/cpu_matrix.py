@@ -4,6 +4,7 @@ import random
 from itertools import product
 
 import numpy as np
+import pytest
 from harness import chain, conv, graph, layer
 
 from layerscope.engine.config import OPTIONS
@@ -14,6 +15,11 @@ PACKS = OPTIONS["pack"].values
 PRECISIONS = ("fp32", "fp16s", "fp16a,mimic=off", "bf16")  # our own kernels, not what stands for ncnn's
 ALGORITHMS = OPTIONS["conv"].values[1:]
 CHANNELS_OF_PACK = {1: 5, 4: 12, 8: 24, 16: 32}
+
+
+def sampled(step):
+    """Gives a test the argument `step`, to take only every so many-th of its cases. Under `exhaustive` it is 1."""
+    return pytest.mark.parametrize("step", [step, pytest.param(1, marks=pytest.mark.exhaustive)])
 
 
 def draw_config(case, isa, turn=0):

@@ -12,6 +12,7 @@ from cpu_matrix import (
     narrow,
     quantized,
     remainders,
+    sampled,
     winograd_edges,
 )
 from harness import Case, chain, check, conv
@@ -27,6 +28,7 @@ PACK_PAIRS = {
 }
 REMAINDERS = {spell: [*remainders(spell), *depthwise_widths(spell)] for spell in (conv, quantized)}
 EDGES = {spell: list(winograd_edges(spell)) for spell in (conv, quantized)}
+LARGE = [case for case in large() if any("onvolution" in type for type in case.types)]
 SQUARE = chain((32, 14, 14), conv(32, 32, 3, pad_left=1))
 
 
@@ -40,18 +42,27 @@ def with_weights(case, values):
     return Case(case.text, case.given, weights={case.model.layers[1].blocks[0].name: values})
 
 
+@sampled(3)
 @pytest.mark.parametrize(("isa", "algorithm"), list(product(ISAS, ALGORITHMS)))
-def test_every_pair_of_packs(isa, algorithm):
-    for ((_, target), case), precision in product(PACK_PAIRS.items(), PRECISIONS):
+def test_every_pair_of_packs(isa, algorithm, step):
+    for ((_, target), case), precision in list(product(PACK_PAIRS.items(), PRECISIONS))[ISAS.index(isa) % step :: step]:
         (row,) = check(case, f"cpu,isa={isa},pack=16,conv={algorithm},precision={precision}")
         assert (row.kernel, row.pack, row.precision) == (algorithm, target, precision.split(",")[0])
 
 
+@sampled(3)
 @pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("precision", [*PRECISIONS, "int8"])
-def test_every_remainder_of_a_tile(isa, precision):
-    for case in REMAINDERS[quantized if precision == "int8" else conv]:
-        check(case, f"cpu,isa={isa},threads=1,precision={precision.replace('int8', 'fp32')}")
+@pytest.mark.parametrize(("turn", "precision"), list(enumerate(["fp32", "fp16s", "bf16"])))
+def test_every_remainder_of_a_tile_in_floats(isa, turn, precision, step):
+    for case in REMAINDERS[conv][turn % step :: step]:
+        check(case, f"cpu,isa={isa},threads=1,precision={precision}")
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize(("spell", "precision"), [(conv, "fp16a,mimic=off"), (quantized, "fp32")], ids=["half", "int8"])
+def test_every_remainder_of_a_tile_in_other_arithmetic(isa, spell, precision):
+    for case in REMAINDERS[spell]:
+        check(case, f"cpu,isa={isa},threads=1,precision={precision}")
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -70,13 +81,12 @@ def test_winograd_at_every_edge(isa, tile):
             assert row.kernel.endswith(f"winograd{min(tile, largest)}3")
 
 
-@pytest.mark.parametrize("threads", [2, 5, 8])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_threads_do_not_change_a_bit(algorithm, threads):
-    for case in large():
-        if any("onvolution" in type for type in case.types):
-            alone, shared = (run(case, f"cpu,conv={algorithm},threads={count}") for count in (1, threads))
-            np.testing.assert_array_equal(alone, shared, err_msg=case.describe())
+def test_threads_do_not_change_a_bit(algorithm):
+    for case in LARGE:
+        alone, *shared = (run(case, f"cpu,conv={algorithm},threads={count}") for count in (1, 2, 5, 8))
+        for found in shared:
+            np.testing.assert_array_equal(alone, found, err_msg=case.describe())
 
 
 @pytest.mark.parametrize("isa", ISAS)

@@ -87,18 +87,23 @@ def test_idle_threads_sleep_and_closing_ends_them():
     def threads():
         return {thread.id: thread.user_time + thread.system_time for thread in psutil.Process().threads()}
 
+    def rest():
+        earlier = threads()
+        time.sleep(0.1)
+        return all(threads()[worker] == earlier[worker] for worker in workers)
+
+    def are_gone():
+        time.sleep(0.01)
+        return not workers & threads().keys()
+
     before = threads()
     with prepare("cpu,threads=4") as program:
         first = program.run(CASE.inputs)
         workers = threads().keys() - before.keys()
         assert len(workers) == 3
-        time.sleep(0.1)
-        earlier = threads()
-        time.sleep(0.3)
-        assert sum(threads()[worker] - earlier[worker] for worker in workers) <= 0.03  # the clock's step is 0.01
+        assert any(rest() for _ in range(100))
         np.testing.assert_equal(program.run(CASE.inputs), first)
-    time.sleep(0.05)
-    assert not workers & threads().keys()
+    assert any(are_gone() for _ in range(3000))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import pytest
 from cpu_direct import run_kernel, run_primitive
-from cpu_matrix import ISAS
+from cpu_matrix import ISAS, sampled
 
 from layerscope.engine.config import Config
 from layerscope.engine.cpu import open_backend
@@ -50,8 +50,9 @@ def test_every_conversion(isa):
         np.testing.assert_array_equal(found, x, err_msg=f"{source} to {target}")
 
 
-def test_any_strided_copy(isa):
-    for rng, x, dtype, layout, config in draws(isa, 400):
+@sampled(2)
+def test_any_strided_copy(isa, step):
+    for rng, x, dtype, layout, config in draws(isa, 400 // step):
         parts = [part for n in x.shape for first in [divisor(rng, n)] for part in (first, n // first)]
         cells = np.arange(x.size).reshape(parts)
         if rng.random() < 0.6:

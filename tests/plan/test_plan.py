@@ -7,6 +7,7 @@ from graphs import conv, graph, layer_rows, noise, source
 import layerscope
 from layerscope.engine.config import Config
 from layerscope.engine.ir.backend import OutOfMemory
+from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.shapes import input_type
 from layerscope.engine.runners.registry import open_backend, prepare
 from layerscope.engine.samples import write_sample
@@ -116,7 +117,10 @@ def test_values_that_take_turns_within_a_layer_are_not_alive_together(tmp_path):
 
 @pytest.mark.parametrize("config", ["cpu", "cpu,fuse=on,conv=winograd43", "vulkan,precision=fp16s"])
 def test_the_peak_is_the_weights_and_the_arenas(tmp_path, config):
-    run = profile(layerscope.load(write_sample("residual", tmp_path)), config)
+    model, inputs = layerscope.load(write_sample("residual", tmp_path)), {"image": noise((3, 64, 64))}
+    with prepare(model, Config.parse(config), {}) as run:  # a profile would wait for ncnn to compile its shaders too
+        error = worst_error(run.run(inputs), layerscope.prepare(model, "reference").run(inputs))
+    assert error < (1e-2 if "precision" in config else 1e-4)
     arenas = {place.arena for place in run.allocations}
     sizes = [max(place.offset + place.bytes for place in run.allocations if place.arena == name) for name in arenas]
     weights = sum(step.weight_bytes or 0 for step in run.steps)

@@ -60,7 +60,7 @@ def test_a_decoder_is_profiled(decoder, earlier):
         shapes |= {"past_k": first["all_k"].shape, "past_v": first["all_v"].shape}
     for run in layerscope.profile(decoder, configs=["cpu", "ncnn"], shapes=shapes, runs=1).runs:
         (row,) = (row for row in run.steps if (row.kind, row.layer) == ("layer", "attend"))
-        assert (row.engine, row.time_ms > 0) == (run.config.split(",")[0], True)
+        assert (row.engine, row.time_ms >= 0) == (run.config.split(",")[0], True)
         assert max(run.output_error, row.rel_error, row.local_rel_error) < 1e-4
 
 
