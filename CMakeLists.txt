@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(layerscope LANGUAGES CXX)
 
-# Libraries and SPIR-V are installed here; `engine/native.py` finds them.
+# Libraries and SPIR-V are installed here; `engine/support/native.py` finds them.
 set(NATIVE_DIR layerscope/_native)
 
 add_subdirectory(engine/simd)

@@ -5,8 +5,6 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes
 
 NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
-# One build folder serves the editable install and the wheel, so each kernel is compiled once.
-BUILD := --quiet --no-build-isolation --config-settings build-dir=build/native
 # A test that hangs fails with every thread's stack. Unlike a timer in Python, this needs no interpreter lock.
 WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
@@ -17,11 +15,16 @@ WITH_ARM := LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root || :)
 # The tests that call `fix`. tests/replay.py runs what they write in ncnn on Arm.
 CURING = $(shell grep -rliw fix tests --include 'test_*.py')
 
-.PHONY: run arm-device test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
+.PHONY: run kernels arm-device test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
 .NOTPARALLEL:
 
-run: system-run .venv/built .venv/ncnn
+run: system-run .venv/built
 	@"$(BIN)/layerscope" $(if $(MODEL),"$$MODEL",--sample mobile)
+
+# `run` builds the CPU kernels for the fastest instruction set alone. This builds the others, for the key `isa`.
+kernels: system-run .venv/created
+	@scripts/install all
+	@touch .venv/built
 
 # Names ncnn for Arm under qemu as the device `arm`.
 arm-device: system-run .venv/built
@@ -42,9 +45,11 @@ lint: system-test .venv/tools .typing
 test-coopmat: system-test .venv/tools
 	scripts/with-new-lavapipe "$(BIN)/pytest" --quiet $(WATCHDOG) tests/vulkan/test_products.py -k coopmat
 
-test-wheel: system-test .venv/built
+# One build folder serves the editable install and the wheel, so each kernel is compiled once.
+test-wheel: system-test .venv/tools
 	rm -rf dist
-	"$(BIN)/pip" wheel $(BUILD) --no-deps --wheel-dir dist .
+	"$(BIN)/pip" wheel --quiet --no-deps --no-build-isolation --config-settings build-dir=build/native \
+		--config-settings cmake.define.LAYERSCOPE_ISAS=all --wheel-dir dist .
 	scripts/check-wheel "$(BIN)/python" dist/*.whl
 
 test-arm: system-test .venv/tools
@@ -76,23 +81,19 @@ system-%:
 
 .venv/created: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=.")'
-	$(PYTHON) -m venv .venv
+	@echo "Setting up .venv. The first start takes about two minutes."
+	@$(PYTHON) -m venv .venv
 	@"$(BIN)/python" -c '$(REQUIRES)' > .venv/build-requirements.txt
-	"$(BIN)/python" -m pip install --quiet --upgrade pip cmake ninja --requirement .venv/build-requirements.txt
+	@"$(BIN)/python" -m pip install --quiet --upgrade pip cmake ninja --requirement .venv/build-requirements.txt
 	@touch $@
 
 .venv/built: .venv/created $(NATIVE)
-	@echo "Building the kernels. The first time, this takes a few minutes."
-	"$(BIN)/pip" install $(BUILD) --editable .
+	@scripts/install native
 	@touch $@
 
-# Real ncnn checks each fp16 verdict. Where it has no wheel, `mimic` does.
-.venv/ncnn: .venv/created
-	-"$(BIN)/pip" install --quiet --only-binary :all: ncnn && touch $@
-
-.venv/tools: .venv/built
-	"$(BIN)/pip" install $(BUILD) --editable '.[dev]'
-	@touch $@
+.venv/tools: .venv/created $(NATIVE)
+	@scripts/install all dev
+	@touch .venv/built $@
 
 clean:
 	rm -rf .venv build dist

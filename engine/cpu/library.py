@@ -62,15 +62,14 @@ def interface() -> FFI:
     except OSError as error:
         raise _not_installed(error) from None
     ffi = FFI()
-    ffi.cdef(re.sub(r"(?m)^#.*$", "", header))
+    ffi.cdef(re.sub(r"(?m)^#.*$", "", header) + "const char* layerscope_supported(void);")
     return ffi
 
 
-@cache
-def load(build: str) -> Any:
-    path = library_path(f"simd-{build}")
+def _open(name: str) -> Any:
+    path = library_path(name)
     if path is None:
-        raise _not_installed(f"there is no {build} build in {native_path()}")
+        raise _not_installed(f"there is no {name} library in {native_path()}")
     try:
         return interface().dlopen(str(path))
     except OSError as error:
@@ -78,8 +77,14 @@ def load(build: str) -> Any:
 
 
 @cache
+def load(build: str) -> Any:
+    return _open(f"simd-{build}")
+
+
+@cache
 def _supported() -> list[str]:
-    names: Any = interface().string(load("generic").layerscope_supported())
+    library = _open("supported")
+    names: Any = interface().string(library.layerscope_supported())
     return str(names, "ascii").split()
 
 
@@ -87,9 +92,12 @@ def obstacle(isa: Isa) -> str | None:
     """Why this machine cannot run a build."""
     if isa.build not in _supported():
         return "this processor, or its operating system, does not support it"
-    return None if library_path(f"simd-{isa.build}") else "this installation was built without it"
+    return None if library_path(f"simd-{isa.build}") else "it was not built; in a clone, `make kernels` builds it"
 
 
 def usable() -> dict[str, Isa]:
     """The best build of each instruction set that runs here; the fastest is last."""
-    return {isa.name: isa for isa in ISAS if not obstacle(isa)}
+    builds = {isa.name: isa for isa in ISAS if not obstacle(isa)}
+    if not builds:
+        raise _not_installed("they were built for another processor")
+    return builds

@@ -199,8 +199,6 @@ void layerscope_close(Engine* engine);
 // `times_ms`, which may be null, has an entry for every launch of the plan.
 void layerscope_run(Engine* engine, Index start, Index stop, double* times_ms);
 Index layerscope_scratch_bytes(const Command* command);
-// The names of the builds that this processor and its operating system can run, between spaces.
-const char* layerscope_supported(void);
 double layerscope_peak_gflops(Index threads);
 // Gigabytes a second, reading `bytes` at `memory`.
 double layerscope_peak_bandwidth(Index threads, const char* memory, Index bytes);

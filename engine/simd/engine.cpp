@@ -70,8 +70,6 @@ void layerscope_run(Engine* engine, Index start, Index stop, double* times_ms) {
 
 Index layerscope_scratch_bytes(const Command* command) { return kKernels[command->kind](*command, nullptr); }
 
-const char* layerscope_supported(void) { return supported_builds(); }
-
 double layerscope_peak_gflops(Index threads) {
   constexpr int kSums = kRegisters * 3 / 4, kRounds = 200000;
   const double seconds = best_seconds(threads, [](Index thread) {

@@ -10,6 +10,7 @@
 #include "vector/processor.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
+// A hot function has a second copy for AVX2. It is called, never inlined, which keeps the build short.
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
 #define HOT __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
 #else
@@ -114,18 +115,28 @@ struct Tiling {
   }
 };
 
+template <class Word>
+HOT void gather(const Blob& blob, const Tile tile, Word* __restrict to) {
+  const auto* from = static_cast<const Word*>(blob.data);
+  tile.each(blob.pack, [&](int64_t here, int64_t there) { to[here] = from[there]; });
+  for (int r = tile.rows; !tile.flat && r % 4; ++r) {
+    for (int i = 0; i < tile.columns; ++i) to[(r & ~3) * tile.columns + 4 * i + r % 4] = 0;
+  }
+}
+
+template <class Word>
+HOT void scatter(const Blob& blob, const Tile tile, const Word* __restrict from) {
+  auto* to = static_cast<Word*>(blob.data);
+  tile.each(blob.pack, [&](int64_t here, int64_t there) { to[there] = from[here]; });
+}
+
 // The tile's values. `room` holds them unless they lie so already.
 template <class T>
-const T* load(const Blob& blob, const Tile& tile, T* room) {
+HOT const T* load(const Blob& blob, const Tile& tile, T* room) {
   if (tile.flat && blob.element == (sizeof(T) == 4 ? kFp32 : kFp64)) return static_cast<T*>(blob.data) + tile.column;
   const auto widen = [&](auto type, auto convert) {
-    using Stored = decltype(type);
-    const auto* from = static_cast<const Stored*>(blob.data);
-    Stored gathered[kTile];
-    tile.each(blob.pack, [&](int64_t here, int64_t there) { gathered[here] = from[there]; });
-    for (int r = tile.rows; !tile.flat && r % 4; ++r) {
-      for (int i = 0; i < tile.columns; ++i) gathered[(r & ~3) * tile.columns + 4 * i + r % 4] = 0;
-    }
+    decltype(type) gathered[kTile];
+    gather(blob, tile, gathered);
     for (int i = 0, size = tile.size(); i < size; ++i) room[i] = T(convert(gathered[i]));
   };
   const auto same = [](auto value) { return value; };
@@ -137,16 +148,15 @@ const T* load(const Blob& blob, const Tile& tile, T* room) {
   return room;
 }
 
-void store(const Blob& blob, Tile tile, const float* values) {
+HOT void store(const Blob& blob, Tile tile, const float* values) {
   const int size = tile.size();
   tile.rows = (tile.rows + blob.pack - 1) / blob.pack * blob.pack;  // its padding gets zeros
   const auto narrow = [&](auto convert) {
     using Stored = decltype(convert(0.f));
-    auto* to = static_cast<Stored*>(blob.data);
     Stored narrowed[kTile];
     for (int i = 0; i < size; ++i) narrowed[i] = convert(values[i]);
     std::fill(narrowed + size, narrowed + tile.size(), Stored());
-    tile.each(blob.pack, [&](int64_t here, int64_t there) { to[there] = narrowed[here]; });
+    scatter(blob, tile, narrowed);
   };
   if (blob.element == kFp32) narrow([](float value) { return value; });
   if (blob.element == kFp16) narrow([](float value) { return to_half(value); });
@@ -210,7 +220,7 @@ HOT void measure_task(const Blob& a, const Blob& b, Tiling tiling, int64_t task,
   });
 }
 
-HOT void convert_task(const Blob& to, const Blob& from, Tiling tiling, int64_t task) {
+void convert_task(const Blob& to, const Blob& from, Tiling tiling, int64_t task) {
   float room[kTile];
   tiling.each(task, [&](const Tile& tile) { store(to, tile, load(from, tile, room)); });
 }

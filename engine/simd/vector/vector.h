@@ -94,12 +94,12 @@ PORTABLE Ints load_bytes(const int8_t* from) {
 PORTABLE void store_bytes(int8_t* to, Ints x) { store_as(to, __builtin_convertvector(x, VectorOf<int8_t>::Type)); }
 
 // The conversions of halves make no subnormal floats on the way, since the kernels flush those.
+// Exponents are compared as floats: AVX compares eight integers only one at a time.
 PORTABLE Vec load(const Half* from) {
   const Bits half = load_shorts(from), size = (half & 0x7FFFu) << 13;
-  const Bits normal = size + (112u << 23);
-  const Bits tiny = Bits(Vec(size + (113u << 23)) - 0x1p-14f);
-  const Bits finite = Ints(size) < (1 << 23) ? tiny : normal;
-  return Vec((Ints(size) >= (31 << 23) ? size | 0x7F800000u : finite) | (half & 0x8000u) << 16);
+  const Vec normal = Vec(size + (112u << 23)), tiny = Vec(size + (113u << 23)) - 0x1p-14f;
+  const Vec finite = normal < 0x1p-14f ? tiny : normal;
+  return Vec(Bits(normal >= 0x1p16f ? Vec(size | 0x7F800000u) : finite) | (half & 0x8000u) << 16);
 }
 
 PORTABLE void store(Half* to, Vec x) {
@@ -159,7 +159,13 @@ ALWAYS_INLINE void store(int8_t* to, Vec x) {
   store_bytes(to, truncate(with_sign(size, x)));
 }
 
-ALWAYS_INLINE Vec round_to_half(Vec x) {
+// Without instructions for halves this is long, and a copy at each use would double the time to compile.
+#if defined(LAYERSCOPE_GENERIC) || !(defined(__F16C__) || defined(__ARM_NEON))
+inline __attribute__((noinline))
+#else
+ALWAYS_INLINE
+#endif
+Vec round_to_half(Vec x) {
   Half halves[kLanes];
   store(halves, x);
   return load(halves);

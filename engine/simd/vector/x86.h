@@ -64,6 +64,11 @@ ALWAYS_INLINE Ints load_bytes(const int8_t* from) { return Ints(_mm256_cvtepi8_e
 ALWAYS_INLINE Ints load_pairs(const int8_t* from) { return Ints(_mm256_cvtepi8_epi16(load_as<__m128i>(from))); }
 ALWAYS_INLINE Bits multiply_pairs(Ints a, Ints b) { return Bits(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
 #else
+ALWAYS_INLINE Bits load_shorts(const void* from) {
+  const __m128i shorts = load_as<__m128i>(from);
+  return Bits(join(_mm_cvtepu16_epi32(shorts), _mm_unpackhi_epi16(shorts, __m128i{})));
+}
+
 ALWAYS_INLINE Ints load_bytes(const int8_t* from) {
   const __m128i bytes = load_eight(from);
   return join(_mm_cvtepi8_epi32(bytes), _mm_cvtepi8_epi32(_mm_srli_si128(bytes, 4)));
