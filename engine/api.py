@@ -4,9 +4,10 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Self, TypeVar
@@ -205,24 +206,38 @@ def sweep(
 
 
 @dataclass(frozen=True)
-class Cure:
-    """What `fix` found. Printing it gives the masks, and the errors and times before and after."""
+class _Changed:
+    """A changed model. Printing it gives what the command would."""
 
-    model: Model  # with the masks, and any neutral layers that they need
-    reached: bool  # whether the error is within the limit
-    error: float
-    verified: bool | None  # in real ncnn; None if that could not be tried
-    _workload: Workload = field(repr=False)
-    _outcome: Fix = field(repr=False)
+    model: Model  # the original, if the limits were not `reached`
+    reached: bool
+    _outcome: Fix | Improvement = field(repr=False)
+    _write: Callable[[str], object] = field(repr=False)
 
     def save(self, path: StrPath) -> None:
-        """Writes the graph, and the weights beside it. As the command does, it refuses a cure that fails in ncnn."""
+        """Writes the graph, and the weights beside it. Like the command, it refuses a model that fails its checks."""
         if not self._outcome.holds:
-            raise InputError(self._outcome.lines()[0])
-        write_masked(self._workload, os.fspath(path))
+            raise InputError("\n".join(self._outcome.lines()))
+        self._write(os.fspath(path))
 
     def __str__(self) -> str:
         return "\n".join([*self._outcome.lines(), *self._outcome.warnings])
+
+
+@dataclass(frozen=True)
+class Cure(_Changed):
+    """What `fix` returns. Its model has the masks, and any neutral layers that they need."""
+
+    error: float
+    verified: bool | None  # in real ncnn; None if that could not be tried
+
+
+@dataclass(frozen=True)
+class Improved(_Changed):
+    """What `optimize` and `quantize` return. The figures are against the original."""
+
+    error: float | None
+    metrics: dict[str, float]
 
 
 def fix(
@@ -240,29 +255,7 @@ def fix(
     workload = _workload(model, inputs, shapes, blobs)
     found, cured = fixing.cure(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
     verified = found.verification.passed if found.verification else None
-    return Cure(cured.model, found.reached, found.after.error, verified, cured, found)
-
-
-@dataclass(frozen=True)
-class Improved:
-    """What `optimize` and `quantize` return. Printing it gives time, size, memory and accuracy, before and after."""
-
-    model: Model  # the original, if the limits were not `reached`
-    reached: bool
-    error: float | None
-    metrics: dict[str, float]
-    _original: Workload = field(repr=False)
-    _outcome: Improvement = field(repr=False)
-
-    def save(self, path: StrPath) -> None:
-        """Writes the graph, and the weights beside it."""
-        if not self.reached:
-            raise InputError(str(self))
-        check_pair(self._original, os.fspath(path))
-        write_model(self.model, path)
-
-    def __str__(self) -> str:
-        return "\n".join([*self._outcome.lines(), *self._outcome.warnings])
+    return Cure(cured.model, found.reached, found, partial(write_masked, cured), found.after.error, verified)
 
 
 def optimize(
@@ -301,7 +294,12 @@ def quantize(
 
 def _improved(original: Workload, found: Improvement) -> Improved:
     model = load_model(found.spec.path, plugins=original.model.plugins) if found.holds else original.model
-    return Improved(model, found.holds, found.error, found.metrics, original, found)
+    return Improved(model, found.holds, found, partial(_write_pair, original, model), found.error, found.metrics)
+
+
+def _write_pair(original: Workload, model: Model, path: str) -> None:
+    check_pair(original, path)
+    write_model(model, path)
 
 
 def _workload(

@@ -61,7 +61,7 @@ class QuantizeDialog(QDialog):
 
     def _scale(self) -> tuple[str, int, int, int]:
         metric = METRICS.get(self.limit.currentData())
-        return _SCALES[metric.unit if metric else Unit.SHARE]
+        return _SCALES.get(metric.unit if metric else Unit.SHARE, _SCALES[Unit.COSINE])
 
     def _show_bound(self) -> None:
         key, (suffix, factor, largest, decimals) = self.limit.currentData(), self._scale()

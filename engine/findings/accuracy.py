@@ -6,16 +6,13 @@ from dataclasses import replace
 
 from ..config import Config
 from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
-from ..results.outcomes import DEFAULT_MAX_ERROR
+from ..results.outcomes import ROUNDING
 from ..results.run import Finding, Importance, Step
 from ..runners.ncnn.masks import choices, full_precision, target, unworkable
 from ..support.phrases import counted
 from ..support.units import Unit, format_error
 from . import bad_input
 from .evidence import FP16_ENDS, Evidence, also, magnitude, named, peak, whom
-
-_ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
-"""The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
 
 _MOST_CULPRITS = 3
 
@@ -67,11 +64,11 @@ class _Verdict:
         self._like_ncnn = self._config.traits.is_ncnn or self._config.mimics
         self._steps = list(evidence.layers.values())
         formats = {_format(self._config), _format(evidence.baseline)}
-        self._format = max(formats, key=_ROUNDING.__getitem__)
-        self._float_limit = _ROUNDING[self._format]
+        self._format = max(formats, key=ROUNDING.__getitem__)
+        self._float_limit = ROUNDING[self._format]
         if any(map(self._is_quantized, self._steps)):
             self._format = "int8"
-        self._limit = _ROUNDING[self._format]
+        self._limit = ROUNDING[self._format]
         unmatched_nan = any(step.nonfinite and step.rel_error is None for step in evidence.judged)
         self.reaches_outputs = unmatched_nan or (self._run.output_error or 0) > self._limit
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE

@@ -19,7 +19,7 @@ class Budget:
         self._offers: dict[str, float] = {}
 
     def allows(self, what: str, estimate_ms: float) -> bool:
-        """Takes the probe's time if that is left, and else notes `what` it would tell."""
+        """Whether a probe fits into the time that is left. If not, `what` it would tell is noted for `findings`."""
         if fits := estimate_ms <= self._left_ms:
             self._left_ms -= estimate_ms
         else:

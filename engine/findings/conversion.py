@@ -147,7 +147,7 @@ def _named(nodes: Sequence[Layer]) -> str:
 
 
 def _parameters(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterator[str]:
-    """Beside those of the last node that has the most of them."""
+    """A sentence for each parameter that differs from that of the node which shares the most with the layer."""
     assert layer.op is not None
     names, alike = layer.op.declared().keys(), [x for x in reversed(nodes) if x.op is None or x.type == layer.type]
     theirs = max(map(original.settings, alike), key=lambda settings: len(names & settings.keys()), default={})
@@ -171,7 +171,7 @@ def _spelt(value: object) -> str:
 
 
 def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterator[str]:
-    """Each block beside the likeliest of the nodes' weights that has its size, in any order of its axes."""
+    """A sentence for each block that differs from all the nodes' weights of its size, in any order of axes."""
     assert layer.op is not None
     if any(node.type in _FOLDED for node in nodes[1:]):
         return
@@ -195,7 +195,7 @@ def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterat
 
 
 def _real(layer: Layer, block: str) -> Array:
-    """A kernel in int8 is scaled back."""
+    """A block's values, with a kernel in int8 scaled back to real numbers."""
     assert layer.op is not None
     values = layer.op.read(block)
     if values.dtype == np.int8 and "weight_scale" in layer.op.weights:

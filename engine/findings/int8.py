@@ -15,7 +15,7 @@ from ..support.units import format_error
 from .evidence import Evidence, also, magnitude, named, peak
 
 RUINED = 0.5
-"""The error of a whole model against itself in float, beyond what a sound calibration leaves."""
+"""A model that differs from itself in float by more than this has a wrong calibration."""
 
 _SCALES = (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE)
 _MUCH_SATURATION = 0.01

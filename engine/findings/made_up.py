@@ -17,7 +17,7 @@ def qualified(finding: Finding, evidence: Evidence) -> Finding:
 
 
 def marked(finding: Finding, run: Run, holds: bool = False) -> Finding:
-    """`holds` if no input could clear it. Seeded weights have no real input, so there it stays as serious."""
+    """Notes a made-up input, and tones a serious finding down, unless it `holds` for any or the weights are seeded."""
     if not run.made_up:
         return finding
     if finding.importance is not Importance.SERIOUS or not run.info.weights_path or holds:

@@ -34,7 +34,7 @@ class Reader:
     squashed_by: str = ""  # the type of the layer that gives the values their range
 
     def answers(self, inputs: Blobs, outputs: Blobs, expected: Blobs) -> tuple[Array, Array] | None:
-        """Both sides', with the baseline's choice of range. None if the sides cannot be compared."""
+        """The run's answer and the baseline's, both in the baseline's range. None if the sides cannot be compared."""
         if self.task == "tensor" or not all(blob in outputs and blob in expected for blob in self.blobs):
             return None
         if self.decoding:
@@ -42,7 +42,10 @@ class Reader:
         own, theirs = outputs[self.blobs[0]], expected[self.blobs[0]]
         if own.shape != theirs.shape or not own.size:
             return None
-        read = {"classify": _scores, "embed": _vector, "segment": self._mask, "image": self._picture}[self.task]
+        if self.task in ("classify", "embed"):
+            flatten = _scores if self.task == "classify" else np.ravel
+            return flatten(own), flatten(theirs)
+        read = self._mask if self.task == "segment" else self._picture
         with np.errstate(all="ignore"):
             return read(own, theirs), read(theirs, theirs)
 
@@ -76,7 +79,7 @@ class Reader:
 
 
 def reader_for(model: Model, inputs: Blobs, outputs: Blobs, task: str = AUTO, decoder: str = AUTO) -> Reader:
-    """`outputs` are those of a run that is trusted."""
+    """Guesses what is `auto` from `outputs`, which should be the baseline's."""
     if decoder != AUTO and task not in (AUTO, "detect"):
         raise InputError(f'A decoder is for the task "detect", not "{task}".')
     if task in (AUTO, "detect") and (found := _detector(model, inputs, outputs, decoder)):
@@ -140,7 +143,7 @@ def _guess(model: Model, blob: str, values: Array, inputs: Blobs) -> str:
     if meaning := vector_meaning(model, blob, values):
         return "classify" if meaning == "scores" else "embed"
     is_table = values.size > 1 and (values.ndim == 2 or values.size == max(values.shape))
-    if last == "Softmax" and is_table and np.allclose(_scores(values, values).sum(1), 1, atol=0.05):
+    if last == "Softmax" and is_table and np.allclose(_scores(values).sum(1), 1, atol=0.05):
         return "classify"
     if values.ndim != 3 or min(values.shape[1:]) < _LEAST_SIDE or blob in model.consumers:
         return "tensor"
@@ -156,12 +159,8 @@ def _last_step(model: Model, blob: str) -> str:
     return "Sigmoid" if isinstance(layer.op, Linear) and layer.op.activation == Activation.SIGMOID else layer.type
 
 
-def _scores(values: Array, _baseline: Array) -> Array:
+def _scores(values: Array) -> Array:
     return values.reshape(-1, values.size if values.size == max(values.shape) else values.shape[-1])
-
-
-def _vector(values: Array, _baseline: Array) -> Array:
-    return values.ravel()
 
 
 def _planes(values: Array) -> Array:

@@ -9,14 +9,14 @@ from .frontier import Frontier, norm
 from .twins import INT8, Twin, squeezed
 
 ALIKE = 0.5
-"""Under this error, two arrays have to do with each other."""
+"""Two arrays with a smaller error than this are taken to be related."""
 
 _MOST_TRIES = 6  # of each kind of substitute
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """`ahead` is what `Frontier.within` returns."""
+    """The search for one blob's twin. `ahead` maps tensors to their distances, as `Frontier.within` returns."""
 
     frontier: Frontier
     blob: str
@@ -28,7 +28,7 @@ class Candidates:
         return Twin(name, self.values.shape, self.values.dtype, self.scale)
 
     def comparable(self, name: str) -> bool:
-        """The scale of the original's int8 tensors is not known."""
+        """An int8 tensor of the original compares only with an int8 blob, since its scale is not known."""
         dtype = self.frontier.facts(name).dtype
         return dtype is not None and (dtype != "int8" or self.values.dtype == dtype)
 
@@ -52,7 +52,7 @@ class Candidates:
         return sorted(ranked, key=lambda x: x[0])
 
     def equal(self, ahead: Mapping[str, int]) -> Twin | None:
-        """The nearest tensor, if only rounding parts it from the blob."""
+        """The nearest tensor, if it differs from the blob only by rounding."""
         near = [twin for rough, twin in self.ranked(ahead, self.limit) if rough <= max(10 * self.limit, 0.05)]
         errors = {twin: twin.error(self.values, self.frontier[twin.name]) for twin in near}
         most = min(self.limit, 1.01 * min(errors.values(), default=0) + 1e-7)

@@ -62,7 +62,7 @@ def worst(differences: Iterable[Difference]) -> Difference | None:
 def differences(
     outputs: StoredBlobs, expected: StoredBlobs, producers: Mapping[str, Layer] = {}
 ) -> dict[str, Difference]:
-    """Of the blobs that both have. The outputs of a Split are one array, which is measured once.
+    """For each blob that both sides have. The outputs of a Split are one array, which is measured once.
 
     Where `producers` shows a blob to hold detections, they are paired first.
     """
@@ -109,7 +109,7 @@ def _vectors(model: Model, outputs: Blobs, baseline: Blobs, meaning: _Meaning) -
 
 
 def vector_meaning(model: Model, blob: str, values: Array) -> _Meaning | None:
-    """Guessed from a vector's width and the layer that makes it, since a model does not say."""
+    """Whether a blob holds scores or an embedding, guessed from its width and the layer that makes it."""
     if not _TOP < values.size == max(values.shape):
         return None
     layer = origin(model, blob)

@@ -16,7 +16,7 @@ from .statistics import largest
 
 
 class Extremes:
-    """Is given to `Runner.scan`. A share is counted only where a blob's peak shows that it matters."""
+    """An observer for `Runner.scan`. A share is counted only where a blob's peak shows that it matters."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -42,7 +42,7 @@ class Extremes:
                     _raise(self._saturations, [index], np.count_nonzero(np.abs(values) > end) / values.size)
 
     def widened(self, step: Step, loud: Step) -> Step:
-        """A layer's row from one input, with the extremes of all. Its inner sums come from its row for the loudest."""
+        """A layer's row, with the extremes of all inputs. `loud` is its row on the input with the largest values."""
         index = step.layer_index or 0
         if loud.largest_sum or loud.largest_transformed:
             total = max(step.largest_sum or 0, loud.largest_sum or 0) or None

@@ -71,9 +71,8 @@ class Frontier:
 
     def path(self, name: str) -> list[Layer]:
         """The nodes ahead that lead to a tensor, in order, without those that only give constants or copies."""
-        return [
-            x for x in self._ancestors([name]) if x.type != "Split" and x.outputs[0] not in self._original.constants
-        ]
+        constants = self._original.constants
+        return [node for node in self._ancestors([name]) if node.type != "Split" and node.outputs[0] not in constants]
 
     def _ancestors(self, names: Iterable[str]) -> list[Layer]:
         nodes, stack = {}, list(names)
@@ -89,9 +88,8 @@ class Frontier:
         found, constants = {name: None}, self._original.constants
         ahead = set(ahead)
         for node in self._ancestors(ahead):
-            shapes = [block.shape for block in node.blocks] + [
-                self.facts(x).shape for x in node.inputs if x in constants
-            ]
+            shapes = [block.shape for block in node.blocks]
+            shapes += [self.facts(x).shape for x in node.inputs if x in constants]
             sources = set(node.inputs) - constants
             if sources and sources <= found.keys() and all(len(squeezed(shape)) < 2 for shape in shapes):
                 found |= dict.fromkeys(node.outputs)

@@ -1,4 +1,4 @@
-"""Whether a baseline's outputs give an error anything to rest on. Two broken runs agree perfectly."""
+"""Whether an error against a baseline means anything. Two broken or empty runs agree perfectly."""
 
 from ..runners.runner import Blobs
 from .statistics import count_nonfinite

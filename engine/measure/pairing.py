@@ -26,7 +26,6 @@ from .difference import difference
 from .frontier import NEAR, Frontier, norm
 from .twins import INT8, NO_KERNEL, Twin, rounding_of
 
-_INT8 = INT8.of_a_layer
 _REACHES = (NEAR, 16, 64)  # in nodes, tried in turn: one layer can stand for a whole block of attention
 _MOST_OPEN = 4  # layers in a row; then the first is guessed, or has no twin
 _PATIENCE = 4  # after so many open layers in a row are given up or guessed, the models differ everywhere
@@ -51,7 +50,7 @@ class Pairing:
 
 
 def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
-    """For an int8 model of `original`. `quantize` rescales the channels of inner blobs, so those have no twins."""
+    """Pairs an int8 model's outputs by name. `quantize` rescales inner blobs' channels, so those have no twins."""
     if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
         return None
     known = infer(model, shapes_of(inputs))
@@ -62,7 +61,7 @@ def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[s
 
 
 def pair(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], progress: Progress = silent) -> Pairing:
-    """For `blobs` and all that they depend on."""
+    """Finds the twins of `blobs`, and of all that they depend on."""
     roots: dict[str, str] = {}
     layers = []
     for layer in model.ancestors(blobs):
@@ -152,13 +151,13 @@ class _Walk:
             scales += [float(layer.op.read(x.name).flat[0]) for x in layer.op.blocks() if x.role is Role.BLOB_SCALE]
         for blob in layer.outputs:
             is_int8 = self.values[blob].dtype == np.int8
-            self._limits[blob] = max(limit, _INT8 * is_int8)
+            self._limits[blob] = max(limit, INT8.of_a_layer * is_int8)
             if is_int8 and scales:
                 self._scales[blob] = scales[-1]
 
     @staticmethod
     def _before(layers: Sequence[Layer], among: dict[int, Layer]) -> list[Layer]:
-        """Those `among` some that lead to `layers` through no others, in order."""
+        """The layers of `among` that lead to `layers` without passing through any outside `among`, in order."""
         wanted, found = {blob for layer in layers for blob in layer.inputs}, []
         for index in sorted(among, reverse=True):
             if wanted.intersection(among[index].outputs):
@@ -188,7 +187,7 @@ class _Walk:
             del self._open[earlier.index]
             for blob in self._unpaired(earlier):
                 ranked = self._candidates(blob).ranked(between)
-                if near := [twin for error, twin in ranked if error < _INT8 or twin.name == blob]:
+                if near := [twin for error, twin in ranked if error < INT8.of_a_layer or twin.name == blob]:
                     self._pair({blob: near[0]})
         if not _only_moved(self.values[next(iter(found))], [self.values[blob] for blob in layer.inputs]):
             self._confirmed.update(layer.inputs)

@@ -1,4 +1,4 @@
-"""What the timed runs of one input give."""
+"""Whether the timed runs, which all have one input, give the same outputs."""
 
 import numpy as np
 
@@ -27,7 +27,5 @@ class Repeats:
         self.count += 1
         if self.count == 1:
             self.first = outputs
-        elif not all(
-            np.array_equal(x.view(np.uint32), self.first[blob].view(np.uint32)) for blob, x in outputs.items()
-        ):
+        elif any(not np.array_equal(x.view("u4"), self.first[blob].view("u4")) for blob, x in outputs.items()):
             self.other, self.differing = self.other or outputs, self.differing + 1

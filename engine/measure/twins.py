@@ -18,7 +18,7 @@ _MOST_AXES = 5  # that are tried in every order
 
 
 class Rounding(NamedTuple):
-    """The most error that is put down to it."""
+    """The most error that a number format explains, in one layer and in a whole model."""
 
     of_a_layer: float
     of_a_model: float
@@ -51,7 +51,7 @@ class Twin:
     scale: float = 1  # takes real values into the blob's int8
     split: Shape = ()  # if it is permuted: the tensor's extents, and their order in the blob
     axes: tuple[int, ...] = ()
-    keeps_shape: bool = False  # as one of another size does, it only loses its batch axis
+    keeps_shape: bool = False  # it is not reshaped, and only loses its batch axis
 
     def as_blob(self, tensor: Array) -> Array:
         if self.keeps_shape or math.prod(self.shape) != tensor.size:

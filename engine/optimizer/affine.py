@@ -96,10 +96,8 @@ def into_earlier(draft: Draft, layer: Layer) -> bool:
     if (affine.scale != 1).any():
         kernel = kernel.map(lambda values: values.reshape(op.num_output, -1) * affine.scale[:, None])
     bias = _bias(op) * affine.scale + affine.shift
-    merged = replace(host, outputs=layer.outputs)
-    return draft.swap(
-        [host, layer], [with_settings(merged, {"weight": kernel, "bias": bias}, bias_term=int(bias.any()))]
-    )
+    merged = with_settings(host, {"weight": kernel, "bias": bias}, bias_term=int(bias.any()))
+    return draft.swap([host, layer], [replace(merged, outputs=layer.outputs)])
 
 
 @rule("A batch norm, product or sum went into the layer after it", Stage.MERGE_FORWARD)

@@ -64,7 +64,7 @@ class Draft:
         return source if len(self._readers[blob]) == len(source.outputs) == 1 and blob not in self._kept else None
 
     def learn_shapes(self, inputs: Mapping[str, Shape]) -> None:
-        """Also at another size, since the result must serve every size that the model does."""
+        """Infers them at a second size too, since the result must serve every size that the model does."""
         model = self.finished()[0]
         larger = {blob: (*shape[:-2], *(2 * n for n in shape[-2:])) for blob, shape in inputs.items()}
         self._shapes = [infer(model, shapes).shapes for shapes in (inputs, larger)]
@@ -118,7 +118,7 @@ class Draft:
         )
 
     def _rename(self, old: str, new: str) -> None:
-        """For the readers."""
+        """Makes the readers of `old` read `new`."""
         for reader in list(dict.fromkeys(self._readers[old])):
             self._put([reader], [replace(reader, inputs=tuple(new if x == old else x for x in reader.inputs))])
         if old in self._splits:
@@ -159,7 +159,7 @@ class Draft:
         return self._model.rewritten(changes)
 
     def _split(self, maker: Layer, blob: str) -> Layer:
-        """With the old one's name and mask, if there was one."""
+        """A Split for the blob's readers. It has the name and mask of the model's own, if there was one."""
         aliases = [reader.outputs[0] for reader in self._readers[blob] if reader.type == "Split"]
         old, count = self._splits.get(blob), len(self._readers[blob]) - len(aliases)
         names = [name for name in (old.outputs if old else ()) if name not in self._kept][:count]

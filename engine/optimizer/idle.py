@@ -47,14 +47,13 @@ def permutes(draft: Draft, layer: Layer) -> bool:
     if not isinstance(earlier.op, Permute) or len(orders) < 2:
         return False
     both = tuple(orders[earlier.op.order][axis] for axis in orders[layer.op.order])
-    return draft.swap(
-        [earlier, layer], [with_settings(replace(layer, inputs=earlier.inputs), order=orders.index(both))]
-    )
+    merged = with_settings(replace(layer, inputs=earlier.inputs), order=orders.index(both))
+    return draft.swap([earlier, layer], [merged])
 
 
 @rule("A needless change of shape was dropped")
 def reshapes(draft: Draft, layer: Layer) -> bool:
-    """Of a change of shape whose reader would do the same without it."""
+    """Drops a change of shape whose reader would do the same without it."""
     for position in range(len(layer.inputs)):
         earlier = draft.sole_source(layer, position)
         if earlier and earlier.type in _RESHAPERS and _ignores(draft, layer, position, earlier.inputs[0]):

@@ -14,7 +14,7 @@ from .rules import rule
 
 @rule("A mean became global pooling")
 def mean(draft: Draft, layer: Layer) -> bool:
-    """Over the height and the width, at once or in turn."""
+    """For a mean over the height and the width, taken at once or one after the other."""
     if not (axes := _mean_axes(draft, layer)):
         return False
     old = [layer]
@@ -55,8 +55,6 @@ def padding(draft: Draft, layer: Layer) -> bool:
     clashes = (any(own) and op.pad_value != pad.value) or (op.int8_scale_term and pad.value)
     if clashes or min(own) < 0 or pad.per_channel_size or pad.front or pad.behind:
         return False
-    sides = {
-        f"pad_{side}": getattr(op, f"pad_{side}") + getattr(pad, side) for side in ("left", "right", "top", "bottom")
-    }
+    sides = {f"pad_{x}": getattr(op, f"pad_{x}") + getattr(pad, x) for x in ("left", "right", "top", "bottom")}
     merged = replace(layer, inputs=(*earlier.inputs, *layer.inputs[1:]))
     return draft.swap([earlier, layer], [with_settings(merged, {}, pad_value=pad.value, **sides)])

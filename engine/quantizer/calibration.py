@@ -58,14 +58,14 @@ class Calibration:
         return layers
 
     def _families_of(self, index: int) -> tuple[Array, Array]:
-        """Of a product's input channels, and of its output's."""
+        """The families of a product's input channels, and those of its output channels."""
         layer, op = self._model.layers[index], self._ops[index]
         if layer.inputs[0] in self._shapes and is_by_channel(op, self._shapes[layer.inputs[0]]):
             return self._families[layer.inputs[0]], self._families[layer.outputs[0]]
         return np.full(self._statistics[index].channels, FIXED), np.full(op.num_output, FIXED)
 
     def _factors(self, equalising: float) -> Array:
-        """For each family. No channel grows beyond the largest that any of its readers already gets."""
+        """Each family's factor. No channel grows beyond the largest that any of its readers already gets."""
         factors = np.full(1 + max(int(numbers.max(initial=0)) for numbers in self._families.values()), np.inf)
         for index, seen in self._statistics.items():
             room = (seen.largest.max() + 1e-30) / (seen.largest + 1e-30)

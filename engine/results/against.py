@@ -81,7 +81,7 @@ def _difference(run: Run, old: Run) -> str:
 
 
 def _shapes(run: Run) -> list[str]:
-    """Of the inputs. A log has none of theirs, but those of the layers after them."""
+    """The inputs' shapes. A log does not have those, so the first shape that it has stands in."""
     if run.imported:
         return [step.shape for step in run.steps if step.kind is Kind.LAYER and step.pack and step.shape][:1]
     return [format_shape(run.info.blobs[blob].shape) for blob in run.info.inputs if blob in run.info.blobs]
@@ -99,7 +99,7 @@ def _drift(run: Run, old: Run) -> float | Unjudged:
 
 
 class SavedRuns:
-    """Those of a report, to be run again and compared."""
+    """The timed runs of a saved report, to be run again and compared."""
 
     def __init__(self, path: StrPath) -> None:
         self.path, self._runs = path, [run for run in Report.from_json(path).runs if _steady_ms(run) > 0]
@@ -144,6 +144,5 @@ def as_before(spec: Spec, model: ModelInfo, old: Run) -> tuple[Spec, list[str]]:
     made = {blob for layer in model.layers for blob in layer.outputs}
     blobs = spec.blobs or (was.blobs if made.issuperset(was.blobs) else ())
     inputs = (*spec.inputs, *(x for x in added if x != InputSpec(x.blob)))
-    return replace(
-        spec, inputs=inputs, more_inputs=source.more_inputs, only=source.only, blobs=blobs
-    ), [] if fed else gone
+    spec = replace(spec, inputs=inputs, more_inputs=source.more_inputs, only=source.only, blobs=blobs)
+    return spec, [] if fed else gone

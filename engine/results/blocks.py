@@ -19,7 +19,7 @@ Pausing: TypeAlias = Generator[None, None, T]
 
 MOST_UNFOLDED = 40  # layers of a model, or of a block that does not repeat
 _MOST_PARTS = 16  # of one block, other than its repeats
-MOST_READERS = 4  # a blob with more is read aside, as a mask is
+MOST_READERS = 4  # a blob with more, such as an attention mask, is read *aside*: it ties no layers together
 _LONG_SKIP = 32  # layers
 _LONGEST_PERIOD = 12  # regions
 _DENSE = ("InnerProduct", "Gemm")
@@ -36,7 +36,7 @@ class Block:
     span: range  # of the line, on which a layer and its Splits take one place
     layers: tuple[int, ...]  # each comes after those that it reads
     parts: tuple["Block", ...] = ()  # none: it opens into its layers
-    count: int = 1  # of its kind
+    count: int = 1  # how many blocks of its kind it holds
 
     @property
     def is_layer(self) -> bool:

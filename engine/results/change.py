@@ -9,7 +9,7 @@ from ..support.units import format_time, marked
 
 LEAST_SAMPLES = 3
 DRIFT = 0.12
-"""How far times may move between two runs with no sign of it in their samples or their pace."""
+"""The share by which times may differ between two runs by chance, unseen in their samples or their pace."""
 
 
 @dataclass(frozen=True)

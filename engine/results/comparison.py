@@ -25,7 +25,7 @@ class Entry:
 
     @property
     def may_run_again(self) -> bool:
-        """A report may be a stranger's, and cannot name a file as its baseline."""
+        """Not if a report names a file as its baseline: it may be a stranger's, and must not make us open files."""
         return not (self.from_report and names_a_file(self.run.baseline))
 
     @property
@@ -97,7 +97,7 @@ class Comparison:
 
     @cached_property
     def changed_layers(self) -> frozenset[int]:
-        """Those that the compared run's model lacks or has in another form, if that is another file of its kin."""
+        """The layers that the compared run's model lacks or has in another form, if that is a related file."""
         model, entry = self.model, self.compared
         if not (model and entry) or model.path == entry.run.info.path or not self.is_related(entry):
             return frozenset()
@@ -133,7 +133,7 @@ class Comparison:
 
 
 def _form(layer: LayerInfo) -> tuple[object, ...]:
-    """A layer that has swallowed its neighbour writes that one's blob."""
+    """With its outputs, since a layer that the next one was merged into writes that one's blob."""
     return layer.type, layer.parameters, layer.outputs, [block.shape for block in layer.weights]
 
 

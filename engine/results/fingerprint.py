@@ -47,7 +47,7 @@ class Sketch:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Of one inference."""
+    """Sketches of the inputs and outputs of one inference."""
 
     inputs: dict[str, Sketch]
     outputs: dict[str, Sketch]
@@ -57,7 +57,7 @@ class Fingerprint:
         return Fingerprint(*({blob: Sketch.of(x) for blob, x in side.items()} for side in (inputs, outputs)))
 
     def distances(self, old: "Fingerprint") -> tuple[float | None, float | None]:
-        """The worst of the inputs, and of the outputs. None where the blobs are others, or would prove nothing."""
+        """The largest among the inputs, and among the outputs. None if the blobs do not pair, or prove nothing."""
         sound = any(x.norm for x in old.outputs.values()) and not any(x.nonfinite for x in old.outputs.values())
         return _worst(self.inputs, old.inputs), _worst(self.outputs, old.outputs) if sound else None
 

@@ -61,7 +61,7 @@ class Limit:
 
     @property
     def is_of_outputs(self) -> bool:
-        """Whether it limits how far they are from the baseline's, and not a cost."""
+        """Whether it limits how far the outputs are from the baseline's, as opposed to a cost."""
         return self.key in _OF_THE_OUTPUTS
 
     def judge(self, figures: Figures) -> "Verdict":
@@ -114,7 +114,7 @@ def run_figures(run: Run) -> dict[str, float | Unjudged | None]:
 
 
 def trusted(measured: Figures, unjudged: str = "", emulated: bool = False) -> dict[str, float | Unjudged | None]:
-    """`measured`, less the errors if `unjudged` says why they prove nothing, and less emulated times."""
+    """`measured`, with `Unjudged` for the errors if `unjudged` gives a reason, and for the times if `emulated`."""
     figures = dict(measured)
     if unjudged:
         figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(unjudged))

@@ -25,7 +25,7 @@ Terms = tuple[float, ...]
 
 
 def _added(first: Array, second: Array) -> Array:
-    """The shorter ends in zeros."""
+    """Their sum, with the shorter one padded with zeros."""
     total = np.zeros(max(len(first), len(second)))
     for terms in (first, second):
         total[: len(terms)] += terms
@@ -38,7 +38,7 @@ def _share(terms: Array) -> float | None:
 
 @dataclass(frozen=True)
 class Metric:
-    """More is better."""
+    """A figure for which more is better. Each input gives some numbers, its *terms*, which add up over a set."""
 
     task: str
     label: str
@@ -47,10 +47,10 @@ class Metric:
     terms: Callable[[Array, Array], Terms]  # from an answer and the baseline's
     value: Callable[[Array], float | None] = _share  # from the terms of one input, or of many; None: not judged
     combine: Callable[[Array, Array], Array] = _added
-    counts: tuple[str, str, str] | None = None  # of a share: what is counted, and what befalls one or more of them
+    counts: tuple[str, str, str] | None = None  # for a share, as ("detection", "is lost", "are lost")
 
     def sentence(self, terms: Array) -> str:
-        """Without its full stop."""
+        """Such as "2 of 4 detections are lost", without a full stop."""
         if self.counts is None:
             return f"{self.label} is {self.unit.format(self.value(terms))}"
         (noun, one, more), missed = self.counts, int(terms[1] - terms[0])

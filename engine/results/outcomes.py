@@ -22,6 +22,9 @@ DEFAULT_FIX_CONFIG = "vulkan,precision=fp16a"
 DEFAULT_MAX_ERROR = 0.02
 """A limit for the outputs that ordinary half-precision rounding stays under."""
 
+ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
+"""The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
+
 
 def mask_effect(mask: int) -> str:
     """What a mask does to its layer, in a few words."""
@@ -153,7 +156,7 @@ class Point:
     top5_agreement: int | None = None
     embedding_cosine: float | None = None
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
-    emulated: bool = False  # its time is, and ranks nothing
+    emulated: bool = False  # its time says nothing of a device, and is not ranked
     throttled: bool = False  # its device held the cores below their highest frequency
     # In a sweep over sizes:
     shape: Shape = ()  # of the largest input
@@ -177,7 +180,7 @@ class Sweep:
     skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point
     unjudged: str = ""  # why the errors prove nothing, if they do not
     model_figures: Figures = field(default_factory=dict)
-    required: tuple[Limit, ...] = ()  # a point that misses one wins nothing
+    required: tuple[Limit, ...] = ()  # only a point that meets them all can be the best
     left_out: tuple[str, ...] = ()  # a warning for each input that could not be read
 
     def to_csv(self, path: StrPath) -> None:

@@ -33,7 +33,7 @@ _INFINITY = sys.float_info.max  # strict JSON has none, and a number still compa
 @dataclass(frozen=True)
 class Report:
     runs: tuple[Run, ...] = ()
-    models: tuple[ModelInfo, ...] = ()  # the runs' own need not be listed
+    models: tuple[ModelInfo, ...] = ()  # those of the runs are added on saving
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each step of each run."""
@@ -122,7 +122,7 @@ def spreadsheet_cell(value: object) -> str:
 
 
 def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
-    """Those that are no field of the step."""
+    """The cells of a step's row that do not come from its own fields."""
     step = run.steps[position]
     is_layer = step.kind is Kind.LAYER and step.layer_index is not None
     parameters = run.info.layers[step.layer_index or 0].parameters if is_layer else {}

@@ -171,7 +171,7 @@ class Step:
     pace: tuple[float, ...] = field(default=(), compare=False)  # that of its run
     shapes: tuple[Shape, ...] = field(default=(), compare=False)  # what `shape` spells
     winograd_tile: int = field(default=0, compare=False)  # the side of its output tiles, if it uses Winograd
-    largest_sum: float | None = field(default=None, compare=False)  # that an accumulator can reach, if near fp16's end
+    largest_sum: float | None = field(default=None, compare=False)  # its accumulator's peak, if near fp16's limit
     largest_transformed: float = field(default=0, compare=False)  # the same for its input in ncnn's Winograd
 
     @staticmethod
@@ -264,7 +264,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Conditions:
-    """Of a device, before loading and after timing. What it does not tell is None."""
+    """A device's state, before loading and after timing. What it does not tell is None."""
 
     ncnn: str  # the version
     cores: str
@@ -306,10 +306,10 @@ class Run:
     steps: tuple[Step, ...] = ()
 
     info: ModelInfo
-    name: str = ""  # the user's own for it
+    name: str = ""  # given by the user
     subject: Spec | None = None  # how to run it again
     baseline: str = ""
-    made_up: bool = False  # the input is, since the user gave none
+    made_up: bool = False  # the user gave no input, so one was made up
     output_error: float | None = None  # the worst `rel_error` of the judged blobs
     top5_agreement: int | None = None  # how many of the baseline's five best classes it shares, if it gives scores
     embedding_cosine: float | None = None  # its cosine similarity to the baseline's, if it gives an embedding
@@ -322,7 +322,7 @@ class Run:
     pace: tuple[float, ...] = ()  # the machine's best and usual µs for a fixed piece of work, timed between the runs
     allocations: tuple[Allocation, ...] = ()
     findings: tuple[Finding, ...] = ()  # the most important first
-    emulated: bool = False  # some of its steps are, so its times rank nothing
+    emulated: bool = False  # some of its steps are emulated, so its times say nothing of a device
     unjudged: str = ""  # why its errors prove nothing, if they do not
     int8_error: float | None = None  # of the outputs of a quantized model, against itself in float
     fingerprint: Fingerprint | None = None
@@ -334,7 +334,7 @@ class Run:
 
     @property
     def input_name(self) -> str:
-        """Of the input whose errors the steps hold. Empty if it is not known."""
+        """The name of the input whose errors the steps hold. Empty if it is not known."""
         files = (basename(given.file) for given in (self.subject.inputs if self.subject else ()) if given.file)
         return "made up" if self.made_up else self.shown_input or " + ".join(files)
 
@@ -349,7 +349,7 @@ class Run:
 
     @property
     def disturbance(self) -> str:
-        """A warning, or nothing. Between the steps of one native call lie only microseconds, unless others run too."""
+        """A warning if much time lies between the steps of one native call, which only a busy machine causes."""
         for step in self.steps[-1:]:
             share = step.time_share or 0
             if step.kind is Kind.OTHER and step.is_one_call and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:

@@ -58,19 +58,19 @@ class Baseline:
             self._runners.close()
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
-        """Those of the judged blobs that it has."""
+        """Its values for the judged blobs. A blob that it lacks is left out."""
         return {}
 
     def scan(self, inputs: Blobs, observe: Scanner) -> Blobs:
-        """`expected`. One that gives ranges also shows all its blobs to `observe`."""
+        """Returns what `expected` does. If it `gives_ranges`, it also calls `observe` with each of its blobs."""
         return self.expected(inputs)
 
     def blobs(self, names: Sequence[str], progress: Progress = silent) -> Blobs:
-        """Those of any blobs that it has, for the first input."""
+        """Its values for any blobs, on the first input. A blob that it lacks is left out."""
         return {}
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
-        """Its blobs layer by layer, and which of the workload's it has."""
+        """Its values layer by layer, and the names of the workload's blobs that it has."""
         return iter(()), {}
 
     def compare(
@@ -80,7 +80,7 @@ class Baseline:
         compare(runner, stream, inputs, observers, paired, portion(progress, _PREPARING, 1))
 
     def required(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
-        """`expected`, for a task that cannot do without."""
+        """As `expected`, but it is an error if a judged blob is missing."""
         if not (expected := self.expected(inputs, progress)) or self.unjudged:
             raise InputError(f"There is no error to go by: {self.unjudged or 'there is no baseline'}.")
         return expected
@@ -134,6 +134,7 @@ class _Configured(Baseline):
 
 
 def _detached(stream: Stream) -> Stream:
+    """Copies each blob out of its runner's memory."""
     for blobs, outputs in stream:
         for values in outputs.values():
             if isinstance(values, Stored):
@@ -151,7 +152,7 @@ class _File(Baseline):
         self._paired: tuple[Blobs, Pairing] | None = None
 
     def _pairing(self, inputs: Blobs, progress: Progress, exact: bool = False) -> Pairing:
-        """`exact` asks for the departures on these very inputs."""
+        """A pairing is reused for inputs of the same shapes, unless `exact`: its departures depend on the values."""
         known = self._paired
         if known is None or shapes_of(known[0]) != shapes_of(inputs) or (exact and known[0] is not inputs):
             known = self._paired = inputs, self._pair(inputs, progress)
@@ -160,7 +161,7 @@ class _File(Baseline):
         return known[1]
 
     def _pair(self, inputs: Blobs, progress: Progress) -> Pairing:
-        """Names serve for our own int8 copy, and for any int8 model whose values lead to no twin of an output."""
+        """By values. An int8 model pairs by names if `quantize` has just made it, or if values miss an output."""
         workload = self._workload
         named = namesakes(workload.model, self._original, inputs, workload.blobs)
         if named and workload.spec.origin:
@@ -170,11 +171,11 @@ class _File(Baseline):
 
     def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
         twins = {blob: twin for blob, twin in self._pairing(inputs, progress).twins.items() if blob in names}
-        tensors = self._tensors(self._original.feeds(inputs), list({x.name: 0 for x in twins.values()}))
+        tensors = self._tensors(inputs, list({x.name: 0 for x in twins.values()}))
         return {blob: twin.as_blob(tensors[twin.name]) for blob, twin in twins.items()}
 
-    def _tensors(self, feeds: Blobs, names: list[str]) -> Blobs:
-        return self._original.run(feeds, names)
+    def _tensors(self, inputs: Blobs, names: list[str]) -> Blobs:
+        return self._original.run(self._original.feeds(inputs), names)
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         return self._twins(self._workload.blobs, inputs, progress)
@@ -203,7 +204,8 @@ class _QuickFile(_File):
 
     _names: list[str] | None = None
 
-    def _tensors(self, feeds: Blobs, names: list[str]) -> Blobs:
+    def _tensors(self, inputs: Blobs, names: list[str]) -> Blobs:
+        feeds = Original.feeds(self._original, inputs)  # only renamed: the runner checks their shapes, and just once
         if self._runners is None or names != self._names:
             self.__exit__()
             original = Workload.of(starting_at(self._original.graph, feeds), blobs=names)
@@ -233,7 +235,7 @@ def open_baseline(workload: Workload, baseline: str | Model, quick: bool = False
 
 
 def error_between(workload: Workload, config: str, other: Spec, progress: Progress = silent) -> float:
-    """Of the outputs under `config` against another model's, on the first input."""
+    """The error of the outputs under `config` against those of the model `other`, on the first input."""
     expected = open_baseline(workload, Workload.open(other).model).required(workload.first_input, progress)
     return worst_error(workload.infer(Config.parse(config)), expected)
 

@@ -26,10 +26,10 @@ from .baseline import Baseline
 from .workload import Workload
 
 _SHADERS_MS = 2500  # for ncnn to compile its pipelines
-_SLOWER = 3  # than our engine, with its first run's allocations
+_SLOWER = 3  # how many times longer than ours ncnn's first run may take
 
 _known: WeakKeyDictionary[Model, dict[object, Finding]] = WeakKeyDictionary()
-"""Most toggles, such as that of image storage, leave the counterpart as it is."""
+"""Findings of earlier runs. Most toggles, such as that of image storage, change nothing for ncnn."""
 
 
 def why_not_here(config: Config) -> str:
@@ -45,7 +45,7 @@ def why_not_here(config: Config) -> str:
 
 
 def stand_ins(model: Model, config: Config) -> list[Config]:
-    """All that has to agree before a result is taken to hold on a phone. `config` may be among them."""
+    """The configurations that must all agree before a result is taken to hold on a phone. `config` may be one."""
     if config.on != LOCAL:
         return [config]
     real = config if config.traits.is_ncnn else _on_the_same_gpu(config)
@@ -78,7 +78,7 @@ def _mimicking(config: Config) -> Config:
 
 
 def about(config: Config) -> str:
-    """Whom a figure is about, to begin a sentence."""
+    """As `whom`, with the version and the configuration of a real ncnn."""
     if not config.traits.is_ncnn:
         return whom(config)
     return f"In ncnn {engine(config.engine).devices_on(config.on)[0].details['ncnn']} ({config})"
@@ -123,16 +123,14 @@ def _opinion(
 ) -> Finding:
     """One inference. Only if it is wrong where ours is right are its layers compared, to find the culprit."""
     with workload.prepare(other, inputs, timed=False) as runner:
-        run = replace(
-            ours.run, config=str(other), output_error=worst_error(runner.run(inputs), expected, workload.model)
-        )
+        error = worst_error(runner.run(inputs), expected, workload.model)
+        run = replace(ours.run, config=str(other), output_error=error)
         theirs = replace(ours, run=run)
         if accuracy.is_wrong(theirs) and not accuracy.is_wrong(ours):
             rows = {index: _without_errors(step) for index, step in ours.layers.items()}
             baseline.compare(runner, inputs, [Errors(rows, runner.blobs)])
-            theirs = replace(
-                ours, run=replace(run, steps=tuple(rows.values()), top5_agreement=None, embedding_cosine=None)
-            )
+            run = replace(run, steps=tuple(rows.values()), top5_agreement=None, embedding_cosine=None)
+            theirs = replace(ours, run=run)
     return accuracy.of_counterpart(ours, theirs, about(other))
 
 

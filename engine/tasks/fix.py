@@ -103,7 +103,7 @@ def cure(
 
 
 def _unjudged(workload: Workload, baseline: Iterable[Blobs], limits: Sequence[Limit]) -> list[Verdict]:
-    """The limits that even the baseline's own outputs could not be judged by."""
+    """The limits that cannot be judged even for perfect outputs, as when the baseline detects nothing."""
     perfect = workload.metrics()
     for inputs, expected in zip(workload.inputs(), baseline, strict=True):
         perfect.add("", inputs, expected, expected)
@@ -156,7 +156,7 @@ class _Search:
         return masks
 
     def _extended(self, start: Masks, judges: list[Judge]) -> Masks | None:
-        """`start` passes all `judges` but perhaps the last."""
+        """`start`, with what it takes to pass the last of `judges` too. None if nothing does."""
 
         def passes(masks: Masks) -> bool:
             return all(judge.passes(masks) for judge in reversed(judges))
@@ -177,6 +177,7 @@ class _Search:
         return pruned
 
     def _allowance(self, judge: Judge) -> Callable[[], bool]:
+        """Returns a test of whether the judge has used up its trials."""
         last = judge.trials + min(max(_LEAST_TRIALS, _MOST_LAYER_TRIALS // len(self._model.layers)), _MOST_TRIALS)
         return lambda: judge.trials >= last
 

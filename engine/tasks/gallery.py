@@ -30,7 +30,7 @@ _IN_A_REPORT = 3
 
 
 def sheets(workload: Workload, run: Run, names: Sequence[str] = (), progress: Progress = silent) -> list[Sheet]:
-    """Of the named inputs; by default of the worst few."""
+    """The pictures of the named inputs; by default, of the worst few."""
     names = names or [x.name for x in worst_first(run) if workload.spec.only in ("", x.name)][:_IN_A_REPORT]
     return list(_drawn(workload, run, names, progress))
 
@@ -96,7 +96,7 @@ def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progres
 
 
 def _photo(one: Workload, side: int) -> tuple[Image.Image, InputSpec]:
-    """All that the model sees, so that a share of its input is the same share of this; but never distorted."""
+    """The picture to draw on. It covers what the model's input does, so boxes fit it, but is never stretched."""
     inputs = one.first_input
     blob = main_input(inputs) or next(iter(inputs), "")
     given = next((spec for spec in next(one.members()).specs if spec.blob == blob), InputSpec())

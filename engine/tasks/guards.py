@@ -1,4 +1,4 @@
-"""What a profile adds to a run so that no limit passes a broken model."""
+"""Keeps a limit from passing on a run that was cut short, or on a model that int8 has ruined."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -29,7 +29,7 @@ def times_alone(run: Run) -> Run:
 
 
 def times_so_far(run: Run) -> Run:
-    """What stands for a timed run until it is compared, and stays if that fails or is cancelled."""
+    """What is shown of a timed run until it is compared. It stays if comparing fails or is cancelled."""
     text = "The comparison with the baseline has not finished, so there are times but no errors."
     finding = Finding("unfinished", Importance.NOTABLE, text)
     return replace(run, unjudged="the comparison has not finished", findings=(finding,))
@@ -58,7 +58,10 @@ def with_int8_error(run: Run, workload: Workload, budget: Budget) -> Run:
 
 
 def judge_int8(workload: Workload, output_error: float) -> tuple[float | None, str]:
-    """A quantized model's error against itself in float, and why `output_error` proves nothing if that is ruinous."""
+    """A quantized model's error against itself in float, and a reason to distrust `output_error`, or nothing.
+
+    A ruined model agrees well with a baseline that is the same model, so a small `output_error` proves nothing.
+    """
     model = workload.model
     floats = {layer.index: [twin] for layer in model.layers if (twin := in_float(layer))}
     if floats and (model.weights_path or not model.source):  # seeded scales mean nothing

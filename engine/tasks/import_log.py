@@ -48,7 +48,7 @@ def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> 
 
 
 def with_speed_findings(workload: "Workload", runs: Sequence[Run], progress: Progress = silent) -> list[Run]:
-    """Apart from reading, which needs no engine and so can have a pipe of the caller's."""
+    """Separate from `import_log`, which needs no worker and so can read a pipe that only the caller has."""
     from ..findings import speed
     from ..findings.evidence import Evidence
 
@@ -94,7 +94,7 @@ def _run(series: Series, model: ModelInfo, file: str) -> Run:
 
 
 def _suffixes(kept: Sequence[Series], runs: Sequence[Run]) -> Iterator[str]:
-    """What tells each series of one log from the others on its engine."""
+    """For each series, the end of its run's name: the facts in which it differs from the others on its engine."""
     facts, seen = list(map(_facts, kept)), Counter[tuple[str, ...]]()
     for own, run in zip(facts, runs, strict=True):
         others = [theirs for theirs, other in zip(facts, runs, strict=True) if other.config == run.config]

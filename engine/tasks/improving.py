@@ -32,7 +32,7 @@ def judging_config(config: str | None) -> Config:
 
 
 class Check(ExitStack):
-    """Runs changed models beside the original. Leaving it removes the files of all but the one that was `offered`."""
+    """Runs changed models beside the original. On exit, it removes their files, except those that were `offered`."""
 
     def __init__(self, original: Workload, repaired: Workload, config: Config, mark: str) -> None:
         """`repaired` stands in for an original that ncnn or our engines reject."""

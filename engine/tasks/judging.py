@@ -39,7 +39,7 @@ def judged(
 ) -> tuple[Run, Metrics, Blobs, Blobs]:
     """`run` with its errors and metrics, and its ranges if either side is in fp32.
 
-    With it come the worst input, and the baseline's outputs for that.
+    Also returns the metrics, the worst input, and the baseline's outputs for that input.
     """
     config = Config.parse(run.config)
     has_ranges = against.gives_ranges or config.precision == "fp32"
@@ -56,7 +56,7 @@ def judged(
                 extremes.position += 1
                 return against.scan(inputs, extremes)
 
-            walk = 1 - 4 / (4 + workload.count)  # it costs about four inputs
+            walk = 1 - 4 / (4 + workload.count)  # comparing every layer takes as long as four inputs
             (metrics,) = judge_set(workload, [own], baseline, portion(progress, 0, walk))
             loud, (peak, position) = run, extremes.loudest
             if peak > _LOUD and (name := metrics.inputs[position].name) != metrics.worst.name:

@@ -14,7 +14,7 @@ from ..ir.tensor import UNKNOWN, Array
 from ..results.change import LEAST_SAMPLES, time_change
 from ..results.run import LayerInfo, ModelInfo
 
-_MOST_NAMES = 10_000  # of strangers, and of lines of other text, that are remembered
+_MOST_NAMES = 10_000  # of unknown layers, and of lines of other text, that are remembered
 _COMPARED_LOOPS = 200  # on each side of other text
 _NOT_LETTERS = re.compile(r"[\W\d]+")
 
@@ -31,7 +31,7 @@ class Logged(NamedTuple):
 class Series:
     layers: tuple[Logged, ...]
     settings: dict[str, int]
-    strangers: dict[str, None] = field(default_factory=dict)  # timed among its loops, and not in the model
+    strangers: dict[str, None] = field(default_factory=dict)  # layers that the log times and the model lacks
     summary: Summary | None = None
     flat_ms: "array[float]" = field(default_factory=lambda: array("d"))
     breaks: list[int] = field(default_factory=list)  # the loops that follow some new text

@@ -9,14 +9,12 @@ from ..model.rewrite import with_encoding
 from ..optimizer import optimized, repaired
 from ..results.improvement import Improvement
 from ..results.limits import limits_of
-from ..results.outcomes import DEFAULT_MAX_ERROR
+from ..results.outcomes import ROUNDING
 from ..runners.runner import shapes_of
 from ..support.progress import Progress, portion, silent
 from .improving import Check, judging_config
 from .saving import check_pair
 from .workload import Workload
-
-_FP32_ROUNDING, _INT8_ROUNDING = 1e-3, 0.15  # in int8, the least change tips values to the next level, and spreads
 
 
 def optimize(
@@ -41,7 +39,7 @@ def optimize(
         steps.append("The weights are stored in fp16.")
     if max_error is None:
         quantized = any(layer.op and layer.op.quantizes for layer in model.layers)
-        max_error = _INT8_ROUNDING if quantized else DEFAULT_MAX_ERROR if halve_weights else _FP32_ROUNDING
+        max_error = ROUNDING["int8" if quantized else "fp16" if halve_weights else "fp32"]
     with Check(workload, judged, judge, "optimized") as check:
         steps = [*repairs, *steps] or ["No rule applies to this model."]
         result = check.measured(model, steps, limits_of(max_error), portion(progress, 0.2, 1))

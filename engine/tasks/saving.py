@@ -72,7 +72,7 @@ def _kept_folder() -> Path:
 
 
 def _trim_kept(in_use: Container[Path]) -> None:
-    """The oldest go first."""
+    """Removes the oldest changed models, once all together take too much room."""
     total = 0
     with suppress(OSError):  # another window may be trimming too
         for folder in sorted(_kept_folder().iterdir(), key=os.path.getmtime, reverse=True):
@@ -82,7 +82,7 @@ def _trim_kept(in_use: Container[Path]) -> None:
 
 
 def graph_for(model: Model, out: str | None) -> tuple[bytes, list[str]]:
-    """The bytes that a file named `out` gets, and what is to be said of them."""
+    """The bytes that a file named `out` gets, and warnings about how they differ from the model's own."""
     given = masked_source(model)
     source = repaired(given, model.path)
     if out and source.startswith(BINARY_MAGIC) and Path(out).suffix.lower() == ".param":

@@ -21,7 +21,7 @@ from ..runners.runner import Blobs, shapes_of
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
 from ..support.shelf import Shelf
-from .baseline import open_baseline
+from .baseline import Baseline, open_baseline
 from .improving import judging_config
 from .sweep import OUT_OF_TIME, sweep_of
 from .workload import Refitted, Workload
@@ -45,15 +45,16 @@ def sweep_sizes(
 ) -> Sweep:
     """The workload's own size, then `sizes` or else smaller ones. The metrics are against the first size's answers.
 
-    Only the first size's errors are measured in NumPy, if the baseline asks for that. The rest use our CPU engine.
+    NumPy would take minutes for every input at every size, so our CPU engine in fp32 stands in for it as the baseline.
     """
     deadline, sizes = perf_counter() + budget_s, sizes or smaller(workload)
     chosen, shares = [Config.parse(text) for text in configs] or [judging_config(None)], len(sizes) + 1
-    answers = cache(partial(_FirstAnswers, workload, baseline))
+    at_first_size = open_baseline(workload, baseline, quick=True)
+    answers = cache(partial(_FirstAnswers, workload, at_first_size))
 
     def swept(number: int, sized: Workload) -> Sweep:
         part = portion(progress, number / shares, (number + 1) / shares)
-        against = open_baseline(sized, baseline, quick=number > 0)
+        against = open_baseline(sized, baseline, quick=True) if number else at_first_size
         found = sweep_of(sized, list(chosen), budget_s / shares, against, required, portion(part, 0, 0.6))
         shape = max(shapes_of(sized.first_input).values(), key=prod)
         points = [replace(x, shape=shape, spec=sized.spec, flops=sized.info.flops) for x in found.points]
@@ -105,9 +106,9 @@ def _at(workload: Workload, size: Size) -> Workload:
 class _FirstAnswers:
     """What the baseline says of each input at the first size. There is nothing for a task that sizes cannot share."""
 
-    def __init__(self, workload: Workload, baseline: str | Model) -> None:
+    def __init__(self, workload: Workload, against: Baseline) -> None:
         first, spec = workload.first_input, workload.spec
-        with open_baseline(workload, baseline, quick=True) as against:
+        with against:
             self._reader = reader_for(workload.model, first, against.expected(first), spec.task, spec.decoder)
             inputs = () if self._reader.task in ("image", "tensor") else workload.inputs()
             self._answers = Shelf(self._answer(x, against.expected(x)) for x in inputs)

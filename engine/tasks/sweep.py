@@ -46,7 +46,7 @@ def sweep(
     required: Sequence[Limit] = (),
     progress: Progress = silent,
 ) -> Sweep:
-    """Among `configs`, an engine with no key but `on` stands for its combinations; none, for those of our own."""
+    """An engine with no key but `on` stands for its combinations. Without `configs`, our own engines' are tried."""
     queue = candidates(workload.model, configs, progress)
     return sweep_of(workload, queue, budget_s, open_baseline(workload, baseline), required, progress)
 
@@ -129,7 +129,7 @@ def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[i
 
 
 def _variants(model: Model, device: Device, config: Config, key: str) -> Iterator[Config]:
-    """Those that the device has, and that can differ from `config` on this model."""
+    """`config` with other values of `key`: those that the device has, and that can matter to this model."""
     more = [str(count) for count in (2, 4) if key == "threads" and count < device.cores]
     for value in (*_FEWER_VALUES.get(key, OPTIONS[key].values), *more):
         if key == "cores" and "cores=little" in device.lacks:
@@ -172,7 +172,7 @@ class _Race(ExitStack):
 
     @property
     def seconds_needed(self) -> float:
-        """To time those that wait, and to judge them on the rest of the set."""
+        """How long it will take to time the waiting configurations, and to judge them on the rest of the set."""
         return self._timing_seconds + (self._workload.count - 1) * sum(x.time_ms for _, x in self._waiting) / 1000
 
     @property

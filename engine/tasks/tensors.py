@@ -95,9 +95,8 @@ def summarize(values: Array, other: Array | None, remark: str = "") -> Inspectio
     rel_error = None if other is None else difference(values, other).rel_error
     first, second = _side(values), None if other is None else _side(other)
     if first.values.shape != values.shape:
-        remark = (
-            f"The maps, channels and worst elements cover the first {len(first.values):,} of {len(values):,} entries."
-        )
+        covered = f"the first {len(first.values):,} of {len(values):,} entries"
+        remark = f"The maps, channels and worst elements cover {covered}."
     axis = next((axis for axis, extent in enumerate(values.shape) if extent > 1), 0)
     base = second.values if second else np.zeros((), np.float32)
     gaps = np.abs(gap(first.values, base)).reshape(first.values.shape[axis], -1)

@@ -1,4 +1,4 @@
-"""The one verdict on a cure. Real ncnn is given the very bytes that would be written."""
+"""Checks a cure in ncnn. Real ncnn is given the very bytes that would be written."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ def verify(judges: Sequence[Judge], masks: Masks) -> Verification:
 
 
 def _without(judge: Judge, masks: Masks) -> str:
-    """Left out if the model came with masks that would crash ncnn."""
+    """A clause on the error without the masks. Empty if the model came with masks that would crash ncnn."""
     untouched = judge.candidate({})
     if not masks or untouched.masks or untouched.has_new_layers:
         return ""

@@ -29,7 +29,7 @@ class WeightSummary:
 
 
 def summarize_weights(workload: "Workload", layer_index: int, progress: Progress = silent) -> dict[str, WeightSummary]:
-    """The weights themselves may be too large to send."""
+    """By block. They are summed up in the worker, since the weights may be too large to send."""
     return {block.name: summarize(block.read()) for block in workload.model.layers[layer_index].blocks}
 
 

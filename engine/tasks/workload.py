@@ -37,7 +37,7 @@ class Workload:
     model: Model
     spec: Spec  # gives the inputs and the blobs. It gives the model too, unless that was rewritten
     lent: Sequence[Sequence[InputSpec]] = ()  # a caller's set, in place of the spec's; it may make each on demand
-    unreadable: dict[str, str] = field(default_factory=dict)  # why each input that was passed over was, by name
+    unreadable: dict[str, str] = field(default_factory=dict)  # by name, why an input could not be read
     _known_shapes: dict[object, dict[str, Shape]] = field(default_factory=dict)
 
     @staticmethod
@@ -70,7 +70,7 @@ class Workload:
 
     @property
     def files(self) -> list[str | Path | None]:
-        """All that it reads."""
+        """Every file that it reads, none of which may be overwritten."""
         members = (given.file for member in self._members for given in member.specs)
         return [*self.spec.files, *members, self.model.path, (self.model.uncut or self.model).weights_path]
 
@@ -89,12 +89,12 @@ class Workload:
 
     @property
     def count(self) -> int:
-        """Of the inputs, readable or not."""
+        """How many inputs the set has, readable or not."""
         return len(self.lent or self._members)
 
     @property
     def is_made_up(self) -> bool:
-        """Whether none of the values that the judged blobs depend on are the user's."""
+        """Whether every input that the judged blobs depend on is made up."""
         return not self.lent and all(
             given.is_made_up for member in self._members for given in member.specs if given.blob in self._needed
         )
@@ -172,7 +172,7 @@ class Workload:
 
     @property
     def noun(self) -> str:
-        """What one of its inputs is called."""
+        """The word for one of its inputs: "photo" or "input"."""
         files = [str(given.file) for member in self._members[:1] for given in member.specs if given.file]
         return "photo" if any(not file.lower().endswith(ARRAY_SUFFIXES) for file in files) else "input"
 
@@ -249,7 +249,7 @@ class Opener:
 
     def __init__(self) -> None:
         self._last: tuple[object, Model] | None = None
-        self._masked: tuple[object, Model] | None = None  # what is known of a model is kept by its identity
+        self._masked: tuple[object, Model] | None = None  # the same object again, since caches go by a model's identity
 
     def open(self, spec: Spec, progress: Progress = silent) -> Workload:
         key = _model_key(spec)

@@ -12,6 +12,7 @@ from layerscope.engine.measure.answers import reader_for
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.measure.metrics import Metrics
 from layerscope.engine.model.decoders import DECODERS
+from layerscope.engine.results.metrics import METRICS
 
 INPUTS = {"x": np.zeros((3, 64, 96), np.float32)}
 CELLS = 8 * 12 + 4 * 6 + 2 * 3
@@ -37,7 +38,7 @@ EXAMPLES = [
     ("embed", [([math.nan, 4], [3, 4])], {"cosine": 0}),
     ("detect", [([DOG, CAT], [CAT, DOG]), ([CAT], [DOG, CAT])], {"detection_recall": 0.75, "detection_precision": 1}),
     ("detect", [([[2, *CAT[1:]]], [CAT])], {"detection_recall": 0, "detection_precision": 0}),
-    ("detect", [([], [CAT])], {"detection_recall": 0}),
+    ("detect", [([], [CAT])], {"detection_recall": 0, "detection_precision": None}),
     ("detect", [([CAT], []), ([], [])], {}),
     ("segment", [(HALF, HALF), (np.ones((1, 2, 2)), HALF)], {"iou": 4 / 6}),
     ("segment", [([[[1, 1]], [[0, 0]]], [[[1, 0]], [[0, 1]]])], {"iou": 0.25}),
@@ -53,7 +54,13 @@ EXAMPLES = [
 
 @pytest.mark.parametrize(("task", "pairs", "figures"), EXAMPLES)
 def test_metrics_cover_the_set_and_are_absent_if_they_cannot_be_judged(tmp_path, task, pairs, figures):
-    assert tallied(tmp_path, task, *pairs).figures == pytest.approx(figures, abs=1e-4)
+    """An example names only the metrics that it is about, with None for one that is absent. {} means that all are."""
+    found = tallied(tmp_path, task, *pairs).figures
+    assert ({key: found.get(key) for key in figures} or found) == pytest.approx(figures, abs=1e-4)
+
+
+def test_every_metric_has_an_example():
+    assert {key for _, _, figures in EXAMPLES for key in figures} == METRICS.keys()
 
 
 def test_detections_are_paired_before_their_error_is_taken(tmp_path):
@@ -138,7 +145,7 @@ def test_a_plugin_decodes_and_its_faults_are_named(tmp_path):
 
     model = graph(tmp_path, source((3, 4, 4)), "Noop y x>y", plugins=[Brightest, Broken])
     (run,) = layerscope.profile(model, [{"x": noise((3, 4, 4), n)} for n in range(2)], runs=1).runs
-    assert (run.decoder, run.metrics) == ("Brightest", {"detection_recall": 1, "detection_precision": 1})
+    assert (run.decoder, run.metrics["detection_recall"], run.metrics["detection_precision"]) == ("Brightest", 1, 1)
     faults = {"broken": "failed in decode", "yolox": "does not know the outputs", "yolo": "no decoder"}
     for decoder, message in faults.items():
         with pytest.raises(InputError, match=message):

@@ -11,7 +11,7 @@ from troubled import need
 import layerscope
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.write import write_model
-from layerscope.engine.optimizer import optimized, repaired
+from layerscope.engine.optimizer import optimized, repaired, rules
 
 SHAPE = (4, 6, 8)
 C, POINT = conv("c", "x", 4, 4), conv("p", "a", 4, 6, kernel=1)
@@ -115,6 +115,13 @@ def test_a_rule_leaves_these_layers_and_the_same_values(tmp_path, case):
     assert_same(model, better, "ncnn,threads=1,conv=direct")
     if not any(layer.type == "InnerProduct" or layer.op.weights.get("data") for layer in model.layers):
         assert_same(model, better, "reference", (4, 10, 12))
+
+
+def test_every_rule_has_an_example(tmp_path):
+    """The repairs have theirs below."""
+    models = (load(write_graph(tmp_path / "net.param", source(SHAPE), *case[1:])) for case in RULES)
+    applied = {sentence for model in models for sentence in optimized(model, {"x": SHAPE}).changes}
+    assert applied == {x for stage, found in rules.RULES.items() if stage.name != "REPAIR" for x in found.values()}
 
 
 def focus_by_crops():

@@ -37,8 +37,8 @@ def test_the_largest_tile_within_a_limit_is_named_and_a_misfit_is_skipped(tmp_pa
     assert ",3x16x16" in (tmp_path / "sweep.csv").read_text()
 
 
-@pytest.mark.parametrize("baseline", ["reference", "original.param"])
-def test_numpy_runs_each_photo_once_however_many_sizes_there_are(tmp_path, monkeypatch, baseline):
+@pytest.mark.parametrize(("baseline", "named"), [("auto", "cpu,conv=direct"), ("original.param", "original.param")])
+def test_no_photo_is_run_in_numpy(tmp_path, monkeypatch, baseline, named):
     monkeypatch.chdir(tmp_path)
     spec, in_numpy, run, stream = spec_of(tmp_path, conv("y", "x", 3, 4, 1)), [], PlannedRunner.run, Original.stream
     (tmp_path / "original.param").write_bytes((tmp_path / "net.param").read_bytes())
@@ -52,13 +52,10 @@ def test_numpy_runs_each_photo_once_however_many_sizes_there_are(tmp_path, monke
     monkeypatch.setattr(PlannedRunner, "run", counted_run)
     monkeypatch.setattr(Original, "stream", lambda *given: in_numpy.append(1) or stream(*given))
     spec, sizes = replace(spec, inputs=(InputSpec(file="."),)), [[InputSpec(shape=(3, n, n))] for n in (32, 48)]
-    points = tasks.sweep_sizes(spec, sizes, CONFIGS, budget_s=1e6, baseline=baseline).points
-    # The first photo also runs once ahead, so that a broken baseline fails early.
-    assert (len(in_numpy), [0.5 < point.metrics["iou"] <= 1 for point in points]) == (
-        1 + 3,
-        [True] * 3,
-    )
-    assert max(point.error for point in points) < 1e-5
+    result = tasks.sweep_sizes(spec, sizes, CONFIGS, budget_s=1e6, baseline=baseline)
+    points = result.points
+    assert (len(in_numpy), [0.5 < point.metrics["iou"] <= 1 for point in points]) == (0, [True] * 3)
+    assert (max(point.error for point in points) < 1e-5, result.baseline.endswith(named)) == (True, True)
 
 
 def test_sizes_beyond_the_budget_are_named(tmp_path):
