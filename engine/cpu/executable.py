@@ -4,7 +4,7 @@ import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -22,6 +22,10 @@ from .library import interface
 from .recipe import ALIGNMENT, CpuKernel, Region
 
 _HUGE_PAGE = 2 << 20
+
+_this_process = cache(os.getpid)  # every inference asks, and a system call is a twentieth of a tiny one
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_this_process.cache_clear)
 
 
 def allocate(nbytes: int) -> Array:
@@ -214,7 +218,7 @@ class CpuExecutable(Executable):
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         if self._engine is None:
             raise EngineError("The program is closed.")
-        if self._process != os.getpid():  # a forked child has none of its parent's threads, and could wait for them
+        if self._process != _this_process():  # a forked child has none of its parent's threads, and could wait for them
             self._start_threads()
         if not 0 <= start <= stop <= len(self.launches):
             raise IndexError(f"There are no launches {start} to {stop}.")
