@@ -47,6 +47,13 @@ def private_folders(tmp_path_factory):
 
 
 @pytest.fixture
+def brief_timing(monkeypatch):
+    """No warming up, and the fewest timed runs, so that their number does not depend on the machine."""
+    monkeypatch.setattr("layerscope.engine.measure.sampler._WARM_UP_MS", 0)
+    monkeypatch.setattr("layerscope.engine.measure.sampler._MOST_RUNS", 3)
+
+
+@pytest.fixture
 def arm(arm_python):
     """The value of `on` for the emulated Arm CPU."""
     places.add("arm", ["env", f"PATH={arm_python.parent}:/usr/bin:/bin", "sh", "-c"])

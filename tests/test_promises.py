@@ -132,8 +132,7 @@ def test_a_report_keeps_its_keys_and_attributes(tmp_path):
         assert not lacking(names, getattr(run, key)[0]) + lacking(names, saved[key][0])
 
 
-def test_results_keep_their_attributes_and_methods(tmp_path, monkeypatch):
-    monkeypatch.setattr("layerscope.engine.tasks.improving._TIMING_SECONDS", 0.01)
+def test_results_keep_their_attributes_and_methods(tmp_path, brief_timing):
     model, inputs = graph(tmp_path, source((4, 4, 4)), conv("y", "x", 4, 4)), [{"x": noise((4, 4, 4))}]
     assert not lacking("inputs outputs problems", model)
     cure, sweep = layerscope.fix(model, inputs, "cpu"), layerscope.sweep(model, inputs, "cpu,threads=1")

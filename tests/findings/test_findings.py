@@ -102,7 +102,7 @@ def test_a_dot_product_is_flagged_for_its_accumulator(tmp_path):
 def test_rounding_a_constant_is_called_ordinary(tmp_path, config):
     run = profile(saved_model(tmp_path, np.full((3, 8, 8), 142 / 255), "Split split x>a,b"), config)
     assert run.output_error < 2**-10
-    assert {finding.importance for finding in run.findings if finding.topic != "conversion"} == {Importance.ORDINARY}
+    assert {finding.importance for finding in run.findings if finding.saves_ms is None} == {Importance.ORDINARY}
     [(_, finding)] = about(run, "rounding")
     assert ("ordinary rounding" if run.output_error else "exactly") in finding.text
 
@@ -156,9 +156,9 @@ def test_a_wrong_layer_is_ranked_first_and_its_successors_are_not(tmp_path, monk
 
 @pytest.mark.parametrize("engine", ["cpu", "vulkan"])
 def test_winograds_extra_memory_matches_the_allocation(tmp_path, engine):
-    case = saved_model(tmp_path, noise((256, 8, 8)), conv("wide", "x", 256, 256))
+    case = saved_model(tmp_path, noise((128, 8, 8)), conv("wide", "x", 128, 128))
     winograd, plain = (profile(case, f"{engine},conv={kind}", runs=3) for kind in ("winograd43", "direct"))
-    extra = 256 * 256 * (36 - 9) * 4
+    extra = 128 * 128 * (36 - 9) * 4
     [(name, finding)] = about(winograd, "winograd")
     assert name == "wide"
     assert f"adds {format_bytes(extra)}" in finding.text

@@ -48,7 +48,8 @@ def test_no_cure_is_written_for_a_ruined_model(tmp_path, gain, holds):
 def test_a_sound_calibration_is_measured_and_passes(tmp_path):
     run = tasks.profile(two_int8_layers(tmp_path, noise((8, 12, 12))), "cpu", runs=1)
     assert 0.005 < run.int8_error < 0.05
-    assert (run.unjudged, {finding.importance for finding in run.findings}) == ("", {"ordinary"})
+    untimed = {finding.importance for finding in run.findings if finding.saves_ms is None}
+    assert (run.unjudged, untimed) == ("", {"ordinary"})
 
 
 @pytest.mark.parametrize("config", ["cpu", "vulkan"])

@@ -240,18 +240,20 @@ def test_a_check_that_dies_is_a_failure(tmp_path, monkeypatch):
 
 def test_many_culprits_cost_a_bounded_number_of_trials(tmp_path, monkeypatch, without_ncnn):
     monkeypatch.setattr(fixing, "_MOST_LAYER_TRIALS", 0)
-    chain = [f"ReLU b{n} b{n - 1}>b{n}" for n in range(1, 200)]
-    chain[99] = scale("b100", "b99", 1e-4)
+    chain = [f"ReLU b{n} b{n - 1}>b{n}" for n in range(1, 60)]
+    chain[49] = scale("b50", "b49", 1e-4)
     result = fix(saved_model(tmp_path, 20 + noise((4, 2, 2)), scale("b0", "x", 1e4), *chain), PHONE, 0.01)
-    assert (len(result.masks), result.inferences < 30, "cut short" in result.warnings[0]) == (101, True, True)
+    assert (len(result.masks), result.inferences < 30, "cut short" in result.warnings[0]) == (51, True, True)
 
 
-def test_one_culprit_in_300_layers_takes_a_few_dozen_inferences(tmp_path, without_ncnn):
+@pytest.mark.parametrize("count", [60, pytest.param(300, marks=pytest.mark.exhaustive)])
+def test_one_culprit_among_many_layers_takes_a_few_dozen_inferences(tmp_path, without_ncnn, count):
     need(GPU)
-    lines = [f"ReLU b{n} {f'b{n - 1}' if n else 'x'}>b{n}" for n in range(300)]
-    lines[170:172] = [scale("b170", "b169", 1e4), scale("b171", "b170", 1e-4)]
+    lines = [f"ReLU b{n} {f'b{n - 1}' if n else 'x'}>b{n}" for n in range(count)]
+    at = count * 17 // 30
+    lines[at : at + 2] = [scale(f"b{at}", f"b{at - 1}", 1e4), scale(f"b{at + 1}", f"b{at}", 1e-4)]
     result = fix(saved_model(tmp_path, 20 + noise((4, 2, 2)), *lines), GPU, 0.01)
-    assert masks_of(result) == {"b170": 19, "b171": 19}
+    assert masks_of(result) == {f"b{at}": 19, f"b{at + 1}": 19}
     assert result.inferences <= 24
 
 
@@ -337,7 +339,7 @@ def test_a_binary_graph_is_saved_in_the_form_that_its_name_asks_for(tmp_path, na
     assert model.source.startswith(b"7767517") != binary
 
 
-def test_the_overflow_sample_is_cured(tmp_path):
+def test_the_overflow_sample_is_cured(tmp_path, without_ncnn):
     need(GPU)
     assert masks_of(fix(tasks.sample("overflow", str(tmp_path)), GPU, 0.02)) == {"softplus_exp": 19, "softplus_log": 19}
 

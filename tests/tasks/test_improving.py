@@ -28,11 +28,6 @@ LINES = (
 )
 
 
-@pytest.fixture(autouse=True)
-def brief_timing(monkeypatch):
-    monkeypatch.setattr("layerscope.engine.tasks.improving._TIMING_SECONDS", 0.01)
-
-
 @pytest.fixture
 def uneven(tmp_path):
     """A model whose first layer's channels differ a hundredfold in range, with a folder of inputs."""

@@ -70,7 +70,6 @@ def measured(monkeypatch, script, runs):
         return sum(times) + 0.1
 
     monkeypatch.setattr(timing, "_yardstick_us", lambda duration_ms: 1.0)
-    monkeypatch.setattr(timing, "_WARM_UP_MS", 0)
     script = itertools.chain([[1, 1, 1]], script)
     runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=NUMPY, emulated=False, remote=False, timed=timed)
     (found,) = timing.sample([runner], {}, runs=runs, per_step=True)

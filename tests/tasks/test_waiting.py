@@ -84,6 +84,7 @@ def test_a_blob_that_is_kept_outlives_its_place_in_the_arena(tmp_path):
 
 def test_a_probe_that_does_not_fit_is_offered(spec, heavy, monkeypatch):
     monkeypatch.setattr(budget, "_BUDGET_MS", 0)
+    monkeypatch.setattr(sampler, "_MOST_EXCESS", np.inf)  # or a busy machine could leave too few runs to compare
     short, whole = (
         {x.topic: x.text for x in tasks.profile(spec, WINOGRAD, all_probes=every).findings} for every in (False, True)
     )
