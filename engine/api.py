@@ -1,4 +1,7 @@
-"""The public functions. They check what callers give them, and run in the caller's process."""
+"""The public functions. They check what callers give them, and run in the caller's process.
+
+`src/layerscope` lists what is public. A class that is imported here under its own name is among that.
+"""
 
 import operator
 import os
@@ -19,11 +22,12 @@ from .config import CPU, DEFAULT_BASELINE, ENGINES, Config, check_baseline
 from .formats.arrays import as_array
 from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
-from .formats.plugins import CustomLayer, Plugin
+from .formats.plugins import CustomLayer as CustomLayer
+from .formats.plugins import Plugin
 from .formats.write import write_model
 from .ir.tensor import Array, Shape
-from .model.decoders import Decoder
-from .model.graph import Model
+from .model.decoders import Decoder as Decoder
+from .model.graph import Model as Model
 from .model.rewrite import starting_at
 from .model.shapes import EMPTY, declared_shapes, input_type
 from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
@@ -31,7 +35,7 @@ from .ops import OPS
 from .results.improvement import Improvement
 from .results.limits import Limit
 from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
-from .results.report import Report
+from .results.report import Report as Report
 from .runners import registry, runner
 from .support.errors import InputError, ModelError, Severity, refuse_fork
 from .support.files import StrPath
@@ -43,22 +47,6 @@ from .tasks import quantize as quantizing
 from .tasks import sweep as sweeping
 from .tasks.saving import check_pair, write_masked
 from .tasks.workload import Workload
-
-__all__ = [
-    "CustomLayer",
-    "Decoder",
-    "Model",
-    "Report",
-    "Runner",
-    "fix",
-    "load",
-    "optimize",
-    "prepare",
-    "profile",
-    "quantize",
-    "read_image",
-    "sweep",
-]
 
 Inputs = Mapping[str, ArrayLike]
 Shapes = Mapping[str, Sequence[int]]
@@ -284,12 +272,10 @@ def quantize(
 ) -> Improved:
     """An int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep some layers in float."""
     _expect(max_error or 0, Real, "max_error takes a number")
-    workload, limits = (
-        _workload(model, inputs, None, blobs, task, decoder),
-        map(Limit.parse, _names(require, "require")),
-    )
+    workload = _workload(model, inputs, None, blobs, task, decoder)
+    limits = [Limit.parse(text) for text in _names(require, "require")]
     config = config and str(_config(config))
-    return _improved(workload, quantizing.quantize(workload, config=config, max_error=max_error, required=[*limits]))
+    return _improved(workload, quantizing.quantize(workload, config=config, max_error=max_error, required=limits))
 
 
 def _improved(original: Workload, found: Improvement) -> Improved:

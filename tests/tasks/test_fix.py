@@ -339,7 +339,7 @@ def test_a_binary_graph_is_saved_in_the_form_that_its_name_asks_for(tmp_path, na
     assert model.source.startswith(b"7767517") != binary
 
 
-def test_the_overflow_sample_is_cured(tmp_path, without_ncnn):
+def test_the_overflow_sample_is_cured(tmp_path):
     need(GPU)
     assert masks_of(fix(tasks.sample("overflow", str(tmp_path)), GPU, 0.02)) == {"softplus_exp": 19, "softplus_log": 19}
 
