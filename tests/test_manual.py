@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and it lists what the code offers."""
+"""The manual's commands run, its links lead somewhere, and it lists what the code offers."""
 
 import os
 import re
@@ -7,28 +7,48 @@ import subprocess
 import sys
 from contextlib import chdir
 from dataclasses import replace
+from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
+from devices.conftest import sshd  # noqa: F401
 from graphs import conv, graph, noise, source, write_graph
+from phones import ARM64, archive, elf
 from PIL import Image
 
 import layerscope
 from layerscope.app.cli import arguments
+from layerscope.app.cli.main import main
 from layerscope.engine.config import OPTIONS
+from layerscope.engine.results.metrics import METRICS
 from layerscope.engine.results.run import COLUMNS
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])]
+JOBS = "find-what-is-slow cure-fp16 profile-on-a-phone check-a-conversion smaller-and-faster guard-in-ci"
+GUIDES = [f"docs/{job}.md" for job in JOBS.split()]
+TRANSLATED = {"README.zh-CN.md": "README.md", "docs/cure-fp16.zh-CN.md": "docs/cure-fp16.md"}
+# The first keeps the test short, and the second keeps the machine's load out of it.
+EASED = {"layerscope sweep": "layerscope sweep --budget 1", "--max-slowdown 1.2": "--max-slowdown 1000000"}
 
 
 def text(page):
-    return PAGES[page].read_text("utf-8")
+    return (ROOT / page).read_text("utf-8")
 
 
 def examples(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text(page))
+
+
+def commands(page):
+    """The words of each line of shell, and of each whole command in a table."""
+    script = "".join(examples(page, "sh")).replace("\\\n", " ")
+    lines = script.splitlines() + re.findall(r"\| `(layerscope \w+ net\.param[^`]*)` \|", text(page))
+    for old, new in EASED.items():
+        lines = [line.replace(old, new) for line in lines]
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 def write_original(model, path):
@@ -40,28 +60,63 @@ def write_original(model, path):
     onnx.save(original, path)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the examples are for a POSIX shell")
-@pytest.mark.parametrize("page", ["command-line.md", "tutorial.md", "findings.md", "improving.md", "conversion.md"])
-def test_the_examples_run(page, tmp_path, replay):
+@pytest.fixture
+def belongings(tmp_path):
+    """The files that the pages expect their reader to have, in the current folder."""
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y")
     write_original(layerscope.load(tmp_path / "net.param"), tmp_path / "original.onnx")
-    for name in ("a.png", "b.png"):
-        Image.new("RGB", (8, 8), (40, 90, 200)).save(tmp_path / name)
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    script = "".join(examples(page, "sh")).replace("--budget 60", "--budget 2")
-    script = script.replace("--max-slowdown 1.1", "--max-slowdown 1000000")  # whatever else the machine is doing
-    commands = [["sh", "-ec", script], *([sys.executable, "-c", code] for code in examples(page, "python"))]
-    assert "layerscope" in script
-    for command in commands:
-        done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-    for flags in (arguments.parse(shlex.split(line)[1:]) for line in re.findall("(?m)^layerscope fix .*", script)):
-        with chdir(tmp_path):
-            replay(replace(arguments.spec_of(flags), path=flags.out), flags.config, flags.max_error)
+    (tmp_path / "photos").mkdir()
+    for number, name in enumerate(["photo.jpg", *(f"photos/{letter}.jpg" for letter in "abcd")]):
+        Image.fromarray(np.random.default_rng(number).integers(0, 256, (8, 8, 3), np.uint8)).save(tmp_path / name)
+    (tmp_path / "phone.txt").write_text("Convolution   conv7   0.42ms   |  [ 8, 8, 3 *1] -> [ 8, 8, 1 *4]\n")
+    archive(tmp_path / "app.apk", {"lib/arm64-v8a/libncnn.so": elf(ARM64)})
+    with chdir(tmp_path):
+        yield
 
 
-def test_the_custom_layer_example_runs(tmp_path):
-    (tmp_path / "warp.py").write_text(examples("models.md", "python")[0])
+@pytest.fixture
+def own_devices(phone, sshd, monkeypatch):  # noqa: F811
+    """`on=adb` and `on=ssh:pi@board` reach stand-ins on this machine."""
+    monkeypatch.setenv("PATH", f"{sshd.folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setitem(EASED, "pi@board", "board")
+    assert main(["devices", "--library", "app.apk"]) == 0
+
+
+@pytest.mark.parametrize("page", [*GUIDES, "README.md", "docs/reference/command-line.md"])
+def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, replay, capsys, request):
+    if any("on=adb" in word for words in commands(page) for word in words):
+        request.getfixturevalue("own_devices")
+    assert any(words[0] == "layerscope" for words in commands(page))
+    printed = ""
+    for program, *words in commands(page):
+        if "pip" in [program, *words]:  # the tests' own environment must have what the reader installs
+            assert all(distribution(name) for name in words[words.index("install") + 1 :] if name[0] != "-")
+        elif program != "make":
+            assert (program, main(words)) == ("layerscope", 0), capsys.readouterr().err
+            printed += capsys.readouterr().out
+            if words[0] == "fix" and "on=" not in (flags := arguments.parse(words)).config:
+                replay(replace(arguments.spec_of(flags), path=flags.out), flags.config, flags.max_error)
+    assert [quote for quote in quotes(page) if quote not in " ".join(printed.split())] == []
+
+
+def quotes(page):
+    return re.findall(r"(?m)^> ([ -~]+)$", text(page))
+
+
+@pytest.mark.parametrize(("page", "original"), TRANSLATED.items())
+def test_a_translation_has_the_commands_quotes_and_figures_of_its_original(page, original):
+    assert (commands(page), quotes(page)) == (commands(original), quotes(original))
+    assert re.findall(r"[\d.]+×", text(page)) == re.findall(r"[\d.]+×", text(original))
+    assert "本页由模型" in text(page)
+
+
+def test_the_python_example_runs(belongings):
+    subprocess.run([sys.executable, "-c", examples("docs/reference/python.md", "python")[0]], check=True)
+    assert "conv7" in Path("layers.csv").read_text("utf-8")
+
+
+def test_the_plugin_example_runs(tmp_path):
+    (tmp_path / "warp.py").write_text(examples("docs/reference/python.md", "python")[1])
     model = graph(
         tmp_path, source((3, 4, 4)), source((2, 4, 4), "flow"), "rife.Warp w x,flow>y", plugins=[tmp_path / "warp.py"]
     )
@@ -69,26 +124,41 @@ def test_the_custom_layer_example_runs(tmp_path):
     assert (layerscope.prepare(model).run({"x": x, "flow": 0 * x[:2]})["y"] == x).all()
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_every_command_line_parses(page):
-    lines = [line for code in examples(page, "sh") for line in code.replace("\\\n", " ").splitlines()]
-    for words in (shlex.split(line, comments=True) for line in lines):
-        if words and Path(words[0]).name == "layerscope":
-            assert arguments.parse(words[1:]).command
+def links(page):
+    """Each one's file and anchor."""
+    found = re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text(page))
+    return [((ROOT / page).parent.joinpath(target or Path(page).name).resolve(), anchor) for target, anchor in found]
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", text(page)):
-        path = PAGES[page].parent / target if target else PAGES[page]
-        assert path.exists(), target
+    for path, anchor in links(page):
+        assert path.exists(), path
         if anchor:
             headings = re.findall(r"(?m)^#+ (.+)$", path.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in headings]
 
 
-def test_every_page_key_value_and_column_is_listed():
-    assert [page for page in PAGES if page != "README.md" and f"docs/{page}" not in text("README.md")] == []
+def test_every_page_is_in_an_index_and_every_guide_has_a_picture():
+    indexes = ["README.md", "README.zh-CN.md", "docs/internals/README.md"]
+    listed = {path for index in indexes for path, _ in links(index)}
+    assert [page for page in PAGES if (ROOT / page).resolve() not in listed] == []
+    assert [page for page in GUIDES if not any(path.suffix == ".png" for path, _ in links(page))] == []
+
+
+def test_the_users_pages_stay_short():
+    assert sum(len(text(page).split()) for page in PAGES if "/internals/" not in page) < 14_000
+
+
+def test_every_key_value_column_metric_and_public_name_is_listed():
     for key, option in OPTIONS.items():
-        assert f"| `{key}` | {', '.join(f'`{value}`' for value in option.values)}" in text("options.md")
-    assert [key for key in COLUMNS if f"`{key}`" not in text("measurements.md")] == []
+        values = ", ".join(f"`{value}`" for value in option.values)
+        assert f"| `{key}` | {values}" in text("docs/reference/options.md")
+    for page, names in {"reports": COLUMNS, "inputs": METRICS, "python": layerscope.__all__}.items():
+        assert [name for name in names if not re.search(rf"[`.]{name}\b", text(f"docs/reference/{page}.md"))] == []
+
+
+def test_the_system_packages_are_those_that_make_installs():
+    listed = next(words for words in commands("docs/install.md") if "apt-get" in words)[4:]
+    script = text("scripts/system-packages")
+    assert listed == " ".join(re.findall(r'(?m)^(?:qt|vulkan)="([^"]+)"', script)).split()

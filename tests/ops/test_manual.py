@@ -1,4 +1,4 @@
-"""Keeps the table in docs/layers.md current. Run this file to write the table again."""
+"""Keeps the table in docs/internals/layers.md current. Run this file to write the table again."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from layerscope.engine.ops import OPS
 from layerscope.engine.ops.base import Op
 from layerscope.engine.support.files import write_text
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "layers.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs" / "internals" / "layers.md"
 HEADER = "| Type | What it does | Runs on | Parameters |\n|---|---|---|---|\n"
 
 
