@@ -20,10 +20,10 @@ from PIL import Image
 
 import layerscope
 from layerscope.app.cli import arguments
-from layerscope.app.cli.main import main
 from layerscope.engine.config import OPTIONS
 from layerscope.engine.results.metrics import METRICS
 from layerscope.engine.results.run import COLUMNS
+from layerscope.engine.runners.ncnn.android import build
 
 ROOT = Path(__file__).parent.parent
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])]
@@ -75,15 +75,25 @@ def belongings(tmp_path):
 
 
 @pytest.fixture
-def own_devices(phone, sshd, monkeypatch):  # noqa: F811
-    """`on=adb` and `on=ssh:pi@board` reach stand-ins on this machine."""
+def own_devices(phone, sshd, arm_python, monkeypatch, tmp_path):  # noqa: F811
+    """`on=adb` reaches the emulated Arm processor through a stand-in for adb, and `on=ssh:pi@board` this machine."""
     monkeypatch.setenv("PATH", f"{sshd.folder}/bin:{os.environ['PATH']}")
     monkeypatch.setitem(EASED, "pi@board", "board")
-    assert main(["devices", "--library", "app.apk"]) == 0
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    agent = (phone.folder / "agent").read_text().replace(sys.executable, str(arm_python))
+    build.agent_for(build.ABIS[0]).write_text(agent)
+    output_of(["devices", "--library", "app.apk"])
+
+
+def output_of(words):
+    done = subprocess.run([sys.executable, "-m", "layerscope", *words], capture_output=True, text=True)
+    assert done.returncode == 0, (words, done.stdout, done.stderr)
+    return done.stdout
 
 
 @pytest.mark.parametrize("page", [*GUIDES, "README.md", "docs/reference/command-line.md"])
-def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, replay, capsys, request):
+def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, replay, request):
     if any("on=adb" in word for words in commands(page) for word in words):
         request.getfixturevalue("own_devices")
     assert any(words[0] == "layerscope" for words in commands(page))
@@ -92,8 +102,8 @@ def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, repla
         if "pip" in [program, *words]:  # the tests' own environment must have what the reader installs
             assert all(distribution(name) for name in words[words.index("install") + 1 :] if name[0] != "-")
         elif program != "make":
-            assert (program, main(words)) == ("layerscope", 0), capsys.readouterr().err
-            printed += capsys.readouterr().out
+            assert program == "layerscope"
+            printed += output_of(words)
             if words[0] == "fix" and "on=" not in (flags := arguments.parse(words)).config:
                 replay(replace(arguments.spec_of(flags), path=flags.out), flags.config, flags.max_error)
     assert [quote for quote in quotes(page) if quote not in " ".join(printed.split())] == []
