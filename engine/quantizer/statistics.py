@@ -29,6 +29,8 @@ class InputStatistics:
         self.counts = np.zeros((self.channels, _BINS), np.float32)
         self.largest = np.zeros(self.channels, np.float32)
         self._windows, self._sums = 0, np.zeros((self.groups, terms))
+        # Sums are taken from the first input's mean. From zero, rounding drowns the variance of nearly flat pictures.
+        self._origin = np.zeros((self.groups, terms), np.float32)
         self._products = np.zeros((self.groups, terms, terms)) if terms <= _MOST_TERMS else None
 
     def add(self, x: Array) -> None:
@@ -40,6 +42,9 @@ class InputStatistics:
             covered = x[:, :, None]
         rows, columns = np.unravel_index(self._some(prod(covered.shape[-2:]), _MOST_WINDOWS), covered.shape[-2:])
         terms = covered[..., rows, columns].reshape(*self._sums.shape, -1)
+        if not self._windows:
+            self._origin = terms.mean(2)
+        terms = terms - self._origin[:, :, None]
         self._windows += terms.shape[2]
         self._sums += terms.sum(2)
         if self._products is not None:
@@ -57,11 +62,12 @@ class InputStatistics:
     @property
     def mean(self) -> Array:
         """`[group, term]`."""
-        return self._sums / self._windows
+        return self._origin + self._sums / self._windows
 
     @property
     def covariance(self) -> Array | None:
         """`[group, term, term]`."""
         if self._products is None:
             return None
-        return np.asarray(self._products / self._windows - self.mean[:, :, None] * self.mean[:, None])
+        offset = self._sums / self._windows
+        return np.asarray(self._products / self._windows - offset[:, :, None] * offset[:, None])

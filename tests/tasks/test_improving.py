@@ -153,3 +153,12 @@ def test_python_gets_results_that_can_be_saved(uneven, tmp_path):
         result.save(tmp_path / f"{name}.param")
         assert len(layerscope.load(tmp_path / f"{name}.param").layers) == len(result.model.layers) == 9
         assert error_of(tmp_path / f"{name}.param", uneven) < 2 * result.error + 1e-6
+
+
+@pytest.mark.parametrize("level", [0.7, 0.9, 240.1, 1e4 / 3])
+def test_flat_pictures_calibrate(tmp_path, level):
+    model = layerscope.load(
+        write_graph(tmp_path / "net.param", source((256, 20, 20)), conv("y", "x", 256, 8, kernel=1))
+    )
+    flat = [{"x": np.full((256, 20, 20), level, np.float32)} for _ in range(4)]
+    assert layerscope.quantize(model, flat, "cpu,threads=1").error < 0.05
