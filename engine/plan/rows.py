@@ -23,22 +23,23 @@ class Rows:
         self._on_host = {*plan.inputs.values(), *(y for a in layers if a.node.evaluated for y in a.node.outputs)}
         self._workspaces = {launch.workspace for launches in plan.launches.values() for launch in launches}
         self._counted: set[Slot] = set()
-        self.allocations = tuple(self._allocations())
-        host_live = bytes_over_time(self._host_lives(), len(plan.actions))
-        blobs = (life for life in plan.lives if not life.slot.constant and life.slot not in self._workspaces)
-        live = live_bytes(plan.actions, blobs) + host_live
-        self.steps = tuple(
-            replace(self._layer_row(action) if action.kind is Kind.LAYER else self._move_row(action), live_bytes=alive)
-            for action, alive in zip(plan.actions, live.tolist(), strict=True)
-        )
-        self._host_blob_bytes = int(host_live.max(initial=0))
+        self._host_live = bytes_over_time(self._host_lives(), len(plan.actions))
         self._host_weights = [_host_weight_bytes(action) for action in layers]
 
     def host_bytes(self, resident: bool) -> int:
         """The peak of the reference's arrays. Weights that are not `resident` are there one layer at a time."""
-        return self._host_blob_bytes + (sum(self._host_weights) if resident else max(self._host_weights, default=0))
+        weights = sum(self._host_weights) if resident else max(self._host_weights, default=0)
+        return int(self._host_live.max(initial=0)) + weights
 
-    def _allocations(self) -> Iterable[Allocation]:
+    def steps(self) -> Iterable[Step]:
+        plan = self._plan
+        blobs = (life for life in plan.lives if not life.slot.constant and life.slot not in self._workspaces)
+        live = live_bytes(plan.actions, blobs) + self._host_live
+        for action, alive in zip(plan.actions, live.tolist(), strict=True):
+            row = self._layer_row(action) if action.kind is Kind.LAYER else self._move_row(action)
+            yield replace(row, live_bytes=alive)
+
+    def allocations(self) -> Iterable[Allocation]:
         actions = self._plan.actions
         names = {slot: self._plan.names.get(tensor, "") for action in actions for tensor, slot in action.writes.items()}
         for life in self._plan.lives:

@@ -17,7 +17,7 @@ from ..model.graph import Layer
 from ..plan.plan import Plan
 from ..plan.rows import Rows
 from ..plan.schedule import Action
-from ..results.run import Kind
+from ..results.run import Allocation, Kind, Step
 from ..support.errors import TooLarge
 from ..support.host import available_bytes
 from ..support.progress import Progress
@@ -46,18 +46,27 @@ class PlannedRunner(Walking):
         while True:
             progress("Planning", 0)
             self._plan = Plan(model, inference, self.blobs, config, self._backends, evicted)
-            rows = Rows(self._plan)
-            host_bytes = rows.host_bytes(resident=request.timed)
+            self._rows = Rows(self._plan)
+            host_bytes = self._rows.host_bytes(resident=request.timed)
             self._check_fits(host_bytes)
             if not (eviction := self._build(progress, may_evict=len(evicted) < _MAX_EVICTIONS)):
                 break
             evicted.update(eviction)
-        self.inputs, self.steps, self.allocations = tuple(self._plan.inputs), rows.steps, rows.allocations
+        self.inputs = tuple(self._plan.inputs)
         self.peak_bytes = host_bytes + sum(built.allocated_bytes for built in self._executables.values())
         for action in self._plan.actions:
             if action.node.evaluated and request.timed:
                 action.node.layer = _with_resident_weights(action.layer)
         self._prepare_replay()
+
+    # A search prepares many runners, and reads neither of these.
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
+        return tuple(self._rows.steps())
+
+    @cached_property
+    def allocations(self) -> tuple[Allocation, ...]:  # type: ignore[override]
+        return tuple(self._rows.allocations())
 
     def _check_fits(self, host_bytes: int) -> None:
         limits = []

@@ -76,7 +76,7 @@ def test_only_steps_that_stand_for_a_kernel_are_emulated_on_the_gpu():
     config = Config.parse(GPU)
     blobs, inference = check_request(case.model, case.shapes, None)
     plan = Plan(case.model, inference, blobs, config, backends_for(config, open_backend), {})  # nothing compiles
-    rows = [step for step in Rows(plan).steps if step.kind is Kind.LAYER][1:]
+    rows = [step for step in Rows(plan).steps() if step.kind is Kind.LAYER][1:]
     assert [row.emulated for row in rows] == [False, True, False, True]
     assert rows[0].winograd_tile == 4
 
