@@ -7,7 +7,6 @@ import os
 import sys
 import tempfile
 from contextlib import chdir
-from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
@@ -112,11 +111,12 @@ def conversion(window):
 
 def quantized(window):
     Path("photos").mkdir()
-    with Image.open(IMAGES / "window.png") as picture:
-        for number in range(12):
-            picture.crop((100 * number, 60 * number, 100 * number + 200, 60 * number + 200)).save(f"photos/{number}.png")
+    for number in range(12):
+        left = -1.6 + 0.13 * number
+        bands = [Image.effect_mandelbrot((256, 256), (left, -0.9, left + 0.9, 0), depth) for depth in (12, 24, 80)]
+        Image.merge("RGB", bands).save(f"photos/{number}.png")
     photos = InputSpec(file=str(Path("photos").resolve()), norm=(1 / 255,))
-    run(window, replace(Spec(str(with_weights("mobile", "mobile.param"))), inputs=(photos,)), "ncnn,threads=1")
+    run(window, Spec(str(with_weights("residual", "net.param")), inputs=(photos,)), "ncnn,threads=1")
     improving.quantize(window.session)
     settle(window)
     window.workbench.show_view("Results")
@@ -135,7 +135,9 @@ def guard(window):
     window.workbench.show_view("Charts")
 
 
-SCENES = {scene.__name__.rstrip("_"): scene for scene in (window_, slow, overflow, device, conversion, quantized, guard)}
+SCENES = {
+    scene.__name__.rstrip("_"): scene for scene in (window_, slow, overflow, device, conversion, quantized, guard)
+}
 
 
 def take(name):

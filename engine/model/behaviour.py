@@ -1,6 +1,6 @@
 """What ncnn does with each layer on a phone: on a 64-bit Arm CPU with fp16 arithmetic, and on Vulkan.
 
-Findings, masks and `mimic` all read this table. docs/mimic.md says how it is established and tested.
+Findings, masks and `mimic` all read this table. docs/internals/mimic.md says how it is established and tested.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Runs ncnn for a host, over standard input and output, as docs/protocol.md defines.
+"""Runs ncnn for a host, over standard input and output, as docs/internals/protocol.md defines.
 
 This file is sent to Linux boards as it is. It needs only Python 3.7 and ncnn's wheel, not even NumPy.
 """

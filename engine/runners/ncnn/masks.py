@@ -1,4 +1,4 @@
-"""Which per-layer masks work in which of ncnn's engines. docs/findings.md has the experiment behind these rules.
+"""Which masks work in which of ncnn's engines. docs/internals/rewriting.md has the experiment behind these rules.
 
 ncnn never widens a 16-bit blob for a layer whose mask switches 16-bit storage off. So such a layer has to run on the
 CPU, and each of its inputs has to be fp32 already: downloaded from the GPU, or made by a layer that gives fp32.

@@ -1,4 +1,4 @@
-"""The frames that the host and an agent exchange; docs/protocol.md defines them. Nothing that arrives is trusted."""
+"""The frames between the host and an agent, as in docs/internals/protocol.md. Nothing that arrives is trusted."""
 
 import struct
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-// The agent for Android: serves the protocol of docs/protocol.md with a libncnn.so.
+// The agent for Android: serves the protocol of docs/internals/protocol.md with a libncnn.so.
 // usage: agent [LIBRARY_THAT_NCNN_NEEDS...] LIBNCNN
 #include "library.h"
 
