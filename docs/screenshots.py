@@ -16,6 +16,7 @@ from PySide6.QtWidgets import QApplication
 
 import layerscope
 from layerscope.app.session import improving
+from layerscope.app.session.opening import open_model, open_sample
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.window import style
 from layerscope.app.window.launch import start
@@ -57,7 +58,7 @@ def with_weights(sample, name):
 
 
 def run(window, spec, *configs, baseline="auto"):
-    window.session.open(spec)
+    open_model(window.session, spec)
     settle(window)
     window.session.choose_baseline(baseline)
     for config in configs:
@@ -71,7 +72,7 @@ def select(window, layer):
 
 
 def window_(window):
-    window.session.open_sample("residual")
+    open_sample(window.session, "residual")
     settle(window)
     select(window, "block1_conv1")
     window.workbench.graph.colour_by(Mode.TIME)
@@ -84,7 +85,7 @@ def slow(window):
 
 def overflow(window):
     style.install(QApplication.instance(), "dark")
-    window.session.open_sample("overflow")
+    open_sample(window.session, "overflow")
     settle(window)
     select(window, "softplus_exp")
     window.workbench.graph.colour_by(Mode.TYPE)

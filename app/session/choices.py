@@ -1,4 +1,4 @@
-"""Which values of each option can be chosen on this machine, and why the others cannot."""
+"""Which values of each option can be chosen on this machine, why the others cannot, and what to propose."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,8 @@ from typing import Any
 
 from ...engine.config import CPU, LOCAL, VULKAN, Config, engines_with
 from ...engine.ir.backend import Device
+from ...engine.results.metrics import METRICS
+from ...engine.results.outcomes import Point, Sweep
 
 
 def device_of(config: Config, devices: Sequence[Device]) -> Device | None:
@@ -46,6 +48,16 @@ def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
         return CPU.name, str(vulkan.fallback())
     half = "fp16p" if why_not_value(vulkan, devices, "precision", "fp16s") else "fp16s"
     return VULKAN.name, str(replace(vulkan, precision=half))
+
+
+def proposed(sweep: Sweep, max_error: float | None) -> Point | None:
+    """The fastest point within the limits. Another input size must also be known to keep the first size's answers."""
+
+    def keeps_answers(point: Point) -> bool:
+        return bool(point.metrics) and all(value >= METRICS[key].fair for key, value in point.metrics.items())
+
+    kept = tuple(point for point in sweep.points if point.spec in (None, sweep.spec) or keeps_answers(point))
+    return replace(sweep, points=kept).best(max_error).get("time")
 
 
 def supported(config: Config, devices: Sequence[Device]) -> Config:

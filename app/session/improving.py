@@ -1,27 +1,51 @@
 """Improve: each way ends with a run of the changed model beside one of the old, and the offer to save it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from ...engine.config import Config, names_a_file
+from ...engine.model.spec import Spec
 from ...engine.results.improvement import Improvement
-from ...engine.support.errors import Severity
+from ...engine.results.outcomes import Fix
+from ...engine.support.phrases import counted, listed
+from ...engine.support.units import format_error
 from . import tasks
 from .choices import why_not_value
 from .session import Notice, Session
 
+_MOST_NAMES = 3
+
 
 def fix_fp16(session: Session) -> None:
-    """From fp32, it first runs in the fp16 that is nearest to a phone's."""
+    """If fp32 is chosen, the model is first run in the kind of fp16 that is nearest to a phone's."""
     config = session.config if session.config.traits.has("precision") else Config()
     if config.precision == "fp32":
         lacking = why_not_value(config, session.state.devices, "precision", "fp16a")
         config = replace(config, precision="fp16s" if lacking else "fp16a")
     session.choose(config)
     if _has_just_run(session):
-        session.fix()
+        fix(session)
     else:
-        session.run(session.fix)
+        session.run(lambda: fix(session))
+
+
+def fix(session: Session) -> None:
+    """Searches for masks that cure the current run, and runs the cured model."""
+    state, entry = session.state, session.state.current
+    if entry is None or entry.run.subject is None or state.main_lane.is_running(tasks.fix):
+        return
+
+    def searched(result: Fix) -> None:
+        if result.holds and result.masks:
+            first = min(result.masks, key=lambda layer: layer.for_ncnn)
+            _try_change(session, result.spec, result.config, entry.baseline, _cure_notice(result), first.index)
+        else:
+            verdict, *rest = *result.lines(), *result.warnings
+            level: Literal["info", "warning"] = "info" if result.holds else "warning"
+            session.posted.emit(Notice("error", level, verdict, details="\n".join(rest)))
+
+    arguments = entry.run.subject, entry.run.config, session.max_error
+    state.work("Searching for masks", tasks.fix, *arguments, baseline=entry.baseline, done=searched)
 
 
 def optimize(session: Session) -> None:
@@ -33,7 +57,7 @@ def quantize(session: Session, **limits: Any) -> None:
 
 
 def _has_just_run(session: Session) -> bool:
-    """Whether the next run would be compared with one of this model, under the chosen options."""
+    """Whether the newest run is the one shown, and is of this model under the chosen options."""
     state = session.state
     last = state.runs[-1] if state.runs else None
     return bool(last and last is state.current and (last.run.subject, last.config) == (session.spec, session.config))
@@ -41,9 +65,9 @@ def _has_just_run(session: Session) -> bool:
 
 def _improve(session: Session, task: tasks.Task[Improvement], title: str, done: str, **options: Any) -> None:
     state, spec, config = session.state, session.spec, session.config
-    if not (spec and state.model) or (state.main_lane.running and state.main_lane.running.task is task):
+    if not (spec and state.model) or state.main_lane.is_running(task):
         return
-    # A copy that is changed again is still held against the first original.
+    # A copy that is changed again is still compared with the first original.
     earlier = session.baseline if spec.origin and names_a_file(session.baseline) else ""
 
     def improved(result: Improvement) -> None:
@@ -56,11 +80,35 @@ def _improve(session: Session, task: tasks.Task[Improvement], title: str, done: 
         warned = " See Details for a warning." * bool(result.warnings)
         text = f"{done}, and checked under {result.config}. {lines[0]} {lines[1]}{warned}"
         notice = Notice("masks", "warning" if warned else "info", text, details=details)
-        session.try_change(result.spec, str(config), earlier or result.original, notice)
+        _try_change(session, result.spec, str(config), earlier or result.original, notice)
 
-    broken = any(problem.severity is Severity.ERROR for problem in state.model.problems)
+    broken = bool(state.model.errors)
     if not (broken or _has_just_run(session)):
         session.run()
-    if broken or spec.blobs or not state.model.unshaped_inputs:  # or running has asked for the input
+    if broken or spec.blobs or not state.model.unshaped_inputs:  # otherwise `run` has just asked for the input
         judge = str(config) if config.traits.is_ncnn else None
         state.work(title, task, spec, config=judge, done=improved, **options)
+
+
+def _try_change(
+    session: Session, spec: Spec, config: str, baseline: str, notice: Notice, layer: int | None = None
+) -> None:
+    """Runs a changed model beside the old one, selects `layer`, and offers to save the model."""
+
+    def profiled() -> None:
+        if names_a_file(baseline):
+            session.choose_baseline(baseline)
+        session.improved.emit(notice)
+        session.state.select(layer)
+
+    session.profile(spec, config, baseline, profiled)
+
+
+def _cure_notice(fix: Fix) -> Notice:
+    names, new = listed([layer.name for layer in fix.masks], _MOST_NAMES), sum(len(x.widened) for x in fix.masks)
+    inserted = f", and inserted {counted(new, 'neutral fp32 layer')}" if new else ""
+    verified = fix.verification and fix.verification.passed
+    verdict = "Verified in real ncnn." if verified else "Not verified in real ncnn: see Details."
+    errors = f"The error falls from {format_error(fix.before.error)} to {format_error(fix.after.error)}."
+    text = f"Masked {names} for {fix.target}{inserted}. {errors} {verdict}"
+    return Notice("masks", "info", text, details="\n".join([*fix.lines(), *fix.warnings]))

@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 
@@ -12,17 +12,22 @@ from ...engine.runners.ncnn.places import only_at
 from ...engine.support.errors import EngineError, Error
 from ...engine.support.process import Cancelled, Worker
 
+T = TypeVar("T")
+
+
+def nothing(*_: object) -> None:
+    """A callback for what needs no answer."""
+
 
 @dataclass(eq=False)
 class Job:
     title: str
     task: Callable[..., Any]
-    arguments: tuple[Any, ...] = ()
-    options: dict[str, Any] = field(default_factory=dict)
-    done: Callable[[Any], object] | None = None
-    failed: Callable[[Error], object] | None = None  # also told of `Cancelled`
-    key: object = None  # a newer job with this key replaces it
-    interim: Callable[[Any], object] | None = None  # is given what the task has found so far
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    done: Callable[[Any], object]
+    failed: Callable[[Error], object] | None
+    interim: Callable[[Any], object]
     wanted: bool = True
 
 
@@ -32,35 +37,45 @@ class Lane(QObject):
     busy_changed = Signal()
     progressed = Signal(str, float)
     failed = Signal(object)  # the error of a job that has no `failed` of its own
-    _answered = Signal(object, object, object)
-    _progressed = Signal(object, str, float)
-    _found = Signal(object, object)
+    _called_back = Signal(object)  # a function that the job's thread wants called on the window's thread
 
-    def __init__(
-        self, worker: Worker | None = None, parent: QObject | None = None, places: Collection[str] = ()
-    ) -> None:
-        """Its jobs connect only to `places`, as those are when each starts."""
+    def __init__(self, worker: Worker | None, parent: QObject, places: Collection[str], newest_only: bool) -> None:
+        """A job may connect only to the `places` listed when it starts.
+
+        With `newest_only`, a job replaces the earlier ones that have its title.
+        """
         super().__init__(parent)
-        self._places = places
+        self._places, self._newest_only = places, newest_only
         self.worker = worker or Worker()
         self.running: Job | None = None
         self._waiting: deque[Job] = deque()
         self._thread: threading.Thread | None = None
         self._stopper: threading.Thread | None = None
-        self._answered.connect(self._finish, Qt.ConnectionType.QueuedConnection)
-        self._progressed.connect(self._report, Qt.ConnectionType.QueuedConnection)
-        self._found.connect(self._show_interim, Qt.ConnectionType.QueuedConnection)
+        self._called_back.connect(self._call_back, Qt.ConnectionType.QueuedConnection)
 
     @property
     def busy(self) -> bool:
         return self.running is not None
 
-    def submit(self, job: Job) -> None:
-        if job.key is not None:
-            self._waiting = deque(other for other in self._waiting if other.key != job.key)
-            if self.running and self.running.key == job.key:
+    def is_running(self, task: object) -> bool:
+        return self.running is not None and self.running.task is task
+
+    def submit(
+        self,
+        title: str,
+        task: Callable[..., T],
+        *arguments: Any,
+        done: Callable[[T], object],
+        failed: Callable[[Error], object] | None = None,
+        interim: Callable[[T], object] = nothing,
+        **options: Any,
+    ) -> None:
+        """Queues a call of `task`. `interim` gets what it has found so far, and `failed` also gets `Cancelled`."""
+        if self._newest_only:
+            self._waiting = deque(other for other in self._waiting if other.title != title)
+            if self.running and self.running.title == title:
                 self.running.wanted = False
-        self._waiting.append(job)
+        self._waiting.append(Job(title, task, arguments, options, done, failed, interim))
         if not self.running:
             self._start_next()
 
@@ -71,7 +86,7 @@ class Lane(QObject):
                 job.failed(Cancelled("Cancelled."))
 
     def close(self) -> None:
-        """Ends the process, and tells no job of it."""
+        """Ends the process, without calling any job back."""
         self._abandon()
         if self._thread:
             self._thread.join(2)
@@ -102,42 +117,31 @@ class Lane(QObject):
         self.busy_changed.emit()
 
     def _perform(self, job: Job, stopper: threading.Thread | None) -> None:
-        def progress(activity: str, share: float) -> None:
-            self._progressed.emit(job, activity, share)
+        """Runs on a thread of its own."""
+
+        def while_wanted(function: Callable[..., object]) -> Callable[..., None]:
+            return lambda *values: self._called_back.emit(lambda: job.wanted and function(*values))
 
         if stopper:
             stopper.join()  # or it might stop this job in place of the last
-        result, error = None, None
+        options: dict[str, Any] = {"progress": while_wanted(self.progressed.emit), "interim": while_wanted(job.interim)}
         try:
-            result = self.worker.call(
-                only_at,
-                tuple(self._places),
-                job.task,
-                *job.arguments,
-                progress=progress,
-                interim=lambda found: self._found.emit(job, [found]),
-                **job.options,
-            )
-        except Error as failure:
-            error = failure
-        except Exception as failure:
-            error = EngineError(f"The engine's process could not be used: {failure}")
-        self._answered.emit(job, [result], error)  # in a list, or Qt would convert a dict and copy it
+            outcome = self.worker.call(only_at, tuple(self._places), job.task, *job.arguments, **options, **job.options)
+        except Error as error:
+            outcome = error
+        except Exception as error:
+            outcome = EngineError(f"The engine's process could not be used: {error}")
+        self._called_back.emit(lambda: self._finish(job, outcome))
 
-    def _report(self, job: Job, activity: str, share: float) -> None:
-        if job is self.running and job.wanted:
-            self.progressed.emit(activity, share)
+    def _call_back(self, function: Callable[[], object]) -> None:
+        function()
 
-    def _show_interim(self, job: Job, found: list[Any]) -> None:
-        if job.wanted and job.interim:
-            job.interim(found[0])
-
-    def _finish(self, job: Job, result: list[Any], error: Error | None) -> None:
+    def _finish(self, job: Job, outcome: object) -> None:
         wanted, job.wanted = job.wanted, False
         try:
-            if wanted and error:
-                (job.failed or self.failed.emit)(error)
-            elif wanted and job.done:
-                job.done(result[0])
+            if wanted and isinstance(outcome, Error):
+                (job.failed or self.failed.emit)(outcome)
+            elif wanted:
+                job.done(outcome)
         finally:
             self._start_next()

@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 import platformdirs
 
-from ...engine.config import CPU
+from ...engine.config import CPU, Config
 from ...engine.model.spec import Spec
 from ...engine.support.errors import InputError
 from ...engine.support.files import write_text
@@ -29,6 +29,12 @@ class Settings:
     columns: list[str] | None = None  # of the layer table
     geometry: str = ""  # Qt's own records, in Base64
     docks: str = ""
+
+    def last_config(self) -> Config:
+        try:
+            return Config.parse(self.config)
+        except InputError:
+            return Config()
 
     def note_recent(self, path: str) -> None:
         self.recent = [path, *(other for other in self.recent if other != path)][:_MOST_RECENT]
@@ -60,14 +66,13 @@ class SettingsFile:
 
     def save(self) -> None:
         if self._writable:
-            with suppress(OSError):  # writing says what is wrong
+            with suppress(OSError):  # the write below then fails with a clearer message
                 self.path.parent.mkdir(parents=True, exist_ok=True)
+            text = json.dumps({"format": FORMAT} | asdict(self.values), indent=1, default=os.fsdecode)
             try:
-                write_text(
-                    self.path, json.dumps({"format": FORMAT} | asdict(self.values), indent=1, default=os.fsdecode)
-                )
+                write_text(self.path, text)
             except InputError:
-                self._writable = False  # said once is enough
+                self._writable = False  # so that the user is told only once
                 raise
 
     def _read(self) -> None:

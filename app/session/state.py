@@ -1,10 +1,9 @@
 """What the window shows. Views read it, listen to its signals and change it through its methods."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice, takewhile
-from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
@@ -14,11 +13,8 @@ from ...engine.model.spec import Spec
 from ...engine.results.comparison import Comparison, Entry, same_graph
 from ...engine.results.run import LayerInfo, ModelInfo, Run
 from ...engine.runners.ncnn.transport import Place
-from ...engine.support.errors import Error
 from ...engine.support.process import Worker
-from .jobs import Job, Lane
-
-T = TypeVar("T")
+from .jobs import Lane
 
 
 class State(QObject):
@@ -42,9 +38,12 @@ class State(QObject):
         self.devices: tuple[Device, ...] = ()
         self.places: tuple[Place, ...] = ()
         self.on = LOCAL  # where the next run takes place
-        self.chosen_places = {LOCAL}  # work connects to no other, whatever a report names
+        self.chosen_places = {LOCAL}  # by the user; no job connects to any other, even if a report names it
         self.unsaved = False
-        self.main_lane, self.side_lane = (Lane(x, self, self.chosen_places) for x in (worker, side_worker))
+        self.main_lane = Lane(worker, self, self.chosen_places, newest_only=False)
+        self.side_lane = Lane(side_worker, self, self.chosen_places, newest_only=True)
+        self.work = self.main_lane.submit  # what is long or timed: the window shows its progress, and can cancel it
+        self.ask = self.side_lane.submit  # what a view wants to show, without waiting for that work
         self.main_lane.failed.connect(self.failed)
         self.side_lane.failed.connect(self.failed)
         self._last_number = 0
@@ -53,30 +52,6 @@ class State(QObject):
     def layer(self) -> LayerInfo | None:
         return self.model.layers[self.selected] if self.model and self.selected is not None else None
 
-    def work(
-        self,
-        title: str,
-        task: Callable[..., T],
-        *arguments: Any,
-        done: Callable[[T], object],
-        failed: Callable[[Error], object] | None = None,
-        **options: Any,
-    ) -> None:
-        """Queues work that is long or timed. The window shows its progress, and offers to cancel it."""
-        self.main_lane.submit(Job(title, task, arguments, options, done, failed))
-
-    def ask(
-        self,
-        key: object,
-        task: Callable[..., T],
-        *arguments: Any,
-        done: Callable[[T], object],
-        failed: Callable[[Error], object] | None = None,
-        **options: Any,
-    ) -> None:
-        """Fetches something to show, without waiting for `work`. Only the newest request with `key` is answered."""
-        self.side_lane.submit(Job("", task, arguments, options, done, failed, key))
-
     def select(self, index: int | None) -> None:
         if index != self.selected:
             self.selected = index
@@ -84,8 +59,7 @@ class State(QObject):
 
     def show_model(self, model: ModelInfo | None, spec: Spec | None = None) -> None:
         """Shows a model, with its newest run if it has one."""
-        own = [entry for entry in self.runs if same_graph(model, entry.run.info)]
-        own = [entry for entry in own if model and entry.run.info.path == model.path]
+        own = [x for x in self.runs if model and x.run.info.path == model.path and same_graph(model, x.run.info)]
         self._show(model, spec, self.current if self.current in own else own[-1] if own else None)
 
     def show_run(self, entry: Entry) -> None:
@@ -94,7 +68,7 @@ class State(QObject):
         spec = entry.run.subject or (self.spec if same_model else None)
         self._show(entry.run.info, spec if spec and os.path.isfile(spec.path) else None, entry)
 
-    def add_runs(self, runs: Iterable[Run], from_report: bool = False) -> None:
+    def add_runs(self, runs: Iterable[Run], from_report: bool = False, worth_saving: bool = True) -> None:
         """Appends runs to the list, and shows the last."""
         added = []
         for run in runs:
@@ -102,18 +76,18 @@ class State(QObject):
             shared = replace(run, info=self.model) if self.model and run.info == self.model else run
             added.append(Entry(self._last_number, shared, from_report))
         if added:
-            self.runs, self.unsaved = (*self.runs, *added), True
+            self.runs, self.unsaved = (*self.runs, *added), self.unsaved or worth_saving
             self.show_run(added[-1])
 
     def show_input(self, number: int, run: Run) -> None:
-        """`run` is the one with that number, with the errors of another of its inputs."""
+        """Makes the run with that number show `run`'s errors, which are those on another input of its set."""
         old = next((entry for entry in self.runs if entry.number == number), None)
         if old and old.run.shown_input != run.shown_input:
             shown = replace(old.run, steps=run.steps, shown_input=run.shown_input)
             self._exchange(old, replace(old, run=shown, measured=old.as_measured))
 
     def fill_in(self, number: int, run: Run) -> None:
-        """`run` is a later stage of the one with that number, which may have been named or removed meanwhile."""
+        """Replaces the run with that number by a later stage of it. The user may have named or removed it meanwhile."""
         if old := next((entry for entry in self.runs if entry.number == number), None):
             self.unsaved = True
             self._exchange(old, Entry(number, replace(run, info=old.run.info, name=old.run.name)))
@@ -144,13 +118,9 @@ class State(QObject):
         self.runs, self.pinned, self.unsaved, self._last_number = (), (), False, 0
         self._show(None, None, None)
 
-    def pin(self, *entries: Entry) -> None:
-        self.pinned = entries
-        self._compare()
-        self.runs_changed.emit()
-
     def toggle_pin(self, entry: Entry | None) -> None:
-        self.pin(*(other for other in self.runs if (other in self.pinned) != (other is entry)))
+        self.pinned = tuple(other for other in self.runs if (other in self.pinned) != (other is entry))
+        self._show(self.model, self.spec, self.current)
 
     def set_devices(self, devices: Iterable[Device]) -> None:
         self.devices = tuple(devices)

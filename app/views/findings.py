@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QPushButton, QScrollArea, QWidget
+from PySide6.QtWidgets import QScrollArea, QWidget
 
-from ...engine.results.run import Finding, Importance, Remedy
-from ...engine.support.errors import Problem, Severity
+from ...engine.results.run import Finding, Importance
+from ...engine.support.errors import Problem, Remedy, Severity
 from ..session import improving
 from ..session.session import Session
 from ..widgets.controls import (
@@ -38,10 +38,10 @@ class Item:
     icon: str
     text: str
     layer_index: int | None
+    remedy: Remedy | None
+    fixable: bool = False
     advice: str = ""
     place: str = ""
-    fixable: bool = False
-    remedy: Remedy | None = None
 
 
 def short_place(problem: Problem) -> str:
@@ -57,24 +57,24 @@ def _problem_item(problem: Problem) -> Item:
     contrast = f"Expected {problem.expected}; found {problem.found}." if problem.expected and problem.found else ""
     said = problem.found in problem.message
     advice = " ".join(filter(None, ["" if said else contrast, problem.advice]))
-    remedy = Remedy.OPTIMIZE if re.search(r"\boptimize\b", problem.advice) else None
-    return Item(
-        problem.severity.value, problem.message, problem.layer_index, advice, short_place(problem), remedy=remedy
-    )
+    icon, place = problem.severity.value, short_place(problem)
+    return Item(icon, problem.message, problem.layer_index, problem.remedy, advice=advice, place=place)
 
 
 def _finding_item(finding: Finding) -> Item:
-    return Item(
-        _ICONS[finding.importance], finding.text, finding.layer_index, fixable=finding.fixable, remedy=finding.remedy
-    )
+    return Item(_ICONS[finding.importance], finding.text, finding.layer_index, finding.remedy, finding.fixable)
 
 
 class Findings(View):
     def __init__(self, session: Session, add_plugin: Callable[[], object]) -> None:
         super().__init__(session.state, session.state.runs_changed)
-        self.session, self._add_plugin = session, add_plugin
+        self.session = session
+        self._remedies: dict[Remedy, tuple[str, Callable[[], object]]] = {
+            Remedy.OPTIMIZE: ("Optimize", partial(improving.optimize, session)),
+            Remedy.QUANTIZE: ("Quantize…", session.quantize_wanted.emit),
+            Remedy.PLUGIN: ("Add a plugin…", add_plugin),
+        }
         self.cards: list[ClickableFrame] = []
-        self.fix_button: QPushButton | None = None
         self._limit, self._in_banner = _AT_FIRST, False
         self.scroll_area = QScrollArea(widgetResizable=True)
         self.scroll_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -99,8 +99,9 @@ class Findings(View):
             self.invalidate()
 
     def refresh(self) -> None:
-        items, self.fix_button = self.items(), None
-        self.cards = [self._card(item, self._in_banner and not at) for at, item in enumerate(items[: self._limit])]
+        items = self.items()
+        fixable = next((item for item in items if item.fixable), None)
+        self.cards = [self._card(x, self._in_banner and x is items[0], x is fixable) for x in items[: self._limit]]
         content: QWidget
         if items:
             rest = len(items) - len(self.cards)
@@ -120,27 +121,20 @@ class Findings(View):
         self.refresh()
         self.scroll_area.verticalScrollBar().setValue(scrolled)
 
-    def _card(self, item: Item, in_banner: bool) -> ClickableFrame:
+    def _card(self, item: Item, in_banner: bool, offers_fix: bool) -> ClickableFrame:
         body = column(label("The error above" if in_banner else _breakable(item.text), wrap=True), spacing=4)
         if item.advice and not in_banner:
             body.addWidget(label(_breakable(item.advice), "muted", wrap=True))
         if item.place:
             body.addWidget(ShortLabel(item.place, "caption", Qt.TextElideMode.ElideLeft))
-        if item.fixable and self.fix_button is None:
+        if offers_fix:
             tip = "Find the fewest layers to keep in fp32, and run again with them masked"
-            self.fix_button = button("Fix with masks", self.session.fix, "primary", tip)
-            self.fix_button.setEnabled(self.session.can_fix)
-            body.addLayout(row(self.fix_button, None, margins=(0, 2, 0, 0)))
-        elif "plugin" in item.advice and self.state.spec:
-            body.addLayout(row(button("Add a plugin…", self._add_plugin), None, margins=(0, 2, 0, 0)))
+            fix = button("Fix with masks", partial(improving.fix, self.session), "primary", tip)
+            fix.setEnabled(bool(self.state.spec and self.state.current and self.state.current.run.subject))
+            body.addLayout(row(fix, None, margins=(0, 2, 0, 0)))
         if item.remedy and self.state.spec:
-            offers: dict[Remedy, tuple[str, Callable[[], object]]] = {
-                Remedy.OPTIMIZE: ("Optimize", partial(improving.optimize, self.session)),
-                Remedy.QUANTIZE: ("Quantize…", self.session.quantize_wanted.emit),
-            }
-            body.addLayout(row(button(*offers[item.remedy]), None, margins=(0, 2, 0, 0)))
-        inside = row(column(picture(item.icon), None), body, margins=(9, 8, 9, 8))
-        inside.setStretch(1, 1)
+            body.addLayout(row(button(*self._remedies[item.remedy]), None, margins=(0, 2, 0, 0)))
+        inside = row(column(picture(item.icon), None), body, margins=(9, 8, 9, 8), grows=body)
         card = ClickableFrame(inside, partial(self._go_to, item.layer_index))
         if item.layer_index is None:
             card.unsetCursor()

@@ -2,17 +2,9 @@
 
 import math
 
-from PySide6.QtCore import QAbstractItemModel, QEvent, QPoint, QRect, QSize, Qt
-from PySide6.QtGui import QAction, QColor, QFont, QFontMetrics, QKeySequence, QMouseEvent, QPainter
-from PySide6.QtWidgets import (
-    QInputDialog,
-    QListWidget,
-    QMenu,
-    QSizePolicy,
-    QStyle,
-    QStyledItemDelegate,
-    QStyleOptionViewItem,
-)
+from PySide6.QtCore import QAbstractItemModel, QEvent, QRect, QSignalBlocker, QSize, Qt
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent, QPainter
+from PySide6.QtWidgets import QListWidget, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from ...engine.results.comparison import Entry
 from ...engine.results.run import HEADLINES, Run
@@ -22,7 +14,7 @@ from ..session import tasks
 from ..session.session import Session
 from ..widgets.changes import ChangeText, error_change, size_change, time_change
 from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, frame, icon, label, row, set_role
-from ..widgets.figures import agreement_text, distinctions, driver_remark, printable
+from ..widgets.figures import agreement_text, distinctions, printable
 from ..widgets.guard import guarded
 from ..widgets.theme import theme, tooltip
 
@@ -53,15 +45,8 @@ class Headline(View):
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
         heading = column(self.title, self.device, self.conditions, self.other_device)
-        self.figures = frame(
-            column(
-                heading,
-                grid,
-                column(self.starting, self.agreement, self.shown_input, self.between, self.disturbance),
-                spacing=8,
-                margins=(12, 8, 8, 8),
-            )
-        )
+        remarks = column(self.starting, self.agreement, self.shown_input, self.between, self.disturbance)
+        self.figures = frame(column(heading, grid, remarks, spacing=8, margins=(12, 8, 8, 8)))
         self.empty = Placeholder()
         self.empty.setFixedHeight(90)
         self.figures.hide()
@@ -114,7 +99,7 @@ class Headline(View):
             value_label.setToolTip(tooltip(HEADLINES[key].help, remark))
 
     def _between(self, current: Entry, other: Entry) -> str:
-        """The error against another model's run, asked for once. A report's files run only if the user pinned one."""
+        """The error between the two runs' models. A model that a report names is run only if the user pinned it."""
         ours, theirs, key = current.run.subject, other.run.subject, (current, other)
         chosen = other in self.state.pinned or not (current.from_report or other.from_report)
         if not (ours and theirs and chosen) or (ours.path, ours.weights) == (theirs.path, theirs.weights):
@@ -126,9 +111,8 @@ class Headline(View):
             self.refresh()
 
         if key not in self._betweens and not self.state.main_lane.running:
-            self.state.ask(
-                "between", tasks.error_between, ours, current.run.config, theirs, done=answered, failed=answered
-            )
+            request = "between", tasks.error_between, ours, current.run.config, theirs
+            self.state.ask(*request, done=answered, failed=answered)
         return self._betweens.get(key, "")
 
 
@@ -170,7 +154,12 @@ class _RunRow(QStyledItemDelegate):
         painter.restore()
 
     def editorEvent(self, event: QEvent, model: QAbstractItemModel, option: QStyleOptionViewItem, index: Index) -> bool:
-        if not isinstance(event, QMouseEvent) or event.position().x() < option.rect.right() - _PIN_WIDTH - 6:
+        pin = option.rect.right() - _PIN_WIDTH - 6
+        if not (
+            isinstance(event, QMouseEvent)
+            and event.button() == Qt.MouseButton.LeftButton
+            and event.position().x() >= pin
+        ):
             return False
         if event.type() == QEvent.Type.MouseButtonRelease:
             self.runs.state.toggle_pin(self.runs.entries[index.row()])
@@ -201,7 +190,6 @@ class RunList(View):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session.state, session.state.runs_changed)
-        self.session = session
         self.entries: list[Entry] = []
         self.list = QListWidget()
         self.list.setAccessibleName("Runs")
@@ -210,12 +198,7 @@ class RunList(View):
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setVerticalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
         self.list.currentRowChanged.connect(lambda at: session.show_run(self.entries[at]) if at >= 0 else None)
-        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        self.list.customContextMenuRequested.connect(self._show_menu)
-        remove = QAction(self.list, shortcut=QKeySequence(QKeySequence.StandardKey.Delete))
-        remove.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-        remove.triggered.connect(lambda: session.remove_run(self.state.current))
-        self.list.addAction(remove)
+        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)  # the Run menu lends the actions
         self.setLayout(column(self.list))
 
     def row_height(self) -> int:
@@ -225,44 +208,19 @@ class RunList(View):
         """A software driver is named first, so that a narrow list cannot cut the word off."""
         run = entry.run
         own = distinctions(run, (other.run for other in self.entries))
-        return " · ".join(["software"] * bool(driver_remark(run.device)) + own + [run.device])
-
-    def rename(self, entry: Entry | None) -> None:
-        if entry:
-            name, accepted = QInputDialog.getText(self, "Name the Run", f"Run #{entry.number}:", text=entry.run.name)
-            if accepted:
-                self.state.rename(entry.number, " ".join(name.split()))
-
-    def menu_for(self, entry: Entry) -> QMenu:
-        menu = QMenu(self)
-        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        pinned = entry in self.state.pinned
-        menu.addAction(
-            "Unpin" if pinned else "Pin, to compare other runs with it", lambda: self.state.toggle_pin(entry)
-        )
-        menu.addAction("Name…", lambda: self.rename(entry))
-        copy = menu.addAction("Copy as command line", lambda: self.session.copy_command_line(entry))
-        copy.setEnabled(entry.run.subject is not None)
-        menu.addAction("Copy as C++", lambda: self.session.copy_as_cpp(entry)).setEnabled(copy.isEnabled())
-        menu.addAction("Remove", lambda: self.session.remove_run(entry))
-        return menu
+        return " · ".join(["software"] * run.software + own + [run.device])
 
     def refresh(self) -> None:
-        self.list.blockSignals(True)
-        if self.entries != list(reversed(self.state.runs)):
-            self.entries = list(reversed(self.state.runs))
-            self.list.clear()
-            for position, entry in enumerate(self.entries):
-                self.list.addItem(entry.label)
-                self.list.item(position).setToolTip(tooltip(entry.run.model, self.where(entry), title=entry.label))
-        self.list.setCurrentRow(self.entries.index(self.state.current) if self.state.current else -1)
-        self.list.blockSignals(False)
+        with QSignalBlocker(self.list):
+            if self.entries != list(reversed(self.state.runs)):
+                self.entries = list(reversed(self.state.runs))
+                self.list.clear()
+                for position, entry in enumerate(self.entries):
+                    self.list.addItem(entry.label)
+                    self.list.item(position).setToolTip(tooltip(entry.run.model, self.where(entry), title=entry.label))
+            self.list.setCurrentRow(self.entries.index(self.state.current) if self.state.current else -1)
         self.list.setMinimumHeight(min(len(self.entries), _ROWS_SHOWN) * self.row_height() + 4)
         self.list.viewport().update()
 
     def sizeHint(self) -> QSize:
         return QSize(280, self.list.minimumHeight())
-
-    def _show_menu(self, point: QPoint) -> None:
-        if (position := self.list.indexAt(point).row()) >= 0:
-            self.menu_for(self.entries[position]).popup(self.list.viewport().mapToGlobal(point))

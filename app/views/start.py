@@ -7,6 +7,7 @@ from pathlib import Path
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from ...engine.samples import SAMPLES
+from ..session.opening import open_sample
 from ..session.session import Session
 from ..widgets.controls import ClickableFrame, ShortLabel, View, button, column, frame, label, picture, row, set_role
 
@@ -53,7 +54,7 @@ class StartPage(View):
         title, _, remark = sample.title.partition(" (")
         parts = label(title, "title"), label(sample.description, "muted", wrap=True), None
         inside = column(*parts, label(remark.rstrip(")").capitalize(), "caption"), spacing=8, margins=(16, 14, 16, 14))
-        card = ClickableFrame(inside, partial(self.session.open_sample, name))
+        card = ClickableFrame(inside, partial(open_sample, self.session, name))
         card.setAccessibleName(sample.title)
         card.setFixedWidth((_WIDTH - 12 * (len(SAMPLES) - 1)) // len(SAMPLES))
         return card

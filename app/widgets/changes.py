@@ -1,6 +1,5 @@
 """The difference between two runs' figures, in a few characters."""
 
-import math
 from dataclasses import dataclass
 
 from ...engine.results import change
@@ -48,12 +47,6 @@ def memory_of(step: Step) -> int | None:
     if weights is None and outputs is None and workspace is None:
         return None
     return (weights or 0) + (outputs or 0) + (workspace or 0)
-
-
-def difference(old: float | None, new: float | None) -> float | None:
-    if old is None or new is None:
-        return None
-    return 0 if math.isinf(old) and old == new else new - old
 
 
 def _signed(amount: float, size: str) -> ChangeText:

@@ -1,25 +1,27 @@
 """Small parts that the views share. None of them takes text for HTML."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, Qt, Signal, SignalInstance
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSize, Qt, SignalInstance
 from PySide6.QtGui import QIcon, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPixmap, QShowEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QComboBox,
     QFrame,
     QGridLayout,
-    QHBoxLayout,
     QLabel,
     QLayout,
+    QLineEdit,
+    QMenu,
     QPushButton,
     QToolButton,
-    QVBoxLayout,
     QWidget,
 )
 
+from ...engine.support.errors import Error
 from ..session.state import State
 from .guard import guarded
 from .slices import Turn
@@ -28,6 +30,7 @@ from .theme import theme, tooltip
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+T = TypeVar("T")
 ASSETS = Path(__file__).parent / "assets"
 Index = QModelIndex | QPersistentModelIndex
 Margins = tuple[int, int, int, int]
@@ -49,10 +52,8 @@ def set_role(widget: QWidget, role: str) -> None:
 
 
 def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
-    widget = QLabel()
-    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget = QLabel(textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     widget.setText(text)
-    widget.setWordWrap(wrap)
     if wrap:
         widget.setMinimumWidth(1)  # or one long name would widen its panel
     set_role(widget, role)
@@ -60,8 +61,7 @@ def label(text: str = "", role: str = "", *, wrap: bool = False) -> QLabel:
 
 
 def picture(name: str, size: int = 16) -> QLabel:
-    widget = QLabel()
-    widget.setPixmap(icon(name).pixmap(size))
+    widget = QLabel(pixmap=icon(name).pixmap(size))
     widget.setFixedSize(size, size)
     return widget
 
@@ -77,14 +77,37 @@ def literal(text: str) -> str:
 
 
 def button(text: str, clicked: Callable[[], object] | None = None, role: str = "", tip: str = "") -> QPushButton:
-    widget = QPushButton(literal(text))
+    widget = QPushButton(literal(text), autoDefault=False)
     widget.setToolTip(tooltip(tip))
     widget.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-    widget.setAutoDefault(False)
     set_role(widget, role)
     if clicked:
         widget.clicked.connect(lambda: clicked())
     return widget
+
+
+def menu_button(text: str, menu: QMenu, tip: str = "") -> QPushButton:
+    widget = button(text, role="menu", tip=tip)
+    widget.setMenu(menu)
+    return widget
+
+
+def chooser(name: str, items: Iterable[str], changed: Callable[[], object], tip: str = "") -> QComboBox:
+    box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+    box.setAccessibleName(name)
+    box.setToolTip(tooltip(tip))
+    box.addItems(list(items))
+    box.currentIndexChanged.connect(lambda: changed())
+    return box
+
+
+def search_box(hint: str, changed: Callable[[str], object]) -> QLineEdit:
+    box = QLineEdit(placeholderText=hint, clearButtonEnabled=True)
+    box.setAccessibleName(hint)
+    box.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
+    box.setMaximumWidth(box.fontMetrics().horizontalAdvance(hint) + 76)
+    box.textChanged.connect(changed)
+    return box
 
 
 def icon_button(name: str, tip: str, clicked: Callable[[], object]) -> QToolButton:
@@ -96,24 +119,24 @@ def icon_button(name: str, tip: str, clicked: Callable[[], object]) -> QToolButt
     return widget
 
 
-def row(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QBoxLayout:
-    return _fill(QHBoxLayout(), parts, spacing, margins)
-
-
-def column(*parts: Part, spacing: int = 0, margins: Margins = (0, 0, 0, 0)) -> QBoxLayout:
-    return _fill(QVBoxLayout(), parts, spacing, margins)
-
-
-def _fill(layout: QBoxLayout, parts: tuple[Part, ...], spacing: int, margins: Margins) -> QBoxLayout:
+def row(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0), grows: Part = None) -> QBoxLayout:
+    """`grows` is the one of the `parts` that takes the spare room."""
+    layout = QBoxLayout(QBoxLayout.Direction.LeftToRight)
     layout.setSpacing(spacing)
     layout.setContentsMargins(*margins)
     for part in parts:
         if part is None:
             layout.addStretch(1)
         elif isinstance(part, QLayout):
-            layout.addLayout(part)
+            layout.addLayout(part, int(part is grows))
         else:
-            layout.addWidget(part)
+            layout.addWidget(part, int(part is grows))
+    return layout
+
+
+def column(*parts: Part, spacing: int = 0, margins: Margins = (0, 0, 0, 0), grows: Part = None) -> QBoxLayout:
+    layout = row(*parts, spacing=spacing, margins=margins, grows=grows)
+    layout.setDirection(QBoxLayout.Direction.TopToBottom)
     return layout
 
 
@@ -148,9 +171,8 @@ class ShortLabel(QLabel):
     """One line that gives way when space is short. Its tooltip has the whole text."""
 
     def __init__(self, text: str = "", role: str = "", cut: Qt.TextElideMode = Qt.TextElideMode.ElideMiddle) -> None:
-        super().__init__()
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
         self._cut = cut
-        self.setTextFormat(Qt.TextFormat.PlainText)
         self.setText(text)
         set_role(self, role)
 
@@ -172,14 +194,12 @@ class ShortLabel(QLabel):
 class ClickableFrame(QFrame):
     """A frame that can be clicked, or chosen with the keyboard."""
 
-    clicked = Signal()
-
     def __init__(self, layout: QLayout, clicked: Callable[[], object]) -> None:
         super().__init__()
         self.setLayout(layout)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.clicked.connect(clicked)
+        self._clicked = clicked
         set_role(self, "card")
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -187,11 +207,11 @@ class ClickableFrame(QFrame):
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         if event.button() == Qt.MouseButton.LeftButton and self.rect().contains(event.position().toPoint()):
-            self.clicked.emit()
+            self._clicked()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
-            self.clicked.emit()
+            self._clicked()
         else:
             super().keyPressEvent(event)
 
@@ -244,3 +264,24 @@ class View(QFrame):
         if self.behind:
             self._stale = False
             self.refresh()
+
+
+class Fetcher(Generic[T]):
+    """Calls a task in the second worker for a view, and has the view refreshed when the answer has come."""
+
+    def __init__(self, view: View, title: str, task: Callable[..., T]) -> None:
+        self._view, self._title, self._task = view, title, task
+        self._arguments: tuple[object, ...] = ()
+        self._answer: T | Error | None = None
+        view.state.model_changed.connect(lambda: setattr(self, "_arguments", ()))  # its files may have been reloaded
+
+    def get(self, *arguments: object) -> T | Error | None:
+        """None until the answer for these arguments has come."""
+        if arguments != self._arguments:
+            self._arguments, self._answer = arguments, None
+            self._view.state.ask(self._title, self._task, *arguments, done=self._answered, failed=self._answered)
+        return self._answer
+
+    def _answered(self, answer: T | Error) -> None:
+        self._answer = answer
+        self._view.invalidate()

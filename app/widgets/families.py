@@ -23,10 +23,9 @@ class Family(Enum):
 
     @property
     def colour(self) -> QColor:
-        return theme.palette.categorical(_POSITIONS[self])
+        return theme.palette.categorical(list(Family).index(self))
 
 
-_POSITIONS = {family: position for position, family in enumerate(Family)}
 _MEMBERS = {
     Family.ACTIVATION: "BNLL CELU Clip Dropout ELU GELU GLU HardSigmoid HardSwish Mish PReLU ReLU SELU Shrink Sigmoid "
     "Softplus Swish TanH Threshold",

@@ -9,7 +9,6 @@ from ...engine.results.comparison import Entry
 from ...engine.results.metrics import metrics_text
 from ...engine.results.outcomes import Point
 from ...engine.results.run import Kind, ModelInfo, Run, Step
-from ...engine.support.errors import Severity
 from ...engine.support.units import Unit, format_bytes, format_error, format_operations, format_time
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
@@ -27,8 +26,7 @@ def shape_text(shape: Shape) -> str:
 
 def flops_text(model: ModelInfo) -> str:
     """Empty while a missing shape or an error keeps layers from being counted."""
-    broken = any(problem.severity is Severity.ERROR for problem in model.problems)
-    return "" if model.unshaped_inputs or model.uncounted or broken else format_operations(model.flops)
+    return "" if model.unshaped_inputs or model.uncounted or model.errors else format_operations(model.flops)
 
 
 def added_time(step: Step, before: Step) -> float | None:
@@ -42,11 +40,6 @@ def signed_time(milliseconds: float) -> str:
     return f"{'+' if milliseconds > 0 else '−'}{format_time(abs(milliseconds))}"
 
 
-def driver_remark(device: str) -> str:
-    """The suffix that marks times from a software driver; otherwise empty."""
-    return " (software driver)" if "software" in device.lower() else ""
-
-
 def agreement_text(result: Run | Point) -> str:
     """What the error means for the model's task."""
     if result.metrics:
@@ -57,11 +50,11 @@ def agreement_text(result: Run | Point) -> str:
 
 
 def run_title(entry: Entry) -> str:
-    return printable(entry.label) + driver_remark(entry.run.device) + " (emulated)" * entry.run.emulated
+    return printable(entry.label) + " (software driver)" * entry.run.software + " (emulated)" * entry.run.emulated
 
 
 def distinctions(run: Run, others: Iterable[Run]) -> list[str]:
-    """Its model, its input's shape and its input's source, as far as they tell it from `others`."""
+    """The run's model, input shape and input file: only those in which it differs from `others`."""
 
     def stem(run: Run) -> str:
         return Path(run.model.removesuffix(".bin")).stem

@@ -1,8 +1,7 @@
 """Ways to divide a model's layers into parts, so that a figure can be totalled for each part."""
 
 import math
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -11,15 +10,16 @@ from ...engine.results.blocks import Outline, find_blocks
 from ...engine.results.run import LayerInfo, ModelInfo
 from .families import Family, family_of
 from .figures import shape_text
-from .slices import Sliced
+from .slices import Sliced, in_thread
 
 _RESIZING = (Family.CONVOLUTION, Family.DEPTHWISE, Family.POOLING)
 _NEW_SIZE = 1.7  # the ratio of areas from which a map begins a new stage
 _SEPARATORS = "/._"  # of a name's parts, the strongest first
-
-
-def by_type(model: ModelInfo) -> list[str]:
-    return [layer.type for layer in model.layers]
+WAYS = ("type", "block", "role", "stage", "name")
+WAYS_EXPLAINED = """Block: a repeated part of the model, as on a card of the graph's overview.
+Role: attention, MLP, backbone or heads.
+Stage: a stretch of layers that work on maps of about one size.
+Name: the first part of a layer's name, such as fire2 of fire2/expand."""
 
 
 def by_name(model: ModelInfo) -> list[str]:
@@ -84,15 +84,12 @@ def _map_size(model: ModelInfo, layer: LayerInfo) -> Shape:
     return blob.shape[1:] if blob and math.prod(blob.shape[1:]) > 1 else ()
 
 
-GROUPINGS: dict[str, Callable[[ModelInfo], list[str]]] = {"type": by_type, "stage": by_stage, "name": by_name}
-"""Each gives the name of every layer's group."""
-WAYS = ("type", "block", "role", "stage", "name")
-
-
 def groups_of(model: ModelInfo, way: str) -> Sliced[list[str]]:
     """The name of every layer's group, in one of the `WAYS`."""
-    if way in GROUPINGS:
-        return GROUPINGS[way](model)
+    if way == "type":
+        return [layer.type for layer in model.layers]
+    if way in ("stage", "name"):
+        return by_stage(model) if way == "stage" else by_name(model)
     outline = yield from outline_of(model)
     names = dict(outline.roles)
     for block in outline.blocks if way == "block" else ():
@@ -101,10 +98,7 @@ def groups_of(model: ModelInfo, way: str) -> Sliced[list[str]]:
 
 
 def outline_of(model: ModelInfo) -> Sliced[Outline]:
-    with ThreadPoolExecutor(1) as pool:  # the import would stall the window
-        importing = pool.submit(import_module, "networkx")
-        while not wait([importing], 0.005).done:
-            yield
+    yield from in_thread(import_module, "networkx")  # the import would stall the window
     return (yield from find_blocks(model))
 
 

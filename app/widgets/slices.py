@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, TypeAlias, TypeVar
 
 from PySide6.QtCore import QObject, QTimer
@@ -15,8 +16,17 @@ _SLOW_TURN = 0.008
 _REST_MS = 2
 
 
+def in_thread(function: Callable[..., T], *arguments: Any) -> Sliced[T]:
+    """For one long call that cannot pause by itself."""
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(function, *arguments)
+        while not wait([call], 0.005).done:
+            yield
+    return call.result()
+
+
 class Turn(QTimer):
-    """Calls `work` soon after `start`. After a slow call, all of them pause so that Qt can handle events."""
+    """Calls `work` soon after `start`. After a slow call, every `Turn` waits a moment for Qt to handle events."""
 
     _rest_until = 0.0
 
@@ -46,7 +56,7 @@ class Slicer(QObject):
     def busy(self) -> bool:
         return self._work is not None
 
-    def start(self, steps: Sliced[T], done: Callable[[T], object]) -> None:
+    def start(self, steps: Sliced[T], done: Callable[[T], object] = lambda _: None) -> None:
         """Replaces any work that is under way."""
         self._work = steps, done
         self._advance()

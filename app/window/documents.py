@@ -20,7 +20,10 @@ from ...engine.runners.ncnn.places import only_at
 from ...engine.support.errors import Error
 from ...engine.support.process import Worker, internal_error
 from ..session import tasks
-from ..session.session import Notice, Session, nothing
+from ..session.jobs import nothing
+from ..session.opening import open_model
+from ..session.reloading import Reloader
+from ..session.session import Notice, Session
 from .case_dialog import CaseDialog
 from .input_dialog import OFFERED_SUFFIXES, InputDialog
 
@@ -40,6 +43,7 @@ class Documents(QObject):
         super().__init__(window)
         self.session, self.state, self.window = session, session.state, window
         self.report_path: str | None = None  # where Save writes without asking
+        self.reloader = Reloader(session)
         self._pending = 0
         self._files = ThreadPoolExecutor(1)
         self._finished.connect(self._finish, Qt.ConnectionType.QueuedConnection)
@@ -61,25 +65,24 @@ class Documents(QObject):
         if is_report(path):
             self.open_report(path)
         else:
-            self.session.open(Spec(path), run)
+            open_model(self.session, Spec(path), run)
 
     def drop(self, paths: list[str]) -> None:
         """A model may come with its weights. Images, arrays, folders, weights and logs alone go to the open model."""
         weights = [path for path in paths if path.lower().endswith(".bin") and not path.lower().endswith(".param.bin")]
         others = [path for path in paths if path not in weights]
         suffix = Path(others[0]).suffix.lower() if others else ""
+        inputs = [path for path in others if path.lower().endswith(OFFERED_SUFFIXES) or os.path.isdir(path)]
         if self.state.spec and not others:
-            self.session.use(replace(self.state.spec, weights=weights[0]), self.session.save_settings)
-        elif self.state.spec and (
-            inputs := [x for x in others if x.lower().endswith(OFFERED_SUFFIXES) or os.path.isdir(x)]
-        ):
+            self.session.change(weights=weights[0])
+        elif self.state.spec and inputs:
             if dialog := self.choose_input():
                 dialog.set_files(inputs)
         elif self.state.model and suffix in (".log", ".txt"):
             self.session.import_log(others[0])
         elif others and weights and not is_report(others[0]):
             recalled = self.session.settings.recall(others[0]) or Spec(others[0])
-            self.session.open(replace(recalled, weights=weights[0]), run=True)
+            open_model(self.session, replace(recalled, weights=weights[0]), run=True)
         else:
             self.open((others or weights)[0], run=True)
 
@@ -87,22 +90,19 @@ class Documents(QObject):
         """Its runs join those in the list."""
 
         def opened(report: Report) -> None:
-            alone, unsaved = not self.state.runs, self.state.unsaved
+            alone = not self.state.runs
             listed = {_identity(entry.run) for entry in self.state.runs}
             runs = [replace(run, subject=self._trusted(run.subject)) for run in report.runs]
             self.session.withdrawn.emit("error")
-            self.state.add_runs((run for run in runs if _identity(run) not in listed), from_report=True)
+            self.state.add_runs((x for x in runs if _identity(x) not in listed), from_report=True, worth_saving=False)
             if not runs and report.models:
                 self.state.show_model(report.models[-1])
             elif not runs:
                 self.session.posted.emit(Notice("error", "info", f"{path}: the report holds no model and no run."))
             elif self.state.current:
                 self.session.show_run(self.state.current)
-            self.state.unsaved = unsaved
             self.report_path = os.path.abspath(path) if alone else self.report_path
-            self.session.settings.note_recent(os.path.abspath(path))
-            self.session.save_settings()
-            self.saved.emit()
+            self.session.note_recent(os.path.abspath(path))
 
         self.state.main_lane.cancel()
         self.state.work(f"Opening {Path(path).name}", tasks.read_report, path, done=opened)
@@ -115,34 +115,27 @@ class Documents(QObject):
         return dialog
 
     def choose_weights(self) -> None:
-        if (spec := self.state.spec) and (path := self._ask_to_read("Choose weights", "ncnn weights (*.bin)")):
-            self.session.use(replace(spec, weights=path), self.session.save_settings)
+        if path := self._ask_to_read("Choose weights", "ncnn weights (*.bin)"):
+            self.session.change(weights=path)
 
     def add_plugin(self) -> None:
         title = "Add a plugin (its Python code will be run)"
         if (spec := self.state.spec) and (path := self._ask_to_read(title, "Python files (*.py)")):
-            plugins = tuple(dict.fromkeys([*spec.plugins, path]))
-            self.session.use(replace(spec, plugins=plugins), self.session.save_settings)
-
-    def forget_extras(self) -> None:
-        if spec := self.state.spec:
-            self.session.use(replace(spec, weights=None, plugins=()), self.session.save_settings)
+            self.session.change(plugins=tuple(dict.fromkeys([*spec.plugins, path])))
 
     def import_log(self) -> None:
         if path := self._ask_to_read("Import the log of an NCNN_BENCHMARK build", "Logs (*.log *.txt)"):
             self.session.import_log(path)
 
     def save(self, ask: bool = False, then: Callable[[], object] = nothing) -> None:
-        path = self._ask_to_write("Save the runs", ".json", "Report") if ask or not self.report_path else None
-        path = path or (None if ask else self.report_path)
+        path = (None if ask else self.report_path) or self._ask_to_write("Save the runs", ".json", "Report")
         if not path:
             return
         runs, report = self.state.runs, self._report()
 
         def written(_: None) -> None:
             self.report_path, self.state.unsaved = path, self.state.runs != runs
-            self.session.settings.note_recent(path)
-            self.session.save_settings()
+            self.session.note_recent(path)
             self.state.notified.emit(f"Saved {path}")
             self.saved.emit()
             then()
@@ -190,9 +183,8 @@ class Documents(QObject):
         def written(saved: Saved) -> None:
             weights = f" Its weights are {saved.weights}." if saved.weights else ""
             text = " ".join([f"Wrote {saved.path}.{weights}", *saved.warnings])
-            self.session.posted.emit(
-                Notice("masks", "warning" if set(saved.warnings) - {DELETED_BY_TOOLS} else "info", text)
-            )
+            is_usual = set(saved.warnings) <= {DELETED_BY_TOOLS}
+            self.session.posted.emit(Notice("masks", "info" if is_usual else "warning", text))
 
         if spec := self.state.spec:
             suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
@@ -204,8 +196,7 @@ class Documents(QObject):
         model, spec, current = self.state.model, self.state.spec, self.state.current
         if not (model and spec):
             return None
-        ran = current is not None and current.run.subject is not None
-        config = current.run.config if current and ran else str(self.session.config)
+        config = current.run.config if current and current.run.subject else str(self.session.config)
         dialog = CaseDialog(model, self.state.selected, config, self.window)
 
         def written(case: Case) -> None:
@@ -232,9 +223,8 @@ class Documents(QObject):
         return replace(spec, plugins=known.plugins if known else ())
 
     def _report(self) -> Report:
-        return Report(
-            tuple(entry.as_measured for entry in self.state.runs), (self.state.model,) if self.state.model else ()
-        )
+        runs = tuple(entry.as_measured for entry in self.state.runs)
+        return Report(runs, (self.state.model,) if self.state.model else ())
 
     def _export(self, kind: str, suffix: str, write: Callable[[Report, str], object]) -> None:
         if path := self._ask_to_write(f"Export: {kind}", suffix, kind):
@@ -251,7 +241,7 @@ class Documents(QObject):
         name = Path(self.state.model.name.removesuffix(".bin")).stem if self.state.model else "profile"
         proposal = str(self._folder() / f"{name}{mark}{suffix}")
         path = QFileDialog.getSaveFileName(self.window, title, proposal, f"{kind} (*{suffix})")[0]
-        # The dialog has asked about replacing only the name that was typed.
+        # The suffix is not added if that names an existing file: the dialog has not asked about replacing that one.
         return path + suffix if path and not Path(path).suffix and not Path(path + suffix).exists() else path
 
     def _in_background(self, work: Callable[[], T], done: Callable[[T], object]) -> None:

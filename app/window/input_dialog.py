@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import QItemSelectionModel, Qt, QTimer
+from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
 
@@ -61,17 +61,15 @@ class InputDialog(QDialog):
         self.pattern = QLineEdit(placeholderText="Select by pattern: cache_*")
         self.file = QLineEdit(placeholderText="None: the values are made up", clearButtonEnabled=True)
         self.shape, self.seed = QLineEdit(), QSpinBox(minimum=-1, maximum=2**31 - 1)
-        self.seed.setSpecialValueText("None: a picture, if it has an image's shape")
+        self.seed.setSpecialValueText("None: a made-up picture, if the shape is an image's")
         self.more = label("", "caption")
-        self.fit, self.antialias = ChoiceBox("Fit"), QCheckBox("Antialias, which ncnn does not")
+        self.fit, self.antialias = ChoiceBox("Fit"), QCheckBox("Antialias (ncnn's resizing does not)")
         self.preset, self.order = ChoiceBox("Preset"), ChoiceBox("Channel order")
         self.mean, self.norm = QLineEdit(placeholderText="0"), QLineEdit(placeholderText="1")
-        self.blobs = QLineEdit(
-            " ".join(spec.blobs), placeholderText="The model's outputs; or names, with spaces between"
-        )
+        self.blobs = QLineEdit(" ".join(spec.blobs), placeholderText="The model's outputs, or blobs that you name")
         self.task = ChoiceBox("Task")
         self.task.offer([(task, task, "") for task in (AUTO, *TASKS)], spec.task)
-        self.start = QLineEdit(" ".join(model.cut_at), placeholderText="The model's inputs; or inner blobs to feed")
+        self.start = QLineEdit(" ".join(model.cut_at), placeholderText="The model's inputs, or inner blobs to feed")
         self.sizes = ChoiceBox("Shapes that fit", 14)
         self.picture, self.values = label(), label("", "caption", wrap=True)
         self.doubt, self.mend = label("", "caption", wrap=True), button("Correct the numbers", self._use_mended)
@@ -108,7 +106,6 @@ class InputDialog(QDialog):
             return
 
         def accepted() -> None:
-            self.session.save_settings()
             model = self.session.state.model
             if run and model and model.unshaped_inputs and not blobs:
                 self._go_to(model.unshaped_inputs[0])
@@ -128,7 +125,7 @@ class InputDialog(QDialog):
         self.session.use(spec, accepted, refused)
 
     def _chosen(self) -> Spec:
-        """An inner blob is fed if the spec names it, even with nothing else to say."""
+        """The spec that the fields describe. An inner blob is listed even without settings, since that makes it fed."""
         start, blobs = self.start.text().split(), tuple(self.blobs.text().split())
         specs = {blob: x for blob, x in self.specs.items() if x != InputSpec(blob) and blob not in self.model.cut_at}
         specs |= {blob: self.specs.get(blob, InputSpec(blob)) for blob in start}
@@ -146,7 +143,7 @@ class InputDialog(QDialog):
             state.ask("preview", tasks.preview, spec, selected[0], done=drawn, failed=lambda x: drawn((None, str(x))))
 
     def _use_size(self, position: int) -> None:
-        """The other inputs' shapes go with it."""
+        """Applies one of the guessed sizes, which has a shape for every input."""
         shapes = self.model.guesses[position - 1] if position else {}
         self.specs |= {blob: replace(self.specs[blob], shape=shape) for blob, shape in shapes.items()}
         self._name_inputs()
@@ -179,17 +176,15 @@ class InputDialog(QDialog):
             }
         )
         chooser = frame(column(self.pattern, self.inputs, spacing=6))
-        side = frame(
-            column(chooser, label("As the model gets it", "caption"), self.values, self.picture, None, spacing=6)
-        )
+        heading = label("What the model gets", "caption")
+        side = frame(column(chooser, heading, self.values, self.picture, None, spacing=6))
         side.setFixedWidth(250)
         self.picture.setFixedHeight(250)
         self.picture.setAlignment(Qt.AlignmentFlag.AlignTop)
         self.doubt.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
         buttons = row(self.doubt, self.mend, None, button("Cancel", self.reject), self.apply_button, self.run_button)
-        self.setLayout(
-            column(row(side, column(fields, None), spacing=18), self.fault, buttons, spacing=12, margins=(18,) * 4)
-        )
+        body = row(side, column(fields, None), spacing=18)
+        self.setLayout(column(body, self.fault, buttons, spacing=12, margins=(18,) * 4))
         buttons.setStretchFactor(self.doubt, 100)
         chooser.setVisible(len(self.model.inputs) > 1)
         self.file.setMinimumWidth(300)
@@ -264,16 +259,15 @@ class InputDialog(QDialog):
         self.shape.setText(format_shape(given.shape or ()))
         self.reader.setText(_first_reader(self.model, selected[0]))
         self.file.setText(given.file or "")
-        self.seed.blockSignals(True)
-        self.seed.setValue(-1 if given.seed is None else given.seed % 2**31)
-        self.seed.blockSignals(False)
+        with QSignalBlocker(self.seed):
+            self.seed.setValue(-1 if given.seed is None else given.seed % 2**31)
         self._show_numbers(given)
         self._show_choices()
 
     def _show_shapes(self, given: InputSpec) -> None:
-        """What was assumed no longer holds once a file is chosen, which may bring a shape."""
+        """An assumed shape is not shown once a file is chosen, since the file may bring its own."""
         guesses = [guess[given.blob] for guess in self.model.guesses if given.blob in guess]
-        known, text = self.model.blobs.get(given.blob), "CxHxW or HxW; or to suit the file"
+        known, text = self.model.blobs.get(given.blob), "CxHxW or HxW; if empty, the file's"
         if known and not (guesses and given.file):
             text = format_shape(known.shape) + ", assumed" * bool(guesses)
         self.shape.setPlaceholderText(text)
@@ -298,9 +292,8 @@ class InputDialog(QDialog):
         self.more.setVisible(bool(self.more_inputs))
         has_images = bool(given.file) and not given.names_an_array
         mend = None if given.names_an_array else mended(given)
-        self.doubt.setText(
-            mend[1] if mend else "An array is fed as it is, without a mean or a norm." * given.names_an_array
-        )
+        unchanged = "An array is fed as it is, without a mean or a norm." * given.names_an_array
+        self.doubt.setText(mend[1] if mend else unchanged)
         self.doubt.setVisible(bool(self.doubt.text()))
         self.mend.setVisible(mend is not None)
         self._redraw.start()

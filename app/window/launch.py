@@ -38,6 +38,7 @@ def start(
     gc.disable()  # starting makes many objects and no garbage
     from PySide6.QtWidgets import QApplication
 
+    from ..session.opening import open_model, open_sample
     from ..session.session import Session
     from ..session.settings import SettingsFile
     from ..session.state import State
@@ -52,9 +53,9 @@ def start(
     application.setApplicationName("Layerscope")
     session = Session(State(worker), SettingsFile())
     if spec:
-        session.open(spec)
+        open_model(session, spec)
     elif sample:
-        session.open_sample(sample)
+        open_sample(session, sample)
     style.install(application, session.settings.theme)
     window = MainWindow(session)
     if report:

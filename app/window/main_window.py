@@ -12,10 +12,11 @@ from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow, QProgressBar, QStackedWidget
 
 from ...engine.results.run import ModelInfo
-from ...engine.support.errors import Error, Severity
+from ...engine.support.errors import Error
 from ...engine.support.phrases import listed
 from ...engine.support.process import internal_error
 from ...engine.support.units import format_bytes
+from ..session.devices import find_devices
 from ..session.session import Notice, Session
 from ..views.findings import short_place
 from ..views.start import StartPage
@@ -46,6 +47,7 @@ class MainWindow(QMainWindow):
         self.setAcceptDrops(True)
         self._apply_theme()
         self.session, self.state = session, session.state
+        self._looked_for_devices = False
         self.documents = documents = Documents(session, self)
         self.toolbar, self.notices, self.pages = Toolbar(session), Notices(), QStackedWidget()
         self.start = StartPage(session, documents.choose_and_open, documents.open)
@@ -56,9 +58,7 @@ class MainWindow(QMainWindow):
         self.toolbar.improve_button.setMenu(self.menus.improve)
         self.pages.addWidget(self.start)
         self.pages.addWidget(self.workbench)
-        body = column(self.toolbar, self.notices, self.pages)
-        body.setStretch(2, 1)
-        self.setCentralWidget(frame(body))
+        self.setCentralWidget(frame(column(self.toolbar, self.notices, self.pages, grows=self.pages)))
         self._make_status_bar()
         self._connect()
         self._restore_places()
@@ -119,7 +119,7 @@ class MainWindow(QMainWindow):
         session.input_needed.connect(self.documents.choose_input)
         session.quantize_wanted.connect(lambda: QuantizeDialog(session, self).open())
         self.notices.changed.connect(self._note_banner)
-        session.changed.connect(self._show_change)
+        session.improved.connect(self._show_change)
         state.model_changed.connect(self._show_model)
         state.graph_changed.connect(self.workbench.graph.setFocus)
         state.runs_changed.connect(self._show_title)
@@ -132,9 +132,8 @@ class MainWindow(QMainWindow):
         self.documents.saved.connect(self._show_title)
 
     def _post(self, notice: Notice) -> None:
-        """A run that fails for the model's own error brings back that banner, and adds no second one."""
-        problems = self.state.model.problems if self.state.model and notice.topic == "error" else ()
-        first = next((problem for problem in problems if problem.severity is Severity.ERROR), None)
+        """If a run fails on an error in the model's files, the banner for that error returns, and no second one."""
+        first = next(iter(self.state.model.errors), None) if self.state.model and notice.topic == "error" else None
         repeats = first and first.message in notice.text and f"{first.place}:" in notice.text
         self.notices.post((repeats and self._next_step()) or notice)
 
@@ -171,7 +170,7 @@ class MainWindow(QMainWindow):
         model, spec = self.state.model, self.state.spec
         if model is None or spec is None:
             return None
-        if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
+        if errors := model.errors:
             more = f" Findings lists {len(errors) - 1:,} more." if len(errors) > 1 else ""
             text = f"{short_place(errors[0])}: {errors[0].message} {errors[0].advice}".rstrip() + more
             if not (model.guesses or any(item.shape or item.file for item in spec.inputs)):
@@ -211,8 +210,9 @@ class MainWindow(QMainWindow):
         self.work.setVisible(job is not None)
         self.activity.setText(f"{job.title}…" if job else "")
         self.progress.setRange(0, 0)
-        if job is None:  # not sooner, or it would slow the start and disturb a sample's times
-            self.session.find_devices()
+        if not (job or self._looked_for_devices):  # sooner, it would slow the start and disturb a sample's times
+            self._looked_for_devices = True
+            find_devices(self.session)
 
     def _show_progress(self, activity: str, share: float) -> None:
         if job := self.state.main_lane.running:

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QObject
+from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QMessageBox
+from PySide6.QtWidgets import QApplication, QInputDialog, QMainWindow, QMenu, QMessageBox
 
+from ...engine.results.exports.calls import ncnn_calls
+from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.samples import SAMPLES
+from ...engine.support.errors import InputError
 from ..session import improving
-from ..session.session import Session
+from ..session.opening import open_sample
+from ..session.session import Notice, Session
 from ..widgets.controls import literal
 from . import style
 from .documents import Documents
@@ -71,7 +75,7 @@ class Menus(QObject):
         self.recent.aboutToShow.connect(self._list_recent)
         samples = menu.addMenu("Open Sa&mple")
         for name, sample in SAMPLES.items():
-            self._add(samples, sample.title, partial(self.session.open_sample, name))
+            self._add(samples, sample.title, partial(open_sample, self.session, name))
         add("&Import a Device's Log…", documents.import_log, "Ctrl+L", self._has_model)
         menu.addSeparator()
         add("&Save Runs", documents.save, Key.Save, self._has_runs)
@@ -92,12 +96,9 @@ class Menus(QObject):
         add("&Input…", documents.choose_input, "Ctrl+I", self._has_files)
         add("Choose &Weights…", documents.choose_weights, "", self._has_files)
         add("Add a &Plugin…", documents.add_plugin, "", self._has_files)
-        add(
-            "&Forget Chosen Weights and Plugins",
-            documents.forget_extras,
-            when=lambda: state.spec and (state.spec.weights or state.spec.plugins),
-        )
-        add("&Reload", self.session.reload, "Ctrl+R", self._has_files)
+        forget = partial(self.session.change, weights=None, plugins=())
+        add("&Forget Chosen Weights and Plugins", forget, "", lambda: (x := state.spec) and (x.weights or x.plugins))
+        add("&Reload", documents.reloader.reload, "Ctrl+R", self._has_files)
         menu.addSeparator()
         add("&Save Model…", documents.save_masked, when=lambda: state.spec and (state.spec.masks or state.spec.origin))
         add("&Clear Masks", self.session.clear_masks, when=lambda: state.spec and state.spec.masks)
@@ -112,11 +113,15 @@ class Menus(QObject):
         add("&Cancel", state.main_lane.cancel, "Shift+F5", lambda: state.main_lane.busy)
         add("&Sweep…", partial(self.workbench.show_view, "Sweep"), "F7", self._has_files)
         menu.addSeparator()
-        add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current)
-        add("&Name This Run…", lambda: self.workbench.runs.rename(state.current), "F2", lambda: state.current)
-        add("Copy as Command &Line", lambda: session.copy_command_line(state.current), "Ctrl+Shift+C", repeatable)
-        add("Copy as &C++", lambda: session.copy_as_cpp(state.current), "", repeatable)
-        add("Re&move This Run", lambda: session.remove_run(state.current), "", lambda: state.current)
+        on_one_run = [
+            add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current),
+            add("&Name This Run…", self._name_run, "F2", lambda: state.current),
+            add("Copy as Command &Line", self._copy_command_line, "Ctrl+Shift+C", repeatable),
+            add("Copy as &C++", self._copy_as_cpp, "", repeatable),
+            add("Re&move This Run", self._remove_run, Key.Delete, lambda: state.current),
+        ]
+        on_one_run[-1].setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # only in the list of runs
+        self.workbench.runs.list.addActions(on_one_run)
 
     def _improve(self, menu: QMenu) -> None:
         self.improve, session = menu, self.session
@@ -146,6 +151,43 @@ class Menus(QObject):
             if action in (graph.menu_actions[0], graph.jumps[0], graph.zooms[0], graph.options[0]):
                 menu.addSeparator()
             menu.addAction(action)
+
+    def _name_run(self) -> None:
+        if entry := self.state.current:
+            name, accepted = QInputDialog.getText(
+                self.window, "Name the Run", f"Run #{entry.number}:", text=entry.run.name
+            )
+            if accepted:
+                self.state.rename(entry.number, " ".join(name.split()))
+
+    def _copy_command_line(self) -> None:
+        if self.state.current and (run := self.state.current.run).subject:
+            try:
+                line = run.subject.command_line(run.config, run.baseline or self.session.baseline)
+            except InputError as error:
+                self.session.report(error)
+            else:
+                QApplication.clipboard().setText(line)
+                self.state.notified.emit(f"Copied: {line}")
+
+    def _copy_as_cpp(self) -> None:
+        if self.state.current and (run := self.state.current.run).subject:
+            settings = ncnn_settings(run.config, "c++", run.device)
+            QApplication.clipboard().setText(settings + ncnn_calls(run.info, run.subject))
+            self.state.notified.emit("Copied ncnn's calls, with this run's options, blob names and preprocessing.")
+
+    def _remove_run(self) -> None:
+        """Asks no question, because it can be undone."""
+        if (entry := self.state.current) is None:
+            return
+        position = self.state.runs.index(entry)
+
+        def undo() -> None:
+            self.session.withdrawn.emit("removed")
+            self.state.restore_run(entry, position)
+
+        self.state.remove_runs([entry])
+        self.session.posted.emit(Notice("removed", "info", f"Removed run {entry.label}.", {"Undo": undo}))
 
     def _list_recent(self) -> None:
         self.recent.clear()

@@ -26,8 +26,7 @@ class Notices(QWidget):
         brief = "\n".join(notice.text.splitlines()[:_MOST_LINES])[:_MOST_CHARACTERS]
         text = label(brief if brief == notice.text else f"{brief} …", wrap=True)
         text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        line = row(picture(notice.level), text, margins=(14, 5, 8, 4))
-        line.setStretch(1, 1)
+        line = row(picture(notice.level), text, margins=(14, 5, 8, 4), grows=text)
         for position, (name, action) in enumerate(notice.actions.items()):
             line.addWidget(button(name, action, "" if position else "primary"))
         bar = column(line)

@@ -35,15 +35,13 @@ class QuantizeDialog(QDialog):
         self.limit.addItem("Mean error of the outputs, at most", _MEAN_ERROR)
         self.start_button = button("Quantize", self.accept, "primary")
         self.start_button.setDefault(True)
-        inputs, limit = row(self.inputs, button("Choose…", session.input_needed.emit)), row(self.limit, self.bound)
-        for line in (inputs, limit):
-            line.setStretch(0, 1)
+        inputs = row(self.inputs, button("Choose…", session.input_needed.emit), grows=self.inputs)
         purpose = (
-            "Calibrates on these inputs, so they need the mean and norm of your program. "
-            "To meet a limit, some layers stay in float."
+            "The int8 scales are measured on these inputs, so give them the mean and norm that your program uses. "
+            "If you set a limit, as many layers stay in float as are needed to meet it."
         )
         buttons = row(None, button("Cancel", self.reject), self.start_button)
-        fields = form({"Inputs": inputs, "Limit": limit})
+        fields = form({"Inputs": inputs, "Limit": row(self.limit, self.bound, grows=self.limit)})
         self.setLayout(column(label(purpose, wrap=True), fields, buttons, spacing=14, margins=(18,) * 4))
         self.setMinimumWidth(500)
         self.limit.currentIndexChanged.connect(self._show_bound)

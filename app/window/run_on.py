@@ -8,7 +8,9 @@ from PySide6.QtWidgets import QInputDialog
 from ...engine.config import ENGINES, LOCAL, NCNN, Config, engines_with
 from ...engine.runners.ncnn.transport import Place
 from ...engine.support.errors import InputError
+from ..session import tasks
 from ..session.choices import device_of
+from ..session.devices import run_on
 from ..session.session import Session
 from ..widgets.guard import guarded
 from ..widgets.theme import tooltip
@@ -27,7 +29,7 @@ class RunOn(ChoiceBox):
         self.activated.connect(self._choose)
 
     def showPopup(self) -> None:
-        self.session.find_places()  # a phone may have been plugged in
+        self.session.state.ask("places", tasks.places, done=self.session.state.set_places)  # a phone may be new
         super().showPopup()
 
     def refresh(self) -> None:
@@ -70,13 +72,13 @@ class RunOn(ChoiceBox):
         else:
             marks = (" (emulated)" if x.emulated else " (software driver)" * x.software for x in found)
             remark = " (not ready)" if place.problem else "".join(marks)
-            # A device's problem may be mended by now, and choosing it says what to do.
+            # Another machine can always be chosen: its problem may be gone, and if not, the error gives advice.
             refusal = place.problem if place.on == LOCAL else ""
             yield place.label + remark * (not refusal) + BETWEEN + engine, plain, refusal
 
     def _choose(self, position: int) -> None:
         if isinstance(target := self.values[position] or self._ask_for_host(), Config):
-            self.session.run_on(target)
+            run_on(self.session, target)
         self.refresh()
 
     def _ask_for_host(self) -> Config | None:

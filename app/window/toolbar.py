@@ -15,7 +15,7 @@ from ...engine.support.errors import InputError
 from ...engine.support.units import format_error
 from ..session.choices import device_of, elsewhere, why_not_option, why_not_value
 from ..session.session import Session
-from ..widgets.controls import button, column, form, frame, icon, label, literal, row, set_role
+from ..widgets.controls import button, column, form, frame, icon, label, literal, menu_button, row, set_role
 from ..widgets.figures import printable, shape_text
 from ..widgets.theme import tooltip
 from .against_box import AgainstBox
@@ -39,9 +39,10 @@ class Toolbar(QFrame):
             box.activated.connect(partial(self._choose, key))
         self.baseline, self.limit = AgainstBox(session, self.run_on.why_not), ChoiceBox("Error limit")
         self.limit.setToolTip(tooltip("The relative error of the outputs that Fix aims to stay under."))
+        self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
         self.limit.activated.connect(lambda at: setattr(session, "max_error", self.limit.values[at]))
         self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
-        self.more_button = button("", role="menu")
+        self.more_button = menu_button("", self._make_more())
         self.run_button = button(" Run", session.run, "primary")
         self.improve_button, self.export_button = button("Improve", role="menu"), button("Export", role="menu")
         for widget, name in ((self.open_button, "open"), (self.input_button, "image"), (self.run_button, "play")):
@@ -49,7 +50,6 @@ class Toolbar(QFrame):
         self.run_button.setMinimumWidth(84)
         self.run_on.setMinimumWidth(_NARROWEST_DEVICE)
         self.run_on.setMaximumWidth(_WIDEST_DEVICE)
-        self.more_button.setMenu(self._make_more())
         self.setLayout(self._arrange())
         set_role(self, "bar")
         state = session.state
@@ -83,12 +83,7 @@ class Toolbar(QFrame):
         holder = QWidgetAction(menu)
         holder.setDefaultWidget(frame(column(fields, margins=(9, 7, 9, 7))))
         menu.addAction(holder)
-        menu.aboutToShow.connect(self._show_error_choices)
         return menu
-
-    def _show_error_choices(self) -> None:
-        session = self.session
-        self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
 
     def _choose(self, key: str, position: int) -> None:
         session, value = self.session, self.boxes[key].values[position]
@@ -111,9 +106,7 @@ class Toolbar(QFrame):
                 box.setItemData(box.values.index(value), f"switches to {moved.engine}", REMARK)
             box.setEnabled(bool(moves) or not refusal)
             box.setToolTip(tooltip(refusal, OPTIONS[key].help))
-        changed = [
-            f"{key}={value}" for key, value in config.settings().items() if key not in (*_IN_RUN_ON, *_IN_THE_BAR)
-        ]
+        changed = [f"{key}={x}" for key, x in config.settings().items() if key not in (*_IN_RUN_ON, *_IN_THE_BAR)]
         self.more_button.setText(f"{len(changed)} changed" if changed else "Defaults")
         self.more_button.setToolTip(tooltip(*changed or ["Convolution, fusion, threads and more"]))
 
@@ -149,9 +142,7 @@ class Toolbar(QFrame):
         shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, _WIDEST_INPUT)
         self.input_button.setText(f" {literal(shown)}")
         absent = "" if spec else "The model's files are not open. Open them to run it again."
-        for widget, tip in (
-            (self.input_button, "Choose the shape, and an image, an array or a folder"),
-            (self.run_button, "F5"),
-        ):
+        tips = {self.input_button: "Choose the shape, and an image, an array or a folder", self.run_button: "F5"}
+        for widget, tip in tips.items():
             widget.setEnabled(not absent)
             widget.setToolTip(tooltip(absent or tip))

@@ -1,7 +1,7 @@
 """Where the views lie: the graph in the centre, and three docks around it."""
 
 from collections.abc import Callable
-from importlib import import_module
+from pkgutil import resolve_name
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
@@ -19,8 +19,10 @@ from ..widgets.controls import column, frame, icon, icon_button, label, row
 from ..widgets.guard import guarded
 
 # The plots load pyqtgraph, which is slow to import, so each is named here and built when it is first shown.
-_BESIDE_THE_GRAPH = {"Tensors": "tensors.view:TensorView", "Sweep": "sweep:SweepView"}
-_BESIDE_THE_TABLE = {
+_PLOTS = {
+    "Results": "results:ResultsView",
+    "Tensors": "tensors.view:TensorView",
+    "Sweep": "sweep:SweepView",
     "Totals": "totals:TotalsView",
     "Charts": "layers:LayerCharts",
     "Timeline": "timeline:TimelineView",
@@ -28,10 +30,8 @@ _BESIDE_THE_TABLE = {
     "Roofline": "roofline:RooflineView",
     "Samples": "samples:SampleDistribution",
 }
-PLOT_MODULES = [
-    f"{plots.__name__}.{path.partition(':')[0]}" for path in (_BESIDE_THE_TABLE | _BESIDE_THE_GRAPH).values()
-]
-PLOT_MODULES += [f"{plots.__name__}.results"]
+_BESIDE_THE_GRAPH = ("Results", "Tensors", "Sweep")  # the other plots stand beside the table
+PLOT_MODULES = [f"{plots.__name__}.{path.partition(':')[0]}" for path in _PLOTS.values()]
 _LAYOUT_VERSION = 1
 _SIDE_DIGITS, _LEAST_SIDE_DIGITS = 39, 36  # a side panel's width, which follows the font's size
 _FINDINGS_HEIGHT = 500
@@ -42,12 +42,12 @@ Area = Qt.DockWidgetArea
 class Pages(QStackedWidget):
     """Views under a strip of tabs. The strip is placed by the owner, so that it can be a dock's title."""
 
-    def __init__(self, views: dict[str, Callable[[], QWidget]], enlarge: Callable[[], object]) -> None:
+    def __init__(self, names: list[str], make: Callable[[str], QWidget], enlarge: Callable[[], object]) -> None:
         super().__init__()
-        self.names, self._makers = list(views), views
+        self.names, self._make = names, make
         self._built: dict[str, QWidget] = {}
         self.tabs = QTabBar(drawBase=False, expanding=False)
-        for name in views:
+        for name in names:
             self.tabs.addTab(name)
         self.enlarge_button = icon_button("expand", "Enlarge, or restore", enlarge)
         self.strip = frame(row(self.tabs, None, self.enlarge_button, spacing=0, margins=(2, 0, 6, 0)), "tabs")
@@ -57,17 +57,11 @@ class Pages(QStackedWidget):
 
     def open(self, name: str) -> QWidget:
         if name not in self._built:
-            self._built[name] = self._makers[name]()
+            self._built[name] = self._make(name)
             self.addWidget(self._built[name])
         self.setCurrentWidget(self._built[name])
         self.tabs.setCurrentIndex(self.names.index(name))
         return self._built[name]
-
-
-def _results_view(session: Session) -> QWidget:
-    from ..views.plots.results import ResultsView  # which loads Pillow
-
-    return ResultsView(session)
 
 
 @guarded
@@ -76,17 +70,16 @@ class Workbench(QMainWindow):
         super().__init__()
         self.setWindowFlags(Qt.WindowType.Widget)
         self.setDockOptions(QMainWindow.DockOption.AllowNestedDocks)
-        self.state = state = session.state
+        self.session, self.state = session, (state := session.state)
         self.graph, self.table = GraphView(state), LayerTable(state, session.settings)
         self.headline, self.runs = Headline(session), RunList(session)
         self.findings, self.inspector = Findings(session, add_plugin), Inspector(session)
-        centre = {"Graph": lambda: self.graph, "Results": lambda: _results_view(session)}
-        self.centre = Pages(centre | self._plots(_BESIDE_THE_GRAPH), self._enlarge_centre)
-        self.details = Pages({"Layers": lambda: self.table} | self._plots(_BESIDE_THE_TABLE), self._enlarge_details)
+        below = [name for name in _PLOTS if name not in _BESIDE_THE_GRAPH]
+        self.centre = Pages(["Graph", *_BESIDE_THE_GRAPH], self._view, lambda: self._enlarge(self.centre))
+        self.details = Pages(["Layers", *below], self._view, lambda: self._enlarge(self.details))
         self._middle = frame(column(self.centre.strip, self.centre), "panel")
         self.setCentralWidget(self._middle)
-        runs = column(self.headline, self.runs, margins=(0, 0, 0, 4))
-        runs.setStretch(1, 1)
+        runs = column(self.headline, self.runs, margins=(0, 0, 0, 4), grows=self.runs)
         self.docks = {
             "Runs": self._dock("Runs", frame(runs, "panel")),
             "Findings": self._dock("Findings", self.findings),
@@ -114,7 +107,7 @@ class Workbench(QMainWindow):
         return self._before_enlarging or bytes(self.saveState(_LAYOUT_VERSION).data())
 
     def restore_layout(self, layout: bytes) -> None:
-        """It waits until the workbench is shown: at the size of a hidden one, Qt would shrink the docks for good."""
+        """Takes effect when the workbench is shown. At a hidden one's size, Qt would shrink the docks for good."""
         self._remembered = layout
 
     def reset_layout(self) -> None:
@@ -138,12 +131,11 @@ class Workbench(QMainWindow):
             wrong = any(finding.fixable or finding.topic == "diverges" for finding in self.state.current.run.findings)
             self.graph.colour_by(Mode.OWN_ERROR if wrong else Mode.TIME)
 
-    def _plots(self, paths: dict[str, str]) -> dict[str, Callable[[], QWidget]]:
-        def maker(path: str) -> Callable[[], QWidget]:
-            module, name = path.split(":")
-            return lambda: getattr(import_module(f".{module}", plots.__name__), name)(self.state)
-
-        return {title: maker(path) for title, path in paths.items()}
+    def _view(self, name: str) -> QWidget:
+        if name not in _PLOTS:
+            return self.graph if name == "Graph" else self.table
+        kind: Callable[[object], QWidget] = resolve_name(f"{plots.__name__}.{_PLOTS[name]}")
+        return kind(self.session if name == "Results" else self.state)
 
     def _dock(self, name: str, content: QWidget, title: QFrame | None = None) -> QDockWidget:
         dock = QDockWidget(name, self)
@@ -175,19 +167,13 @@ class Workbench(QMainWindow):
         self.resizeDocks([details], [round(height * _DETAILS_SHARE)], Qt.Orientation.Vertical)
         self._sized = True
 
-    def _enlarge_centre(self) -> None:
-        self._enlarge(self.centre, self.docks["Details"])
-
-    def _enlarge_details(self) -> None:
-        self._enlarge(self.details, self._middle, self.docks["Inspector"])
-
-    def _enlarge(self, pages: Pages, *in_the_way: QWidget) -> None:
+    def _enlarge(self, pages: Pages) -> None:
         if self._before_enlarging:
             self._restore()
             return
         self._before_enlarging = self.saved_layout()
         pages.enlarge_button.setIcon(icon("shrink"))
-        for widget in in_the_way:
+        for widget in [self.docks["Details"]] if pages is self.centre else [self._middle, self.docks["Inspector"]]:
             widget.hide()
 
     def _restore(self) -> None:

@@ -6,7 +6,8 @@ from ..model.graph import Layer, Model
 from ..ops.fused import Linear
 from ..optimizer import optimized
 from ..quantizer.layers import products_of, source_of
-from ..results.run import Finding, Importance, Kind, Remedy, Step
+from ..results.run import Finding, Importance, Kind, Step
+from ..support.errors import Remedy
 from ..support.phrases import counted
 from .evidence import Evidence, by_cost, cost_of, named, share_of
 

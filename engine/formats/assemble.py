@@ -8,7 +8,7 @@ from math import isfinite, prod
 
 from ..model.graph import MASK_ID, MAX_ELEMENTS, Layer
 from ..ops.base import LayerFault, Op, Param, ParamValue
-from ..support.errors import Error
+from ..support.errors import Error, Remedy
 from .records import Notes, Record, quoted
 from .values import format_pair
 
@@ -34,7 +34,9 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
             message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}.'
             before = next((x for x in record.inputs if computed.get(x)), None)
             cut = f" To run the model up to here, give --blob {shlex.quote(before)}." if before else ""
-            notes.error(message, advice[record.type] + cut, record, "a known layer type", record.type)
+            notes.error(
+                message, advice[record.type] + cut, record, "a known layer type", record.type, remedy=Remedy.PLUGIN
+            )
         else:
             _drop_surplus(record, types[record.type], read, notes)
             try:
@@ -62,7 +64,8 @@ def _drop_surplus(record: Record, type: type[Op], read: Collection[str], notes: 
         return
     if surplus := [*record.inputs[1:], *record.outputs[1:]]:
         advice = "Today's ncnn rejects that: remove it and lower the count before it, or run `layerscope optimize`."
-        notes.warn(f'{record} takes one input and one output, so "{surplus[0]}" is ignored.', advice, record)
+        message = f'{record} takes one input and one output, so "{surplus[0]}" is ignored.'
+        notes.warn(message, advice, record, remedy=Remedy.OPTIMIZE)
         del record.inputs[1:], record.outputs[1:]
 
 
@@ -106,9 +109,8 @@ def _link(records: list[Record], notes: Notes) -> None:
                 blob = record.inputs[position] = current[blob]
                 if (other := first_reader.setdefault(blob, record)) is not record:
                     message = f'{record} reads blob "{blob}", which {other} reads too, with no Split between them.'
-                    notes.warn(
-                        message, "ncnn frees a blob once it is read: add a Split, or run `layerscope optimize`.", record
-                    )
+                    advice = "ncnn frees a blob once it is read: add a Split, or run `layerscope optimize`."
+                    notes.warn(message, advice, record, remedy=Remedy.OPTIMIZE)
             elif blob in first_maker:
                 message = f'{record} reads blob "{blob}" before {first_maker[blob]} makes it.'
                 notes.error(message, "List each layer after those that it depends on.", record, "an earlier blob", blob)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ..ops.base import LayerFault, ParamValue
 from ..support.errors import ModelError, Problem, Severity
@@ -63,11 +64,17 @@ class Notes:
                 return
         self._problems.append(problem)
 
-    def warn(self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "") -> None:
-        self._add_at(at, Problem(Severity.WARNING, str(self.path), message, advice, expected=expected, found=found))
+    def warn(
+        self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "", **more: Any
+    ) -> None:
+        problem = Problem(Severity.WARNING, str(self.path), message, advice, expected=expected, found=found, **more)
+        self._add_at(at, problem)
 
-    def error(self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "") -> None:
-        self._add_at(at, Problem(Severity.ERROR, str(self.path), message, advice, expected=expected, found=found))
+    def error(
+        self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "", **more: Any
+    ) -> None:
+        problem = Problem(Severity.ERROR, str(self.path), message, advice, expected=expected, found=found, **more)
+        self._add_at(at, problem)
 
     def _add_at(self, at: Place, problem: Problem) -> None:
         if isinstance(at, Record):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from ..ops.base import LayerFault
+from ..support.errors import Remedy
 from ..support.phrases import counted
 from .records import MAGIC, MAX_LAYERS, MAX_STRING, Graph, Notes, Record, quoted, refusal, too_many_layers
 from .values import C_FLOAT, pair_id, parse_pair
@@ -54,10 +55,11 @@ def parse_text(data: bytes, notes: Notes) -> Graph:
     if layers != len(records) and not len(records) < layers <= len(records) + junk:  # else right, once those are mended
         effect = "ignore the rest" if 0 < layers < len(records) else "reject it"
         message = f"The header declares {counted(layers, 'layer')}, but the file holds {len(records):,}"
-        notes.warn(f"{message}; ncnn would {effect}.", advice, header_line, str(layers), str(len(records)))
+        message += f"; ncnn would {effect}."
+        notes.warn(message, advice, header_line, str(layers), str(len(records)), remedy=Remedy.OPTIMIZE)
     elif blobs < made and not any(record.fault for record in records):
         message = f"The header declares {counted(blobs, 'blob')}, but the layers make {made:,}; ncnn would reject it."
-        notes.warn(message, advice, header_line, str(blobs), str(made))
+        notes.warn(message, advice, header_line, str(blobs), str(made), remedy=Remedy.OPTIMIZE)
     lacking = layers - len(records) if layers > len(records) and blobs > made else 0
     if lacking and not text.rstrip(" \t").endswith(("\n", "\r")):
         message = f"The file is truncated: it stops in mid-line, {counted(lacking, 'layer')} short of its header."
@@ -213,7 +215,7 @@ def _note_oddities(record: Record, notes: Notes) -> None:
             _note_comment(record.end, notes)
     if "f" in line and (found := _C_FLOAT_VALUE.search(line, end_of_words(line, len(names) + 3))):
         advice = "Today's ncnn rejects that: drop the f, or run `layerscope optimize`."
-        notes.warn(f"{record} has the number {quoted(found[0])}.", advice, record)
+        notes.warn(f"{record} has the number {quoted(found[0])}.", advice, record, remedy=Remedy.OPTIMIZE)
     if len(line) > MAX_STRING // 4 and len(max(names, key=len).encode()) > MAX_STRING:
         notes.warn(
             f"This {record.type} has a name of over {MAX_STRING} bytes.", "ncnn misreads it: shorten it.", record

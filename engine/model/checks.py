@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..ir.tensor import UNKNOWN, Shape
-from ..support.errors import InputError, ModelError, Problem, Severity
+from ..support.errors import InputError, ModelError, Problem, Remedy, Severity
 from ..support.phrases import counted, did_you_mean, listed
 from .graph import Model
 from .guess import fitting_near, spelt
@@ -55,6 +55,7 @@ def advised(model: Model, shapes: Mapping[str, Shape], errors: Sequence[Problem]
         advice = f"The model takes {spelt(near, model)}, the nearest fit that was found."
     elif layer.type == "Concat" and [model.producers[blob].type for blob in layer.inputs] == ["Crop"] * 4:
         advice = "If these Crops are a Focus that lost its steps in conversion, run `layerscope optimize`."
+        first = replace(first, remedy=Remedy.OPTIMIZE)
     return [replace(first, advice=f"{first.advice} {advice}".strip()), *errors[1:]]
 
 

@@ -99,6 +99,7 @@ class Layer:
             self.name,
             fault.expected,
             fault.found,
+            fault.remedy,
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..ir import primitives
 from ..ir.primitives import Function, Operation, Pool, Reducer, Unary
 from ..ir.tensor import Array, DType, Shape, Tensor
+from ..support.errors import Remedy
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift, per_outer
 from .expect import expect_axis, expect_channels, expect_rank
@@ -306,7 +307,7 @@ class Softmax(Op):
     def configure(self) -> None:
         if self.axis and not self.modern_axis:
             advice = "An old converter wrote this layer, whose axis meant something else. Run `layerscope optimize`."
-            raise self.fault("modern_axis", "1 with an axis other than 0", advice)
+            raise self.fault("modern_axis", "1 with an axis other than 0", advice).cured_by(Remedy.OPTIMIZE)
 
     def output_shapes(self, x: Shape) -> list[Shape]:
         expect_axis(x, self.axis)

@@ -6,6 +6,8 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, get_args, get_origin
 
+from ..support.errors import Remedy
+
 ParamValue = int | float | str | tuple[int | float, ...]
 Ints = tuple[int, ...]
 Floats = tuple[float, ...]
@@ -26,12 +28,18 @@ class LayerFault(Exception):
     `input`; without one, as `expects {expected}, but has {found}`. `needs` is a shape for that input that would do.
     """
 
+    remedy: Remedy | None = None
+
     def __init__(
         self, expected: str, found: object, input: int | None = None, advice: str = "", needs: Ints = ()
     ) -> None:
         super().__init__(f"expects {expected}, but has {found}")
         self.expected, self.found, self.input, self.advice = expected, str(found), input, advice
         self.needs = needs
+
+    def cured_by(self, remedy: Remedy) -> "LayerFault":
+        self.remedy = remedy
+        return self
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..ir.primitives import Function, Operation, Reducer, Unary
 from ..ir.tensor import Array, DType, Shape, Tensor
+from ..support.errors import Remedy
 from .base import LayerFault, Op, param
 from .builder import Builder, lift
 from .expect import expect_axis
@@ -66,7 +67,7 @@ class Reduction(_Summary):
     def configure(self) -> None:
         if self.axes and not self.modern_axes:
             advice = "An old converter wrote this layer, with axes that counted the batch. Run `layerscope optimize`."
-            raise self.fault("modern_axes", "1 when axes are given", advice)
+            raise self.fault("modern_axes", "1 when axes are given", advice).cured_by(Remedy.OPTIMIZE)
         if not (self.axes or self.reduce_all):
             raise self.fault("axes", "given, unless reduce_all is 1")
 

@@ -158,6 +158,7 @@ class Point:
     metrics: dict[str, float] = field(default_factory=dict, hash=False)
     emulated: bool = False  # its time says nothing of a device, and is not ranked
     throttled: bool = False  # its device held the cores below their highest frequency
+    software: bool = False  # its GPU is a software driver
     # In a sweep over sizes:
     shape: Shape = ()  # of the largest input
     flops: int | None = None

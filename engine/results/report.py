@@ -84,6 +84,7 @@ class Report:
                 for step in steps:  # nobody else has them yet, and a copy would double them
                     object.__setattr__(step, "pace", pace)
                 whole = {"info": models[index], "steps": steps, "subject": _with_arrays(run.get("subject"), arrays)}
+                run.setdefault("software", "software driver" in str(run.get("device")))  # older reports only named it
                 read = msgspec.convert(run | whole, Run)
                 runs.append(read if "made_up" in run else _with_first_defaults(read))
             report = Report(tuple(runs), models)

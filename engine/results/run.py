@@ -13,7 +13,7 @@ from typing import Any
 from ..config import ENGINES
 from ..ir.tensor import UNKNOWN, DType, Shape, format_shape
 from ..model.spec import Spec
-from ..support.errors import Problem
+from ..support.errors import Problem, Remedy, Severity
 from ..support.phrases import counted
 from ..support.units import Unit, marked
 from .fingerprint import Fingerprint
@@ -68,6 +68,10 @@ class ModelInfo:
     input_count: int = 1  # the size of the set
     guesses: tuple[dict[str, Shape], ...] = ()  # the input shapes that were assumed, then others that fit
     cut_at: tuple[str, ...] = ()  # the inputs that are inner blobs of the file's graph
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity is Severity.ERROR]
 
     @property
     def unshaped_inputs(self) -> tuple[str, ...]:
@@ -243,11 +247,6 @@ OFFERED = "offered"
 """The topic of the finding that lists the probes that were not run."""
 
 
-class Remedy(StrEnum):
-    OPTIMIZE = "optimize"
-    QUANTIZE = "quantize"
-
-
 @dataclass(frozen=True)
 class Finding:
     topic: str  # a stable word for its kind, such as "nonfinite"
@@ -327,6 +326,7 @@ class Run:
     int8_error: float | None = None  # of the outputs of a quantized model, against itself in float
     fingerprint: Fingerprint | None = None
     conditions: Conditions | None = None  # on a device
+    software: bool = False  # its GPU is a software driver
 
     def shown(self, key: str) -> Any:
         """A field's value for people."""

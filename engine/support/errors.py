@@ -10,6 +10,14 @@ class Severity(StrEnum):
     WARNING = "warning"
 
 
+class Remedy(StrEnum):
+    """What the window can offer for a problem or a finding."""
+
+    OPTIMIZE = "optimize"
+    QUANTIZE = "quantize"
+    PLUGIN = "plugin"
+
+
 @dataclass(frozen=True)
 class Problem:
     """One thing wrong with a file. `message` is a whole sentence that names the layer, if there is one."""
@@ -24,6 +32,7 @@ class Problem:
     layer: str | None = None
     expected: str = ""
     found: str = ""
+    remedy: Remedy | None = None
 
     @property
     def place(self) -> str:

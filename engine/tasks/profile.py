@@ -38,6 +38,7 @@ def profile(
             model=model.name,
             config=str(parsed),
             device=runner.device.name,
+            software=runner.device.software,
             load_ms=runner.load_ms,
             first_run_ms=timing.first_run_ms,
             total_ms=median(timing.totals_ms),

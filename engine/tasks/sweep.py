@@ -195,6 +195,7 @@ class _Race(ExitStack):
         point = Point(
             config=str(config),
             device=runner.device.name,
+            software=runner.device.software,
             time_ms=runner.timed(self._inputs),
             samples_ms=(),
             load_ms=runner.load_ms,

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from window.conftest import SMALL
 
+from layerscope.app.session import improving
 from layerscope.engine.results.report import Report
 
 FAULTY = [line.replace("0=1 4=1", "0=0 4=1") for line in SMALL]
@@ -48,14 +49,15 @@ def test_a_report_names_no_file_to_run(desk, monkeypatch):
     Report((other, replace(run, baseline=str(theirs)))).to_json(desk.folder / "theirs.json")
     desk.session.close_all()
     jobs = []
-    for lane in (desk.state.main_lane, desk.state.side_lane):
-        monkeypatch.setattr(lane, "submit", lambda job, submit=lane.submit: (jobs.append(job), submit(job)))
+    for name in ("work", "ask"):
+        submit = getattr(desk.state, name)
+        monkeypatch.setattr(desk.state, name, lambda *x, submit=submit, **y: (jobs.append((x, y)), submit(*x, **y)))
     desk.open(desk.folder / "theirs.json")
     desk.select("pool")
     desk.show("Tensors")
-    desk.session.fix()
+    improving.fix(desk.session)
     desk.settle()
     assert len(jobs) > 2
-    assert [job for job in jobs if "theirs.param" in repr((job.arguments, job.options))] == []
+    assert [job for job in jobs if "theirs.param" in repr(job)] == []
     assert against(desk, "theirs.param") == "theirs.param"
     assert desk.run().baseline == str(theirs)

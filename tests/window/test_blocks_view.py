@@ -89,7 +89,6 @@ def test_published_models_open_as_a_few_legible_cards(desk, shared, name):
     desk.state.show_model(tasks.describe(Spec(os.fspath(shared / "models" / f"{name}.param"))))
     desk.settle()
     canvas, areas = desk.bench.graph.canvas, desk.bench.graph.scene.diagram.areas
-    desk.window.grab().save(f"/tmp/blocks_{name.split('/')[1]}.png")
     assert len(areas) <= 30
     assert canvas.zoom >= 0.75
     assert all(canvas.visible.holds(*area[:2]) and canvas.visible.holds(*area[2:]) for area in areas)

@@ -22,7 +22,7 @@ class Mouse:
 
     def pick(self, box, text):
         self.click(box)
-        self.desk.qtbot.wait(QApplication.doubleClickInterval() + 100)  # Qt ignores a release that follows sooner
+        self.desk.qtbot.wait(QApplication.doubleClickInterval() + 20)  # Qt ignores a release that follows sooner
         place = box.view().visualRect(box.model().index(box.findText(text), 0)).center()
         self.desk.qtbot.mouseMove(box.view().viewport(), place)
         self.click(box.view().viewport(), place)
@@ -38,6 +38,14 @@ class Mouse:
         self.desk.settle()
         clicks, self.clicks = self.clicks, 0
         return clicks
+
+
+@pytest.fixture(autouse=True)
+def quick_hand(qapp):
+    usual = qapp.doubleClickInterval()
+    qapp.setDoubleClickInterval(1)
+    yield
+    qapp.setDoubleClickInterval(usual)
 
 
 def test_from_a_dropped_model_to_its_times_a_comparison_and_the_csv(desk):

@@ -32,7 +32,7 @@ def test_a_device_is_chosen_fails_is_tried_again_and_runs(log, desk):
     assert "box cannot be reached" in desk.notice("error")
 
     (desk.folder / "unplugged").unlink()
-    desk.click("Try Again")
+    desk.click("Try again")
     assert desk.notice("error") is None
     box, position = desk.find("precision", "fp16p")
     assert not box.items.item(position).isEnabled()

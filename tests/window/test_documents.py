@@ -136,10 +136,10 @@ def test_a_devices_log_becomes_a_run(desk):
 def test_a_changed_model_is_offered_for_reloading(desk):
     desk.open()
     desk.run()
-    desk.session.check_files()
+    desk.window.documents.reloader.check()
     assert desk.notice("reload") is None
     desk.write("Input data 0 1 data 0=4", "Sigmoid new 1 1 data out")
-    desk.until(lambda: desk.notice("reload"))
+    desk.window.documents.reloader.timeout.emit()
     desk.click("Reload")
     assert desk.column("layer") == ["data", "new"]
     assert (desk.notice("reload"), len(desk.state.runs)) == (None, 1)

@@ -52,7 +52,7 @@ class Graph:
         return self.canvas.visible.holds(*self.area(layer).centre)
 
     def legend(self):
-        return [entry.text for entry in self.view.legend_bar.legend.entries]
+        return [text for text, _ in self.view.legend.entries]
 
     def texts(self, folder):
         """All the text that the drawing has."""
@@ -122,7 +122,7 @@ def test_a_figure_colours_the_cards_as_the_legend_says(graph, palette, mode, hot
     theme.use(palette)
     graph.show(forked(), run(forked(), errors=(0, 0, 0, 0, 0, 3)), mode=mode)
     assert graph.fill(hottest) == palette.sequential(1) != graph.fill(RIGHT)
-    assert graph.legend()[:2] == [mode.value, end]
+    assert graph.legend()[:2] == [mode.value, ("≤ 1e-07" if mode is Mode.ERROR else "0") + f" to {end}"]
 
 
 def test_only_a_clear_change_is_coloured(graph):

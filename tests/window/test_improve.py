@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import layerscope
+from layerscope.app.session.opening import open_model
 from layerscope.app.window.quantize_dialog import QuantizeDialog
 from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.model.spec import InputSpec, Spec
-from layerscope.engine.results.run import Remedy
+from layerscope.engine.support.errors import Remedy
 from layerscope.engine.tasks import saving
 from layerscope.engine.tasks.workload import Workload
 
@@ -24,7 +25,7 @@ def trained(desk, name="trained.param"):
 def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its_weights(desk):
     graph, weights = trained(desk)
     weights = weights.rename(desk.folder / "other.bin")
-    desk.session.open(Spec(str(graph), str(weights)))
+    open_model(desk.session, Spec(str(graph), str(weights)))
     desk.settle()
     desk.session.choose(Config.parse("cpu,fuse=on"))  # unfused, the finding needs the ReLU to take 1% of the time
     before = desk.run()

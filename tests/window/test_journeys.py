@@ -6,7 +6,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 import layerscope
-from layerscope.app.session import session
+from layerscope.app.session import opening
 from layerscope.app.session.choices import sample_configs
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.run import Kind
@@ -71,7 +71,7 @@ def test_export_the_csv(desk):
 @pytest.mark.parametrize("engine", ["vulkan", "cpu"])
 def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, replay, engine):
     if engine == "cpu":
-        monkeypatch.setattr(session, "sample_configs", lambda _: sample_configs(()))
+        monkeypatch.setattr(opening, "sample_configs", lambda _: sample_configs(()))
     elif not desk.has_vulkan():
         pytest.skip("no Vulkan driver")
     desk.click(desk.window.start.samples["overflow"])
@@ -100,13 +100,14 @@ def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, replay, en
 
 
 def test_a_finding_leads_to_its_layer(desk, monkeypatch):
-    monkeypatch.setattr(session, "sample_configs", lambda _: sample_configs(()))
+    monkeypatch.setattr(opening, "sample_configs", lambda _: sample_configs(()))
     desk.click(desk.window.start.samples["overflow"])
     desk.click(desk.bench.findings.cards[0])
     assert desk.state.layer.name == "softplus_exp"
 
 
-def test_a_samples_options_do_not_carry_over_to_the_next_model(desk):
+def test_a_samples_options_do_not_carry_over_to_the_next_model(desk, monkeypatch):
+    monkeypatch.setattr(opening, "sample_configs", lambda _: sample_configs(()))
     desk.open()
     desk.choose(pack="4")
     desk.menu(SAMPLES["overflow"].title)

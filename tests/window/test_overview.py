@@ -28,7 +28,7 @@ def test_the_overview_names_the_slowest_layer_the_peak_and_the_error(desk):
         "Reserved, but idle 800 B" in text
     )
     assert "Slowest stages 4×4, layers 3–5 7.75 ms 8×8, layers 0–2 2.00 ms" in text
-    assert "Most error of their own sum 2.0e-03 left 1.0e-03" in text
+    assert "Layers that add the most error sum 2.0e-03 left 1.0e-03" in text
     assert "layer:3" in desk.bench.inspector.text.toHtml()
     desk.select("left")
     desk.click(desk.bench.inspector.back_button)
@@ -62,7 +62,7 @@ def test_an_unrelated_model_is_compared_only_if_its_run_is_pinned(desk):
     assert desk.bench.runs.where(desk.state.current) == "face · Some CPU"
     show(desk, run)
     assert desk.bench.headline.title.text() == "Run #3 against #1"
-    desk.state.pin(desk.state.runs[1])
+    desk.state.toggle_pin(desk.state.runs[1])
     assert desk.state.comparison.compared.number == 2
 
 
@@ -99,7 +99,7 @@ def test_nothing_asks_for_a_run_while_one_is_under_way_or_after_it(desk):
     assert desk.texts(desk.bench.headline) == "Working…\nProfiling on cpu"
     desk.settle()
     assert not desk.window.statusBar().currentMessage()
-    assert "The input is random" in desk.inspected()
+    assert "The input is made up" in desk.inspected()
 
 
 def test_the_list_of_precisions_says_what_they_mean(desk):

@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pyqtgraph as pg
+import pytest
 from PySide6.QtGui import QGuiApplication
 from window.made_up import click, plain
 
+from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.results.outcomes import Point, Sweep
 
 
@@ -53,6 +57,20 @@ def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_expor
     assert "net.opt.use_bf16_storage = true;" in (tmp_path / "settings.cpp").read_text()
 
 
+@pytest.mark.parametrize(("recalls", "side"), [((0.4, 0.95), 24), ((0.4, 0.8), 32), ((None, None), 32), ((1, 1), 16)])
+def test_the_proposed_size_is_the_fastest_that_is_known_to_keep_the_answers(desk, recalls, side):
+    desk.open()
+    spec, points = desk.state.spec, []
+    for size, recall in zip((16, 24, 32), (*recalls, None), strict=True):
+        own = spec if size == 32 else replace(spec, inputs=(InputSpec(shape=(3, size, size)),))
+        metrics = {} if recall is None else {"detection_recall": recall, "detection_precision": 1}
+        points.append(replace(point("cpu", size, 0, 100), shape=(3, size, size), spec=own, metrics=metrics))
+    view = desk.show("Sweep")
+    view.show_result(Sweep(spec, "reference", tuple(points)))
+    desk.settle()
+    assert (view.chosen.shape[1], view.table.currentItem().text(4).endswith("proposed")) == (side, True)
+
+
 def test_smaller_inputs_are_plotted_and_a_point_opens_its_size(desk):
     desk.open(desk.write("Input data 0 1 data 0=32 1=32 2=3", "ReLU relu 1 1 data out"))
     desk.run()
@@ -61,6 +79,7 @@ def test_smaller_inputs_are_plotted_and_a_point_opens_its_size(desk):
     desk.click(view.sizes_button)
     memory = view.size_plots[1]
     assert (memory.isVisible(), view.plots[0].isVisible(), list(memory.ys)) == (True, False, sorted(memory.ys))
+    assert view.chosen.shape == (3, 32, 32)  # its outputs have no meaning by which to judge another size
     view.open(memory.points[0])
     desk.settle()
     assert desk.state.current.run.info.blobs["data"].shape == (3, 16, 16)

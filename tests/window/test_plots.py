@@ -106,7 +106,7 @@ def test_every_plot_has_tooltips_and_takes_a_click_anywhere(qtbot, two_runs, kin
         spots = list(product(*(np.linspace(low, high, 30) for low, high in plot.box.viewRange())))
         assert {plot.tip(x, y) for x, y in spots} - {""}
         for x, y in spots[::31]:
-            plot.clicked.emit(x, y)
+            plot.click(x, y)
 
 
 @pytest.mark.parametrize("kind", VIEWS)
@@ -153,7 +153,7 @@ def test_the_error_chart_puts_what_is_not_finite_on_top(qtbot, state):
 
 
 def test_the_timeline_has_lanes_and_the_runs_above_each_other(qtbot, state):
-    on_gpu = run(forked(), "vulkan", device="llvmpipe, software driver")
+    on_gpu = run(forked(), "vulkan", device="llvmpipe", software=True)
     upload = Step(kind=Kind.UPLOAD, layer_index=STEM, layer="stem", output="data", engine="vulkan", time_ms=1)
     state.add_runs([run(forked()), replace(on_gpu, steps=(upload, *on_gpu.steps))])
     view = shown(qtbot, TimelineView(state))
@@ -214,7 +214,7 @@ def test_totals_by_type(qtbot, two_runs):
     view = shown(qtbot, TotalsView(two_runs))
     assert [total.name for total in view.totals] == ["Convolution", "Pooling", "BinaryOp", "(conversion)"]
     assert notes(view.plot)[0] == "5.01 ms · 51.3% · 2 layers"
-    assert "Before: 8.00 ms" in plain(view.plot.tip(1, 0))
+    assert "In #1 cpu: 8.00 ms" in plain(view.plot.tip(1, 0))
     click(qtbot, view.plot, 1, 0)
     assert two_runs.selected == LEFT
     two_runs.remove_runs(two_runs.runs)
@@ -232,7 +232,7 @@ def test_totals_by_name_count_a_conversion_to_the_part_that_it_serves(qtbot, sta
     view.grouping.setCurrentText("by name")
     state.select(STEM)
     settle(qtbot, view)
-    assert [(x.name, x.amount, x.before) for x in view.totals] == [
+    assert [(x.name, *x.amounts) for x in view.totals] == [
         ("body", 6, 3),
         ("left", 3.25, 6.25),
         ("head", 0.5, 0.5),
@@ -245,8 +245,19 @@ def test_totals_by_name_count_a_conversion_to_the_part_that_it_serves(qtbot, sta
     assert state.selected == RIGHT
 
 
+def test_totals_have_a_bar_for_every_pinned_run(qtbot, state):
+    state.add_runs(run(forked(), times=(0, time, 0, 6, 1, 1)) for time in (9, 8, 7, 2))
+    for entry in state.runs[:3]:
+        state.toggle_pin(entry)
+    view = shown(qtbot, TotalsView(state))
+    assert view.totals[0].amounts == [8, 15, 14, 13]
+    assert "In #3 cpu: 13.0 ms" in plain(view.plot.tip(1, 0))
+    drawn = {colour_at(view.plot, 12, y).name() for y in np.linspace(-0.4, 0.4, 20)}
+    assert {LIGHT.of_run(position) for position in (1, 2, 3)} <= drawn
+
+
 def test_groups_that_do_not_fit_share_a_row():
-    found = totals([(f"T{n}", n, n) for n in range(1, 6)], (), 3)
+    found = totals([[(f"T{n}", n, n) for n in range(1, 6)]], 3)
     assert [(total.name, total.amount) for total in found] == [("T5", 5), ("T4", 4), ("3 others", 6)]
 
 

@@ -5,11 +5,12 @@ from base64 import b64encode
 from dataclasses import replace
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QInputDialog
+from PySide6.QtWidgets import QInputDialog, QPushButton
 from window import made_up
 
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.report import Report
+from layerscope.engine.support.errors import Problem, Severity
 
 
 def show(desk, *runs):
@@ -35,6 +36,32 @@ def test_labels_say_only_what_tells_runs_apart(desk):
     assert [*map(desk.bench.runs.where, desk.state.runs)] == ["cat.jpg · Some CPU", "dog.jpg · Pixel 7"]
     show(desk, made_up.run(larger, subject=cat))
     assert desk.bench.runs.where(desk.state.current) == "3×16×16 · cat.jpg · Some CPU"
+
+
+def test_a_software_driver_is_known_by_its_field_and_in_an_old_report_by_its_name(desk):
+    show(desk, made_up.run(made_up.forked(), device="Software Inc. GPU"), made_up.run(made_up.forked(), software=True))
+    assert [*map(desk.bench.runs.where, desk.state.runs)] == ["Software Inc. GPU", "software · Some CPU"]
+    Report((made_up.run(made_up.forked(), device="pipe, software driver"),)).to_json(path := desk.folder / "old.json")
+    path.write_text(path.read_text().replace('"software":', '"absent":'))
+    assert Report.from_json(path).runs[0].software
+
+
+def test_a_problem_offers_its_remedy_whatever_its_words(desk):
+    desk.open(desk.write("Input x 0 1 x 0=4", "ReLU a 1 1 x a", "ReLU b 1 1 x b", "Odd c 2 1 a b y"))
+    offered = [button.text() for button in desk.bench.findings.findChildren(QPushButton) if button.isVisible()]
+    assert offered == ["Add a plugin…", "Optimize"]
+    worded = Problem(Severity.WARNING, "net.param", "Odd.", "Neither a plugin nor optimize helps.")
+    desk.state.show_model(replace(desk.state.model, problems=(worded,)), desk.state.spec)
+    desk.settle()
+    assert not any(button.isVisible() for button in desk.bench.findings.findChildren(QPushButton))
+
+
+def test_the_list_removes_the_run_on_delete_and_no_other_view_does(desk):
+    show(desk, made_up.run(made_up.forked()), made_up.run(made_up.forked()))
+    for widget, left in ((desk.bench.table.grid, 2), (desk.bench.runs.list, 1)):
+        widget.setFocus()
+        desk.qtbot.keyClick(widget, Qt.Key.Key_Delete)
+        assert len(desk.state.runs) == left
 
 
 def test_pinned_runs_stand_side_by_side_in_the_table_and_the_charts(desk):

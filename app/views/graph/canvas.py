@@ -15,13 +15,16 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
+from ....engine.results.run import ModelInfo
 from ...widgets.guard import guarded
 from ...widgets.theme import theme
 from .artist import LABELS, REACH, TITLES, Artist, Shapes
+from .colouring import Colouring
 from .diagram import Area, Diagram, Tag
 from .scene import Focus, Scene
 
 LEAST_ZOOM, READING_ZOOM, MOST_ZOOM = 0.02, 0.9, 3.0
+NO_SCENE = Scene(ModelInfo("", "", None, (), {}, (), ()), Diagram(), Colouring(), {}, {})
 _EDGE = 16
 _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 
@@ -30,12 +33,11 @@ _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0
 class Canvas(QWidget):
     chosen = Signal(object)  # a layer's index, or None
     entered = Signal(int)  # the layer that stands for a block to open
-    moved = Signal()
-    restyled = Signal()
+    changed = Signal()  # what it shows
 
     def __init__(self) -> None:
         super().__init__()
-        self.artist: Artist | None = None
+        self.artist = Artist(NO_SCENE, Shapes(NO_SCENE.diagram))
         self.zoom = READING_ZOOM
         self.middle, self.top = 0.0, 0.0  # the point of the diagram at the middle of the top edge
         self._press: QPointF | None = None
@@ -45,16 +47,18 @@ class Canvas(QWidget):
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setMouseTracking(True)
 
-    def show_scene(self, scene: Scene | None) -> None:
-        kept = self.artist.shapes if self.artist and scene and self.artist.diagram is scene.diagram else None
-        self.artist = Artist(scene, kept or Shapes(scene.diagram)) if scene else None
+    @property
+    def diagram(self) -> Diagram:
+        return self.artist.diagram
+
+    def show_scene(self, scene: Scene) -> None:
+        self.artist = Artist(scene, self.artist.shapes if scene.diagram is self.diagram else Shapes(scene.diagram))
         self.update()
 
     def set_focus(self, focus: Focus) -> None:
-        if self.artist:
-            self.artist.focus = focus
+        self.artist.focus = focus
         self.update()
-        self.restyled.emit()
+        self.changed.emit()
 
     @property
     def visible(self) -> Area:
@@ -69,12 +73,11 @@ class Canvas(QWidget):
 
     def move_to(self, middle: float, top: float) -> None:
         """Pans, but never so far that the diagram is lost."""
-        if self.artist:
-            bounds, height = self.artist.diagram.bounds, self.height() / self.zoom
-            self.middle = min(max(middle, bounds.left), bounds.right)
-            self.top = min(max(top, bounds.top - height / 2), bounds.bottom - height / 2)
+        bounds, height = self.diagram.bounds, self.height() / self.zoom
+        self.middle = min(max(middle, bounds.left), bounds.right)
+        self.top = min(max(top, bounds.top - height / 2), bounds.bottom - height / 2)
         self.update()
-        self.moved.emit()
+        self.changed.emit()
 
     def centre_on(self, x: float, y: float) -> None:
         self.move_to(x, y - self.height() / 2 / self.zoom)
@@ -90,48 +93,44 @@ class Canvas(QWidget):
 
     def zoom_to_fit(self) -> None:
         """Shows the whole diagram, or as much as can be made out."""
-        if self.artist:
-            bounds, y = self.artist.diagram.bounds, self.visible.centre[1]
-            self.zoom = min(max(min(self.width() / bounds.size[0], self.height() / bounds.size[1]), LEAST_ZOOM), 1)
-            half = min(self.height() / self.zoom, bounds.size[1]) / 2
-            self.centre_on(bounds.centre[0], min(max(y, bounds.top + half), bounds.bottom - half))
+        bounds, y = self.diagram.bounds, self.visible.centre[1]
+        self.zoom = min(max(min(self.width() / bounds.size[0], self.height() / bounds.size[1]), LEAST_ZOOM), 1)
+        half = min(self.height() / self.zoom, bounds.size[1]) / 2
+        self.centre_on(bounds.centre[0], min(max(y, bounds.top + half), bounds.bottom - half))
 
     def go_to_start(self) -> None:
-        if self.artist and (diagram := self.artist.diagram).cards:
-            first = min(diagram.areas, key=lambda area: area.top)
-            self.zoom = READING_ZOOM
-            self._show_with_neighbours(diagram, first, first.top - 20)
+        first, self.zoom = min(self.diagram.areas, key=lambda area: area.top), READING_ZOOM
+        self._show_with_neighbours(first, first.top - 20)
 
     def reveal(self, layer: int, readable: bool = False) -> None:
         """Brings a layer into view, unless it is there already."""
-        if self.artist:
-            area, seen = self.artist.diagram.areas[self.artist.diagram.card_of[layer]].grown(8), self.visible
+        if layer in self.diagram.card_of:
+            area, seen = self.diagram.areas[self.diagram.card_of[layer]].grown(8), self.visible
             if readable and self.zoom < LABELS:
                 self.zoom = READING_ZOOM
             elif seen.holds(area.left, area.top) and seen.holds(area.right, area.bottom):
                 return
-            self._show_with_neighbours(self.artist.diagram, area, area.centre[1] - self.visible.size[1] / 2)
+            self._show_with_neighbours(area, area.centre[1] - self.visible.size[1] / 2)
 
-    def _show_with_neighbours(self, diagram: Diagram, area: Area, top: float) -> None:
-        """Centres the cards that come into view, as far as `area` stays in it."""
+    def _show_with_neighbours(self, area: Area, top: float) -> None:
+        """Scrolls to `top`, and centres the cards there as far as it can while `area` stays in view."""
         (width, height), middle = self.visible.size, area.centre[0]
         slack = max((width - area.size[0]) / 2 - _EDGE, 0)
-        near = diagram.cards_in(Area(middle - width, top, middle + width, top + height))
-        areas = [area, *(diagram.areas[card] for card in near)]
+        near = self.diagram.cards_in(Area(middle - width, top, middle + width, top + height))
+        areas = [area, *(self.diagram.areas[card] for card in near)]
         centre = (min(other.left for other in areas) + max(other.right for other in areas)) / 2
         self.move_to(min(max(centre, middle - slack), middle + slack), top)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), QColor(theme.palette.canvas))
-            if self.artist:
-                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-                painter.scale(self.zoom, self.zoom)
-                painter.translate(-self.visible.left, -self.top)
-                self.artist.paint(painter, self.visible, self.zoom)
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.scale(self.zoom, self.zoom)
+            painter.translate(-self.visible.left, -self.top)
+            self.artist.paint(painter, self.visible, self.zoom)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self.moved.emit()
+        self.changed.emit()
 
     def event(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
@@ -162,7 +161,7 @@ class Canvas(QWidget):
                 self.setCursor(Qt.CursorShape.ClosedHandCursor)
                 self.pan(position - self._press)
                 self._press, self._dragging = position, True
-        elif self.artist:
+        else:
             card = self.card_at(position)
             clickable = card is not None or self.tag_at(position)
             self.setCursor(Qt.CursorShape.PointingHandCursor if clickable else Qt.CursorShape.ArrowCursor)
@@ -174,8 +173,8 @@ class Canvas(QWidget):
         clicked = self._press is not None and not self._dragging and event.button() == Qt.MouseButton.LeftButton
         self._press = None
         self.unsetCursor()
-        if clicked and self.artist:
-            diagram, card = self.artist.diagram, self.card_at(event.position())
+        if clicked:
+            diagram, card = self.diagram, self.card_at(event.position())
             if card is None and (tag := self.tag_at(event.position())):
                 link = diagram.links[tag.links[0]]
                 card = link.source if tag.incoming else link.target
@@ -183,36 +182,33 @@ class Canvas(QWidget):
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         card = self.card_at(event.position())
-        if self.artist and card is not None and self.artist.diagram.cards[card].layer in self.artist.diagram.blocks:
-            self.entered.emit(self.artist.diagram.cards[card].layer)
+        if card is not None and (layer := self.diagram.cards[card].layer) in self.diagram.blocks:
+            self.entered.emit(layer)
         else:
             self.zoom_by(max(READING_ZOOM / self.zoom, 1), event.position())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        key = event.key()
-        if not self.artist or not self.artist.diagram.cards:
-            super().keyPressEvent(event)
-        elif key in _ARROWS:
-            self._step(self.artist, *_ARROWS[Qt.Key(key)])
+        """Without a scene the canvas is hidden, and gets no keys."""
+        key, selected = event.key(), self.artist.focus.layer
+        if key in _ARROWS:
+            self._step(*_ARROWS[Qt.Key(key)])
         elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
             self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
         elif key in (Qt.Key.Key_Home, Qt.Key.Key_End):
-            self.chosen.emit(self.artist.diagram.cards[0 if key == Qt.Key.Key_Home else -1].layer)
-        elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.artist.focus.layer in self.artist.diagram.blocks:
-            self.entered.emit(self.artist.focus.layer)
-        elif key == Qt.Key.Key_Escape and self.artist.focus.layer is not None:
+            self.chosen.emit(self.diagram.cards[0 if key == Qt.Key.Key_Home else -1].layer)
+        elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and selected in self.diagram.blocks:
+            self.entered.emit(selected)
+        elif key == Qt.Key.Key_Escape and selected is not None:
             self.chosen.emit(None)
         else:
             super().keyPressEvent(event)
 
-    def _step(self, artist: Artist, across: int, down: int) -> None:
-        diagram, card = artist.diagram, None
-        if artist.focus.layer is None:
-            card = next(iter(diagram.cards_in(self.visible)), 0)
-        else:
-            card = diagram.neighbour(diagram.card_of[artist.focus.layer], across, down)
+    def _step(self, across: int, down: int) -> None:
+        diagram, selected = self.diagram, self.artist.focus.layer
+        first = next(iter(diagram.cards_in(self.visible)), 0)
+        card = first if selected is None else diagram.neighbour(diagram.card_of[selected], across, down)
         if card is not None:
-            # Just far enough, and before the selection would centre it.
+            # Scrolls just far enough. Otherwise selecting the card would centre it, and the view would jump.
             area, seen = diagram.areas[card].grown(min(50, self.visible.size[1] / 4)), self.visible
             dx = min(area.left - seen.left, 0) + max(area.right - seen.right, 0)
             dy = min(area.top - seen.top, 0) + max(area.bottom - seen.bottom, 0)
@@ -224,19 +220,15 @@ class Canvas(QWidget):
         return Area(point.x(), point.y(), point.x(), point.y())
 
     def card_at(self, pixel: QPointF) -> int | None:
-        cards = self.artist.diagram.cards_in(self._around(pixel).grown(1 / self.zoom)) if self.artist else []
-        return next(iter(cards), None)
+        return next(iter(self.diagram.cards_in(self._around(pixel).grown(1 / self.zoom))), None)
 
     def tag_at(self, pixel: QPointF) -> Tag | None:
-        if not self.artist or self.zoom < TITLES:
-            return None
-        diagram, spot = self.artist.diagram, self._around(pixel)
+        diagram, spot = self.diagram, self._around(pixel)
         tags = (pair for card in diagram.cards_in(spot.grown(REACH)) for pair in diagram.tag_areas(card))
-        return next((tag for tag, area in tags if area.holds(*spot.centre)), None)
+        return next((tag for tag, area in tags if area.holds(*spot.centre)), None) if self.zoom >= TITLES else None
 
     def tip_at(self, pixel: QPointF) -> str:
-        if not (artist := self.artist):
-            return ""
+        artist = self.artist
         if (card := self.card_at(pixel)) is not None:
             return artist.scene.card_tip(card)
         if tag := self.tag_at(pixel):

@@ -1,7 +1,6 @@
 """The whole graph, with its legend, as an SVG or a PNG file."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from PySide6.QtCore import QBuffer, QIODevice, QRectF, QSize
@@ -10,16 +9,17 @@ from PySide6.QtGui import QColor, QImage, QPaintDevice, QPainter
 from ....engine.support.errors import InputError
 from ....engine.support.files import replacing
 from ...widgets.figures import printable
-from ...widgets.slices import Sliced
+from ...widgets.legend import Legend
+from ...widgets.slices import Sliced, in_thread
 from ...widgets.theme import theme
 from .artist import LABELS, TITLES, Artist, Shapes
-from .legend import Legend
+from .legend import MOST_LINES, legend_keys
 from .scene import Scene
 
 _LONGEST_SIDE = 32_000  # Qt's painter, and many viewers, stop at 32,767
 _MOST_PIXELS = 40e6
 _BATCH = 50
-_LEAST_WIDTH = 480  # for the legend
+_LEAST_WIDTH, _MARGIN = 480, 10  # for the legend
 
 
 def export(scene: Scene, path: Path) -> Sliced[str]:
@@ -27,9 +27,10 @@ def export(scene: Scene, path: Path) -> Sliced[str]:
     suffix = path.suffix.lower()
     if suffix not in (".svg", ".png"):
         raise InputError(f"{path}: the graph can be written as .svg or .png; end the name with one of them.")
-    legend, bounds = Legend(scene), scene.diagram.bounds
+    legend, bounds = Legend(MOST_LINES), scene.diagram.bounds
+    legend.set(legend_keys(scene))
     width = max(bounds.size[0], _LEAST_WIDTH)
-    height = bounds.size[1] + legend.height(width)
+    height = bounds.size[1] + legend.height_at(width - 2 * _MARGIN) + _MARGIN
     buffer = QBuffer()
     buffer.open(QIODevice.OpenModeFlag.WriteOnly)
     if suffix == ".svg":
@@ -47,11 +48,7 @@ def export(scene: Scene, path: Path) -> Sliced[str]:
         scale = min(2, _LONGEST_SIDE / max(width, height), math.sqrt(_MOST_PIXELS / (width * height)))
         image = QImage(math.ceil(width * scale), math.ceil(height * scale), QImage.Format.Format_RGB32)
         yield from _paint(scene, legend, image, width, scale)
-        with ThreadPoolExecutor(1) as pool:
-            encoding = pool.submit(image.save, buffer, "PNG")  # type: ignore[arg-type]
-            while not wait([encoding], 0.005).done:
-                yield
-        if not encoding.result():
+        if not (yield from in_thread(image.save, buffer, "PNG")):
             raise InputError(f"{path}: there is not enough memory for a picture this large. Export it as .svg.")
     with replacing(path) as file:
         file.write(buffer.data().data())
@@ -68,8 +65,9 @@ def _paint(scene: Scene, legend: Legend, device: QPaintDevice, width: float, sca
             yield
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.scale(scale, scale)
-        legend.paint(painter, width)
-        painter.translate(width / 2 - diagram.bounds.centre[0], legend.height(width) - diagram.bounds.top)
+        painter.translate(_MARGIN, _MARGIN)
+        legend.draw(painter, inner := width - 2 * _MARGIN)
+        painter.translate(inner / 2 - diagram.bounds.centre[0], legend.height_at(inner) - diagram.bounds.top)
         passes = [(artist.draw_links, links), (artist.draw_labels, links), (artist.draw_cards, cards)]
         if scale < TITLES:
             passes = [

@@ -27,8 +27,7 @@ class Minimap(QWidget):
         self.setFixedWidth(_WIDTH)
         self.setAccessibleName("Minimap")
         self.setToolTip(tooltip("The whole graph. Click or drag to move through it."))
-        canvas.moved.connect(self.update)
-        canvas.restyled.connect(self.update)
+        canvas.changed.connect(self.update)
 
     def _transform(self, artist: Artist) -> QTransform:
         bounds = artist.diagram.bounds
@@ -41,8 +40,6 @@ class Minimap(QWidget):
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), QColor(palette.surface))
             painter.fillRect(0, 0, 1, self.height(), QColor(palette.border))
-            if not artist:
-                return
             if (wanted := (artist, artist.focus.lit, self.size(), self.devicePixelRatioF())) != self._picture_of:
                 self._picture, self._picture_of = self._draw(artist), wanted
             painter.drawPixmap(0, 0, self._picture)
@@ -93,10 +90,12 @@ class Minimap(QWidget):
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if artist := self.canvas.artist:
-            point, bounds = self._transform(artist).inverted()[0].map(event.position()), artist.diagram.bounds
-            fits = bounds.size[0] <= self.canvas.visible.size[0]
-            self.canvas.centre_on(bounds.centre[0] if fits else point.x(), point.y())
+        point, bounds = (
+            self._transform(self.canvas.artist).inverted()[0].map(event.position()),
+            self.canvas.diagram.bounds,
+        )
+        fits = bounds.size[0] <= self.canvas.visible.size[0]
+        self.canvas.centre_on(bounds.centre[0] if fits else point.x(), point.y())
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self.canvas.wheelEvent(event)

@@ -117,7 +117,7 @@ def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mo
 
 
 def _bytes(scene: Scene, producer: int, blob: str) -> int:
-    """As the run stored the blob, or else as its type would."""
+    """The blob's size as the run stored it, or else the size that its shape and type give."""
     step = scene.steps.get(producer)
     if step and step.output_bytes and step.output == blob:
         return max(step.output_bytes, 0)
@@ -126,7 +126,7 @@ def _bytes(scene: Scene, producer: int, blob: str) -> int:
 
 
 def _mark(scene: Scene, moves: list[Step]) -> Sliced[None]:
-    """Puts each move on the link into the layer that it serves, or else on the nearest link that it concerns."""
+    """Marks each conversion or transfer on the link into the layer that it serves, or else on one with its blob."""
     diagram = scene.diagram
     carrying: dict[str, list[int]] = {}
     touching: dict[int, int] = {}
@@ -147,6 +147,5 @@ def _mark(scene: Scene, moves: list[Step]) -> Sliced[None]:
 
 
 def _some(lines: list[str]) -> list[str]:
-    return (
-        lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], f"and {len(lines) - _MOST_LINES + 1} more"]
-    )
+    kept = _MOST_LINES - 1
+    return lines if len(lines) <= _MOST_LINES else [*lines[:kept], f"and {len(lines) - kept} more"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction, QKeySequence, QResizeEvent, QShortcut
-from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QMenu, QStackedLayout, QToolButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QMenu, QStackedLayout, QToolButton, QWidget
 
 from ....engine.results.blocks import MOST_UNFOLDED, Outline
 from ....engine.results.run import ModelInfo
@@ -14,17 +14,30 @@ from ....engine.support.errors import Error
 from ....engine.support.files import StrPath
 from ...session.state import State
 from ...widgets.changes import memory_of
-from ...widgets.controls import Placeholder, View, button, column, frame, icon, label, row
+from ...widgets.controls import (
+    Placeholder,
+    View,
+    button,
+    chooser,
+    column,
+    frame,
+    icon,
+    label,
+    menu_button,
+    row,
+    search_box,
+)
 from ...widgets.groups import outline_of
 from ...widgets.guard import guarded
+from ...widgets.legend import Legend
 from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import tooltip
-from .canvas import Canvas
+from .canvas import NO_SCENE, Canvas
 from .colouring import Mode
 from .diagram import Diagram, build, foldable_splits
 from .export import export
 from .finding import first_wrong, ranked, search
-from .legend import LegendBar
+from .legend import MOST_LINES, legend_keys
 from .minimap import Minimap
 from .scene import Focus, Scene, compose
 
@@ -51,8 +64,8 @@ class GraphView(View):
         self._last_jump: object = None
         self._arranging, self._composing, self._exporting = Slicer(self), Slicer(self), Slicer(self)
         self.canvas = Canvas()
-        self.minimap = Minimap(self.canvas)
-        self.legend_bar = LegendBar()
+        self.minimap, self.legend = Minimap(self.canvas), Legend(MOST_LINES)
+        self.legend_bar = frame(row(self.legend, margins=(10, 3, 10, 3)), "footer")
         self.placeholder = Placeholder()
         self.cancel_button = button("Cancel", self._cancel_or_resume)
         self._add_actions()
@@ -109,24 +122,15 @@ class GraphView(View):
         self.export_action.triggered.connect(self._ask_where_to_export)
 
     def _strip(self) -> QWidget:
-        self.search_box = QLineEdit(placeholderText="Find layer, blob or type", clearButtonEnabled=True)
-        self.search_box.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
-        self.search_box.setAccessibleName("Find in graph")
+        self.search_box = search_box("Find layer, blob or type", self._search)
         self.search_box.setMinimumWidth(110)
-        self.search_box.setMaximumWidth(220)
-        self.search_box.textChanged.connect(self._search)
         self.search_box.returnPressed.connect(self._find_next)
         for keys, slot in (("Shift+Return", self._find_previous), ("Escape", self._end_search)):
             QShortcut(QKeySequence(keys), self.search_box, slot).setContext(Qt.ShortcutContext.WidgetShortcut)
         self.count = label("", "muted")
-        self.mode_box = QComboBox()
-        self.mode_box.setAccessibleName("Colour by")
-        self.mode_box.addItems([mode.value for mode in Mode])
-        self.mode_box.currentIndexChanged.connect(self.invalidate)
+        self.mode_box = chooser("Colour by", (mode.value for mode in Mode), self.invalidate)
         self.overview_button = button("Overview", self.close_blocks, tip="Close all blocks")
         self.overview_button.hide()
-        go = button("Go to", role="menu")
-        go.setMenu(self._menu(self.jumps))
         tools = []
         pictures = {"path": self.path_action, **dict(zip(("zoom-in", "zoom-out", "fit"), self.zooms, strict=True))}
         for name, action in pictures.items():
@@ -139,18 +143,10 @@ class GraphView(View):
         more.setIcon(icon("more"))
         more.setAccessibleName("More")
         more.setMenu(self._menu([*self.options, self.export_action]))
-        parts = row(
-            self.search_box,
-            self.count,
-            self.overview_button,
-            None,
-            label("Colour", "muted"),
-            self.mode_box,
-            go,
-            margins=(8, 4, 6, 4),
-        )
+        left = self.search_box, self.count, self.overview_button
+        right = label("Colour", "muted"), self.mode_box, menu_button("Go to", self._menu(self.jumps))
+        parts = row(*left, None, *right, row(*tools, more, spacing=0), margins=(8, 4, 6, 4))
         parts.setStretch(0, 3)
-        parts.addLayout(row(*tools, more, spacing=0))
         return frame(parts, "tabs")
 
     def _menu(self, actions: list[QAction]) -> QMenu:
@@ -231,7 +227,7 @@ class GraphView(View):
 
     def _wait(self, title: str, advice: str = "", offer: str = "") -> None:
         self.scene = None
-        self.canvas.show_scene(None)
+        self.canvas.show_scene(NO_SCENE)
         self.placeholder.say(title, advice)
         self.cancel_button.setText(offer)
         self.cancel_button.setVisible(bool(offer))
@@ -254,7 +250,7 @@ class GraphView(View):
     def _composed(self, scene: Scene) -> None:
         first, self.scene = self.scene is None or self.scene.diagram is not scene.diagram, scene
         self.canvas.show_scene(scene)
-        self.legend_bar.show_scene(scene)
+        self.legend.set(legend_keys(scene))
         self.export_action.setEnabled(True)
         self._pages.setCurrentIndex(1)
         if first:
@@ -364,7 +360,7 @@ class GraphView(View):
         """Starts to write the graph as .svg or .png. The state's `notified` or `failed` tells how it ended."""
         if self.scene:
             self.state.notified.emit(f"Writing {path}…")
-            self._exporting.start(self._export(self.scene, Path(path)), lambda _: None)
+            self._exporting.start(self._export(self.scene, Path(path)))
 
     def _export(self, scene: Scene, path: Path) -> Sliced[None]:
         try:

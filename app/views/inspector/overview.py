@@ -102,8 +102,8 @@ def _peak(page: Page, run: Run) -> None:
 def _errors(page: Page, run: Run) -> None:
     if not (steps := _top(run, "local_rel_error")):
         return
-    page.section("Most error of their own", WIDE_NAME_SHARE)
+    page.section("Layers that add the most error", WIDE_NAME_SHARE)
     for step in steps:
         _link(page, step, format_error(step.local_rel_error or 0))
     if run.subject and not any(item.file or item.npy for item in run.subject.inputs):
-        page.line("The input is random: try a real one too.")
+        page.line("The input is made up: try a real one too.")

@@ -5,11 +5,12 @@ from PySide6.QtGui import QAction, QColor, QImage, QPainter, QResizeEvent, QText
 from PySide6.QtWidgets import QMenu, QTextBrowser
 
 from ....engine.config import Mask
-from ....engine.results.run import ModelInfo
+from ....engine.results.run import LayerInfo
+from ....engine.support.errors import Error
 from ....engine.tasks.weights import WeightSummary
 from ...session import tasks
 from ...session.session import Session
-from ...widgets.controls import ShortLabel, View, button, column, frame, icon_button, row
+from ...widgets.controls import Fetcher, ShortLabel, View, column, frame, icon_button, menu_button, row
 from ...widgets.guard import guarded
 from ...widgets.theme import theme
 from .overview import overview_page
@@ -41,12 +42,11 @@ class Inspector(View):
         state = session.state
         super().__init__(state, state.runs_changed, state.selection_changed)
         self.session = session
-        self._weights: dict[str, WeightSummary] | str = {}
-        self._weights_of: tuple[ModelInfo | None, int | None] = None, None
+        self._summaries = Fetcher(self, "weights", tasks.summarize_weights)
         self._shown_layer: int | None = None
         self.name, self.kind = ShortLabel(role="title"), ShortLabel(role="muted")
-        self.mask_button = button("Mask", role="menu", tip="Switch features off for this layer (parameter 31)")
-        self.mask_button.setMenu(menu := QMenu(self))
+        menu = QMenu(self)
+        self.mask_button = menu_button("Mask", menu, "Switch features off for this layer, by ncnn's parameter 31")
         self.preset_actions = {mask: self._mask_action(menu, name, mask, False) for mask, name in _PRESETS.items()}
         menu.addSeparator()
         bits = menu.addMenu("Single bits")
@@ -58,10 +58,8 @@ class Inspector(View):
         self.text.document().setDocumentMargin(10)
         self.text.anchorClicked.connect(lambda url: state.select(int(url.path())))
         self.back_button = icon_button("left", "Back to the overview", lambda: state.select(None))
-        header = row(
-            self.back_button, column(self.name, self.kind), self.mask_button, spacing=4, margins=(12, 5, 10, 5)
-        )
-        header.setStretch(1, 1)
+        title = column(self.name, self.kind)
+        header = row(self.back_button, title, self.mask_button, spacing=4, margins=(12, 5, 10, 5), grows=title)
         self.setLayout(column(frame(header, "tabs"), self.text))
 
     def refresh(self) -> None:
@@ -76,7 +74,7 @@ class Inspector(View):
         self.kind.setText(f"{layer.type} · layer {layer.index}" if layer else "Select a layer to inspect it")
         self.text.clear()
         if layer:
-            self._fetch_weights()
+            weights = self._weights(layer)
             self.mask_button.setText(f"Mask {layer.mask}" if layer.mask else "Mask")
             self.mask_button.setEnabled(self.state.spec is not None)
             for mask, action in self.preset_actions.items():
@@ -84,16 +82,17 @@ class Inspector(View):
             for bit, action in self.bit_actions.items():
                 action.setChecked(bool(layer.mask & bit))
             for position, block in enumerate(layer.weights):
-                if isinstance(self._weights, dict) and (summary := self._weights.get(block.name)):
+                if isinstance(weights, dict) and (summary := weights.get(block.name)):
                     kind, name = QTextDocument.ResourceType.ImageResource, QUrl(f"weights:{position}")
                     self.text.document().addResource(kind, name, self._histogram(summary))
-        run = self.state.current.run if self.state.current else None
-        page = layer_page(self.state, model, layer, self._weights) if layer else overview_page(model, run)
+            page = layer_page(self.state, model, layer, weights)
+        else:
+            page = overview_page(model, self.state.current.run if self.state.current else None)
         self.text.setHtml(page.html())
         self.text.verticalScrollBar().setValue(scrolled)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        if self._weights and event.size().width() != event.oldSize().width():
+        if self.state.layer and event.size().width() != event.oldSize().width():  # the histograms fill the width
             self.invalidate()
 
     def _mask_action(self, menu: QMenu, name: str, mask: int, toggles: bool) -> QAction:
@@ -105,30 +104,12 @@ class Inspector(View):
         action.setCheckable(True)
         return action
 
-    def _fetch_weights(self) -> None:
-        spec, layer = self.state.spec, self.state.layer
-        wanted = (self.state.model, self.state.selected)
-        if wanted[0] is self._weights_of[0] and wanted[1] == self._weights_of[1]:  # a reloaded model may look equal
-            return
-        self._weights_of, self._weights = wanted, {}
-
-        def arrived(weights: dict[str, WeightSummary] | str) -> None:
-            if self._weights_of is wanted:
-                self._weights = weights
-                self.invalidate()
-
-        if spec is None:
-            self._weights = "Statistics need the model's files."
-        elif layer and layer.weights:
-            self._weights = "Reading…"
-            self.state.ask(
-                "weights",
-                tasks.summarize_weights,
-                spec,
-                layer.index,
-                done=arrived,
-                failed=lambda why: arrived(str(why)),
-            )
+    def _weights(self, layer: LayerInfo) -> dict[str, WeightSummary] | str:
+        """The statistics of each block of weights, or why there are none."""
+        if self.state.spec is None:
+            return "Statistics need the model's files."
+        answer = self._summaries.get(self.state.spec, layer.index) if layer.weights else {}
+        return "Reading…" if answer is None else str(answer) if isinstance(answer, Error) else answer
 
     def _histogram(self, summary: WeightSummary) -> QImage:
         width, scale, colours = max(60, self.width() - 44), self.devicePixelRatioF(), theme.palette

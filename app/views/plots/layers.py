@@ -1,6 +1,7 @@
 """Charts of each layer's time, memory and error, beside the compared runs'."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -8,13 +9,14 @@ from ....engine.ir.tensor import Array
 from ....engine.results.run import Step
 from ...session.state import State
 from ...widgets.changes import memory_of
-from ...widgets.controls import row
+from ...widgets.controls import chooser, row
 from ...widgets.figures import added_time, printable, step_lines
+from ...widgets.legend import Keys
 from ...widgets.slices import Sliced
 from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, ERRORS, SIZES, TIMES
 from .boxes import bars
-from .panel import Keys, Panel, chooser
+from .panel import Panel
 from .plot import Plot, extent, figures, logarithms
 
 _ALL = "Time, memory, error"
@@ -35,7 +37,6 @@ class LayerCharts(Panel):
         plots = list(self.charts.values())
         for position, plot in enumerate(plots):
             plot.y_axis.setWidth(_AXIS_WIDTH)
-            plot.clicked.connect(lambda x, y, plot=plot: state.select(self._layer_at(plot, x)))
             plot.box.sigRangeChangedManually.connect(self._fit_heights)
             for other in plots[:position]:
                 plot.follow(other)
@@ -53,7 +54,7 @@ class LayerCharts(Panel):
             plot.begin()
             if not plot.isHidden():
                 keys += drawers[name](plot)
-                plot.tip = lambda x, y, plot=plot: self._tip(plot, x)  # type: ignore[misc]
+                plot.respond(partial(self._layer_at, plot), self._tip, self.state.select)
                 yield
         if chosen == "Change in time":
             keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()[:2]), None)]
@@ -88,7 +89,10 @@ class LayerCharts(Panel):
         return [(self._of(self.state.comparison.steps(entry), figure), colour) for entry, colour in others]
 
     def _behind(self, plot: Plot, figure: Callable[[Step], float | None]) -> tuple[Array, Array, float]:
-        """Draws one other run as wide bars, or several in a row. Returns their tops, and the current run's place."""
+        """Draws one other run as wide bars behind the current run's, or several as narrow bars beside them.
+
+        Returns the height of the tallest for each layer, and the positions and the width of the current run's bars.
+        """
         if len(others := self._others(figure)) < 2:
             before = self._of(self._before, figure)
             plot.add(bars(self._x, 0, before, mix(theme.palette.compared, theme.palette.surface, 0.3), 0.9))
@@ -152,14 +156,14 @@ class LayerCharts(Panel):
         keys: Keys = [("Own error", own_colour)] if np.isfinite(own).any() else []
         return [*keys, ("Not finite" if broken.any() else "", palette.error)]
 
-    def _layer_at(self, plot: Plot, x: float) -> int | None:
+    def _layer_at(self, plot: Plot, x: float, y: float) -> int | None:
         """Where several layers share a pixel, the one that shows there."""
         reach = max(plot.slack(2)[0], 0.5)
         near = np.flatnonzero(abs(self._x - x) <= reach)
         return int(near[self.heights[plot][near].argmax()]) if len(near) else None
 
-    def _tip(self, plot: Plot, x: float) -> str:
-        if (layer := self._layer_at(plot, x)) is None or not (step := self._steps.get(layer)):
+    def _tip(self, layer: int) -> str:
+        if not (step := self._steps.get(layer)):
             return ""
         lines = step_lines(step, self._before.get(layer))
         return tooltip(f"{printable(step.type)}, layer {layer}", *lines, title=printable(step.layer))

@@ -1,6 +1,7 @@
 """The bytes that are alive along a run, by cause, and where in its arena each blob lies."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from PySide6.QtWidgets import QCheckBox
@@ -9,14 +10,14 @@ from ....engine.ir.tensor import Array
 from ....engine.results.run import Allocation, Run, Step
 from ....engine.support.units import format_bytes
 from ...session.state import State
-from ...widgets.controls import row
+from ...widgets.controls import chooser, row
 from ...widgets.figures import printable, step_title
 from ...widgets.slices import Sliced
 from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, SIZES
 from .boxes import Boxes, bars
-from .panel import Empty, Panel, chooser, refill
-from .plot import Plot
+from .panel import Empty, Panel, refill
+from .plot import Plot, index_near
 
 _COLOURS = {"Weights": 6, "Transformed weights": 3, "Blobs": 2, "Workspace": 1, "Padding": 5}  # of the palette's
 _AXIS_WIDTH = 72
@@ -46,7 +47,7 @@ def live_by_cause(run: Run) -> dict[str, Array]:
 class MemoryView(Panel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.live = Plot(COUNTS, SIZES, "Step", "Alive")
+        self.live = Plot(COUNTS, SIZES, "Step", "Memory in use")
         self.arena = Plot(COUNTS, SIZES, "Step", "Offset in the arena")
         self.causes: dict[str, Array] = {}
         self.blocks: list[Allocation] = []
@@ -55,10 +56,8 @@ class MemoryView(Panel):
         self.with_weights.setChecked(True)
         self.with_weights.setToolTip(tooltip("Leave the weights out to see the blobs better."))
         self.with_weights.toggled.connect(self.invalidate)
-        self.arena_box = chooser("Arena", (), self.invalidate)
+        self.arena_box = chooser("Arena", (), self.invalidate, "An arena is one allocation in which blobs take turns.")
         self.live.follow(self.arena)
-        self.live.clicked.connect(lambda x, y: self._select(round(x)))
-        self.arena.clicked.connect(self._select_block)
         for plot in (self.live, self.arena):
             plot.y_axis.setWidth(_AXIS_WIDTH)
         self.assemble(row(self.live, self.arena, spacing=0), self.with_weights, self.arena_box, stacks=True)
@@ -100,7 +99,7 @@ class MemoryView(Panel):
         anchor = (peak + 0.5) / len(x), 1  # keeps the text inside the plot
         plot.note(f"Peak {format_bytes(most)} at {place}", peak, top[peak], anchor, palette.text)
         plot.frame((-0.5, len(x) - 0.5), (0, ceiling * 1.22 or 1))
-        plot.tip = self._step_tip
+        plot.respond(lambda x, y: index_near(x, len(top)), self._step_tip, self._select)
 
     def _draw_arena(self, run: Run) -> None:
         sizes: dict[str, int] = {}
@@ -126,7 +125,8 @@ class MemoryView(Panel):
             self.arena.line([-0.5, end], [sizes[arena]] * 2, palette.muted, 1, dashed=True)
             self.arena.note(f"{arena}: {format_bytes(sizes[arena])}", end, sizes[arena], (1, 1))
             self.arena.frame((-0.5, end), (0, sizes[arena] * 1.22))
-            self.arena.tip = self._block_tip
+            find = partial(self.arena.box_at, self._boxes)
+            self.arena.respond(find, self._block_tip, lambda index: self._select(self.blocks[index].first_step))
 
     def mark_selection(self) -> None:
         layer = self.state.layer
@@ -141,20 +141,12 @@ class MemoryView(Panel):
         if 0 <= position < len(self._steps):
             self.state.select(self._steps[position].layer_index)
 
-    def _select_block(self, x: float, y: float) -> None:
-        if (index := self._boxes.at(x, y, self.arena.slack(3))) is not None:
-            self._select(self.blocks[index].first_step)
-
-    def _step_tip(self, x: float, y: float) -> str:
-        if not 0 <= (position := round(x)) < len(self._steps):
-            return ""
+    def _step_tip(self, position: int) -> str:
         sizes = {name: sizes[position] for name, sizes in reversed(self.causes.items()) if sizes[position]}
         lines = [f"{name}: {format_bytes(size)}" for name, size in {**sizes, "In all": sum(sizes.values())}.items()]
         return tooltip(*lines, title=f"Step {position}: {step_title(self._steps[position])}")
 
-    def _block_tip(self, x: float, y: float) -> str:
-        if (index := self._boxes.at(x, y, self.arena.slack(3))) is None:
-            return ""
+    def _block_tip(self, index: int) -> str:
         block = self.blocks[index]
         return tooltip(
             f"{format_bytes(block.bytes)} at offset {block.offset:,}",

@@ -1,19 +1,10 @@
 """What the plotting views have in common: a strip with controls and a key, and an empty state."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
-from PySide6.QtCore import QRectF, QSize, Qt, SignalInstance
-from PySide6.QtGui import QColor, QLinearGradient, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import (
-    QBoxLayout,
-    QComboBox,
-    QHeaderView,
-    QSizePolicy,
-    QStackedLayout,
-    QTreeWidget,
-    QTreeWidgetItem,
-    QWidget,
-)
+from PySide6.QtCore import QSignalBlocker, QSize, Qt, SignalInstance
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QBoxLayout, QComboBox, QHeaderView, QStackedLayout, QTreeWidget, QTreeWidgetItem
 
 from ....engine.results.comparison import Entry
 from ....engine.results.run import ModelInfo
@@ -21,68 +12,13 @@ from ...session.state import State
 from ...widgets.controls import Part, Placeholder, View, column, frame, row
 from ...widgets.figures import distinctions, run_title
 from ...widgets.guard import guarded
+from ...widgets.legend import Keys, Legend
 from ...widgets.slices import Sliced, Slicer
-from ...widgets.theme import theme, tooltip
-
-Swatch = QColor | str | Sequence[QColor] | None  # several colours: a scale; None: only text
-Keys = list[tuple[str, Swatch]]
-_SWATCH, _SCALE, _GAP, _SPACING = 10, 56, 5, 12
+from ...widgets.theme import theme
 
 
 class Empty(Exception):
     """Raised while drawing, with a title and advice, when there is nothing to draw."""
-
-
-@guarded
-class Key(QWidget):
-    """A legend on one line. What does not fit is in its tooltip."""
-
-    def __init__(self, centred: bool = False) -> None:
-        super().__init__()
-        self._centred = centred
-        self.entries: Keys = []
-        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
-
-    def set(self, entries: Iterable[tuple[str, Swatch]]) -> None:
-        self.entries = [entry for entry in entries if entry[0]]
-        self.setToolTip(tooltip(*(text for text, _ in self.entries)))
-        self.update()
-
-    def sizeHint(self) -> QSize:
-        return QSize(0, self.fontMetrics().height() + 4)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            font = self.font()
-            font.setPointSizeF(max(font.pointSizeF() * 0.9, 7))
-            painter.setFont(font)
-            needed = sum(painter.fontMetrics().horizontalAdvance(text) + _room(swatch) for text, swatch in self.entries)
-            left = max(self.width() - needed - _SPACING * (len(self.entries) - 1), 0) // 2 if self._centred else 0
-            for text, swatch in self.entries:
-                if self.width() - left - _room(swatch) < 30:
-                    break
-                if swatch is not None:
-                    self._paint_swatch(painter, swatch, left)
-                left += _room(swatch)
-                shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, self.width() - left + 1)
-                painter.setPen(QColor(theme.palette.muted if swatch is None else theme.palette.text))
-                painter.drawText(self.rect().adjusted(left, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, shown)
-                left += painter.fontMetrics().horizontalAdvance(shown) + _SPACING
-
-    def _paint_swatch(self, painter: QPainter, swatch: QColor | str | Sequence[QColor], left: int) -> None:
-        colours = [QColor(swatch)] if isinstance(swatch, QColor | str) else swatch
-        width = _room(swatch) - _GAP
-        gradient = QLinearGradient(left, 0, left + width, 0)
-        for position, colour in enumerate(colours):
-            gradient.setColorAt(position / max(len(colours) - 1, 1), colour)
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(gradient)
-        painter.drawRoundedRect(QRectF(left, (self.height() - _SWATCH) / 2, width, _SWATCH), 3, 3)
-
-
-def _room(swatch: Swatch) -> int:
-    return 0 if swatch is None else _GAP + (_SWATCH if isinstance(swatch, QColor | str) else _SCALE)
 
 
 def plain_table(widget: QTreeWidget, name: str) -> None:
@@ -105,22 +41,14 @@ def add_row(widget: QTreeWidget, cells: Sequence[str], numbers: range) -> QTreeW
     return item
 
 
-def chooser(name: str, items: Iterable[str], changed: Callable[[], object]) -> QComboBox:
-    box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
-    box.setAccessibleName(name)
-    box.addItems(list(items))
-    box.currentIndexChanged.connect(lambda: changed())
-    return box
-
-
 def refill(box: QComboBox, items: Sequence[str]) -> None:
     """Replaces the items without a signal, and keeps the choice if it is still among them."""
     if items != [box.itemText(index) for index in range(box.count())]:
-        chosen, blocked = box.currentText(), box.blockSignals(True)
-        box.clear()
-        box.addItems(items)
-        box.setCurrentIndex(items.index(chosen) if chosen in items else 0)
-        box.blockSignals(blocked)
+        chosen = box.currentText()
+        with QSignalBlocker(box):
+            box.clear()
+            box.addItems(items)
+            box.setCurrentText(chosen)
 
 
 @guarded
@@ -129,7 +57,7 @@ class Panel(View):
 
     def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__(state, state.runs_changed, *signals)
-        self.key, self.placeholder = Key(), Placeholder()
+        self.key, self.placeholder = Legend(), Placeholder()
         self._pages = QStackedLayout()
         self._stacking: QBoxLayout | None = None
         self._drawing = Slicer(self)

@@ -8,20 +8,23 @@ from typing import Any, TypeVar
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
-from PySide6.QtCore import QPointF, Qt, Signal
+from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent
 from PySide6.QtWidgets import QFrame, QToolTip
 
 from ....engine.ir.tensor import Array
 from ....engine.measure.statistics import finite_range
+from ...session.jobs import nothing
 from ...widgets.figures import printable
 from ...widgets.guard import guarded
 from ...widgets.theme import theme
 from .axes import Scale, ScaleAxis
+from .boxes import Boxes
 
 Item = TypeVar("Item")
 Colour = QColor | str
 Range = tuple[float, float]
+Finder = Callable[[float, float], Item | None]  # what lies at a point of a plot, if anything
 
 _MOST_DOTS = 2000
 
@@ -44,17 +47,24 @@ def extent(*values: ArrayLike, margin: float = 0.0, least: float = 0.0) -> Range
     return (low - more, high + more) if high > low or more else (low, low + (abs(low) or 1))
 
 
+def index_near(position: float, count: int) -> int | None:
+    """For things that stand at 0, 1, 2, … along an axis."""
+    return round(position) if 0 <= round(position) < count else None
+
+
+def bin_at(edges: Array, position: float) -> int | None:
+    return index_near(int(np.searchsorted(edges, position)) - 1, len(edges) - 1)
+
+
 @guarded
 class Plot(pg.PlotWidget):  # type: ignore[misc]
     """The wheel zooms and a drag pans, within what `frame` set; a double click shows it all again."""
-
-    clicked = Signal(float, float)
 
     def __init__(self, x: Scale, y: Scale, x_title: str = "", y_title: str = "", zooms: str = "x") -> None:
         self.x_axis, self.y_axis = ScaleAxis("bottom", x), ScaleAxis("left", y)
         super().__init__(axisItems={"bottom": self.x_axis, "left": self.y_axis}, enableMenu=False)
         self.box = self.getPlotItem().getViewBox()
-        self.tip: Callable[[float, float], str] = lambda x, y: ""
+        self.respond(nothing, str)
         self.x_title, self.y_title = x_title, y_title
         self.small_font = QFont(self.font())
         self.small_font.setPointSizeF(max(self.font().pointSizeF() * 0.88, 7))
@@ -75,7 +85,8 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         """Empties the plot, and applies the current theme."""
         palette = theme.palette
         self.getPlotItem().clear()
-        self._band, self.tip = [], lambda x, y: ""
+        self._band = []
+        self.respond(nothing, str)
         self.setBackground(palette.surface)
         for axis, title, name in ((self.x_axis, self.x_title, "x"), (self.y_axis, self.y_title, "y")):
             axis.setPen(palette.border if name == "x" else pg.mkPen(None))
@@ -87,6 +98,21 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
             axis.label.setFont(self.small_font)
             axis.setLabel(html.escape(title), color=palette.muted)
             axis.picture = None
+
+    def respond(
+        self, find: Finder[Item], tip: Callable[[Item], str], choose: Callable[[Item], object] = nothing
+    ) -> None:
+        """Until the next `begin`, what `find` finds under the pointer has a `tip`, and goes to `choose` on a click."""
+        self._responses: tuple[Finder[Any], Callable[[Any], str], Callable[[Any], object]] = find, tip, choose
+
+    def tip(self, x: float, y: float) -> str:
+        find, tip, _ = self._responses
+        return "" if (found := find(x, y)) is None else tip(found)
+
+    def click(self, x: float, y: float) -> None:
+        find, _, choose = self._responses
+        if (found := find(x, y)) is not None:
+            choose(found)
 
     def add(self, item: Item) -> Item:
         self.getPlotItem().addItem(item)
@@ -167,7 +193,10 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         across, down = self.box.viewPixelSize()
         return across * pixels, down * pixels
 
-    def nearest(self, xs: Array, ys: Array, x: float, y: float, pixels: float = 12) -> int | None:
+    def box_at(self, boxes: Boxes, x: float, y: float) -> int | None:
+        return boxes.at(x, y, self.slack(3))
+
+    def dot_at(self, xs: Array, ys: Array, x: float, y: float, pixels: float = 12) -> int | None:
         across, down = self.slack(1)
         distances = np.nan_to_num(np.hypot((xs - x) / across, (ys - y) / down), nan=math.inf)
         return int(distances.argmin()) if len(distances) and distances.min() <= pixels else None
@@ -190,7 +219,7 @@ class Plot(pg.PlotWidget):  # type: ignore[misc]
         super().mouseReleaseEvent(event)
         still = (event.position() - self._press).manhattanLength() < 4
         if still and event.button() == Qt.MouseButton.LeftButton and (point := self._point(event)):
-            self.clicked.emit(*point)
+            self.click(*point)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self._press = QPointF(-99, -99)

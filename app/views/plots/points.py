@@ -1,26 +1,119 @@
-"""A plot of a sweep's points, one of which is chosen."""
+"""The plots of a sweep's points: time against another cost, and a figure against the input's size."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
 
 import numpy as np
+import pyqtgraph as pg
+from PySide6.QtGui import QColor
 
+from ....engine.config import ENGINES, Config
 from ....engine.ir.tensor import Array
-from ....engine.results.outcomes import Point
-from ...widgets.theme import theme
-from .plot import Plot
+from ....engine.results.metrics import METRICS
+from ....engine.results.outcomes import Point, Sweep
+from ....engine.support.units import Unit, format_error, format_time
+from ...widgets.figures import agreement_text, shape_text
+from ...widgets.theme import theme, tooltip
+from .axes import ERRORS, LOG_TIMES, NUMBERS, SIZES, Scale, names
+from .plot import Plot, extent, figures, logarithms
+
+_SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
+_RING_SIZE = 19
+
+
+def engine_number(point: Point) -> int:
+    return list(ENGINES).index(Config.parse(point.config).engine)
+
+
+def configs_of(result: Sweep) -> list[str]:
+    return sorted({point.config for point in result.points})
 
 
 class PointPlot(Plot):
-    ring_size: int
-    points: Sequence[Point]
-    xs: Array
-    ys: Array
-    _chosen: Callable[[Point], object]
+    """`key` names the field or the metric of a `Point` that it shows upwards."""
+
+    points: Sequence[Point] = ()
+    xs = ys = figures(())
+
+    def __init__(self, key: str, opened: Callable[[Point], object]) -> None:
+        super().__init__(NUMBERS, NUMBERS, "Time", zooms="xy")
+        self.key, self._opened = key, opened
 
     def mark(self, point: Point | None) -> None:
         chosen = np.array([other is point for other in self.points], bool)
-        self.ring(self.xs[chosen], self.ys[chosen], self.ring_size, theme.palette.accent)
+        self.ring(self.xs[chosen], self.ys[chosen], _RING_SIZE, theme.palette.accent)
 
-    def _choose(self, x: float, y: float) -> None:
-        if (index := self.nearest(self.xs, self.ys, x, y)) is not None:
-            self._chosen(self.points[index])
+    def _begin_points(self, grid: str) -> None:
+        self.begin(grid)
+        self.respond(partial(self.dot_at, self.xs, self.ys), self._tip, lambda index: self._opened(self.points[index]))
+
+    def _tip(self, index: int) -> str:
+        point = self.points[index]
+        return tooltip(
+            point.device,
+            f"Time: {format_time(point.shown_ms)}, load {format_time(point.load_ms)}",
+            f"Error: {format_error(point.error)}",
+            f"Peak memory: {Unit.BYTES.format(point.peak_bytes)}" if point.peak_bytes else "",
+            agreement_text(point),
+            "Click to open its run.",
+            title=point.label,
+        )
+
+
+class Frontier(PointPlot):
+    """Time against "error" or "peak_bytes". Nothing lies below and to the left of the frontier."""
+
+    def draw(self, result: Sweep) -> None:
+        palette, self.points = theme.palette, tuple(point for point in result.points if not point.emulated)
+        self.x_axis.measure = LOG_TIMES
+        self.y_axis.measure, self.y_title = (ERRORS, "Error") if self.key == "error" else (SIZES, "Peak memory")
+        self.xs, (self.ys, span) = logarithms([point.time_ms for point in self.points]), self._heights()
+        self._begin_points(grid="xy")
+        left, right = extent(self.xs, margin=0.08, least=0.2)
+        front = list(map(self.points.index, result.frontier("error" if self.key == "error" else "peak_bytes")))
+        if front:
+            stairs = np.repeat([*self.xs[front], right], 2)[:-1], np.repeat([span[1], *self.ys[front]], 2)[1:]
+            self.line(*stairs, palette.muted, 1.2, dashed=True)
+        engines = np.array([engine_number(point) for point in self.points])
+        leading, broken = np.isin(np.arange(len(engines)), front), ~np.isfinite(figures(p.error for p in self.points))
+        for engine in np.unique(engines).tolist():
+            colour, own = palette.categorical(engine), engines == engine
+            faded = QColor(colour)
+            faded.setAlpha(120)
+            behind, ahead = own & ~leading & ~broken, own & leading
+            self.dots(self.xs[behind], self.ys[behind], faded, 8, symbol=_SYMBOLS[engine])
+            self.dots(self.xs[ahead], self.ys[ahead], colour, 11, symbol=_SYMBOLS[engine], pen=pg.mkPen(palette.text))
+        self.dots(self.xs[broken], self.ys[broken], palette.error, 9, symbol="x")
+        self.frame((left, right), span)
+
+    def _heights(self) -> tuple[Array, tuple[float, float]]:
+        """An exact result lies on the floor of the error's axis, and a broken one at its ceiling."""
+        values = figures(getattr(point, self.key) for point in self.points)
+        if self.key != "error":
+            return values, extent(0, values * 1.12)
+        low, high = extent(logarithms(values), margin=0.12, least=2)
+        heights = np.where(values == 0, low, np.where(np.isfinite(values), logarithms(values), high))
+        return heights, extent(low, high, margin=0.06)
+
+
+class BySize(PointPlot):
+    """Shows "time_ms", "peak_bytes", or with an empty key the task's first metric."""
+
+    def draw(self, result: Sweep) -> None:
+        key = self.key or next(iter(result.metric_keys), "")
+        titles = {"time_ms": ("Time", Unit.MILLISECONDS), "peak_bytes": ("Peak memory", Unit.BYTES)}
+        titles |= {name: (metric.label, metric.unit) for name, metric in METRICS.items()}
+        self.x_title, (self.y_title, unit) = "Input size", titles.get(key, ("Answers not compared", Unit.NUMBER))
+        values = {x: (vars(x) | x.metrics).get(key) for x in result.points if not (x.emulated and key == "time_ms")}
+        self.points = sorted((x for x in values if values[x] is not None), key=lambda x: prod(x.shape))
+        self.xs, self.ys = figures(prod(x.shape) for x in self.points), figures(map(values.get, self.points))
+        sizes = sorted({x.shape for x in result.points}, key=prod)
+        self.x_axis.measure = names({prod(x): shape_text(x[-2:]) for x in (sizes[0], sizes[-1])})
+        self.y_axis.measure = Scale(unit.format, binary=unit is Unit.BYTES)
+        self._begin_points(grid="y")
+        for number, config in enumerate(configs_of(result)):
+            own = [point.config == config for point in self.points]
+            self.line(self.xs[own], self.ys[own], theme.palette.categorical(number))
+            self.dots(self.xs[own], self.ys[own], theme.palette.categorical(number), 8)
+        self.frame(extent(figures(map(prod, sizes)), margin=0.25), extent(0, self.ys * 1.12))

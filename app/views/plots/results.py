@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import ImageOps
 from PIL.Image import Image
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QIcon, QResizeEvent
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
@@ -19,13 +19,14 @@ from ....engine.results.run import InputResult, Run
 from ....engine.support.errors import Error
 from ....engine.support.units import Unit
 from ...session import tasks
+from ...session.jobs import nothing
 from ...session.session import Session
-from ...widgets.controls import Placeholder, button, column, icon_button, pixmap_of, set_role
+from ...widgets.controls import Fetcher, Placeholder, button, chooser, column, icon_button, pixmap_of, set_role
 from ...widgets.figures import printable
 from ...widgets.guard import guarded
 from ...widgets.theme import tooltip
 from .linked_pictures import LinkedPictures
-from .panel import Empty, Panel, chooser, refill
+from .panel import Empty, Panel, refill
 
 _THUMBNAIL = QSize(72, 48)
 
@@ -38,7 +39,7 @@ class ResultsView(Panel):
         self.sheet: Sheet | Error | None = None
         self._listed: Run | None = None
         self._results: list[InputResult] = []
-        self._request: object = None
+        self._sheets = Fetcher(self, "sheet", tasks.sheets)
         self.pictures, self.waiting = LinkedPictures(), Placeholder()
         self.inputs = QListWidget()
         self.inputs.setViewMode(QListWidget.ViewMode.IconMode)
@@ -54,12 +55,11 @@ class ResultsView(Panel):
         for signal in (self.inputs.currentRowChanged, self.inputs.itemClicked):
             signal.connect(lambda _: self._choose_input())
         self.inputs.horizontalScrollBar().valueChanged.connect(lambda _: self._fetch_thumbnails())
-        self.task_box, self.decoder_box = chooser("Task", (), lambda: None), chooser("Decoder", (), lambda: None)
+        self.task_box = chooser("Task", TASKS, nothing, "What the outputs mean. Choosing another runs the model again.")
+        self.decoder_box = chooser("Decoder", (), nothing, "How the outputs become boxes.")
         self.task_box.textActivated.connect(lambda task: self._rerun(task=task, decoder=AUTO))
         self.decoder_box.textActivated.connect(lambda decoder: self._rerun(task="detect", decoder=decoder))
-        self.task_box.setToolTip(tooltip("What the outputs mean. Choosing another task runs the model again."))
-        self.decoder_box.setToolTip(tooltip("How the outputs become boxes."))
-        self.labels_button = button("Labels…", self._choose_labels, tip="A text file, or a metadata.yaml")
+        self.labels_button = button("Labels…", self._choose_labels, tip="Class names: a text file or a metadata.yaml")
         self.export_button = icon_button("export", "Save every input's pictures as PNG…", self._export)
         body = column(self.pictures, self.waiting, self.inputs, spacing=4, margins=(8, 4, 8, 6))
         self.assemble(body, self.task_box, self.decoder_box, self.labels_button, self.export_button)
@@ -73,16 +73,14 @@ class ResultsView(Panel):
         self.strip.show()
         self._show_controls(run, spec)
         if run is not self._listed:
-            self._list(entry)
+            with QSignalBlocker(self.inputs):
+                self._list(entry)
         result = self._results[self.inputs.currentRow()]
         self.key.set([(printable(result.name), None), (result_text(result), None)])
-        if spec is None:
-            self.sheet, self._request = Error("A report holds none. Run its model again."), None
-        elif (request := (entry.number, spec, result.name)) != self._request:
-            self._request, self.sheet = request, None
-            answered = partial(self._answered, request)
-            names = [result.name]
-            self.state.ask("sheet", tasks.sheets, spec, run, names, done=lambda x: answered(x[0]), failed=answered)
+        answer = (
+            self._sheets.get(spec, run, [result.name]) if spec else Error("A report holds none. Run its model again.")
+        )
+        self.sheet = answer[0] if isinstance(answer, list) else answer
         self._show_sheet(run)
         self._fetch_thumbnails()
 
@@ -98,7 +96,6 @@ class ResultsView(Panel):
         return replace(entry.run.subject, labels=shown.labels)
 
     def _show_controls(self, run: Run, spec: Spec | None) -> None:
-        refill(self.task_box, list(TASKS))
         refill(self.decoder_box, list(dict.fromkeys([*DECODERS, *filter(None, [run.decoder])])))
         self.task_box.setCurrentText(run.task)
         self.decoder_box.setCurrentText(run.decoder)
@@ -108,9 +105,8 @@ class ResultsView(Panel):
             control.setEnabled(spec is not None)
 
     def _list(self, entry: Entry) -> None:
-        """It opens on the worst, unless one was chosen before."""
+        """Lists the run's inputs, and selects the worst unless another was chosen before."""
         self._listed, self._results = entry.as_measured, worst_first(entry.run)
-        self.inputs.blockSignals(True)
         self.inputs.clear()
         for result in self._results:
             item = QListWidgetItem(_brief(entry.run, result), self.inputs)
@@ -118,7 +114,6 @@ class ResultsView(Panel):
             item.setToolTip(tooltip(result_text(result), title=result.name))
         chosen = (row for row, x in enumerate(self._results) if entry.measured and x.name == entry.run.shown_input)
         self.inputs.setCurrentRow(next(chosen, 0))
-        self.inputs.blockSignals(False)
         self.inputs.setVisible(len(self._results) > 1)
 
     def _choose_input(self) -> None:
@@ -127,11 +122,6 @@ class ResultsView(Panel):
         if (entry := self.state.current) and (spec := self._spec(entry)):
             request = spec, entry.as_measured, self._results[self.inputs.currentRow()].name
             self.state.ask("errors", tasks.errors_on, *request, done=partial(self.state.show_input, entry.number))
-
-    def _answered(self, request: object, sheet: Sheet | Error) -> None:
-        if request == self._request:
-            self.sheet = sheet
-            self.invalidate()
 
     def _show_sheet(self, run: Run) -> None:
         self.pictures.setVisible(isinstance(self.sheet, Sheet))
@@ -156,19 +146,18 @@ class ResultsView(Panel):
                 self.inputs.item(wanted[name]).setIcon(_icon(image))
 
         if spec and wanted and len(self._results) > 1:
-            self.state.ask("thumbnails", tasks.thumbnails, spec, list(wanted), done=fetched, failed=lambda _: None)
+            self.state.ask("thumbnails", tasks.thumbnails, spec, list(wanted), done=fetched, failed=nothing)
 
     def _rerun(self, **changes: Any) -> None:
         self.invalidate()  # the boxes show the run, not the wish
         if (entry := self.state.current) and (spec := self._spec(entry)):
-            self.session.rerun(entry.run, replace(spec, **changes))
+            changed, run = replace(spec, **changes), entry.run
+            self.session.profile(changed, run.config, run.baseline, lambda: self.session.settings.remember(changed))
 
     def _choose_labels(self) -> None:
         kinds = "Labels (*.txt *.names *.yaml *.yml);;All files (*)"
-        if (spec := self.state.spec) and (
-            path := QFileDialog.getOpenFileName(self, "Choose labels", spec.path, kinds)[0]
-        ):
-            self.session.use(replace(spec, labels=path), self.session.save_settings)
+        if path := QFileDialog.getOpenFileName(self, "Choose labels", self.need_model().path, kinds)[0]:
+            self.session.change(labels=path)
 
     def _export(self) -> None:
         def told(count: int) -> None:
@@ -180,7 +169,7 @@ class ResultsView(Panel):
 
 
 def _brief(run: Run, result: InputResult) -> str:
-    """What it is ranked by."""
+    """The figure by which an input is ranked."""
     if not result.metrics:
         return "–" if run.metrics else Unit.ERROR.format(result.output_error)
     key = min(result.metrics, key=result.metrics.__getitem__)

@@ -14,9 +14,10 @@ from ...session.state import State
 from ...widgets.controls import button, row
 from ...widgets.families import Family, family_of
 from ...widgets.figures import printable, step_lines
+from ...widgets.legend import Keys
 from ...widgets.theme import theme, tooltip
 from .axes import LOG_NUMBERS
-from .panel import Empty, Keys, Panel
+from .panel import Empty, Panel
 from .plot import Plot, extent, figures, logarithms
 
 
@@ -24,7 +25,6 @@ class RooflineView(Panel):
     def __init__(self, state: State) -> None:
         super().__init__(state, state.devices_changed)
         self.plot = Plot(LOG_NUMBERS, LOG_NUMBERS, "Operations per byte read or written", "GFLOP/s", zooms="xy")
-        self.plot.clicked.connect(self._select)
         self.points: list[Step] = []
         self.peaks: dict[str, Peaks | str | None] = {}  # by configuration; a text: why not; None: being measured
         self._roof: Peaks | None = None
@@ -44,7 +44,7 @@ class RooflineView(Panel):
         times = np.nan_to_num(figures(step.time_ms for step in self.points)).clip(1e-9)
         self._sizes = (5 + 13 * np.sqrt(times / times.max())).round()
         self.plot.begin(grid="xy")
-        self.plot.tip = self._tip
+        self.plot.respond(partial(self.plot.dot_at, self._x, self._y), self._tip, self._select)
         keys: Keys = []
         families = [family_of(step.type) for step in self.points]
         for family in Family:
@@ -58,7 +58,7 @@ class RooflineView(Panel):
         self._draw_roof()
         elsewhere = f"Not shown: {len(rated) - len(self.points)} on the CPU" if len(rated) > len(self.points) else ""
         remark = peaks if isinstance(peaks, str) else ""
-        self.key.set([(remark, None), *keys, ("Area: time", None), (elsewhere, None)])
+        self.key.set([(remark, None), *keys, ("A dot's area is its layer's time", None), (elsewhere, None)])
 
     def _peaks(self, run: Run) -> Peaks | str:
         if not any(run.device.startswith(device.name) for device in self.state.devices):
@@ -99,20 +99,16 @@ class RooflineView(Panel):
         chosen = np.array([step.layer_index == self.state.selected for step in self.points])
         self.plot.ring(self._x[chosen], self._y[chosen], self._sizes[chosen] + 6, theme.palette.text)
 
-    def _select(self, x: float, y: float) -> None:
-        if (index := self.plot.nearest(self._x, self._y, x, y)) is not None:
-            self.state.select(self.points[index].layer_index)
+    def _select(self, index: int) -> None:
+        self.state.select(self.points[index].layer_index)
 
-    def _tip(self, x: float, y: float) -> str:
-        if (index := self.plot.nearest(self._x, self._y, x, y)) is None:
-            return ""
+    def _tip(self, index: int) -> str:
         step, intensity, rate = self.points[index], float(10 ** self._x[index]), float(10 ** self._y[index])
         lines = [printable(step.type), f"{format_number(rate)} GFLOP/s at {format_number(intensity)} operations a byte"]
         if roof := self._roof:
             ceiling = min(roof.gflops, roof.gigabytes_per_second * intensity)
-            lines.append(
-                f"{rate / ceiling:.0%} of its ceiling, the {'peak rate' if ceiling == roof.gflops else 'bandwidth'}"
-            )
+            limit = "peak rate" if ceiling == roof.gflops else "bandwidth"
+            lines.append(f"{rate / ceiling:.0%} of its ceiling, the {limit}")
             if rate > ceiling:
-                lines.append("A cache, or an algorithm with fewer operations, lifts it above.")
+                lines.append("A layer can exceed it with data in a cache, or an algorithm with fewer operations.")
         return tooltip(*lines, *step_lines(step), title=printable(step.layer))

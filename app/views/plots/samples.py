@@ -14,7 +14,7 @@ from ...widgets.theme import tooltip
 from .axes import COUNTS, LOG_TIMES, TIMES
 from .boxes import bars
 from .panel import Empty, Panel
-from .plot import Plot, extent, logarithms
+from .plot import Plot, bin_at, extent, index_near, logarithms
 
 _BINS = 28
 _WIDE = 4  # a ratio of samples above which the time axis is logarithmic
@@ -59,8 +59,10 @@ class SampleDistribution(Panel):
             self.sequence.line(order, place(times), colours[entry], 1)
             self.sequence.dots(order, place(times), colours[entry])
         self.histogram.frame(span, (0, top))
-        self.sequence.frame((0.5, max(map(len, self.samples.values())) + 0.5), span)
-        self.histogram.tip, self.sequence.tip = self._bin_tip, self._sample_tip
+        count = max(map(len, self.samples.values()))
+        self.sequence.frame((0.5, count + 0.5), span)
+        self.histogram.respond(lambda x, y: bin_at(self._edges, x), self._bin_tip)
+        self.sequence.respond(lambda x, y: index_near(x - 1, count), self._sample_tip)
         now, *before = (runs[entry] for entry in self.samples)
         verdict = f": {change_between(before[0], now).text}" if before else ""
         medians = [
@@ -69,15 +71,13 @@ class SampleDistribution(Panel):
         ]
         self.key.set([(what + verdict, None), *medians])
 
-    def _bin_tip(self, x: float, y: float) -> str:
-        if not 0 <= (index := int(np.searchsorted(self._edges, x)) - 1) < _BINS:
-            return ""
+    def _bin_tip(self, index: int) -> str:
         lines = [f"{run_title(entry)}: {counts[index]:,}" for entry, counts in self._counts.items() if counts[index]]
         edges = map(self.histogram.x_axis.measure.label, self._edges[index : index + 2])
         return tooltip(*lines, title=" to ".join(edges)) if lines else ""
 
-    def _sample_tip(self, x: float, y: float) -> str:
-        index = round(x) - 1
-        known = {entry: times[index] for entry, times in self.samples.items() if 0 <= index < len(times)}
-        lines = [f"{run_title(entry)}: {format_time(time)}" for entry, time in known.items()]
-        return tooltip(*lines, title=f"Timed run {index + 1}") if lines else ""
+    def _sample_tip(self, index: int) -> str:
+        lines = [
+            f"{run_title(x)}: {format_time(times[index])}" for x, times in self.samples.items() if index < len(times)
+        ]
+        return tooltip(*lines, title=f"Timed run {index + 1}")

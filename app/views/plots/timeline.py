@@ -40,7 +40,6 @@ class TimelineView(Panel):
         self.lanes: dict[float, str] = {}
         self.plot = Plot(TIMES, names(self.lanes), "The steps' median times, end to end")
         self.plot.box.invertY()
-        self.plot.clicked.connect(self._select)
         self.plot.box.sigXRangeChanged.connect(self._keep_titles_in_view)
         self._titles: list[Any] = []
         self.assemble(row(self.plot))
@@ -50,7 +49,7 @@ class TimelineView(Panel):
         if not any(step.time_ms for step in current.run.steps):
             raise Empty("This run has no times", "Run it on the cpu or the vulkan engine.")
         self.plot.begin(grid="x")
-        self.plot.tip = self._tip
+        self.plot.respond(self._at, lambda found: _tip(found[0]), lambda found: self.state.select(found[1]))
         self.lanes.clear()
         self._spent = dict[str, float]()
         self._colours = {family.value: family.colour for family in Family}
@@ -96,20 +95,14 @@ class TimelineView(Panel):
 
     def _at(self, x: float, y: float) -> tuple[Step, int | None] | None:
         for track in self.tracks:
-            if (index := track.boxes.at(x, y, self.plot.slack(3))) is not None:
+            if (index := self.plot.box_at(track.boxes, x, y)) is not None:
                 return track.steps[index], track.layers[index]
         return None
 
-    def _select(self, x: float, y: float) -> None:
-        if found := self._at(x, y):
-            self.state.select(found[1])
 
-    def _tip(self, x: float, y: float) -> str:
-        if not (found := self._at(x, y)):
-            return ""
-        step = found[0]
-        what = step.type if step.kind is Kind.LAYER else f"For {step.layer}" if step.layer_index is not None else ""
-        return tooltip(printable(what), *step_lines(step), title=step_title(step))
+def _tip(step: Step) -> str:
+    what = step.type if step.kind is Kind.LAYER else f"For {step.layer}" if step.layer_index is not None else ""
+    return tooltip(printable(what), *step_lines(step), title=step_title(step))
 
 
 def _key(step: Step) -> str:

@@ -14,20 +14,20 @@ from ....engine.results.run import Kind, ModelInfo
 from ....engine.support.units import Unit
 from ...session.state import State
 from ...widgets.changes import memory_of
-from ...widgets.controls import row
+from ...widgets.controls import chooser, row
 from ...widgets.families import family_of
 from ...widgets.figures import BETWEEN_LAYERS, printable, run_title
-from ...widgets.groups import WAYS, groups_of
+from ...widgets.groups import WAYS, WAYS_EXPLAINED, groups_of
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced
 from ...widgets.theme import theme, tooltip
 from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
 from .boxes import Boxes
-from .panel import Empty, Panel, chooser
-from .plot import Plot
+from .panel import Empty, Panel
+from .plot import Plot, index_near
 
 Share = tuple[str, int | None, float | None]  # a group, a layer of the shown model, and its figure
-_ROW_HEIGHT = 19  # pixels, at the least
+_ROW_HEIGHT, _THIN_BAR = 15, 4  # the least pixels for a row, and for each other run's bar in it
 _STRIP_AND_AXIS = 62
 _NAMED_MEMBERS = 3
 _UNGROUPED = {kind: f"({BETWEEN_LAYERS.get(kind, 'Not in this model').lower()})" for kind in Kind}
@@ -54,30 +54,30 @@ QUANTITIES = {
 class Total:
     name: str
     groups: set[str]
-    amount: float = 0
-    before: float = 0
-    members: list[tuple[float, int]] = field(default_factory=list)  # each figure, and its layer
+    amounts: list[float]  # in each of the compared runs, the current one first
+    members: list[tuple[float, int]] = field(default_factory=list)  # each figure of the current run, and its layer
+
+    @property
+    def amount(self) -> float:
+        return self.amounts[0]
 
 
-def totals(shares: Iterable[Share], before: Iterable[Share], most: int) -> list[Total]:
+def totals(runs: Sequence[Iterable[Share]], most: int) -> list[Total]:
     """At most `most` of them: the smallest groups share the last."""
     by_name: dict[str, Total] = {}
-    for is_current, side in ((True, shares), (False, before)):
-        for name, layer, amount in side:
+    for position, shares in enumerate(runs):
+        for name, layer, amount in shares:
             if amount and amount > 0:
-                total = by_name.get(name) or by_name.setdefault(name, Total(name, {name}))
-                if is_current:
-                    total.amount += amount
-                    total.members += [] if layer is None else [(amount, layer)]
-                else:
-                    total.before += amount
-    ranked = sorted(by_name.values(), key=lambda total: (total.amount, total.before), reverse=True)
+                total = by_name.get(name) or by_name.setdefault(name, Total(name, {name}, [0] * len(runs)))
+                total.amounts[position] += amount
+                total.members += [] if position or layer is None else [(amount, layer)]
+    ranked = sorted(by_name.values(), key=attrgetter("amounts"), reverse=True)
     if len(ranked) <= most:
         return ranked
     rest = ranked[most - 1 :]
-    amounts = sum(total.amount for total in rest), sum(total.before for total in rest)
+    amounts = np.sum([total.amounts for total in rest], axis=0).tolist()
     members = [member for total in rest for member in total.members]
-    return [*ranked[: most - 1], Total(f"{len(rest):,} others", {total.name for total in rest}, *amounts, members)]
+    return [*ranked[: most - 1], Total(f"{len(rest):,} others", {total.name for total in rest}, amounts, members)]
 
 
 @guarded
@@ -90,16 +90,8 @@ class TotalsView(Panel):
         self._rows = 0
         self.plot = Plot(TIMES, names(self._names), zooms="")
         self.plot.box.invertY()
-        self.plot.clicked.connect(self._select)
         self.choice = chooser("Total", QUANTITIES, self.invalidate)
-        self.grouping = chooser("Group", (f"by {way}" for way in WAYS), self.invalidate)
-        self.grouping.setToolTip(
-            tooltip(
-                "A block is a card of the graph's overview. A role is attention, MLP, backbone or heads.",
-                "A stage is a stretch of layers that work on maps of about one size.",
-                "A name counts by its first part.",
-            )
-        )
+        self.grouping = chooser("Group", (f"by {way}" for way in WAYS), self.invalidate, WAYS_EXPLAINED)
         self.assemble(row(self.plot), self.choice, self.grouping)
 
     @property
@@ -107,7 +99,8 @@ class TotalsView(Panel):
         return WAYS[self.grouping.currentIndex()]
 
     def _room(self) -> int:
-        return max((self.height() - _STRIP_AND_AXIS) // _ROW_HEIGHT, 3)
+        others = max(len(self.state.comparison.entries) - 1, 1)
+        return max((self.height() - _STRIP_AND_AXIS) // (_ROW_HEIGHT + others * _THIN_BAR), 3)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
@@ -115,16 +108,16 @@ class TotalsView(Panel):
             self.invalidate()
 
     def draw(self) -> Sliced[None]:
-        title, model, compared = self.choice.currentText(), self.need_model(), self.state.comparison.compared
+        title, model = self.choice.currentText(), self.need_model()
         self._quantity, self._rows = QUANTITIES[title], self._room()
         self._groups = yield from groups_of(model, self._way)
         yield
         if self._quantity.needs_run:
             current = self.need_run()
-            self.totals = totals(self._of_run(current), self._of_run(compared) if compared else (), self._rows)
+            self.totals = totals(list(map(self._of_run, self.state.comparison.entries)), self._rows)
             self.key.set([(run_title(current), None), *self.run_keys()[1:]])
         else:
-            self.totals = totals(self._of_model(model), (), self._rows)
+            self.totals = totals([self._of_model(model)], self._rows)
             self.key.set([(f"{title} by {self._way}, as the model's files give them", None)])
         if not self.totals:
             raise Empty(f"{title}: no layer has any", "Choose another total, or run the model.")
@@ -155,19 +148,23 @@ class TotalsView(Panel):
 
     def _draw_bars(self) -> None:
         plot, palette, y = self.plot, theme.palette, np.arange(len(self.totals))
-        amounts, before = np.array([(total.amount, total.before) for total in self.totals], float).T
+        amounts, *others = np.array([total.amounts for total in self.totals], float).T
         plot.x_axis.measure = self._quantity.scale
         plot.begin(grid="x")
-        plot.tip = self._tip
+        plot.respond(lambda x, y: index_near(y, len(self.totals)), self._tip, self._select)
         self._names.clear()
         self._names.update({float(index): printable(total.name, 30) for index, total in enumerate(self.totals)})
-        edge = 0.16 if before.any() else 0.36
-        self._boxes = plot.add(Boxes((0, amounts), (y - 0.36, y + edge), list(map(self._colour, self.totals))))
-        plot.add(Boxes((0, before), (y + 0.2, y + 0.4), palette.compared))
+        thin = _THIN_BAR / (_ROW_HEIGHT + len(others) * _THIN_BAR)  # as a share of a row
+        edge = y + 0.38 - thin * len(others)
+        self._boxes = plot.add(Boxes((0, amounts), (y - 0.38, edge), list(map(self._colour, self.totals))))
+        for position, values in enumerate(others, 1):
+            plot.add(
+                Boxes((0, values), (edge + (position - 0.8) * thin, edge + position * thin), palette.of_run(position))
+            )
         for index, total in enumerate(self.totals):
-            plot.note(self._summary(total), max(total.amount, total.before), index, (0, 0.5), palette.text)
+            plot.note(self._summary(total), max(total.amounts), index, (0, 0.5), palette.text)
         rows = max(len(y), self._rows * 0.6)
-        plot.frame((0, max(amounts.max(), before.max()) * 1.35), (-0.55, rows - 0.45))
+        plot.frame((0, np.max([amounts, *others]) * 1.35), (-0.55, rows - 0.45))
 
     def _summary(self, total: Total) -> str:
         whole, count = sum(other.amount for other in self.totals) or 1, len({layer for _, layer in total.members})
@@ -178,24 +175,18 @@ class TotalsView(Panel):
         group = next((name for layer, name in enumerate(self._groups) if layer == self.state.selected), None)
         self._boxes.outline([index for index, total in enumerate(self.totals) if group in total.groups])
 
-    def _at(self, y: float) -> Total | None:
-        return self.totals[round(y)] if 0 <= round(y) < len(self.totals) else None
+    def _select(self, index: int) -> None:
+        if members := self.totals[index].members:
+            self.state.select(max(members, key=itemgetter(0))[1])
 
-    def _select(self, x: float, y: float) -> None:
-        if (total := self._at(y)) and total.members:
-            self.state.select(max(total.members, key=itemgetter(0))[1])
-
-    def _tip(self, x: float, y: float) -> str:
-        if not ((total := self._at(y)) and (model := self.state.model)):
-            return ""
-        amount_text = self._quantity.unit.format
+    def _tip(self, index: int) -> str:
+        total, model, amount_text = self.totals[index], self.need_model(), self._quantity.unit.format
         largest = nlargest(_NAMED_MEMBERS, total.members, key=itemgetter(0))
+        others = zip(self.state.comparison.entries[1:], total.amounts[1:], strict=False)
         return tooltip(
             self._summary(total),
-            "Time that lies in no step, such as waiting for the device."
-            if total.name == _UNGROUPED[Kind.OTHER]
-            else "",
-            f"Before: {amount_text(total.before)}" if total.before else "",
+            "Time that lies in no step, such as waiting for the device." * (total.name == _UNGROUPED[Kind.OTHER]),
+            *(f"In {run_title(entry)}: {amount_text(amount)}" for entry, amount in others),
             printable("; ".join(sorted(total.groups)), 400) if len(total.groups) > 1 else "",
             *(f"{printable(model.layers[layer].name)}: {amount_text(amount)}" for amount, layer in largest),
             "Click to select the largest." if largest else "",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ....engine.ir.tensor import Shape, format_shape
 from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.support.units import Unit, marked
-from ...widgets.changes import ChangeText, difference, error_change, memory_of, size_change, time_change
+from ...widgets.changes import ChangeText, error_change, memory_of, size_change, time_change
 
 
 class LayerBeforeRun:
@@ -65,7 +65,8 @@ def _comparison(
         return read(row.before) if row.before else None
 
     def changed(row: Row) -> float | None:
-        return difference(earlier(row), read(row.step))
+        old, new = earlier(row), read(row.step)
+        return None if old is None or new is None else 0 if old == new else new - old  # ∞ − ∞ would be NaN
 
     name, unit = figure.label, figure.unit
     return {
@@ -96,7 +97,7 @@ def _all_columns() -> dict[str, TableColumn]:
 
 
 class _Columns(dict[str, TableColumn]):
-    """It also answers to the keys that `side_by_side` makes."""
+    """A key such as "time_ms#2", which `side_by_side` makes, gives that column for run 2."""
 
     def __missing__(self, key: str) -> TableColumn:
         figure, number = key.split("#")

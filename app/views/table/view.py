@@ -6,23 +6,14 @@ from itertools import takewhile
 
 from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
 from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter, QResizeEvent
-from PySide6.QtWidgets import (
-    QComboBox,
-    QHeaderView,
-    QLineEdit,
-    QMenu,
-    QStyle,
-    QStyledItemDelegate,
-    QStyleOptionViewItem,
-    QTableView,
-)
+from PySide6.QtWidgets import QHeaderView, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
 from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.units import Unit
 from ...session.settings import Settings
 from ...session.state import State
-from ...widgets.controls import Index, ShortLabel, View, button, column, icon, row
-from ...widgets.groups import WAYS, groups_of
+from ...widgets.controls import Index, ShortLabel, View, button, chooser, column, menu_button, row, search_box
+from ...widgets.groups import WAYS, WAYS_EXPLAINED, groups_of
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import theme
@@ -81,22 +72,17 @@ class LayerTable(View):
         self._dragged_widths: dict[str, int] = {}
         self._choosing = False
         self._copying, self._summing = Slicer(self), Slicer(self)
-        self.grouping = QComboBox()
-        self.grouping.setAccessibleName("Group")
-        self.grouping.addItems(["each layer", *(f"by {way}" for way in WAYS)])
-        self.grouping.currentIndexChanged.connect(self.invalidate)
-        self.filter = QLineEdit(placeholderText="Filter by name, type or kernel", clearButtonEnabled=True)
-        self.filter.addAction(icon("search"), QLineEdit.ActionPosition.LeadingPosition)
-        self.filter.setFixedWidth(self.fontMetrics().horizontalAdvance(self.filter.placeholderText()) + 76)
-        self.filter.textChanged.connect(self.table.filter)
+        self.grouping = chooser("Group", ["each layer", *(f"by {x}" for x in WAYS)], self.invalidate, WAYS_EXPLAINED)
+        self.filter = search_box("Filter by name, type or kernel", self.table.filter)
+        self.filter.setMinimumWidth(self.filter.maximumWidth())
         self.caption = ShortLabel(role="muted", cut=Qt.TextElideMode.ElideRight)
         self.column_menu = QMenu(self)
         self.column_menu.aboutToShow.connect(self._list_columns)
-        chooser = button("Columns", role="menu")
-        chooser.setMenu(self.column_menu)
-        copy = button("Copy", self.copy, tip="Copy the table for a spreadsheet; only the selected rows if several are")
-        strip = row(self.filter, self.caption, self.grouping, chooser, copy, margins=(10, 6, 10, 2))
-        strip.setStretch(1, 1)
+        columns = menu_button("Columns", self.column_menu)
+        copy = button(
+            "Copy", self.copy, tip="Copy the table for a spreadsheet. If several rows are selected, only those."
+        )
+        strip = row(self.filter, self.caption, self.grouping, columns, copy, margins=(10, 6, 10, 2), grows=self.caption)
         self.grid = self._make_grid()
         self.setLayout(column(strip, self.grid))
         self.table.modelReset.connect(self._rows_changed)
@@ -126,7 +112,7 @@ class LayerTable(View):
             self._fill(rows, keys)
 
     def _summed(self, model: ModelInfo, rows: list[Row], keys: list[str]) -> Sliced[tuple[list[Row], list[str]]]:
-        """A sum has no samples by which to judge a change, so other runs stand beside it."""
+        """The other runs get columns of their own: a sum has no timed samples by which to judge a change."""
         comparison = self.state.comparison
         runs: dict[int, list[Step]] = {}
         for entry in comparison.entries:

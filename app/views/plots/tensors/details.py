@@ -12,11 +12,12 @@ from .....engine.ir.layouts import Layout
 from .....engine.ir.tensor import Shape
 from .....engine.support.units import Unit, format_bytes, format_error
 from .....engine.tasks.tensors import EXPONENTS, Inspection
+from ....widgets.legend import Keys
 from ....widgets.theme import mix, theme, tooltip
 from ..axes import COUNTS, ERRORS, NUMBERS, Scale, names
 from ..boxes import Boxes, bars
-from ..panel import Keys, add_row, plain_table
-from ..plot import Plot, extent, logarithms
+from ..panel import add_row, plain_table
+from ..plot import Plot, bin_at, extent, index_near, logarithms
 from .heat_maps import NOT_FINITE, element_cells, position_text, value_text
 
 _HALF_ZERO, _HALF_NORMAL, _HALF_LARGEST = (math.log10(limit) for limit in (2**-25, 2**-14, 65504))
@@ -53,13 +54,11 @@ class Magnitudes(Plot):
             self.add(bars(middles, -0.3, logarithms(side.histogram), colour, width * share))
         self.frame((left, right), (-0.3, top))
 
-        def tip(x: float, y: float) -> str:
-            if not 0 <= (index := int(np.searchsorted(_EDGES, x)) - 1) < len(middles):
-                return ""
+        def tip(index: int) -> str:
             lines = [f"{title}: {side.histogram[index]:,}" for title, side in zip(titles, sides, strict=True)]
             return tooltip(*lines, title=f"{10 ** _EDGES[index]:.3g} to {10 ** _EDGES[index + 1]:.3g}")
 
-        self.tip = tip
+        self.respond(lambda x, y: bin_at(_EDGES, x), tip)
         first = inspection.first
         others = f"{first.zeros / math.prod(first.shape):.0%} zeros, {first.nonfinite:,} not finite"
         return [*((title, colour) for title, (colour, _) in zip(titles, styles, strict=False)), (others, None)]
@@ -70,8 +69,6 @@ class Channels(Plot):
 
     def __init__(self) -> None:
         super().__init__(COUNTS, NUMBERS, "Channel")
-        self._bars = bars([], [], [], [], 1)
-        self.clicked.connect(self._choose)
 
     def draw(self, inspection: Inspection, titles: Sequence[str]) -> Keys:
         values, compared = inspection.per_channel, inspection.second is not None
@@ -83,25 +80,18 @@ class Channels(Plot):
         x = np.arange(len(values))
         self.add(bars(x, low, heights, theme.palette.accent, 0.8))
         self.add(bars(x[broken], low, high, NOT_FINITE, 0.8))
-        self._bars = bars(x, low, high, "", 1)
         self.frame((-0.6, len(x) - 0.4), (low, high))
 
-        def tip(x: float, y: float) -> str:
-            if (channel := self._bars.at(x, y)) is None:
-                return ""
+        def tip(channel: int) -> str:
             figure = (format_error if compared else value_text)(values[channel])
             return tooltip(f"{self.y_title}: {figure}", title=f"Channel {channel}")
 
-        self.tip = tip
+        self.respond(lambda x, y: index_near(x, len(values)), tip, self.chosen.emit)
         name = "Relative error" if compared else "Largest magnitude"
         return [
             (f"{name} along axis {inspection.channel_axis}", theme.palette.accent),
             ("Infinite" if broken.any() else "", NOT_FINITE),
         ]
-
-    def _choose(self, x: float, y: float) -> None:
-        if (channel := self._bars.at(x, y)) is not None:
-            self.chosen.emit(channel)
 
 
 class WorstElements(QTreeWidget):
@@ -155,10 +145,8 @@ class MemoryMap(Plot):
         self._offsets: dict[float, str] = {}
         super().__init__(COUNTS, names(self._offsets), zooms="")
         self.cells: list[int | None] = []
-        self._boxes = bars([], [], [], [], 1)
         self.getPlotItem().hideAxis("bottom")
         self.box.invertY()
-        self.clicked.connect(self._pick)
 
     def draw(self, shape: Shape, layout: Layout, index: int, width: int) -> Keys:
         palette, pack, size = theme.palette, layout.pack, layout.element.size
@@ -181,16 +169,14 @@ class MemoryMap(Plot):
         self.begin(grid="")
         self._offsets.clear()
         self._offsets.update({line + 0.5: f"byte {start * size:,}" for line, start in enumerate(slots[::columns])})
-        self._boxes = self.add(Boxes((x, x + 1), (y + 0.04, y + 0.96), colours, labels))
-        self._boxes.outline([chosen - first])
+        boxes = self.add(Boxes((x, x + 1), (y + 0.04, y + 0.96), colours, labels))
+        boxes.outline([chosen - first])
         self.frame((-0.03, columns + 0.03), (-0.05, _MEMORY_ROWS + 0.05))
 
-        def tip(x: float, y: float) -> str:
-            if (cell := self._boxes.at(x, y)) is None:
-                return ""
+        def tip(cell: int) -> str:
             return tooltip(f"Byte {slots[cell] * size:,}, lane {slots[cell] % pack} of {pack}", title=labels[cell])
 
-        self.tip = tip
+        self.respond(boxes.at, tip, self._pick)
         stored = "×".join(map(str, (layout.groups(shape), *shape[1:], pack) if pack > 1 else shape))
         wasted = layout.nbytes(shape) - math.prod(shape) * size
         return [
@@ -198,6 +184,6 @@ class MemoryMap(Plot):
             (f"Padding {format_bytes(wasted)}" if wasted else "", padding),
         ]
 
-    def _pick(self, x: float, y: float) -> None:
-        if (cell := self._boxes.at(x, y)) is not None and (index := self.cells[cell]) is not None:
+    def _pick(self, cell: int) -> None:
+        if (index := self.cells[cell]) is not None:
             self.picked.emit(index)

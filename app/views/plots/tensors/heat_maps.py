@@ -15,9 +15,9 @@ from .....engine.measure.statistics import finite_range, largest
 from .....engine.support.units import format_error
 from .....engine.tasks.tensors import Inspection, gap
 from ....widgets.controls import ShortLabel, column, row
+from ....widgets.legend import Legend
 from ....widgets.theme import theme, tooltip
 from ..axes import COUNTS
-from ..panel import Key
 from ..plot import Plot
 
 NOT_FINITE = "#00c9a7"  # apart from both colour maps
@@ -71,7 +71,7 @@ def position_text(index: int, shape: Shape) -> str:
 class HeatMap(QFrame):
     def __init__(self) -> None:
         super().__init__()
-        self.title, self.key = ShortLabel(), Key(centred=True)
+        self.title, self.key = ShortLabel(), Legend(most_lines=1, centred=True)
         self.title.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.plot = Plot(COUNTS, COUNTS, zooms="xy")
         self.plot.box.invertY()
@@ -119,7 +119,6 @@ class HeatMaps(QFrame):
         self.maps = [HeatMap(), HeatMap(), HeatMap()]
         self.setLayout(row(*self.maps, spacing=12, margins=(10, 4, 10, 2)))
         for part in self.maps:
-            part.plot.clicked.connect(self._pick)
             part.plot.box.sigRangeChangedManually.connect(lambda _, leader=part.plot: self._follow(leader))
 
     def draw(self, inspection: Inspection, titles: Sequence[str], planes: Planes, plane: int) -> None:
@@ -137,7 +136,7 @@ class HeatMaps(QFrame):
         difference = f"Difference · error {format_error(inspection.rel_error or 0)}"
         for position, (part, title) in enumerate(zip(self.maps, (titles[0], titles[-1], difference), strict=True)):
             part.title.setText(title)
-            part.plot.tip = self._tip
+            part.plot.respond(self._index_at, self._tip, self.picked.emit)
             part.setVisible(position == 0 or len(sides) == 2)
 
     def point_at(self, index: int) -> None:
@@ -155,13 +154,7 @@ class HeatMaps(QFrame):
         inside = 0 <= x < planes.width and 0 <= y < planes.height and index < self._inspection.first.values.size
         return index if inside else None
 
-    def _pick(self, x: float, y: float) -> None:
-        if (index := self._index_at(x, y)) is not None:
-            self.picked.emit(index)
-
-    def _tip(self, x: float, y: float) -> str:
-        if (index := self._index_at(x, y)) is None:
-            return ""
+    def _tip(self, index: int) -> str:
         cells = element_cells(self._inspection, index)
         lines = [f"{name}: {text}" for name, text in zip((*self._titles, "Difference"), cells[1:], strict=False)]
         return tooltip(*lines, title=cells[0])

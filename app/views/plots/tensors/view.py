@@ -2,19 +2,18 @@
 
 import math
 import re
-from functools import partial
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QSpinBox, QSplitter, QStackedWidget, QTabBar, QWidget
 
 from .....engine.support.errors import Error
-from .....engine.support.files import StrPath
 from .....engine.tasks.tensors import Inspection, Source, WeightSource
 from ....session import tasks
 from ....session.state import State
-from ....widgets.controls import Placeholder, column, frame, icon_button, row
+from ....widgets.controls import Fetcher, Placeholder, chooser, column, frame, icon_button, row
 from ....widgets.figures import shape_text
-from ..panel import Empty, Key, Panel, chooser, refill
+from ....widgets.legend import Legend
+from ..panel import Empty, Panel, refill
 from .details import Channels, Magnitudes, MemoryMap, WorstElements
 from .heat_maps import HeatMaps, Planes
 from .sources import Offer, offers
@@ -28,8 +27,7 @@ class TensorView(Panel):
         self.inspection: Inspection | None = None
         self.element = 0  # the flat index at which all parts point
         self._offer: Offer | None = None
-        self._request: Request | None = None
-        self._answer: Inspection | Error | None = None
+        self._values = Fetcher(self, "tensor", tasks.inspect_tensor)
         self.tensor_box = chooser("Tensor", (), self.invalidate)
         self.against_box = chooser("Compare with", (), self.invalidate)
         for box in (self.tensor_box, self.against_box):
@@ -41,8 +39,8 @@ class TensorView(Panel):
         self.channel_box.setWrapping(True)
         self.channel_box.setKeyboardTracking(False)
         self.channel_box.valueChanged.connect(self._show_channel)
-        self.save_button = icon_button("export", "Save as .npy…", self._ask_where_to_save)
-        self.maps, self.detail_key = HeatMaps(), Key()
+        self.save_button = icon_button("export", "Save as .npy…", self._save)
+        self.maps, self.detail_key = HeatMaps(), Legend()
         self.magnitudes, self.channels, self.worst, self.memory = Magnitudes(), Channels(), WorstElements(), MemoryMap()
         self.tabs, self._details = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False), QStackedWidget()
         self._no_layout = Placeholder("Its place in memory is not known", "Choose a blob, in a run on cpu or vulkan.")
@@ -60,30 +58,23 @@ class TensorView(Panel):
         halves.addWidget(self.maps)
         halves.addWidget(frame(column(row(self.tabs, self.detail_key, margins=(2, 0, 8, 0)), self._details)))
         halves.setSizes([1100, 1000])
-        state.model_changed.connect(self._forget)
         self.assemble(row(halves), self.channel_box, self.tensor_box, self.against_box, self.save_button)
 
     def draw(self) -> None:
-        self.inspection = self._offer = None
+        before, self.inspection, self._offer = self.inspection, None, None
         self.channel_box.hide()
         try:
             request = self._choose()
         finally:
             for control in (self.tensor_box, self.against_box, self.save_button):
                 control.setVisible(self._offer is not None)
-        if request != self._request:
-            self._request, self._answer = request, None
-            answered = partial(self._answered, request)
-            self.state.ask("tensor", tasks.inspect_tensor, *request, done=answered, failed=answered)
-        if self._answer is None:
+        if (answer := self._values.get(*request)) is None:
             raise Empty("Fetching the values…", "A run keeps only statistics, so a blob is computed again.")
-        if isinstance(self._answer, Error):
-            raise Empty("The values cannot be shown", str(self._answer))
-        self._show(self._answer, request)
-
-    def _forget(self) -> None:
-        """The same request may now have another answer: the files may have been reloaded."""
-        self._request = None
+        if isinstance(answer, Error):
+            raise Empty("The values cannot be shown", str(answer))
+        if answer is not before:
+            self.element = int(answer.worst[0]) if len(answer.worst) else 0
+        self._show(answer, request)
 
     def _choose(self) -> Request:
         layer, spec = self.state.layer, self.state.spec
@@ -98,12 +89,6 @@ class TensorView(Panel):
         other = [*offer.counterparts, ""][self.against_box.currentIndex()]
         self._titles = [offer.title, other] if other in offer.counterparts else [offer.title]
         return offer.source, offer.counterparts.get(other)
-
-    def _answered(self, request: Request, answer: Inspection | Error) -> None:
-        if request == self._request:
-            self._answer = answer
-            self.element = int(answer.worst[0]) if isinstance(answer, Inspection) and len(answer.worst) else 0
-            self.invalidate()
 
     def _show(self, inspection: Inspection, request: Request) -> None:
         self.inspection = inspection
@@ -123,10 +108,9 @@ class TensorView(Panel):
         if (plane := self._planes.locate(index)[0]) != self._plane:
             self._plane = plane
             self.maps.draw(inspection, self._titles, self._planes, plane)
-            self.channel_box.blockSignals(True)
-            self.channel_box.setRange(0, self._planes.count - 1)
-            self.channel_box.setValue(plane)
-            self.channel_box.blockSignals(False)
+            with QSignalBlocker(self.channel_box):
+                self.channel_box.setRange(0, self._planes.count - 1)
+                self.channel_box.setValue(plane)
         self.maps.point_at(index)
         if self._details.currentWidget() is self.channels:
             self.channels.band(index // self._channel_size(inspection))
@@ -149,23 +133,15 @@ class TensorView(Panel):
         if isinstance(page, Magnitudes | Channels | WorstElements):
             self.detail_key.set(page.draw(inspection, self._titles))
         else:
-            self.detail_key.set(
-                self.memory.draw(inspection.first.shape, layout, self.element, self.width()) if layout else ()
-            )
+            shape = inspection.first.shape
+            self.detail_key.set(self.memory.draw(shape, layout, self.element, self.width()) if layout else ())
         if page is self.channels:
             self.channels.band(self.element // self._channel_size(inspection))
 
-    def _ask_where_to_save(self) -> None:
+    def _save(self) -> None:
+        """Writes all of the tensor on the left."""
         name = re.sub(r"[^\w.-]+", "_", self.tensor_box.currentText().partition(" ")[2]).strip(".") or "tensor"
         path, _ = QFileDialog.getSaveFileName(self, "Save Tensor", f"{name}.npy", "NumPy array (*.npy)")
-        if path:
-            self.save(path)
-
-    def save(self, path: StrPath) -> None:
-        """Writes all of the tensor on the left."""
-
-        def told(_: None) -> None:
-            self.state.notified.emit(f"Wrote {path}.")
-
-        if self._offer:
-            self.state.work("Saving the tensor", tasks.save_tensor, self._offer.source, str(path), done=told)
+        if path and self._offer:
+            request = "Saving the tensor", tasks.save_tensor, self._offer.source, path
+            self.state.work(*request, done=lambda _: self.state.notified.emit(f"Wrote {path}."))
