@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
@@ -19,12 +20,12 @@ from ..notation import parse_number, parse_per_channel, parse_shape
 
 _COMMANDS = {
     "open": "open the window on a model or a saved report (the default)",
-    "devices": "list processors, GPUs, phones and named devices, or name one",
-    "info": "list a model's layers, shapes, FLOPs, weights and problems, or an int8 table's scales",
+    "devices": "list the processors, GPUs, phones and other machines to run on, or add a machine",
+    "info": "list a model's layers, shapes, FLOPs, weights and problems; or explain a table of int8 scales",
     "run": "run one inference and save its blobs",
     "profile": "measure each layer's time, memory and error",
     "sweep": "try every sensible configuration, and name the best by time, memory and error",
-    "fix": "find the fewest per-layer masks that bring the error under a limit, and write them",
+    "fix": "cure fp16 errors by keeping the fewest layers in fp32, and write the cured model",
     "optimize": "write a model that computes the same, repaired and with fewer layers",
     "quantize": "write an int8 model, calibrated on your inputs",
     "case": "cut out layers with their real input, as a small model for a bug report",
@@ -86,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         _add_spec_flags(commands[name])
     _add_devices_flags(commands["devices"])
     commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
-    _add_config(commands["info"], "also plan its peak memory, without a run; repeatable", action="append", default=[])
+    _add_config(commands["info"], "also compute the peak memory under it; repeatable", action="append", default=[])
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
     _add_config(commands["run"], "what to run; default: cpu", default=CPU.name)
     _add_profile_flags(commands["profile"])
@@ -96,15 +97,16 @@ def _parser() -> argparse.ArgumentParser:
     _add_quantize_flags(commands["quantize"])
     _add_case_flags(commands["case"])
     for name in ("profile", "sweep", "fix", "case"):
-        help = "a configuration, another model (.param, .onnx), an .npz of blobs, or none; default: auto"
+        help = (
+            "what errors are measured against: a configuration, another model (.param, .onnx), an .npz of expected "
+            "blobs, or none; default: auto, which is the same model in fp32"
+        )
         commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
     for name in ("profile", "sweep", "fix", "quantize"):
-        help = "exit 1 unless it holds, as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
-        commands[name].add_argument(
-            "--require", metavar="LIMIT", type=_required, action="append", default=[], help=help
-        )
+        help = "exit 1 unless the limit holds, such as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
+        _add_repeatable(commands[name], "--require", "LIMIT", help, Limit.parse)
     commands["sample"].add_argument("name", choices=SAMPLES)
-    commands["sample"].add_argument("--out", metavar="FOLDER", help="default: your cache folder")
+    commands["sample"].add_argument("--out", metavar="FOLDER", help="where to write it; default: your cache folder")
     return parser
 
 
@@ -115,49 +117,62 @@ def _add_config(parser: argparse.ArgumentParser, help: str, **options: Any) -> N
     parser.epilog = "\n".join([example, f"  {'ENGINE':10} {', '.join(ENGINES)}", *keys])
 
 
-def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
-    def repeatable(flag: str, metavar: str, help: str, kind: Callable[[str], object] = str) -> None:
-        group.add_argument(flag, metavar=metavar, help=help, type=kind, action="append", default=[])
+def _add_repeatable(
+    parser: argparse._ActionsContainer, flag: str, metavar: str, help: str, read: Callable[[str], object] = str
+) -> None:
+    def checked(text: str) -> object:
+        try:
+            return read(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
-    group = parser.add_argument_group("the model and its inputs (BLOB may be a pattern, such as cache_*)")
-    group.add_argument("--weights", metavar="FILE", help="default: the .bin beside the model, else seeded weights")
+    parser.add_argument(flag, metavar=metavar, help=help, type=checked, action="append", default=[])
+
+
+def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
+    about = "For a model with several inputs, BLOB= says which is meant. It may be a pattern, such as cache_*."
+    group = parser.add_argument_group("the model and its inputs", about)
+    add, repeatable = group.add_argument, partial(_add_repeatable, group)
+
+    def for_blob(name: str, metavar: str, read: Callable[[str], Any], help: str) -> None:
+        repeatable(f"--{name}", f"[BLOB=]{metavar}", help, partial(_for_blob, name, read))
+
+    add("--weights", metavar="FILE", help="default: the .bin beside the model, or else seeded (made-up) weights")
     repeatable("--plugin", "FILE", "a Python file that defines custom layers")
-    repeatable(
-        "--input", "[BLOB=]PATH", "an image, .npy, .npz or raw floats; several make a set; BLOB may be inner", _file
-    )
-    repeatable(
-        "--shape", "[BLOB=]CxHxW", "or HxW; images are resized to it; default: a guess", _for_blob("shape", parse_shape)
-    )
-    repeatable("--mean", "[BLOB=]A,B,C", "images become (pixel - mean) x norm", _for_blob("mean", parse_per_channel))
-    repeatable(
-        "--norm", "[BLOB=]A,B,C", "from 0..255; fractions such as 1/255 work", _for_blob("norm", parse_per_channel)
-    )
-    group.add_argument("--bgr", action="store_true", help="give images blue first")
+    help = "an image, .npy, .npz or raw float32. A folder, or several, make a set. An inner BLOB cuts the model there"
+    repeatable("--input", "[BLOB=]PATH", help, _file)
+    for_blob("shape", "CxHxW", parse_shape, "or just HxW; images are resized to it; default: the model's, or a guess")
+    for_blob("mean", "A,B,C", parse_per_channel, "an image becomes (pixel - mean) x norm, with pixels from 0 to 255")
+    for_blob("norm", "A,B,C", parse_per_channel, "see --mean; fractions such as 1/255 work")
+    add("--bgr", action="store_true", help="feed images as BGR, not RGB")
     repeatable("--bgr-for", "BLOB", "the same for one input", lambda blob: InputSpec(blob, bgr=True))
-    repeatable("--fit", "[BLOB=]HOW", f"how an image gets its size: {', '.join(FITS)}", _for_blob("fit", _fit))
-    group.add_argument("--antialias", action="store_true", help="shrink images smoothly, which ncnn does not")
-    repeatable("--seed", "[BLOB=]N", "make up noise, not a picture", _for_blob("seed", lambda text: _whole(text, 0)))
-    repeatable("--blob", "NAME", "a blob to write or judge; default: the model's outputs")
-    group.add_argument("--task", choices=(AUTO, *TASKS), default=AUTO, help="what the outputs mean; default: a guess")
-    group.add_argument("--decoder", metavar="NAME", default=AUTO, help=f"{', '.join(DECODERS)}, or a plugin's")
-    repeatable("--mask", "INDEX=BITS", "replaces the mask (parameter 31) of the layer with that index", _mask)
+    for_blob("fit", "HOW", _fit, f"how an image is resized: {', '.join(FITS)}; default: {FITS[0]}")
+    add("--antialias", action="store_true", help="shrink images smoothly, which ncnn does not")
+    for_blob("seed", "N", partial(_whole, least=0), "without --input, feed noise of this seed, not a made-up picture")
+    repeatable("--blob", "NAME", "a blob to treat as an output; default: the model's outputs")
+    add("--task", choices=(AUTO, *TASKS), default=AUTO, help="what the outputs mean; default: a guess")
+    help = f"how a detector's outputs become boxes: {', '.join(DECODERS)}, or a plugin's; default: a guess"
+    add("--decoder", metavar="NAME", default=AUTO, help=help)
+    repeatable("--mask", "INDEX=BITS", "replace the mask (ncnn's parameter 31) of the layer with that index", _mask)
 
 
 def _add_devices_flags(parser: argparse.ArgumentParser) -> None:
     change = parser.add_mutually_exclusive_group()
-    change.add_argument("--add", metavar="NAME", help="name a device, for the key on=NAME")
-    change.add_argument("--remove", metavar="NAME", help="forget a named device")
-    change.add_argument("--library", metavar="FILE", help="the ncnn for Android: a libncnn.so, a release zip or an APK")
-    help = "after --add NAME --: what runs a shell line there, given as its last argument, such as ssh pi@board"
+    change.add_argument("--add", metavar="NAME", help="add a machine, to run on with -c ncnn,on=NAME")
+    change.add_argument("--remove", metavar="NAME", help="forget a machine that was added")
+    change.add_argument("--library", metavar="FILE", help="the ncnn that phones run: a libncnn.so, release zip or APK")
+    help = "how to reach the machine, as in: --add pi -- ssh pi@board. A shell line is appended as its last argument"
     parser.add_argument("words", nargs="*", metavar="COMMAND", help=help)
 
 
 def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     _add_config(parser, "what to run, repeatable; default: cpu", action="append", default=[])
     add = parser.add_argument
-    add("--runs", metavar="N", type=_whole, help="timed runs; default: 3 to 50, as fit in half a second")
-    add("--all-probes", action="store_true", help="also make the slow extra runs that findings need; limits imply it")
-    add("--import-log", metavar="FILE", action="append", default=[], help="add a log of ncnn's NCNN_BENCHMARK as a run")
+    add(
+        "--runs", metavar="N", type=_whole, help="how many runs to time; default: as many as fit in 0.5 s, from 3 to 50"
+    )
+    add("--all-probes", action="store_true", help="make even the slow extra runs behind findings; on with any limit")
+    _add_repeatable(parser, "--import-log", "FILE", "show the log of an ncnn built with NCNN_BENCHMARK as a run")
     add("--all", action="store_true", help="print every step, not only the slowest")
     add("--csv", metavar="FILE", help="write a row for each step of each run")
     add("--json", metavar="FILE", help="write the whole report, which the window opens")
@@ -165,17 +180,17 @@ def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     add("--html", metavar="FILE", help="write a report in one HTML file")
     add("--pictures", metavar="FOLDER", help="write each input's results and their difference as PNG")
     add("--max-error", metavar="E", type=_limit, help="exit 1 if the outputs' relative L2 error is above E")
-    add("--against", metavar="OLD.json", help="compare times with a saved report, by default in its configurations")
+    add("--against", metavar="OLD.json", help="compare with a saved report; without -c, run its configurations again")
     add("--max-slowdown", metavar="RATIO", type=_limit, help="exit 1 if a run takes over RATIO times its old time")
 
 
 def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
-    help = "what to try, repeatable; an engine, alone or with on=, stands for its combinations; default: all here"
+    help = "what to try, repeatable; an engine's name stands for all its sensible options; default: every engine here"
     _add_config(parser, help, action="append", default=[])
     add = parser.add_argument
-    add("--smaller", action="store_true", help="try smaller inputs that fit; or give --shape several times")
+    add("--smaller", action="store_true", help="also try smaller input sizes; to name them, repeat --shape instead")
     add("--budget", metavar="SECONDS", type=_limit, default=60.0, help="how long it may take; default: 60")
-    add("--max-error", metavar="E", type=_limit, help="choose within this error of the outputs, or exit 1")
+    add("--max-error", metavar="E", type=_limit, help="only choose results with an error up to E; exit 1 if none has")
     add("--csv", metavar="FILE", help="write a row for each configuration")
 
 
@@ -189,18 +204,16 @@ def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
 def _add_improving_flags(parser: argparse.ArgumentParser, limit: str) -> None:
     _add_config(parser, "what the result is checked and timed under; default: ncnn if it is installed, else cpu")
     parser.add_argument("--max-error", metavar="E", type=_limit, help=limit)
-    parser.add_argument("--out", metavar="FILE.param", required=True, help="the .bin goes beside it")
+    parser.add_argument("--out", metavar="FILE.param", required=True, help="the new model; its .bin goes beside it")
 
 
 def _add_optimize_flags(parser: argparse.ArgumentParser) -> None:
-    _add_improving_flags(parser, "how far the outputs may move; default: as far as rounding moves them")
-    parser.add_argument("--weights-as", choices=["fp16"], help="halves the file")
+    _add_improving_flags(parser, "the largest relative error against the original; default: only rounding's")
+    parser.add_argument("--weights-as", choices=["fp16"], help="store the weights as fp16, which halves the file")
 
 
 def _add_quantize_flags(parser: argparse.ArgumentParser) -> None:
-    _add_improving_flags(
-        parser, "keep layers in float until the outputs' error, as a mean over the inputs, is within E"
-    )
+    _add_improving_flags(parser, "keep layers in float until the outputs' mean error over the inputs is at most E")
     parser.add_argument("--table", metavar="FILE", help="take ncnn2table's scales instead of calibrating")
     parser.add_argument("--write-table", metavar="FILE", help="also write the scales as such a table")
 
@@ -256,15 +269,9 @@ def _file(text: str) -> InputSpec:
     return InputSpec(blob, os.path.expanduser(file))
 
 
-def _for_blob(name: str, convert: Callable[[str], Any]) -> Callable[[str], InputSpec]:
-    def read(text: str) -> InputSpec:
-        blob, _, value = text.rpartition("=")
-        try:
-            return InputSpec(blob, **{name: convert(value)})
-        except InputError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
-
-    return read
+def _for_blob(name: str, read: Callable[[str], Any], text: str) -> InputSpec:
+    blob, _, value = text.rpartition("=")
+    return InputSpec(blob, **{name: read(value)})
 
 
 def _fit(text: str) -> str:
@@ -283,13 +290,6 @@ def _limit(text: str) -> float:
     if not 0 <= (number := parse_number(text)) < math.inf:
         raise argparse.ArgumentTypeError(f'"{text}" is not a number from 0 up, such as 0.01')
     return number
-
-
-def _required(text: str) -> Limit:
-    try:
-        return Limit.parse(text)
-    except InputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _mask(text: str) -> tuple[int, int]:

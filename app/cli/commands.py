@@ -16,6 +16,7 @@ from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
 from ...engine.results.improvement import Improvement
 from ...engine.results.limits import limits_of
+from ...engine.results.outcomes import Fix
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity
@@ -72,8 +73,8 @@ class Commands:
             Report(models=(model,)).to_json(self._flags.json)
         terminal.print_model(model)
         terminal.warn_of(model.problems)
-        if errors := [problem for problem in model.problems if problem.severity is Severity.ERROR]:
-            raise ModelError(*errors)
+        if model.errors:
+            raise ModelError(*model.errors)
         for config in configs:
             terminal.say(f"Peak memory on {config}: {format_bytes(self._call(tasks.planned_bytes, spec, config))}")
         return 0
@@ -146,11 +147,7 @@ class Commands:
         flags = self._flags
         spec, _ = self._open(flags.out)
         options = {"baseline": flags.baseline, "required": flags.require}
-        result = self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, **options)
-        terminal.say("\n".join(result.lines()))
-        for warning in result.warnings:
-            terminal.warn(warning)
-        return 0 if result.holds else _LIMIT_NOT_MET
+        return _conclude(self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, **options))
 
     def optimize(self) -> int:
         return self._improve(tasks.optimize, halve_weights=self._flags.weights_as is not None)
@@ -160,14 +157,8 @@ class Commands:
         return self._improve(tasks.quantize, required=flags.require, table=flags.table, table_out=flags.write_table)
 
     def _improve(self, task: tasks.Task[Improvement], **options: Any) -> int:
-        flags = self._flags
-        result = self._call(
-            task, arguments.spec_of(flags), flags.out, config=flags.config, max_error=flags.max_error, **options
-        )
-        terminal.say("\n".join(result.lines()))
-        for warning in result.warnings:
-            terminal.warn(warning)
-        return 0 if result.holds else _LIMIT_NOT_MET
+        flags, spec = self._flags, arguments.spec_of(self._flags)
+        return _conclude(self._call(task, spec, flags.out, config=flags.config, max_error=flags.max_error, **options))
 
     def case(self) -> int:
         flags = self._flags
@@ -228,6 +219,12 @@ class Commands:
         for file in gone:
             terminal.warn(f"{file}, the saved run's input, is not here. A made-up one is used; give one with --input.")
         return spec
+
+
+def _conclude(result: Fix | Improvement) -> int:
+    terminal.say("\n".join(result.lines()))
+    terminal.warn(*result.warnings)
+    return 0 if result.holds else _LIMIT_NOT_MET
 
 
 def _deliver(report: Report, writers: Writers, every_step: bool) -> None:

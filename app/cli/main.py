@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from ...engine.support.signals import heeded_stops, stops_held
 
-TYPE_CHECKING = False  # until `main` runs, Ctrl+C gives a traceback, so little is imported before it
+TYPE_CHECKING = False  # importing `typing` would delay the worker's start
 if TYPE_CHECKING:
     from argparse import Namespace
 
@@ -62,7 +62,7 @@ def _stopping_cleanly() -> Iterator[None]:
 
 
 def _ready_streams() -> None:
-    """A closed one would lend its number to the worker's pipe, and a narrow one would refuse a name."""
+    """Reopens closed streams, whose numbers the worker's pipes would take, and lets the others write any character."""
     for name in ("stdin", "stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:
             setattr(sys, name, stream := open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
@@ -72,7 +72,7 @@ def _ready_streams() -> None:
 
 
 def _drop_unwritable() -> None:
-    """Or the flush at exit would fail again."""
+    """Discards output that cannot be written, or Python would fail on it again at exit."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
@@ -102,9 +102,10 @@ def _open(flags: "Namespace") -> int:
         tell(f"The window cannot open: {reason}. Printing to the terminal instead.")
         flags.command = "show"
         return _perform(flags)
-    from ...engine.results.report import is_report
-    from ..window.launch import main as run_window
-    from .arguments import spec_of
+    with stops_held():
+        from ...engine.results.report import is_report
+        from ..window.launch import main as run_window
+        from .arguments import spec_of
 
     if flags.model and is_report(flags.model):
         return run_window(report=flags.model)
@@ -117,7 +118,8 @@ def _why_no_window() -> str | None:
     if sys.platform not in ("win32", "darwin") and not has_display:
         return "there is no display (neither DISPLAY nor WAYLAND_DISPLAY is set)"
     try:
-        import PySide6.QtWidgets  # noqa: F401
+        with stops_held():
+            import PySide6.QtWidgets  # noqa: F401
     except ImportError as error:
         return f"Qt does not load ({error}); the README lists the system libraries that it needs"
     return None

@@ -19,14 +19,15 @@ from ...engine.ir.tensor import format_shape
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Comparison, Entry
 from ...engine.results.metrics import METRICS, metrics_text, task_text
-from ...engine.results.outcomes import Sweep
-from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, ModelInfo, Run, Step
+from ...engine.results.outcomes import Point, Sweep
+from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, LayerInfo, ModelInfo, Run, Step
 from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.runners.ncnn.transport import Place
 from ...engine.support.errors import Error, InputError, Problem, Severity
 from ...engine.support.files import write_stream
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations, format_time
+from ..session.choices import proposed
 
 _MOST_STEPS, _FIRST_STEPS = 15, 3
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
@@ -35,7 +36,7 @@ _STYLES = {Importance.SERIOUS: "red", Importance.NOTABLE: "yellow", Importance.O
 
 
 def _text(value: str, style: str = "") -> Text:
-    """Also what the stream cannot encode is spelled out, rather than ending the command."""
+    """Control characters, and those that the stream cannot encode, are spelled out."""
     shown = "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in value)
     encoding = sys.stdout.encoding or "utf-8"
     for sign, plain in _PLAIN_SIGNS.items():
@@ -85,14 +86,13 @@ def complain(error: Error) -> None:
         tell(f"error: {line}", "red")
 
 
-def warn(message: str) -> None:
-    tell(f"warning: {message}", "yellow")
+def warn(*messages: object) -> None:
+    for message in messages:
+        tell(f"warning: {message}", "yellow")
 
 
 def warn_of(problems: Iterable[Problem]) -> None:
-    for problem in problems:
-        if problem.severity is Severity.WARNING:
-            warn(str(problem))
+    warn(*(problem for problem in problems if problem.severity is Severity.WARNING))
 
 
 @contextmanager
@@ -101,9 +101,8 @@ def progress_bar(title: str) -> Iterator[Progress]:
     if not console.is_terminal:
         yield silent
         return
-    with RichProgress(
-        TextColumn("{task.description}", markup=False), BarColumn(), console=console, transient=True
-    ) as bar:
+    columns = TextColumn("{task.description}", markup=False), BarColumn()
+    with RichProgress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(title, total=1)
         yield lambda activity, share: bar.update(task, completed=share, description=f"{title} {activity}".strip())
 
@@ -148,29 +147,17 @@ def print_model(model: ModelInfo) -> None:
     def shapes(blobs: Iterable[str]) -> list[str]:
         return [format_shape(model.blobs[blob].shape) if blob in model.blobs else "?" for blob in blobs]
 
+    def cells(layer: LayerInfo) -> tuple[object, ...]:
+        outputs = ";".join(dict.fromkeys(shapes(layer.outputs)))
+        return layer.index, layer.name, layer.type, outputs, layer.flops or None, layer.weight_bytes or None
+
     columns = [COLUMNS[key] for key in ("layer_index", "layer", "type", "shape", "flops", "weight_bytes")]
-    print_table(
-        {column.label: column.unit for column in columns},
-        (
-            (
-                x.index,
-                x.name,
-                x.type,
-                ";".join(dict.fromkeys(shapes(x.outputs))),
-                x.flops or None,
-                x.weight_bytes or None,
-            )
-            for x in model.layers
-        ),
-    )
+    print_table({column.label: column.unit for column in columns}, map(cells, model.layers))
     work = "" if model.unshaped_inputs else f", {format_operations(model.flops)} FLOPs"
     if work and model.uncounted:
         work = f", FLOPs unknown ({model.uncounted:,} of the layers could not be counted)"
-    seeded = "" if model.weights_path else " (seeded)"
-    say(
-        f"\n{model.name}: {len(model.layers):,} layers{work}, {format_bytes(model.weight_bytes)} of weights{seeded}",
-        "bold",
-    )
+    weights = f"{format_bytes(model.weight_bytes)} of weights{'' if model.weights_path else ' (seeded)'}"
+    say(f"\n{model.name}: {len(model.layers):,} layers{work}, {weights}", "bold")
     for title, blobs in (("Inputs", model.inputs), ("Outputs", model.outputs)):
         say(f"{title}: " + ", ".join(f"{blob} ({shape})" for blob, shape in zip(blobs, shapes(blobs), strict=True)))
     if model.unshaped_inputs:
@@ -184,18 +171,17 @@ def print_scales(rows: Sequence[Sequence[object]], warnings: Iterable[str]) -> N
         "and a layer without both its lines stays in float. A table cannot carry equalised channel ranges, corrected "
         "biases or compensated rounding, which quantize adds when it calibrates by itself."
     )
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)
 
 
 def tell_times(run: Run) -> None:
-    """While the run is still being compared. A script's log gets it only where the rest takes a while."""
+    """Prints the times early, while the errors are still being measured. Outside a terminal, only for a heavy model."""
     if run.info.is_heavy or _console(stderr=True).is_terminal:
         slowest = sorted((x for x in run.steps if x.time_ms and x.kind is Kind.LAYER), key=lambda x: -(x.time_ms or 0))
         parts = [f"{run.config}: {format_time(run.shown('total_ms'))} an inference"]
         parts += [f"{format_bytes(run.peak_bytes)} at its peak"] if run.peak_bytes else []
         parts += [f'{x.time_share or 0:.0%} in "{x.layer}"' for x in slowest[:_FIRST_STEPS]]
-        with suppress(OSError):  # by `print`, which the progress bar makes room for
+        with suppress(OSError):  # plain `print`, because the progress bar makes room for it
             print(_text(f"{', '.join(parts)}.").plain, file=sys.stderr, flush=True)
 
 
@@ -266,27 +252,15 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
     frontier = set() if sweep.has_sizes else {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
     figures = [HEADLINES[key] for key in ("total_ms", "load_ms", "peak_bytes", "output_error")]
     keys = sweep.metric_keys
-    print_table(
-        {"": Unit.TEXT, "Configuration": Unit.TEXT}
-        | {x.label: x.unit for x in figures}
-        | {METRICS[key].label: METRICS[key].unit for key in keys}
-        | {"Device": Unit.TEXT},
-        (
-            (
-                "*" * (x in frontier),
-                x.label,
-                x.shown_ms,
-                x.load_ms,
-                x.peak_bytes,
-                x.error,
-                *map(x.metrics.get, keys),
-                x.device + ", throttled" * x.throttled,
-            )
-            for x in sweep.points
-        ),
-    )
+
+    def cells(x: Point) -> tuple[object, ...]:
+        measured = x.shown_ms, x.load_ms, x.peak_bytes, x.error, *map(x.metrics.get, keys)
+        return "*" * (x in frontier), x.label, *measured, x.device + ", throttled" * x.throttled
+
+    columns = {x.label: x.unit for x in figures} | {METRICS[key].label: METRICS[key].unit for key in keys}
+    print_table({"": Unit.TEXT, "Configuration": Unit.TEXT, **columns, "Device": Unit.TEXT}, map(cells, sweep.points))
     if sweep.has_sizes:
-        say("The task's figures are against the first size's answers; the error, against the same size.", "dim")
+        say("Each size's answers are compared with the first size's. Its error is against its own baseline.", "dim")
     else:
         say("* Nothing else is both faster and more accurate, or both faster and smaller.", "dim")
     if any(point.emulated for point in sweep.points):
@@ -296,9 +270,10 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
         say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
     if sweep.unjudged:
         warn(f"These errors prove nothing: {sweep.unjudged}.")
-    for warning in sweep.left_out:
-        warn(warning)
+    warn(*sweep.left_out)
     say("\n".join(["", *sweep.lines(max_error)]), "bold")
+    if sweep.has_sizes and (advised := proposed(sweep, max_error)):
+        say(f"Fastest that is known to keep the answers: {advised.label}", "bold")
     if fastest := sweep.best(max_error).get("time"):
         say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++', fastest.device)}")
         say(f"In Python:\n{ncnn_settings(fastest.config, 'python', fastest.device)}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ...engine.model.spec import Spec
 from ...engine.support.process import Worker
-from ...engine.support.signals import heeded_stops
+from ...engine.support.signals import heeded_stops, stops_held
 
 if TYPE_CHECKING:
     from .main_window import MainWindow
@@ -19,11 +19,16 @@ _SWITCH_INTERVAL = 0.0002
 def main(spec: Spec | None = None, report: str | None = None, sample: str | None = None) -> int:
     """Runs the window until it is closed."""
     with Worker() as worker:
-        window = start(worker, spec, report, sample)
-        from PySide6.QtWidgets import QApplication
+        with stops_held():  # Qt would swallow a KeyboardInterrupt and print its traceback
+            window = start(worker, spec, report, sample)
+            from PySide6.QtCore import QTimer
+            from PySide6.QtWidgets import QApplication
 
-        for number in heeded_stops():  # a handler runs when Qt next calls Python, as the collector's timer does
-            signal.signal(number, lambda number, _: QApplication.exit(128 + number))
+            def stop(number: int, _: object) -> None:
+                QTimer.singleShot(0, lambda: QApplication.exit(128 + number))  # the event loop may not have begun
+
+            for number in heeded_stops():  # a handler runs when Qt next calls Python, as the collector's timer does
+                signal.signal(number, stop)
         try:
             return QApplication.exec()
         finally:

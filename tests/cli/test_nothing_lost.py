@@ -63,6 +63,23 @@ def test_a_signal_stops_it_quietly_and_leaves_nothing(shell, tmp_path, number, a
     assert (list(temporary.iterdir()), [child for child in children if child.is_running()]) == ([], [])
 
 
+INTERRUPTING = """
+import os, runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+module, sys.argv = sys.argv[1], ["layerscope"]
+sys.addaudithook(lambda event, given: event == "import" and given[0] == module and os.kill(os.getpid(), signal.SIGINT))
+runpy.run_module("layerscope", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "status"), [("layerscope.engine.support.signals", -signal.SIGINT), ("layerscope.app.window.menus", 130)]
+)
+def test_ctrl_c_in_the_middle_of_an_import_is_quiet(module, status):
+    done = subprocess.run([sys.executable, "-c", INTERRUPTING, module], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+
+
 FORKING = """
 import os, sys, numpy, layerscope
 model, x = layerscope.load("wide.param"), {"x": numpy.ones((64, 64, 64), "f")}

@@ -1,27 +1,38 @@
 """From NaN to a cure and a bug report, as the tutorial tells it."""
 
+import contextlib
 import os
 import shlex
-import subprocess
-import sys
 
 import pytest
 from troubled import need
 
+from layerscope.app.cli.main import main
 from layerscope.engine.model.spec import Spec
+from layerscope.engine.support import process
 
 CONFIG = "cpu,precision=fp16s,threads=1"
 
 
-@pytest.fixture
-def command(tmp_path):
-    def run(line):
-        words = [sys.executable, "-m", "layerscope", *shlex.split(line)]
-        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, encoding="utf-8", check=False)
-        assert "Traceback" not in done.stderr
-        return done.returncode, " ".join(done.stdout.split())
+@pytest.fixture(scope="module")
+def worker():
+    with process.Worker() as shared:
+        yield shared
 
-    assert run("sample overflow --out .")[0] == 0
+
+@pytest.fixture
+def command(tmp_path, capfd, monkeypatch, worker):
+    """Runs a command line in this process, with one real worker for all. That keeps its folder, so paths are whole."""
+    monkeypatch.setattr(process, "head_start", contextlib.nullcontext)
+    monkeypatch.setattr(process.Worker, "__enter__", lambda _: worker)
+
+    def run(line):
+        words = [str(tmp_path / word) if word.endswith(".param") else word for word in shlex.split(line)]
+        status, (out, err) = main(words), capfd.readouterr()
+        assert "Traceback" not in err
+        return status, " ".join(out.split())
+
+    assert run(f"sample overflow --out {shlex.quote(str(tmp_path))}")[0] == 0
     return run
 
 
@@ -51,11 +62,13 @@ def test_a_sweep_names_a_winner_that_works(command):
     assert (status, "Fastest: cpu,threads=1 " in out) == (0, True)
 
 
-def test_an_ncnn_that_dies_at_its_start_fails_a_fix_and_spares_a_profile(command, tmp_path, monkeypatch):
+def test_an_ncnn_that_dies_at_its_start_fails_a_fix_and_spares_a_profile(command, worker, tmp_path, monkeypatch):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken" / "ncnn.py").write_text("import os; os._exit(139)")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "broken"), os.environ.get("PYTHONPATH", "")]))
+    worker.close()  # its next process has the new path
     status, out = command(f"fix overflow.param -c {CONFIG} --max-error 0.01 --out cured.param")
     assert (status, out.startswith("No cure was found"), (tmp_path / "cured.param").exists()) == (1, True, False)
     status, out = command(f"profile overflow.param -c {CONFIG} --runs 1")
     assert (status, "In real ncnn, the model did not run" in out, "Mimicking ncnn" in out) == (0, True, True)
+    worker.close()

@@ -71,7 +71,8 @@ class GraphView(View):
         self._add_actions()
         self._pages = QStackedLayout()
         self._pages.addWidget(frame(column(None, self.placeholder, row(None, self.cancel_button, None), None)))
-        self._pages.addWidget(frame(column(row(self.canvas, self.minimap, spacing=0), self.legend_bar)))
+        drawing = row(self.canvas, self.minimap, spacing=0)
+        self._pages.addWidget(frame(column(drawing, self.legend_bar, grows=drawing)))
         self.setLayout(column(self._strip(), self._pages))
         self.setFocusProxy(self.canvas)
         self.canvas.chosen.connect(state.select)
@@ -267,7 +268,7 @@ class GraphView(View):
         self.drawn.emit()
 
     def _fit(self) -> None:
-        for widget in (self, self.canvas.parentWidget()):  # the canvas may have been hidden until now
+        for widget in (self, self.legend_bar, self.canvas.parentWidget()):  # they may have been hidden until now
             if widget and (layout := widget.layout()):
                 layout.activate()
         self.canvas.zoom_to_fit()

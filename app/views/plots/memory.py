@@ -97,7 +97,7 @@ class MemoryView(Panel):
         place = printable(step_title(self._steps[peak]), _LONGEST_NAME)
         most = min(top[peak], allocated or top[peak])  # a layer's kernels may take turns in one place
         anchor = (peak + 0.5) / len(x), 1  # keeps the text inside the plot
-        plot.note(f"Peak {format_bytes(most)} at {place}", peak, top[peak], anchor, palette.text)
+        plot.note(f"Peak {format_bytes(most)} at {place}", peak, ceiling, anchor, palette.text)
         plot.frame((-0.5, len(x) - 0.5), (0, ceiling * 1.22 or 1))
         plot.respond(lambda x, y: index_near(x, len(top)), self._step_tip, self._select)
 

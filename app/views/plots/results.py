@@ -76,7 +76,8 @@ class ResultsView(Panel):
             with QSignalBlocker(self.inputs):
                 self._list(entry)
         result = self._results[self.inputs.currentRow()]
-        self.key.set([(printable(result.name), None), (result_text(result), None)])
+        order = f"{len(self._results):,} inputs below, the worst first" * (len(self._results) > 1)
+        self.key.set([(printable(result.name), None), (result_text(result), None), (order, None)])
         answer = (
             self._sheets.get(spec, run, [result.name]) if spec else Error("A report holds none. Run its model again.")
         )
