@@ -16,6 +16,7 @@ from PySide6.QtWidgets import QApplication
 
 import layerscope
 from layerscope.app.session import improving
+from layerscope.app.session.devices import run_on
 from layerscope.app.session.opening import open_model, open_sample
 from layerscope.app.views.graph.colouring import Mode
 from layerscope.app.window import style
@@ -95,7 +96,7 @@ def overflow(window):
 def device(window):
     places.add("arm", ["env", f"PATH={ARM_ROOT}/bin:/usr/bin:/bin", "sh", "-c"])
     run(window, Spec(str(write_sample("residual"))), "ncnn,threads=1")
-    window.session.run_on(Config.parse("ncnn,on=arm"))
+    run_on(window.session, Config.parse("ncnn,on=arm"))
     settle(window)
     window.session.choose(Config.parse("ncnn,on=arm,precision=fp16a"))
     window.session.run()
