@@ -234,7 +234,7 @@ class Placeholder(QFrame):
 
 @guarded
 class View(QFrame):
-    """Calls `refresh` after the theme or one of `signals` changes: once a turn, and only while it can be seen."""
+    """Calls `refresh` after the theme changes or one of `signals` fires: once for a burst, and only while visible."""
 
     def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__()
@@ -247,6 +247,7 @@ class View(QFrame):
 
     @property
     def behind(self) -> bool:
+        """Whether it is visible, and a refresh is due."""
         return self._stale and self.isVisible()
 
     def refresh(self) -> None:

@@ -20,7 +20,10 @@ _LONGEST_PAUSE = 0.015  # seconds
 
 
 class Collector(QObject):
-    """Frozen objects are still freed when their last reference goes. Their cycles wait for an idle start page."""
+    """Collects on a timer, and freezes large results so that later collections skip them.
+
+    A frozen object is still freed when its last reference goes. Frozen cycles are collected once no model is open.
+    """
 
     def __init__(self, state: State) -> None:
         super().__init__(state)

@@ -70,7 +70,7 @@ class RunOn(ChoiceBox):
             for at, device in enumerate(found):
                 yield device.name + BETWEEN + engine, replace(plain, device=device.index if at else None), ""
         else:
-            marks = (" (emulated)" if x.emulated else " (software driver)" * x.software for x in found)
+            marks = (" (emulated)" if x.emulated else " (software)" * x.software for x in found)
             remark = " (not ready)" if place.problem else "".join(marks)
             # Another machine can always be chosen: its problem may be gone, and if not, the error gives advice.
             refusal = place.problem if place.on == LOCAL else ""

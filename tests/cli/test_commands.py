@@ -42,7 +42,7 @@ PROMISED_FLAGS = {
 
 
 @pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
+def command(capfd, tmp_path, monkeypatch, brief_timing):
     """Runs a command line in `tmp_path`, with the worker's tasks in this process to save starting one."""
 
     def run(line):

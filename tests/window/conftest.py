@@ -186,8 +186,8 @@ def new_desk(qtbot, monkeypatch, tmp_path: Path, shared_workers):
     """Each call starts the window anew, with the settings that the last one left."""
     desks = []
 
-    def start():
-        desks.append(Desk(qtbot, monkeypatch, tmp_path, shared_workers))
+    def start(side_worker=None):
+        desks.append(Desk(qtbot, monkeypatch, tmp_path, (shared_workers[0], side_worker or shared_workers[1])))
         return desks[-1]
 
     yield start

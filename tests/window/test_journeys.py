@@ -6,7 +6,7 @@ import pytest
 from PySide6.QtCore import Qt
 
 import layerscope
-from layerscope.app.session import opening
+from layerscope.app.session import opening, tasks
 from layerscope.app.session.choices import sample_configs
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.run import Kind
@@ -68,12 +68,33 @@ def test_export_the_csv(desk):
     assert all(float(row["time_ms"]) > 0 for row in convs)
 
 
+SOFTPLUS = (
+    "Input data 0 1 data 0=8 1=8 2=4",
+    "Clip unit 1 1 data unit 0=-1.0 1=1.0",
+    "BinaryOp softplus_beta 1 1 unit beta 0=2 1=1 2=20.0",
+    "UnaryOp softplus_exp 1 1 beta exp 0=7",
+    "UnaryOp softplus_log 1 1 exp out 0=27",
+)
+
+
+def shorten_the_sample(desk):
+    """A software driver takes long over each layer's shaders. tests/tasks cures the whole sample on Vulkan."""
+    work, short = desk.state.work, Spec(str(desk.write(*SOFTPLUS, name="overflow.param")))
+
+    def instead(title, task, *arguments, done, **options):
+        work(title, task, *arguments, done=(lambda _: done(short)) if task is tasks.sample else done, **options)
+
+    desk.state.work = instead
+
+
 @pytest.mark.parametrize("engine", ["vulkan", "cpu"])
 def test_from_nan_to_a_cured_model_in_three_clicks(desk, monkeypatch, replay, engine):
     if engine == "cpu":
         monkeypatch.setattr(opening, "sample_configs", lambda _: sample_configs(()))
     elif not desk.has_vulkan():
         pytest.skip("no Vulkan driver")
+    else:
+        shorten_the_sample(desk)
     desk.click(desk.window.start.samples["overflow"])
     assert desk.session.config.engine == engine
     assert desk.bench.headline.values["Output error"].text() == "∞"

@@ -50,7 +50,11 @@ play(script())
 """
 
 FAULTS = """
+import gc, threading
 window = start(Worker(), sample="mobile")
+threads = set()
+gc.callbacks.append(lambda *_: threads.add(threading.current_thread().name))
+gc.set_threshold(1)
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
@@ -73,18 +77,6 @@ def script():
     yield from until(lambda: "fault" in window.notices.shown)
     print("small_font" in window.notices.shown["fault"].details, len(window.state.runs))
 
-play(script())
-"""
-
-COLLECTING = """
-import gc, threading
-window = start(Worker(), sample="mobile")
-threads = set()
-gc.callbacks.append(lambda *_: threads.add(threading.current_thread().name))
-gc.set_threshold(1)
-
-def script():
-    yield from until(lambda: len(window.state.runs) == 2)
     while not threads:
         cycle = [[] for _ in range(10)]
         cycle.append(cycle)
@@ -106,14 +98,11 @@ def test_the_plots_are_imported_after_the_start_and_before_they_are_opened(tmp_p
     assert lines_of(PRELOADING, tmp_path, monkeypatch) == ["at first: []", "for the plots: []"]
 
 
-def test_a_fault_in_a_click_or_a_paint_is_a_notice_and_loses_no_run(tmp_path, monkeypatch):
-    click, paint = lines_of(FAULTS, tmp_path, monkeypatch)
+def test_a_fault_is_a_notice_and_garbage_is_collected_on_the_windows_thread_alone(tmp_path, monkeypatch):
+    click, paint, collectors = lines_of(FAULTS, tmp_path, monkeypatch)
     assert click.startswith("Internal error: TypeError")
-    assert paint == "True 2"
-
-
-def test_garbage_is_collected_on_the_windows_thread_alone(tmp_path, monkeypatch):
-    assert lines_of(COLLECTING, tmp_path, monkeypatch) == ["MainThread"]
+    assert paint == "True 2"  # a fault in a paint too, and no run is lost
+    assert collectors == "MainThread"
 
 
 def test_every_method_that_qt_calls_is_guarded():

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QLabel
 from layerscope.engine.config import OPTIONS
 from layerscope.engine.ir.backend import Device
 from layerscope.engine.results.run import Finding, Importance, Kind, Run, Step
+from layerscope.engine.support.process import Worker
 from layerscope.engine.tasks.weights import summarize
 
 PLAIN_GPU = Device("vulkan", 0, "Pipe (software)", True, lacks={"precision=fp16a": "it has no 16-bit arithmetic"})
@@ -64,13 +65,11 @@ def test_every_option_has_a_control_and_each_refusal_a_reason(desk):
     assert "no 16-bit arithmetic" in item(desk, "precision", "fp16a").toolTip()
 
 
-def test_without_a_vulkan_driver_the_window_runs_on_the_cpu_and_says_why(new_desk, shared_workers, monkeypatch):
-    side = shared_workers[1]
-    side.close()
+def test_without_a_vulkan_driver_the_window_runs_on_the_cpu_and_says_why(new_desk, monkeypatch):
     for name in ("VK_ICD_FILENAMES", "VK_DRIVER_FILES"):
         monkeypatch.setenv(name, "absent.json")
-    desk = new_desk()
-    side.close()
+    with Worker() as side:
+        desk = new_desk(side)
     assert "Models run on cpu" in desk.notice("devices")
     assert "driver" in desk.notice("devices")
     assert not item(desk, "engine", "vulkan").isEnabled()

@@ -75,7 +75,7 @@ def test_smaller_inputs_are_plotted_and_a_point_opens_its_size(desk):
     desk.open(desk.write("Input data 0 1 data 0=32 1=32 2=3", "ReLU relu 1 1 data out"))
     desk.run()
     view = desk.show("Sweep")
-    view.budget.setValue(1)
+    view.budget.setValue(view.budget.maximum())  # so that no machine is slow enough to skip a size
     desk.click(view.sizes_button)
     memory = view.size_plots[1]
     assert (memory.isVisible(), view.plots[0].isVisible(), list(memory.ys)) == (True, False, sorted(memory.ys))

@@ -69,6 +69,7 @@ def test_docks_options_and_columns_keep_their_places(new_desk):
     desk.bench.table.show_column("type", False)
     desk.click(desk.bench.details.enlarge_button)
     assert not desk.bench.graph.isVisible()
+    desk.state.close = lambda: None  # the workers are shared, and slow to start again
     desk.window.close()
 
     later = new_desk()

@@ -80,7 +80,7 @@ def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Sliced[set[int
     spans = [rows[target] - rows[source] for source, target, _ in wires]
     long_wires = Counter(wire.source for wire, span in zip(wires, spans, strict=True) if span > _LONG)
     fanning = {source for source, count in long_wires.items() if count > _MOST_LONG_WIRES}
-    # A side input that is named at most of its consumers is named at the first ones too.
+    # If most wires from a side input become labels, its few short ones do too.
     detached = {source for source in fanning if rows[source] > 0} - {wire.target for wire in wires}
     leaving, arriving = [0] * len(rows), [0] * len(rows)
     lanes = np.zeros(max(rows, default=0) + 1, np.int32)

@@ -79,7 +79,7 @@ def _time_text(time: float | None, share: float | None) -> str:
 
 
 def _peak(page: Page, run: Run) -> None:
-    """The step at which most is alive, and what that is made of."""
+    """The step at which the most memory is in use, and what that memory holds."""
     steps = [step for step in run.steps if step.live_bytes and step.layer_index is not None]
     if not steps:
         return

@@ -25,7 +25,7 @@ _LONGEST_NAME = 32
 
 
 def live_by_cause(run: Run) -> dict[str, Array]:
-    """For each step, up to the last one that ran."""
+    """The bytes in use at each step, up to the last step that ran."""
     count = max((index + 1 for index, step in enumerate(run.steps) if step.live_bytes is not None), default=0)
     steps = run.steps[:count]
     changes = np.zeros(count + 1)
@@ -86,7 +86,7 @@ class MemoryView(Panel):
         plot.begin()
         tops = np.cumsum(list(self.causes.values()), axis=0)
         for (name, sizes), top in reversed(list(zip(self.causes.items(), tops, strict=True))):
-            if sizes.any():  # each from the floor, and painted over by the next: few boxes stay distinct
+            if sizes.any():  # all start at 0 and cover each other, so that `Boxes` can skip the hidden ones
                 plot.add(bars(x, 0, top, palette.categorical(_COLOURS[name]), 1))
         top = tops[-1]
         peak, ceiling = int(top.argmax()), float(top.max())

@@ -31,7 +31,7 @@ def configs_of(result: Sweep) -> list[str]:
 
 
 class PointPlot(Plot):
-    """`key` names the field or the metric of a `Point` that it shows upwards."""
+    """`key` names the field or the metric of a `Point` that is on its vertical axis."""
 
     points: Sequence[Point] = ()
     xs = ys = figures(())

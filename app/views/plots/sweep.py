@@ -131,7 +131,7 @@ class SweepView(Panel):
 
     def _fill_table(self, result: Sweep) -> None:
         self.table.clear()
-        self.table.headerItem().setText(4, "Answers, against the model's own size" if result.has_sizes else "Best in")
+        self.table.headerItem().setText(4, "Answers, against the first size" if result.has_sizes else "Best in")
         best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
         advised = proposed(result, DEFAULT_MAX_ERROR)
         for point in result.points:
