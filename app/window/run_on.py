@@ -69,6 +69,8 @@ class RunOn(ChoiceBox):
         if len(found) > 1:
             for at, device in enumerate(found):
                 yield device.name + BETWEEN + engine, replace(plain, device=device.index if at else None), ""
+        elif found and found[0].software and place.on == LOCAL:
+            yield "Software GPU" + BETWEEN + engine, plain, ""  # short enough to be read in the toolbar
         else:
             marks = (" (emulated)" if x.emulated else " (software)" * x.software for x in found)
             remark = " (not ready)" if place.problem else "".join(marks)

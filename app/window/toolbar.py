@@ -68,7 +68,7 @@ class Toolbar(QFrame):
         for box in (self.run_on, *(self.boxes[key] for key in _IN_THE_BAR)):
             line.addLayout(field(box.accessibleName(), box), 100 * (box is self.run_on))
         line.addLayout(field("Options", self.more_button))
-        line.addLayout(field("Against", self.baseline), 45)
+        line.addLayout(field("Against", self.baseline), 70)
         line.addSpacing(4)
         line.addLayout(field("", self.run_button))
         line.addStretch(1)
