@@ -43,12 +43,13 @@ def main() -> None:
     options = parser.parse_args()
     base, changes = Config.parse(options.configs[0]), ["", *options.configs[1:]]
     columns = [race(graph, base, changes, options.turns, options.seconds) for graph in options.graphs]
-    print(f"Milliseconds with `{base}` on {open_backend(base).device.name}.\n")
-    print(f"| Change | {' | '.join(graph.stem for graph in options.graphs)} | Time over the base's |")
+    print(f"Times over those of `{base}` on {open_backend(base).device.name}.\n")
+    print(f"| Change | {' | '.join(graph.stem for graph in options.graphs)} | Mean |")
     print(f"|---|{'---:|' * (len(columns) + 1)}")
-    for change in changes:
-        ratio = statistics.geometric_mean(column[change] / column[""] for column in columns)
-        print(f"| {change or 'none'} | {' | '.join(f'{column[change]:.2f}' for column in columns)} | {ratio:.2f} |")
+    for change in changes[1:]:
+        ratios = [column[change] / column[""] for column in columns]
+        cells = " | ".join(f"{ratio:.2f}" for ratio in [*ratios, statistics.geometric_mean(ratios)])
+        print(f"| `{change}` | {cells} |")
 
 
 if __name__ == "__main__":

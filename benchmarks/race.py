@@ -25,6 +25,7 @@ import numpy as np
 import psutil
 
 import layerscope
+from layerscope.engine.api import load, prepare  # now, so that importing is no part of loading, as for ncnn
 from layerscope.engine.config import Config
 from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.write import write_model
@@ -84,8 +85,8 @@ def start(side: str, course: Course, config: Config) -> Run:
     """Loads the course for `ncnn`, or for us with fuse `off` or `on`."""
     if side != "ncnn":
         shapes = {blob: values.shape for blob, values in course.inputs.items()}
-        model = layerscope.load(course.graph, course.weights)
-        runner = layerscope.prepare(model, str(replace(config, fuse=side)), shapes, blobs=course.heads)
+        model = load(course.graph, course.weights)
+        runner = prepare(model, str(replace(config, fuse=side)), shapes, blobs=course.heads)
         return lambda: list(runner.run(course.inputs).values())
     net = ncnn.Net()  # in this process, as ours is: the `ncnn` engines would add a pipe to each inference
     net.opt.num_threads = min(net.opt.num_threads, default_threads())
@@ -163,10 +164,12 @@ def disagreement(model: Model, course: Course, config: Config, outputs: Mapping[
     return float(np.max(errors))
 
 
-def race(path: Path, shape: Shape | None, config: Config, folder: Path, options: argparse.Namespace) -> Result:
-    model = layerscope.load(path)
+def race(path: Path, given: Mapping[str, Shape], config: Config, folder: Path, options: argparse.Namespace) -> Result:
+    """`given` has the inputs' shapes by patterns of their names."""
+    model = load(path)
     heads = list(dict.fromkeys(heads_of(model, model.outputs)))
-    shapes = dict.fromkeys(model.inputs, shape) if shape else declared_shapes(model)
+    shapes = {blob: shape for blob in model.inputs for pattern, shape in given.items() if fnmatch(blob, pattern)}
+    shapes = shapes or declared_shapes(model)
     layers = model.ancestors(heads)
     inputs = read_inputs(model, [InputSpec(blob, shape=extents) for blob, extents in shapes.items()])
     course = Course(*write_model(model, folder / "model.param", layers, shapes), inputs, heads)
@@ -213,12 +216,17 @@ def listed_shape(graph: Path) -> Shape | None:
     return tuple(section["shapes"].get(graph.stem, ())) or None if isinstance(section, dict) else None
 
 
+def named_shape(text: str) -> tuple[str, Shape]:
+    pattern, _, extents = text.rpartition("=")
+    return pattern or "*", tuple(map(int, extents.split("x")))
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("paths", nargs="+", type=Path, help=".param files, or folders of them")
     parser.add_argument("-c", "--config", default="cpu", help="ours; ncnn gets the nearest that it has")
     parser.add_argument("--only", action="append", help="a pattern for the graphs' names; repeatable")
-    parser.add_argument("--shape", help="CxHxW of every input; default: a manifest's, else the graph's")
+    parser.add_argument("--shape", nargs="+", type=named_shape, help="[BLOB=]CxHxW; default: a manifest's, or its own")
     parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.1, help="of one turn")
     parser.add_argument("--fused-only", action="store_true", help="leave out fuse=off")
@@ -237,10 +245,10 @@ def main() -> int:
     results: list[Result] = []
     failures = []
     for graph in graphs:
-        shape = tuple(map(int, options.shape.split("x"))) if options.shape else listed_shape(graph)
+        shapes = dict(options.shape or ([("*", shape)] if (shape := listed_shape(graph)) else []))
         try:
             with tempfile.TemporaryDirectory() as folder:
-                result = race(graph, shape, config, Path(folder), options)
+                result = race(graph, shapes, config, Path(folder), options)
         except layerscope.Error as error:
             failures.append(f"{graph.stem} did not run: {error}")
             continue

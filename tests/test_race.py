@@ -33,7 +33,7 @@ def test_a_wrong_layer_shows_whatever_the_last_one_hides(last, tmp_path, monkeyp
     options = Namespace(memory=False, fused_only=True, turns=1, seconds=0.01)
 
     def error():
-        return race(graph, None, Config.parse("cpu"), tmp_path, options).error
+        return race(graph, {}, Config.parse("cpu"), tmp_path, options).error
 
     assert error() < 1e-4
     prepare = layerscope.prepare
