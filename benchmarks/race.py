@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 
 import layerscope
-from layerscope.engine.api import load, prepare  # now, so that importing is no part of loading, as for ncnn
+import layerscope.engine.api  # now, so that importing is no part of loading, as for ncnn
 from layerscope.engine.config import Config
 from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.write import write_model
@@ -85,8 +85,8 @@ def start(side: str, course: Course, config: Config) -> Run:
     """Loads the course for `ncnn`, or for us with fuse `off` or `on`."""
     if side != "ncnn":
         shapes = {blob: values.shape for blob, values in course.inputs.items()}
-        model = load(course.graph, course.weights)
-        runner = prepare(model, str(replace(config, fuse=side)), shapes, blobs=course.heads)
+        model = layerscope.load(course.graph, course.weights)
+        runner = layerscope.prepare(model, str(replace(config, fuse=side)), shapes, blobs=course.heads)
         return lambda: list(runner.run(course.inputs).values())
     net = ncnn.Net()  # in this process, as ours is: the `ncnn` engines would add a pipe to each inference
     net.opt.num_threads = min(net.opt.num_threads, default_threads())
@@ -150,7 +150,8 @@ def relative_error(got: Array, want: Array) -> float:
     """Against the spread of the values, not their size: a softmax flattens wrong outputs into near-right ones."""
     finite = np.isfinite(want.ravel())  # in fp16 some of ncnn's prior boxes overflow
     got, want = got.ravel()[finite], want.ravel()[finite]
-    return float(np.linalg.norm(got - want) / (np.linalg.norm(want - want.mean()) or 1))
+    centre = want.mean() if has_spread(want) else 0  # the spread of equal values is only their rounding
+    return float(np.linalg.norm(got - want) / (np.linalg.norm(want - centre) or 1))
 
 
 def disagreement(model: Model, course: Course, config: Config, outputs: Mapping[str, list[Array]]) -> float:
@@ -166,7 +167,7 @@ def disagreement(model: Model, course: Course, config: Config, outputs: Mapping[
 
 def race(path: Path, given: Mapping[str, Shape], config: Config, folder: Path, options: argparse.Namespace) -> Result:
     """`given` has the inputs' shapes by patterns of their names."""
-    model = load(path)
+    model = layerscope.load(path)
     heads = list(dict.fromkeys(heads_of(model, model.outputs)))
     shapes = {blob: shape for blob in model.inputs for pattern, shape in given.items() if fnmatch(blob, pattern)}
     shapes = shapes or declared_shapes(model)

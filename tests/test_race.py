@@ -4,13 +4,14 @@ import runpy
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import layerscope
 from layerscope.engine.config import Config
 
 pytest.importorskip("ncnn")
-race = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "race.py"))["race"]
+benchmark = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "race.py"))
 
 GRAPH = """7767517
 3 3
@@ -33,7 +34,7 @@ def test_a_wrong_layer_shows_whatever_the_last_one_hides(last, tmp_path, monkeyp
     options = Namespace(memory=False, fused_only=True, turns=1, seconds=0.01)
 
     def error():
-        return race(graph, {}, Config.parse("cpu"), tmp_path, options).error
+        return benchmark["race"](graph, {}, Config.parse("cpu"), tmp_path, options).error
 
     assert error() < 1e-4
     prepare = layerscope.prepare
@@ -41,3 +42,9 @@ def test_a_wrong_layer_shows_whatever_the_last_one_hides(last, tmp_path, monkeyp
         layerscope, "prepare", lambda _, *rest, **named: prepare(layerscope.load(wrong), *rest, **named)
     )
     assert error() > 0.1
+
+
+def test_the_last_bit_of_a_flat_head_is_no_disagreement():
+    ones = np.ones(8, np.float32)
+    rounded = np.where(np.arange(8) % 2, ones, np.nextafter(ones, 0))
+    assert benchmark["relative_error"](ones, rounded) < 1e-6 < 0.1 < benchmark["relative_error"](0.8 * ones, rounded)
