@@ -21,9 +21,10 @@ from layerscope.engine.support.errors import EngineError, InputError
 from layerscope.engine.support.process import Worker
 
 
-def agents(root):
-    """Each agent, followed by the child that keeps watch."""
+def agents(root, earlier=()):
+    """Each agent, followed by the child that keeps watch. `earlier` are those that other tests' workers keep."""
     found = [x for x in root.children(recursive=True) if x.status() != "zombie" and "python" in x.name()]
+    found = [x for x in found if x not in earlier]
     return sorted((x for x in found if "exec(" in x.cmdline()[-1] or "agent.py" in x.cmdline()[-1]), key=ancestry)
 
 
@@ -61,9 +62,10 @@ def befall(monkeypatch, fault):
 def prepared(request, board, branching):
     """A runner whose agent is the only one, and that agent's processes."""
     link.disconnect()
+    earlier = agents(psutil.Process())
     with layerscope.prepare(layerscope.load(branching.path), f"ncnn,on={request.param}") as ready:
         ready.run({"x": noise((16, 12, 12))})
-        yield lambda: ready.run({"x": noise((16, 12, 12))})["pool"].tolist(), agents(psutil.Process())
+        yield lambda: ready.run({"x": noise((16, 12, 12))})["pool"].tolist(), agents(psutil.Process(), earlier)
 
 
 def test_a_crash_costs_one_inference(prepared, monkeypatch):
@@ -88,7 +90,7 @@ def test_a_hang_is_ended_on_both_sides(prepared, monkeypatch):
 def test_a_lost_connection_is_no_crash(board, sshd, branching, monkeypatch):
     link.disconnect()
     tasks.run(branching, f"ncnn,on={board}")
-    processes = agents(psutil.Process())
+    processes = agents(psutil.Process(sshd.process.pid))
     befall(monkeypatch, next(x for x in processes[0].parents() if "sshd" in x.name()).kill)
     with pytest.raises(EngineError, match=r"board was lost.*connected") as caught:
         tasks.run(branching, f"ncnn,on={board}")
