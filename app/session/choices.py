@@ -6,7 +6,7 @@ from typing import Any
 
 from ...engine.config import CPU, LOCAL, VULKAN, Config, engines_with
 from ...engine.ir.backend import Device
-from ...engine.results.metrics import METRICS
+from ...engine.results.metrics import are_poor
 from ...engine.results.outcomes import Point, Sweep
 
 
@@ -54,7 +54,7 @@ def proposed(sweep: Sweep, max_error: float | None) -> Point | None:
     """The fastest point within the limits. Another input size must also be known to keep the first size's answers."""
 
     def keeps_answers(point: Point) -> bool:
-        return bool(point.metrics) and all(value >= METRICS[key].fair for key, value in point.metrics.items())
+        return bool(point.metrics) and not are_poor(point.metrics)
 
     kept = tuple(point for point in sweep.points if point.spec in (None, sweep.spec) or keeps_answers(point))
     return replace(sweep, points=kept).best(max_error).get("time")

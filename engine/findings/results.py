@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..measure.metrics import Metrics
-from ..results.metrics import METRICS
+from ..results.metrics import METRICS, are_poor
 from ..results.run import Finding, Importance, Run
 from ..support.phrases import counted, listed
 
@@ -42,7 +42,7 @@ def _results(run: Run, metrics: Metrics, noun: str) -> Finding:
             sentences.append(metric.sentence(terms[key]) + where * is_set)
     if is_set and run.output_error:
         sentences.append(f'The layers\' errors are those on "{run.shown_input}", which has the largest error')
-    poor = any(value < METRICS[key].fair for key, value in run.metrics.items())
+    poor = are_poor(run.metrics)
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
     return Finding("results", Importance.SERIOUS if poor else importance, ". ".join(sentences) + ".")
 

@@ -113,6 +113,11 @@ METRICS = {
 }  # fmt: skip
 
 
+def are_poor(figures: Mapping[str, float]) -> bool:
+    """Whether a user would see the difference."""
+    return any(value < METRICS[key].fair for key, value in figures.items())
+
+
 def task_text(run: Run) -> str:
     return f"{run.task} ({run.decoder})" if run.decoder else run.task
 

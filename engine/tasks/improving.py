@@ -15,6 +15,7 @@ from ..measure.sampler import sample
 from ..model.graph import Model
 from ..results.improvement import Cost, Improvement
 from ..results.limits import Limit, model_figures, trusted, unmet
+from ..results.metrics import are_poor, metrics_text
 from ..results.outcomes import Saved
 from ..runners.registry import engine
 from ..support.errors import Error
@@ -68,6 +69,9 @@ class Check(ExitStack):
         costs |= {"load_ms": new.load_ms, "first_run_ms": timings[1].first_run_ms}
         figures = {**metrics.accuracy, **model_figures(written.info), "peak_bytes": after.peak_bytes}
         warnings = list(written.left_out)
+        unguarded = {key: value for key, value in metrics.figures.items() if all(x.key != key for x in limits)}
+        if are_poor(unguarded):
+            warnings.append(f"The answers change visibly: {metrics_text(unguarded)}. A limit on that would keep them.")
         if not self._config.traits.is_ncnn and not engine(NCNN.name).devices():
             warnings.append("To check the written files in real ncnn: pip install ncnn")
         return Improvement(

@@ -14,6 +14,7 @@ from layerscope.engine.quantizer.calibration import Calibration, Recipe
 from layerscope.engine.quantizer.layers import with_layers
 from layerscope.engine.quantizer.rounding import compensated
 from layerscope.engine.results.limits import Limit
+from layerscope.engine.results.metrics import METRICS
 
 SHAPE = (8, 10, 10)
 LINES = (
@@ -162,3 +163,10 @@ def test_flat_pictures_calibrate(tmp_path, level):
     )
     flat = [{"x": np.full((256, 20, 20), level, np.float32)} for _ in range(4)]
     assert layerscope.quantize(model, flat, "cpu,threads=1").error < 0.05
+
+
+@pytest.mark.parametrize(("fair", "warned"), [(0, False), (2, True)])
+def test_lost_answers_get_a_warning_where_no_limit_guards_them(uneven, monkeypatch, fair, warned):
+    monkeypatch.setitem(METRICS, "top1_agreement", replace(METRICS["top1_agreement"], fair=fair))
+    result = tasks.quantize(replace(uneven, task="classify"), config="cpu,threads=1")
+    assert any("The answers change visibly: Top-1" in warning for warning in result.warnings) == warned

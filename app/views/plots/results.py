@@ -10,6 +10,7 @@ from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QIcon, QResizeEvent
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
+from ....engine.config import baseline_name
 from ....engine.model.decoders import DECODERS
 from ....engine.model.spec import AUTO, TASKS, Spec
 from ....engine.results.comparison import Entry
@@ -130,7 +131,8 @@ class ResultsView(Panel):
         if not isinstance(self.sheet, Sheet):
             self.waiting.say(*(("No pictures", str(self.sheet)) if self.sheet else ("Drawing…",)))
         elif self.sheet is not self.pictures.source:
-            titles = {"baseline": f"Baseline: {run.baseline}", "run": f"Run: {run.config}", "difference": "Difference"}
+            baseline = baseline_name(run.baseline)
+            titles = {"baseline": f"Baseline: {baseline}", "run": f"Run: {run.config}", "difference": "Difference"}
             titles["input"] = "The input. Choose a task to see the outputs." if run.task == "tensor" else "The input"
             shown = [(titles[kind], x.note, pixmap_of(x.image)) for kind, x in self.sheet.pictures.items()]
             self.pictures.show_all(self.sheet, shown)
