@@ -81,7 +81,7 @@ system-%:
 
 .venv/created: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=.")'
-	@echo "Setting up .venv. The first start takes about two minutes."
+	@echo "Setting up .venv. The first start takes a minute or two."
 	@$(PYTHON) -m venv .venv
 	@"$(BIN)/python" -c '$(REQUIRES)' > .venv/build-requirements.txt
 	@"$(BIN)/python" -m pip install --quiet --upgrade pip cmake ninja --requirement .venv/build-requirements.txt
