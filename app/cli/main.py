@@ -121,5 +121,5 @@ def _why_no_window() -> str | None:
         with stops_held():
             import PySide6.QtWidgets  # noqa: F401
     except ImportError as error:
-        return f"Qt does not load ({error}); the README lists the system libraries that it needs"
+        return f"Qt does not load ({error}); docs/install.md lists the system libraries that it needs"
     return None

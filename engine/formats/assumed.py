@@ -25,6 +25,7 @@ class Assumed:
     shapes: dict[str, Shape] = field(default_factory=dict)
     reason: str = ""  # none if they follow from what the user gave
     guesser: Guesser | None = None  # if other sizes may fit too
+    follows_photo: bool = False  # then each photo of a set keeps its own size
 
     def others(self) -> list[dict[str, Shape]]:
         guesses = islice(self.guesser.each(self.guesser.customary_sizes()), _SIZES_FOR_OTHERS) if self.guesser else ()
@@ -51,7 +52,9 @@ def assume(model: Model, known: Mapping[str, Shape], sized: Mapping[str, Size], 
     guess = own.best([first]) if first else own.customary()
     guesser = Guesser(model, known, pictures)
     if first and (guess.fits or not photos):
-        return Assumed(guess.shapes, "to go with the given size" * (len(guess.shapes) > len({*sized, *photos})))
+        if len(guess.shapes) > len({*sized, *photos}):
+            return Assumed(guess.shapes, "to go with the given size")
+        return Assumed(guess.shapes, "the photo's own size" * bool(photos), follows_photo=bool(photos))
     if first:
         guess = guesser.best(sizes_near(*first))
     if not guess.fits:

@@ -12,6 +12,7 @@ from ..support.phrases import counted, listed
 from ..support.units import format_bytes, format_error, format_time, marked
 from .change import before_and_after
 from .limits import Figures, Limit, Unjudged, Verdict, limits_of, trusted, unmet
+from .metrics import metrics_text
 from .report import write_csv
 
 Axis = Literal["error", "peak_bytes"]
@@ -234,7 +235,8 @@ class Sweep:
         for name, point in self.best(max_error).items():
             memory = f", {format_bytes(point.peak_bytes)}" if point.peak_bytes else ""
             figures = f"{format_time(point.shown_ms)}{memory}, error {format_error(point.error)}"
-            lines.append(f"{titles[name]}: {point.label} ({figures})")
+            answers = metrics_text(point.metrics) * self.has_sizes  # a size's error says nothing of its answers
+            lines.append(f"{titles[name]}: {point.label} ({figures}{answers and '; '}{answers})")
         if lines:
             return lines
         missed = ((point, self.unmet(point, max_error)) for point in self.points if math.isfinite(point.error))

@@ -83,7 +83,7 @@ class Workload:
                 return describe(self.model, shapes, warnings)
             others = assumed.others()
             info = describe(self.model, shapes, [assumed.warning(self.model, shapes, others), *warnings])
-            return replace(info, guesses=(assumed.shapes, *others))
+            return info if assumed.follows_photo else replace(info, guesses=(assumed.shapes, *others))
 
         return replace(next(self._each(described))[1], input_count=self.count)
 

@@ -75,10 +75,12 @@ def test_a_search_that_finds_nothing_ends_and_says_so(tmp_path, monkeypatch):
 
 
 def test_a_photo_keeps_its_size_or_gets_the_nearest(tmp_path):
-    for size, shape in (((30, 20), (3, 20, 30)), ((31, 20), (3, 20, 30))):
-        Image.new("RGB", size).save(photo := tmp_path / "photo.png")
+    for width, reason in ((30, "the photo's own size."), (31, "since the photo's own size does not fit.")):
+        Image.new("RGB", (width, 20)).save(photo := tmp_path / "photo.png")
         workload = opened(tmp_path, UNET, InputSpec(file=str(photo)))
-        assert (shapes(workload)["x"], "Assumed" in said(workload)) == (shape, size[0] == 31)
+        assert (shapes(workload)["x"], bool(workload.info.guesses)) == ((3, 20, 30), width == 31)
+        assert f"Assumed the input 3x20x30, {reason}" in said(workload)
+    assert "Assumed" not in said(opened(tmp_path, UNET, InputSpec(file=str(photo), shape=(20, 30))))
 
 
 @pytest.mark.parametrize(

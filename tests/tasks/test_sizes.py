@@ -26,6 +26,7 @@ def test_smaller_sizes_fit_the_graph_and_a_mask_is_held_against_the_first(tmp_pa
     assert [point.shape for point in points] == [(3, 32, 32), (3, 48, 48), (3, 64, 64)]
     assert (np.diff([point.peak_bytes for point in points]) > 0).all()
     assert 0.05 < points[0].metrics["iou"] < points[2].metrics["iou"] == pytest.approx(1, abs=0.01)
+    assert [line for line in result.lines() if "IoU" not in line] == []
 
 
 def test_the_largest_tile_within_a_limit_is_named_and_a_misfit_is_skipped(tmp_path):
