@@ -28,6 +28,7 @@ class Job:
     done: Callable[[Any], object]
     failed: Callable[[Error], object] | None
     interim: Callable[[Any], object]
+    ready: Callable[[Any], Any]
     wanted: bool = True
 
 
@@ -68,14 +69,18 @@ class Lane(QObject):
         done: Callable[[T], object],
         failed: Callable[[Error], object] | None = None,
         interim: Callable[[T], object] = nothing,
+        ready: Callable[[T], T] = lambda found: found,
         **options: Any,
     ) -> None:
-        """Queues a call of `task`. `interim` gets what it has found so far, and `failed` also gets `Cancelled`."""
+        """Queues a call of `task`. `interim` gets what it has found so far, and `failed` also gets `Cancelled`.
+
+        Each result first passes through `ready` on the job's thread, for work that would stall the window.
+        """
         if self._newest_only:
             self._waiting = deque(other for other in self._waiting if other.title != title)
             if self.running and self.running.title == title:
                 self.running.wanted = False
-        self._waiting.append(Job(title, task, arguments, options, done, failed, interim))
+        self._waiting.append(Job(title, task, arguments, options, done, failed, interim, ready))
         if not self.running:
             self._start_next()
 
@@ -124,9 +129,11 @@ class Lane(QObject):
 
         if stopper:
             stopper.join()  # or it might stop this job in place of the last
-        options: dict[str, Any] = {"progress": while_wanted(self.progressed.emit), "interim": while_wanted(job.interim)}
+        progress, interim = while_wanted(self.progressed.emit), while_wanted(job.interim)
+        options: dict[str, Any] = {"progress": progress, "interim": lambda found: interim(job.ready(found))}
         try:
             outcome = self.worker.call(only_at, tuple(self._places), job.task, *job.arguments, **options, **job.options)
+            outcome = job.ready(outcome)
         except Error as error:
             outcome = error
         except Exception as error:

@@ -1,6 +1,7 @@
 """A profile in the window. Its times are listed as soon as they exist, and the rest fills in."""
 
 from collections.abc import Callable
+from functools import partial
 
 from PySide6.QtCore import QTimer
 
@@ -9,7 +10,7 @@ from ...engine.results.run import Run
 from ...engine.support.errors import Error
 from ...engine.support.process import Cancelled
 from . import tasks
-from .state import State
+from .state import State, sharing
 
 _PATIENCE_MS = 200  # if the rest comes within it, the views are drawn only once
 
@@ -43,5 +44,6 @@ def start_profile(
         if not isinstance(error, Cancelled):
             state.failed.emit(error)
 
+    ready = partial(sharing, state.model)
     request = f"Profiling on {config}", tasks.profile, spec, config, baseline
-    state.work(*request, all_probes=all_probes, interim=found, done=done, failed=failed)
+    state.work(*request, all_probes=all_probes, ready=ready, interim=found, done=done, failed=failed)

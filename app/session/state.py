@@ -17,6 +17,11 @@ from ...engine.support.process import Worker
 from .jobs import Lane
 
 
+def sharing(model: ModelInfo | None, run: Run) -> Run:
+    """The run with `model` in place of its own equal copy. Comparing large models is slow, unless they are shared."""
+    return replace(run, info=model) if model and run.info == model else run
+
+
 class State(QObject):
     graph_changed = Signal()  # other layers or connections, or no model; `model_changed` follows
     model_changed = Signal()  # also when only shapes, masks or problems changed
@@ -73,8 +78,7 @@ class State(QObject):
         added = []
         for run in runs:
             self._last_number += 1
-            shared = replace(run, info=self.model) if self.model and run.info == self.model else run
-            added.append(Entry(self._last_number, shared, from_report))
+            added.append(Entry(self._last_number, sharing(self.model, run), from_report))
         if added:
             self.runs, self.unsaved = (*self.runs, *added), self.unsaved or worth_saving
             self.show_run(added[-1])

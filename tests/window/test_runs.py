@@ -1,6 +1,7 @@
 """Runs: their names and labels, and any number of them side by side."""
 
 import csv
+import threading
 from base64 import b64encode
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QPushButton
 from window import made_up
 
+from layerscope.app.session import profiling, state
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.report import Report
 from layerscope.engine.support.errors import Problem, Severity
@@ -129,3 +131,12 @@ def test_an_error_in_the_model_is_spelt_out_once(desk):
     desk.window.notices.withdraw("model")
     desk.settle()
     assert message in desk.texts(desk.bench.findings)
+
+
+def test_a_run_comes_to_share_the_open_model_off_the_windows_thread(desk, monkeypatch):
+    desk.open()
+    model, threads = desk.state.model, set()
+    monkeypatch.setattr(profiling, "sharing", lambda *x: threads.add(threading.current_thread()) or state.sharing(*x))
+    assert desk.run().info is model
+    assert threads
+    assert threading.main_thread() not in threads
