@@ -81,7 +81,7 @@ def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Beh
     """
     config = config.for_layer(layer.mask)
     on_gpu = config.on_gpu and Mask.VULKAN not in config.mask and has_vulkan_code(layer)
-    code = _vulkan_code(layer, shapes) if on_gpu else _arm_code(layer)
+    code = _vulkan_code(layer, shapes) if on_gpu else _arm_code(layer, config)
     narrow = code is not _Code.FP32 and config.precision != "fp32" and (on_gpu or config.precision != "fp16p")
     asked = narrow and config.precision == "fp16a"
     always = code is _Code.ALWAYS_SUMS and narrow and config.precision != "bf16"
@@ -111,12 +111,14 @@ def has_vulkan_code(layer: Layer) -> bool:
     return layer.type in _CODES and _CODES[layer.type][1] is not _Code.FP32
 
 
-def _arm_code(layer: Layer) -> _Code:
+def _arm_code(layer: Layer, config: Config) -> _Code:
     op = layer.op
     if isinstance(op, Pooling) and op.adaptive:
         return _Code.FP32
     if isinstance(op, Gemm | MultiHeadAttention) and op.block_format:
         return _Code.STORES if isinstance(op, Gemm) and op.block_format.bits == 8 else _Code.FP32
+    if isinstance(op, SDPA | MultiHeadAttention) and op.quantizes and config.precision == "bf16":
+        return _Code.FP32
     return _CODES[layer.type][0] if layer.type in _CODES else _Code.FP32
 
 

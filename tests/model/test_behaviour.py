@@ -7,7 +7,7 @@ import ncnn
 import numpy as np
 import pytest
 from cases import chain, conv
-from extremes import ARM, COMPARABLE, VULKAN, is_judged, job, type_of
+from extremes import ARM, COMPARABLE, VULKAN, is_judged, job
 from ncnn_jobs import run_job, run_jobs
 from troubled import need
 
@@ -32,15 +32,15 @@ def test_which_layers_run_on_vulkan():
         assert [has_vulkan_code(layer) for layer in case.model.layers] == found, case.describe()
 
 
-@pytest.mark.parametrize("all_cases", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_which_layers_take_and_give_16_bits_on_arm(arm_python, all_cases):
+def test_which_layers_take_and_give_16_bits_on_arm(arm_python):
     cases = [case for case in COMPARABLE if is_judged(case, ARM)]
-    cases = cases if all_cases else [*{type_of(case): case for case in reversed(cases)}.values()]
     for case, found in zip(cases, run_jobs(arm_python, [job(case, ARM, [case.inputs]) for case in cases]), strict=True):
         layers = case.model.layers
         assert [behaviour(layer, ARM).takes_16_bits for layer in layers] == found["fp16"], case.describe()
         assert behaviour(layers[-1], replace(ARM, precision="bf16")).takes_16_bits == found["bf16"][-1], case.describe()
-        assert found["bits"][0] in (8, 16 if behaviour(layers[-1], ARM).gives_16_bits else 32), case.describe()
+        widths = (8, 16 if behaviour(layers[-1], ARM).gives_16_bits else 32)
+        is_empty = not np.size(next(iter(found["outputs"][0].values())))  # as when nothing is detected
+        assert found["bits"][0] in ((0,) if is_empty else widths), case.describe()
 
 
 def check_winograd_tiles(run_all, config, sizes):
