@@ -40,7 +40,7 @@ def test_the_peak_is_never_more_than_was_allocated(desk):
     assert "At left 7.81 KiB" in desk.inspected()
     assert "Reused in the layer −200 B" in desk.inspected()
     texts = [item.toPlainText() for item in desk.show("Memory").live.items() if hasattr(item, "toPlainText")]
-    assert "Peak 7.81 KiB at left" in texts
+    assert "Most in use: 7.81 KiB at left" in texts
 
 
 def test_the_graph_is_coloured_by_what_matters_until_the_user_chooses(desk):

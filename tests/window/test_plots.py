@@ -175,8 +175,8 @@ def test_live_bytes_are_split_by_cause():
 
 def test_the_memory_view_marks_the_peak_and_draws_the_arena(qtbot, two_runs):
     view = shown(qtbot, MemoryView(two_runs))
-    assert notes(view.live) == ["Peak 8.01 KiB at left"]
-    assert keys(view)[-1] == "Dashed: 8.79 KiB allocated"
+    assert notes(view.live) == ["Most in use: 8.01 KiB at left"]
+    assert keys(view)[-1] == "Dashed: peak memory, 8.79 KiB allocated"
     assert colour_at(view.live, 4, 7600) == LIGHT.categorical(1) == colour_at(view.arena, 4, 2900)
     assert "Alive from step 4 to 6" in plain(view.arena.tip(5, 2300))
     assert MARKUP in plain(view.live.tip(5, 0))
@@ -184,7 +184,7 @@ def test_the_memory_view_marks_the_peak_and_draws_the_arena(qtbot, two_runs):
     assert two_runs.selected == LEFT
     view.with_weights.setChecked(False)
     settle(qtbot, view)
-    assert (notes(view.live), keys(view)) == (["Peak 5.08 KiB at left"], ["Blobs", "Workspace", "Padding"])
+    assert (notes(view.live), keys(view)) == (["Most in use: 5.08 KiB at left"], ["Blobs", "Workspace", "Padding"])
 
 
 def test_the_roofline_measures_only_the_runs_own_device_and_only_once(qtbot, two_runs, monkeypatch):

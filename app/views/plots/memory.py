@@ -78,7 +78,7 @@ class MemoryView(Panel):
         self._draw_arena(run)
         yield
         shown = [name for name, sizes in self.causes.items() if sizes.any()]
-        line = f"Dashed: {format_bytes(allocated)} allocated" if allocated else ""
+        line = f"Dashed: peak memory, {format_bytes(allocated)} allocated" if allocated else ""
         self.key.set([*((name, theme.palette.categorical(_COLOURS[name])) for name in shown), (line, None)])
 
     def _draw_live(self, allocated: int | None) -> None:
@@ -97,7 +97,7 @@ class MemoryView(Panel):
         place = printable(step_title(self._steps[peak]), _LONGEST_NAME)
         most = min(top[peak], allocated or top[peak])  # a layer's kernels may take turns in one place
         anchor = (peak + 0.5) / len(x), 1  # keeps the text inside the plot
-        plot.note(f"Peak {format_bytes(most)} at {place}", peak, ceiling, anchor, palette.text)
+        plot.note(f"Most in use: {format_bytes(most)} at {place}", peak, ceiling, anchor, palette.text)
         plot.frame((-0.5, len(x) - 0.5), (0, ceiling * 1.22 or 1))
         plot.respond(lambda x, y: index_near(x, len(top)), self._step_tip, self._select)
 
