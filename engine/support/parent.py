@@ -1,6 +1,7 @@
 """What a worker leaves to its parent, since it may be killed at any moment. In any other process, these do nothing."""
 
 import os
+import pickle
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -34,7 +35,8 @@ def show_interim(result: object) -> None:
 
 def fall_back_on(result: object) -> None:
     """The task's result, should the system kill the worker for lack of memory."""
-    tell("fallback", result)
+    if _send:  # as bytes: it is seldom needed, and unpickling a large one would stall the window
+        tell("fallback", pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
 
 
 def note_litter(path: Path) -> Path:

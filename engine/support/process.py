@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar, cast
 
 from . import parent
 from .errors import EngineError, Error
@@ -116,7 +116,7 @@ class Worker:
         process = self.start()
         assert process.stdin is not None
         assert process.stdout is not None
-        fallbacks: list[T] = []
+        fallbacks: list[bytes] = []
         listeners: dict[str, Callable[..., object]] = {
             "progress": progress,
             "write": write_stream,
@@ -138,7 +138,7 @@ class Worker:
             if cancelled:
                 raise Cancelled("Cancelled.") from None
             if fallbacks and process.returncode == _KILLED:
-                return fallbacks[-1]
+                return cast(T, pickle.loads(fallbacks[-1]))
             raise EngineError(_obituary(process.returncode)) from None
         except BaseException:  # the answer would otherwise be taken for the next task's
             self._stop(process)
