@@ -17,7 +17,7 @@ import numpy as np
 
 import layerscope
 from layerscope.engine.config import OPTIONS, Config
-from layerscope.engine.formats.inputs import read_inputs
+from layerscope.engine.inputs.reading import read_inputs
 from layerscope.engine.model.graph import Model
 from layerscope.engine.runners.registry import prepare
 

@@ -16,7 +16,7 @@ from race import take_turns
 
 import layerscope
 from layerscope.engine.config import Config
-from layerscope.engine.formats.inputs import read_inputs
+from layerscope.engine.inputs.reading import read_inputs
 from layerscope.engine.runners.registry import open_backend
 
 

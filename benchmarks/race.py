@@ -27,8 +27,8 @@ import psutil
 import layerscope
 import layerscope.engine.api  # now, so that importing is no part of loading, as for ncnn
 from layerscope.engine.config import Config
-from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.write import write_model
+from layerscope.engine.inputs.reading import read_inputs
 from layerscope.engine.ir.tensor import Array, Shape
 from layerscope.engine.model.graph import Model
 from layerscope.engine.model.shapes import declared_shapes, infer

@@ -22,12 +22,12 @@ import numpy as np
 from PIL import Image
 
 import layerscope
-from layerscope.engine.formats.made_up import picture
+from layerscope.engine.inputs.made_up import picture
 from layerscope.engine.model.shapes import declared_shapes
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.samples import write_sample
+from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks.profile import profile
-from layerscope.engine.tasks.workload import Workload
 
 NORM = 1 / 255
 

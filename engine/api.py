@@ -19,24 +19,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .config import CPU, DEFAULT_BASELINE, ENGINES, Config, check_baseline
-from .formats.arrays import as_array
-from .formats.inputs import conform, in_memory, read_picture, without_batch
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer as CustomLayer
 from .formats.plugins import Plugin
 from .formats.write import write_model
+from .improve.outcome import Improvement
+from .improve.saving import check_pair, write_masked
+from .inputs.arrays import as_array
+from .inputs.reading import conform, in_memory, read_picture, without_batch
 from .ir.tensor import Array, Shape
+from .judge.limits import Limit
+from .judge.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .model.decoders import Decoder as Decoder
 from .model.graph import Model as Model
 from .model.rewrite import starting_at
 from .model.shapes import EMPTY, declared_shapes, input_type
 from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
 from .ops import OPS
-from .results.improvement import Improvement
-from .results.limits import Limit
-from .results.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
 from .results.report import Report as Report
 from .runners import registry, runner
+from .study.workload import Workload
 from .support.errors import InputError, ModelError, Severity, refuse_fork
 from .support.files import StrPath
 from .support.phrases import listed
@@ -45,8 +47,6 @@ from .tasks import optimize as optimizing
 from .tasks import profile as profiling
 from .tasks import quantize as quantizing
 from .tasks import sweep as sweeping
-from .tasks.saving import check_pair, write_masked
-from .tasks.workload import Workload
 
 Inputs = Mapping[str, ArrayLike]
 Shapes = Mapping[str, Sequence[int]]

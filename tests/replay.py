@@ -12,14 +12,14 @@ from layerscope.engine.config import Config
 from layerscope.engine.formats.binary import BINARY_MAGIC, TYPE_NUMBERS
 from layerscope.engine.formats.widen import widened
 from layerscope.engine.formats.write import write_model, write_weights
+from layerscope.engine.improve.saving import write_masked
+from layerscope.engine.judge.outcomes import DEFAULT_MAX_ERROR
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.behaviour import behaviour
-from layerscope.engine.results.outcomes import DEFAULT_MAX_ERROR
 from layerscope.engine.runners.ncnn.masks import widens
 from layerscope.engine.runners.ncnn.options import counterpart, ncnn_options
+from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks import fix
-from layerscope.engine.tasks.saving import write_masked
-from layerscope.engine.tasks.workload import Workload
 
 
 def _without_the_driver(job, model, config, folder):

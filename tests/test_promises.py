@@ -10,9 +10,9 @@ from graphs import conv, graph, noise, source
 
 import layerscope
 from layerscope.engine.config import ENGINES, OPTIONS, Config
+from layerscope.engine.judge.limits import KEYS
 from layerscope.engine.model.decoders import DECODERS
 from layerscope.engine.model.spec import FITS, TASKS
-from layerscope.engine.results.limits import KEYS
 from layerscope.engine.results.metrics import METRICS
 
 CLASSES = "CustomLayer Decoder EngineError Error InputError Model ModelError Report Runner"

@@ -11,7 +11,7 @@ from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.runners import registry
 from layerscope.engine.runners.ncnn.net import Net
-from layerscope.engine.tasks.workload import Workload
+from layerscope.engine.study.workload import Workload
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 

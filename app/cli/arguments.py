@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
+from ...engine.judge.limits import Limit
+from ...engine.judge.outcomes import DEFAULT_FIX_CONFIG
 from ...engine.model.decoders import DECODERS
 from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec
-from ...engine.results.limits import Limit
-from ...engine.results.outcomes import DEFAULT_FIX_CONFIG
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
 from ..notation import parse_number, parse_per_channel, parse_shape

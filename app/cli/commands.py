@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...engine.config import CPU, LOCAL, NCNN, Config, check_baseline
-from ...engine.formats.sets import files_of
+from ...engine.improve.outcome import Improvement
+from ...engine.inputs.sets import files_of
+from ...engine.judge.against import SavedRuns, as_before, rulings
+from ...engine.judge.limits import limits_of
+from ...engine.judge.outcomes import Fix
 from ...engine.model.spec import Spec
-from ...engine.results.against import SavedRuns, as_before, rulings
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
-from ...engine.results.improvement import Improvement
-from ...engine.results.limits import limits_of
-from ...engine.results.outcomes import Fix
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.support.errors import InputError, ModelError, Severity

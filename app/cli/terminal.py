@@ -16,10 +16,10 @@ from rich.text import Text
 from ...engine.config import ENGINES, OPTIONS
 from ...engine.ir.backend import Device
 from ...engine.ir.tensor import format_shape
+from ...engine.judge.outcomes import Point, Sweep
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Comparison, Entry
 from ...engine.results.metrics import METRICS, metrics_text, task_text
-from ...engine.results.outcomes import Point, Sweep
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, LayerInfo, ModelInfo, Run, Step
 from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.runners.ncnn.transport import Place

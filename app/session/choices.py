@@ -6,8 +6,8 @@ from typing import Any
 
 from ...engine.config import CPU, LOCAL, VULKAN, Config, engines_with
 from ...engine.ir.backend import Device
+from ...engine.judge.outcomes import Point, Sweep
 from ...engine.results.metrics import are_poor
-from ...engine.results.outcomes import Point, Sweep
 
 
 def device_of(config: Config, devices: Sequence[Device]) -> Device | None:

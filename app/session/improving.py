@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from ...engine.config import Config, names_a_file
+from ...engine.improve.outcome import Improvement
+from ...engine.judge.outcomes import Fix
 from ...engine.model.spec import Spec
-from ...engine.results.improvement import Improvement
-from ...engine.results.outcomes import Fix
 from ...engine.support.phrases import counted, listed
 from ...engine.support.units import format_error
 from . import tasks

@@ -8,9 +8,9 @@ from typing import Any, Literal
 from PySide6.QtCore import QObject, Signal
 
 from ...engine.config import DEFAULT_BASELINE, LOCAL, Config, names_a_file
+from ...engine.judge.outcomes import DEFAULT_MAX_ERROR
 from ...engine.model.spec import Spec
 from ...engine.results.comparison import Entry
-from ...engine.results.outcomes import DEFAULT_MAX_ERROR
 from ...engine.results.run import OFFERED, ModelInfo, Run
 from ...engine.support.errors import Error, InputError
 from ...engine.support.process import Cancelled

@@ -10,11 +10,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ...engine.config import ENGINES, Config
+from ...engine.improve.outcome import Improvement
 from ...engine.ir.backend import Device, Peaks
 from ...engine.ir.tensor import Array
+from ...engine.judge.outcomes import Case, Fix, Saved, Sweep
 from ...engine.model.spec import Spec
-from ...engine.results.improvement import Improvement
-from ...engine.results.outcomes import Case, Fix, Saved, Sweep
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.runners.ncnn import places as ncnn_places
@@ -27,15 +27,15 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from ...engine.results.exports.pictures import Sheet
+    from ...engine.study.workload import Opener
     from ...engine.tasks.tensors import Inspection, Source
-    from ...engine.tasks.workload import Opener
 
 T = TypeVar("T")
 
 
 @cache
 def _opener() -> "Opener":
-    from ...engine.tasks.workload import Opener
+    from ...engine.study.workload import Opener
 
     return Opener()
 
@@ -48,27 +48,30 @@ class Task(Generic[T]):
     name: str
 
     def __call__(self, spec: Spec, *arguments: Any, progress: Progress = silent, **options: Any) -> T:
-        function = getattr(import_module(f"...engine.tasks.{self.module}", __package__), self.name)
+        function = getattr(
+            import_module(f"...engine.{self.module}", __package__),
+            self.name,
+        )
         result: T = function(_opener().open(spec, progress), *arguments, progress=progress, **options)
         return result
 
 
-profile: Task[Run] = Task("profile", "profile")
-sweep: Task[Sweep] = Task("sweep", "sweep")
-sweep_sizes: Task[Sweep] = Task("sizes", "sweep_sizes")
-fix: Task[Fix] = Task("fix", "fix")
-optimize: Task[Improvement] = Task("optimize", "optimize")
-quantize: Task[Improvement] = Task("quantize", "quantize")
-export_case: Task[Case] = Task("case", "export_case")
-save_masked: Task[Saved] = Task("saving", "save_masked")
-error_between: Task[float] = Task("baseline", "error_between")
-errors_on: Task[Run] = Task("judging", "errors_on")
-sheets: "Task[list[Sheet]]" = Task("gallery", "sheets")
-thumbnails: "Task[dict[str, Image]]" = Task("gallery", "thumbnails")
-preview: "Task[tuple[Image | None, str]]" = Task("gallery", "preview")
-write_pictures: Task[int] = Task("gallery", "write_pictures")
-summarize_weights: Task[dict[str, WeightSummary]] = Task("weights", "summarize_weights")
-with_speed_findings: Task[list[Run]] = Task("import_log", "with_speed_findings")
+profile: Task[Run] = Task("tasks.profile", "profile")
+sweep: Task[Sweep] = Task("tasks.sweep", "sweep")
+sweep_sizes: Task[Sweep] = Task("tasks.sizes", "sweep_sizes")
+fix: Task[Fix] = Task("tasks.fix", "fix")
+optimize: Task[Improvement] = Task("tasks.optimize", "optimize")
+quantize: Task[Improvement] = Task("tasks.quantize", "quantize")
+export_case: Task[Case] = Task("tasks.case", "export_case")
+save_masked: Task[Saved] = Task("improve.saving", "save_masked")
+error_between: Task[float] = Task("study.baseline", "error_between")
+errors_on: Task[Run] = Task("study.judging", "errors_on")
+sheets: "Task[list[Sheet]]" = Task("tasks.gallery", "sheets")
+thumbnails: "Task[dict[str, Image]]" = Task("tasks.gallery", "thumbnails")
+preview: "Task[tuple[Image | None, str]]" = Task("tasks.gallery", "preview")
+write_pictures: Task[int] = Task("tasks.gallery", "write_pictures")
+summarize_weights: Task[dict[str, WeightSummary]] = Task("tasks.weights", "summarize_weights")
+with_speed_findings: Task[list[Run]] = Task("tasks.import_log", "with_speed_findings")
 
 
 def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
@@ -151,7 +154,7 @@ def sample(name: str, folder: str | None = None, progress: Progress = silent) ->
 
 def explain_table(path: str, progress: Progress = silent) -> tuple[list[tuple[object, ...]], list[str]] | None:
     """None if the file is not a table of int8 scales."""
-    from ...engine.quantizer.table import explained, is_table
+    from ...engine.improve.quantizer.table import explained, is_table
 
     return explained(path) if is_table(path) else None
 

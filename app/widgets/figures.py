@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...engine.ir.tensor import Shape, format_shape
+from ...engine.judge.outcomes import Point
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Entry
 from ...engine.results.metrics import metrics_text
-from ...engine.results.outcomes import Point
 from ...engine.results.run import Kind, ModelInfo, Run, Step
 from ...engine.support.units import Unit, format_bytes, format_error, format_operations, format_time
 

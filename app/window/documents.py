@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
+from ...engine.judge.outcomes import Case, Saved
 from ...engine.model.spec import Spec
-from ...engine.results.outcomes import Case, Saved
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
 from ...engine.runners.ncnn.options import DELETED_BY_TOOLS

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QDialog, QDoubleSpinBox, QWidget
 
-from ...engine.results.limits import Limit
+from ...engine.judge.limits import Limit
 from ...engine.results.metrics import METRICS
 from ...engine.support.phrases import counted
 from ...engine.support.units import Unit

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..config import Config
+from ..judge.outcomes import ROUNDING
 from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
-from ..results.outcomes import ROUNDING
 from ..results.run import Finding, Importance, Step
 from ..runners.ncnn.masks import choices, full_precision, target, unworkable
 from ..support.phrases import counted

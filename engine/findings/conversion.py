@@ -9,11 +9,11 @@ import numpy as np
 
 from ..config import Config
 from ..ir.tensor import Array, format_shape
-from ..measure.pairing import Departure, Pairing
-from ..measure.twins import Twin, rounding_of
+from ..judge.outcomes import DEFAULT_MAX_ERROR
+from ..judge.pairing.twins import Twin, rounding_of
+from ..judge.pairing.walk import Departure, Pairing
 from ..model.graph import Layer, Model
 from ..ops.base import Role
-from ..results.outcomes import DEFAULT_MAX_ERROR
 from ..results.run import Finding, Importance, Kind, Run, layer_steps
 from ..runners.original import Original
 from ..support.phrases import counted, listed

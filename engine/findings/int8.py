@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..improve.quantizer.layers import SANE_INPUT_SCALES, WILD_RATIO
 from ..model.graph import Layer
 from ..ops.base import Role
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT
-from ..quantizer.layers import SANE_INPUT_SCALES, WILD_RATIO
 from ..results.run import Finding, Importance, Step
 from ..support.phrases import counted
 from ..support.units import format_error

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..measure.metrics import Metrics
+from ..judge.metrics import Metrics
 from ..results.metrics import METRICS, are_poor
 from ..results.run import Finding, Importance, Run
 from ..support.phrases import counted, listed

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from ..improve.optimizer import optimized
+from ..improve.quantizer.layers import products_of, source_of
 from ..model.graph import Layer, Model
 from ..ops.fused import Linear
-from ..optimizer import optimized
-from ..quantizer.layers import products_of, source_of
 from ..results.run import Finding, Importance, Kind, Step
 from ..support.errors import Remedy
 from ..support.phrases import counted

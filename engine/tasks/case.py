@@ -11,20 +11,20 @@ from ..config import DEFAULT_BASELINE, NO_BASELINE, Config
 from ..formats.load import weights_beside
 from ..formats.write import write_model
 from ..ir.tensor import DType
+from ..judge.outcomes import Case
 from ..measure.difference import worst_error
 from ..model.graph import Layer, Model
 from ..model.shapes import Inference, infer
 from ..model.spec import InputSpec, Spec
 from ..results.exports.arrays import write_arrays
-from ..results.outcomes import Case
 from ..runners.ncnn.settings import ncnn_settings
 from ..runners.runner import shapes_of
+from ..study.baseline import open_baseline
+from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.files import check_writable, replacing, write_text
 from ..support.progress import Progress, silent
 from ..support.units import format_error
-from .baseline import open_baseline
-from .workload import Workload
 
 _TITLE = "A minimal case, written by Layerscope"
 

@@ -8,24 +8,24 @@ from dataclasses import replace
 from typing import Any
 
 from ..config import DEFAULT_BASELINE, NO_BASELINE, Config
+from ..improve.saving import check_destination, graph_for, keep, mask_warnings, write_masked
+from ..improve.search import grow, prune
+from ..improve.trial import Candidate, Judge
+from ..improve.verify import verify
+from ..judge.limits import Limit, Unjudged, Verdict, limits_of, run_figures, trusted, unmet
+from ..judge.outcomes import Fix, MaskedLayer, Measure, Saved
 from ..measure.sampler import sample
 from ..model.graph import Model
-from ..results.limits import Limit, Unjudged, Verdict, limits_of, run_figures, trusted, unmet
-from ..results.outcomes import Fix, MaskedLayer, Measure, Saved
 from ..runners.ncnn.masks import Masks, options, target
 from ..runners.runner import Blobs
+from ..study.baseline import open_baseline
+from ..study.counterpart import stand_ins
+from ..study.guards import judge_int8
+from ..study.workload import Workload
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
 from ..support.shelf import Shelf
-from .baseline import open_baseline
-from .counterpart import stand_ins
-from .guards import judge_int8
 from .profile import profile
-from .saving import check_destination, graph_for, keep, mask_warnings, write_masked
-from .search import grow, prune
-from .trial import Candidate, Judge
-from .verify import verify
-from .workload import Workload
 
 _MARGIN = 2  # by which ncnn's error may exceed that of its mimic
 _LEAST_TRIALS, _MOST_TRIALS = 24, 100

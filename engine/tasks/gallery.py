@@ -8,21 +8,21 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..config import Config
-from ..formats.images import MODES, image_size, read_image
-from ..formats.inputs import is_image
 from ..formats.labels import labels_beside, read_labels
+from ..inputs.images import MODES, image_size, read_image
+from ..inputs.reading import is_image
 from ..ir.tensor import format_shape
-from ..measure.answers import main_input, reader_for
+from ..judge.answers import main_input, reader_for
 from ..measure.statistics import finite_range
 from ..model.spec import AUTO, InputSpec
 from ..results.exports.pictures import SIDE, Painter, Picture, Sheet
 from ..results.metrics import worst_first
 from ..results.run import Run
+from ..study.baseline import open_baseline
+from ..study.workload import Refitted, Workload
 from ..support.errors import InputError
 from ..support.files import replacing
 from ..support.progress import Progress, silent
-from .baseline import open_baseline
-from .workload import Refitted, Workload
 
 _THUMBNAIL_SIDE = 160
 _PREVIEW_SIZE = 250, 250

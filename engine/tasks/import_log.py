@@ -10,6 +10,7 @@ import numpy as np
 
 from ..config import NCNN, NCNN_VULKAN
 from ..formats.log import read_log
+from ..formats.log_series import Logged, Series, Sorter
 from ..ir.tensor import format_shape
 from ..measure.step_times import with_times
 from ..results.run import Finding, Importance, Kind, LayerInfo, ModelInfo, Run, Step
@@ -17,10 +18,9 @@ from ..support.errors import InputError
 from ..support.files import StrPath
 from ..support.phrases import counted, listed
 from ..support.progress import Progress, silent
-from .log_series import Logged, Series, Sorter
 
 if TYPE_CHECKING:
-    from .workload import Workload
+    from ..study.workload import Workload
 
 _MOST_RUNS = 24
 _MOST_LOOPS = 500  # of a longer series, this many are taken at even intervals

@@ -3,18 +3,18 @@
 from collections import Counter
 from dataclasses import replace
 
+from ..improve.improving import Check, judging_config
+from ..improve.optimizer import optimized, repaired
+from ..improve.outcome import Improvement
+from ..improve.saving import check_pair
+from ..judge.limits import limits_of
+from ..judge.outcomes import ROUNDING
 from ..model.checks import check_request
 from ..model.graph import Encoding, Model
 from ..model.rewrite import with_encoding
-from ..optimizer import optimized, repaired
-from ..results.improvement import Improvement
-from ..results.limits import limits_of
-from ..results.outcomes import ROUNDING
 from ..runners.runner import shapes_of
+from ..study.workload import Workload
 from ..support.progress import Progress, portion, silent
-from .improving import Check, judging_config
-from .saving import check_pair
-from .workload import Workload
 
 
 def optimize(

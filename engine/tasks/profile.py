@@ -5,20 +5,20 @@ from statistics import median
 
 from ..config import DEFAULT_BASELINE, Config
 from ..findings import findings_of, results
-from ..findings.budget import Budget
-from ..findings.probes import alternatives, repeatability
 from ..measure.repeats import Repeats
 from ..measure.sampler import sample
 from ..measure.step_times import timed_steps
 from ..model.graph import Model
 from ..results.run import ModelInfo, Run, Step
+from ..study.baseline import open_baseline
+from ..study.budget import Budget
+from ..study.counterpart import opinions
+from ..study.guards import SHORT_OF_MEMORY, errors_so_far, fingerprint, times_alone, times_so_far, with_int8_error
+from ..study.judging import judged
+from ..study.probes import alternatives, repeatability
+from ..study.workload import Workload
 from ..support.parent import fall_back_on, show_interim
 from ..support.progress import Progress, portion, silent
-from .baseline import open_baseline
-from .counterpart import opinions
-from .guards import SHORT_OF_MEMORY, errors_so_far, fingerprint, times_alone, times_so_far, with_int8_error
-from .judging import judged
-from .workload import Workload
 
 
 def profile(

@@ -7,24 +7,24 @@ from dataclasses import replace
 import numpy as np
 
 from ..config import CPU, Config
+from ..improve.improving import Check, judging_config
+from ..improve.outcome import Improvement
+from ..improve.quantizer.calibration import Calibration, Recipe
+from ..improve.quantizer.layers import products_of, with_layers
+from ..improve.quantizer.table import layers_by_table, write_table
+from ..improve.quantizer.thresholds import CALIBRATORS
+from ..improve.saving import check_pair
+from ..judge.limits import Limit, limits_of, unmet
 from ..model.graph import Encoding, Layer, Model
 from ..model.rewrite import with_encoding
 from ..model.shapes import infer
-from ..quantizer.calibration import Calibration, Recipe
-from ..quantizer.layers import products_of, with_layers
-from ..quantizer.table import layers_by_table, write_table
-from ..quantizer.thresholds import CALIBRATORS
-from ..results.improvement import Improvement
-from ..results.limits import Limit, limits_of, unmet
 from ..runners.runner import Blobs, shapes_of
+from ..study.workload import Refitted, Workload
 from ..support.errors import InputError
 from ..support.phrases import counted, listed
 from ..support.progress import Progress, portion, silent
 from ..support.units import format_error
-from .improving import Check, judging_config
 from .optimize import runnable, seeded_warning, with_fewer_layers
-from .saving import check_pair
-from .workload import Refitted, Workload
 
 Choices = dict[int, tuple[Layer, Layer]]
 """By index, a product in float and in int8."""

@@ -9,22 +9,22 @@ from time import perf_counter
 import numpy as np
 
 from ..config import DEFAULT_BASELINE, Config
+from ..improve.improving import judging_config
 from ..ir.tensor import Array, Shape, format_shape
-from ..measure.answers import main_input, reader_for
-from ..measure.metrics import Tally
+from ..judge.answers import main_input, reader_for
+from ..judge.limits import Limit
+from ..judge.metrics import Tally
+from ..judge.outcomes import Point, Sweep
 from ..model.graph import Model
 from ..model.shapes import fits
 from ..model.spec import InputSpec
-from ..results.limits import Limit
-from ..results.outcomes import Point, Sweep
 from ..runners.runner import Blobs, shapes_of
+from ..study.baseline import Baseline, open_baseline
+from ..study.workload import Refitted, Workload
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
 from ..support.shelf import Shelf
-from .baseline import Baseline, open_baseline
-from .improving import judging_config
 from .sweep import OUT_OF_TIME, sweep_of
-from .workload import Refitted, Workload
 
 Size = Sequence[InputSpec]
 """Shapes that are laid over a workload's."""

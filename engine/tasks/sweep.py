@@ -10,21 +10,21 @@ from time import perf_counter
 
 from ..config import CPU, DEFAULT_BASELINE, LOCAL, NCNN_VULKAN, OPTIONS, VULKAN, Config
 from ..ir.backend import Device, Unavailable
+from ..judge.limits import Limit, model_figures
+from ..judge.outcomes import Point, Sweep
 from ..measure.sampler import sample
 from ..model.graph import Model
 from ..results.change import LEAST_SAMPLES
-from ..results.limits import Limit, model_figures
-from ..results.outcomes import Point, Sweep
 from ..runners.ncnn.masks import may_use_winograd, target, unworkable
 from ..runners.registry import engine
 from ..runners.runner import Blobs, Runner
+from ..study.baseline import Baseline, open_baseline
+from ..study.guards import judge_int8
+from ..study.judging import judge_set
+from ..study.workload import Refitted, Workload
 from ..support.errors import Error, InputError
 from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
-from .baseline import Baseline, open_baseline
-from .guards import judge_int8
-from .judging import judge_set
-from .workload import Refitted, Workload
 
 OUT_OF_TIME = "the time budget ran out"
 

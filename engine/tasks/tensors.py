@@ -17,7 +17,7 @@ from ..support.files import replacing
 from ..support.progress import Progress
 
 if TYPE_CHECKING:  # the window imports this module, and not the runners
-    from .workload import Workload
+    from ..study.workload import Workload
 
 EXPONENTS = np.arange(-40, 41, 0.5)  # the edges of the histograms, as powers of two; the outer bins take all beyond
 WORST = 50
@@ -35,7 +35,7 @@ class BlobSource(NamedTuple):
     is_baseline: bool = False  # only then may `config` name a file, since a report supplies configurations
 
     def read(self, workload: "Workload", progress: Progress) -> Array:
-        from .baseline import open_baseline
+        from ..study.baseline import open_baseline
 
         baseline = self.config if self.is_baseline else str(Config.parse(self.config))
         found = open_baseline(workload, baseline).blobs([self.blob], progress)

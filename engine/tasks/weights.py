@@ -10,7 +10,7 @@ from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
 from ..support.progress import Progress, silent
 
 if TYPE_CHECKING:  # the window imports this module, and not the engines
-    from .workload import Workload
+    from ..study.workload import Workload
 
 BINS = 48
 

@@ -16,11 +16,11 @@ import layerscope
 from layerscope.app.cli import arguments, terminal
 from layerscope.app.cli.main import main
 from layerscope.app.session import tasks
+from layerscope.engine.judge.outcomes import Verification
 from layerscope.engine.model.spec import Spec
-from layerscope.engine.results.outcomes import Verification
 from layerscope.engine.results.run import Kind, ModelInfo, Run, Step
+from layerscope.engine.study import describe as describing
 from layerscope.engine.support import process
-from layerscope.engine.tasks import describe as describing
 from layerscope.engine.tasks import fix as fixing
 
 SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"

@@ -17,7 +17,7 @@ from layerscope.app.session import tasks
 from layerscope.engine.config import Config
 from layerscope.engine.runners.ncnn import link, places
 from layerscope.engine.runners.ncnn.android import adb, build, library
-from layerscope.engine.tasks.workload import Workload
+from layerscope.engine.study.workload import Workload
 
 ON_PHONE = "ncnn,threads=1,on=adb"
 APP = {"lib/arm64-v8a/libncnn.so": elf(ARM64), "lib/armeabi-v7a/libncnn.so": elf(ARMV7), "classes.dex": b"dex"}

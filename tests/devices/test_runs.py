@@ -16,8 +16,8 @@ from layerscope.engine.config import Config
 from layerscope.engine.runners.ncnn import link, net, sensors, transport
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.registry import engine
+from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks import sweep
-from layerscope.engine.tasks.workload import Workload
 
 
 def topics(run):

@@ -10,11 +10,11 @@ from troubled import big_product, big_sum, need, open_model, quantized, saved_mo
 
 from layerscope.app.session import tasks
 from layerscope.engine.findings import findings_of
-from layerscope.engine.findings.probes import payoff
 from layerscope.engine.measure.difference import top5_agreement
 from layerscope.engine.measure.sampler import Timing
 from layerscope.engine.ops import OPS
 from layerscope.engine.results.run import Importance, Kind
+from layerscope.engine.study.probes import payoff
 from layerscope.engine.support.units import format_bytes
 
 HALF = "cpu,precision=fp16s,threads=1"

@@ -7,7 +7,7 @@ from troubled import big_sum, crash_ncnn, hide_ncnn, loud_convolution, need, sav
 
 from layerscope.app.session import tasks
 from layerscope.engine.results.run import Importance
-from layerscope.engine.tasks import counterpart
+from layerscope.engine.study import counterpart
 
 GPU, PHONE = "vulkan,precision=fp16a", "cpu,precision=fp16a,threads=1"
 

@@ -20,10 +20,10 @@ from layerscope.engine.formats import write
 from layerscope.engine.formats.binary import format_binary
 from layerscope.engine.formats.blocks import ENCODINGS
 from layerscope.engine.formats.edit import edited
-from layerscope.engine.formats.inputs import input_shapes, read_inputs
 from layerscope.engine.formats.load import load
 from layerscope.engine.formats.records import Record
 from layerscope.engine.formats.write import format_text, write_model
+from layerscope.engine.inputs.reading import input_shapes, read_inputs
 from layerscope.engine.model.shapes import infer
 from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.ops import OPS

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from formats.tiny import BIAS, GRAPH, KERNEL, MATRIX, WEIGHTS, changed, errors, graph_of, opened, run, seeded
 
-from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.load import load
+from layerscope.engine.inputs.reading import read_inputs
 from layerscope.engine.model.graph import Encoding
 from layerscope.engine.support.errors import ModelError, Severity
 

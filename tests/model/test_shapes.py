@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from formats.tiny import errors, opened, run, seeded
 
-from layerscope.engine.formats.inputs import read_inputs
 from layerscope.engine.formats.load import load
+from layerscope.engine.inputs.reading import read_inputs
 from layerscope.engine.ir.tensor import UNKNOWN
 from layerscope.engine.model.shapes import declared_shapes, infer
 from layerscope.engine.ops import OPS

@@ -7,9 +7,9 @@ from layerscope import InputError
 from layerscope.engine.formats.labels import labels_beside, read_labels
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.exports.pictures import KEPT, LOST, NEW, Painter
+from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks.gallery import sheets, write_pictures
 from layerscope.engine.tasks.profile import profile
-from layerscope.engine.tasks.workload import Workload
 
 PAINTER = Painter(Image.new("RGB", (401, 201)), {}, bgr=False)
 

@@ -3,9 +3,9 @@ from graphs import conv, graph, layer_rows, source
 
 from layerscope import InputError, load
 from layerscope.engine.results.comparison import match_layers
-from layerscope.engine.tasks.describe import describe
+from layerscope.engine.study.describe import describe
+from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks.import_log import import_log, with_speed_findings
-from layerscope.engine.tasks.workload import Workload
 
 LOOP = """\
 {prefix}Convolution              a                     {time}ms    |     [  8,   6,   3 *1] -> [  8,   6,   2 *8]   kernel: 3 x 3

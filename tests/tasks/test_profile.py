@@ -15,7 +15,7 @@ from layerscope.engine.measure.sampler import Timing
 from layerscope.engine.measure.step_times import timed_steps
 from layerscope.engine.results.run import Kind, Step
 from layerscope.engine.runners.planned import NUMPY
-from layerscope.engine.tasks import describe as describing
+from layerscope.engine.study import describe as describing
 
 INF, NAN = math.inf, math.nan
 

@@ -7,8 +7,8 @@ from PIL import Image
 
 from layerscope import InputError
 from layerscope.app.session import tasks
+from layerscope.engine.judge.limits import Limit
 from layerscope.engine.model.spec import InputSpec, Spec
-from layerscope.engine.results.limits import Limit
 from layerscope.engine.runners.original import Original
 from layerscope.engine.runners.planned import PlannedRunner
 

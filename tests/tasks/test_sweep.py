@@ -9,8 +9,8 @@ from troubled import big_sum, need, open_model, saved_model
 
 from layerscope import Error
 from layerscope.app.session.tasks import sweep
+from layerscope.engine.judge.outcomes import Point, Sweep
 from layerscope.engine.model.spec import InputSpec
-from layerscope.engine.results.outcomes import Point, Sweep
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.planned import PlannedRunner
 from layerscope.engine.runners.registry import engine

@@ -12,10 +12,10 @@ from layerscope.app.session.opening import open_model
 from layerscope.app.window.quantize_dialog import QuantizeDialog
 from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
+from layerscope.engine.improve import saving
 from layerscope.engine.model.spec import InputSpec, Spec
+from layerscope.engine.study.workload import Workload
 from layerscope.engine.support.errors import Remedy
-from layerscope.engine.tasks import saving
-from layerscope.engine.tasks.workload import Workload
 
 
 def trained(desk, name="trained.param"):

@@ -5,8 +5,8 @@ import pytest
 from PySide6.QtGui import QGuiApplication
 from window.made_up import click, plain
 
+from layerscope.engine.judge.outcomes import Point, Sweep
 from layerscope.engine.model.spec import InputSpec
-from layerscope.engine.results.outcomes import Point, Sweep
 
 
 def point(config, time, error, peak):

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ....engine.judge.outcomes import mask_effect
 from ....engine.results.comparison import Comparison
-from ....engine.results.outcomes import mask_effect
 from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.errors import Problem
 from ....engine.support.units import format_bytes, format_operations, format_time

@@ -10,8 +10,8 @@ from PySide6.QtGui import QColor
 
 from ....engine.config import ENGINES, Config
 from ....engine.ir.tensor import Array
+from ....engine.judge.outcomes import Point, Sweep
 from ....engine.results.metrics import METRICS
-from ....engine.results.outcomes import Point, Sweep
 from ....engine.support.units import Unit, format_error, format_time
 from ...widgets.figures import agreement_text, shape_text
 from ...widgets.theme import theme, tooltip

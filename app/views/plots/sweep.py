@@ -9,8 +9,8 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMenu, QSpinBox, QSplitter, QTreeWidget, QTreeWidgetItem
 
 from ....engine.config import DEFAULT_BASELINE, ENGINES, LOCAL, NCNN, Config
+from ....engine.judge.outcomes import DEFAULT_MAX_ERROR, Point, Sweep
 from ....engine.results.metrics import metrics_text
-from ....engine.results.outcomes import DEFAULT_MAX_ERROR, Point, Sweep
 from ....engine.results.run import Run
 from ....engine.runners.ncnn.settings import ncnn_settings
 from ....engine.support.errors import Error

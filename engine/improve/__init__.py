@@ -1,0 +1,1 @@
+"""Changes a model, and checks and saves the result."""

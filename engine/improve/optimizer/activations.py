@@ -1,0 +1,93 @@
+"""Rules for activations."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ...ir.tensor import Array
+from ...model.graph import Layer
+from ...model.rewrite import new_layer, with_settings
+from ...ops.activation import Clip, HardSigmoid, HardSwish, ReLU
+from ...ops.affine import PReLU
+from ...ops.fused import Activation, Linear
+from .draft import Draft
+from .rules import Stage, rule
+
+_POINTWISE = {"BinaryOp", "BNLL", "Clip", "Eltwise", "Erf", "Exp", "HardSigmoid", "Log", "Power", "ReLU"}
+_POINTWISE |= {"Sigmoid", "Softplus", "TanH", "UnaryOp"}
+_MOST_SPELT = 12  # layers
+_PROBES = np.concatenate([np.linspace(-12, 12, 193), *(sign * np.geomspace(12, 1e12, 24) for sign in (-1, 1))])
+_ROUNDED_CONSTANTS = 2e-6  # files give √2 and 1/6 to seven digits; GELU's two forms differ by 5e-4
+
+
+@rule("A spelt-out activation became one layer", Stage.RECOGNISE)
+def spelt_out(draft: Draft, layer: Layer) -> bool:
+    """Exporters order the same steps in many ways, so a function is known by its values and not by its spelling."""
+    for source, region in _regions(draft, layer):
+        values = _values(region, source)
+        for candidate in _candidates(layer, source, region):
+            if np.allclose(values, _values([candidate], source), _ROUNDED_CONSTANTS, _ROUNDED_CONSTANTS):
+                return draft.swap(region, [candidate])
+    return False
+
+
+def _regions(draft: Draft, last: Layer) -> Iterator[tuple[str, list[Layer]]]:
+    """The runs of pointwise layers, in order, that end in `last` and read just one blob from outside."""
+    region, sources = [last], set(last.inputs)
+    while region[0].op and region[0].type in _POINTWISE and len(region) <= _MOST_SPELT:
+        if len(sources) == 1 and len(region) > 1 and any(len(x.inputs) > 1 or x.type == "Clip" for x in region):
+            yield min(sources), region
+        latest = max(sources, key=lambda blob: draft.producer(blob).index)
+        if not draft.is_private(latest, region):
+            return
+        region = [draft.producer(latest), *region]
+        sources = sources - {latest} | set(region[0].inputs)
+
+
+def _values(region: list[Layer], source: str) -> Array:
+    values = {source: _PROBES.astype(np.float32)}
+    with np.errstate(all="ignore"):
+        for layer in region:
+            assert layer.op is not None
+            (values[layer.outputs[0]],) = layer.op.reference(*(values[blob] for blob in layer.inputs))
+    return values[region[-1].outputs[0]]
+
+
+def _candidates(last: Layer, source: str, region: list[Layer]) -> Iterator[Layer]:
+    ramps = [(1 / 6, 0.5), *((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))]
+    for type in ("Swish", "Mish", "GELU"):
+        yield new_layer(last, type, [source], last.outputs)
+    yield new_layer(last, "GELU", [source], last.outputs, fast=1)
+    for type in ("HardSwish", "HardSigmoid"):
+        yield from (new_layer(last, type, [source], last.outputs, alpha=alpha, beta=beta) for alpha, beta in ramps)
+
+
+@rule("A PReLU with one slope became a ReLU", Stage.RECOGNISE)
+def one_slope(draft: Draft, layer: Layer) -> bool:
+    if not isinstance(layer.op, PReLU) or layer.op.num_slope > 1:
+        return False
+    relu = new_layer(layer, "ReLU", layer.inputs, layer.outputs, slope=layer.op.read("slope").item())
+    return draft.swap([layer], [relu])
+
+
+@rule("An activation went into the layer before it")
+def into_earlier(draft: Draft, layer: Layer) -> bool:
+    if (fused := _as_fused(layer)) is None or (host := draft.sole_source(layer)) is None:
+        return False
+    if not isinstance(host.op, Linear) or host.op.activation or host.op.requantizes:
+        return False
+    arguments = {"activation_params": fused[1]} if fused[1] else {}
+    merged = with_settings(replace(host, outputs=layer.outputs), {}, activation=int(fused[0]), **arguments)
+    return draft.swap([host, layer], [merged])
+
+
+def _as_fused(layer: Layer) -> tuple[Activation, tuple[float, ...]] | None:
+    match layer.op:
+        case ReLU(slope=slope):
+            return (Activation.LEAKY_RELU, (slope,)) if slope else (Activation.RELU, ())
+        case Clip(min=low, max=high):
+            return Activation.CLIP, (low, high)
+        case HardSwish(alpha=alpha, beta=beta):
+            return Activation.HARD_SWISH, (alpha, beta)
+    return {"Sigmoid": (Activation.SIGMOID, ()), "Mish": (Activation.MISH, ())}.get(layer.type)

@@ -1,0 +1,90 @@
+"""How ncnn wants an int8 layer written."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ...config import Mask
+from ...ir.tensor import Array
+from ...model.graph import Layer, Model
+from ...model.rewrite import with_settings
+from ...ops.convolution import Convolution, ConvolutionDepthWise
+from ...ops.dense import InnerProduct
+from ...ops.fused import Linear
+from ...ops.numeric import INT8_LIMIT
+
+WILD_RATIO = 1e4  # to the median of a layer's weight scales
+SANE_INPUT_SCALES = (1e-4, 1e6)
+
+_WINOGRAD_LIMIT = 31  # ncnn's int8 Winograd transforms weights in 16 bits
+_REQUANTIZES = 100  # added to `int8_scale_term`
+_Convolving = Convolution | ConvolutionDepthWise
+
+
+def products_of(model: Model) -> dict[int, Linear]:
+    """*Products* are the float layers that can become int8: none is masked to fp32, or pads with other than 0."""
+    return {
+        layer.index: op
+        for layer in model.layers
+        if isinstance(op := layer.op, _Convolving | InnerProduct)
+        and "weight" in op.weights
+        and not (op.int8_scale_term or getattr(op, "pad_value", 0) or layer.mask & Mask.FP16_STORAGE)
+    }
+
+
+def source_of(model: Model, blob: str) -> str:
+    """The blob before any Split."""
+    while (maker := model.producers[blob]).type == "Split":
+        blob = maker.inputs[0]
+    return blob
+
+
+def weight_limit(layer: Layer) -> int:
+    op = layer.op
+    if isinstance(op, Convolution) and {*op.kernel_size} == {3} and {*op.strides, op.dilation_w, op.dilation_h} == {1}:
+        return _WINOGRAD_LIMIT
+    return INT8_LIMIT
+
+
+def weight_scales(layer: Layer) -> Array:
+    """One for each output channel, or in a grouped convolution for each group."""
+    op = layer.op
+    assert isinstance(op, Linear)
+    count = op.group if isinstance(op, ConvolutionDepthWise) else op.num_output
+    largest = np.abs(op.read("weight")).reshape(count, -1).max(1)
+    floor = max(2 * float(np.median(largest)) / WILD_RATIO, 1e-12)  # or a channel of zeros would get a wild scale
+    return np.asarray(weight_limit(layer) / np.maximum(largest, floor), np.float32)
+
+
+def in_int8(layer: Layer, kernel: Array, scales: Array, input_scale: float, bias: Array) -> Layer:
+    weights = {"weight": kernel, "bias": bias, "weight_scale": scales, "input_scale": np.array([input_scale])}
+    term = 1 if isinstance(layer.op, ConvolutionDepthWise) else 2
+    return with_settings(layer, weights, int8_scale_term=term, bias_term=int(bias.any()))
+
+
+def with_layers(model: Model, layers: Mapping[int, Layer], kept: tuple[str, ...]) -> Model:
+    """The model with `layers` in it. A convolution that only int8 ones read, at one scale, gives them int8."""
+    changed = {index: [layer] for index, layer in layers.items()}
+    for index, layer in layers.items():
+        if _input_scale(layer) and len(scales := _scales_read(model, layer.outputs[0], layers, kept)) == 1:
+            assert isinstance(layer.op, Linear)
+            if scale := scales.pop():
+                term = layer.op.int8_scale_term + _REQUANTIZES
+                changed[index] = [with_settings(layer, {"output_scale": np.array([scale])}, int8_scale_term=term)]
+    return model.rewritten(changed)[0]
+
+
+def _input_scale(layer: Layer) -> float | None:
+    op = layer.op
+    return op.read("input_scale").item() if isinstance(op, _Convolving) and op.int8_scale_term else None
+
+
+def _scales_read(model: Model, blob: str, layers: Mapping[int, Layer], kept: tuple[str, ...]) -> set[float | None]:
+    """None stands for a reader that wants floats."""
+    scales: set[float | None] = {None} if blob in kept else set()
+    for reader in model.consumers.get(blob, ()):
+        if reader.type == "Split":
+            scales.update(*(_scales_read(model, copy, layers, kept) for copy in reader.outputs))
+        else:
+            scales.add(_input_scale(layers.get(reader.index, reader)))
+    return scales

@@ -1,0 +1,27 @@
+"""Rounds weights to whole numbers so that a layer's sums change least."""
+
+import numpy as np
+
+from ...ir.tensor import Array
+
+_DAMPING = 0.002  # of the mean variance; it keeps terms that calibration seldom saw from taking up all the error
+
+
+def compensated(weights: Array, limit: int, covariance: Array, noise: float) -> Array:
+    """`weights` are `[group, output, term]`, in steps of 1. `noise` is the variance that rounding adds to a term.
+
+    Terms are rounded one at a time, the liveliest first, and those still to come make up for each one's error as far
+    as they vary with it.
+    """
+    variances = np.einsum("gii->gi", covariance)
+    order = np.argsort(variances.mean(0), kind="stable")
+    ridge = noise + _DAMPING * variances.mean(1)[:, None, None]
+    shares = np.linalg.cholesky(covariance[:, order][:, :, order] + ridge * np.eye(len(order)))
+    shares = np.ascontiguousarray((shares / np.einsum("gii->gi", shares)[:, None]).swapaxes(1, 2), np.float32)
+    wanted = weights.swapaxes(1, 2)[:, order].astype(np.float32)
+    errors = np.zeros_like(wanted)
+    for term in reversed(range(len(order))):
+        due = wanted[:, term] + (shares[:, term, None, term + 1 :] @ errors[:, term + 1 :])[:, 0]
+        errors[:, term] = wanted[:, term] - np.rint(due).clip(-limit, limit)
+    rounded: Array = np.rint(wanted - errors)
+    return rounded[:, np.argsort(order)].swapaxes(1, 2)

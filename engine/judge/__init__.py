@@ -1,0 +1,1 @@
+"""Turns outputs into errors and metrics, and those into verdicts."""

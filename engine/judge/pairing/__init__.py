@@ -1,0 +1,1 @@
+"""Finds the tensors of another file that stand for a model's blobs."""

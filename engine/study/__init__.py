@@ -1,0 +1,1 @@
+"""Runs candidates on a dataset, beside a baseline."""
