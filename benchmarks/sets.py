@@ -22,12 +22,12 @@ import numpy as np
 from PIL import Image
 
 import layerscope
+from layerscope.engine.config import Config
 from layerscope.engine.inputs.made_up import picture
 from layerscope.engine.model.shapes import declared_shapes
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.samples import write_sample
-from layerscope.engine.study.workload import Workload
-from layerscope.engine.tasks.profile import profile
+from layerscope.engine.tasks.requests import Profile
 
 NORM = 1 / 255
 
@@ -45,7 +45,8 @@ def write_photos(folder: Path, count: int) -> Path:
 
 
 def profiled(model: str, folder: Path, configs: list[str]) -> None:
-    run = profile(Workload.open(Spec(model, inputs=(InputSpec(file=str(folder), norm=(NORM,)),))), *configs)
+    spec, (config, baseline) = Spec(model, inputs=(InputSpec(file=str(folder), norm=(NORM,)),)), configs
+    (run,) = Profile(spec, configs=[Config.parse(config)], baseline=baseline)().runs
     assert len(run.inputs) == len(os.listdir(folder))
 
 

@@ -7,13 +7,12 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,15 +21,14 @@ from .config import CPU, DEFAULT_BASELINE, ENGINES, Config, check_baseline
 from .formats.load import load as load_model
 from .formats.plugins import CustomLayer as CustomLayer
 from .formats.plugins import Plugin
-from .formats.write import write_model
-from .improve.outcome import Improvement
-from .improve.saving import check_pair, write_masked
+from .improve.outcome import Outcome
 from .inputs.arrays import as_array
 from .inputs.reading import conform, in_memory, read_picture, without_batch
 from .ir.tensor import Array, Shape
-from .judge.limits import Limit
-from .judge.outcomes import DEFAULT_FIX_CONFIG, DEFAULT_MAX_ERROR, Fix, Sweep
-from .model.decoders import Decoder as Decoder
+from .judge.against import SavedRuns
+from .judge.limits import DEFAULT_MAX_ERROR, Limit
+from .judge.ranking import Ranking
+from .model.decoder import Decoder as Decoder
 from .model.graph import Model as Model
 from .model.rewrite import starting_at
 from .model.shapes import EMPTY, declared_shapes, input_type
@@ -38,17 +36,15 @@ from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
 from .ops import OPS
 from .results.report import Report as Report
 from .runners import registry, runner
+from .study.session import Session, spec_of
 from .study.workload import Workload
 from .support.errors import InputError, ModelError, Severity, refuse_fork
 from .support.files import StrPath
 from .support.phrases import listed
-from .tasks import fix as fixing
-from .tasks import optimize as optimizing
-from .tasks import profile as profiling
-from .tasks import quantize as quantizing
-from .tasks import sweep as sweeping
+from .tasks import requests
 
-Inputs = Mapping[str, ArrayLike]
+Arrays = Mapping[str, ArrayLike]
+Inputs = Arrays | Sequence[Arrays]
 Shapes = Mapping[str, Sequence[int]]
 T = TypeVar("T")
 
@@ -70,7 +66,7 @@ def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plu
 
 
 class PreparedModel:
-    """What `prepare` returns. Its memory is freed by `close`, a `with` block, or garbage collection."""
+    """A model that is ready to run. `close`, a `with` block or garbage collection frees its memory."""
 
     def __init__(self, model: Model, inner: runner.Runner, shapes: Mapping[str, Shape]) -> None:
         self._model, self._inner = model, inner
@@ -81,7 +77,7 @@ class PreparedModel:
         self._close = weakref.finalize(self, _close_in, self._process, inner)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """One inference. The results are new fp32 arrays, keyed by blob name."""
+        """Runs one inference. The results are new fp32 arrays, keyed by blob name."""
         arrays = {blob: self._conform(blob, values) for blob, values in _by_name(inputs, "inputs").items()}
         for blob in self._expected.keys() - arrays.keys():
             if self._expected[blob][0] != EMPTY:
@@ -144,7 +140,7 @@ def read_image(
     bgr: bool = False,
     fit: Fit = "stretch",
 ) -> Array:
-    """A picture as a model takes it: upright, of `shape` (CxHxW), and as (pixel − mean) × norm from 0..255."""
+    """Reads a picture as a model takes it: upright, of `shape` (CxHxW), and as (pixel − mean) × norm from 0..255."""
     _expect(path, (str, os.PathLike), "path takes a file's path")
     if fit not in FITS:
         raise InputError(f"fit takes one of {listed(FITS)}, not {fit!r}.")
@@ -154,7 +150,7 @@ def read_image(
 
 def profile(
     model: Model,
-    inputs: Inputs | Sequence[Inputs] | None = None,
+    inputs: Inputs | None = None,
     configs: str | Sequence[str] = CPU.name,
     *,
     baseline: StrPath | Model = DEFAULT_BASELINE,
@@ -163,105 +159,106 @@ def profile(
     shapes: Shapes | None = None,
     task: str = AUTO,
     decoder: str = AUTO,
+    max_error: float | None = None,
+    require: str | Sequence[str] = (),
+    against: StrPath | None = None,
+    max_slowdown: float | None = None,
 ) -> Report:
-    """Measures each configuration in turn. An input that is not given is made up, in its `shapes` or a guessed one.
+    """Measures the configurations in turns. An input that is not given is made up, in its `shapes` or a guessed one.
 
-    A sequence of inputs is a set, which is read an item at a time. The report keeps the worst.
+    A sequence of inputs is a set, which is read an item at a time. The report's `reached` says if the limits hold.
     """
-    workload = _workload(model, inputs, shapes, blobs, task, decoder)
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
-    against, parsed = _baseline(baseline), [str(_config(config)) for config in _names(configs, "configs")]
-    return Report(tuple(profiling.profile(workload, config, against, runs) for config in parsed))
+    return requests.Profile(
+        _workload(model, inputs, shapes, blobs, task, decoder),
+        configs=[_config(config) for config in _names(configs, "configs")],
+        baseline=_baseline(baseline),
+        runs=runs,
+        saved=SavedRuns(against) if against else None,
+        max_slowdown=max_slowdown,
+        **_limits(max_error, require),
+    )()
 
 
 def sweep(
     model: Model,
-    inputs: Inputs | Sequence[Inputs] | None = None,
+    inputs: Inputs | None = None,
     configs: str | Sequence[str] = (),
     *,
     baseline: StrPath | Model = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
-    budget_s: float = 60.0,
+    budget_s: float = requests.DEFAULT_BUDGET_S,
     task: str = AUTO,
     decoder: str = AUTO,
-) -> Sweep:
-    """Times configurations in turns. A bare engine stands for its combinations; none, for those of this machine."""
+    max_error: float | None = None,
+    require: str | Sequence[str] = (),
+    sizes: Sequence[Shapes] = (),
+    smaller: bool = False,
+) -> Ranking:
+    """Ranks configurations. A bare engine stands for its combinations; none, for those of this machine.
+
+    With `sizes`, which are further values for `shapes`, or with `smaller`, it ranks sizes of the input instead.
+    """
     _expect(budget_s, Real, "budget_s takes a number")
-    workload, names = _workload(model, inputs, shapes, blobs, task, decoder), _names(configs, "configs")
-    return sweeping.sweep(workload, names, budget_s=budget_s, baseline=_baseline(baseline))
-
-
-@dataclass(frozen=True)
-class _Changed:
-    """A changed model. Printing it gives what the command would."""
-
-    model: Model  # the original, if the limits were not `reached`
-    reached: bool
-    _outcome: Fix | Improvement = field(repr=False)
-    _write: Callable[[str], object] = field(repr=False)
-
-    def save(self, path: StrPath) -> None:
-        """Writes the graph, and the weights beside it. Like the command, it refuses a model that fails its checks."""
-        if not self._outcome.holds:
-            raise InputError("\n".join(self._outcome.lines()))
-        self._write(os.fspath(path))
-
-    def __str__(self) -> str:
-        return "\n".join([*self._outcome.lines(), *self._outcome.warnings])
-
-
-@dataclass(frozen=True)
-class Cure(_Changed):
-    """What `fix` returns. Its model has the masks, and any neutral layers that they need."""
-
-    error: float
-    verified: bool | None  # in real ncnn; None if that could not be tried
-
-
-@dataclass(frozen=True)
-class Improved(_Changed):
-    """What `optimize` and `quantize` return. The figures are against the original."""
-
-    error: float | None
-    metrics: dict[str, float]
+    named, places = requests.configs_and_places(_names(configs, "configs"))
+    return requests.Sweep(
+        _workload(model, inputs, shapes, blobs, task, decoder),
+        configs=named,
+        places=places,
+        baseline=_baseline(baseline),
+        budget_s=budget_s,
+        sizes=[[InputSpec(blob, shape=shape) for blob, shape in _shapes(size).items()] for size in sizes],
+        smaller=smaller,
+        **_limits(max_error, require),
+    )()
 
 
 def fix(
     model: Model,
-    inputs: Inputs | Sequence[Inputs] | None = None,
-    config: str = DEFAULT_FIX_CONFIG,
+    inputs: Inputs | None = None,
+    config: str = requests.DEFAULT_FIX_CONFIG,
     *,
-    max_error: float = DEFAULT_MAX_ERROR,
+    max_error: float | None = DEFAULT_MAX_ERROR,
     baseline: StrPath | Model = DEFAULT_BASELINE,
     blobs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
-) -> Cure:
-    """Finds the fewest masks that bring the outputs' error under `max_error`, on each of `inputs`."""
-    _expect(max_error, Real, "max_error takes a number")
-    workload = _workload(model, inputs, shapes, blobs)
-    found, cured = fixing.cure(workload, str(_config(config)), max_error, baseline=_baseline(baseline))
-    verified = found.verification.passed if found.verification else None
-    return Cure(cured.model, found.reached, found, partial(write_masked, cured), found.after.error, verified)
+    require: str | Sequence[str] = (),
+    task: str = AUTO,
+    decoder: str = AUTO,
+) -> Outcome:
+    """Finds the fewest masks that bring the outputs within the limits, on each of `inputs`."""
+    workload = _workload(model, inputs, shapes, blobs, task, decoder)
+    return requests.Fix(workload, config=_config(config), baseline=_baseline(baseline), **_limits(max_error, require))()
 
 
 def optimize(
     model: Model,
-    inputs: Inputs | Sequence[Inputs] | None = None,
+    inputs: Inputs | None = None,
     config: str | None = None,
     *,
     blobs: Sequence[str] | None = None,
     shapes: Shapes | None = None,
-) -> Improved:
-    """A model that computes the same with fewer layers, checked on `inputs` under `config`: by default, in ncnn."""
-    workload = _workload(model, inputs, shapes, blobs)
-    return _improved(workload, optimizing.optimize(workload, config=config and str(_config(config))))
+    max_error: float | None = None,
+    weights_as: Literal["fp16"] | None = None,
+    task: str = AUTO,
+    decoder: str = AUTO,
+) -> Outcome:
+    """Makes a model that computes the same with fewer layers, and checks it under `config`: by default, in ncnn."""
+    if weights_as not in (None, "fp16"):
+        raise InputError(f'weights_as takes "fp16" or None, not {weights_as!r}.')
+    return requests.Optimize(
+        _workload(model, inputs, shapes, blobs, task, decoder),
+        config=_config(config) if config else None,
+        halve_weights=weights_as is not None,
+        **_limits(max_error, ()),
+    )()
 
 
 def quantize(
     model: Model,
-    inputs: Sequence[Inputs],
+    inputs: Inputs | None,
     config: str | None = None,
     *,
     max_error: float | None = None,
@@ -269,28 +266,26 @@ def quantize(
     blobs: Sequence[str] | None = None,
     task: str = AUTO,
     decoder: str = AUTO,
-) -> Improved:
-    """An int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep some layers in float."""
+    shapes: Shapes | None = None,
+    table: StrPath | None = None,
+) -> Outcome:
+    """Makes an int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep layers in float."""
+    return requests.Quantize(
+        _workload(model, inputs, shapes, blobs, task, decoder),
+        config=_config(config) if config else None,
+        table=os.fspath(table) if table else None,
+        **_limits(max_error, require),
+    )()
+
+
+def _limits(max_error: float | None, require: str | Sequence[str]) -> dict[str, Any]:
     _expect(max_error or 0, Real, "max_error takes a number")
-    workload = _workload(model, inputs, None, blobs, task, decoder)
-    limits = [Limit.parse(text) for text in _names(require, "require")]
-    config = config and str(_config(config))
-    return _improved(workload, quantizing.quantize(workload, config=config, max_error=max_error, required=limits))
-
-
-def _improved(original: Workload, found: Improvement) -> Improved:
-    model = load_model(found.spec.path, plugins=original.model.plugins) if found.holds else original.model
-    return Improved(model, found.holds, found, partial(_write_pair, original, model), found.error, found.metrics)
-
-
-def _write_pair(original: Workload, model: Model, path: str) -> None:
-    check_pair(original, path)
-    write_model(model, path)
+    return {"max_error": max_error, "required": [Limit.parse(text) for text in _names(require, "require")]}
 
 
 def _workload(
     model: Model,
-    inputs: Inputs | Sequence[Inputs] | None,
+    inputs: Inputs | None,
     shapes: Shapes | None,
     blobs: Sequence[str] | None,
     task: str = AUTO,
@@ -299,15 +294,17 @@ def _workload(
     if task not in (AUTO, *TASKS):
         raise InputError(f"task takes one of {listed([AUTO, *TASKS])}, not {task!r}.")
     _expect(decoder, str, "decoder takes a name")
-    lent = _Lent(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)
-    spec = Workload.of(lent.model, lent[0], _names(blobs, "blobs")).spec
-    return Workload(lent.model, replace(spec, task=task, decoder=decoder), lent if len(lent) > 1 else ())
+    given = _GivenSet(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)
+    spec = replace(
+        spec_of(given.model), inputs=tuple(given[0]), blobs=_names(blobs, "blobs"), task=task, decoder=decoder
+    )
+    return Workload(Session.shared(), given.model, spec, given if len(given) > 1 else ())
 
 
-class _Lent(Sequence[list[InputSpec]]):
+class _GivenSet(Sequence[list[InputSpec]]):
     """A caller's inputs, each checked and copied only when it is reached."""
 
-    def __init__(self, model: Model, inputs: Sequence[Inputs | None], shapes: Shapes | None) -> None:
+    def __init__(self, model: Model, inputs: Sequence[Arrays | None], shapes: Shapes | None) -> None:
         _expect(model, Model, "model takes the result of layerscope.load")
         if not len(inputs):
             raise InputError("The sequence of inputs is empty.")

@@ -3,6 +3,8 @@
 import numpy as np
 
 import layerscope
+from layerscope.engine.ir.tensor import DType
+from layerscope.engine.results.run import BlobInfo, ModelInfo, Run
 
 
 def write_graph(path, *lines):
@@ -37,3 +39,10 @@ def noise(shape, seed=0):
 
 def layer_rows(run):
     return {step.layer: step for step in run.steps if step.kind == "layer"}
+
+
+def point(config, time_ms, error=0.0, peak_bytes=None, shape=(3, 8, 8), **more):
+    """A run without rows, as a sweep gives."""
+    info = ModelInfo("net", "net.param", "net.bin", (), {"x": BlobInfo(shape, DType.FLOAT)}, ("x",), ())
+    figures = {"total_ms": time_ms, "load_ms": 1, "output_error": error, "peak_bytes": peak_bytes}
+    return Run(model="net", config=config, device="CPU", info=info, baseline="reference", **figures, **more)

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import asking
 import pytest
 from ncnn_jobs import run_jobs
 
@@ -12,13 +13,12 @@ from layerscope.engine.config import Config
 from layerscope.engine.formats.binary import BINARY_MAGIC, TYPE_NUMBERS
 from layerscope.engine.formats.widen import widened
 from layerscope.engine.formats.write import write_model, write_weights
-from layerscope.engine.improve.saving import write_masked
-from layerscope.engine.judge.outcomes import DEFAULT_MAX_ERROR
+from layerscope.engine.improve.saving import save
+from layerscope.engine.judge.limits import DEFAULT_MAX_ERROR
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.behaviour import behaviour
 from layerscope.engine.runners.ncnn.masks import widens
 from layerscope.engine.runners.ncnn.options import counterpart, ncnn_options
-from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks import fix
 
 
@@ -43,20 +43,20 @@ class Replays:
         copy.mkdir()
         binary = (Path(graph).read_bytes() if graph else model.source).startswith(BINARY_MAGIC)
         path, weights = copy / f"net.param{'.bin' * binary}", copy / "weights"
-        shutil.copy(graph, path) if graph else write_masked(workload, str(path))
+        shutil.copy(graph, path) if graph else save(workload, str(path))
         shutil.copy(model.weights_path, weights) if model.weights_path else write_weights(model, weights)
         custom = [layer for layer in model.layers if layer.type not in TYPE_NUMBERS]
         fed = workload.with_blobs([blob for layer in custom for blob in layer.outputs])
-        reference, inputs = Config("reference"), list(workload.inputs())
+        reference, inputs = Config("reference"), [sample.arrays for sample in workload.dataset]
         job = {
             "graph": path if binary else path.read_bytes(),
             "weights": weights,
             "options": ncnn_options(replace(counterpart(Config.parse(config)), threads=1)),
-            "inputs": [{**given, **(fed.infer(reference, given) if custom else {})} for given in inputs],
+            "inputs": [{**given, **(fed.under(reference).infer(given) if custom else {})} for given in inputs],
             "blobs": workload.blobs,
             "custom": {layer.type for layer in custom},
         }
-        expected = [workload.infer(reference, given) for given in inputs]
+        expected = [workload.under(reference).infer(given) for given in inputs]
         spare = _without_the_driver(job, model, Config.parse(config), copy)
         self._cases.append((os.environ["PYTEST_CURRENT_TEST"], job, spare, expected, limit))
 
@@ -87,13 +87,16 @@ def replays(request, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def replay(replays, monkeypatch):
     """Every cure that is found in this process is replayed. Call this with one that another process wrote."""
-    cure = fix.cure
+    cure = fix.fix
 
-    def recorded(workload, config, max_error, *more, **options):
-        result, cured = cure(workload, config, max_error, *more, **options)
-        if replays and result.holds:
-            replays.add(cured, config, max_error or DEFAULT_MAX_ERROR, result.saved and result.saved.path)
-        return result, cured
+    def recorded(request, workload, progress):
+        result = cure(request, workload, progress)
+        if replays and result.reached:
+            cured = result.workload or asking.opened(result.spec)
+            replays.add(
+                cured, str(request.config), request.max_error or DEFAULT_MAX_ERROR, result.saved and result.saved.path
+            )
+        return result
 
-    monkeypatch.setattr(fix, "cure", recorded)
-    return lambda spec, config, limit: replays and replays.add(Workload.open(spec), config, limit, spec.path)
+    monkeypatch.setattr(fix, "fix", recorded)
+    return lambda spec, config, limit: replays and replays.add(asking.opened(spec), config, limit, spec.path)

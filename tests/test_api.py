@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, graph, noise, source, write_graph
@@ -8,7 +9,6 @@ from PIL import Image
 from troubled import big_sum, need, saved_model, scale
 
 import layerscope
-from layerscope.app.session import tasks
 from layerscope.engine.config import Config
 
 
@@ -125,7 +125,7 @@ def test_a_saved_report_repeats_its_run_on_the_callers_arrays_and_masks(model, t
     layerscope.profile(masked, {"x": x}, [config, "cpu"], blobs=["a"], runs=1).to_json(path)
     spec = layerscope.Report.from_json(path).runs[0].subject
     expected = layerscope.prepare(masked, config, {"x": x.shape}, blobs=["a"]).run({"x": x})
-    np.testing.assert_equal(tasks.run(spec, config), expected)
+    np.testing.assert_equal(asking.infer(spec, config), expected)
     assert path.read_text().count("k05VTVBZ") == 1  # NumPy's signature in Base64
 
 
@@ -144,7 +144,7 @@ def test_a_cure_is_judged_on_every_input_and_can_be_saved(tmp_path):
 def test_what_is_not_cured_is_not_saved(tmp_path):
     model = layerscope.load(big_sum(tmp_path).path)
     cure = layerscope.fix(model, None, "cpu", max_error=0, baseline="cpu,precision=bf16")
-    with pytest.raises(layerscope.InputError, match="No masks"):
+    with pytest.raises(layerscope.InputError, match="No cure"):
         cure.save(tmp_path / "cured.param")
 
 
@@ -152,7 +152,7 @@ def test_a_cure_that_fails_in_ncnn_is_not_saved(tmp_path):
     need("ncnn")
     rejected = graph(tmp_path, source((4, 4, 4)), "ReLU y x>y -23330=4,9,1,1,1")
     cure = layerscope.fix(rejected, None, "cpu,precision=fp16s")
-    assert (cure.reached, cure.verified) == (True, False)
+    assert (cure.reached, cure.verified) == (False, False)
     with pytest.raises(layerscope.InputError, match="No cure was found"):
         cure.save(tmp_path / "cured.param")
 

@@ -10,8 +10,8 @@ from graphs import conv, graph, noise, source
 
 import layerscope
 from layerscope.engine.config import ENGINES, OPTIONS, Config
+from layerscope.engine.judge.decoders import DECODERS
 from layerscope.engine.judge.limits import KEYS
-from layerscope.engine.model.decoders import DECODERS
 from layerscope.engine.model.spec import FITS, TASKS
 from layerscope.engine.results.metrics import METRICS
 
@@ -19,14 +19,19 @@ CLASSES = "CustomLayer Decoder EngineError Error InputError Model ModelError Rep
 GUESSED = "task='auto', decoder='auto'"
 JUDGED = "baseline='auto', blobs=None"
 FUNCTIONS = {
-    "fix": f"model, inputs=None, config='vulkan,precision=fp16a', *, max_error=0.02, {JUDGED}, shapes=None",
+    "fix": f"model, inputs=None, config='vulkan,precision=fp16a', *, max_error=0.02, {JUDGED}, shapes=None, "
+    f"require=(), {GUESSED}",
     "load": "path, weights=None, *, plugins=()",
-    "optimize": "model, inputs=None, config=None, *, blobs=None, shapes=None",
+    "optimize": f"model, inputs=None, config=None, *, blobs=None, shapes=None, "
+    f"max_error=None, weights_as=None, {GUESSED}",
     "prepare": "model, config='cpu', shapes=None, *, blobs=None",
-    "profile": f"model, inputs=None, configs='cpu', *, {JUDGED}, runs=None, shapes=None, {GUESSED}",
-    "quantize": f"model, inputs, config=None, *, max_error=None, require=(), blobs=None, {GUESSED}",
+    "profile": f"model, inputs=None, configs='cpu', *, {JUDGED}, runs=None, shapes=None, {GUESSED}, "
+    "max_error=None, require=(), against=None, max_slowdown=None",
+    "quantize": f"model, inputs, config=None, *, max_error=None, require=(), blobs=None, {GUESSED}, "
+    "shapes=None, table=None",
     "read_image": "path, shape, mean=(), norm=(), bgr=False, fit='stretch'",
-    "sweep": f"model, inputs=None, configs=(), *, {JUDGED}, shapes=None, budget_s=60.0, {GUESSED}",
+    "sweep": f"model, inputs=None, configs=(), *, {JUDGED}, shapes=None, budget_s=60.0, {GUESSED}, "
+    "max_error=None, require=(), sizes=(), smaller=False",
 }
 METHODS = {
     "CustomLayer": "params",

@@ -2,6 +2,7 @@
 
 import os
 
+import asking
 import numpy as np
 import psutil
 import pytest
@@ -11,7 +12,6 @@ from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.runners import registry
 from layerscope.engine.runners.ncnn.net import Net
-from layerscope.engine.study.workload import Workload
 
 FP32_TAG, INT8_TAG = bytes(4), (0x000D4B38).to_bytes(4, "little")
 
@@ -50,7 +50,7 @@ def crash_ncnn(monkeypatch):
 
 
 def open_model(spec):
-    return Workload.open(spec).model
+    return asking.opened(spec).model
 
 
 def saved_model(folder, x, *lines, weights=()):

@@ -1,14 +1,15 @@
 """Tasks that misbehave, in a module that a worker can import."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 from layerscope.engine.support.files import replacing
-from layerscope.engine.support.parent import fall_back_on
+
+CALLS = []
 
 
 def chatter(progress):
@@ -38,6 +39,11 @@ def hang_while_writing(path, progress):
         time.sleep(600)
 
 
-def die_half_way(number, progress):
-    fall_back_on("half")
-    os.kill(os.getpid(), signal.Signals(number))
+def count_for_ever(progress, interim):
+    """Hands over how often it has been called in this process, and works until it is stopped."""
+    CALLS.append(None)
+    interim(len(CALLS))
+    while True:
+        with suppress(Exception):  # as a task does that goes on after an error
+            progress("Working", 0)
+        time.sleep(0.001)

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
+from ...engine.judge.decoders import DECODERS
 from ...engine.judge.limits import Limit
-from ...engine.judge.outcomes import DEFAULT_FIX_CONFIG
-from ...engine.model.decoders import DECODERS
 from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
+from ...engine.tasks.requests import DEFAULT_BUDGET_S, DEFAULT_FIX_CONFIG
 from ..notation import parse_number, parse_per_channel, parse_shape
 
 _COMMANDS = {
@@ -189,7 +189,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     _add_config(parser, help, action="append", default=[])
     add = parser.add_argument
     add("--smaller", action="store_true", help="also try smaller input sizes; to name them, repeat --shape instead")
-    add("--budget", metavar="SECONDS", type=_limit, default=60.0, help="how long it may take; default: 60")
+    add("--budget", metavar="SECONDS", type=_limit, default=DEFAULT_BUDGET_S, help="how long it may take; default: 60")
     add("--max-error", metavar="E", type=_limit, help="only choose results with an error up to E; exit 1 if none has")
     add("--csv", metavar="FILE", help="write a row for each configuration")
 
@@ -252,8 +252,8 @@ def spec_of(flags: argparse.Namespace) -> Spec:
         *flags.bgr_for,
         *flags.seed,
         *flags.fit,
-        *[InputSpec(bgr=True)] * flags.bgr,
-        *[InputSpec(antialias=True)] * flags.antialias,
+        *([InputSpec(bgr=True)] if flags.bgr else []),
+        *([InputSpec(antialias=True)] if flags.antialias else []),
     )
     more = tuple(map(tuple, sets))
     given = flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more

@@ -7,12 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...engine.config import CPU, LOCAL, NCNN, Config, check_baseline
-from ...engine.improve.outcome import Improvement
+from ...engine.config import NCNN, Config, check_baseline
+from ...engine.improve.outcome import Outcome
 from ...engine.inputs.sets import files_of
-from ...engine.judge.against import SavedRuns, as_before, rulings
-from ...engine.judge.limits import limits_of
-from ...engine.judge.outcomes import Fix
+from ...engine.judge.against import SavedRuns
 from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page
@@ -24,6 +22,7 @@ from ...engine.support.files import check_writable, misleading_suffix
 from ...engine.support.process import Worker
 from ...engine.support.units import format_bytes
 from ...engine.tasks.import_log import import_log
+from ...engine.tasks.requests import ExportCase, Fix, Optimize, Profile, Quantize, Sweep, configs_and_places
 from ..session import tasks
 from . import arguments, terminal
 
@@ -67,7 +66,7 @@ class Commands:
         if table := self._call(tasks.explain_table, self._flags.model):
             terminal.print_scales(*table)
             return 0
-        configs = [str(Config.parse(text)) for text in self._flags.config]
+        configs = [Config.parse(text) for text in self._flags.config]
         spec, model = self._open(self._flags.json, warn=False)
         if self._flags.json:
             Report(models=(model,)).to_json(self._flags.json)
@@ -80,96 +79,111 @@ class Commands:
         return 0
 
     def run(self) -> int:
-        Config.parse(self._flags.config)
-        spec, _ = self._open(self._flags.out)
-        write_arrays(self._flags.out, self._call(tasks.run, spec, self._flags.config))
+        config, (spec, _) = Config.parse(self._flags.config), self._open(self._flags.out)
+        write_arrays(self._flags.out, self._call(tasks.run, spec, config))
         return 0
 
     def profile(self) -> int:
         flags = self._flags
-        if flags.max_slowdown is not None and not flags.against:
-            raise InputError("--max-slowdown needs --against, the saved report to compare with.")
         saved = SavedRuns(flags.against) if flags.against else None
-        configs = [str(Config.parse(text)) for text in flags.config] or (saved.configs if saved else [])
-        configs = configs or ([] if flags.import_log else [CPU.name])
-        if not flags.config and (remote := [config for config in configs if Config.parse(config).on != LOCAL]):
-            raise InputError(f"{flags.against}: a run was made on a device. To connect to it, give -c {remote[0]}")
+        configs = [Config.parse(text) for text in flags.config] or (saved.configs if saved else [])
+        configs = configs or ([] if flags.import_log else [Config()])
         check_baseline(flags.baseline)
         writers: Writers = [
             (flags.csv, Report.to_csv),
             (flags.json, Report.to_json),
             (flags.trace, write_trace),
-            (flags.html, partial(write_page, draw=lambda run: self._call(tasks.sheets, run.subject, run))),
+            (flags.html, partial(write_page, draw=lambda run: self._call(tasks.sheets, run.measured_spec, run))),
         ]
         spec, model = self._open(*(path for path, _ in writers))
-        olds = {config: saved.counterpart(model, config) for config in configs} if saved else {}
-        specs = {config: self._as_before(spec, model, old) for config, old in olds.items()}
-        check_writable([path for path, _ in writers], [file for again in specs.values() for file in files_of(again)])
-        logs = [run for path in flags.import_log for run in import_log(path, model)]
-        logs = self._call(tasks.with_speed_findings, spec, logs) if logs else []
-        olds |= {run.config: saved.counterpart(model, run.config) for run in logs if saved and not configs}
-        runs: list[Run] = []
-        limits = limits_of(flags.max_error, flags.require)
-        all_probes = flags.all_probes or bool(limits or saved)
+        check_writable([path for path, _ in writers], saved.files if saved else [])
+        request = Profile(
+            spec,
+            configs=configs,
+            baseline=flags.baseline,
+            runs=flags.runs,
+            all_probes=flags.all_probes,
+            saved=saved,
+            max_slowdown=flags.max_slowdown,
+            logs=[run for path in flags.import_log for run in import_log(path, model)],  # here, since it may be a pipe
+            **self._limits,
+        )
+        runs: dict[int, Run] = {}
 
-        def found_so_far(number: int, run: Run) -> None:
-            if len(runs) == number:
+        def found_so_far(place: int, run: Run) -> None:
+            if place not in runs and not run.imported:
                 terminal.tell_times(run)
-            runs[number:] = [run]
+            runs[place] = run
 
         try:
-            for number, config in enumerate(configs):
-                request = specs.get(config, spec), config, flags.baseline, flags.runs
-                options: dict[str, Any] = {"interim": partial(found_so_far, number), "all_probes": all_probes}
-                runs[number:] = [self._call(tasks.profile, *request, title=config, **options)]
+            report = self._call(request, interim=found_so_far)
+            runs = dict(enumerate(report.runs))
         finally:  # a stage that fails or is cancelled does not lose those before it
-            if runs or not configs:
-                _deliver(Report((*runs, *logs)), [*writers, (flags.pictures, self._write_pictures)], flags.all)
-        found = [x for run in runs or logs for x in rulings(run, limits, olds.get(run.config), flags.max_slowdown)]
-        for ruling in found:
+            if runs:
+                finished = Report(tuple(runs[place] for place in sorted(runs)))
+                _deliver(finished, [*writers, (flags.pictures, self._write_pictures)], flags.all)
+        for ruling in report.rulings:
             (terminal.warn if ruling.severity is Severity.WARNING else terminal.tell)(ruling.text)
-        return _LIMIT_NOT_MET if any(ruling.severity is Severity.ERROR for ruling in found) else 0
+        return 0 if report.reached else _LIMIT_NOT_MET
 
     def sweep(self) -> int:
         flags = self._flags
-        spec, _ = self._open(flags.csv)
-        options = {"budget_s": flags.budget, "baseline": flags.baseline, "required": flags.require}
-        if (sizes := arguments.in_rounds(flags.shape)[1:]) or flags.smaller:
-            result = self._call(tasks.sweep_sizes, spec, sizes, flags.config, **options)
-        else:
-            result = self._call(tasks.sweep, spec, flags.config, **options)
+        (configs, places), (spec, _) = configs_and_places(flags.config), self._open(flags.csv)
+        request = Sweep(
+            spec,
+            configs=configs,
+            places=places,
+            baseline=flags.baseline,
+            budget_s=flags.budget,
+            sizes=arguments.in_rounds(flags.shape)[1:],
+            smaller=flags.smaller,
+            **self._limits,
+        )
+        ranking = self._call(request)
         if flags.csv:
-            result.to_csv(flags.csv)
-        terminal.print_sweep(result, flags.max_error)
-        return 0 if result.within(flags.max_error) or not limits_of(flags.max_error, flags.require) else _LIMIT_NOT_MET
+            ranking.to_csv(flags.csv)
+        terminal.print_sweep(ranking)
+        return 0 if ranking.within() or not ranking.limits else _LIMIT_NOT_MET
 
     def fix(self) -> int:
         flags = self._flags
         spec, _ = self._open(flags.out)
-        options = {"baseline": flags.baseline, "required": flags.require}
-        return _conclude(self._call(tasks.fix, spec, flags.config, flags.max_error, flags.out, **options))
+        return self._change(
+            Fix(spec, config=Config.parse(flags.config), baseline=flags.baseline, out=flags.out, **self._limits)
+        )
 
     def optimize(self) -> int:
-        return self._improve(tasks.optimize, halve_weights=self._flags.weights_as is not None)
+        flags, spec = self._flags, arguments.spec_of(self._flags)
+        config, halve = flags.config and Config.parse(flags.config), flags.weights_as is not None
+        return self._change(Optimize(spec, config=config, halve_weights=halve, out=flags.out, **self._limits))
 
     def quantize(self) -> int:
-        flags = self._flags
-        return self._improve(tasks.quantize, required=flags.require, table=flags.table, table_out=flags.write_table)
-
-    def _improve(self, task: tasks.Task[Improvement], **options: Any) -> int:
         flags, spec = self._flags, arguments.spec_of(self._flags)
-        return _conclude(self._call(task, spec, flags.out, config=flags.config, max_error=flags.max_error, **options))
+        config = flags.config and Config.parse(flags.config)
+        return self._change(
+            Quantize(spec, config=config, table=flags.table, table_out=flags.write_table, out=flags.out, **self._limits)
+        )
+
+    @property
+    def _limits(self) -> dict[str, Any]:
+        return {"max_error": self._flags.max_error, "required": vars(self._flags).get("require", ())}
+
+    def _change(self, request: Callable[..., Outcome]) -> int:
+        outcome = self._call(request)
+        terminal.say("\n".join(outcome.lines()))
+        terminal.warn(*outcome.warnings)
+        return 0 if outcome.reached else _LIMIT_NOT_MET
 
     def case(self) -> int:
         flags = self._flags
         spec, model = self._open(flags.out)
         first, last = (_layer_index(model, name) for name in (flags.layer, flags.to or flags.layer))
-        result = self._call(tasks.export_case, spec, flags.config, first, last, flags.out, baseline=flags.baseline)
-        terminal.say("\n".join(result.lines()))
+        case = self._call(ExportCase(spec, Config.parse(flags.config), first, last, flags.out, flags.baseline))
+        terminal.say("\n".join(case.lines()))
         return 0
 
     def show(self) -> int:
-        """What the window would have shown, for a machine that cannot open it."""
+        """Prints what the window would have shown, on a machine that cannot open it."""
         flags = self._flags
         if flags.model and is_report(flags.model):
             report = Report.from_json(flags.model)
@@ -184,20 +198,20 @@ class Commands:
         if model.unshaped_inputs:
             terminal.print_model(model)
         else:
-            terminal.print_runs([self._call(tasks.profile, spec, CPU.name)], every_step=False)
+            terminal.print_runs(self._call(Profile(spec)).runs, every_step=False)
         return 0
 
     def _write_pictures(self, report: Report, folder: str) -> None:
-        """Several runs get a folder each."""
+        """Writes each run's pictures. Several runs get a folder each."""
         for number, run in enumerate(report.runs, 1):
             if run.task == "tensor":
                 terminal.warn(f"Run {number} has no pictures, since its outputs' meaning is unknown. Give --task.")
             elif run.inputs:
                 own = os.path.join(folder, f"run{number}") if len(report.runs) > 1 else folder
-                self._call(tasks.write_pictures, run.subject, run, own)
+                self._call(tasks.write_pictures, run.measured_spec, run, own)
 
-    def _call(self, task: Callable[..., T], *values: Any, title: str = "", **options: Any) -> T:
-        with terminal.progress_bar(title) as progress:
+    def _call(self, task: Callable[..., T], *values: Any, **options: Any) -> T:
+        with terminal.progress_bar() as progress:
             return self._worker.call(task, *values, progress=progress, **options)
 
     def _open(self, *outputs: str | None, warn: bool = True) -> tuple[Spec, ModelInfo]:
@@ -214,21 +228,9 @@ class Commands:
                 terminal.warn(warning)
         return spec, model
 
-    def _as_before(self, spec: Spec, model: ModelInfo, old: Run) -> Spec:
-        spec, gone = as_before(spec, model, old)
-        for file in gone:
-            terminal.warn(f"{file}, the saved run's input, is not here. A made-up one is used; give one with --input.")
-        return spec
-
-
-def _conclude(result: Fix | Improvement) -> int:
-    terminal.say("\n".join(result.lines()))
-    terminal.warn(*result.warnings)
-    return 0 if result.holds else _LIMIT_NOT_MET
-
 
 def _deliver(report: Report, writers: Writers, every_step: bool) -> None:
-    """A file that cannot be written loses neither the other files nor the tables."""
+    """Writes the files and prints the tables. A file that cannot be written loses none of the others."""
     failures = []
     for path, write in writers:
         try:
@@ -244,7 +246,7 @@ def _deliver(report: Report, writers: Writers, every_step: bool) -> None:
 
 
 def _layer_index(model: ModelInfo, name: str) -> int:
-    """A name wins over an index, since some converters name layers by number."""
+    """Finds a layer by name or index. A name wins over an index, since some converters name layers by number."""
     indices = {str(layer.index): layer.index for layer in model.layers} | {x.name: x.index for x in model.layers}
     if name not in indices:
         raise InputError(f'{model.path}: there is no layer "{name}". layerscope info lists them.')

@@ -16,7 +16,7 @@ from rich.text import Text
 from ...engine.config import ENGINES, OPTIONS
 from ...engine.ir.backend import Device
 from ...engine.ir.tensor import format_shape
-from ...engine.judge.outcomes import Point, Sweep
+from ...engine.judge.ranking import Ranking
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Comparison, Entry
 from ...engine.results.metrics import METRICS, metrics_text, task_text
@@ -27,7 +27,6 @@ from ...engine.support.errors import Error, InputError, Problem, Severity
 from ...engine.support.files import write_stream
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_operations, format_time
-from ..session.choices import proposed
 
 _MOST_STEPS, _FIRST_STEPS = 15, 3
 _STEP_KEYS = ("layer", "type", "shape", "kernel", "time_ms", "time_share", "gflops", "output_bytes", "rel_error")
@@ -96,15 +95,15 @@ def warn_of(problems: Iterable[Problem]) -> None:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Progress]:
+def progress_bar() -> Iterator[Progress]:
     console = _console(stderr=True)
     if not console.is_terminal:
         yield silent
         return
     columns = TextColumn("{task.description}", markup=False), BarColumn()
     with RichProgress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(title, total=1)
-        yield lambda activity, share: bar.update(task, completed=share, description=f"{title} {activity}".strip())
+        task = bar.add_task("", total=1)
+        yield lambda activity, share: bar.update(task, completed=share, description=activity)
 
 
 def print_table(columns: Mapping[str, Unit], rows: Iterable[Sequence[object]]) -> None:
@@ -236,26 +235,28 @@ def _print_steps(steps: Sequence[Step], every_step: bool) -> None:
     timed = any(step.time_ms for step in steps if step.kind is Kind.LAYER)
     costs = [(step.time_ms if timed else step.local_rel_error or step.rel_error) or 0 for step in steps]
     shown = sorted(range(len(steps)), key=lambda position: -costs[position])[: None if every_step else _MOST_STEPS]
-    rows = [steps[position] for position in sorted(shown)] + remainders * (len(shown) == len(steps))
-    keys = [*_STEP_KEYS, *["local_rel_error"] * (every_step or not timed), *["note"] * every_step]
+    rows = [steps[position] for position in sorted(shown)] + (remainders if len(shown) == len(steps) else [])
+    more = ["local_rel_error", "note"] if every_step else [] if timed else ["local_rel_error"]
+    keys = [*_STEP_KEYS, *more]
     keys = [key for key in keys if any(getattr(step, key) not in (None, "") for step in rows)]
     print_table({COLUMNS[key].label: COLUMNS[key].unit for key in keys}, ([x.shown(k) for k in keys] for x in rows))
     if len(rows) < len(steps):
         share = sum(step.time_share or 0 for step in rows)
         which = f"take {share:.0%} of the time" if timed else "add the most error (this engine times no layer)"
         rest = sum(step.time_share or 0 for step in remainders)
-        which += f", and the remainder {rest:.0%}" * (timed and rest >= 0.005)
+        if timed and rest >= 0.005:
+            which += f", and the remainder {rest:.0%}"
         say(f"These {len(rows)} of {len(steps)} steps {which}; --all prints each.", "dim")
 
 
-def print_sweep(sweep: Sweep, max_error: float | None) -> None:
-    frontier = set() if sweep.has_sizes else {*sweep.frontier("error"), *sweep.frontier("peak_bytes")}
-    figures = [HEADLINES[key] for key in ("total_ms", "load_ms", "peak_bytes", "output_error")]
-    keys = sweep.metric_keys
+def print_sweep(sweep: Ranking) -> None:
+    frontier = [] if sweep.has_sizes else [*sweep.frontier("error"), *sweep.frontier("peak_bytes")]
+    headlines, keys = ("total_ms", "load_ms", "peak_bytes", "output_error"), sweep.metric_keys
+    figures = [HEADLINES[key] for key in headlines]
 
-    def cells(x: Point) -> tuple[object, ...]:
-        measured = x.shown_ms, x.load_ms, x.peak_bytes, x.error, *map(x.metrics.get, keys)
-        return "*" * (x in frontier), x.label, *measured, x.device + ", throttled" * x.throttled
+    def cells(x: Run) -> tuple[object, ...]:
+        mark, device = "*" if x in frontier else "", f"{x.device}, throttled" if x.throttled else x.device
+        return mark, sweep.label(x), *map(x.shown, headlines), *map(x.metrics.get, keys), device
 
     columns = {x.label: x.unit for x in figures} | {METRICS[key].label: METRICS[key].unit for key in keys}
     print_table({"": Unit.TEXT, "Configuration": Unit.TEXT, **columns, "Device": Unit.TEXT}, map(cells, sweep.points))
@@ -268,12 +269,14 @@ def print_sweep(sweep: Sweep, max_error: float | None) -> None:
     for reason in dict.fromkeys(reason for _, reason in sweep.skipped):
         first, *others = (config for config, why in sweep.skipped if why == reason)
         say(f"Skipped {first}{f' and {len(others)} more' if others else ''}: {reason}", "dim")
-    if sweep.unjudged:
-        warn(f"These errors prove nothing: {sweep.unjudged}.")
-    warn(*sweep.left_out)
-    say("\n".join(["", *sweep.lines(max_error)]), "bold")
-    if sweep.has_sizes and (advised := proposed(sweep, max_error)):
-        say(f"Fastest that is known to keep the answers: {advised.label}", "bold")
-    if fastest := sweep.best(max_error).get("time"):
-        say(f"\nThe fastest in ncnn, in C++:\n{ncnn_settings(fastest.config, 'c++', fastest.device)}")
+    warn(*dict.fromkeys(f"These errors prove nothing: {x.unjudged}." for x in sweep.points if x.unjudged))
+    warn(*dict.fromkeys(f"{reason} It is left out." for x in sweep.points for reason in x.unreadable.values()))
+    say("\n".join(["", *sweep.lines()]), "bold")
+    if sweep.has_sizes and (advised := sweep.proposed()):
+        say(f"Fastest that is known to keep the answers: {sweep.label(advised)}", "bold")
+    if fastest := sweep.best().get("time"):
+        say(
+            f"\nncnn's settings nearest to {fastest.config}, in C++:"
+            f"\n{ncnn_settings(fastest.config, 'c++', fastest.device)}"
+        )
         say(f"In Python:\n{ncnn_settings(fastest.config, 'python', fastest.device)}")

@@ -6,12 +6,10 @@ from typing import Any
 
 from ...engine.config import CPU, LOCAL, VULKAN, Config, engines_with
 from ...engine.ir.backend import Device
-from ...engine.judge.outcomes import Point, Sweep
-from ...engine.results.metrics import are_poor
 
 
 def device_of(config: Config, devices: Sequence[Device]) -> Device | None:
-    """An engine lists its best device first."""
+    """Returns the device that a configuration runs on. An engine lists its best device first."""
     own = (device for device in devices if (device.engine, device.on) == (config.engine, config.on))
     return next((device for device in own if config.device in (None, device.index)), None)
 
@@ -32,7 +30,7 @@ def why_not_value(config: Config, devices: Sequence[Device], key: str, value: ob
 
 
 def elsewhere(config: Config, devices: Sequence[Device], key: str, value: Any) -> Config | None:
-    """For a value that the engine lacks: the nearest configuration that has it, in the same place."""
+    """Returns the nearest configuration in the same place that has a value which this engine lacks."""
     if config.traits.has(key, value) or value == getattr(config, key):
         return None
     near = (device for device in devices if device.on == config.on)
@@ -41,27 +39,17 @@ def elsewhere(config: Config, devices: Sequence[Device], key: str, value: Any) -
     return min(able, key=lambda x: x.traits.is_ncnn != config.traits.is_ncnn, default=None)
 
 
-def sample_configs(devices: Sequence[Device]) -> tuple[str, str]:
-    """fp32 and fp16, on Vulkan if `devices` have it."""
+def sample_configs(devices: Sequence[Device]) -> tuple[Config, Config]:
+    """Returns fp32 and fp16, on Vulkan if `devices` have it."""
     vulkan = Config(VULKAN.name, precision="fp16s")
     if device_of(vulkan, devices) is None:
-        return CPU.name, str(vulkan.fallback())
+        return Config(CPU.name), vulkan.fallback()
     half = "fp16p" if why_not_value(vulkan, devices, "precision", "fp16s") else "fp16s"
-    return VULKAN.name, str(replace(vulkan, precision=half))
-
-
-def proposed(sweep: Sweep, max_error: float | None) -> Point | None:
-    """The fastest point within the limits. Another input size must also be known to keep the first size's answers."""
-
-    def keeps_answers(point: Point) -> bool:
-        return bool(point.metrics) and not are_poor(point.metrics)
-
-    kept = tuple(point for point in sweep.points if point.spec in (None, sweep.spec) or keeps_answers(point))
-    return replace(sweep, points=kept).best(max_error).get("time")
+    return Config(VULKAN.name), replace(vulkan, precision=half)
 
 
 def supported(config: Config, devices: Sequence[Device]) -> Config:
-    """`config`, with the default in place of each value that its engine or device lacks."""
+    """Returns `config` with the default in place of each value that its engine or device lacks."""
     here = [device.engine for device in devices if device.on == LOCAL]
     if here and config.on == LOCAL and config.engine not in here:
         config = replace(config, engine=here[0])

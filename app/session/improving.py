@@ -1,14 +1,17 @@
 """Improve: each way ends with a run of the changed model beside one of the old, and the offer to save it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from ...engine.config import Config, names_a_file
-from ...engine.improve.outcome import Improvement
-from ...engine.judge.outcomes import Fix
-from ...engine.model.spec import Spec
+from ...engine.improve.outcome import Outcome
+from ...engine.runners.ncnn.options import target
+from ...engine.support.errors import Error
 from ...engine.support.phrases import counted, listed
+from ...engine.support.process import Cancelled
 from ...engine.support.units import format_error
+from ...engine.tasks.requests import Fix, Optimize, Profile, Quantize
 from . import tasks
 from .choices import why_not_value
 from .session import Notice, Session
@@ -17,83 +20,93 @@ _MOST_NAMES = 3
 
 
 def fix_fp16(session: Session) -> None:
-    """If fp32 is chosen, the model is first run in the kind of fp16 that is nearest to a phone's."""
+    """Runs the model in fp16 and cures that run. If fp32 is chosen, it takes the fp16 that is nearest to a phone's."""
     config = session.config if session.config.traits.has("precision") else Config()
     if config.precision == "fp32":
         lacking = why_not_value(config, session.state.devices, "precision", "fp16a")
         config = replace(config, precision="fp16s" if lacking else "fp16a")
     session.choose(config)
-    if _has_just_run(session):
-        fix(session)
-    else:
-        session.run(lambda: fix(session))
+    _after_a_run(session, "Searching for masks", lambda: fix(session))
 
 
 def fix(session: Session) -> None:
     """Searches for masks that cure the current run, and runs the cured model."""
     state, entry = session.state, session.state.current
-    if entry is None or entry.run.subject is None or state.main_lane.is_running(tasks.fix):
+    if not (entry and entry.config and (spec := entry.run.measured_spec)) or state.main_lane.is_running(Fix):
         return
+    request = Fix(spec, config=entry.config, required=[session.limit], baseline=entry.baseline)
 
-    def searched(result: Fix) -> None:
-        if result.holds and result.masks:
-            first = min(result.masks, key=lambda layer: layer.for_ncnn)
-            _try_change(session, result.spec, result.config, entry.baseline, _cure_notice(result), first.index)
+    def searched(outcome: Outcome) -> None:
+        if outcome.reached and outcome.masks:
+            first = min(outcome.masks, key=lambda layer: layer.for_ncnn)
+            _try_change(session, outcome, request.config, entry.baseline, _cure_text(outcome), first.index)
         else:
-            verdict, *rest = *result.lines(), *result.warnings
-            level: Literal["info", "warning"] = "info" if result.holds else "warning"
-            session.posted.emit(Notice("error", level, verdict, details="\n".join(rest)))
+            _post_verdict(session, outcome)
 
-    arguments = entry.run.subject, entry.run.config, session.max_error
-    state.work("Searching for masks", tasks.fix, *arguments, baseline=entry.baseline, done=searched)
+    state.work("Searching for masks", request, done=searched)
 
 
-def optimize(session: Session) -> None:
-    _improve(session, tasks.optimize, "Optimizing", "Optimized")
+def target_config(session: Session) -> Config | None:
+    """Returns what a changed model is judged under: the toolbar's choice if that is real ncnn or in 16 bits."""
+    return session.config if session.config.traits.is_ncnn or session.config.precision != "fp32" else None
 
 
-def quantize(session: Session, **limits: Any) -> None:
-    _improve(session, tasks.quantize, "Quantizing", "Quantized", **limits)
+def optimize(session: Session, halve_weights: bool = False) -> None:
+    if session.spec:
+        improve(
+            session, "Optimizing", Optimize(session.spec, config=target_config(session), halve_weights=halve_weights)
+        )
 
 
-def _has_just_run(session: Session) -> bool:
-    """Whether the newest run is the one shown, and is of this model under the chosen options."""
-    state = session.state
-    last = state.runs[-1] if state.runs else None
-    return bool(last and last is state.current and (last.run.subject, last.config) == (session.spec, session.config))
-
-
-def _improve(session: Session, task: tasks.Task[Improvement], title: str, done: str, **options: Any) -> None:
+def improve(session: Session, title: str, request: Optimize | Quantize) -> None:
+    """Runs the model as it is, changes it, and runs the result beside it."""
     state, spec, config = session.state, session.spec, session.config
-    if not (spec and state.model) or state.main_lane.is_running(task):
+    if not (spec and state.model) or state.main_lane.is_running(type(request)):
         return
     # A copy that is changed again is still compared with the first original.
     earlier = session.baseline if spec.origin and names_a_file(session.baseline) else ""
 
-    def improved(result: Improvement) -> None:
-        lines = result.lines()
-        details = "\n".join([*result.warnings, *lines])
-        if not result.holds:
-            text = " ".join(line.strip() for line in lines)
-            session.posted.emit(Notice("error", "warning", text, details=details))
-            return
-        warned = " See Details for a warning." * bool(result.warnings)
-        text = f"{done}, and checked under {result.config}. {lines[0]} {lines[1]}{warned}"
-        notice = Notice("masks", "warning" if warned else "info", text, details=details)
-        _try_change(session, result.spec, str(config), earlier or result.original, notice)
+    def improved(outcome: Outcome) -> None:
+        if outcome.reached:
+            text = " ".join([outcome.headline.replace(":", "."), *outcome.figures()[:2]])
+            _try_change(session, outcome, config, earlier or outcome.original, text)
+        else:
+            _post_verdict(session, outcome)
 
-    broken = bool(state.model.errors)
-    if not (broken or _has_just_run(session)):
-        session.run()
-    if broken or spec.blobs or not state.model.unshaped_inputs:  # otherwise `run` has just asked for the input
-        judge = str(config) if config.traits.is_ncnn else None
-        state.work(title, task, spec, config=judge, done=improved, **options)
+    if state.model.errors:  # it may not run until it is repaired
+        state.work(title, request, done=improved)
+    else:
+        _after_a_run(session, title, lambda: state.work(title, request, done=improved))
+
+
+def _after_a_run(session: Session, title: str, then: Callable[[], object]) -> None:
+    """Calls `then` once the newest run is the one shown, and is of today's files under the chosen options."""
+    state = session.state
+    last = state.runs[-1] if state.runs else None
+
+    def files_changed(error: Error) -> None:
+        if not isinstance(error, Cancelled):
+            session.run(then)
+
+    if last and last is state.current and (last.run.subject, last.config) == (session.spec, session.config):
+        state.work(title, tasks.describe, last.run.measured_spec, done=lambda _: then(), failed=files_changed)
+    else:
+        session.run(then)
+
+
+def _post_verdict(session: Session, outcome: Outcome) -> None:
+    verdict, *rest = *outcome.lines(), *outcome.warnings
+    session.posted.emit(Notice("error", "info" if outcome.reached else "warning", verdict, details="\n".join(rest)))
 
 
 def _try_change(
-    session: Session, spec: Spec, config: str, baseline: str, notice: Notice, layer: int | None = None
+    session: Session, outcome: Outcome, config: Config, baseline: str, text: str, layer: int | None = None
 ) -> None:
     """Runs a changed model beside the old one, selects `layer`, and offers to save the model."""
+    level: Literal["info", "warning"] = "warning" if outcome.warnings else "info"
+    notice = Notice(
+        "masks", level, f"{text} See Details for a warning." if outcome.warnings else text, details=str(outcome)
+    )
 
     def profiled() -> None:
         if names_a_file(baseline):
@@ -101,14 +114,12 @@ def _try_change(
         session.improved.emit(notice)
         session.state.select(layer)
 
-    session.profile(spec, config, baseline, profiled)
+    session.profile(Profile(outcome.spec, configs=[config], baseline=baseline), profiled)
 
 
-def _cure_notice(fix: Fix) -> Notice:
-    names, new = listed([layer.name for layer in fix.masks], _MOST_NAMES), sum(len(x.widened) for x in fix.masks)
+def _cure_text(cure: Outcome) -> str:
+    names, new = listed([layer.name for layer in cure.masks], _MOST_NAMES), sum(len(x.widened) for x in cure.masks)
     inserted = f", and inserted {counted(new, 'neutral fp32 layer')}" if new else ""
-    verified = fix.verification and fix.verification.passed
-    verdict = "Verified in real ncnn." if verified else "Not verified in real ncnn: see Details."
-    errors = f"The error falls from {format_error(fix.before.error)} to {format_error(fix.after.error)}."
-    text = f"Masked {names} for {fix.target}{inserted}. {errors} {verdict}"
-    return Notice("masks", "info", text, details="\n".join([*fix.lines(), *fix.warnings]))
+    verdict = "Verified in real ncnn." if cure.verified else "Not verified in real ncnn: see Details."
+    errors = f"The error falls from {format_error(cure.before.error)} to {format_error(cure.after.error)}."
+    return f"Masked {names} for {target(Config.parse(cure.after.config))}{inserted}. {errors} {verdict}"

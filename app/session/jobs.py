@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 
+from ...engine.results.run import Run
 from ...engine.runners.ncnn.places import only_at
 from ...engine.support.errors import EngineError, Error
 from ...engine.support.process import Cancelled, Worker
@@ -27,7 +28,7 @@ class Job:
     options: dict[str, Any]
     done: Callable[[Any], object]
     failed: Callable[[Error], object] | None
-    interim: Callable[[Any], object]
+    interim: Callable[[int, Run], object] | None
     ready: Callable[[Any], Any]
     wanted: bool = True
 
@@ -41,7 +42,7 @@ class Lane(QObject):
     _called_back = Signal(object)  # a function that the job's thread wants called on the window's thread
 
     def __init__(self, worker: Worker | None, parent: QObject, places: Collection[str], newest_only: bool) -> None:
-        """A job may connect only to the `places` listed when it starts.
+        """Makes a lane. A job may connect only to the `places` listed when it starts.
 
         With `newest_only`, a job replaces the earlier ones that have its title.
         """
@@ -58,8 +59,9 @@ class Lane(QObject):
     def busy(self) -> bool:
         return self.running is not None
 
-    def is_running(self, task: object) -> bool:
-        return self.running is not None and self.running.task is task
+    def is_running(self, kind: type) -> bool:
+        """Whether the running job is a request of this class."""
+        return self.running is not None and isinstance(self.running.task, kind)
 
     def submit(
         self,
@@ -68,8 +70,8 @@ class Lane(QObject):
         *arguments: Any,
         done: Callable[[T], object],
         failed: Callable[[Error], object] | None = None,
-        interim: Callable[[T], object] = nothing,
-        ready: Callable[[T], T] = lambda found: found,
+        interim: Callable[[int, Run], object] | None = None,
+        ready: Callable[[Any], Any] = lambda found: found,
         **options: Any,
     ) -> None:
         """Queues a call of `task`. `interim` gets what it has found so far, and `failed` also gets `Cancelled`.
@@ -93,6 +95,7 @@ class Lane(QObject):
     def close(self) -> None:
         """Ends the process, without calling any job back."""
         self._abandon()
+        self.worker.close()
         if self._thread:
             self._thread.join(2)
         self.worker.close()
@@ -108,7 +111,7 @@ class Lane(QObject):
         return jobs
 
     def _interrupt(self, thread: threading.Thread) -> None:
-        """Off the window's thread, because a process in a hung driver dies slowly."""
+        """Cancels a job. It runs off the window's thread, because a task takes a moment to stop."""
         while thread.is_alive():  # the job may not have started its process yet
             self.worker.cancel()
             thread.join(0.05)
@@ -129,8 +132,10 @@ class Lane(QObject):
 
         if stopper:
             stopper.join()  # or it might stop this job in place of the last
-        progress, interim = while_wanted(self.progressed.emit), while_wanted(job.interim)
-        options: dict[str, Any] = {"progress": progress, "interim": lambda found: interim(job.ready(found))}
+        options: dict[str, Any] = {"progress": while_wanted(self.progressed.emit)}
+        if job.interim:
+            interim = while_wanted(job.interim)
+            options["interim"] = lambda place, run: interim(place, job.ready(run))
         try:
             outcome = self.worker.call(only_at, tuple(self._places), job.task, *job.arguments, **options, **job.options)
             outcome = job.ready(outcome)

@@ -6,15 +6,17 @@ from dataclasses import replace
 from math import prod
 from pathlib import Path
 
-from ...engine.config import LOCAL, Config
+from ...engine.config import LOCAL
 from ...engine.ir.backend import Device
 from ...engine.model.spec import InputSpec, Spec
-from ...engine.results.run import ModelInfo, Run
+from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.process import Cancelled
+from ...engine.tasks.requests import Profile
 from . import tasks
 from .choices import sample_configs
 from .jobs import nothing
+from .profiling import start_profile
 from .session import Notice, Session
 
 _VULKAN_SAMPLE = "overflow"  # real ncnn has fp16 on any machine's GPU, and so can verify the cure
@@ -54,14 +56,12 @@ def open_sample(session: Session, name: str) -> None:
     """Its two runs do not count as unsaved, so closing them asks no question."""
     state = session.state
 
-    def profiled(run: Run) -> None:
-        state.add_runs([run], worth_saving=False)
-        session.choose(Config.parse(run.config))
-
     def profile_on(devices: Sequence[Device] | Error = ()) -> None:
-        if not isinstance(devices, Cancelled):
-            for config in sample_configs(() if isinstance(devices, Error) else devices):
-                state.work(f"Profiling on {config}", tasks.profile, state.spec, config, done=profiled)
+        if state.spec and not isinstance(devices, Cancelled):
+            configs = sample_configs(() if isinstance(devices, Error) else devices)
+            start_profile(
+                state, Profile(state.spec, configs=configs), lambda _: session.choose(configs[-1]), worth_saving=False
+            )
 
     def look_for_vulkan() -> None:
         state.work("Looking for devices", tasks.devices, done=profile_on, failed=profile_on)
@@ -85,7 +85,7 @@ def _carry_over(session: Session, old: Spec, new: Spec, then: Callable[[], objec
         text = f"The input is carried over from {Path(old.path).name}."
         session.posted.emit(Notice("error", "info", text, {"Undo": lambda: session.use(new)}))
 
-    given = replace(new, inputs=old.inputs, more_inputs=old.more_inputs, implied=old.implied)
+    given = replace(new, inputs=old.inputs, more_inputs=old.more_inputs)
     session.use(given, carried, lambda _: then())
 
 

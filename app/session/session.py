@@ -8,12 +8,14 @@ from typing import Any, Literal
 from PySide6.QtCore import QObject, Signal
 
 from ...engine.config import DEFAULT_BASELINE, LOCAL, Config, names_a_file
-from ...engine.judge.outcomes import DEFAULT_MAX_ERROR
+from ...engine.judge.limits import DEFAULT_MAX_ERROR, Limit
 from ...engine.model.spec import Spec
 from ...engine.results.comparison import Entry
-from ...engine.results.run import OFFERED, ModelInfo, Run
+from ...engine.results.report import Report
+from ...engine.results.run import OFFERED, ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.process import Cancelled
+from ...engine.tasks.requests import Profile
 from . import tasks
 from .choices import supported
 from .jobs import nothing
@@ -34,7 +36,7 @@ class Notice:
 
 
 class Session(QObject):
-    """The results of its requests go into `state`. Longer flows are in `opening`, `improving` and `devices`."""
+    """Holds the user's choices, and starts runs. Results go into `state`."""
 
     config_changed = Signal()
     input_needed = Signal()
@@ -46,7 +48,8 @@ class Session(QObject):
     def __init__(self, state: State, settings: SettingsFile) -> None:
         super().__init__(state)
         self.state, self.settings_file, self.settings = state, settings, settings.values
-        self.config, self.baseline, self.max_error = self.settings.last_config(), DEFAULT_BASELINE, DEFAULT_MAX_ERROR
+        self.config, self.baseline = self.settings.last_config(), DEFAULT_BASELINE
+        self.limit = Limit("output_error", DEFAULT_MAX_ERROR)
         state.chosen_places.add(self.config.on)  # the user chose it last time
         self.unavailable: dict[str, str] = {}  # for each engine that cannot run here, the reason
         self.sample_paths: set[str] = set()
@@ -79,13 +82,16 @@ class Session(QObject):
         """Sets the next run's options. Those chosen while a sample is open do not carry over to the user's models."""
         on = config.on if config.on in self.state.chosen_places else LOCAL
         self.config = supported(replace(config, on=on), self.state.devices)
-        self.state.on = self.config.on
         if not (self.state.model and self.state.model.path in self.sample_paths):
             self.settings.config = str(self.config)
         self.config_changed.emit()
 
     def choose_baseline(self, baseline: str) -> None:
         self.baseline = baseline
+        self.config_changed.emit()
+
+    def choose_limit(self, limit: Limit) -> None:
+        self.limit = limit
         self.config_changed.emit()
 
     def show_run(self, entry: Entry) -> None:
@@ -140,20 +146,18 @@ class Session(QObject):
             if self.state.model.unshaped_inputs and not spec.blobs:
                 self.input_needed.emit()
             else:
-                self.profile(spec, str(self.config), self.baseline, then)
+                self.profile(Profile(spec, configs=[self.config], baseline=self.baseline), then)
 
-    def profile(
-        self, spec: Spec, config: str, baseline: str, then: Callable[[], object] = nothing, all_probes: bool = False
-    ) -> None:
-        def profiled(run: Run) -> None:
-            if any(finding.topic == OFFERED for finding in run.findings):
-                again = {"Run with all probes": lambda: self.profile(spec, config, baseline, all_probes=True)}
+    def profile(self, request: Profile, then: Callable[[], object] = nothing) -> None:
+        def profiled(report: Report) -> None:
+            if any(finding.topic == OFFERED for run in report.runs for finding in run.findings):
+                again = {"Run with all probes": lambda: self.profile(replace(request, all_probes=True))}
                 text = "To answer sooner, some slow extra runs (probes) were left out. Findings lists them."
                 self.posted.emit(Notice(OFFERED, "info", text, again))
             then()
 
         self._withdraw_last_outcome()
-        start_profile(self.state, spec, config, baseline, all_probes, profiled)
+        start_profile(self.state, request, profiled)
 
     def import_log(self, path: str) -> None:
         if model := self.state.model:

@@ -12,6 +12,7 @@ import platformdirs
 
 from ...engine.config import CPU, Config
 from ...engine.model.spec import Spec
+from ...engine.results.upgrade import upgraded_settings
 from ...engine.support.errors import InputError
 from ...engine.support.files import write_text
 
@@ -82,7 +83,7 @@ class SettingsFile:
         if document["format"] > FORMAT:
             self._leave_alone(f"are from a newer Layerscope (format {document['format']}; this one reads {FORMAT})")
         else:
-            self.values = msgspec.convert(document, Settings)
+            self.values = msgspec.convert(upgraded_settings(document), Settings)
 
     def _leave_alone(self, why: str) -> None:
         self._writable = False

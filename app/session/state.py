@@ -1,7 +1,7 @@
 """What the window shows. Views read it, listen to its signals and change it through its methods."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice, takewhile
 
@@ -18,7 +18,7 @@ from .jobs import Lane
 
 
 def sharing(model: ModelInfo | None, run: Run) -> Run:
-    """The run with `model` in place of its own equal copy. Comparing large models is slow, unless they are shared."""
+    """Returns the run with `model` in place of its own equal copy, which would be slow to compare."""
     return replace(run, info=model) if model and run.info == model else run
 
 
@@ -42,7 +42,6 @@ class State(QObject):
         self.selected: int | None = None  # an index into `model.layers`
         self.devices: tuple[Device, ...] = ()
         self.places: tuple[Place, ...] = ()
-        self.on = LOCAL  # where the next run takes place
         self.chosen_places = {LOCAL}  # by the user; no job connects to any other, even if a report names it
         self.unsaved = False
         self.main_lane = Lane(worker, self, self.chosen_places, newest_only=False)
@@ -68,13 +67,13 @@ class State(QObject):
         self._show(model, spec, self.current if self.current in own else own[-1] if own else None)
 
     def show_run(self, entry: Entry) -> None:
-        """A run without files of its own, such as a phone's log, leaves those of the same model open."""
+        """Shows a run and its model. One without files of its own, such as a log, leaves the model's files open."""
         same_model = self.model is not None and self.model.path == entry.run.info.path
         spec = entry.run.subject or (self.spec if same_model else None)
         self._show(entry.run.info, spec if spec and os.path.isfile(spec.path) else None, entry)
 
-    def add_runs(self, runs: Iterable[Run], from_report: bool = False, worth_saving: bool = True) -> None:
-        """Appends runs to the list, and shows the last."""
+    def add_runs(self, runs: Iterable[Run], from_report: bool = False, worth_saving: bool = True) -> list[int]:
+        """Appends runs to the list, shows the last, and returns their numbers."""
         added = []
         for run in runs:
             self._last_number += 1
@@ -82,30 +81,34 @@ class State(QObject):
         if added:
             self.runs, self.unsaved = (*self.runs, *added), self.unsaved or worth_saving
             self.show_run(added[-1])
+        return [entry.number for entry in added]
 
     def show_input(self, number: int, run: Run) -> None:
         """Makes the run with that number show `run`'s errors, which are those on another input of its set."""
         old = next((entry for entry in self.runs if entry.number == number), None)
         if old and old.run.shown_input != run.shown_input:
             shown = replace(old.run, steps=run.steps, shown_input=run.shown_input)
-            self._exchange(old, replace(old, run=shown, measured=old.as_measured))
+            self._exchange({old: replace(old, run=shown, measured=old.as_measured)})
 
-    def fill_in(self, number: int, run: Run) -> None:
-        """Replaces the run with that number by a later stage of it. The user may have named or removed it meanwhile."""
-        if old := next((entry for entry in self.runs if entry.number == number), None):
-            self.unsaved = True
-            self._exchange(old, Entry(number, replace(run, info=old.run.info, name=old.run.name)))
+    def fill_in(self, runs: Mapping[int, Run], worth_saving: bool) -> None:
+        """Replaces the runs with these numbers by later stages. The user may have named or removed some meanwhile."""
+        olds = [entry for entry in self.runs if entry.number in runs]
+        if olds:
+            self.unsaved |= worth_saving
+            self._exchange(
+                {x: Entry(x.number, replace(runs[x.number], info=x.run.info, name=x.run.name)) for x in olds}
+            )
 
     def rename(self, number: int, name: str) -> None:
         old = next((entry for entry in self.runs if entry.number == number), None)
         if old and old.run.name != name:
             self.unsaved, measured = True, old.measured and replace(old.measured, name=name)
-            self._exchange(old, replace(old, run=replace(old.run, name=name), measured=measured))
+            self._exchange({old: replace(old, run=replace(old.run, name=name), measured=measured)})
 
-    def _exchange(self, old: Entry, new: Entry) -> None:
-        self.runs = tuple(new if entry is old else entry for entry in self.runs)
-        self.pinned = tuple(new if entry is old else entry for entry in self.pinned)
-        self._show(self.model, self.spec, new if self.current is old else self.current)
+    def _exchange(self, new: Mapping[Entry, Entry]) -> None:
+        self.runs = tuple(new.get(entry, entry) for entry in self.runs)
+        self.pinned = tuple(new.get(entry, entry) for entry in self.pinned)
+        self._show(self.model, self.spec, self.current and new.get(self.current, self.current))
 
     def remove_runs(self, entries: Iterable[Entry]) -> None:
         gone = set(entries)
@@ -148,7 +151,7 @@ class State(QObject):
         self.comparison = comparison.with_entries((self.current, *others) if self.current else ())
 
     def _show(self, model: ModelInfo | None, spec: Spec | None, current: Entry | None) -> None:
-        """Everything is set before any view hears of it."""
+        """Changes what is shown. Everything is set before any view hears of it."""
         new_model = model is not self.model or spec != self.spec
         new_graph = new_model and not same_graph(model, self.model)
         self.model, self.spec, self.current = model, spec, current

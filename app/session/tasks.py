@@ -1,19 +1,16 @@
-"""What the window and the command line ask of the worker. Arguments and results are plain data.
+"""The small things that the window and the command line ask of the worker. Commands are in `engine.tasks.requests`.
 
-The window imports this module only to name a task, so the engine is imported when one is called.
+Arguments and results are plain data. The engine is imported only when a function is called, which is in the worker.
 """
 
 import os
-from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ...engine.config import ENGINES, Config
-from ...engine.improve.outcome import Improvement
+from ...engine.improve.outcome import Saved
 from ...engine.ir.backend import Device, Peaks
 from ...engine.ir.tensor import Array
-from ...engine.judge.outcomes import Case, Fix, Saved, Sweep
 from ...engine.model.spec import Spec
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
@@ -21,89 +18,92 @@ from ...engine.runners.ncnn import places as ncnn_places
 from ...engine.runners.ncnn.transport import Place
 from ...engine.samples import write_sample
 from ...engine.support.progress import Progress, silent
-from ...engine.tasks.weights import WeightSummary
+from ...engine.tasks import weights
+from ...engine.tasks.requests import opened
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from ...engine.results.exports.pictures import Sheet
-    from ...engine.study.workload import Opener
     from ...engine.tasks.tensors import Inspection, Source
-
-T = TypeVar("T")
-
-
-@cache
-def _opener() -> "Opener":
-    from ...engine.study.workload import Opener
-
-    return Opener()
-
-
-@dataclass(frozen=True)
-class Task(Generic[T]):
-    """A function in `engine.tasks`. It is called with a `Spec` in place of its workload."""
-
-    module: str
-    name: str
-
-    def __call__(self, spec: Spec, *arguments: Any, progress: Progress = silent, **options: Any) -> T:
-        function = getattr(
-            import_module(f"...engine.{self.module}", __package__),
-            self.name,
-        )
-        result: T = function(_opener().open(spec, progress), *arguments, progress=progress, **options)
-        return result
-
-
-profile: Task[Run] = Task("tasks.profile", "profile")
-sweep: Task[Sweep] = Task("tasks.sweep", "sweep")
-sweep_sizes: Task[Sweep] = Task("tasks.sizes", "sweep_sizes")
-fix: Task[Fix] = Task("tasks.fix", "fix")
-optimize: Task[Improvement] = Task("tasks.optimize", "optimize")
-quantize: Task[Improvement] = Task("tasks.quantize", "quantize")
-export_case: Task[Case] = Task("tasks.case", "export_case")
-save_masked: Task[Saved] = Task("improve.saving", "save_masked")
-error_between: Task[float] = Task("study.baseline", "error_between")
-errors_on: Task[Run] = Task("study.judging", "errors_on")
-sheets: "Task[list[Sheet]]" = Task("tasks.gallery", "sheets")
-thumbnails: "Task[dict[str, Image]]" = Task("tasks.gallery", "thumbnails")
-preview: "Task[tuple[Image | None, str]]" = Task("tasks.gallery", "preview")
-write_pictures: Task[int] = Task("tasks.gallery", "write_pictures")
-summarize_weights: Task[dict[str, WeightSummary]] = Task("tasks.weights", "summarize_weights")
-with_speed_findings: Task[list[Run]] = Task("tasks.import_log", "with_speed_findings")
 
 
 def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
-    return _opener().open(spec, progress).info
+    return opened(spec, progress).info
 
 
-def planned_bytes(spec: Spec, config: str, progress: Progress = silent) -> int:
+def planned_bytes(spec: Spec, config: Config, progress: Progress = silent) -> int:
     from ...engine.runners import registry
 
-    workload = _opener().open(spec, progress)
-    shapes = {blob: workload.info.blobs[blob].shape for blob in workload.model.inputs if blob in workload.info.blobs}
-    return registry.planned_bytes(workload.model, Config.parse(config), shapes, spec.blobs)
+    workload = opened(spec, progress)
+    return registry.planned_bytes(workload.model, config, workload.dataset.outline.shapes, spec.blobs)
 
 
-def run(spec: Spec, config: str, progress: Progress = silent) -> dict[str, Array]:
-    return _opener().open(spec, progress).infer(Config.parse(config), progress=progress)
+def run(spec: Spec, config: Config, progress: Progress = silent) -> dict[str, Array]:
+    return opened(spec, progress).infer(config, progress)
 
 
 def import_log(path: str, model: ModelInfo, spec: Spec | None, progress: Progress = silent) -> list[Run]:
-    """A model that is known only from a report has no `spec`."""
+    """Reads a log as runs. A model that is known only from a report has no `spec`, and gets no findings on speed."""
     from ...engine.tasks.import_log import import_log
+    from ...engine.tasks.profile import with_speed_findings
 
     runs = import_log(path, model, progress)
-    return with_speed_findings(spec, runs) if spec else runs
+    return with_speed_findings(opened(spec, progress), runs) if spec else runs
+
+
+def save_model(spec: Spec, out: str, spared: Sequence[str | None] = (), progress: Progress = silent) -> Saved:
+    from ...engine.improve.saving import save
+
+    return save(opened(spec, progress), out, spared)
+
+
+def errors_on(spec: Spec, run: Run, name: str, progress: Progress = silent) -> Run:
+    from ...engine.tasks import recheck
+
+    return recheck.errors_on(opened(spec, progress), run, name, progress)
+
+
+def error_between(spec: Spec, config: Config, other: Spec, progress: Progress = silent) -> float:
+    from ...engine.tasks import recheck
+
+    return recheck.error_between(opened(spec, progress), config, opened(other, progress), progress)
+
+
+def sheets(spec: Spec, run: Run, names: Sequence[str] = (), progress: Progress = silent) -> "list[Sheet]":
+    from ...engine.tasks import gallery
+
+    return gallery.sheets(opened(spec, progress), run, names, progress)
+
+
+def thumbnails(spec: Spec, names: Sequence[str], progress: Progress = silent) -> "dict[str, Image]":
+    from ...engine.tasks import gallery
+
+    return gallery.thumbnails(opened(spec, progress), names)
+
+
+def preview(spec: Spec, blob: str, progress: Progress = silent) -> "tuple[Image | None, str]":
+    from ...engine.tasks import gallery
+
+    return gallery.preview(opened(spec, progress), blob)
+
+
+def write_pictures(spec: Spec, run: Run, folder: str, progress: Progress = silent) -> int:
+    from ...engine.tasks import gallery
+
+    return gallery.write_pictures(opened(spec, progress), run, folder, progress)
+
+
+def summarize_weights(spec: Spec, layer_index: int, progress: Progress = silent) -> dict[str, weights.WeightSummary]:
+    return weights.summarize_weights(opened(spec, progress), layer_index)
 
 
 def inspect_tensor(first: "Source", second: "Source | None", progress: Progress = silent) -> "Inspection":
     from ...engine.tasks.tensors import NoTwin, summarize
 
-    values = _read(first, progress)
+    values = first.read(progress)
     try:
-        return summarize(values, _read(second, progress) if second else None)
+        return summarize(values, second.read(progress) if second else None)
     except NoTwin as reason:
         return summarize(values, None, str(reason))
 
@@ -111,11 +111,7 @@ def inspect_tensor(first: "Source", second: "Source | None", progress: Progress 
 def save_tensor(source: "Source", path: str, progress: Progress = silent) -> None:
     from ...engine.tasks.tensors import save
 
-    save(_read(source, progress), path)
-
-
-def _read(source: "Source", progress: Progress) -> Array:
-    return source.read(_opener().open(source.spec, progress), progress)
+    save(source.read(progress), path)
 
 
 def devices(progress: Progress = silent) -> list[Device]:
@@ -135,7 +131,7 @@ def places(progress: Progress = silent) -> list[Place]:
 
 
 def unavailable(progress: Progress = silent) -> dict[str, str]:
-    """For each engine that cannot run here, why, and how to get it."""
+    """Says for each engine that cannot run here why, and how to get it."""
     from ...engine.runners.registry import engine
 
     return {name: reason for name in ENGINES if (reason := engine(name).why_unavailable())}
@@ -153,12 +149,12 @@ def sample(name: str, folder: str | None = None, progress: Progress = silent) ->
 
 
 def explain_table(path: str, progress: Progress = silent) -> tuple[list[tuple[object, ...]], list[str]] | None:
-    """None if the file is not a table of int8 scales."""
+    """Returns the rows and the warnings of a table of int8 scales, or None if the file is no such table."""
     from ...engine.improve.quantizer.table import explained, is_table
 
     return explained(path) if is_table(path) else None
 
 
 def read_report(path: str, progress: Progress = silent) -> Report:
-    """In the window's process, parsing a large report would hold the interpreter's lock for a second."""
+    """Reads a report in the worker, since parsing a large one would stall the window for a second."""
     return Report.from_json(path)

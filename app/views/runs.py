@@ -100,7 +100,7 @@ class Headline(View):
 
     def _between(self, current: Entry, other: Entry) -> str:
         """The error between the two runs' models. A model that a report names is run only if the user pinned it."""
-        ours, theirs, key = current.run.subject, other.run.subject, (current, other)
+        ours, theirs, key = current.run.measured_spec, other.run.measured_spec, (current, other)
         chosen = other in self.state.pinned or not (current.from_report or other.from_report)
         if not (ours and theirs and chosen) or (ours.path, ours.weights) == (theirs.path, theirs.weights):
             return ""
@@ -111,7 +111,7 @@ class Headline(View):
             self.refresh()
 
         if key not in self._betweens and not self.state.main_lane.running:
-            request = "between", tasks.error_between, ours, current.run.config, theirs
+            request = "between", tasks.error_between, ours, current.config, theirs
             self.state.ask(*request, done=answered, failed=answered)
         return self._betweens.get(key, "")
 

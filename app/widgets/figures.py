@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...engine.ir.tensor import Shape, format_shape
-from ...engine.judge.outcomes import Point
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Entry
 from ...engine.results.metrics import metrics_text
@@ -40,7 +39,7 @@ def signed_time(milliseconds: float) -> str:
     return f"{'+' if milliseconds > 0 else '−'}{format_time(abs(milliseconds))}"
 
 
-def agreement_text(result: Run | Point) -> str:
+def agreement_text(result: Run) -> str:
     """What the error means for the model's task."""
     if result.metrics:
         return metrics_text(result.metrics)

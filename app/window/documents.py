@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from ...engine.judge.outcomes import Case, Saved
+from ...engine.config import Config
+from ...engine.improve.outcome import Saved
 from ...engine.model.spec import Spec
+from ...engine.results.case import Case
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
 from ...engine.runners.ncnn.options import DELETED_BY_TOOLS
 from ...engine.runners.ncnn.places import only_at
 from ...engine.support.errors import Error
 from ...engine.support.process import Worker, internal_error
+from ...engine.tasks.requests import ExportCase
 from ..session import tasks
 from ..session.jobs import nothing
 from ..session.opening import open_model
@@ -168,7 +171,8 @@ class Documents(QObject):
             if run.subject is None or id(run) not in drawable:
                 return []
             with Worker() as worker:  # its own, since this thread cannot wait for the window's
-                spec = replace(run.subject, labels=labels if labels and run.info.path == path else run.subject.labels)
+                own_labels = labels if labels and run.info.path == path else run.subject.labels
+                spec = replace(run.subject, labels=own_labels, contents=run.contents)
                 sheets: list[Sheet] = worker.call(only_at, places, tasks.sheets, spec, run)
                 return sheets
 
@@ -190,7 +194,7 @@ class Documents(QObject):
             suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
             if path := self._ask_to_write("Save the model", suffix, "ncnn graph", "" if spec.origin else "-masked"):
                 spared = [entry.run.info.weights_path for entry in self.state.runs]
-                self.state.work("Saving the model", tasks.save_masked, spec, path, spared, done=written)
+                self.state.work("Saving the model", tasks.save_model, spec, path, spared, done=written)
 
     def export_case(self) -> CaseDialog | None:
         model, spec, current = self.state.model, self.state.spec, self.state.current
@@ -206,8 +210,9 @@ class Documents(QObject):
 
         def chosen() -> None:
             if path := self._ask_to_write("Export a minimal case", ".param", "ncnn graph", "-case"):
-                arguments, baseline = (spec, config, *dialog.layers, path), self.session.baseline
-                self.state.work("Writing the case", tasks.export_case, *arguments, baseline=baseline, done=written)
+                first, last = dialog.layers
+                request = ExportCase(spec, Config.parse(config), first, last, path, self.session.baseline)
+                self.state.work("Writing the case", request, done=written)
 
         dialog.accepted.connect(chosen)
         dialog.open()

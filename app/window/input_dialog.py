@@ -50,7 +50,7 @@ class InputDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Input")
         self.session, self.model, self.spec = session, model, spec
-        self.specs = specs_by_blob(model, (*spec.implied, *spec.inputs))
+        self.specs = specs_by_blob(model, spec.inputs)
         self.more_inputs = spec.more_inputs
         self._faults: dict[str, str] = {}
         self.inputs = QListWidget()
@@ -130,7 +130,7 @@ class InputDialog(QDialog):
         specs = {blob: x for blob, x in self.specs.items() if x != InputSpec(blob) and blob not in self.model.cut_at}
         specs |= {blob: self.specs.get(blob, InputSpec(blob)) for blob in start}
         inputs = tuple(specs.values())
-        return replace(self.spec, inputs=inputs, blobs=blobs, more_inputs=self.more_inputs, implied=(), only="")
+        return replace(self.spec, inputs=inputs, blobs=blobs, more_inputs=self.more_inputs, only="")
 
     def _ask_for_preview(self) -> None:
         def drawn(preview: tuple["Image | None", str]) -> None:

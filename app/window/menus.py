@@ -127,6 +127,7 @@ class Menus(QObject):
         self.improve, session = menu, self.session
         self._add(menu, "&Fix fp16", partial(improving.fix_fp16, session), "F6", self._has_files)
         self._add(menu, "&Optimize", partial(improving.optimize, session), "", self._has_files)
+        self._add(menu, "Optimize with fp16 &Weights", partial(improving.optimize, session, True), "", self._has_files)
         self._add(menu, "&Quantize…", session.quantize_wanted.emit, "", self._has_files)
         menu.addSeparator()
         menu.addAction(self.entries["Save Model"])

@@ -7,6 +7,7 @@ from ...engine.judge.limits import Limit
 from ...engine.results.metrics import METRICS
 from ...engine.support.phrases import counted
 from ...engine.support.units import Unit
+from ...engine.tasks.requests import Quantize
 from ..session import improving
 from ..session.session import Session
 from ..widgets.controls import button, column, form, label, row
@@ -72,5 +73,7 @@ class QuantizeDialog(QDialog):
 
     def _start(self) -> None:
         key, bound = self.limit.currentData(), self.bound.value() / self._scale()[1]
-        required = [Limit(key, bound, at_most=False)] * (key in METRICS)
-        improving.quantize(self.session, max_error=bound if key == _MEAN_ERROR else None, required=required)
+        if spec := self.session.spec:
+            required = [Limit(key, bound, at_most=key == _MEAN_ERROR)] if key else []
+            request = Quantize(spec, config=improving.target_config(self.session), required=required)
+            improving.improve(self.session, "Quantizing", request)

@@ -12,7 +12,6 @@ from PySide6.QtWidgets import QFrame, QLayout, QMenu, QWidget, QWidgetAction
 from ...engine.config import OPTIONS
 from ...engine.model.spec import InputSpec, specs_by_blob
 from ...engine.support.errors import InputError
-from ...engine.support.units import format_error
 from ..session.choices import device_of, elsewhere, why_not_option, why_not_value
 from ..session.session import Session
 from ..widgets.controls import button, column, form, frame, icon, label, literal, menu_button, row, set_role
@@ -20,11 +19,11 @@ from ..widgets.figures import printable, shape_text
 from ..widgets.theme import tooltip
 from .against_box import AgainstBox
 from .choice_box import REMARK, ChoiceBox
+from .limit_box import LimitBox
 from .run_on import RunOn
 
 _IN_RUN_ON = ("device", "on")
 _IN_THE_BAR = ("precision", "pack", "storage")
-_ERROR_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001, 0.0001)
 _WIDEST_MODEL, _WIDEST_INPUT = 120, 160
 _NARROWEST_DEVICE, _WIDEST_DEVICE = 150, 330
 
@@ -37,10 +36,7 @@ class Toolbar(QFrame):
         self.boxes = {key: ChoiceBox(option.label, 4) for key, option in OPTIONS.items() if key not in _IN_RUN_ON}
         for key, box in self.boxes.items():
             box.activated.connect(partial(self._choose, key))
-        self.baseline, self.limit = AgainstBox(session, self.run_on.why_not), ChoiceBox("Error limit")
-        self.limit.setToolTip(tooltip("The relative error of the outputs that Fix aims to stay under."))
-        self.limit.offer([(format_error(limit), limit, "") for limit in _ERROR_LIMITS], session.max_error)
-        self.limit.activated.connect(lambda at: setattr(session, "max_error", self.limit.values[at]))
+        self.baseline, self.limit = AgainstBox(session, self.run_on.why_not), LimitBox(session)
         self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
         self.more_button = menu_button("", self._make_more())
         self.run_button = button(" Run", session.run, "primary")
@@ -78,7 +74,7 @@ class Toolbar(QFrame):
 
     def _make_more(self) -> QMenu:
         options = {OPTIONS[key].label: box for key, box in self.boxes.items() if key not in _IN_THE_BAR}
-        fields = form({**options, "Errors": None, "Limit for Fix": self.limit})
+        fields = form({**options, "Errors": None, "Limit": self.limit})
         menu = QMenu(self)
         holder = QWidgetAction(menu)
         holder.setDefaultWidget(frame(column(fields, margins=(9, 7, 9, 7))))

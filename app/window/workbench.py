@@ -135,7 +135,7 @@ class Workbench(QMainWindow):
         if name not in _PLOTS:
             return self.graph if name == "Graph" else self.table
         kind: Callable[[object], QWidget] = resolve_name(f"{plots.__name__}.{_PLOTS[name]}")
-        return kind(self.session if name == "Results" else self.state)
+        return kind(self.session if name in ("Results", "Sweep") else self.state)
 
     def _dock(self, name: str, content: QWidget, title: QFrame | None = None) -> QDockWidget:
         dock = QDockWidget(name, self)

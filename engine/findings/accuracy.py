@@ -5,23 +5,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..config import Config
-from ..judge.outcomes import ROUNDING
+from ..judge.limits import ROUNDING, accuracy_of, is_rounding, number_format
 from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
+from ..results.metrics import METRICS
 from ..results.run import Finding, Importance, Step
-from ..runners.ncnn.masks import choices, full_precision, target, unworkable
+from ..runners.ncnn.masks import choices, full_precision, unworkable
+from ..runners.ncnn.options import target, whom
 from ..support.phrases import counted
 from ..support.units import Unit, format_error
 from . import bad_input
-from .evidence import FP16_ENDS, Evidence, also, magnitude, named, peak, whom
+from .evidence import FP16_ENDS, Evidence, also, magnitude, named, peak
 
 _MOST_CULPRITS = 3
 
-OF_NCNN = "ncnn"
-"""The topic of what ncnn gives, or `mimic` in its place, beside a run of ours."""
-
 
 def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Finding]:
-    for finding in _Verdict(evidence).findings(reassure=not wrong_in_ncnn):
+    for finding in _Diagnosis(evidence).findings(reassure=not wrong_in_ncnn):
         in_half = evidence.config == evidence.config.in_fp16
         yield replace(finding, text=_after(whom(evidence.config), finding.text)) if in_half else finding
     yield from _broken_baseline(evidence)
@@ -30,47 +29,49 @@ def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Findin
         yield _doubtful_masks(evidence, doubtful)
 
 
-def is_wrong(evidence: Evidence) -> bool:
-    """Whether the outputs' error is more than rounding."""
-    return _Verdict(evidence).reaches_outputs
-
-
-def of_counterpart(ours: Evidence, theirs: Evidence, who: str) -> Finding:
-    """What ncnn, or its mimic, gives beside a run of ours. `who` begins the sentence.
-
-    `theirs` has its layers' errors only if its outputs are wrong and ours are right.
-    """
-    error = format_error(theirs.run.output_error or 0)
-    if not is_wrong(theirs):
-        text = f"{who}, the outputs are within {error} of {theirs.run.baseline}."
-        if is_wrong(ours):
-            return Finding(OF_NCNN, Importance.NOTABLE, f"{text} So the fault is not ncnn's on this input.")
-        return Finding(OF_NCNN, Importance.ORDINARY, text)
-    if is_wrong(ours):
-        return Finding(OF_NCNN, Importance.NOTABLE, f"{who}, the outputs are wrong too: their error is {error}.")
-    cause = next(_Verdict(theirs).findings())
-    text = f"{who}, the outputs are wrong: their error is {error}. {cause.text}"
-    return Finding(OF_NCNN, Importance.SERIOUS, text, cause.layer_index, fixable=True)
+def opinions(evidence: Evidence) -> Iterator[Finding]:
+    """Says what ncnn, or its imitation, gives beside a run of ours. Where only ncnn is wrong, it names the layer."""
+    ours = _Diagnosis(evidence)
+    for opinion in evidence.run.opinions:
+        who, error = whom(Config.parse(opinion.config), opinion.version), opinion.figures.get("output_error", 0)
+        if opinion.failure:
+            yield Finding("ncnn", Importance.NOTABLE, f"{who}, the model did not run: {opinion.failure}")
+        elif walk := evidence.probes.walks.get(opinion.config):
+            theirs = replace(
+                walk, output_error=error, metrics={x: opinion.figures[x] for x in opinion.figures.keys() & METRICS}
+            )
+            cause = next(_Diagnosis(replace(evidence, run=theirs)).findings())
+            text = f"{who}, the outputs are wrong: their error is {format_error(error)}. {cause.text}"
+            yield Finding("ncnn", Importance.SERIOUS, text, cause.layer_index, fixable=True)
+        elif not is_rounding(opinion.figures, ours.format):
+            yield Finding(
+                "ncnn", Importance.NOTABLE, f"{who}, the outputs are wrong too: their error is {format_error(error)}."
+            )
+        else:
+            text = f"{who}, the outputs are within {format_error(error)} of {evidence.run.baseline}."
+            if ours.reaches_outputs:
+                yield Finding("ncnn", Importance.NOTABLE, f"{text} So the fault is not ncnn's on this input.")
+            else:
+                yield Finding("ncnn", Importance.ORDINARY, text)
 
 
 def _after(opening: str, text: str) -> str:
     return f"{opening}, {'t' + text[1:] if text.startswith('The ') else text}"
 
 
-class _Verdict:
+class _Diagnosis:
+    """Finds the layers to blame for a run's error, and the cause in each."""
+
     def __init__(self, evidence: Evidence) -> None:
         self._evidence, self._run, self._config = evidence, evidence.run, evidence.config
         self._in_half = self._config.precision.startswith("fp16")
         self._like_ncnn = self._config.traits.is_ncnn or self._config.mimics
         self._steps = list(evidence.layers.values())
-        formats = {_format(self._config), _format(evidence.baseline)}
-        self._format = max(formats, key=ROUNDING.__getitem__)
-        self._float_limit = ROUNDING[self._format]
-        if any(map(self._is_quantized, self._steps)):
-            self._format = "int8"
-        self._limit = ROUNDING[self._format]
+        configs = self._config, evidence.baseline
+        self.format = number_format(configs, any(map(self._is_quantized, self._steps)))
+        self._limit, self._float_limit = ROUNDING[self.format], ROUNDING[number_format(configs)]
         unmatched_nan = any(step.nonfinite and step.rel_error is None for step in evidence.judged)
-        self.reaches_outputs = unmatched_nan or (self._run.output_error or 0) > self._limit
+        self.reaches_outputs = unmatched_nan or not is_rounding(accuracy_of(self._run), self.format)
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
         self._fixable = self.reaches_outputs and not self._config.traits.is_reference and bool(choices(self._config))
 
@@ -89,7 +90,7 @@ class _Verdict:
         return Finding(topic, self._importance, text + harmless, step.layer_index, self._fixable)
 
     def nonfinite_origin(self) -> Step | None:
-        """The first layer whose NaN or infinity reaches a judged blob; failing that, the first that has any."""
+        """Returns the first layer whose NaN or infinity reaches a judged blob; failing that, the first that has any."""
         model, layers = self._evidence.model, self._evidence.layers
         bad = {
             index: step for index, step in layers.items() if step.nonfinite and not bad_input.is_bad_in_baseline(step)
@@ -110,7 +111,7 @@ class _Verdict:
         return self._finding("nonfinite", step, f"{text}{format_error(error)}.{self._largest_before(step)}")
 
     def culprits(self) -> list[Step]:
-        """The layers that are wrong even on the baseline's inputs, the worst first."""
+        """Returns the layers that are wrong even on the baseline's inputs, the worst first."""
         wrong = list(filter(self._is_wrong_alone, self._steps))
         # Alone, a layer is also wrong if its input cannot be stored, which is the fault of the layer that made it.
         faulty = {id(step) for step in wrong if self._unstorable(step)}
@@ -136,7 +137,7 @@ class _Verdict:
     def _cause(self, step: Step) -> str:
         ours_alone = self._in_half and not self._like_ncnn and step.precision != "fp32"
         kept = ours_alone and not self._evidence.behaviour(step).takes_16_bits
-        return self._mechanism(step) + " But ncnn keeps this layer in fp32, as mimic=on does." * kept
+        return self._mechanism(step) + (" But ncnn keeps this layer in fp32, as mimic=on does." if kept else "")
 
     def _mechanism(self, step: Step) -> str:
         if cause := bad_input.cause(self._evidence, step):
@@ -198,7 +199,8 @@ class _Verdict:
         if not error:
             return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
         text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
-        text += f" That is ordinary rounding for {self._format}." * reassure
+        if reassure:
+            text += f" That is ordinary rounding for {self.format}."
         return Finding("rounding", Importance.ORDINARY, text)
 
     def _agreement(self) -> str:
@@ -208,12 +210,8 @@ class _Verdict:
         return "" if shared is None else f", and {'all' if shared == 5 else f'{shared} of the'} five best classes agree"
 
 
-def _format(config: Config) -> str:
-    return "fp16" if (config.precision, config.weights) == ("fp32", "fp16") else config.precision[:4]
-
-
 def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
-    """Infinities inside a model may be meant, as in an attention mask; in its outputs they seldom are."""
+    """Reports NaN or infinity in the outputs of both sides. Inside a model they may be meant, as in a mask."""
     if any(map(bad_input.is_bad_in_baseline, evidence.judged)):
         step = next(filter(bad_input.is_bad_in_baseline, evidence.layers.values()))
         text = (

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..config import Config
 from ..ir.tensor import Array, format_shape
-from ..judge.outcomes import DEFAULT_MAX_ERROR
+from ..judge.limits import DEFAULT_MAX_ERROR
 from ..judge.pairing.twins import Twin, rounding_of
 from ..judge.pairing.walk import Departure, Pairing
 from ..model.graph import Layer, Model

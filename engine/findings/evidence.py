@@ -1,14 +1,17 @@
 """A finished run, arranged for the findings to read, and the phrases that they share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..config import Config
+from ..judge.pairing.walk import Pairing
 from ..measure.ranges import HALF_MAX
 from ..model.behaviour import Behaviour, behaviour
 from ..model.graph import Layer, Model
 from ..results.run import Importance, Run, Step, layer_steps
+from ..study.probes import Probes
+from ..study.workload import Workload
 from ..support.phrases import counted
 from ..support.units import format_time, marked
 
@@ -20,10 +23,22 @@ _NOTABLE_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Evidence:
-    model: Model
+    """All that the findings of one run may read."""
+
+    workload: Workload
     run: Run
-    blobs: tuple[str, ...]  # the judged ones
     baseline: Config = field(default_factory=Config)  # has the baseline's precision, also if that is a file
+    pairing: Pairing | None = None  # with that file
+    probes: Probes = field(default_factory=Probes)
+    mergeable: Container[int] = ()  # the indices of the layers that `optimize` would remove
+
+    @property
+    def model(self) -> Model:
+        return self.workload.model
+
+    @cached_property
+    def blobs(self) -> tuple[str, ...]:
+        return self.workload.blobs
 
     @cached_property
     def config(self) -> Config:
@@ -45,24 +60,15 @@ class Evidence:
         return self.model.layers[step.layer_index]
 
     def behaviour(self, step: Step) -> Behaviour:
-        """What ncnn does with the layer on a phone: in the run's fp16, or else in ncnn's default."""
+        """Returns what ncnn does with the layer on a phone: in the run's fp16, or else in ncnn's default."""
         layer, blobs = self.layer(step), self.run.info.blobs
         shapes = [blobs[blob].shape for blob in layer.inputs] if blobs.keys() >= {*layer.inputs} else []
         return behaviour(layer, self.config.in_fp16, shapes)
 
     def parents(self, step: Step) -> list[Step]:
-        """The rows that feed this one. A fused layer's values are never seen, so its own parents count instead."""
+        """Returns the rows that feed this one. In place of a fused layer, it returns that layer's parents."""
         rows = [self.layers[self.model.producers[blob].index] for blob in self.layer(step).inputs]
         return [seen for row in rows for seen in ([row] if row.nonfinite is not None else self.parents(row))]
-
-
-def whom(config: Config) -> str:
-    """The opening of a sentence that says which engine a figure is true of, such as "In real ncnn"."""
-    if config.traits.is_ncnn:
-        return "In real ncnn"
-    if config.mimics:
-        return "Mimicking ncnn on Vulkan with an Arm host" if config.on_gpu else "Mimicking ncnn on an Arm CPU"
-    return f"On Layerscope's own {config.engine} engine"
 
 
 def named(step: Step) -> str:
@@ -70,7 +76,7 @@ def named(step: Step) -> str:
 
 
 def also(steps: Sequence[Step]) -> str:
-    """A closing sentence on the rest of `steps`, after the first has been described."""
+    """Returns a closing sentence on the rest of `steps`, after the first has been described."""
     if len(steps) < 3:
         return "".join(f" The same holds for {named(step)}." for step in steps[1:])
     return f" The same holds for {counted(len(steps) - 1, 'more layer')}, such as {named(steps[1])}."
@@ -81,7 +87,7 @@ def magnitude(value: float) -> str:
 
 
 def peak(step: Step) -> float:
-    """The largest magnitude in the layer's outputs, in fp32."""
+    """Returns the largest magnitude in the layer's outputs, in fp32."""
     return HALF_MAX / step.headroom if step.headroom else 0.0
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..improve.quantizer.layers import SANE_INPUT_SCALES, WILD_RATIO
+from ..judge.limits import RUINED
 from ..model.graph import Layer
+from ..model.int8 import SANE_INPUT_SCALES, WILD_RATIO
 from ..ops.base import Role
 from ..ops.fused import Linear
 from ..ops.numeric import INT8_LIMIT
@@ -13,9 +14,6 @@ from ..results.run import Finding, Importance, Step
 from ..support.phrases import counted
 from ..support.units import format_error
 from .evidence import Evidence, also, magnitude, named, peak
-
-RUINED = 0.5
-"""A model that differs from itself in float by more than this has a wrong calibration."""
 
 _SCALES = (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE)
 _MUCH_SATURATION = 0.01

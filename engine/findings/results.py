@@ -1,50 +1,57 @@
 """What the errors mean for the model's task, and which inputs were left out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..judge.metrics import Metrics
-from ..results.metrics import METRICS, are_poor
+from ..judge.limits import poor_metrics
+from ..model.spec import AUTO
+from ..results.metrics import METRICS
 from ..results.run import Finding, Importance, Run
 from ..support.phrases import counted, listed
+from .evidence import Evidence
 
 
-def findings(run: Run, metrics: Metrics, unreadable: Mapping[str, str], noun: str) -> Iterator[Finding]:
-    """`noun` is what one input is called. A seeded model's answers mean nothing, unless the user names a task."""
-    if unreadable:
-        count = f"{len(unreadable):,} of {counted(len(unreadable) + len(run.inputs), noun)}"
-        text = f"{count} could not be read: {listed(list(unreadable))}. {next(iter(unreadable.values()))}"
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    run, spec = evidence.run, evidence.workload.spec
+    if run.unreadable:
+        count = f"{len(run.unreadable):,} of {counted(len(run.unreadable) + len(run.inputs), spec.noun)}"
+        text = f"{count} could not be read: {listed(list(run.unreadable))}. {next(iter(run.unreadable.values()))}"
         yield Finding("inputs", Importance.NOTABLE, text)
-    if run.metrics and (run.info.weights_path or metrics.is_task_given):
-        yield _results(run, metrics, noun)
+    # A seeded model's answers mean nothing, unless the user names a task.
+    if run.metrics and (run.info.weights_path or (spec.task, spec.decoder) != (AUTO, AUTO)):
+        yield _results(run, spec.noun)
     elif len(run.inputs) > 1 and run.output_error:
-        text = f'Of {counted(len(run.inputs), noun)}, "{run.shown_input}" has the largest error.'
-        yield Finding("results", Importance.ORDINARY, f"{text} The layers' errors are those on it.")
+        text = f'Of {counted(len(run.inputs), spec.noun)}, the layers\' errors are those on "{run.shown_input}".'
+        yield Finding("results", Importance.ORDINARY, text)
 
 
-def _results(run: Run, metrics: Metrics, noun: str) -> Finding:
-    """A metric that counts things, such as detections, is mentioned only if some of them changed."""
-    is_set, every, terms = len(run.inputs) > 1, counted(len(run.inputs), noun), metrics.tally.terms
-    counts = {key: words for key in run.metrics if (words := METRICS[key].counts)}
-    changed, sentences = [key for key in counts if run.metrics[key] < 1], []
-    if counts and not changed:
-        key, (thing, _, _) = counts.popitem()
-        same = counted(int(terms[key][1]), thing) if terms[key][1] > 1 else thing
-        sentences.append(f"Both sides give the same {same}" + f" on {every}" * is_set)
-    for key in run.metrics:
+def _results(run: Run, noun: str) -> Finding:
+    """Puts the metrics into words. One that counts things, such as detections, is mentioned only if some changed."""
+    is_set, every = len(run.inputs) > 1, counted(len(run.inputs), noun)
+    changed, sentences = [key for key, (kept, total) in run.counts.items() if kept < total], []
+    if run.counts and not changed:
+        key, (_, total) = next(iter(run.counts.items()))
+        thing = (METRICS[key].counts or ("",))[0]
+        sentences.append(f"Both sides give the same {counted(total, thing) if total > 1 else thing}")
+        if is_set:
+            sentences[-1] += f" on {every}"
+    for key, value in run.metrics.items():
         metric, own = METRICS[key], {x.name: x.metrics[key] for x in run.inputs if key in x.metrics}
         if key in changed:
-            where = f", on {sum(share < 1 for share in own.values()):,} of {every}"
-            sentences.append(metric.sentence(terms[key]) + where * is_set)
-        elif metric.counts is None:
-            worst = min(own, key=own.__getitem__)
-            where = f' over {every}; the least, {metric.unit.format(own[worst])}, is on "{worst}"'
-            sentences.append(metric.sentence(terms[key]) + where * is_set)
+            sentences.append(metric.losses(*run.counts[key]))
+            if is_set:
+                sentences[-1] += f", on {sum(share < 1 for share in own.values()):,} of {every}"
+        elif key not in run.counts:
+            sentences.append(f"{metric.label} is {metric.unit.format(value)}")
+            if is_set:
+                worst = min(own, key=own.__getitem__)
+                sentences[-1] += f' over {every}; the least, {metric.unit.format(own[worst])}, is on "{worst}"'
     if is_set and run.output_error:
-        sentences.append(f'The layers\' errors are those on "{run.shown_input}", which has the largest error')
-    poor = are_poor(run.metrics)
+        sentences.append(f'The layers\' errors are those on "{run.shown_input}"')
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
-    return Finding("results", Importance.SERIOUS if poor else importance, ". ".join(sentences) + ".")
+    return Finding(
+        "results", Importance.SERIOUS if poor_metrics(run.metrics) else importance, ". ".join(sentences) + "."
+    )
 
 
 def tempered(found: Sequence[Finding]) -> list[Finding]:

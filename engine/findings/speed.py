@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..improve.optimizer import optimized
-from ..improve.quantizer.layers import products_of, source_of
 from ..model.graph import Layer, Model
+from ..model.int8 import products_of, source_of
 from ..ops.fused import Linear
 from ..results.run import Finding, Importance, Kind, Step
 from ..support.errors import Remedy
@@ -102,10 +101,7 @@ def _feeds_weights(model: Model, layer: Layer) -> bool:
 
 
 def _mergeable(evidence: Evidence) -> Finding | None:
-    """A dry run of `optimize`, which reads no large weights."""
-    model, known = evidence.model, evidence.run.info.blobs
-    result = optimized(model, {blob: known[blob].shape for blob in model.inputs if blob in known}, evidence.blobs)
-    gone = (step for index, step in evidence.layers.items() if not result.places[index])
+    gone = (step for index, step in evidence.layers.items() if index in evidence.mergeable)
     if not (steps := [step for step in gone if step.type not in ("Split", "MemoryData")]):
         return None
     step = _costliest(steps)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..ir.tensor import MAX_RANK, Array, Shape, format_shape
-from ..model.decoders import Decoder
+from ..model.decoder import Decoder
 from ..ops.base import MANY, Block, LayerFault, Op, ParamValue, Role
 from ..support.errors import InputError
 from ..support.files import StrPath

@@ -1,68 +1,153 @@
-"""What `optimize` and `quantize` return: a changed model, measured beside its original."""
+"""What `fix`, `optimize` and `quantize` return. It is light to import, since the window reads it."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from ..config import Mask
 from ..judge.limits import Verdict
-from ..judge.outcomes import Saved
 from ..model.spec import Spec
 from ..results.change import before_and_after, time_change
 from ..results.metrics import metrics_text
-from ..support.phrases import counted
+from ..results.run import Run
+from ..support.errors import InputError
+from ..support.files import StrPath
+from ..support.phrases import counted, listed
 from ..support.units import format_bytes, format_error
+
+if TYPE_CHECKING:
+    from ..model.graph import Model
+    from ..study.workload import Workload
+
+
+def mask_effect(mask: int) -> str:
+    """Says what a mask does to its layer, in a few words."""
+    bits, effects = Mask(mask & 255), []
+    if Mask.VULKAN in bits:
+        effects.append("on the CPU")
+    if bits & (Mask.FP16_STORAGE | Mask.BF16):
+        effects.append("in fp32")
+    elif Mask.FP16_ARITHMETIC in bits:
+        effects.append("with fp32 arithmetic")
+    without = {
+        Mask.INT8_OPTIONS: "int8 options",
+        Mask.GEMM: "sgemm",
+        Mask.WINOGRAD: "Winograd",
+        Mask.THREADS: "threads",
+    }
+    effects += [f"without {name}" for bit, name in without.items() if bit in bits]
+    return ", ".join(effects) or "as configured"
 
 
 @dataclass(frozen=True)
-class Cost:
-    layers: int
-    weight_bytes: int
-    peak_bytes: int | None
-    samples_ms: tuple[float, ...]
+class MaskedLayer:
+    """A layer that `fix` changed."""
+
+    index: int  # in the cured model
+    type: str
+    name: str
+    mask: int  # as written, with any bits that the layer had before
+    for_ncnn: bool = False  # the searched engine could do with less, and ncnn cannot
+    widened: tuple[str, ...] = ()  # its inputs that now pass through a neutral fp32 layer
+
+    def __str__(self) -> str:
+        reason = " (ncnn needs it)" if self.for_ncnn else ""
+        new = f", after a new Power layer that widens {listed(self.widened)}" if self.widened else ""
+        return f'31={self.mask} on {self.type} "{self.name}": runs {mask_effect(self.mask)}{new}{reason}'
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A changed model's files."""
+
+    path: str
+    weights: str | None  # the file to load with it; None: they are seeded
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Improvement:
-    spec: Spec  # of the written files
-    steps: tuple[str, ...]  # what was done, as sentences
-    config: str
-    device: str
-    in_ncnn: bool  # whether the written files were run in real ncnn
-    emulated: bool
-    before: Cost
-    after: Cost
-    input_count: int
-    error: float | None  # the worst over the inputs, against the original
-    mean_error: float | None
-    metrics: dict[str, float]
-    missed: tuple[Verdict, ...]  # with any, the model is not offered
-    original: str = ""  # a graph that can serve as the baseline of the files, while they are in the cache folder
+class Outcome:
+    """A changed model, measured beside its original. Printing it gives what the command would."""
+
+    headline: str  # what was done, or why nothing could be
+    before: Run
+    after: Run
+    verdicts: tuple[Verdict, ...]
+    spec: Spec  # of the changed model, if the limits were reached
+    places: Mapping[int, Sequence[int]]  # for each old layer's index, the indices of the layers in its place
+    steps: tuple[str, ...] = ()
+    masks: tuple[MaskedLayer, ...] = ()
+    verified: bool | None = None  # by real ncnn, on the very bytes; None if that could not be tried
+    verification: str = ""  # a sentence on that
+    original: str = ""  # a graph that can serve as the baseline of the changed model
     saved: Saved | None = None
     warnings: tuple[str, ...] = ()
+    workload: "Workload | None" = field(default=None, compare=False)  # it stays in the process that made it
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"workload": None}
 
     @property
-    def holds(self) -> bool:
-        return not self.missed
+    def reached(self) -> bool:
+        """Whether every limit holds, and nothing speaks against that in ncnn. Only then can the model be saved."""
+        return self.verified is not False and all(verdict.met for verdict in self.verdicts)
+
+    @property
+    def model(self) -> "Model":
+        """The changed model, or the original if the limits were not reached."""
+        assert self.workload
+        return self.workload.model
+
+    @property
+    def error(self) -> float | None:
+        return self.after.output_error
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.after.metrics
+
+    def save(self, path: StrPath) -> Saved:
+        """Writes the graph, and the weights beside it. It refuses a model that failed its checks."""
+        from .saving import save
+
+        if not (self.reached and self.workload):
+            raise InputError("\n".join(self.lines()))
+        return save(self.workload, os.fspath(path))
 
     def lines(self) -> list[str]:
-        """The result in plain text, without the warnings. The first line is the verdict."""
-        before, after = self.before, self.after
-        where = f"on {self.device}, under {self.config}"
-        if self.missed:
-            return [f"Nothing was written, since {where}:", *(f"  {verdict}" for verdict in self.missed)]
-        change = time_change(before.samples_ms, after.samples_ms, self.emulated)
-        times = before_and_after(before.samples_ms, after.samples_ms, self.emulated)
-        faster = self.emulated or (change.clear and (change.ratio or 1) < 1)
-        figures = [metrics_text(self.metrics)] * bool(self.metrics)
-        if self.error is not None:
-            mean = f", and {format_error(self.mean_error or 0)} on average" * (self.input_count > 1)
-            figures.append(f"error at most {format_error(self.error)}{mean}")
-        lines = [
-            f"{times}.{'' if faster else ' It is no faster here.'}",
-            f"Against the original, on {counted(self.input_count, 'input')}: {', '.join(figures)}.",
-            f"Layers: {before.layers:,} before, {after.layers:,} after.",
-            f"Weights: {format_bytes(before.weight_bytes)} before, {format_bytes(after.weight_bytes)} after.",
-        ]
-        if before.peak_bytes and after.peak_bytes:
-            lines.append(f"Memory: {format_bytes(before.peak_bytes)} before, {format_bytes(after.peak_bytes)} after.")
-        lines.append(f"Measured {where}{'' if self.in_ncnn else ', and not in real ncnn'}.")
-        wrote = [f"Wrote {self.saved.path} and {self.saved.weights}."] if self.saved else []
-        return [*lines, *(f"  {step}" for step in self.steps), *wrote]
+        """Returns the result in plain text, without the warnings. The first line is the verdict."""
+        steps = [f"  {step}" for step in (*self.masks, *self.steps)]
+        if not self.reached:
+            objections = [self.verification] if self.verified is False else []
+            objections += [str(verdict) for verdict in self.verdicts if not verdict.met]
+            return [" ".join([self.headline, *objections, "Nothing was written."]), *steps]
+        lines = [self.headline, *steps, *self.figures(), *map(str, self.verdicts), self.verification]
+        if self.saved:
+            lines.append(f"Wrote {' and '.join(filter(None, (self.saved.path, self.saved.weights)))}.")
+        return list(filter(None, lines))
+
+    def figures(self) -> list[str]:
+        """Returns a line for the time, one for the accuracy, and one for each size that changed."""
+        before, after, emulated = self.before, self.after, self.before.emulated or self.after.emulated
+        change = time_change(before.samples_ms, after.samples_ms, emulated)
+        time = before_and_after(before.samples_ms, after.samples_ms, emulated)
+        time += f", on {after.device}, under {after.config}."
+        if not (self.masks or emulated or (change.clear and (change.ratio or 1) < 1)):
+            time += " It is no faster here."
+        errors = f"{format_error(before.error)} before, {format_error(after.error)} after"
+        if len(after.inputs) > 1:
+            errors += f" at worst, and {format_error(after.mean_error or 0)} on average"
+            errors += f", on {counted(len(after.inputs), 'input')}"
+        lines = [time, ". ".join(filter(None, [f"Error: {errors}", metrics_text(after.metrics)])) + "."]
+        sizes = {
+            "Layers": [f"{len(run.info.layers):,}" for run in (before, after)],
+            "Weights": [format_bytes(run.info.weight_bytes) for run in (before, after)],
+            "Memory": [format_bytes(run.peak_bytes) if run.peak_bytes else "unknown" for run in (before, after)],
+        }
+        return lines + [f"{name}: {old} before, {new} after." for name, (old, new) in sizes.items() if old != new]
+
+    def __str__(self) -> str:
+        return "\n".join([*self.lines(), *self.warnings])
+
+    __repr__ = __str__

@@ -1,64 +1,111 @@
-"""Finds the cheapest set of per-layer choices that passes a test, in few trials."""
+"""Finds the cheapest set of per-layer choices that the judge passes, in few trials."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..config import Config
+from ..judge.limits import Limit, Verdict, unmet
+from ..model.rewrite import Rewritten
+from ..results.run import Run
+from ..study.study import Study
+from ..support.progress import Progress
 
 Choices = Mapping[int, int]
 """By layer index, what is chosen for it, as flags, such as the bits of a mask."""
 
 Test = Callable[[Choices], bool]
 
-Spent = Callable[[], bool]
-"""Whether the trials are used up. What passes is then returned as it is, with choices that it might do without."""
-
 _GROWTH = 4
 
 
-def grow(
-    start: Choices, suspects: Sequence[int], options: Sequence[Choices], passes: Test, spent: Spent
-) -> Choices | None:
-    """`start`, which fails, with the cheapest of `options` that can pass added on few of `suspects`.
+@dataclass
+class Trials:
+    """Scores the models that choices lead to, under one configuration. It tries no set of choices twice."""
 
-    An option holds the layers that it would change. The cheapest options and the likeliest suspects come first; a
-    poor order of suspects costs trials in proportion to the logarithm of their number.
-    """
-    for option in options:
+    study: Study
+    config: Config
+    build: Callable[[Choices], Rewritten]
+    limits: Sequence[Limit]
+    progress: Progress
+    runs: dict[frozenset[tuple[int, int]], Run] = field(default_factory=dict)
 
-        def chosen(layers: Sequence[int], option: Choices = option) -> Choices:
+    def run(self, choices: Choices) -> Run:
+        if (key := frozenset(choices.items())) not in self.runs:
+            candidate = replace(self.study.workload.under(self.config), model=self.build(choices).model)
+            share = 1 - 0.95 ** len(self.runs)  # their number is not known beforehand
+            self.runs[key] = self.study.score(
+                candidate, lambda *_: self.progress(f"Searching on {self.config.engine}", share)
+            )
+        return self.runs[key]
+
+    def missed(self, choices: Choices) -> list[Verdict]:
+        return unmet(self.run(choices), self.limits)
+
+    def passes(self, choices: Choices) -> bool:
+        return not self.missed(choices)
+
+
+@dataclass
+class Search:
+    """Adds choices until a test passes, and then drops those that it can do without."""
+
+    options: Sequence[Choices]  # the cheapest first. Each holds the layers that it would change
+    passes: Test
+    may_trim: Callable[[], bool]  # once this is false, what passes is returned as it is
+
+    def extended(self, start: Choices, suspects: Sequence[int]) -> Choices | None:
+        """Returns `start` with the cheapest option that passes on few of `suspects`, or None if no option does.
+
+        The likeliest suspects come first. A poor order costs trials in proportion to the logarithm of their number.
+        """
+        if self.passes(start):
+            return start
+        for option in self.options:
+            if (grown := self._grown(start, option, [index for index in suspects if index in option])) is not None:
+                return self._pruned(grown)
+        return None
+
+    def _grown(self, start: Choices, option: Choices, suspects: list[int]) -> Choices | None:
+        def chosen(layers: Sequence[int]) -> Choices:
             return {**start, **{index: start.get(index, 0) | option[index] for index in layers}}
 
-        affected = [index for index in suspects if index in option]
-        if affected and passes(chosen(affected)):
-            count = 1
-            while not passes(chosen(affected[:count])):
-                count *= _GROWTH
-            return chosen(_needed([], affected[:count], lambda layers: passes(chosen(layers)), spent))
-    return None
+        def passes(layers: list[int]) -> bool:
+            return self.passes(chosen(layers))
 
+        if not (suspects and passes(suspects)):
+            return None
+        count = 1
+        while not passes(suspects[:count]):
+            count *= _GROWTH
+        if not self.may_trim():  # then at least the order is followed no further than it has to be
+            least, most = count // _GROWTH + 1, min(count, len(suspects))
+            count = bisect_left(range(most), True, least, key=lambda length: passes(suspects[:length]))
+        return chosen(self._needed([], suspects[:count], passes))
 
-def _needed(kept: list[int], group: list[int], passes: Callable[[list[int]], bool], spent: Spent) -> list[int]:
-    """The part of `group` that `kept` needs, given that it fails alone and passes with all (QuickXplain)."""
-    if len(group) == 1 or spent():
-        return group
-    head, tail = group[: len(group) // 2], group[len(group) // 2 :]
-    if passes(kept + head):
-        return _needed(kept, head, passes, spent)
-    tail = _needed(kept + head, tail, passes, spent)
-    return tail if not spent() and passes(kept + tail) else _needed(kept + tail, head, passes, spent) + tail
+    def _needed(self, kept: list[int], group: list[int], passes: Callable[[list[int]], bool]) -> list[int]:
+        """Returns the part of `group` that `kept` needs, which fails alone and passes with all (QuickXplain)."""
+        if len(group) == 1 or not self.may_trim():
+            return group
+        head, tail = group[: len(group) // 2], group[len(group) // 2 :]
+        if passes(kept + head):
+            return self._needed(kept, head, passes)
+        tail = self._needed(kept + head, tail, passes)
+        return tail if self.may_trim() and passes(kept + tail) else self._needed(kept + tail, head, passes) + tail
 
-
-def prune(choices: Choices, options: Sequence[Choices], passes: Test, spent: Spent) -> Choices:
-    """Drops or cheapens choices until none can be. Errors can cancel, so one pass does not prove that."""
-    while True:
-        before = choices
-        for index in sorted(choices, reverse=True):
-            if spent():
+    def _pruned(self, choices: Choices) -> Choices:
+        """Drops or cheapens choices until none can be. Errors can cancel, so one pass does not prove that."""
+        while True:
+            before = choices
+            for index in sorted(choices, reverse=True):
+                if not self.may_trim():
+                    return choices
+                others = {other: choice for other, choice in choices.items() if other != index}
+                for cheaper in [0, *(option.get(index, 0) for option in self.options)]:
+                    if cheaper == choices[index]:
+                        break
+                    if self.passes(trial := {**others, index: cheaper} if cheaper else others):
+                        choices = trial
+                        break
+            if choices == before:
                 return choices
-            others = {other: choice for other, choice in choices.items() if other != index}
-            for cheaper in [0, *(option.get(index, 0) for option in options)]:
-                if cheaper == choices[index]:
-                    break
-                if passes(trial := {**others, index: cheaper} if cheaper else others):
-                    choices = trial
-                    break
-        if choices == before:
-            return choices

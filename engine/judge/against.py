@@ -2,49 +2,45 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from ..config import LOCAL, Config
+from ..inputs.sets import files_of
 from ..ir.tensor import format_shape
 from ..model.spec import InputSpec, Spec, specs_by_blob
 from ..results.fingerprint import twins
-from ..results.report import Report
+from ..results.report import Report, Ruling
 from ..results.run import Kind, ModelInfo, Run
 from ..support.errors import InputError, Severity
 from ..support.files import StrPath
 from ..support.phrases import listed
 from ..support.units import format_error, format_time, marked
-from .limits import Limit, Unjudged, run_figures, unmet
+from .limits import Limit, Unjudged, unmet
 
 _SOURCE = {"file", "npy", "seed"}
 _ARRAYS = (".npy", ".npz")  # they bring their own shape
 _SAME_INPUT = 1e-6
 
 
-@dataclass(frozen=True)
-class Ruling:
-    text: str
-    severity: Severity | None = None  # an error: a limit is not met
-
-
 def rulings(
     run: Run, limits: Sequence[Limit], old: Run | None = None, max_slowdown: float | None = None
 ) -> Iterator[Ruling]:
-    """A limit on the outputs' error holds against the baseline, and against the outputs of `old`."""
-    figures, on_error = run_figures(run), [limit for limit in limits if limit.key == "output_error"]
+    """Holds a run to the limits. One on the outputs' error must hold against the baseline, and against `old`."""
+    on_error = [limit for limit in limits if limit.key == "output_error"]
     if old and on_error:
         if old.fingerprint is None and not _difference(run, old):
             text = "The saved run holds no fingerprint of its outputs, so it cannot show changed weights. Save it anew."
             yield Ruling(text, Severity.WARNING)
         else:
             drift = _drift(run, old)
-            for verdict in unmet(on_error, {"output_error": drift}):
-                yield Ruling(f"{run.config}, against the saved outputs: {verdict}", Severity.ERROR)
+            for verdict in (limit.judge({"output_error": drift}) for limit in on_error):
+                if not verdict.met:
+                    yield Ruling(f"{run.config}, against the saved outputs: {verdict}", Severity.ERROR)
             if not isinstance(drift, Unjudged):
                 yield Ruling(f"{run.config}: the outputs differ from the saved ones by about {format_error(drift)}.")
             if run.output_error is None:  # then they are all that there is to judge by
                 limits = [limit for limit in limits if limit not in on_error]
-    yield from (Ruling(f"{run.config}: {verdict}", Severity.ERROR) for verdict in unmet(limits, figures))
+    yield from (Ruling(f"{run.config}: {verdict}", Severity.ERROR) for verdict in unmet(run, limits))
     if old:
         yield from _on_time(run, old, max_slowdown)
 
@@ -54,24 +50,19 @@ def _on_time(run: Run, old: Run, limit: float | None) -> Iterator[Ruling]:
         yield Ruling(f"The saved run of {run.config} is of another model, {old.model}.", Severity.WARNING)
     if run.device != old.device and not run.imported:
         yield Ruling(f"The saved run of {run.config} was measured on {old.device}.", Severity.WARNING)
-    now, before = (marked(_steady_ms(x), x.emulated) for x in (run, old))
+    now, before = (marked(x.time_ms, x.emulated) for x in (run, old))
     times = f"{run.config}: {format_time(now)} against {format_time(before)}"
-    if reason := _difference(run, old) or "the times are emulated" * (run.emulated or old.emulated):
+    if reason := _difference(run, old) or ("the times are emulated" if run.emulated or old.emulated else ""):
         severity = Severity.WARNING if limit is None else Severity.ERROR
         yield Ruling(f"{times}, which could not be judged: {reason}.", severity)
-    elif limit is not None and now / before > limit:
+    elif limit is not None and not Limit("slowdown", limit).judge({"slowdown": now / before}).met:
         yield Ruling(f"{times}: {now / before:.2f}×, which is above the limit of {limit:g}×.", Severity.ERROR)
     else:
         yield Ruling(f"{times}: {now / before:.2f}×.")
 
 
-def _steady_ms(run: Run) -> float:
-    """The time of a warm inference, without the cost of per-step clocks if that is known."""
-    return run.untimed_total_ms or run.total_ms or 0.0
-
-
 def _difference(run: Run, old: Run) -> str:
-    """What makes two runs incomparable, if anything does."""
+    """Says what makes two runs incomparable, if anything does."""
     now, before = _shapes(run), _shapes(old)
     if sorted(now) != sorted(before):
         return f"the shape is {', '.join(now) or 'unknown'}, and was {', '.join(before) or 'unknown'}"
@@ -81,7 +72,7 @@ def _difference(run: Run, old: Run) -> str:
 
 
 def _shapes(run: Run) -> list[str]:
-    """The inputs' shapes. A log does not have those, so the first shape that it has stands in."""
+    """Returns the inputs' shapes. A log does not have those, so the first shape that it has stands in."""
     if run.imported:
         return [step.shape for step in run.steps if step.kind is Kind.LAYER and step.pack and step.shape][:1]
     return [format_shape(run.info.blobs[blob].shape) for blob in run.info.inputs if blob in run.info.blobs]
@@ -102,17 +93,22 @@ class SavedRuns:
     """The timed runs of a saved report, to be run again and compared."""
 
     def __init__(self, path: StrPath) -> None:
-        self.path, self._runs = path, [run for run in Report.from_json(path).runs if _steady_ms(run) > 0]
+        self.path, self._runs = path, [run for run in Report.from_json(path).runs if run.time_ms > 0]
 
     @property
-    def configs(self) -> list[str]:
+    def files(self) -> list[str]:
+        """The inputs of the saved runs, which a new profile reads again."""
+        return [file for run in self._runs if run.subject for file in files_of(run.subject)]
+
+    @property
+    def configs(self) -> list[Config]:
         configs = list(dict.fromkeys(Config.parse(run.config) for run in self._runs if not run.imported))
         if remote := [config for config in configs if config.on != LOCAL]:
             raise InputError(f"{self.path}: a run is from a device. To connect to it, add -c {remote[0]}.")
-        return list(map(str, configs))
+        return configs
 
     def counterpart(self, model: ModelInfo, config: str) -> Run:
-        """The last run in this configuration, of a model with this name if there is one."""
+        """Returns the last run in this configuration, of a model with this name if there is one."""
         if not (alike := [run for run in reversed(self._runs) if run.config == config]):
             held = listed([run.config for run in self._runs]) or "no run"
             raise InputError(f'{self.path}: there is no timed run of "{config}". The report holds {held}.')
@@ -120,10 +116,10 @@ class SavedRuns:
 
 
 def as_before(spec: Spec, model: ModelInfo, old: Run) -> tuple[Spec, list[str]]:
-    """`spec` with the inputs and blobs of `old` wherever it names none; and those of its files that are gone."""
+    """Returns `spec` with the inputs and blobs of `old` wherever it names none, and the old files that are gone."""
     was = old.subject or Spec(old.info.path)
     gone = list(dict.fromkeys(x.file for x in was.all_inputs if x.file and not os.path.exists(x.file)))
-    given, earlier = specs_by_blob(model, spec.inputs), specs_by_blob(old.info, (*was.implied, *was.inputs))
+    given, earlier = specs_by_blob(model, spec.inputs), specs_by_blob(old.info, was.inputs)
     fed = any(getattr(x, name) != getattr(InputSpec, name) for x in spec.all_inputs for name in _SOURCE)
     added = []
     for blob, twin in twins(model.inputs, old.info.inputs).items():

@@ -1,16 +1,25 @@
-"""Limits such as `flops<=1e9`, and whether figures meet them. A limit that could not be judged is not met."""
+"""The only code that compares a figure with a limit, such as `flops<=1e9`. What cannot be judged is not met."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ..config import NO_BASELINE
+from ..config import NO_BASELINE, Config
 from ..results.metrics import METRICS
-from ..results.run import HEADLINES, ModelInfo, Run
+from ..results.run import HEADLINES, Run
 from ..support.errors import InputError
 from ..support.phrases import did_you_mean
 from ..support.units import Unit
+
+DEFAULT_MAX_ERROR = 0.02
+"""A limit for the outputs that ordinary half-precision rounding stays under."""
+
+ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
+"""The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
+
+RUINED = 0.5
+"""An int8 model that differs from itself in float by more than this has a wrong calibration."""
 
 _METRICS = {key: metric.unit for key, metric in METRICS.items()}
 _OF_A_RUN = {key: column.unit for key, column in HEADLINES.items()}
@@ -43,6 +52,8 @@ Figures = Mapping[str, float | Unjudged | None]
 
 @dataclass(frozen=True)
 class Limit:
+    """A bound on the figure with the name `key`."""
+
     key: str
     bound: float
     at_most: bool = True
@@ -76,8 +87,14 @@ class Limit:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a limit holds, fails, or cannot be judged."""
+
     limit: Limit
     value: float | Unjudged
+
+    @property
+    def is_judged(self) -> bool:
+        return not isinstance(self.value, Unjudged)
 
     @property
     def met(self) -> bool:
@@ -93,31 +110,61 @@ class Verdict:
 
 
 def limits_of(max_error: float | None, required: Iterable[Limit] = (), key: str = "output_error") -> tuple[Limit, ...]:
-    """`--max-error E` is short for `--require 'KEY<=E'`."""
+    """Returns the user's limits as one list. `--max-error E` is short for `--require 'KEY<=E'`."""
+    if max_error is not None and not 0 <= max_error < math.inf:
+        raise InputError(f"The limit of the error is a finite number from 0 up, such as 0.01, not {max_error}.")
     return tuple(required) if max_error is None else (Limit(key, max_error), *required)
 
 
-def unmet(limits: Iterable[Limit], figures: Figures) -> list[Verdict]:
-    return [verdict for limit in limits if not (verdict := limit.judge(figures)).met]
+def verdicts(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
+    """Holds a run to the limits. Every command and every search goes through here."""
+    figures = figures_of(run)
+    return [limit.judge(figures) for limit in limits]
 
 
-def model_figures(model: ModelInfo) -> dict[str, float | Unjudged | None]:
-    unshaped = Unjudged("the input has no shape") if model.unshaped_inputs else None
-    unshaped = unshaped or (Unjudged("some layers could not be counted") if model.uncounted else None)
-    return {"flops": unshaped or model.flops, "weight_bytes": model.weight_bytes}
+def unmet(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
+    return [verdict for verdict in verdicts(run, limits) if not verdict.met]
 
 
-def run_figures(run: Run) -> dict[str, float | Unjudged | None]:
-    unjudged = "there is no baseline" if run.baseline in ("", NO_BASELINE) else run.unjudged
-    measured = {key: getattr(run, key) for key in _OF_A_RUN} | run.metrics
-    return model_figures(run.info) | trusted(measured, unjudged, run.emulated)
+def accuracy_of(run: Run) -> dict[str, float]:
+    """Returns the measured figures that say how far the outputs are from the baseline's."""
+    figures = {key: getattr(run, key) for key in _OF_THE_OUTPUTS if key not in METRICS} | run.metrics
+    return {key: value for key, value in figures.items() if value is not None}
 
 
-def trusted(measured: Figures, unjudged: str = "", emulated: bool = False) -> dict[str, float | Unjudged | None]:
-    """`measured`, with `Unjudged` for the errors if `unjudged` gives a reason, and for the times if `emulated`."""
-    figures = dict(measured)
-    if unjudged:
-        figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(unjudged))
-    if emulated:
+def figures_of(run: Run) -> Figures:
+    """Returns each figure that a limit can name, or the reason why it would prove nothing."""
+    figures: dict[str, float | Unjudged | None] = {key: getattr(run, key) for key in _OF_A_RUN}
+    figures |= accuracy_of(run) | {"flops": run.info.flops, "weight_bytes": run.info.weight_bytes}
+    if run.info.unshaped_inputs:
+        figures["flops"] = Unjudged("the input has no shape")
+    elif run.info.uncounted:
+        figures["flops"] = Unjudged("some layers could not be counted")
+    if reason := "there is no baseline" if run.baseline in ("", NO_BASELINE) else run.unjudged:
+        figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(reason))
+    if run.emulated:
         figures |= {key: Unjudged("the times are emulated") for key, unit in KEYS.items() if unit is Unit.MILLISECONDS}
     return figures
+
+
+def poor_metrics(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Returns the metrics that are so low that a user would see the difference."""
+    return {key: value for key, value in metrics.items() if key in METRICS and value < METRICS[key].fair}
+
+
+def number_format(configs: Iterable[Config], is_quantized: bool = False) -> str:
+    """Returns the coarsest format that these configurations compute in, as a key of `ROUNDING`."""
+    if is_quantized:
+        return "int8"
+    formats = ("fp16" if (x.precision, x.weights) == ("fp32", "fp16") else x.precision[:4] for x in configs)
+    return max(formats, key=ROUNDING.__getitem__)
+
+
+def is_rounding(figures: Mapping[str, float], format: str) -> bool:
+    """Whether rounding in that format explains the figures that `accuracy_of` gave."""
+    return figures.get("output_error", 0) <= ROUNDING[format]
+
+
+def hides_ruin(run: Run) -> bool:
+    """Whether int8 has ruined the model, which still agrees with its baseline because that is the same model."""
+    return (run.int8_error or 0) > max(RUINED, 2 * run.error) and not run.made_up

@@ -12,11 +12,10 @@ from .statistics import count_nonfinite
 
 
 class Errors:
-    """Changes `rows`, which are by layer index, and keeps both sides of the `judged` blobs."""
+    """Writes each layer's errors into `rows`, which are by layer index. Keeps both sides of the `judged` blobs."""
 
     def __init__(self, rows: dict[int, Step], judged: Sequence[str]) -> None:
         self._rows, self._judged = rows, judged
-        self.output_error: float | None = None
         self.outputs: dict[str, Array] = {}
         self.expected: dict[str, Array] = {}
 
@@ -35,5 +34,4 @@ class Errors:
         self._rows[visit.layer.index] = row
         self.outputs |= {blob: plain(values) for blob, values in visit.outputs.items() if blob in self._judged}
         for blob in filter(self._judged.__contains__, inherited):
-            self.output_error = max(self.output_error or 0.0, inherited[blob].rel_error)
             self.expected[blob] = plain(visit.expected[blob])

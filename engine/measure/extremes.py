@@ -16,25 +16,24 @@ from .statistics import largest
 
 
 class Extremes:
-    """An observer for `Runner.scan`. A share is counted only where a blob's peak shows that it matters."""
+    """Notes each layer's largest value over a set, and how much underflows or saturates where that can matter."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.loudest: tuple[float, int] = 0.0, 0  # the greatest peak, and which input had it
-        self.position = -1  # of the input in its set, which the caller counts
+        self.loudest: tuple[float, str] = 0.0, ""  # the greatest peak, and the name of the sample that had it
         self._peaks, self._underflows, self._saturations = (defaultdict[int, float](float) for _ in range(3))
         self._scales = defaultdict[str, list[tuple[int, float]]](list)  # with which layers quantize a blob
         for layer in model.layers:
             if isinstance(layer.op, Linear) and layer.op.int8_scale_term:
                 self._scales[layer.inputs[0]].append((layer.index, float(layer.op.read("input_scale").max())))
 
-    def __call__(self, blobs: Sequence[str], values: Array) -> None:
+    def add(self, sample: str, blobs: Sequence[str], values: Array) -> None:
         layers = [self._model.producers[blob].index for blob in blobs]
         if values.dtype == np.int8:
             _raise(self._saturations, layers, np.count_nonzero(np.abs(values) == INT8_LIMIT) / max(values.size, 1))
         elif values.dtype.kind == "f" and (peak := largest(values)):
             _raise(self._peaks, layers, peak)
-            self.loudest = max(self.loudest, (peak, self.position))
+            self.loudest = max(self.loudest, (peak, sample))
             if peak < SMALL_PEAK:
                 _raise(self._underflows, layers, np.mean((np.abs(values) < HALF_LEAST_NORMAL) & (values != 0)))
             for index, scale in (use for blob in blobs for use in self._scales.get(blob, ())):

@@ -13,7 +13,7 @@ from ..results.change import LEAST_SAMPLES, pace_of
 from ..runners.runner import Blobs, Runner
 from ..support.progress import Progress, silent
 
-_SECONDS = 0.6
+SECONDS = 0.6
 _WARM_UP_MS = 100  # lets clocks rise and caches fill
 _GPU_WAKING = 5  # times as long: an idle GPU may run at a fifth of its clock
 _MOST_RUNS, _MOST_ROUNDS = 50, 12
@@ -51,22 +51,24 @@ def sample(
     runners: Sequence[Runner],
     inputs: Blobs,
     *,
-    seconds: float = _SECONDS,
+    seconds: float = SECONDS,
     runs: int | None = None,
     per_step: bool = False,
     rest_s: float = 0,
+    first_ms: Sequence[float] = (),
     progress: Progress = silent,
 ) -> list[Timing]:
-    """Without `runs`, each runner gets as many as fit in its share of `seconds`, but at least three.
+    """Times the runners in turns. Without `runs`, each gets as many as fit in its share of `seconds`, at least three.
 
     With `per_step`, each of them is followed by one with a clock for each step. Devices that have warmed up may
-    rest for `rest_s` in all, before their turns.
+    rest for `rest_s` in all, before their turns. `first_ms` are the times of their first runs, if those are done.
     """
-    progress("First run", 0)
-    timings = [Timing(runner.timed(inputs), emulated=runner.emulated) for runner in runners]
+    progress("Timing", 0)
+    first_ms = first_ms or [runner.timed(inputs) for runner in runners]
+    timings = [Timing(time, emulated=runner.emulated) for runner, time in zip(runners, first_ms, strict=True)]
     if per_step and not runs and len(runners) == 1 and _sample_if_slow(runners[0], inputs, timings[0], progress):
         return timings
-    warm_ms = _warm_up(runners, inputs, per_step, _WARM_UP_MS * min(seconds / _SECONDS, 1))
+    warm_ms = _warm_up(runners, inputs, per_step, _WARM_UP_MS * min(seconds / SECONDS, 1))
     share_ms = 1000 * seconds / len(runners) / (1 + per_step)
     counts = [runs or int(np.clip(share_ms / max(time, 1e-3), LEAST_SAMPLES, _MOST_RUNS)) for time in warm_ms]
     rounds, yardsticks = min(max(counts), _MOST_ROUNDS), []

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..ir.tensor import Constant, Shape, format_shape
 from ..ops.base import LayerFault, Op, ParamValue
 from ..support.errors import Problem, Severity
-from .decoders import Decoder
+from .decoder import Decoder
 
 HINTS_ID = 30
 MASK_ID = 31
@@ -123,6 +123,12 @@ class Model:
     @property
     def name(self) -> str:
         return (self.converted_from or self.path).name
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether it has weights that were made up, for want of a file."""
+        whole = self.uncut or self
+        return bool(whole.source) and whole.weights_path is None and any(layer.blocks for layer in self.layers)
 
     @cached_property
     def producers(self) -> dict[str, Layer]:

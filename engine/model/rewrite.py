@@ -1,8 +1,8 @@
-"""Layers for `Model.rewritten`."""
+"""Rewrites of a model, and the new layers that they are made of."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..ir.tensor import Array, Constant, DType
@@ -18,10 +18,32 @@ NewWeights = Mapping[str, Constant | Array]
 _NONE: NewWeights = {}
 
 
+@dataclass(frozen=True)
+class Rewritten:
+    """A changed model, with the map from the old model's layers to its own."""
+
+    model: Model
+    places: Mapping[int, Sequence[int]]  # for each old layer's index, the indices of the layers in its place
+    steps: tuple[str, ...] = ()  # what was done, as sentences
+
+    @staticmethod
+    def unchanged(model: Model) -> "Rewritten":
+        return Rewritten(*model.rewritten({}))
+
+    def then(self, rewrite: "Rewrite") -> "Rewritten":
+        """Applies a further rewrite. The map still starts from the first model."""
+        later = rewrite(self.model)
+        places = {old: [new for at in between for new in later.places[at]] for old, between in self.places.items()}
+        return Rewritten(later.model, places, (*self.steps, *later.steps))
+
+
+Rewrite = Callable[[Model], Rewritten]
+
+
 def new_layer(
     like: Layer, type: str, inputs: Sequence[str], outputs: Sequence[str], weights: NewWeights = _NONE, **settings: Any
 ) -> Layer:
-    """It has the index, name and mask of `like`. `settings` are its parameters, by name."""
+    """Returns a layer with the index, name and mask of `like`. `settings` are its parameters, by name."""
     blank = Layer(like.index, type, like.name, tuple(inputs), tuple(outputs)).with_mask(like.mask)
     return with_settings(blank, weights, **settings)
 
@@ -82,7 +104,7 @@ def is_neutral(layer: Layer) -> bool:
 
 
 def with_encoding(model: Model, encoding: Encoding) -> Model:
-    """Its float weights will be written so, wherever the format allows a choice."""
+    """Returns a copy whose float weights will be written in `encoding`, wherever the format allows a choice."""
     changes = {}
     for layer in model.layers:
         if floats := {x.name: replace(x, encoding=encoding) for x in layer.blocks if x.dtype is DType.FLOAT}:
@@ -91,7 +113,7 @@ def with_encoding(model: Model, encoding: Encoding) -> Model:
 
 
 def starting_at(model: Model, names: Iterable[str]) -> Model:
-    """Those of `names` that are inner blobs become inputs, and the layers that only led to them are left out."""
+    """Returns the model with the inner blobs among `names` as inputs, without the layers that only led to them."""
     fed = {name for name in names if name in model.producers and name not in model.inputs}
     if not fed:
         return model

@@ -65,6 +65,8 @@ class HasInputs(Protocol):
 
 @dataclass(frozen=True)
 class Spec:
+    """Names a model's files, its inputs and what its outputs mean."""
+
     path: str
     weights: str | None = None  # None: the file beside the model, or else seeded weights
     plugins: tuple[str, ...] = ()
@@ -73,20 +75,25 @@ class Spec:
     masks: tuple[tuple[int, int], ...] = ()  # a layer's index, and the mask that replaces the file's
     more_inputs: tuple[tuple[InputSpec, ...], ...] = ()  # further inputs of a set, each laid over `inputs`
     only: str = ""  # the name of one input of the set, to leave the others out
-    implied: tuple[InputSpec, ...] = ()  # under `inputs`: what went without saying when an old report was saved
     task: str = AUTO
     decoder: str = AUTO
     labels: str | None = None  # a file that names the classes; None: one beside the model
     origin: str | None = None  # the user's model, if `path` is a changed copy of it that is yet to be saved
+    contents: tuple[tuple[str, str], ...] = ()  # files with their digests. It does not open if one has changed
 
     @property
     def all_inputs(self) -> list[InputSpec]:
-        return [given for inputs in (self.implied, self.inputs, *self.more_inputs) for given in inputs]
+        return [given for inputs in (self.inputs, *self.more_inputs) for given in inputs]
 
     @property
     def is_from_memory(self) -> bool:
         """Whether it has one input, which came from Python."""
         return any(given.npy for given in self.inputs) and not self.more_inputs
+
+    @property
+    def noun(self) -> str:
+        """The word for one sample: "photo" or "input"."""
+        return "photo" if any(given.file and not given.names_an_array for given in self.inputs) else "input"
 
     @property
     def files(self) -> list[str]:
@@ -110,22 +117,25 @@ class Spec:
             }
             prefix = f"{given.blob}=" if given.blob else ""
             flags += [(name, prefix + value) for name, value in values.items() if value]
-            flags += [("bgr-for", given.blob)] * given.bgr
+            if given.bgr:
+                flags.append(("bgr-for", given.blob))
         flags += [(name, value) for name, value in (("task", self.task), ("decoder", self.decoder)) if value != AUTO]
         flags += [("blob", blob) for blob in self.blobs] + [("mask", f"{index}={mask}") for index, mask in self.masks]
         words = ["layerscope", "profile", self.path]
         for name, value in flags:
             if value:
                 words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
-        words += ["--bgr"] * any(given.bgr and not given.blob for given in self.inputs)
-        words += ["--antialias"] * any(given.antialias for given in self.all_inputs)
+        if any(given.bgr and not given.blob for given in self.inputs):
+            words.append("--bgr")
+        if any(given.antialias for given in self.all_inputs):
+            words.append("--antialias")
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def specs_by_blob(
     model: HasInputs, specs: Iterable[InputSpec], base: Mapping[str, InputSpec] | None = None
 ) -> dict[str, InputSpec]:
-    """For each input, all that applies to it, merged and laid over `base`."""
+    """Returns one spec for each input: those that apply to it, merged and laid over `base`."""
     merged = dict(base or {blob: InputSpec(blob) for blob in model.inputs})
     for given in sorted(specs, key=lambda given: (given.blob in merged, bool(given.blob))):
         stated = {item.name: value for item in fields(given)[1:] if (value := getattr(given, item.name))}
@@ -143,8 +153,7 @@ def specs_by_blob(
             )
             raise InputError(f"{model.path}: the model has {len(merged)} inputs{advice}.")
         for blob in blobs:
-            # A seed of 0 asks for noise, but overrides no other: the first reports have it in every entry.
-            seed = given.seed if given.seed or merged[blob].seed is None else merged[blob].seed
+            seed = merged[blob].seed if given.seed is None else given.seed  # 0 is a seed too
             merged[blob] = replace(replace(merged[blob], **stated), seed=seed)
     return merged
 

@@ -36,11 +36,11 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"#{self.number} {self.run.name or self.run.config}{' (int8)' * self.is_int8}"
+        return f"#{self.number} {self.run.name or self.run.config}{' (int8)' if self.is_int8 else ''}"
 
     @cached_property
     def is_int8(self) -> bool:
-        return any(step.precision == "int8" for step in self.run.steps)
+        return self.run.is_int8
 
     @cached_property
     def config(self) -> Config | None:

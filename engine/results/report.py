@@ -9,7 +9,7 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 from ..ir.tensor import UNKNOWN
-from ..model.spec import InputSpec
-from ..support.errors import InputError
+from ..support.errors import InputError, Severity
 from ..support.files import StrPath, replacing, write_text
 from .run import COLUMNS, Kind, ModelInfo, Run, Step
+from .upgrade import upgraded_run
 
 FORMAT = 1
 RUN_COLUMNS = ("run", "model", "config", "device", "step")
@@ -31,9 +31,25 @@ _INFINITY = sys.float_info.max  # strict JSON has none, and a number still compa
 
 
 @dataclass(frozen=True)
+class Ruling:
+    """A sentence on how a run stands with the user's limits, or beside a saved run."""
+
+    text: str
+    severity: Severity | None = None  # an error means that a limit is not met
+
+
+@dataclass(frozen=True)
 class Report:
+    """Finished runs, and the files that they are saved as."""
+
     runs: tuple[Run, ...] = ()
     models: tuple[ModelInfo, ...] = ()  # those of the runs are added on saving
+    rulings: tuple[Ruling, ...] = ()  # not saved
+
+    @property
+    def reached(self) -> bool:
+        """Whether every limit that the profile was given holds."""
+        return not any(ruling.severity is Severity.ERROR for ruling in self.rulings)
 
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each step of each run."""
@@ -61,7 +77,8 @@ class Report:
             runs.append(_plain(own, arrays) | {"model_index": models.index(run.info), "steps": steps})
         document = {"format": FORMAT, "models": _plain(models), "runs": runs}
         document |= {"arrays": [base64.b64encode(npy).decode() for npy in arrays]} if arrays else {}
-        # Unlike `dumps`, this lets other threads run meanwhile, so the window stays alive while it saves.
+        # msgspec cannot write the names of a model that is not UTF-8. And unlike it and `dumps`, this lets other
+        # threads run meanwhile, so the window stays alive while it saves.
         pieces = json.JSONEncoder(allow_nan=False, default=lambda row: row()).iterencode(document)
         with replacing(path) as file:
             while text := "".join(islice(pieces, _PIECES)):
@@ -84,9 +101,7 @@ class Report:
                 for step in steps:  # nobody else has them yet, and a copy would double them
                     object.__setattr__(step, "pace", pace)
                 whole = {"info": models[index], "steps": steps, "subject": _with_arrays(run.get("subject"), arrays)}
-                run.setdefault("software", "software driver" in str(run.get("device")))  # older reports only named it
-                read = msgspec.convert(run | whole, Run)
-                runs.append(read if "made_up" in run else _with_first_defaults(read))
+                runs.append(msgspec.convert(upgraded_run(run | whole), Run))
             report = Report(tuple(runs), models)
             _check_references(report)
         except (msgspec.ValidationError, ValueError) as error:
@@ -152,7 +167,7 @@ def _window(parameters: Mapping[str, str]) -> list[str]:
 
 
 def _plain(value: Any, arrays: Sequence[bytes] = ()) -> Any:
-    """An array that was given from Python stands once in the document, so here it becomes its place in `arrays`."""
+    """Returns a value as JSON can hold it. An array from Python becomes its place in `arrays`, which is saved once."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, np.generic):
@@ -174,14 +189,6 @@ def _with_arrays(value: Any, arrays: Sequence[str]) -> Any:
     if isinstance(value, dict) and value.get("npy") in range(len(arrays)):
         return value | {"npy": arrays[int(value["npy"])]}
     return {key: _with_arrays(item, arrays) for key, item in value.items()} if isinstance(value, dict) else value
-
-
-def _with_first_defaults(run: Run) -> Run:
-    """Until reports said what was made up, that was always noise, and images were always antialiased."""
-    if not run.subject:
-        return run
-    then = InputSpec(seed=0, antialias=any(given.file for given in run.subject.inputs))
-    return replace(run, subject=replace(run.subject, implied=(then,)))
 
 
 def _shapes(text: object) -> list[list[int]]:

@@ -93,13 +93,13 @@ class ModelInfo:
 
     @property
     def values(self) -> int:
-        """In all blobs of known shape. A Split makes none."""
+        """How many values all blobs of known shape hold. A Split makes none."""
         made = (self.blobs.get(blob) for layer in self.layers if layer.type != "Split" for blob in layer.outputs)
         return sum(prod(blob.shape) for blob in made if blob and UNKNOWN not in blob.shape)
 
     @property
     def is_heavy(self) -> bool:
-        """By its work and not by a clock, so that a busy machine gives the same report."""
+        """Whether the model is slow to run, told by its work so that a busy machine gives the same report."""
         return self.flops > _HEAVY_FLOPS or self.values > _HEAVY_VALUES
 
 
@@ -276,18 +276,28 @@ class Conditions:
 
     def __str__(self) -> str:
         pairs = ("MHz", self.mhz_before, self.mhz_after), ("°C", self.celsius_before, self.celsius_after)
-        parts = [counted(self.threads, "thread") + f" on {self.cores} cores" * (self.cores != "auto")]
+        parts = [counted(self.threads, "thread") + ("" if self.cores == "auto" else f" on {self.cores} cores")]
         parts += [f"{before:.0f} → {after:.0f} {unit}" for unit, before, after in pairs if before and after]
-        return ", ".join(parts + ["throttled"] * self.throttled)
+        return ", ".join([*parts, "throttled"] if self.throttled else parts)
 
 
 @dataclass(frozen=True)
 class InputResult:
-    """One input of a set, against the baseline."""
+    """How one input of a set fared against the baseline."""
 
     name: str
     output_error: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What real ncnn, or our imitation of it, gives where one of our engines has run in 16 bits."""
+
+    config: str
+    version: str = ""  # of real ncnn
+    figures: dict[str, float] = field(default_factory=dict)  # the errors and metrics, under the keys of limits
+    failure: str = ""  # why it gave no outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -327,6 +337,44 @@ class Run:
     fingerprint: Fingerprint | None = None
     conditions: Conditions | None = None  # on a device
     software: bool = False  # its GPU is a software driver
+    counts: dict[str, tuple[int, int]] = field(default_factory=dict, hash=False)  # behind each share: part and whole
+    unreadable: dict[str, str] = field(default_factory=dict, hash=False)  # by name, why an input was left out
+    opinions: tuple[Opinion, ...] = field(default=(), hash=False)
+    contents: tuple[tuple[str, str], ...] = ()  # each file that it read, with a digest
+
+    @property
+    def time_ms(self) -> float:
+        """The time of a warm inference, without the cost of per-step clocks if that is known."""
+        return self.untimed_total_ms or self.total_ms or 0.0
+
+    @property
+    def error(self) -> float:
+        """`output_error`, or 0 if there is no baseline."""
+        return self.output_error or 0.0
+
+    @property
+    def mean_error(self) -> float | None:
+        errors = [result.output_error for result in self.inputs if result.output_error is not None]
+        return sum(errors) / len(errors) if errors else None
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the largest input."""
+        return max((self.info.blobs[x].shape for x in self.info.inputs if x in self.info.blobs), key=prod, default=())
+
+    @property
+    def winograd_bytes(self) -> int:
+        """The weights that Winograd's transform adds."""
+        return sum(step.transformed_bytes for step in self.steps if step.winograd_tile)
+
+    @property
+    def is_int8(self) -> bool:
+        return any(step.precision == "int8" for step in self.steps)
+
+    @property
+    def measured_spec(self) -> Spec | None:
+        """`subject`, for computing the run's values again: it refuses files that have changed since."""
+        return self.subject and replace(self.subject, contents=self.contents)
 
     def shown(self, key: str) -> Any:
         """A field's value for people."""

@@ -1,39 +1,26 @@
 """What stands in for the user's ncnn beside our engines: real ncnn where this machine has it, or else `mimic`."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from ..config import CPU, LOCAL, NCNN, VULKAN, Config
-from ..findings import accuracy
-from ..findings.evidence import Evidence, whom
 from ..ir.backend import Unavailable
-from ..measure.difference import worst_error
-from ..measure.errors import Errors
+from ..judge.limits import accuracy_of
 from ..model.behaviour import behaviour
 from ..model.graph import Model
-from ..results.run import Finding, Importance, Run, Step
+from ..results.run import Opinion, Run
 from ..runners.ncnn.link import Unreachable
 from ..runners.ncnn.masks import unworkable
 from ..runners.ncnn.options import counterpart
 from ..runners.registry import engine
-from ..runners.runner import Blobs, digest_of
 from ..support.errors import EngineError, Error
 from ..support.progress import Progress, silent
-from .baseline import Baseline
-from .budget import Budget
-from .workload import Workload
-
-_SHADERS_MS = 2500  # for ncnn to compile its pipelines
-_SLOWER = 3  # how many times longer than ours ncnn's first run may take
-
-_known: WeakKeyDictionary[Model, dict[object, Finding]] = WeakKeyDictionary()
-"""Findings of earlier runs. Most toggles, such as that of image storage, change nothing for ncnn."""
+from .candidate import Candidate
+from .study import Study
 
 
 def why_not_here(config: Config) -> str:
-    """Why this machine cannot run a configuration of ncnn, if it cannot."""
+    """Says why this machine cannot run a configuration of ncnn, if it cannot."""
     try:
         devices = engine(config.engine).devices_on(LOCAL)
     except (Unreachable, EngineError):
@@ -45,7 +32,7 @@ def why_not_here(config: Config) -> str:
 
 
 def stand_ins(model: Model, config: Config) -> list[Config]:
-    """The configurations that must all agree before a result is taken to hold on a phone. `config` may be one."""
+    """Returns the configurations that stand for ncnn on a phone. `config` itself may be one."""
     if config.on != LOCAL:
         return [config]
     real = config if config.traits.is_ncnn else _on_the_same_gpu(config)
@@ -77,62 +64,44 @@ def _mimicking(config: Config) -> Config:
     return replace(near, engine=(VULKAN if config.on_gpu else CPU).name, device=device, mimic="on")
 
 
-def about(config: Config) -> str:
-    """As `whom`, with the version and the configuration of a real ncnn."""
-    if not config.traits.is_ncnn:
-        return whom(config)
-    return f"In ncnn {engine(config.engine).devices_on(config.on)[0].details['ncnn']} ({config})"
+def version_of(config: Config) -> str:
+    """Returns the version of the real ncnn behind a configuration. It is empty for our own engines."""
+    return engine(config.engine).devices_on(config.on)[0].details["ncnn"] if config.traits.is_ncnn else ""
 
 
-def opinions(
-    workload: Workload,
-    run: Run,
-    baseline: Baseline,
-    inputs: Blobs,
-    expected: Blobs,
-    budget: Budget,
-    progress: Progress = silent,
-) -> Iterator[Finding]:
-    """What ncnn gives where one of our engines has run in fp16. A failure of ncnn costs only its own figure."""
-    evidence = Evidence(workload.model, run, workload.blobs, baseline.config)
-    config, model = evidence.config, workload.model
-    if not config.precision.startswith("fp16") or config.traits.is_ncnn or not expected or run.unjudged:
-        return
-    if unworkable(model, config):  # a finding says that ncnn would misread it
-        return
-    start_ms = _SHADERS_MS if config.on_gpu else run.load_ms or 0
-    if not budget.allows(f"what ncnn gives ({counterpart(config)})", start_ms + _SLOWER * (run.total_ms or 0)):
-        return
-    others = stand_ins(model, config)
-    known, given = _known.setdefault(model, {}), (digest_of(inputs), digest_of(expected), accuracy.is_wrong(evidence))
-    for other in others:
-        if other == config:
-            continue
-        progress("Running in ncnn" if other.traits.is_ncnn else "Mimicking ncnn", 1)
+def needs_opinion(config: Config, baseline: Config) -> bool:
+    """Whether ncnn may give other outputs than this run: it is one of ours in 16 bits, and the baseline is not."""
+    return _is_ours_in_16_bits(config) and not _is_ours_in_16_bits(baseline)
+
+
+def _is_ours_in_16_bits(config: Config) -> bool:
+    return config.precision != "fp32" and not config.traits.is_ncnn
+
+
+def with_opinions(study: Study, candidate: Candidate, run: Run, progress: Progress = silent) -> Run:
+    """Returns a scored run with what ncnn gives on the study's samples. If real ncnn fails, its imitation runs too."""
+    model, config = candidate.model, candidate.config
+    if not needs_opinion(config, study.baseline.config) or run.output_error is None or run.unjudged:
+        return run
+    if unworkable(model, config):  # ncnn would misread the masks, and might crash
+        return run
+    opinions = {
+        x: _opinion(study, replace(candidate, config=x), progress) for x in stand_ins(model, config) if x != config
+    }
+    if any(opinion.failure for opinion in opinions.values()) and (mimic := _mimicking(config)) != config:
+        opinions[mimic] = _opinion(study, replace(candidate, config=mimic), progress)
+    return replace(run, opinions=tuple(opinions.values()))
+
+
+def _opinion(study: Study, candidate: Candidate, progress: Progress) -> Opinion:
+    config, spec = candidate.config, study.workload.spec
+    known = study.workload.session.opinions.setdefault(candidate.model, {})
+    key = config, candidate.blobs, spec.task, spec.decoder, tuple(map(study.digests.get, study.dataset.names))
+    if key not in known:
+        activity = "Running in ncnn" if config.traits.is_ncnn else "Mimicking ncnn"
         try:
-            if (other, given) not in known:
-                known[other, given] = _opinion(workload, evidence, other, baseline, inputs, expected)
-            yield known[other, given]
+            run = study.score(candidate, lambda _, share: progress(activity, share))
+            known[key] = Opinion(str(config), version_of(config), accuracy_of(run))
         except Error as failure:
-            yield Finding(accuracy.OF_NCNN, Importance.NOTABLE, f"{whom(other)}, the model did not run: {failure}")
-            others += [mimic] if (mimic := _mimicking(config)) not in others else []
-
-
-def _opinion(
-    workload: Workload, ours: Evidence, other: Config, baseline: Baseline, inputs: Blobs, expected: Blobs
-) -> Finding:
-    """One inference. Only if it is wrong where ours is right are its layers compared, to find the culprit."""
-    with workload.prepare(other, inputs, timed=False) as runner:
-        error = worst_error(runner.run(inputs), expected, workload.model)
-        run = replace(ours.run, config=str(other), output_error=error)
-        theirs = replace(ours, run=run)
-        if accuracy.is_wrong(theirs) and not accuracy.is_wrong(ours):
-            rows = {index: _without_errors(step) for index, step in ours.layers.items()}
-            baseline.compare(runner, inputs, [Errors(rows, runner.blobs)])
-            run = replace(run, steps=tuple(rows.values()), top5_agreement=None, embedding_cosine=None)
-            theirs = replace(ours, run=run)
-    return accuracy.of_counterpart(ours, theirs, about(other))
-
-
-def _without_errors(step: Step) -> Step:
-    return replace(step, rel_error=None, local_rel_error=None, nonfinite=None, winograd_tile=0)
+            return Opinion(str(config), failure=str(failure))
+    return known[key]

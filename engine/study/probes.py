@@ -1,122 +1,142 @@
-"""Findings that need a few runs of their own."""
+"""Probes: the extra runs that serve only a finding. They give plain figures, which `findings` puts into words."""
 
 import math
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import numpy as np
 
-from ..config import Config, Mask
+from ..config import CPU, Config, Mask
+from ..judge.limits import hides_ruin
 from ..measure.difference import worst_error
 from ..measure.repeats import Repeats
 from ..measure.sampler import Timing, sample
-from ..model.graph import Model
-from ..results.change import LEAST_SAMPLES, Timed, change_between
-from ..results.run import Finding, Importance, Run, Step
-from ..runners.registry import prepare
-from ..runners.runner import Blobs, Runner, digest_of, shapes_of
+from ..model.graph import Layer
+from ..model.rewrite import in_float
+from ..results.change import LEAST_SAMPLES, change_between
+from ..results.run import Run
+from ..runners.runner import Blobs, Runner, digest_of
 from ..support.errors import Error
-from ..support.phrases import counted
-from ..support.units import format_bytes, format_error, format_time
-from .budget import Budget, cpu_ms
+from ..support.host import default_threads
+from ..support.units import format_error
+from .candidate import Candidate
+from .workload import Workload
 
+MUCH_WINOGRAD_BYTES = 1 << 20
+
+_BUDGET_MS = 1500
+_FLOPS_PER_MS = 25e6  # of one core, with cautious rounding
 _PROBE_SECONDS = 0.06
 _RUNS = 2 + LEAST_SAMPLES  # of a probe, at least
-_MUCH_WINOGRAD_BYTES = 1 << 20
 
 
-def repeatability(runner: Runner, inputs: Blobs, repeats: Repeats) -> Iterator[Finding]:
-    if repeats.other is None:
-        return
-    one, two = ([(layer, digest_of(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
-    layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
-    error = worst_error(repeats.other, repeats.first)
-    where = f"They first differ at {layer}" if layer else "They agree when the layers run one at a time"
-    text = (
-        f"Repeated runs on one input give different outputs: {repeats.differing} of {repeats.count} do, by "
-        f"{format_error(error)}. {where}: suspect a race, memory that is read before it is written, "
-        "or sums in a changing order."
-    )
-    importance = Importance.SERIOUS if error > 1e-3 else Importance.NOTABLE
-    yield Finding("repeatability", importance, text, layer.index if layer else None)
+@dataclass(frozen=True)
+class Unrepeatable:
+    """Runs on one input that gave different outputs."""
+
+    differing: int
+    count: int
+    error: float
+    layer: Layer | None  # the first that differs when the layers run one at a time
 
 
-def alternatives(
-    model: Model, run: Run, timing: Timing, inputs: Blobs, blobs: Sequence[str], budget: Budget
-) -> Iterator[Finding]:
-    """What the run gains over going without Winograd, and without the GPU. One that cannot be run is left out."""
-    config = Config.parse(run.config)
-    with suppress(Error, MemoryError):
-        if sum(step.transformed_bytes for step in _winograd_steps(run)) >= _MUCH_WINOGRAD_BYTES:
-            yield _winograd(model, run, config, inputs, blobs, budget)
-    with suppress(Error, MemoryError):
-        cost_ms = (run.load_ms or 0) + _RUNS * cpu_ms(run)
-        if config.on_gpu and not run.emulated and budget.allows("when the GPU overtakes the CPU", cost_ms):
-            own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
-            yield payoff(run, own, *_on_the_cpu(model, config, inputs, blobs))
+@dataclass(frozen=True)
+class Rival:
+    """The same model on the CPU, beside a run on the GPU."""
+
+    start_ms: float  # loading, and the first inference
+    timing: Timing
+    gpu_timing: Timing | Run
 
 
-def _winograd_steps(run: Run) -> list[Step]:
-    return [step for step in run.steps if step.winograd_tile]
+@dataclass
+class Probes:
+    """What the probes of one run found, and the time that is left for more."""
+
+    left_ms: float = math.inf
+    skipped_ms: dict[str, float] = field(default_factory=dict)  # by what each would have told
+    unrepeatable: Unrepeatable | None = None
+    winograd_saves_ms: float | None = None  # 0 if the change is not clear
+    rival: Rival | None = None
+    walks: dict[str, Run] = field(default_factory=dict)  # by configuration: the layers' errors where ncnn is wrong
+
+    @staticmethod
+    def of(run: Run, unlimited: bool) -> "Probes":
+        """Only a heavy model gets a budget. The probes of any other are quick, and always run."""
+        return Probes(_BUDGET_MS if run.info.is_heavy and not unlimited else math.inf)
+
+    def allows(self, what: str, estimate_ms: float) -> bool:
+        """Takes a probe's time from the budget, or notes `what` it would have told if that does not fit."""
+        if fits := estimate_ms <= self.left_ms:
+            self.left_ms -= estimate_ms
+        else:
+            self.skipped_ms[what] = estimate_ms
+        return fits
+
+    def check_repeats(self, runner: Runner, inputs: Blobs, repeats: Repeats) -> None:
+        """Looks for the layer at fault, if the timed runs gave different outputs."""
+        if repeats.other is not None:
+            one, two = ([(layer, digest_of(outputs)) for layer, outputs in runner.stream(inputs)] for _ in range(2))
+            layer = next((layer for (layer, digest), (_, again) in zip(one, two, strict=True) if digest != again), None)
+            self.unrepeatable = Unrepeatable(
+                repeats.differing, repeats.count, worst_error(repeats.other, repeats.first), layer
+            )
+
+    def time_alternatives(self, candidate: Candidate, run: Run, timing: Timing, inputs: Blobs) -> None:
+        """Times the model without Winograd, and without the GPU. An alternative that cannot run is left out."""
+        config = candidate.config
+        with suppress(Error, MemoryError):
+            self._time_without_winograd(candidate, run, inputs)
+        with suppress(Error, MemoryError):
+            if config.on_gpu and not run.emulated and self.allows("when the GPU overtakes the CPU", cpu_ms(run, _RUNS)):
+                on_cpu = replace(candidate, config=Config(config.fallback().engine, fuse=config.fuse, on=config.on))
+                with on_cpu.prepare(inputs, timed=True) as runner:
+                    (theirs,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
+                own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
+                self.rival = Rival(runner.load_ms + theirs.first_run_ms, theirs, own)
+
+    def _time_without_winograd(self, candidate: Candidate, run: Run, inputs: Blobs) -> None:
+        """Compares the layers that use it, with their conversions."""
+        theirs = {step.layer_index for step in run.steps if step.winograd_tile}
+        samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
+        if run.winograd_bytes < MUCH_WINOGRAD_BYTES or run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES:
+            return
+        if not self.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
+            return
+        masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in candidate.model.layers if layer.index in theirs}
+        with replace(candidate, model=candidate.model.with_masks(masks)).prepare(inputs, timed=True) as runner:
+            (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=True)
+        chosen = [step.layer_index in theirs for step in runner.steps]
+        without = replace(timing, samples_ms=[float(clocks[chosen].sum()) for clocks in timing.steps_ms])
+        with_it = replace(timing, samples_ms=np.sum(samples, axis=0).tolist(), pace=run.pace)
+        saved = median(without.samples_ms) - median(with_it.samples_ms)
+        self.winograd_saves_ms = saved if change_between(without, with_it).clear else 0.0
 
 
-def _winograd(model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str], budget: Budget) -> Finding:
-    steps = _winograd_steps(run)
-    extra, largest = sum(step.transformed_bytes for step in steps), max(steps, key=lambda step: step.transformed_bytes)
-    text = f"Winograd's algorithm adds {format_bytes(extra)} of weights to {counted(len(steps), 'layer')}"
-    if workspace := max(step.workspace_bytes or 0 for step in steps):
-        text += f", and works in {format_bytes(workspace)} more"
-    saved = _winograd_saving(model, run, config, inputs, blobs, budget)
-    if saved is None:
-        text += ". Compare with conv=gemm for the time that it saves."
-    elif saved > 0:
-        text += f". It saves {format_time(saved)} of {format_time((run.total_ms or 0) + saved)}."
-    else:
-        text += f". It costs {format_time(-saved)} too." if saved else ". It makes no clear change in time."
-    text += f' Without it (mask 31=64), "{largest.layer}" would free {format_bytes(largest.transformed_bytes)}.'
-    importance = Importance.NOTABLE if (saved or 0) < 0 else Importance.ORDINARY
-    return Finding("winograd", importance, text, largest.layer_index)
+def cpu_ms(run: Run, inferences: int) -> float:
+    """Estimates the time of loading the model on this machine's processor, and of so many inferences."""
+    return (run.load_ms or 0) + inferences * run.info.flops / _FLOPS_PER_MS / default_threads()
 
 
-def _winograd_saving(
-    model: Model, run: Run, config: Config, inputs: Blobs, blobs: Sequence[str], budget: Budget
-) -> float | None:
-    """Milliseconds saved in its layers and their conversions: 0 if the change is not clear, None if unmeasured."""
-    theirs = {step.layer_index for step in _winograd_steps(run)}
-    samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
-    if run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES:
-        return None
-    if not budget.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
-        return None
-    masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in model.layers if layer.index in theirs}
-    with prepare(model.with_masks(masks), config, shapes_of(inputs), blobs) as runner:
-        (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=True)
-    chosen = [step.layer_index in theirs for step in runner.steps]
-    without = replace(timing, samples_ms=[float(clocks[chosen].sum()) for clocks in timing.steps_ms])
-    with_it = replace(timing, samples_ms=np.sum(samples, axis=0).tolist(), pace=run.pace)
-    return median(without.samples_ms) - median(with_it.samples_ms) if change_between(without, with_it).clear else 0.0
+def int8_error(workload: Workload) -> float | None:
+    """Returns a quantized model's error against itself in float, on the first sample. Others give None."""
+    model = workload.model
+    floats = {layer.index: [twin] for layer in model.layers if (twin := in_float(layer))}
+    if floats and (model.weights_path or not model.source):  # seeded scales mean nothing
+        with suppress(Error, MemoryError):  # a layer of its own may quantize, and leave the twin an int8 input
+            sides = (
+                Candidate(x, Config(CPU.name), workload.blobs_before_detections)
+                for x in (model, model.rewritten(floats)[0])
+            )
+            outputs, expected = (side.infer(workload.dataset.first.arrays) for side in sides)
+            return worst_error(outputs, expected)
+    return None
 
 
-def _on_the_cpu(model: Model, config: Config, inputs: Blobs, blobs: Sequence[str]) -> tuple[float, Timing]:
-    """The time of loading and the first inference on the CPU, and the times of some more."""
-    on_cpu = Config(config.fallback().engine, fuse=config.fuse, on=config.on)
-    with prepare(model, on_cpu, shapes_of(inputs), blobs) as runner:
-        (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
-    return runner.load_ms + timing.first_run_ms, timing
-
-
-def payoff(run: Run, own: Timed, rival_start_ms: float, rival: Timed) -> Finding:
-    """After how many inferences the GPU's `run` overtakes the CPU. A start is the loading and the first inference."""
-    gpu_ms, cpu_ms = median(own.samples_ms), median(rival.samples_ms)
-    late_ms = (run.load_ms or 0) + (run.first_run_ms or 0) - rival_start_ms
-    times = f"An inference takes {format_time(gpu_ms)} on {run.device}, and {format_time(cpu_ms)} on the CPU"
-    if gpu_ms >= cpu_ms or not change_between(rival, own).clear:
-        verdict = "so Vulkan's load time never pays off" if gpu_ms >= cpu_ms else "which is no clear gain"
-    elif late_ms <= 0:
-        verdict = "and Vulkan is ahead from the first"
-    else:
-        count = 1 + math.ceil(late_ms / (cpu_ms - gpu_ms))
-        verdict = f"but Vulkan starts {format_time(late_ms)} later: it pays off after {counted(count, 'inference')}"
-    return Finding("payoff", Importance.ORDINARY, f"{times}, {verdict}.")
+def with_int8_error(run: Run, error: float | None) -> Run:
+    """Returns the run with what `int8_error` gave, and unjudged if that shows that its baseline is ruined too."""
+    run = replace(run, int8_error=error)
+    if hides_ruin(run):
+        return replace(run, unjudged=f"int8 ruins the baseline too, by {format_error(error or 0)} against float")
+    return run

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import secrets
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -133,3 +134,15 @@ def write_with_folders(path: Path, data: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(data)
+
+
+def digest(path: StrPath) -> str:
+    """Returns a checksum of a file's contents. It is empty if the file cannot be read."""
+    checksum = 0
+    try:
+        with open(path, "rb") as file:
+            while chunk := file.read(1 << 20):
+                checksum = zlib.crc32(chunk, checksum)
+    except OSError:
+        return ""
+    return f"{checksum:08x}"

@@ -1,7 +1,6 @@
 """What a worker leaves to its parent, since it may be killed at any moment. In any other process, these do nothing."""
 
 import os
-import pickle
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -26,17 +25,6 @@ def tell(kind: str, *content: object) -> bool:
     if _send:
         _send(kind, content)
     return _send is not None
-
-
-def show_interim(result: object) -> None:
-    """What the task has found so far. It stays if the rest fails or is cancelled."""
-    tell("interim", result)
-
-
-def fall_back_on(result: object) -> None:
-    """The task's result, should the system kill the worker for lack of memory."""
-    if _send:  # as bytes: it is seldom needed, and unpickling a large one would stall the window
-        tell("fallback", pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
 
 
 def note_litter(path: Path) -> Path:

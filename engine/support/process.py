@@ -12,8 +12,9 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
-from typing import IO, Any, Self, TypeVar, cast
+from typing import IO, Any, Self, TypeVar
 
 from . import parent
 from .errors import EngineError, Error
@@ -23,13 +24,20 @@ from .signals import hold_stops, stops_held
 
 T = TypeVar("T")
 
+PATIENCE_SECONDS = 1.5
+"""How long a cancelled task may take to stop, before its worker is killed."""
+
 _PROGRESS_INTERVAL = 0.05  # seconds
-_KILLED = -9  # the status of a process that the system ends for lack of memory
+_CANCEL = "cancel"
 _spares: "list[_Process]" = []
 
 
 class Cancelled(Error):
     """The task was stopped by `Worker.cancel`."""
+
+
+class _Stop(BaseException):
+    """Unwinds a cancelled task. It is no `Error`, since tasks catch those and go on."""
 
 
 class _Gone(Exception):
@@ -45,7 +53,7 @@ def _watching() -> Iterator[None]:
 
 
 def internal_error(cause: BaseException) -> EngineError:
-    """What to tell the user of an exception that nothing expected. Its note is the traceback."""
+    """Returns what to tell the user of an exception that nothing expected. Its note is the traceback."""
     error = EngineError(f"Internal error: {cause!r}. This is a fault in Layerscope; please report it.")
     error.add_note("".join(traceback.format_exception(cause)))
     return error
@@ -61,8 +69,12 @@ class _Process(subprocess.Popen[bytes]):
         with stops_held():  # which it inherits, until it is ready for them
             super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
+    def send(self, message: object) -> None:
+        assert self.stdin is not None
+        _send(self.stdin, message)
+
     def end(self) -> None:
-        """Leaves no child and no temporary file."""
+        """Kills the process and its children, and removes its temporary files."""
         with stops_held():
             if self.poll() is None:
                 kill_children(self.pid)
@@ -85,10 +97,11 @@ def head_start() -> Iterator[None]:
 
 
 class Worker:
-    """One task at a time. `cancel` and `close` may be called from any thread."""
+    """Runs one task at a time in another process. `cancel` and `close` may be called from any thread."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._idle = threading.Lock(), threading.Event()
+        self._idle.set()
         self._process: _Process | None = None
 
     @property
@@ -109,51 +122,55 @@ class Worker:
         task: Callable[..., T],
         *arguments: Any,
         progress: Progress = silent,
-        interim: Callable[[T], object] = lambda _: None,
+        interim: Callable[..., object] | None = None,
         **options: Any,
     ) -> T:
-        """Waits for `task(*arguments, **options, progress=…)`, a function that the worker can import."""
+        """Waits for `task(*arguments, **options, progress=…)`, which the worker must be able to import.
+
+        If `interim` is given, the task gets it too, to hand over what it has found so far.
+        """
         process = self.start()
-        assert process.stdin is not None
         assert process.stdout is not None
-        fallbacks: list[bytes] = []
-        listeners: dict[str, Callable[..., object]] = {
-            "progress": progress,
-            "write": write_stream,
-            "interim": interim,
-            "fallback": fallbacks.append,
-        }
+        listeners = {"progress": progress, "write": write_stream, "interim": interim}
         try:
-            with _watching():
-                _send(process.stdin, (task, arguments, options))
+            with _watching(), self._lock:
+                self._idle.clear()
+                process.send((task, arguments, options, interim is not None))
             while True:
                 with _watching():
                     kind, content = pickle.load(process.stdout)
-                if kind not in listeners:
+                if not (listener := listeners.get(kind)):
                     break
-                listeners[kind](*content)
+                listener(*content)
         except _Gone:
             cancelled = self._process is not process
             self._stop(process)
-            if cancelled:
-                raise Cancelled("Cancelled.") from None
-            if fallbacks and process.returncode == _KILLED:
-                return cast(T, pickle.loads(fallbacks[-1]))
-            raise EngineError(_obituary(process.returncode)) from None
+            raise (Cancelled("Cancelled.") if cancelled else EngineError(_exit_reason(process.returncode))) from None
         except BaseException:  # the answer would otherwise be taken for the next task's
             self._stop(process)
             raise
+        finally:
+            self._idle.set()
         if kind == "error":
             raise content
         result: T = content
         return result
 
     def cancel(self) -> None:
-        """Makes the running `call` raise `Cancelled`. The next one starts a new process."""
+        """Asks the running task to stop at its next report of progress, so that the worker keeps its caches.
+
+        A worker that does not answer is killed. Either way, `call` raises `Cancelled`.
+        """
+        with suppress(OSError, ValueError), self._lock:
+            if self._process and not self._idle.is_set():
+                self._process.send(_CANCEL)
+        if not self._idle.wait(PATIENCE_SECONDS):
+            self.close()
+
+    def close(self) -> None:
+        """Kills the process. The next `call` starts a new one."""
         if process := self._process:
             self._stop(process)
-
-    close = cancel
 
     def _stop(self, process: _Process) -> None:
         with self._lock:
@@ -177,7 +194,7 @@ def kill_children(pid: int) -> None:
                 child.kill()
 
 
-def _obituary(status: int | None) -> str:
+def _exit_reason(status: int | None) -> str:
     cause = f"exit status {status}"
     if status is not None and status < 0:
         cause = signal.strsignal(-status) or f"signal {-status}"
@@ -193,7 +210,7 @@ def _send(pipe: IO[bytes], message: object) -> None:
 
 
 def serve() -> None:
-    """The worker's main loop."""
+    """Runs the worker's main loop."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to handle
     hold_stops(False)
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -207,17 +224,23 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     with suppress(OSError):  # the parent has gone
         while True:
-            task, arguments, options = inbox.get()
-            progress = _throttled(lambda *state: _send(answers, ("progress", state)))
-            _send(answers, _perform(task, arguments, options, progress))
+            (task, arguments, options, wants_interim), cancelled = inbox.get()
+            options["progress"] = _reporter(cancelled)
+            if wants_interim:
+                options["interim"] = partial(parent.tell, "interim")
+            _send(answers, _perform(partial(task, *arguments, **options)))
     _leave()
 
 
 def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
-    """Ends the process when the parent goes, even in the middle of a task."""
+    """Queues tasks and passes on cancellations. It ends the process when the parent goes, even during a task."""
+    cancelled = threading.Event()
     try:
         while True:
-            inbox.put(pickle.load(requests))
+            if (message := pickle.load(requests)) == _CANCEL:
+                cancelled.set()
+            else:
+                inbox.put((message, cancelled := threading.Event()))
     except EOFError:
         pass
     except Exception:
@@ -231,11 +254,11 @@ def _leave() -> None:
     os._exit(0)
 
 
-def _perform(
-    task: Callable[..., object], arguments: tuple[Any, ...], options: dict[str, Any], progress: Progress
-) -> tuple[str, object]:
+def _perform(task: Callable[[], object]) -> tuple[str, object]:
     try:
-        return "result", task(*arguments, **options, progress=progress)
+        return "result", task()
+    except _Stop:
+        return "error", Cancelled("Cancelled.")
     except Error as error:
         return "error", error
     except MemoryError:
@@ -244,13 +267,16 @@ def _perform(
         return "error", internal_error(error)
 
 
-def _throttled(progress: Progress) -> Progress:
+def _reporter(cancelled: threading.Event) -> Progress:
+    """Returns a task's `progress`. It tells the parent now and then, and stops the task once that is cancelled."""
     last_time, last_activity = 0.0, ""
 
     def report(activity: str, share: float) -> None:
         nonlocal last_time, last_activity
+        if cancelled.is_set():
+            raise _Stop
         if activity != last_activity or time.monotonic() - last_time > _PROGRESS_INTERVAL:
             last_time, last_activity = time.monotonic(), activity
-            progress(activity, share)
+            parent.tell("progress", activity, share)
 
     return report

@@ -7,40 +7,33 @@ from pathlib import Path
 
 import numpy as np
 
-from ..config import DEFAULT_BASELINE, NO_BASELINE, Config
+from ..config import NO_BASELINE
 from ..formats.load import weights_beside
 from ..formats.write import write_model
 from ..ir.tensor import DType
-from ..judge.outcomes import Case
 from ..measure.difference import worst_error
 from ..model.graph import Layer, Model
 from ..model.shapes import Inference, infer
 from ..model.spec import InputSpec, Spec
+from ..results.case import Case
 from ..results.exports.arrays import write_arrays
 from ..runners.ncnn.settings import ncnn_settings
 from ..runners.runner import shapes_of
-from ..study.baseline import open_baseline
+from ..study.baselines import open_baseline
 from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.files import check_writable, replacing, write_text
-from ..support.progress import Progress, silent
+from ..support.progress import Progress
 from ..support.units import format_error
+from .requests import ExportCase
 
 _TITLE = "A minimal case, written by Layerscope"
 
 
-def export_case(
-    workload: Workload,
-    config: str,
-    first: int,
-    last: int,
-    out: str,
-    *,
-    baseline: str = DEFAULT_BASELINE,
-    progress: Progress = silent,
-) -> Case:
-    """Layers `first` to `last` get the values that the baseline gives them, so any difference is their own."""
-    parsed, against, graph = Config.parse(config), open_baseline(workload, baseline), Path(out)
+def export_case(request: ExportCase, workload: Workload, progress: Progress) -> Case:
+    """Writes the case. Its layers get the values that the baseline gives them, so any difference is their own."""
+    parsed, first, last, out = request.config, request.first, request.last, request.out
+    against, graph = open_baseline(workload, request.baseline), Path(out)
     model = workload.model
     if against.name == NO_BASELINE:
         raise InputError("A case holds the right outputs, so it needs a baseline.")
@@ -52,7 +45,7 @@ def export_case(
     if not layers:
         raise InputError(f"{model.path}: {model.layers[first]} computes nothing. Choose a layer after it.")
     made = tuple(blob for layer in layers for blob in layer.outputs)
-    inputs = workload.with_blobs(made).first_input
+    inputs = workload.with_blobs(made).dataset.first.arrays
     inference = infer(model, shapes_of(inputs))
     layers, fed = _with_quantizers(model, layers, inference)
 
@@ -64,7 +57,7 @@ def export_case(
     _refuse_strangers(files[1:], note)
 
     progress("Computing the inputs", 0.1)
-    ends = [blob for blob in made if not any(blob in layer.inputs for layer in layers)] * against.is_a_file
+    ends = [blob for blob in made if not any(blob in layer.inputs for layer in layers)] if against.files else []
     found = dict(against.blobs([*fed, *ends]))
     if unpaired := [blob for blob in ends if blob not in found]:
         raise InputError(f'{against.name}: blob "{unpaired[0]}" has no twin there. End the case at another layer.')
@@ -82,16 +75,16 @@ def export_case(
     progress("Running the case", 0.6)
     specs = tuple(InputSpec(blob, str(path)) for blob, path in arrays.items())
     case = Spec(str(graph), plugins=workload.spec.plugins, inputs=specs)
-    written = Workload.open(case)
+    written = workload.session.open(case)
     expected = {blob: found[blob] for blob in ends} or written.infer(against.config)
     write_arrays(answers, expected)
     error = worst_error(written.infer(parsed), expected, written.model)
-    flags = str(parsed), str(answers) if against.is_a_file else against.name
+    flags = str(parsed), str(answers) if against.files else against.name
     nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
     lines = [
         _TITLE,
         "",
-        f"From {model.path.name}: {', '.join(map(str, layers[:8]))}{', …' * (len(layers) > 8)}.",
+        f"From {model.path.name}: {', '.join(map(str, layers[:8]))}{', …' if len(layers) > 8 else ''}.",
         f"Under {parsed}, the relative L2 error against {os.path.basename(against.name)} is {format_error(error)}.",
         f"{answers.name} holds the right outputs, by blob name.",
         "",
@@ -110,7 +103,7 @@ def export_case(
 
 
 def _with_quantizers(model: Model, layers: list[Layer], inference: Inference) -> tuple[list[Layer], list[str]]:
-    """The layers and the blobs that they are fed. An Input cannot be int8, so what makes such a blob comes along."""
+    """Returns the layers and their inputs. An Input cannot be int8, so what makes such a blob comes along."""
     while True:
         made = {blob for layer in layers for blob in layer.outputs}
         fed = list(dict.fromkeys(blob for layer in layers for blob in layer.inputs if blob not in made))
@@ -121,7 +114,7 @@ def _with_quantizers(model: Model, layers: list[Layer], inference: Inference) ->
 
 
 def _refuse_strangers(companions: Sequence[Path], note: Path) -> None:
-    """The user named only the graph, so the files beside it are replaced only if they are an earlier case's."""
+    """Refuses to replace the files beside the graph, which the user did not name, unless they are an earlier case's."""
     if note.is_file():
         with note.open("rb") as file:
             if file.read(len(_TITLE)) == _TITLE.encode():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,20 @@ from PIL import Image, ImageOps
 
 from ..config import Config
 from ..formats.labels import labels_beside, read_labels
+from ..inputs.dataset import Sample
 from ..inputs.images import MODES, image_size, read_image
 from ..inputs.reading import is_image
 from ..ir.tensor import format_shape
-from ..judge.answers import main_input, reader_for
+from ..judge.answers.reader import main_input
+from ..judge.judge import Judge
 from ..measure.statistics import finite_range
 from ..model.spec import AUTO, InputSpec
 from ..results.exports.pictures import SIDE, Painter, Picture, Sheet
 from ..results.metrics import worst_first
 from ..results.run import Run
-from ..study.baseline import open_baseline
-from ..study.workload import Refitted, Workload
+from ..study.baselines import open_baseline
+from ..study.candidate import RunnerPerShape
+from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.files import replacing
 from ..support.progress import Progress, silent
@@ -30,25 +34,25 @@ _IN_A_REPORT = 3
 
 
 def sheets(workload: Workload, run: Run, names: Sequence[str] = (), progress: Progress = silent) -> list[Sheet]:
-    """The pictures of the named inputs; by default, of the worst few."""
+    """Draws the results of the named inputs; by default, of the worst few."""
     names = names or [x.name for x in worst_first(run) if workload.spec.only in ("", x.name)][:_IN_A_REPORT]
     return list(_drawn(workload, run, names, progress))
 
 
-def thumbnails(workload: Workload, names: Sequence[str], progress: Progress = silent) -> dict[str, Image.Image]:
-    """An input that can no longer be read has none."""
+def thumbnails(workload: Workload, names: Sequence[str]) -> dict[str, Image.Image]:
+    """Returns a small picture of each named input that can still be read."""
     found = {}
     for name in names:
         try:
-            found[name] = _photo(workload.only(name), _THUMBNAIL_SIDE)[0]
+            found[name] = _photo(workload.dataset.select([name]).first, _THUMBNAIL_SIDE)[0]
         except InputError:
             continue
     return found
 
 
-def preview(workload: Workload, blob: str, progress: Progress = silent) -> tuple[Image.Image | None, str]:
-    """An input as the model gets it, with its first channel as red and its range as black to white; and a caption."""
-    if (values := workload.first_input.get(blob)) is None or not values.size:
+def preview(workload: Workload, blob: str) -> tuple[Image.Image | None, str]:
+    """Draws an input as the model gets it, from black to white with its first channel as red, and adds a caption."""
+    if (values := workload.dataset.first.arrays.get(blob)) is None or not values.size:
         return None, ""
     low, high = finite_range(values)
     caption = f"{format_shape(values.shape)}, from {low:.3g} to {high:.3g}"
@@ -59,7 +63,7 @@ def preview(workload: Workload, blob: str, progress: Progress = silent) -> tuple
 
 
 def write_pictures(workload: Workload, run: Run, folder: str, progress: Progress = silent) -> int:
-    """Returns the number of files. Each is named for its input, as in cat.jpg-difference.png."""
+    """Writes each input's pictures, named as in cat.jpg-difference.png, and returns how many there are."""
     if any(os.path.realpath(file) == os.path.realpath(folder) for file in workload.spec.files):
         raise InputError(f"{folder}: the pictures would join the inputs. Choose another folder.")
     count = 0
@@ -81,25 +85,30 @@ def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progres
     labels = read_labels(Path(path)) if path else labels_beside(Path(workload.spec.origin or workload.spec.path))
     if run.task == "detect" and "background" in labels.get(0, "").lower():
         labels = {number - 1: label for number, label in labels.items()}
-    with Refitted(workload, config) as runners, open_baseline(workload, run.baseline) as against:
+    spec = replace(workload.spec, task=run.task or AUTO, decoder=run.decoder or AUTO)
+    with RunnerPerShape(workload.under(config)) as runners, open_baseline(workload, run.baseline) as baseline:
         for number, name in enumerate(names):
             progress("Drawing", number / len(names))
-            inputs = (one := workload.only(name)).first_input
-            (photo, given), outputs, expected = _photo(one, SIDE), runners.run(inputs), against.expected(inputs)
+            sample, judge = workload.dataset.select([name]).first, Judge(workload.model, spec)
+            (photo, given), outputs, expected = (
+                _photo(sample, SIDE),
+                runners.run(sample.arrays),
+                baseline.expected(sample.arrays),
+            )
             trusted = {**outputs, **expected}
-            reader = reader_for(workload.model, inputs, trusted, run.task or AUTO, run.decoder or AUTO)
-            if (answers := reader.answers(inputs, outputs, trusted)) is None:
+            own, theirs = (judge.answer(sample, side, trusted) for side in (outputs, trusted))
+            if own is None or theirs is None or judge.reader is None:
                 yield Sheet(name, {"input": Picture(photo)})
             else:
-                pictures = Painter(photo, labels, given.bgr).paint(reader.task, *answers)
-                yield Sheet(name, pictures if expected.keys() >= set(reader.blobs) else {"run": pictures["run"]})
+                pictures = Painter(photo, labels, given.bgr).paint(judge.reader.task, own, theirs)
+                yield Sheet(name, pictures if expected.keys() >= set(judge.reader.blobs) else {"run": pictures["run"]})
 
 
-def _photo(one: Workload, side: int) -> tuple[Image.Image, InputSpec]:
-    """The picture to draw on. It covers what the model's input does, so boxes fit it, but is never stretched."""
-    inputs = one.first_input
+def _photo(sample: Sample, side: int) -> tuple[Image.Image, InputSpec]:
+    """Returns the picture to draw on. It shows what the model's input does, but is never stretched."""
+    inputs = sample.arrays
     blob = main_input(inputs) or next(iter(inputs), "")
-    given = next((spec for spec in next(one.members()).specs if spec.blob == blob), InputSpec())
+    given = sample.sources.get(blob, InputSpec())
     values = inputs.get(blob, np.zeros(1, np.float32))
     height, width = np.atleast_2d(values).shape[-2:]
     path = Path(given.file or "")

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,16 +18,13 @@ from ..support.files import StrPath
 from ..support.phrases import counted, listed
 from ..support.progress import Progress, silent
 
-if TYPE_CHECKING:
-    from ..study.workload import Workload
-
 _MOST_RUNS = 24
 _MOST_LOOPS = 500  # of a longer series, this many are taken at even intervals
 _ROUNDING_MS = 0.005
 
 
 def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> list[Run]:
-    """A run for each series of loops. Layers are matched by name and type, and findings list the rest."""
+    """Returns a run for each series of loops. Layers are matched by name and type, and findings list the rest."""
     progress("Reading the log", 0)
     log = Sorter(model, read_log(path))
     if not log.series:
@@ -39,27 +35,16 @@ def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> 
     kept = [series for series in log.series if series in longest]
     left_out = log.loops_left_out + sum(len(series.times_ms) for series in log.series if series not in longest)
     why = f"cut short, of other models, or beyond the {_MOST_RUNS} longest series"
-    remarks = [Finding("unmatched", Importance.ORDINARY, f"Left out as {why}: {counted(left_out, 'loop')}.")]
+    remark = Finding("unmatched", Importance.ORDINARY, f"Left out as {why}: {counted(left_out, 'loop')}.")
     runs = [_run(series, model, Path(path).name) for series in kept]
     return [
-        replace(run, config=run.config + suffix, findings=(*run.findings, *remarks * bool(left_out)))
+        replace(run, config=run.config + suffix, findings=(*run.findings, remark) if left_out else run.findings)
         for run, suffix in zip(runs, _suffixes(kept, runs), strict=True)
     ]
 
 
-def with_speed_findings(workload: "Workload", runs: Sequence[Run], progress: Progress = silent) -> list[Run]:
-    """Separate from `import_log`, which needs no worker and so can read a pipe that only the caller has."""
-    from ..findings import speed
-    from ..findings.evidence import Evidence
-
-    def explained(run: Run) -> Run:
-        found = speed.findings(Evidence(workload.model, replace(run, config=_engine(run.steps)), workload.blobs))
-        return replace(run, findings=tuple(sorted((*run.findings, *found), key=Finding.rank)))
-
-    return list(map(explained, runs))
-
-
-def _engine(steps: Sequence[Step]) -> str:
+def engine_of(steps: Sequence[Step]) -> str:
+    """Returns the name of the engine that a log's rows ran on."""
     return (NCNN_VULKAN if any(step.on_gpu for step in steps) else NCNN).name
 
 
@@ -73,13 +58,13 @@ def _run(series: Series, model: ModelInfo, file: str) -> Run:
         between = series.summary.average_ms - float(np.median(times, axis=0).sum())
         between = between if between > _ROUNDING_MS else 0.0
         note = "the log's own average, less these layers"
-        steps.append(Step(kind=Kind.OTHER, layer="remainder", engine=_engine(steps), note=note))
+        steps.append(Step(kind=Kind.OTHER, layer="remainder", engine=engine_of(steps), note=note))
         samples.append([between])
     steps = with_times(steps, samples)
     absent = [layer.name for layer in model.layers if layer.index not in logged and layer.type != "Input"]
     return Run(
         model=model.name,
-        config=f"log of {_engine(steps)}",
+        config=f"log of {engine_of(steps)}",
         device=f"the device of {file}",
         total_ms=sum(step.time_ms or 0 for step in steps),
         steps=tuple(steps),
@@ -94,13 +79,14 @@ def _run(series: Series, model: ModelInfo, file: str) -> Run:
 
 
 def _suffixes(kept: Sequence[Series], runs: Sequence[Run]) -> Iterator[str]:
-    """For each series, the end of its run's name: the facts in which it differs from the others on its engine."""
+    """Gives for each series the end of its run's name: the facts in which it differs from the others on its engine."""
     facts, seen = list(map(_facts, kept)), Counter[tuple[str, ...]]()
     for own, run in zip(facts, runs, strict=True):
         others = [theirs for theirs, other in zip(facts, runs, strict=True) if other.config == run.config]
         telling = [fact for fact in own if any(fact not in theirs for theirs in others)]
         seen[key := (run.config, *telling)] += 1
-        telling += [f"part {seen[key]}"] * (others.count(own) > 1)
+        if others.count(own) > 1:
+            telling.append(f"part {seen[key]}")
         yield f" ({', '.join(telling)})" if telling else ""
 
 

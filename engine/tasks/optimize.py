@@ -1,70 +1,44 @@
-"""Writes a model that computes the same, repaired and with fewer layers."""
+"""Makes a model that computes the same, repaired and with fewer layers."""
 
-from collections import Counter
 from dataclasses import replace
 
-from ..improve.improving import Check, judging_config
-from ..improve.optimizer import optimized, repaired
-from ..improve.outcome import Improvement
-from ..improve.saving import check_pair
-from ..judge.limits import limits_of
-from ..judge.outcomes import ROUNDING
-from ..model.checks import check_request
-from ..model.graph import Encoding, Model
-from ..model.rewrite import with_encoding
+from ..improve import rewrites
+from ..improve.checking import checked, delivered, study_of_original, target_config
+from ..improve.outcome import Outcome
+from ..improve.saving import check_destination
+from ..judge.limits import ROUNDING, limits_of, number_format, unmet
+from ..model.rewrite import Rewritten
 from ..runners.runner import shapes_of
 from ..study.workload import Workload
-from ..support.progress import Progress, portion, silent
+from ..support.progress import Progress, portion
+from .requests import Optimize
 
 
-def optimize(
-    workload: Workload,
-    out: str | None = None,
-    *,
-    config: str | None = None,
-    halve_weights: bool = False,
-    max_error: float | None = None,
-    progress: Progress = silent,
-) -> Improvement:
-    """`config` is what the result is checked and timed under. Without `max_error`, only rounding is allowed."""
-    judge = judging_config(config)
-    if out is not None:
-        check_pair(workload, out)
+def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outcome:
+    """Without a limit of the user's on the outputs, the new model may differ from the old only by rounding."""
+    config, limits = target_config(request.config), limits_of(request.max_error, request.required)
+    if request.out is not None:
+        check_destination(workload, request.out, new_weights=True)
     progress("Optimizing", 0)
-    sound, repairs = runnable(workload)
-    judged = sound.with_blobs(sound.blobs_before_detections) if sound.is_made_up else sound
-    model, steps = with_fewer_layers(judged, (*sound.blobs, *judged.blobs))
-    if halve_weights:
-        model = with_encoding(model, Encoding.FP16)
-        steps.append("The weights are stored in fp16.")
-    if max_error is None:
-        quantized = any(layer.op and layer.op.quantizes for layer in model.layers)
-        max_error = ROUNDING["int8" if quantized else "fp16" if halve_weights else "fp32"]
-    with Check(workload, judged, judge, "optimized") as check:
-        steps = [*repairs, *steps] or ["No rule applies to this model."]
-        result = check.measured(model, steps, limits_of(max_error), portion(progress, 0.2, 1))
-        spec = replace(result.spec, blobs=workload.spec.blobs)
-        return check.offered(replace(result, spec=spec, warnings=(*result.warnings, *seeded_warning(workload))), out)
-
-
-def runnable(workload: Workload) -> tuple[Workload, list[str]]:
-    """Cut at the judged blobs and repaired, with a sentence for each kind of repair."""
-    result = repaired(workload.model, workload.spec.blobs)
-    return workload.with_model(result.model), _sentences(result.changes)
-
-
-def with_fewer_layers(workload: Workload, kept: tuple[str, ...]) -> tuple[Model, list[str]]:
-    shapes = shapes_of(workload.first_input)
-    check_request(workload.model, shapes, kept)
-    result = optimized(workload.model, shapes, kept)
-    return result.model, _sentences(result.changes)
-
-
-def seeded_warning(workload: Workload) -> list[str]:
-    model = workload.model
-    seeded = model.source and model.weights_path is None and any(layer.blocks for layer in model.layers)
-    return ["The written weights are seeded ones: they serve for timing, and are not a trained model's."] * bool(seeded)
-
-
-def _sentences(changes: Counter[str]) -> list[str]:
-    return [f"{text}{f', {count} times' * (count > 1)}." for text, count in changes.items()]
+    result = Rewritten.unchanged(workload.model).then(rewrites.repair(workload.spec.blobs))
+    repaired = workload.repaired_as(result.model)
+    kept = repaired.blobs
+    if repaired.dataset.is_made_up:  # nothing may be detected in it
+        repaired = repaired.with_blobs(repaired.blobs_before_detections)
+    result = result.then(rewrites.simplify(shapes_of(repaired.dataset.first.arrays), (*kept, *repaired.blobs)))
+    if request.halve_weights:
+        result = result.then(rewrites.halve_weights)
+    with study_of_original(workload, repaired, config) as study:
+        outcome = checked(study, result, config, limits, "optimized", portion(progress, 0.2, 1))
+        if not any(limit.is_of_outputs for limit in limits):
+            assert outcome.workload
+            exact = study.baseline.config
+            run = outcome.after if config == exact else study.score(outcome.workload.under(exact))
+            is_quantized = any(layer.op and layer.op.quantizes for layer in result.model.layers)
+            format = number_format([replace(exact, weights="fp16") if request.halve_weights else exact], is_quantized)
+            outcome = replace(outcome, verdicts=(*outcome.verdicts, *unmet(run, limits_of(ROUNDING[format]))))
+    if not outcome.reached:
+        headline = f"The optimized model misses its limits under {config}."
+    else:
+        headline = "Optimized:" if result.steps else "No rule applies to this model."
+    return delivered(replace(outcome, headline=headline), workload, request.out)

@@ -1,84 +1,124 @@
-"""Measures one configuration: a pass for times, then a pass beside the baseline for errors."""
+"""Profiles configurations as one study: times first, then errors, then findings."""
 
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 
-from ..config import DEFAULT_BASELINE, Config
-from ..findings import findings_of, results
-from ..measure.repeats import Repeats
-from ..measure.sampler import sample
-from ..measure.step_times import timed_steps
-from ..model.graph import Model
-from ..results.run import ModelInfo, Run, Step
-from ..study.baseline import open_baseline
-from ..study.budget import Budget
-from ..study.counterpart import opinions
-from ..study.guards import SHORT_OF_MEMORY, errors_so_far, fingerprint, times_alone, times_so_far, with_int8_error
-from ..study.judging import judged
-from ..study.probes import alternatives, repeatability
+from ..findings import explained, speed
+from ..findings.evidence import Evidence
+from ..improve.optimizer import optimized
+from ..ir.backend import OutOfMemory
+from ..judge.against import as_before, rulings
+from ..judge.limits import limits_of
+from ..model.spec import Spec
+from ..results.report import Report, Ruling
+from ..results.run import Finding, Importance, Run
+from ..study.baselines import open_baseline
+from ..study.counterpart import needs_opinion
+from ..study.profiler import Profiler
+from ..study.study import Entry, Study
 from ..study.workload import Workload
-from ..support.parent import fall_back_on, show_interim
-from ..support.progress import Progress, portion, silent
+from ..support.errors import InputError, Severity, TooLarge
+from ..support.progress import Progress, portion
+from .import_log import engine_of
+from .requests import Interim, Profile
+
+_TIMES_ONLY = "The comparison with the baseline has not finished, so there are times but no errors."
+_NO_FINDINGS = "The search for findings has not finished, so there are only times and errors."
+_NO_MEMORY = (
+    "Memory ran out while comparing, so there are times but no errors. Use a smaller input, or --baseline none."
+)
 
 
-def profile(
-    workload: Workload,
-    config: str,
-    baseline: str | Model = DEFAULT_BASELINE,
-    runs: int | None = None,
-    progress: Progress = silent,
-    all_probes: bool = False,
-) -> Run:
-    model, inputs, parsed = workload.model, workload.first_input, Config.parse(config)
-    against = open_baseline(workload, baseline)
-    with against, workload.prepare(parsed, progress=portion(progress, 0, 0.25)) as runner:
-        runner.watch = repeats = Repeats()
-        (timing,) = sample([runner], inputs, runs=runs, per_step=True, progress=portion(progress, 0.25, 0.6))
-        run = Run(
-            model=model.name,
-            config=str(parsed),
-            device=runner.device.name,
-            software=runner.device.software,
-            load_ms=runner.load_ms,
-            first_run_ms=timing.first_run_ms,
-            total_ms=median(timing.totals_ms),
-            untimed_total_ms=median(timing.samples_ms),
-            peak_bytes=runner.peak_bytes,
-            steps=_with_idle_layers(workload.info, timed_steps(runner.steps, timing, runner.device)),
-            info=workload.info,
-            subject=workload.spec if model.source or model.uncut else None,
-            baseline=against.name,
-            made_up=workload.is_made_up,
-            samples_ms=tuple(timing.totals_ms),
-            pace=timing.pace,
-            allocations=runner.allocations,
-            emulated=runner.emulated,
-            conditions=runner.conditions(),
-        )
-        show_interim(times_so_far(run))
-        repeats.complete(runner, inputs)
-        run = replace(run, fingerprint=fingerprint(workload, runner, repeats.first))
-        probed = list(repeatability(runner, inputs, repeats))
-        del repeats
-        fall_back_on(times_alone(run))
+def profile(request: Profile, workload: Workload, progress: Progress, interim: Interim) -> Report:
+    """Returns a run for each configuration, then the logs, with the rulings on the request's limits."""
+    limits, saved = limits_of(request.max_error, request.required), request.saved
+    if request.max_slowdown is not None and not saved:
+        raise InputError("--max-slowdown needs --against, the saved report to compare with.")
+    logs = with_speed_findings(workload, request.logs)
+    for place, run in enumerate(logs, len(request.configs)):
+        interim(place, run)
+    names = [str(config) for config in request.configs] or [run.config for run in logs]
+    olds = {name: saved.counterpart(workload.info, name) for name in names} if saved else {}
+    studies, notes = dict[Spec, list[int]](), list[Ruling]()
+    for place, config in enumerate(request.configs):  # saved runs may have had different inputs
+        spec, gone = as_before(workload.spec, workload.info, olds[str(config)]) if saved else (workload.spec, [])
+        studies.setdefault(spec, []).append(place)
+        for file in gone:
+            text = f"{file}, the saved run's input, is not here. A made-up one is used; give one with --input."
+            notes.append(Ruling(text, Severity.WARNING))
+    runs: dict[int, Run] = {}
+    for spec, places in studies.items():
+        own = workload if spec == workload.spec else workload.with_spec(spec)
+        runs |= _study(request, own, places, progress, interim)
+    ordered = [runs[place] for place in sorted(runs)]
+    notes += [x for run in ordered or logs for x in rulings(run, limits, olds.get(run.config), request.max_slowdown)]
+    return Report((*ordered, *logs), rulings=tuple(dict.fromkeys(notes)))
+
+
+def _study(
+    request: Profile, workload: Workload, places: Sequence[int], progress: Progress, interim: Interim
+) -> dict[int, Run]:
+    """Returns the finished runs of the configurations at these places of the request."""
+    configs, baseline = [request.configs[place] for place in places], open_baseline(workload, request.baseline)
+    thorough = request.all_probes or bool(request.required or request.saved) or request.max_error is not None
+    repeated = thorough and any(needs_opinion(config, baseline.config) for config in configs)
+    waiting, entries, runs = list(zip(configs, places, strict=True)), dict[Entry, int](), dict[int, Run]()
+
+    def timed(entry: Entry) -> None:
+        waiting.remove(found := next(pair for pair in waiting if pair[0] == entry.candidate.config))
+        entries[entry] = found[1]
+        interim(found[1], _unfinished(entry.run, "unfinished", _TIMES_ONLY, "the comparison has not finished"))
+
+    with Study(workload, baseline, repeated) as study:
+        profiler = Profiler(study, request.runs, thorough)
         try:
-            run, metrics, worst, expected = judged(run, workload, runner, against, portion(progress, 0.6, 0.92))
-            runner.close()
-            probed += results.findings(run, metrics, workload.unreadable, workload.noun)
-            show_interim(errors_so_far(against.restated(run)))
-            budget = Budget(run, all_probes)
-            with_int8 = with_int8_error(run, workload, budget)
-            probed[:0] = opinions(workload, run, against, worst, expected, budget, portion(progress, 0.92, 0.92))
-        except SHORT_OF_MEMORY:
-            return times_alone(run)
-    progress("Looking for findings", 0.92)
-    probed += alternatives(model, run, timing, inputs, runner.blobs, budget)
-    probed += budget.findings()
-    findings = findings_of(model, with_int8, runner.blobs, probed, against.config)
-    return against.restated(replace(with_int8, findings=findings))
+            profiler.time(configs, timed, portion(progress, 0, 0.6))
+            for entry, part in _with_progress(entries, portion(progress, 0.6, 0.9)):
+                profiler.compare(entry, part)
+                interim(entries[entry], _unfinished(entry.run, "unfinished", _NO_FINDINGS, entry.run.unjudged))
+            mergeable = _mergeable(workload)
+            for entry, part in _with_progress(entries, portion(progress, 0.9, 1)):
+                profiler.probe(entry, part)
+                evidence = Evidence(
+                    workload, entry.run, baseline.config, baseline.pairing, profiler.probes[entry], mergeable
+                )
+                runs[entries[entry]] = explained(evidence)
+                if len(configs) > 1:
+                    interim(entries[entry], runs[entries[entry]])
+        except (MemoryError, OutOfMemory, TooLarge):
+            if waiting:
+                raise
+            short = {
+                at: _unfinished(x.run, "memory", _NO_MEMORY, "memory ran out while comparing")
+                for x, at in entries.items()
+            }
+            runs = short | runs
+    if profiler.failures:  # the others have reached the caller as interim results
+        raise profiler.failures[0]
+    return runs
 
 
-def _with_idle_layers(model: ModelInfo, steps: list[Step]) -> tuple[Step, ...]:
-    """Every layer has a row, also one that the judged blobs do not depend on."""
-    ran, note = {step.layer_index for step in steps}, "not run: the chosen blobs do not depend on it"
-    return (*steps, *(Step.of(layer, note) for layer in model.layers if layer.index not in ran))
+def _with_progress(entries: Collection[Entry], progress: Progress) -> Iterator[tuple[Entry, Progress]]:
+    for number, entry in enumerate(entries):
+        yield entry, portion(progress, number / len(entries), (number + 1) / len(entries))
+
+
+def _unfinished(run: Run, topic: str, text: str, unjudged: str) -> Run:
+    """Returns a run as it is shown for now. It stays so if the rest fails or is cancelled."""
+    return replace(run, unjudged=unjudged, findings=(Finding(topic, Importance.NOTABLE, text),))
+
+
+def _mergeable(workload: Workload) -> set[int]:
+    """Returns the layers that `optimize` would remove. This dry run reads no large weights."""
+    known = workload.info.blobs
+    shapes = {blob: known[blob].shape for blob in workload.model.inputs if blob in known}
+    return {index for index, places in optimized(workload.model, shapes, workload.blobs).places.items() if not places}
+
+
+def with_speed_findings(workload: Workload, logs: Sequence[Run]) -> list[Run]:
+    """Returns imported runs with what their times say about the model."""
+    runs, mergeable = [], _mergeable(workload) if logs else set()
+    for run in logs:
+        evidence = Evidence(workload, replace(run, config=engine_of(run.steps)), mergeable=mergeable)
+        runs.append(replace(run, findings=tuple(sorted((*run.findings, *speed.findings(evidence)), key=Finding.rank))))
+    return runs

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from ..model.spec import Spec
 from ..support.errors import InputError
 from ..support.files import replacing
 from ..support.progress import Progress
-
-if TYPE_CHECKING:  # the window imports this module, and not the runners
-    from ..study.workload import Workload
+from .requests import opened
 
 EXPONENTS = np.arange(-40, 41, 0.5)  # the edges of the histograms, as powers of two; the outer bins take all beyond
 WORST = 50
@@ -34,11 +32,11 @@ class BlobSource(NamedTuple):
     blob: str
     is_baseline: bool = False  # only then may `config` name a file, since a report supplies configurations
 
-    def read(self, workload: "Workload", progress: Progress) -> Array:
-        from ..study.baseline import open_baseline
+    def read(self, progress: Progress) -> Array:
+        from ..study.baselines import open_baseline
 
         baseline = self.config if self.is_baseline else str(Config.parse(self.config))
-        found = open_baseline(workload, baseline).blobs([self.blob], progress)
+        found = open_baseline(opened(self.spec, progress), baseline).blobs([self.blob], progress)
         if self.blob not in found:
             raise NoTwin(f"It has no twin in {os.path.basename(self.config)}.")
         return found[self.blob]
@@ -50,8 +48,9 @@ class WeightSource(NamedTuple):
     name: str
     rounded_to: Element | None = None
 
-    def read(self, workload: "Workload", progress: Progress) -> Array:
-        values = next(block for block in workload.model.layers[self.layer].blocks if block.name == self.name).read()
+    def read(self, progress: Progress) -> Array:
+        blocks = opened(self.spec, progress).model.layers[self.layer].blocks
+        values = next(block for block in blocks if block.name == self.name).read()
         return widen(narrow(values, self.rounded_to), self.rounded_to) if self.rounded_to else values
 
 
@@ -60,7 +59,7 @@ Source = BlobSource | WeightSource
 
 @dataclass(frozen=True)
 class Side:
-    """One tensor. Its range and its histogram are of the finite values."""
+    """One tensor, summed up. Its range and its histogram are of the finite values."""
 
     shape: Shape
     values: Array
@@ -113,7 +112,7 @@ def summarize(values: Array, other: Array | None, remark: str = "") -> Inspectio
 
 
 def gap(values: Array, other: Array) -> Array:
-    """`values − other`: 0 where both are the same NaN or infinity, and infinite where only one is not finite."""
+    """Returns `values − other`: 0 for equal NaN or infinity, and infinite where only one side has it."""
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.subtract(values, other, dtype=np.float32)
     same = (values == other) | (np.isnan(values) & np.isnan(other))

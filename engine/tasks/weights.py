@@ -7,7 +7,6 @@ import numpy as np
 
 from ..ir.tensor import Array
 from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
-from ..support.progress import Progress, silent
 
 if TYPE_CHECKING:  # the window imports this module, and not the engines
     from ..study.workload import Workload
@@ -17,7 +16,7 @@ BINS = 48
 
 @dataclass(frozen=True)
 class WeightSummary:
-    """The range, mean, deviation and histogram are of the finite values."""
+    """Statistics of one block of weights. All but `nonfinite` leave out NaN and infinity."""
 
     minimum: float
     maximum: float
@@ -28,8 +27,8 @@ class WeightSummary:
     histogram: tuple[int, ...]  # equal bins from the minimum to the maximum
 
 
-def summarize_weights(workload: "Workload", layer_index: int, progress: Progress = silent) -> dict[str, WeightSummary]:
-    """By block. They are summed up in the worker, since the weights may be too large to send."""
+def summarize_weights(workload: "Workload", layer_index: int) -> dict[str, WeightSummary]:
+    """Sums up each block of a layer. That happens in the worker, since the weights may be too large to send."""
     return {block.name: summarize(block.read()) for block in workload.model.layers[layer_index].blocks}
 
 

@@ -5,8 +5,8 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import replace
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, noise, source, write_graph
@@ -15,13 +15,11 @@ from PIL import Image
 import layerscope
 from layerscope.app.cli import arguments, terminal
 from layerscope.app.cli.main import main
-from layerscope.app.session import tasks
-from layerscope.engine.judge.outcomes import Verification
+from layerscope.engine.improve.masking import MaskSearch
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.run import Kind, ModelInfo, Run, Step
 from layerscope.engine.study import describe as describing
 from layerscope.engine.support import process
-from layerscope.engine.tasks import fix as fixing
 
 SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
 SPEC_FLAGS += " --fit --antialias --task --decoder"
@@ -54,9 +52,7 @@ def command(capfd, tmp_path, monkeypatch, brief_timing):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process, "head_start", contextlib.nullcontext)
-    monkeypatch.setattr(
-        process.Worker, "call", lambda self, task, *values, interim=None, **options: task(*values, **options)
-    )
+    monkeypatch.setattr(process.Worker, "call", lambda self, task, *values, **options: task(*values, **options))
     write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("file", "x", 3, 8), "ReLU [red]\x1b[2J file>y")
     write_graph(tmp_path / "bare.param", "Input x >x", conv("a", "x", 3, 8))
     return run
@@ -126,7 +122,7 @@ def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
 def test_a_profile_describes_its_model_once(command, monkeypatch):
     inferences, infer = [], describing.infer
     monkeypatch.setattr(describing, "infer", lambda *given: inferences.append(given) or infer(*given))
-    run = tasks.profile(Spec("net.param"), "cpu", runs=1)
+    run = asking.profile(Spec("net.param"), "cpu", runs=1)
     assert (len(inferences), len(run.info.layers)) == (1, 3)
 
 
@@ -178,11 +174,12 @@ def test_a_saved_report_guards_the_time(command, tmp_path, old_ms, expected):
 
 
 @pytest.mark.parametrize(("passed", "expected"), [(True, 0), (None, 0), (False, 1)])
-def test_a_fix_that_fails_in_real_ncnn_exits_1(command, monkeypatch, passed, expected):
-    search, verdict = fixing.fix, Verification("What ncnn gave.", passed)
-    monkeypatch.setattr(fixing, "fix", lambda *given, **more: replace(search(*given, **more), verification=verdict))
+def test_a_fix_that_fails_in_real_ncnn_exits_1_and_writes_nothing(command, monkeypatch, tmp_path, passed, expected):
+    monkeypatch.setattr(MaskSearch, "verify", lambda *_: (passed, "What ncnn gave."))
     status, out, _ = command("fix net.param -c cpu --max-error 0.01 --out fixed.param")
-    assert (status, verdict.text in out) == (expected, True)
+    assert status == expected
+    assert "What ncnn gave." in out
+    assert (tmp_path / "fixed.param").exists() == (expected == 0)
 
 
 def test_a_log_needs_no_shape_and_no_run(command, tmp_path):

@@ -48,7 +48,7 @@ def test_the_sample_is_diagnosed_and_cured(command, replay, tmp_path):
 
 def test_a_limit_out_of_reach_is_status_1(command, tmp_path):
     status, out = command(f"fix overflow.param -c {CONFIG} --max-error 1e-12 --out cured.param")
-    assert (status, out.startswith("No masks"), (tmp_path / "cured.param").exists()) == (1, True, False)
+    assert (status, out.startswith("No cure"), (tmp_path / "cured.param").exists()) == (1, True, False)
 
 
 def test_a_case_prints_the_command_that_shows_it(command):

@@ -5,6 +5,7 @@ import struct
 import sys
 from contextlib import suppress
 
+import asking
 import psutil
 import pytest
 from graphs import conv, layer_rows, noise
@@ -13,11 +14,9 @@ from troubled import need, saved_model
 
 from layerscope import Error
 from layerscope.app.cli.main import main
-from layerscope.app.session import tasks
 from layerscope.engine.config import Config
 from layerscope.engine.runners.ncnn import link, places
 from layerscope.engine.runners.ncnn.android import adb, build, library
-from layerscope.engine.study.workload import Workload
 
 ON_PHONE = "ncnn,threads=1,on=adb"
 APP = {"lib/arm64-v8a/libncnn.so": elf(ARM64), "lib/armeabi-v7a/libncnn.so": elf(ARMV7), "classes.dex": b"dex"}
@@ -46,16 +45,16 @@ def processes_of(phone):
 
 
 def test_a_phone_profiles_and_is_sent_nothing_twice(phone, app, model):
-    run = tasks.profile(model, ON_PHONE, runs=1)
+    run = asking.profile(model, ON_PHONE, runs=1)
     assert "Pixel 7" in run.device
     assert run.output_error < 1e-4
     assert layer_rows(run)["a"].time_ms >= 0
     assert run.total_ms > 0
-    assert tasks.run(model, ON_PHONE)["b"].tobytes() == tasks.run(model, "ncnn,threads=1")["b"].tobytes()
+    assert asking.infer(model, ON_PHONE)["b"].tobytes() == asking.infer(model, "ncnn,threads=1")["b"].tobytes()
     sent = sum("cat >" in line for line in phone.lines())
     link.disconnect()
     assert psutil.wait_procs(processes_of(phone), 10)[1] == []
-    tasks.run(model, ON_PHONE)
+    asking.infer(model, ON_PHONE)
     assert sum("cat >" in line for line in phone.lines()) == sent == 3  # the agent, the library and the weights
 
 
@@ -175,7 +174,8 @@ def test_a_full_phone_keeps_no_part_of_a_file(phone, app):
 
 
 def test_an_unplugged_phone_is_reported_and_serves_again_once_it_is_back(phone, app, model):
-    with Workload.open(model).prepare(Config.parse(ON_PHONE)) as runner:
+    workload = asking.opened(model)
+    with workload.under(Config.parse(ON_PHONE)).prepare(workload.dataset.first.arrays, timed=True) as runner:
         inputs = {"x": noise((8, 6, 6))}
         expected = runner.run(inputs)["b"]
         phone.attach()

@@ -6,13 +6,13 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
 from troubled import open_model, saved_model
 
 from layerscope import Error
-from layerscope.app.session import tasks
 from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.runners.ncnn import link, protocol
@@ -45,10 +45,10 @@ def new_net():
 def test_flags_are_reached_in_a_library_without_setters(tmp_path):
     model = saved_model(tmp_path, noise((16, 12, 12)), conv("a", "x", 16, 16))
     configs = [f"{ON_PHONE},{setting}" for setting in ("conv=winograd23", "conv=winograd63", "conv=gemm")]
-    expected = [tasks.run(model, config)["a"].tobytes() for config in configs]
+    expected = [asking.infer(model, config)["a"].tobytes() for config in configs]
     assert len(set(expected)) == len(configs)
     without(tmp_path, *(f"ncnn_option_set_use_{flag}" for flag in FLAGS))
-    assert [tasks.run(model, config)["a"].tobytes() for config in configs] == expected
+    assert [asking.infer(model, config)["a"].tobytes() for config in configs] == expected
     net = new_net()
     for chosen in FLAGS:  # ncnn's own getters read them back
         for flag in FLAGS:
@@ -59,9 +59,9 @@ def test_flags_are_reached_in_a_library_without_setters(tmp_path):
 
 def test_a_library_that_lacks_a_function_or_a_layer_type_is_refused_by_name(tmp_path):
     with pytest.raises(Error, match=r"built without .HardSwish.*TanH"):
-        tasks.run(saved_model(tmp_path, noise((1, 2, 2)), "TanH a x>a", "HardSwish b a>b"), ON_PHONE)
+        asking.infer(saved_model(tmp_path, noise((1, 2, 2)), "TanH a x>a", "HardSwish b a>b"), ON_PHONE)
     with pytest.raises(Error, match="needs a build with Vulkan"):
-        tasks.run(saved_model(tmp_path, noise((1, 2, 2)), "ReLU a x>a"), "ncnn-vulkan,on=adb")
+        asking.infer(saved_model(tmp_path, noise((1, 2, 2)), "ReLU a x>a"), "ncnn-vulkan,on=adb")
     without(tmp_path, "ncnn_mat_get_cstep")
     with pytest.raises(Error, match=r"does not export ncnn_mat_get_cstep.*--library"):
         new_net()
@@ -92,15 +92,15 @@ def test_the_gpus_of_a_library_with_vulkan_are_listed_with_its_default_first(tmp
 def test_a_crash_names_the_inner_types_that_the_library_lacks(tmp_path):
     fused = saved_model(tmp_path, noise((4, 4, 4)), conv("a", "x", 4, 4, more="9=5"))
     with pytest.raises(Error, match=r"segmentation fault.*lacks .*Mish.*inside other layers"):
-        tasks.run(fused, ON_PHONE)
-    assert tasks.run(saved_model(tmp_path, -np.ones((1, 1, 1)), "ReLU a x>a"), ON_PHONE)["a"] == 0
+        asking.infer(fused, ON_PHONE)
+    assert asking.infer(saved_model(tmp_path, -np.ones((1, 1, 1)), "ReLU a x>a"), ON_PHONE)["a"] == 0
 
 
 def test_a_binary_graph_has_the_texts_values_and_memory_is_measured(tmp_path):
     text = saved_model(tmp_path, noise((16, 256, 256)), conv("a", "x", 16, 16, kernel=1))
     binary = replace(text, path=str(write_model(open_model(text), tmp_path / "packed.param.bin")[0]))
-    assert np.array_equal(*(next(iter(tasks.run(model, ON_PHONE).values())) for model in (text, binary)))
-    run = tasks.profile(text, ON_PHONE, runs=1)
+    assert np.array_equal(*(next(iter(asking.infer(model, ON_PHONE).values())) for model in (text, binary)))
+    run = asking.profile(text, ON_PHONE, runs=1)
     assert layer_rows(run)["a"].output_bytes == 4 << 20
     assert 8 << 20 < run.peak_bytes < 32 << 20
 

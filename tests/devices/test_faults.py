@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import asking
 import psutil
 import pytest
 from devices.shims import script
@@ -89,20 +90,20 @@ def test_a_hang_is_ended_on_both_sides(prepared, monkeypatch):
 
 def test_a_lost_connection_is_no_crash(board, sshd, branching, monkeypatch):
     link.disconnect()
-    tasks.run(branching, f"ncnn,on={board}")
+    asking.infer(branching, Config("ncnn", on=board))
     processes = agents(psutil.Process(sshd.process.pid))
     befall(monkeypatch, next(x for x in processes[0].parents() if "sshd" in x.name()).kill)
     with pytest.raises(EngineError, match=r"board was lost.*connected") as caught:
-        tasks.run(branching, f"ncnn,on={board}")
+        asking.infer(branching, Config("ncnn", on=board))
     assert not isinstance(caught.value, Crash)
     assert all_end(processes)
-    assert tasks.run(branching, f"ncnn,on={board}")
+    assert asking.infer(branching, Config("ncnn", on=board))
 
 
 def test_cancelling_ends_an_agent_that_hangs(board, sshd, branching):
     link.disconnect()
     with Worker() as worker:
-        worker.call(tasks.run, branching, f"ncnn,on={board}")
+        worker.call(tasks.run, branching, Config("ncnn", on=board))
         processes = agents(psutil.Process(sshd.process.pid))
         processes[0].suspend()
         worker.cancel()
@@ -114,7 +115,7 @@ def test_cancelling_ends_an_agent_that_hangs(board, sshd, branching):
 )
 def test_ssh_asks_no_questions(board, branching, host, advice):
     with pytest.raises(InputError, match=advice):
-        tasks.run(branching, f"ncnn,on=ssh:{host}")
+        asking.infer(branching, f"ncnn,on=ssh:{host}")
 
 
 @pytest.mark.parametrize(
@@ -134,7 +135,7 @@ def test_what_a_device_lacks_is_named(named, branching, tmp_path, monkeypatch, p
     monkeypatch.setattr(protocol, "MOST_NOISE", 1000)
     script(tmp_path / "bin" / program, text)
     with pytest.raises(layerscope.Error, match=advice):
-        tasks.run(branching, "ncnn,on=box")
+        asking.infer(branching, "ncnn,on=box")
     assert not list(named.iterdir())
 
 
@@ -149,7 +150,7 @@ def test_a_command_that_waits_is_given_up(named, branching, tmp_path, monkeypatc
     monkeypatch.setattr(channel, "time", SimpleNamespace(sleep=tick))
     script(tmp_path / "bin" / "python3", rf"printf '\033[2JPassword: ' >&2; : >{tmp_path}/asked; exec sleep 600")
     with pytest.raises(InputError, match=r"box cannot be reached \(no answer in 1 s.*password") as caught:
-        tasks.run(branching, "ncnn,on=box")
+        asking.infer(branching, "ncnn,on=box")
     assert str(caught.value).isprintable()
     assert not [x for x in psutil.Process().children(recursive=True) if x.name() == "sleep"]
 
@@ -157,8 +158,8 @@ def test_a_command_that_waits_is_given_up(named, branching, tmp_path, monkeypatc
 def test_a_library_without_a_layer_type_is_refused_by_name(named, branching, monkeypatch):
     monkeypatch.setattr(runner, "has_layer", lambda _, type: type != "Pooling")
     with pytest.raises(InputError, match=r"built without .?Pooling"):
-        tasks.run(branching, "ncnn,on=box")
-    assert tasks.run(replace(branching, blobs=("add",)), "ncnn,on=box")
+        asking.infer(branching, "ncnn,on=box")
+    assert asking.infer(replace(branching, blobs=("add",)), "ncnn,on=box")
 
 
 @pytest.mark.parametrize(
@@ -171,15 +172,15 @@ def test_a_place_cannot_be_a_command(on):
 
 def test_a_transport_is_one_entry_of_a_table(named, branching, monkeypatch):
     with pytest.raises(InputError, match=r'"jail" is no way.*adb, ssh'):
-        tasks.run(branching, "ncnn,on=jail:box")
+        asking.infer(branching, "ncnn,on=jail:box")
     monkeypatch.setitem(places.TRANSPORTS, "jail", lambda on: Command(on, places.named()[on.partition(":")[2]]))
-    run = tasks.profile(branching, "ncnn,on=jail:box", "reference", runs=1)
+    run = asking.profile(branching, "ncnn,on=jail:box", "reference", runs=1)
     assert "jail:box" in run.device
     assert run.output_error < 1e-4
 
 
 def test_a_saved_report_connects_to_nothing(named, branching, tmp_path, capsys):
-    layerscope.Report((tasks.profile(branching, "ncnn,on=box", "reference", runs=1),)).to_json(tmp_path / "old.json")
+    layerscope.Report((asking.profile(branching, "ncnn,on=box", "reference", runs=1),)).to_json(tmp_path / "old.json")
     places.add("box", ["sh", "-c", f"touch {tmp_path}/connected"])
     assert main(["profile", branching.path, "--against", str(tmp_path / "old.json")]) == 2
     assert "-c ncnn,on=box" in capsys.readouterr().err

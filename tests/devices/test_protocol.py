@@ -13,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import layerscope
-from layerscope.app.session import tasks
 from layerscope.engine.runners.ncnn import link, protocol
 from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.runners.ncnn.protocol import MARK, header, read_reply, read_until
@@ -100,7 +99,7 @@ def fuzz(case, monkeypatch, seeds):
     answers, requests = {}, [b""]
     write, read = link.Link._exchange, protocol.read_reply
 
-    def asking(self, code, numbers, parts, work_s):
+    def exchanging(self, code, numbers, parts, work_s):
         requests.append(header(code, numbers, sum(map(len, parts))) + b"".join(parts))
         return write(self, code, numbers, parts, work_s)
 
@@ -111,11 +110,11 @@ def fuzz(case, monkeypatch, seeds):
 
     def profile():
         link.disconnect()
-        return tasks.profile(case, "ncnn,threads=1,on=box", "reference", runs=1)
+        return asking.profile(case, "ncnn,threads=1,on=box", "reference", runs=1)
 
     profile()  # sends the weights
     with monkeypatch.context() as patch:
-        patch.setattr(link.Link, "_exchange", asking)
+        patch.setattr(link.Link, "_exchange", exchanging)
         patch.setattr(link, "read_reply", hearing)
         error = profile().output_error
     answers[b""] = MARK + answers[b""]

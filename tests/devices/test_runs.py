@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import replace
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
@@ -11,13 +12,11 @@ from troubled import FP32_TAG, big_sum, quantized, saved_model
 
 import layerscope
 from layerscope.app.cli.main import main
-from layerscope.app.session import tasks
 from layerscope.engine.config import Config
 from layerscope.engine.runners.ncnn import link, net, sensors, transport
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.registry import engine
-from layerscope.engine.study.workload import Workload
-from layerscope.engine.tasks import sweep
+from layerscope.engine.study.alternatives import configs_to_try
 
 
 def topics(run):
@@ -25,7 +24,7 @@ def topics(run):
 
 
 def test_a_profile_has_times_memory_errors_and_conditions(on, branching, tmp_path):
-    run = tasks.profile(branching, f"ncnn,threads=1,on={on}", "reference", runs=3)
+    run = asking.profile(branching, f"ncnn,threads=1,on={on}", "reference", runs=3)
     rows = layer_rows(run)
     assert all(row.rel_error < 1e-4 and row.local_rel_error < 1e-4 and row.time_ms >= 0 for row in rows.values())
     assert min(run.load_ms, run.first_run_ms, run.untimed_total_ms, rows["a"].time_ms, run.peak_bytes) > 0
@@ -49,7 +48,7 @@ def test_values_of_any_rank_arrive_and_return_whole(on, tmp_path, shape):
 def test_blobs_equal_the_local_ones_to_the_bit(board, branching, tmp_path_factory):
     int8 = quantized(tmp_path_factory.mktemp("int8"), [300] * 4)
     for case in (replace(branching, blobs=("a", "relu", "add", "pool")), int8):
-        here, there = (tasks.run(case, f"ncnn,threads=1,on={on}") for on in ("local", board))
+        here, there = (asking.infer(case, f"ncnn,threads=1,on={on}") for on in ("local", board))
         assert {x: here[x].tobytes() for x in here} == {x: there[x].tobytes() for x in there}
 
 
@@ -65,7 +64,7 @@ def test_the_outputs_of_a_split_are_not_fetched_each(named, branching, monkeypat
         return reply
 
     monkeypatch.setattr(link.Link, "ask", counting)
-    run = tasks.profile(branching, f"ncnn,precision={precision},on=box", "reference", runs=1)
+    run = asking.profile(branching, f"ncnn,precision={precision},on=box", "reference", runs=1)
     assert sum(size // (4 * 16 * 12 * 12) for size in sizes) == fetched
     assert (layer_rows(run)["s"].local_rel_error > 0) == (precision == "bf16")
 
@@ -73,7 +72,9 @@ def test_the_outputs_of_a_split_are_not_fetched_each(named, branching, monkeypat
 def test_memory_is_that_of_the_model_whatever_ran_before(on, tmp_path):
     def peak(side):
         case = saved_model(tmp_path, noise((16, side, side)), conv("a", "x", 16, 64, kernel=1), "Pooling p a>p 4=1")
-        return tasks.profile(case, f"ncnn,threads=1,on={on}", "none", runs=1).peak_bytes / ((16 + 64) * side * side * 4)
+        return asking.profile(case, f"ncnn,threads=1,on={on}", "none", runs=1).peak_bytes / (
+            (16 + 64) * side * side * 4
+        )
 
     assert all(0.9 < peak(side) < 2.5 for side in (256, 128))
 
@@ -81,7 +82,7 @@ def test_memory_is_that_of_the_model_whatever_ran_before(on, tmp_path):
 def test_vulkan_has_the_total_and_the_blobs_and_says_what_it_lacks(board, branching):
     if not engine("ncnn-vulkan").devices():
         pytest.skip("ncnn finds no Vulkan device")
-    run = tasks.profile(branching, f"ncnn-vulkan,on={board}", "reference", runs=1)
+    run = asking.profile(branching, f"ncnn-vulkan,on={board}", "reference", runs=1)
     assert all(row.rel_error < 1e-4 and row.time_ms is None for row in layer_rows(run).values())
     assert run.total_ms > 0
     assert {"untimed", "payoff"} <= topics(run)
@@ -89,7 +90,7 @@ def test_vulkan_has_the_total_and_the_blobs_and_says_what_it_lacks(board, branch
 
 def test_a_custom_layer_is_computed_here_and_left_out_of_the_devices_time(on, tmp_path):
     case = saved_model(tmp_path, noise((3, 8, 8)), "ReLU a x>a", "YoloV5Focus focus a>focus", conv("c", "focus", 12, 4))
-    run = tasks.profile(case, f"ncnn,on={on}", "reference", runs=1)
+    run = asking.profile(case, f"ncnn,on={on}", "reference", runs=1)
     assert run.output_error < 1e-4
     assert [name for name, row in layer_rows(run).items() if row.time_ms is None] == ["focus"]
 
@@ -112,7 +113,7 @@ def test_weights_are_sent_once_and_the_least_recently_used_give_way(named, tmp_p
     def run(value):
         weights = [FP32_TAG, np.full(72, value, np.float32)]
         case = saved_model(tmp_path, np.ones((8, 1, 1)), conv("c", "x", 8, 8, kernel=1), weights=weights)
-        assert tasks.run(case, "ncnn,on=box")["c"].ravel().tolist() == [9 * value] * 8
+        assert asking.infer(case, "ncnn,on=box")["c"].ravel().tolist() == [9 * value] * 8
         time.sleep(0.02)  # files' times are coarse
         return len(sent)
 
@@ -140,30 +141,30 @@ def set_sensors(named, tmp_path, monkeypatch):
 
 
 def test_heat_is_recorded_and_a_throttled_run_is_marked(set_sensors, branching):
-    assert "throttled" not in topics(tasks.profile(branching, "ncnn,on=box", "none", runs=1))
+    assert "throttled" not in topics(asking.profile(branching, "ncnn,on=box", "none", runs=1))
     heat = lambda activity, _: activity == "Timing" and set_sensors(celsius=80, limit=1200)  # noqa: E731
-    run = tasks.profile(branching, "ncnn,threads=1,on=box", "none", runs=1, progress=heat)
+    run = asking.profile(branching, "ncnn,threads=1,on=box", "none", runs=1, progress=heat)
     assert str(run.conditions) == "1 thread, 2000 → 1200 MHz, 40 → 80 °C, throttled"
     assert "throttled" in topics(run)
 
 
 def test_a_sweep_lets_a_warm_device_cool(set_sensors, branching, monkeypatch):
-    tasks.profile(branching, "ncnn,on=box", "none", runs=1)
+    asking.profile(branching, "ncnn,on=box", "none", runs=1)
     set_sensors(celsius=60, limit=1000)
     rests = []
     monkeypatch.setattr(sensors, "sleep", lambda seconds: rests.append(seconds) or set_sensors(celsius=42, limit=1000))
-    result = tasks.sweep(branching, ["ncnn,threads=1,on=box", "ncnn,pack=1,on=box"], budget_s=600)
+    result = asking.sweep(branching, ["ncnn,threads=1,on=box", "ncnn,pack=1,on=box"], budget_s=600)
     assert len(rests) == 1
     assert [point.throttled for point in result.points] == [True, True]
 
 
 def test_a_sweep_tries_the_devices_own_options(named, branching, monkeypatch):
-    model = Workload.open(branching).model
+    model = asking.opened(branching).model
     (cpu,) = engine("ncnn").devices_on("box")
     eight = replace(cpu, cores=8, lacks={"precision=bf16": "no"})
     found = {"ncnn": [eight], "ncnn-vulkan": [replace(eight, engine="ncnn-vulkan")]}
     monkeypatch.setattr(type(engine("ncnn")), "devices_on", lambda self, *_: found[self.traits.name])
-    configs = sweep.candidates(model, ["ncnn,on=box"])
+    configs = configs_to_try(model, [Config("ncnn", on="box")])
     assert {config.on for config in configs} == {"box"}
     tried = {f"{key}={value}" for config in configs for key, value in config.settings().items()}
     assert {"threads=1", "threads=4", "cores=little", "cores=all", "precision=fp16a", "conv=winograd43"} <= tried
@@ -173,8 +174,8 @@ def test_a_sweep_tries_the_devices_own_options(named, branching, monkeypatch):
 
 def test_cores_choose_the_threads_and_are_exported(on, branching):
     (device,) = engine("ncnn").devices_on(on)
-    assert tasks.profile(branching, f"ncnn,on={on},cores=all", "none", runs=1).conditions.threads == device.cores
-    assert tasks.profile(branching, f"ncnn,on={on},cores=big", "none", runs=1).conditions.cores == "big"
+    assert asking.profile(branching, f"ncnn,on={on},cores=all", "none", runs=1).conditions.threads == device.cores
+    assert asking.profile(branching, f"ncnn,on={on},cores=big", "none", runs=1).conditions.cores == "big"
     little = ncnn_settings("ncnn,on=adb,cores=little", "c++")
     assert "ncnn::set_cpu_powersave(1);" in little
     assert "net.opt.num_threads = ncnn::get_little_cpu_count();" in little
@@ -186,33 +187,33 @@ def test_fix_searches_and_verifies_through_sshd(board, tmp_path):
     config = f"ncnn-vulkan,precision=fp16s,on={board}"
     if not engine("ncnn-vulkan").devices():
         pytest.skip("ncnn finds no Vulkan device")
-    result = tasks.fix(big_sum(tmp_path), config, 1e-2, str(tmp_path / "cured.param"))
+    result = asking.fix(big_sum(tmp_path), config, 1e-2, str(tmp_path / "cured.param"))
     assert result.masks
-    assert result.verification.passed
-    assert config in result.verification.text
+    assert result.verified
+    assert config in result.verification
     cured = replace(result.spec, path=str(tmp_path / "cured.param"), weights=None, masks=())
-    assert tasks.profile(cured, config, "reference", runs=1).output_error < 1e-2
+    assert asking.profile(cured, config, "reference", runs=1).output_error < 1e-2
 
 
 def test_an_arm_overflow_is_seen_and_cured_on_the_emulated_device(arm, tmp_path):
     case = saved_model(tmp_path, 1500 + noise((8, 7, 7)), "Pooling mean x>mean 0=1 1=7", "AbsVal y mean>y")
     config = f"ncnn,precision=fp16a,threads=1,on={arm}"
-    run = tasks.profile(case, config, "reference", runs=1)
+    run = asking.profile(case, config, "reference", runs=1)
     assert (run.output_error, run.emulated, run.peak_bytes) == (np.inf, True, None)
     assert "aarch64" in run.device
-    result = tasks.fix(case, config, 1e-2, str(tmp_path / "cured.param"))
-    assert result.verification.passed
-    assert config in result.verification.text
+    result = asking.fix(case, config, 1e-2, str(tmp_path / "cured.param"))
+    assert result.verified
+    assert config in result.verification
     cured = replace(case, path=str(tmp_path / "cured.param"))
-    assert tasks.profile(cured, config, "reference", runs=1).output_error < 1e-2
+    assert asking.profile(cured, config, "reference", runs=1).output_error < 1e-2
 
 
 def test_an_option_that_the_library_cannot_switch_is_refused(named, branching, monkeypatch):
     option = net.Net.option
     monkeypatch.setattr(net.Net, "option", lambda self, name, *x: None if "43" in name else option(self, name, *x))
-    assert tasks.run(branching, "ncnn,on=box,conv=gemm")
+    assert asking.infer(branching, "ncnn,on=box,conv=gemm")
     with pytest.raises(layerscope.Error, match=r"conv=winograd23 is not available.*no switch"):
-        tasks.run(branching, "ncnn,on=box,conv=winograd23")
+        asking.infer(branching, "ncnn,on=box,conv=winograd23")
 
 
 def test_devices_are_named_listed_and_removed(tmp_path, capsys, monkeypatch):

@@ -3,26 +3,31 @@ import re
 from dataclasses import replace
 from itertools import count
 
+import asking
 import numpy as np
 import pytest
-from graphs import conv, layer_rows, noise
+from graphs import conv, layer_rows, noise, point
 from troubled import big_product, big_sum, need, open_model, quantized, saved_model, scale
 
 from layerscope.app.session import tasks
-from layerscope.engine.findings import findings_of
-from layerscope.engine.measure.difference import top5_agreement
+from layerscope.engine.findings import explained
+from layerscope.engine.findings.evidence import Evidence
+from layerscope.engine.findings.probes import payoff
+from layerscope.engine.inputs.dataset import Sample
+from layerscope.engine.judge.judge import Judge
 from layerscope.engine.measure.sampler import Timing
 from layerscope.engine.ops import OPS
 from layerscope.engine.results.run import Importance, Kind
-from layerscope.engine.study.probes import payoff
+from layerscope.engine.study.probes import Rival
 from layerscope.engine.support.units import format_bytes
+from layerscope.engine.tasks.profile import _mergeable
 
 HALF = "cpu,precision=fp16s,threads=1"
 
 
 def profile(case, config, runs=1):
     need(config)
-    return tasks.profile(case, config, runs=runs)
+    return asking.profile(case, config, runs=runs)
 
 
 def about(run, topic):
@@ -35,8 +40,8 @@ def with_times(case, run, time_of):
     """The run with made-up times, so that what is said of them does not depend on the machine."""
     total = sum(map(time_of, run.steps))
     steps = tuple(replace(step, time_ms=time_of(step), time_share=time_of(step) / total) for step in run.steps)
-    run = replace(run, steps=steps)
-    return replace(run, findings=findings_of(open_model(case), run, run.info.outputs))
+    workload = asking.opened(case)
+    return explained(Evidence(workload, replace(run, steps=steps), mergeable=_mergeable(workload)))
 
 
 @pytest.mark.parametrize("config", [HALF, "vulkan,precision=fp16a"])
@@ -124,7 +129,7 @@ def test_the_scale_of_an_all_zero_channel_is_flagged_and_the_output_is_finite(tm
     assert name == "q"
     assert re.search(f"{word}.* weight scale for channel 2", finding.text)
     assert layer_rows(run)["q"].nonfinite == 0
-    assert (tasks.run(case, "cpu")["q"][2] == 1).all()
+    assert (asking.infer(case, "cpu")["q"][2] == 1).all()
 
 
 def test_saturation_is_counted_and_its_damage_measured(tmp_path):
@@ -201,8 +206,8 @@ def test_crossings_and_conversions_are_costed(tmp_path):
 def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):
     run = profile(saved_model(tmp_path, noise((4, 4, 4)), "ReLU r x>y"), "reference")
     run = replace(run, load_ms=900, first_run_ms=110)
-    assert "after 101 inferences" in payoff(run, Timing(0, [2.0] * 5), 10, Timing(0, [12.0] * 5)).text
-    assert "never" in payoff(run, Timing(0, [2.0] * 5), 10, Timing(0, [1.0] * 5)).text
+    assert "after 101 inferences" in payoff(run, Rival(10, Timing(0, [12.0] * 5), Timing(0, [2.0] * 5))).text
+    assert "never" in payoff(run, Rival(10, Timing(0, [1.0] * 5), Timing(0, [2.0] * 5))).text
 
 
 def test_results_that_differ_between_runs_are_found(tmp_path, monkeypatch):
@@ -229,10 +234,16 @@ def test_a_healthy_model_gets_a_short_calm_list(tmp_path, sample):
 
 def test_top5_agreement_applies_to_class_scores_only(tmp_path):
     lines = ["Split s x>a,b", "InnerProduct fc a>fc 0=10 2=100", "ReLU map b>map"]
-    model, scores = open_model(saved_model(tmp_path, noise((10, 1, 1)), *lines)), np.arange(10.0)
-    assert top5_agreement(model, {"fc": np.roll(scores, -2)}, {"fc": scores}) == 3
-    assert top5_agreement(model, {"fc": scores * np.nan}, {"fc": scores}) == 0
-    assert top5_agreement(model, {"map": scores}, {"map": scores}) is None
+    case, scores = saved_model(tmp_path, noise((10, 1, 1)), *lines), np.arange(10, dtype=np.float32)
+
+    def shared(blob, own):
+        judge = Judge(open_model(case), case)
+        mark = judge.mark(Sample("", {}, {}), {blob: own}, {blob: scores})
+        return judge.scored(point("cpu", 1), [mark]).top5_agreement
+
+    assert shared("fc", np.roll(scores, -2)) == 3
+    assert shared("fc", scores * np.nan) == 0
+    assert shared("map", scores) is None
 
 
 @pytest.mark.parametrize("tail", [[], ["BatchNorm bn fc>bn 0=128"], ["Flatten flat fc>flat"]])

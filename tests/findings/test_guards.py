@@ -2,12 +2,12 @@
 
 from itertools import count
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, noise
 from troubled import FP32_TAG, INT8_TAG, need, saved_model
 
-from layerscope.app.session import tasks
 from layerscope.engine.ops import OPS
 from layerscope.engine.runners.planned import PlannedRunner
 
@@ -26,7 +26,7 @@ def two_int8_layers(folder, x):
 
 @pytest.mark.parametrize("top", [0.02, 900])
 def test_a_calibration_for_other_values_is_serious(tmp_path, top):
-    run = tasks.profile(two_int8_layers(tmp_path, noise((8, 12, 12)).clip(-2, 2) * top / 2), "cpu", runs=1)
+    run = asking.profile(two_int8_layers(tmp_path, noise((8, 12, 12)).clip(-2, 2) * top / 2), "cpu", runs=1)
     first, said = run.findings[0], " ".join(finding.text for finding in run.findings)
     assert (first.topic, first.importance, first.layer_index) == ("int8-whole", "serious", 1)
     assert f"calibrated for values up to 4.1, and gets {top}." in first.text
@@ -34,19 +34,21 @@ def test_a_calibration_for_other_values_is_serious(tmp_path, top):
 
 
 def test_no_configuration_of_a_ruined_model_wins_a_sweep(tmp_path):
-    sweep = tasks.sweep(two_int8_layers(tmp_path, noise((8, 12, 12)) / 255), ["cpu,pack=1"], budget_s=0.1)
-    assert "int8 ruins the baseline too" in sweep.lines(0.1)[-1]
+    sweep = asking.sweep(
+        two_int8_layers(tmp_path, noise((8, 12, 12)) / 255), ["cpu,pack=1"], budget_s=0.1, max_error=0.1
+    )
+    assert "int8 ruins the baseline too" in sweep.lines()[-1]
 
 
 @pytest.mark.parametrize(("gain", "holds"), [(255, False), (1, True)])
 def test_no_cure_is_written_for_a_ruined_model(tmp_path, gain, holds):
     case, out = two_int8_layers(tmp_path, gain * noise((8, 12, 12))), tmp_path / "fixed.param"
-    result = tasks.fix(case, "cpu,precision=fp16s", 0.1, str(out))
-    assert (result.holds, out.exists(), "int8 ruins the baseline" in result.lines()[0]) == (holds, holds, not holds)
+    result = asking.fix(case, "cpu,precision=fp16s", 0.1, str(out))
+    assert (result.reached, out.exists(), "int8 ruins the baseline" in result.lines()[0]) == (holds, holds, not holds)
 
 
 def test_a_sound_calibration_is_measured_and_passes(tmp_path):
-    run = tasks.profile(two_int8_layers(tmp_path, noise((8, 12, 12))), "cpu", runs=1)
+    run = asking.profile(two_int8_layers(tmp_path, noise((8, 12, 12))), "cpu", runs=1)
     assert 0.005 < run.int8_error < 0.05
     untimed = {finding.importance for finding in run.findings if finding.saves_ms is None}
     assert (run.unjudged, untimed) == ("", {"ordinary"})
@@ -57,7 +59,7 @@ def test_nan_in_an_input_is_named_first(tmp_path, config):
     need(config)
     x = noise((8, 8, 8))
     x[0, ::3] = np.nan
-    run = tasks.profile(saved_model(tmp_path, x, "Pooling pool x>y 0=0 1=3 2=2"), config, runs=1)
+    run = asking.profile(saved_model(tmp_path, x, "Pooling pool x>y 0=0 1=3 2=2"), config, runs=1)
     assert (run.findings[0].importance, run.findings[0].text[:26]) == ("serious", 'The input "x" holds 24 NaN')
     assert not any("or the driver" in finding.text for finding in run.findings)
 
@@ -69,14 +71,14 @@ def test_nan_in_an_input_is_named_first(tmp_path, config):
 def test_odd_weights_are_named(tmp_path, value, config, cause):
     weights = FP32_TAG, np.full(64, value, np.float32), np.zeros(8, np.float32)
     case = saved_model(tmp_path, noise((8, 4, 4)) * 1e4, conv("c", "x", 8, 8, kernel=1), weights=weights)
-    first = tasks.profile(case, config, runs=1).findings[0].text
+    first = asking.profile(case, config, runs=1).findings[0].text
     assert (cause in first, "fault of the kernel" in first) == (True, False), first
 
 
 def test_one_odd_run_among_the_timed_ones_is_found(tmp_path, monkeypatch):
     calls = count()
     monkeypatch.setattr(OPS["TanH"], "reference", lambda self, x: [x + np.float32(next(calls) == 30)])
-    run = tasks.profile(saved_model(tmp_path, noise((4, 4, 4)), "TanH racy x>y"), "reference", runs=20)
+    run = asking.profile(saved_model(tmp_path, noise((4, 4, 4)), "TanH racy x>y"), "reference", runs=20)
     assert "different outputs: 1 of " in by_topic(run)["repeatability"].text
 
 
@@ -85,5 +87,5 @@ def test_the_times_outlive_a_comparison_that_runs_out_of_memory(tmp_path, monkey
         raise MemoryError
 
     monkeypatch.setattr(PlannedRunner, "stream_stored", stream)
-    run = tasks.profile(saved_model(tmp_path, noise((4, 4, 4)), "TanH a x>y"), "cpu", runs=1)
+    run = asking.profile(saved_model(tmp_path, noise((4, 4, 4)), "TanH a x>y"), "cpu", runs=1)
     assert (run.total_ms > 0, run.output_error, list(by_topic(run))) == (True, None, ["memory"])

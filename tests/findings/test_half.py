@@ -1,20 +1,20 @@
 """An fp16 verdict says whom it is about, and warns only of what ncnn does."""
 
+import asking
 import numpy as np
 import pytest
 from graphs import noise
 from troubled import big_sum, crash_ncnn, hide_ncnn, loud_convolution, need, saved_model
 
-from layerscope.app.session import tasks
 from layerscope.engine.results.run import Importance
-from layerscope.engine.study import counterpart
+from layerscope.engine.study.study import Study
 
 GPU, PHONE = "vulkan,precision=fp16a", "cpu,precision=fp16a,threads=1"
 
 
 def findings(case, config):
     need(config)
-    run = tasks.profile(case, config, runs=1)
+    run = asking.profile(case, config, runs=1)
     return [(x.topic, x.layer_index and run.info.layers[x.layer_index].name, x) for x in run.findings]
 
 
@@ -38,8 +38,8 @@ def test_where_ncnn_is_wrong_and_we_are_right_that_comes_first(tmp_path, monkeyp
 
 
 def test_a_toggle_does_not_run_the_counterpart_again(tmp_path, monkeypatch):
-    case, asked, opinion = saved_model(tmp_path, noise((4, 4, 4)), "TanH t x>y"), [], counterpart._opinion
-    monkeypatch.setattr(counterpart, "_opinion", lambda *given: asked.append(1) or opinion(*given))
+    case, asked, score = saved_model(tmp_path, noise((4, 4, 4)), "TanH t x>y"), [], Study.score
+    monkeypatch.setattr(Study, "score", lambda *given: asked.append(1) or score(*given))
     first, second = (of_topic(findings(case, config), "ncnn") for config in (GPU, f"{GPU},storage=image"))
     assert (first, len(asked), first[0][1].importance) == (second, 1, Importance.ORDINARY)
     np.save(tmp_path / "x.npy", noise((4, 4, 4), seed=1))

@@ -1,29 +1,31 @@
 import math
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
+import asking
 import numpy as np
 import pytest
+from asking import fix
 from graphs import conv, noise
 from troubled import big_product, big_sum, crash_ncnn, hide_ncnn, loud_convolution, need, open_model, saved_model, scale
 
 import layerscope
 from layerscope import Error
 from layerscope.app.session import tasks
-from layerscope.app.session.tasks import fix, save_masked
+from layerscope.app.session.tasks import save_model
 from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
-from layerscope.engine.improve.saving import keep
-from layerscope.engine.improve.search import grow, prune
+from layerscope.engine.improve import masking
+from layerscope.engine.improve.saving import drafted
+from layerscope.engine.improve.search import Search
 from layerscope.engine.judge.limits import Limit
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.runners.ncnn.loading import check_loads
 from layerscope.engine.runners.ncnn.net import Net
-from layerscope.engine.study.workload import Workload
 from layerscope.engine.support.errors import EngineError
-from layerscope.engine.tasks import fix as fixing
 
 HALF, PHONE, GPU = "cpu,precision=fp16s,threads=1", "cpu,precision=fp16a,threads=1", "vulkan,precision=fp16a"
 UP_AND_DOWN = "ReLU first x>first", "ReLU before first>before", scale("up", "before", 1e4), scale("down", "up", 1e-4)
@@ -42,8 +44,12 @@ def masks_of(result):
     return {layer.name: layer.mask for layer in result.masks}
 
 
+def inferences_of(result):
+    return int(re.search(r"found in (\d+) inferences", result.headline)[1])
+
+
 def error_of(case, config):
-    return worst_error(tasks.run(case, config), tasks.run(case, "reference"))
+    return worst_error(asking.infer(case, config), asking.infer(case, "reference"))
 
 
 def test_the_masks_span_producer_and_consumer(tmp_path):
@@ -51,25 +57,27 @@ def test_the_masks_span_producer_and_consumer(tmp_path):
     case, out = big_sum(tmp_path), tmp_path / "fixed.param"
     result = fix(case, GPU, 0.01, str(out))
     assert masks_of(result) == {"sum": 19, "between": 19, "down": 19}
-    assert (result.reached, result.before.error, result.target) == (True, math.inf, "ncnn's Vulkan engine")
+    assert (result.reached, result.before.error) == (True, math.inf)
+    assert "ncnn's Vulkan engine" in result.headline
     assert result.after.error == error_of(replace(case, path=str(out)), GPU) < 0.01
     assert out.read_text().replace(" 31=19", "") == Path(case.path).read_text()
-    for dropped in result.spec.masks:
-        assert error_of(replace(case, masks=tuple(set(result.spec.masks) - {dropped})), GPU) > 0.01
+    masks = {(layer.index, layer.mask) for layer in result.masks}
+    for dropped in masks:
+        assert error_of(replace(case, masks=tuple(masks - {dropped})), GPU) > 0.01
 
 
 def test_the_written_file_is_verified_in_ncnn(tmp_path):
     need(GPU)
     need("ncnn-vulkan,precision=fp16a")
     result = fix(big_sum(tmp_path), GPU, 0.01, str(tmp_path / "fixed.param"))
-    assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
+    assert (result.verified, "from ∞ without" in result.verification) == (True, True)
 
 
 def test_the_cheapest_mask_is_preferred(tmp_path, without_ncnn):
     need(GPU)
     result = fix(big_product(tmp_path), GPU, 0.01)
     assert masks_of(result) == {"dot": 1}
-    assert "pip install" in result.verification.text
+    assert "pip install" in result.verification
     assert sorted(path.name for path in tmp_path.iterdir()) == ["net.bin", "net.param", "x.npy"]
 
 
@@ -80,10 +88,10 @@ def test_on_the_cpu_a_neutral_layer_spares_the_layers_before(tmp_path, config):
     assert [(x.name, x.mask, x.widened) for x in result.masks] == [("up", 3, ("before",)), ("down", 3, ())]
     old, new = (set(Path(path).read_text().splitlines()) for path in (case.path, out))
     assert sorted(line.split()[0] for line in new - old) == ["7", "BinaryOp", "BinaryOp", "Power"]
-    run = tasks.profile(result.spec, config, runs=1)
+    run = asking.profile(result.spec, config, runs=1)
     assert (run.info.path, run.output_error < 0.01) == (str(out), True)
     assert not [finding for finding in run.findings if finding.fixable or "overflow" in finding.text]
-    np.testing.assert_equal(tasks.run(result.spec, "reference"), tasks.run(case, "reference"))
+    np.testing.assert_equal(asking.infer(result.spec, "reference"), asking.infer(case, "reference"))
     assert "ncnnoptimize and ncnn2int8 delete masks" in result.warnings[-1]
     assert not fix(result.spec, config, 0.01).masks
 
@@ -92,9 +100,9 @@ def test_a_cure_with_new_layers_can_be_run_again_and_saved_later(tmp_path):
     case = overflowing(tmp_path)
     cured = fix(case, PHONE, 0.01).spec
     assert (cured.origin, Path(cured.path).name, error_of(cured, PHONE) < 0.01) == (case.path, "net-fixed.param", True)
-    assert Path(save_masked(cured, str(tmp_path / "out.param")).path).read_bytes() == Path(cured.path).read_bytes()
+    assert Path(save_model(cured, str(tmp_path / "out.param")).path).read_bytes() == Path(cured.path).read_bytes()
     with pytest.raises(Error, match="reads it"):
-        save_masked(cured, case.path)
+        save_model(cured, case.path)
 
 
 def test_a_model_without_files_is_cured_kept_and_saved(tmp_path):
@@ -102,8 +110,8 @@ def test_a_model_without_files_is_cured_kept_and_saved(tmp_path):
     model = replace(open_model(case), source=b"")
     cure = layerscope.fix(model, {"x": np.load(tmp_path / "x.npy")}, PHONE)
     cure.save(tmp_path / "out.param")
-    for spec in (replace(case, path=str(tmp_path / "out.param")), keep(Workload(cure.model, case), "new").spec):
-        assert worst_error(tasks.run(spec, PHONE), tasks.run(case, "reference")) < 0.01
+    for spec in (replace(case, path=str(tmp_path / "out.param")), drafted(cure.workload, "new").spec):
+        assert worst_error(asking.infer(spec, PHONE), asking.infer(case, "reference")) < 0.01
 
 
 def test_a_binary_graph_gets_a_neutral_layer_and_keeps_its_blobs_numbers(tmp_path):
@@ -146,8 +154,12 @@ def test_winograd_in_half_is_cured(tmp_path):
 def test_it_searches_and_verifies_on_a_device(tmp_path, arm):
     config = f"ncnn,precision=fp16a,on={arm}"
     result = fix(overflowing(tmp_path), config, 0.01, str(tmp_path / "fixed.param"))
-    assert (masks_of(result), result.before.error, "aarch64" in result.device) == ({"up": 3, "down": 3}, math.inf, True)
-    assert (result.verification.passed, config in result.verification.text) == (True, True)
+    assert (masks_of(result), result.before.error, "aarch64" in result.after.device) == (
+        {"up": 3, "down": 3},
+        math.inf,
+        True,
+    )
+    assert (result.verified, config in result.verification) == (True, True)
 
 
 DAMAGES = {
@@ -187,7 +199,7 @@ def test_a_file_that_ncnn_rejects_is_not_written(tmp_path, last):
     need("ncnn")
     case, out = overflowing(tmp_path, f"{last} -23330=4,9,1,1,1"), tmp_path / "fixed.param"
     result = fix(case, PHONE, 0.01, str(out))
-    assert (result.holds, result.verification.passed, out.exists()) == (False, False, False)
+    assert (result.reached, result.verified, out.exists()) == (False, False, False)
     assert result.lines()[0].startswith("No cure was found")
     assert not [line for line in result.lines() if line.startswith(("Masked", "No mask is", "Verified", "Wrote"))]
 
@@ -201,7 +213,7 @@ def test_a_custom_layer_is_loaded_with_its_weights(tmp_path):
     )
     weights = [np.float32([1, 2, 3]), bytes(4), noise(16), noise(4)]
     case = saved_model(tmp_path, noise((4, 4, 4)), "Gain g x>g", conv("c", "g", 4, 4, kernel=1), weights=weights)
-    workload = Workload.open(replace(case, plugins=(str(tmp_path / "gain.py"),)))
+    workload = asking.opened(replace(case, plugins=(str(tmp_path / "gain.py"),)))
     assert check_loads(workload.model, Config("ncnn")) == ""
     (tmp_path / "net.bin").write_bytes((tmp_path / "net.bin").read_bytes()[:-12])
     with pytest.raises(EngineError, match="rejects"):
@@ -211,7 +223,7 @@ def test_a_custom_layer_is_loaded_with_its_weights(tmp_path):
 def test_a_model_with_a_custom_layer_is_verified(tmp_path):
     need("ncnn-vulkan,precision=fp16a")
     case = saved_model(tmp_path, 20 + noise((2, 8, 8)), "YoloV5Focus before x>before", *UP_AND_DOWN[2:])
-    assert fix(case, GPU, 0.01, str(tmp_path / "fixed.param")).verification.passed
+    assert fix(case, GPU, 0.01, str(tmp_path / "fixed.param")).verified
 
 
 def test_a_split_that_hands_on_large_values_is_masked_even_without_ncnn(tmp_path, without_ncnn):
@@ -228,22 +240,22 @@ def test_what_only_ncnn_needs_is_added(tmp_path):
     prior = "PriorBox prior a,b>prior -23300=1,300.0 -23301=1,400.0 -23302=1,2.0 9=-233 10=-233 11=-233.0 12=-233.0"
     result = fix(saved_model(tmp_path, noise((4, 4, 4)), "Split s x>a,b", prior), GPU, 0.01)
     assert [(layer.name, layer.mask, layer.for_ncnn) for layer in result.masks] == [("prior", 1, True)]
-    assert (result.verification.passed, "from ∞ without" in result.verification.text) == (True, True)
+    assert (result.verified, "from ∞ without" in result.verification) == (True, True)
 
 
 def test_a_check_that_dies_is_a_failure(tmp_path, monkeypatch):
     need("ncnn")
     crash_ncnn(monkeypatch)
     result = fix(overflowing(tmp_path), PHONE, 0.01, str(tmp_path / "fixed.param"))
-    assert (result.reached, result.holds, (tmp_path / "fixed.param").exists()) == (True, False, False)
+    assert (result.verified, result.reached, (tmp_path / "fixed.param").exists()) == (False, False, False)
 
 
 def test_many_culprits_cost_a_bounded_number_of_trials(tmp_path, monkeypatch, without_ncnn):
-    monkeypatch.setattr(fixing, "_MOST_LAYER_TRIALS", 0)
+    monkeypatch.setattr(masking, "_MOST_LAYER_TRIALS", 0)
     chain = [f"ReLU b{n} b{n - 1}>b{n}" for n in range(1, 60)]
     chain[49] = scale("b50", "b49", 1e-4)
     result = fix(saved_model(tmp_path, 20 + noise((4, 2, 2)), scale("b0", "x", 1e4), *chain), PHONE, 0.01)
-    assert (len(result.masks), result.inferences < 30, "cut short" in result.warnings[0]) == (51, True, True)
+    assert (len(result.masks), inferences_of(result) < 30, "cut short" in result.warnings[0]) == (51, True, True)
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(300, marks=pytest.mark.exhaustive)])
@@ -254,7 +266,7 @@ def test_one_culprit_among_many_layers_takes_a_few_dozen_inferences(tmp_path, wi
     lines[at : at + 2] = [scale(f"b{at}", f"b{at - 1}", 1e4), scale(f"b{at + 1}", f"b{at}", 1e-4)]
     result = fix(saved_model(tmp_path, 20 + noise((4, 2, 2)), *lines), GPU, 0.01)
     assert masks_of(result) == {f"b{at}": 19, f"b{at + 1}": 19}
-    assert result.inferences <= 24
+    assert inferences_of(result) <= 24
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -268,7 +280,7 @@ def test_the_search_needs_no_good_ranking(seed):
         tried.add(frozenset(masks.items()))
         return all(masks.get(index, 0) & mask == mask for index, mask in needs.items())
 
-    assert prune(grow({}, layers, options, passes, lambda: False), options, passes, lambda: False) == needs
+    assert Search(options, passes, lambda: True).extended({}, layers) == needs
     assert len(tried) <= 12 + 16 * len(needs)
 
 
@@ -307,7 +319,7 @@ def test_a_limit_out_of_reach_writes_nothing(tmp_path):
 def test_what_cannot_be_judged_is_not_written(tmp_path, without_ncnn, line, reason):
     result = fix(saved_model(tmp_path, -np.ones((4, 4, 4)), line), HALF, 0.01, str(tmp_path / "out.param"))
     [verdict] = result.lines()
-    assert (result.holds, reason in verdict, (tmp_path / "out.param").exists()) == (False, True, False)
+    assert (result.reached, reason in verdict, (tmp_path / "out.param").exists()) == (False, True, False)
 
 
 @pytest.mark.parametrize("name", ["net.param", "net.bin", "x.npy", "other.bin", "missing/out.param", "."])
@@ -321,20 +333,20 @@ def test_a_name_that_would_lose_a_file_or_cannot_work_is_refused(tmp_path, name)
 
 def test_a_saved_graph_finds_its_weights_and_spares_other_files(tmp_path):
     case = replace(big_product(tmp_path), masks=((2, 3),))
-    saved = save_masked(case, str(tmp_path / "new.param"))
+    saved = save_model(case, str(tmp_path / "new.param"))
     assert (tmp_path / "new.bin").read_bytes() == (tmp_path / "net.bin").read_bytes()
     assert [layer.mask for layer in open_model(Spec(saved.path)).layers] == [0, 0, 3, 0]
     assert ["CPU" in saved.warnings[0], "Vulkan" in saved.warnings[1], "ncnn2int8" in saved.warnings[2]] == [True] * 3
     (tmp_path / "taken.bin").write_bytes(b"precious")
-    saved = save_masked(case, str(tmp_path / "taken.param"))
-    assert ((tmp_path / "taken.bin").read_bytes(), saved.weights) == (b"precious", str(tmp_path / "net.bin"))
-    assert "taken.bin" in saved.warnings[0]
+    with pytest.raises(Error, match=r"taken\.bin: this file would be lost"):
+        save_model(case, str(tmp_path / "taken.param"))
+    assert (tmp_path / "taken.bin").read_bytes() == b"precious"
 
 
 @pytest.mark.parametrize(("name", "binary"), [("out.param.bin", True), ("out.param", False)])
 def test_a_binary_graph_is_saved_in_the_form_that_its_name_asks_for(tmp_path, name, binary):
     graph, _ = write_model(open_model(big_product(tmp_path)), tmp_path / "packed.param.bin")
-    model = open_model(Spec(save_masked(Spec(str(graph), masks=((2, 1),)), str(tmp_path / name)).path))
+    model = open_model(Spec(save_model(Spec(str(graph), masks=((2, 1),)), str(tmp_path / name)).path))
     assert (model.layers[2].mask, model.weights_path.name) == (1, "out.bin")
     assert model.source.startswith(b"7767517") != binary
 
@@ -349,7 +361,7 @@ def test_the_prior_box_of_a_published_detector_is_named_and_cured(shared, tmp_pa
     config, culprit = "ncnn-vulkan,precision=fp16a", "stage8_2/sum/prior_box"
     need(config)
     case = Spec(str(shared / "models/trained/wechat_qr_ssd/model.param"), blobs=("mbox_priorbox",))
-    first = tasks.profile(case, config, runs=1).findings[0]
+    first = asking.profile(case, config, runs=1).findings[0]
     assert (first.topic, culprit in first.text) == ("nonfinite", True)
     result = fix(case, config, 0.01, str(tmp_path / "fixed.param"))
-    assert (masks_of(result), result.verification.passed) == ({culprit: 1}, True)
+    assert (masks_of(result), result.verified) == ({culprit: 1}, True)

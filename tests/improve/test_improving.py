@@ -1,16 +1,17 @@
 from dataclasses import replace
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, noise, source, write_graph
-from troubled import FP32_TAG, need, open_model
+from troubled import FP32_TAG, need, open_model, saved_model, scale
 
 import layerscope
 from layerscope.app.session import tasks
 from layerscope.engine.improve.quantizer.calibration import Calibration, Recipe
 from layerscope.engine.improve.quantizer.layers import with_layers
 from layerscope.engine.improve.quantizer.rounding import compensated
-from layerscope.engine.judge.limits import Limit
+from layerscope.engine.judge.limits import ROUNDING, Limit
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.shapes import infer
 from layerscope.engine.model.spec import InputSpec, Spec
@@ -54,20 +55,24 @@ def int8_layers(path):
 
 def test_an_optimized_model_is_checked_in_ncnn_and_written_with_its_weights(uneven, tmp_path):
     need("ncnn")
-    result = tasks.optimize(uneven, str(tmp_path / "lean.param"), halve_weights=True)
-    assert (result.in_ncnn, result.input_count, result.after.layers) == (True, 12, 9)
-    assert result.after.weight_bytes < 0.55 * result.before.weight_bytes
+    result = asking.optimize(uneven, str(tmp_path / "lean.param"), halve_weights=True)
+    assert (result.verified, len(result.after.inputs), len(result.after.info.layers)) == (True, 12, 9)
+    assert result.after.info.weight_bytes < 0.55 * result.before.info.weight_bytes
     assert 1e-5 < error_of(tmp_path / "lean.param", uneven) < 5e-3
 
 
 def test_a_model_that_moves_too_far_is_not_written(uneven, tmp_path):
     before = set(tmp_path.iterdir())
-    result = tasks.optimize(uneven, str(tmp_path / "lean.param"), halve_weights=True, max_error=1e-7)
-    assert (result.holds, "Nothing was written" in result.lines()[0], set(tmp_path.iterdir())) == (False, True, before)
+    result = asking.optimize(uneven, str(tmp_path / "lean.param"), halve_weights=True, max_error=1e-7)
+    assert (result.reached, "Nothing was written" in result.lines()[0], set(tmp_path.iterdir())) == (
+        False,
+        True,
+        before,
+    )
 
 
 @pytest.mark.parametrize("name", ["net.param", "net.PARAM.bin", "precious.param", "lean.txt", "missing/lean.param"])
-@pytest.mark.parametrize("task", [tasks.optimize, tasks.quantize])
+@pytest.mark.parametrize("task", [asking.optimize, asking.quantize])
 def test_no_file_is_lost(uneven, tmp_path, task, name):
     (tmp_path / "precious.bin").write_bytes(b"precious")
     with pytest.raises(layerscope.InputError, match=tmp_path.name):
@@ -75,7 +80,7 @@ def test_no_file_is_lost(uneven, tmp_path, task, name):
 
 
 def test_each_step_that_helps_is_kept_and_convolutions_hand_on_int8(uneven, tmp_path):
-    result = tasks.quantize(uneven, str(tmp_path / "int8.param"))
+    result = asking.quantize(uneven, str(tmp_path / "int8.param"))
     assert int8_layers(tmp_path / "int8.param") == {"a": 102, "d": 101, "p": 2, "q": 2, "y": 2}
     assert any(step.startswith("Equalised channel ranges: kept") for step in result.steps)
     assert error_of(tmp_path / "int8.param", uneven) < 0.03
@@ -103,25 +108,25 @@ def test_compensation_lowers_the_error_of_sums_of_terms_that_vary_together():
 
 
 def test_a_limit_keeps_some_layers_in_float_and_one_out_of_reach_writes_nothing(uneven, tmp_path):
-    out, everything = tmp_path / "int8.param", tasks.quantize(uneven)
-    result = tasks.quantize(uneven, str(out), max_error=everything.mean_error * 0.7)
-    assert (result.holds, 0 < len(int8_layers(out)) < 5) == (True, True)
+    out, everything = tmp_path / "int8.param", asking.quantize(uneven)
+    result = asking.quantize(uneven, str(out), max_error=everything.after.mean_error * 0.7)
+    assert (result.reached, 0 < len(int8_layers(out)) < 5) == (True, True)
     for limits in ({"max_error": 1e-7}, {"required": [Limit.parse("weight_bytes<=100")]}):
-        assert not tasks.quantize(uneven, str(tmp_path / "never.param"), **limits).holds
+        assert not asking.quantize(uneven, str(tmp_path / "never.param"), **limits).reached
     assert not list(tmp_path.glob("never.*"))
 
 
 def test_quantizing_needs_real_inputs(uneven):
     with pytest.raises(layerscope.InputError, match="--input FOLDER"):
-        tasks.quantize(replace(uneven, inputs=()))
+        asking.quantize(replace(uneven, inputs=()))
 
 
 def test_a_written_table_is_read_back_however_it_was_saved(uneven, tmp_path):
     table = tmp_path / "net.table"
-    tasks.quantize(uneven, str(tmp_path / "first.param"), table_out=str(table))
+    asking.quantize(uneven, str(tmp_path / "first.param"), table_out=str(table))
     kept = [line for line in table.read_text().splitlines() if not line.startswith("d ")]
     table.write_text("\r\n".join(["", *kept, "# d 1.0"]), "utf-16")
-    tasks.quantize(uneven, str(tmp_path / "int8.param"), table=str(table))
+    asking.quantize(uneven, str(tmp_path / "int8.param"), table=str(table))
     assert int8_layers(tmp_path / "int8.param").keys() == {"a", "p", "q", "y"}
     op = layerscope.load(tmp_path / "int8.param").producers["q"].op
     scales = {name: np.float32(values) for name, *values in map(str.split, kept)}
@@ -140,7 +145,7 @@ def test_a_written_table_is_read_back_however_it_was_saved(uneven, tmp_path):
 def test_a_wrong_table_is_refused_at_its_line(uneven, tmp_path, text, message):
     (tmp_path / "net.table").write_text(text)
     with pytest.raises(layerscope.InputError, match=message):
-        tasks.quantize(uneven, table=str(tmp_path / "net.table"))
+        asking.quantize(uneven, table=str(tmp_path / "net.table"))
 
 
 def test_wild_scales_are_flagged(tmp_path):
@@ -168,5 +173,48 @@ def test_flat_pictures_calibrate(tmp_path, level):
 @pytest.mark.parametrize(("fair", "warned"), [(0, False), (2, True)])
 def test_lost_answers_get_a_warning_where_no_limit_guards_them(uneven, monkeypatch, fair, warned):
     monkeypatch.setitem(METRICS, "top1_agreement", replace(METRICS["top1_agreement"], fair=fair))
-    result = tasks.quantize(replace(uneven, task="classify"), config="cpu,threads=1")
+    result = asking.quantize(replace(uneven, task="classify"), config="cpu,threads=1")
     assert any("The answers change visibly: Top-1" in warning for warning in result.warnings) == warned
+
+
+def test_the_verdict_is_on_inputs_that_were_not_calibrated_on(uneven, monkeypatch):
+    seen, add = set(), Calibration.add
+    monkeypatch.setattr(Calibration, "add", lambda self, blob, x: seen.add(x.tobytes()) or add(self, blob, x))
+    judged = {result.name for result in asking.quantize(uneven, config="cpu").after.inputs}
+    assert judged == {f"{seed}.npy" for seed in range(12) if noise(SHAPE, seed).tobytes() not in seen}
+    assert len(judged) == 3
+
+
+@pytest.mark.parametrize("task", [asking.optimize, asking.quantize])
+def test_a_changed_model_is_judged_in_the_precision_that_it_will_run_in(tmp_path, task):
+    lines = conv("y", "x", 8, 4, 1), scale("up", "y", 1e5), "UnaryOp size up>size 0=0", "UnaryOp root size>root 0=5"
+    spec = saved_model(tmp_path, noise(SHAPE), *lines, weights=[FP32_TAG, noise(36)])
+    (tmp_path / "inputs").mkdir()
+    for seed in range(8):
+        np.save(tmp_path / "inputs" / f"{seed}.npy", noise(SHAPE, seed))
+    spec = replace(spec, inputs=(InputSpec(file=str(tmp_path / "inputs")),))
+    assert task(spec, config="cpu", max_error=0.1).reached
+    assert not task(spec, config="cpu,precision=fp16s", max_error=0.1).reached
+
+
+def test_the_map_of_layers_follows_every_rewrite(uneven):
+    outcome = asking.quantize(uneven, config="cpu")
+    old, new = open_model(uneven).layers, outcome.model.layers
+    became = {old[index].name: [new[place].name for place in places] for index, places in outcome.places.items()}
+    assert (became["a"], became["r"], became["y"]) == (["a"], [], ["y"])
+
+
+def test_a_trained_model_keeps_its_outputs_in_int8_in_ncnn(shared, tmp_path):
+    need("ncnn")
+    original, photos = shared / "models/trained/mtcnn_pnet/model.param", shared / "models/photos"
+    given = InputSpec(file=str(photos / "calibration"), shape=(3, 96, 96), mean=(127.5,), norm=(1 / 128,))
+    outcome = asking.quantize(Spec(str(original), inputs=(given,)), str(tmp_path / "int8.param"))
+    assert outcome.verified
+    assert len(int8_layers(tmp_path / "int8.param")) == 5
+    unseen = Spec(str(tmp_path / "int8.param"), inputs=(replace(given, file=str(photos / "test")),))
+    assert (
+        1e-3
+        < asking.profile(unseen, "ncnn", str(original), runs=1).mean_error
+        < 1.5 * outcome.after.mean_error
+        < ROUNDING["int8"]
+    )

@@ -1,5 +1,6 @@
 """Shapes that are worked out, files that are fed, and the advice when a shape or a line is wrong."""
 
+import asking
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,7 +10,6 @@ from layerscope.app.notation import parse_per_channel
 from layerscope.engine.model import guess
 from layerscope.engine.model.preprocessing import mended
 from layerscope.engine.model.spec import InputSpec, Spec
-from layerscope.engine.study.workload import Workload
 
 X = "Input x 0 1 x"
 CONV = "Convolution c 1 1 x a 0=4 1=3 3=2 4=1 6=108"
@@ -27,7 +27,7 @@ DECODER = (
 def opened(folder, lines, *inputs):
     path = folder / "net.ncnn.param"
     path.write_text("\n".join(["7767517", f"{len(lines)} {sum(int(x.split()[3]) for x in lines)}", *lines, ""]))
-    return Workload.open(Spec(str(path), inputs=inputs))
+    return asking.opened(Spec(str(path), inputs=inputs))
 
 
 def shapes(workload):
@@ -54,7 +54,7 @@ def said(workload):
 )
 def test_the_graph_tells_the_shape(tmp_path, lines, shape):
     workload = opened(tmp_path, (X, *lines))
-    assert workload.first_input["x"].shape == shape
+    assert workload.dataset.first.arrays["x"].shape == shape
     assert f"Assumed the input {'x'.join(map(str, shape))}," in said(workload)
 
 
@@ -110,13 +110,13 @@ def test_prepare_never_guesses_but_profile_does(tmp_path):
 def test_npz_and_raw_floats(tmp_path):
     x, lines = np.arange(24, dtype="f4").reshape(2, 3, 4), (X, "Input z 0 1 z", "BinaryOp add 2 1 x z y")
     np.savez(both := tmp_path / "both.npz", x=x, z=-x)
-    np.testing.assert_equal(opened(tmp_path, lines, InputSpec(file=str(both))).first_input, {"x": x, "z": -x})
+    np.testing.assert_equal(opened(tmp_path, lines, InputSpec(file=str(both))).dataset.first.arrays, {"x": x, "z": -x})
     x.tofile(raw := tmp_path / "x.raw")
     workload = opened(tmp_path, lines, InputSpec("x", str(raw), (2, 3, 4), mean=(1,)))
-    np.testing.assert_equal(workload.first_input["x"], x)
+    np.testing.assert_equal(workload.dataset.first.arrays["x"], x)
     assert "without --mean" in said(workload)
     with pytest.raises(layerscope.InputError, match="96 bytes, but 2x3x5 in float32 takes 120"):
-        _ = opened(tmp_path, lines, InputSpec("x", str(raw), (2, 3, 5))).first_input
+        _ = opened(tmp_path, lines, InputSpec("x", str(raw), (2, 3, 5))).dataset.first.arrays
 
 
 def test_heic_says_how_to_convert(tmp_path):

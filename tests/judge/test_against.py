@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, noise, write_graph
@@ -28,14 +29,14 @@ def old(tmp_path, monkeypatch):
     weigh()
     for name, colour in (("a.png", "teal"), ("b.png", "gold")):
         Image.new("RGB", (8, 8), colour).save(name)
-    Report((tasks.profile(Spec("net.param", inputs=(PHOTO,)), "reference", runs=1),)).to_json("old.json")
+    Report((asking.profile(Spec("net.param", inputs=(PHOTO,)), "reference", runs=1),)).to_json("old.json")
     return Report.from_json("old.json").runs[0]
 
 
 def again(old, *inputs, baseline="reference"):
     """What is wrong with a new run, under a tight limit on its error and a loose one on its time."""
     spec = Spec("net.param", inputs=inputs)
-    run = tasks.profile(as_before(spec, tasks.describe(spec), old)[0], "reference", baseline, runs=1)
+    run = asking.profile(as_before(spec, tasks.describe(spec), old)[0], "reference", baseline, runs=1)
     return [f"{x.severity}: {x.text}" for x in rulings(run, limits_of(1e-3), old, 1e9) if x.severity]
 
 

@@ -3,9 +3,11 @@
 import re
 import tracemalloc
 
+import asking
 import numpy as np
 import onnx
 import pytest
+from asking import export_case
 from graphs import conv, layer_rows, noise, source, write_graph
 from onnx import helper, numpy_helper
 
@@ -16,9 +18,7 @@ from layerscope.engine.judge.pairing.walk import pair
 from layerscope.engine.model.graph import Encoding
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.runners.original import NcnnOriginal
-from layerscope.engine.study import baseline as baselines
-from layerscope.engine.study.workload import Workload
-from layerscope.engine.tasks.case import export_case
+from layerscope.engine.study import baselines
 from layerscope.engine.tasks.tensors import BlobSource, NoTwin
 
 X = noise((4, 8, 8))
@@ -230,8 +230,9 @@ def test_saved_blobs_pair_by_name_or_by_value(tmp_path, good):
 def test_a_missing_output_is_not_judged(tmp_path, good):
     np.savez(tmp_path / "part.npz", **layerscope.prepare(good, blobs=["y"]).run({"x": X}))
     assert checked(good, tmp_path / "part.npz", blobs=["y", "c"]).unjudged == 'part.npz has no twin of "c"'
-    with pytest.raises(layerscope.Error, match='no twin of "c"'):
-        layerscope.fix(good, {"x": X}, "cpu,precision=fp16s", baseline=tmp_path / "part.npz", blobs=["y", "c"])
+    cure = layerscope.fix(good, {"x": X}, "cpu,precision=fp16s", baseline=tmp_path / "part.npz", blobs=["y", "c"])
+    assert not cure.reached
+    assert 'no twin of "c"' in str(cure)
 
 
 @pytest.mark.parametrize(
@@ -268,17 +269,15 @@ def test_fix_sweep_case_and_tensors_take_a_file(tmp_path, good, original):
     swept = layerscope.sweep(bad, {"0": X}, "cpu,threads=1", baseline=original, budget_s=0.1)
     cure = layerscope.fix(bad, {"0": X}, "cpu,precision=fp16s", baseline=original, max_error=1e-3)
     assert (cure.reached, [cure.error, swept.points[0].error]) == (False, pytest.approx([error] * 2, rel=0.01))
-    workload = Workload.open(Spec(str(bad.path)))
+    workload = asking.opened(Spec(str(bad.path)))
     case = export_case(workload, "cpu", 7, 7, str(tmp_path / "case.param"), baseline=str(original))
     assert (case.error > 0.5, case.command.count("case.expected.npz")) == (True, 1)
-    ours, theirs = (
-        BlobSource(workload.spec, x, "8", True).read(workload, lambda *_: None) for x in ("cpu", str(original))
-    )
+    ours, theirs = (BlobSource(workload.spec, x, "8", True).read(lambda *_: None) for x in ("cpu", str(original)))
     assert np.allclose(np.maximum(ours, 0), theirs, atol=1e-5)
     with pytest.raises(NoTwin):
-        BlobSource(workload.spec, "none", "8", True).read(workload, lambda *_: None)
+        BlobSource(workload.spec, "none", "8", True).read(lambda *_: None)
     with pytest.raises(layerscope.Error, match="no engine"):
-        BlobSource(workload.spec, str(original), "8").read(workload, lambda *_: None)
+        BlobSource(workload.spec, str(original), "8").read(lambda *_: None)
 
 
 def test_pairing_holds_a_few_blobs_however_deep_the_model(tmp_path):

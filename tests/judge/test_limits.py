@@ -1,16 +1,19 @@
 import csv
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import conv, graph, layer_rows, source
+from graphs import conv, graph, layer_rows, point, source
 
 import layerscope
 from layerscope import InputError, Report
-from layerscope.engine.judge.grounds import Grounds
-from layerscope.engine.judge.limits import Limit, Unjudged, run_figures
-from layerscope.engine.judge.outcomes import Point, Sweep
+from layerscope.engine.inputs.dataset import Sample
+from layerscope.engine.judge.judge import Judge
+from layerscope.engine.judge.limits import Limit, Unjudged, figures_of
+from layerscope.engine.judge.ranking import Ranking
+from layerscope.engine.model.graph import Layer, Model
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.change import change_between
 from layerscope.engine.results.exports.page import write_page
@@ -68,10 +71,10 @@ def test_a_broken_or_empty_baseline_proves_nothing(inputs, reason):
 
 
 def why_unjudged(inputs):
-    grounds = Grounds()
-    for values in inputs:
-        grounds.add({"y": np.float32(values)})
-    return grounds.unjudged
+    judge = Judge(Model(Path("net.param"), (Layer(0, "Input", "y", (), ("y",)),)), Spec("net.param", task="tensor"))
+    sides = [{"y": np.float32(values)} for values in inputs] or [{}]
+    marks = [judge.mark(Sample("", {}, {}), side, side) for side in sides]
+    return judge.scored(point("cpu", 1), marks).unjudged
 
 
 def test_one_input_with_a_detection_is_enough():
@@ -80,15 +83,15 @@ def test_one_input_with_a_detection_is_enough():
 
 def test_a_sweep_chooses_within_its_limits_and_never_by_an_emulated_time():
     figures = {"emulated": (1, 9, True), "large": (2, 8, False), "small": (3, 5, False)}
-    points = tuple(
-        Point(config=name, device="", time_ms=time, samples_ms=(), load_ms=0, error=0, peak_bytes=size, emulated=fake)
-        for name, (time, size, fake) in figures.items()
-    )
-    sweep = Sweep(Spec("net.param"), "reference", points)
+    points = tuple(point(name, time, 0, size, emulated=fake) for name, (time, size, fake) in figures.items())
+    sweep = Ranking(Spec("net.param"), points)
     assert [point.config for point in (sweep.best()["time"], *sweep.frontier("error"))] == ["large", "large"]
-    assert replace(sweep, required=(Limit("peak_bytes", 6),)).best()["time"].config == "small"
-    assert replace(sweep, required=(Limit("total_ms", 1.5),)).within() == []
-    assert "could not be judged, so it is not met: why." in replace(sweep, unjudged="why").lines(0.1)[-1]
+    assert replace(sweep, limits=(Limit("peak_bytes", 6),)).best()["time"].config == "small"
+    assert replace(sweep, limits=(Limit("total_ms", 1.5),)).within() == []
+    assert (
+        "could not be judged, so it is not met: why."
+        in Ranking(sweep.spec, (point("cpu", 1, unjudged="why"),), limits=(Limit("output_error", 0.1),)).lines()[-1]
+    )
 
 
 def test_emulated_times_are_saved_marked_and_never_compared(tmp_path):
@@ -106,4 +109,4 @@ def test_emulated_times_are_saved_marked_and_never_compared(tmp_path):
     assert [">~" in part for part in (summary, first, second)] == [True, True, False]
     change = change_between(replace(real, samples_ms=(1e6,) * 3), emulated)
     assert (change.clear, change.text) == (False, "emulated")
-    assert run_figures(emulated)["total_ms"] == Unjudged("the times are emulated")
+    assert figures_of(emulated)["total_ms"] == Unjudged("the times are emulated")

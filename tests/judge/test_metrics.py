@@ -1,17 +1,20 @@
 import math
-from dataclasses import replace
 
+import asking
 import numpy as np
 import pytest
-from graphs import conv, graph, noise, source
+from graphs import conv, graph, noise, point, source
 
 import layerscope
 from layerscope import InputError
+from layerscope.engine.findings.evidence import Evidence
 from layerscope.engine.findings.results import findings
-from layerscope.engine.judge.answers import reader_for
-from layerscope.engine.judge.metrics import Metrics
+from layerscope.engine.inputs.dataset import Sample
+from layerscope.engine.judge.answers.guessing import reader_for
+from layerscope.engine.judge.decoders import DECODERS
+from layerscope.engine.judge.judge import Judge
 from layerscope.engine.measure.difference import worst_error
-from layerscope.engine.model.decoders import DECODERS
+from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.metrics import METRICS
 
 INPUTS = {"x": np.zeros((3, 64, 96), np.float32)}
@@ -21,10 +24,11 @@ YOLO = source((3, 64, 96)), conv("head", "x", 3, 7, 1), "YoloDetectionOutput y h
 
 
 def tallied(folder, task, *pairs, lines=("Input x >x", "Noop y x>y")):
-    metrics = Metrics(graph(folder, *lines), task)
-    for number, (own, expected) in enumerate(pairs):
-        metrics.add(str(number), INPUTS, {"y": np.array(own, np.float32)}, {"y": np.array(expected, np.float32)})
-    return metrics
+    """Returns a run with the metrics of these outputs and the baseline's."""
+    judge, marks = Judge(graph(folder, *lines), Spec("net.param", task=task)), []
+    for number, sides in enumerate(pairs):
+        marks.append(judge.mark(Sample(str(number), INPUTS, {}), *({"y": np.array(x, np.float32)} for x in sides)))
+    return judge.scored(point("cpu", 1), marks)
 
 
 HALF = np.repeat([[[0.9, 0.1]]], 2, 1)
@@ -55,7 +59,7 @@ EXAMPLES = [
 @pytest.mark.parametrize(("task", "pairs", "figures"), EXAMPLES)
 def test_metrics_cover_the_set_and_are_absent_if_they_cannot_be_judged(tmp_path, task, pairs, figures):
     """An example names only the metrics that it is about, with None for one that is absent. {} means that all are."""
-    found = tallied(tmp_path, task, *pairs).figures
+    found = tallied(tmp_path, task, *pairs).metrics
     assert ({key: found.get(key) for key in figures} or found) == pytest.approx(figures, abs=1e-4)
 
 
@@ -125,7 +129,7 @@ def test_each_decoder_is_guessed_and_finds_its_box(tmp_path, name, arrays, heigh
     outputs = {str(number): values.astype(np.float32) for number, values in enumerate(arrays)}
     reader = reader_for(graph(tmp_path, "Input in >0,1,2"), INPUTS, outputs)
     assert reader.decoder == name
-    boxes, _ = reader.answers(INPUTS, outputs, outputs)
+    boxes = reader.answer(INPUTS, outputs, outputs)
     np.testing.assert_allclose(
         boxes * [1, 1, 96, 64, 96, 64], [[1, 1, 20, 20 - height / 2, 36, 20 + height / 2]], atol=0.01
     )
@@ -153,9 +157,8 @@ def test_a_plugin_decodes_and_its_faults_are_named(tmp_path):
 
 
 def test_the_finding_counts_lost_detections_and_photos(tmp_path):
-    metrics = tallied(tmp_path, "detect", ([CAT], [CAT]), ([], [DOG, CAT]), ([DOG], [DOG]), lines=YOLO)
-    (run,) = layerscope.profile(graph(tmp_path, *YOLO), configs="reference", runs=1).runs
-    run = replace(run, metrics=metrics.figures, inputs=tuple(metrics.inputs), output_error=1.0)
-    (finding,) = findings(run, metrics, {}, "photo")
+    run = tallied(tmp_path, "detect", ([CAT], [CAT]), ([], [DOG, CAT]), ([DOG], [DOG]), lines=YOLO)
+    photos = Spec(str(tmp_path / "net.param"), inputs=(InputSpec(file="photos"),))
+    (finding,) = findings(Evidence(asking.opened(photos), run))
     assert finding.text.startswith("2 of 4 detections are lost, on 1 of 3 photos. ")
     assert finding.importance == "serious"

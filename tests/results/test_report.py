@@ -6,7 +6,9 @@ from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 from graphs import conv, graph, layer_rows, source
@@ -14,8 +16,10 @@ from saved import holds
 
 import layerscope
 from layerscope import InputError, Report
+from layerscope.engine.model.spec import Spec, specs_by_blob
 from layerscope.engine.results.exports.page import write_page
 from layerscope.engine.results.exports.trace import write_trace
+from layerscope.engine.results.upgrade import upgraded_spec
 from layerscope.engine.support.units import Unit
 
 PROMISED_COLUMNS = """run model config device step kind layer_index layer type output shape engine kernel precision pack
@@ -150,3 +154,15 @@ def test_the_trace_lays_the_steps_end_to_end(report, tmp_path):
 )
 def test_figures_are_readable(unit, value, text):
     assert unit.format(value) == text
+
+
+@pytest.mark.parametrize("second_release", [False, True])
+def test_a_spec_of_the_first_release_keeps_its_noise_its_seeds_and_its_smooth_images(second_release):
+    inputs = [{"blob": "a", "seed": 5}, {"blob": "a", "seed": 0}, {"blob": "b", "file": "b.png", "seed": 0}]
+    saved = {"path": "net.param", "inputs": inputs}
+    if second_release:  # which opened that report, and saved it again
+        saved |= {"more_inputs": [], "implied": [{"seed": 0, "antialias": True}]}
+    spec = msgspec.convert(upgraded_spec(saved), Spec)
+    merged = specs_by_blob(SimpleNamespace(path="", inputs=["a", "b", "c"]), spec.inputs)
+    assert {blob: given.seed for blob, given in merged.items()} == {"a": 5, "b": 0, "c": 0}
+    assert merged["b"].antialias

@@ -1,13 +1,13 @@
 import sys
 from dataclasses import replace
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, layer_rows, noise
 from troubled import big_sum, need, open_model, quantized, saved_model
 
 from layerscope import Error
-from layerscope.app.session import tasks
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.measure.difference import worst_error
@@ -46,7 +46,7 @@ def test_every_blob_is_compared_on_vulkan(branching, monkeypatch, walk_bytes):
 
 def check_every_blob(branching, monkeypatch, config, walk_bytes):
     monkeypatch.setattr(runner, "WALK_BYTES", walk_bytes)
-    run = tasks.profile(branching, config, runs=1)
+    run = asking.profile(branching, config, runs=1)
     rows = layer_rows(run).values()
     assert all(row.rel_error < 1e-4 and row.local_rel_error < 1e-4 for row in rows)
     assert layer_rows(run)["relu"].rel_error > layer_rows(run)["relu"].local_rel_error == 0
@@ -56,19 +56,19 @@ def check_every_blob(branching, monkeypatch, config, walk_bytes):
 
 def test_intermediate_blobs_survive_layers_that_work_in_place(branching, cpu):
     case = replace(branching, blobs=("pool", "l", "x", "relu"))
-    found = tasks.run(case, cpu)
+    found = asking.infer(case, cpu)
     assert list(found) == list(case.blobs)
-    assert worst_error(found, tasks.run(case, "reference")) < 1e-4
+    assert worst_error(found, asking.infer(case, "reference")) < 1e-4
 
 
 def test_options_and_masks_reach_ncnn(branching, cpu):
     case = replace(branching, blobs=("a",))
     results = {
-        kind: tasks.run(case, f"{cpu},conv={kind}")["a"].tobytes() for kind in ("gemm", "winograd23", "winograd43")
+        kind: asking.infer(case, f"{cpu},conv={kind}")["a"].tobytes() for kind in ("gemm", "winograd23", "winograd43")
     }
     assert len(set(results.values())) == 3
-    assert tasks.run(replace(case, masks=((1, 64),)), cpu)["a"].tobytes() == results["gemm"]
-    packs = [layer_rows(tasks.profile(case, config, runs=1))["a"].pack for config in (f"{cpu},pack=1", cpu)]
+    assert asking.infer(replace(case, masks=((1, 64),)), cpu)["a"].tobytes() == results["gemm"]
+    packs = [layer_rows(asking.profile(case, config, runs=1))["a"].pack for config in (f"{cpu},pack=1", cpu)]
     assert packs[0] == 1 < packs[1]
 
 
@@ -76,9 +76,9 @@ def test_the_masks_do_in_ncnn_what_the_fix_relies_on(tmp_path):
     config = "ncnn-vulkan,precision=fp16s"
     need(config)
     case = big_sum(tmp_path)
-    expected = tasks.run(case, "reference")
+    expected = asking.infer(case, "reference")
     errors = {
-        mask: worst_error(tasks.run(replace(case, masks=tuple((n, mask) for n in (2, 3, 4))), config), expected)
+        mask: worst_error(asking.infer(replace(case, masks=tuple((n, mask) for n in (2, 3, 4))), config), expected)
         for mask in (0, 19)
     }
     assert errors[19] < 1e-3 < errors[0]
@@ -88,44 +88,44 @@ def test_binary_graphs_and_int8_run(tmp_path):
     need(CPU)
     case = quantized(tmp_path, [300] * 4)
     graph, _ = write_model(open_model(case), tmp_path / "packed.param.bin")
-    assert tasks.profile(replace(case, path=str(graph)), CPU, runs=1).output_error < 1e-5
+    assert asking.profile(replace(case, path=str(graph)), CPU, runs=1).output_error < 1e-5
     lines = [conv("a", "x", 8, 8, more="8=102"), conv("b", "a", 8, 8, more="8=2")]
     (tmp_path / "net.bin").unlink()
-    rows = layer_rows(tasks.profile(saved_model(tmp_path, noise((8, 6, 6)), *lines), CPU, runs=1))
+    rows = layer_rows(asking.profile(saved_model(tmp_path, noise((8, 6, 6)), *lines), CPU, runs=1))
     assert rows["b"].local_rel_error < 1e-5
 
 
 def test_a_layer_that_ncnn_lacks_runs_on_the_reference_and_says_so(tmp_path, cpu):
     case = saved_model(tmp_path, noise((3, 8, 8)), "ReLU a x>a", "YoloV5Focus focus a>focus", conv("c", "focus", 12, 4))
-    run = tasks.profile(case, cpu, runs=1)
+    run = asking.profile(case, cpu, runs=1)
     assert run.output_error < 1e-4
     assert [row.engine for row in layer_rows(run).values()] == ["ncnn", "ncnn", "reference", "ncnn"]
-    assert worst_error(tasks.run(case, cpu), tasks.run(case, "reference")) < 1e-4
+    assert worst_error(asking.infer(case, cpu), asking.infer(case, "reference")) < 1e-4
 
 
 def test_a_file_that_ncnn_refuses_is_not_tidied_behind_the_users_back(tmp_path, cpu):
     path = tmp_path / "marked.param"
     path.write_text("7767517\n2 2\nInput x 0 1 x 0=4\nReLU r 1 1 x y\n", encoding="utf-8-sig")
     with pytest.raises(Error, match=r"marked\.param: ncnn cannot load"):
-        tasks.run(Spec(str(path)), cpu)
+        asking.infer(Spec(str(path)), cpu)
 
 
 def test_what_the_device_lacks_is_refused_by_name(branching):
     need(CPU)
     for setting in engine("ncnn").devices()[0].lacks:
         with pytest.raises(Error, match=setting):
-            tasks.run(branching, f"ncnn,{setting}")
+            asking.infer(branching, f"ncnn,{setting}")
 
 
 def test_without_the_package_there_are_no_devices_and_advice(branching, monkeypatch):
     monkeypatch.setitem(sys.modules, "ncnn", None)
     assert engine("ncnn").devices() == engine("ncnn-vulkan").devices() == []
     with pytest.raises(Unavailable, match="pip install"):
-        tasks.run(branching, CPU)
+        asking.infer(branching, CPU)
 
 
 def test_no_detections_are_an_empty_blob(tmp_path, cpu):
     detect = "Yolov3DetectionOutput d x>d 0=1 1=1 2=0.9 3=0.5 -23304=2,1.0,1.0 -23305=1,0.0 -23306=1,32.0"
     case = saved_model(tmp_path, np.full((6, 4, 4), -9), detect)
-    assert tasks.run(case, cpu)["d"].shape == (0, 6)
-    assert tasks.profile(case, cpu, runs=1).output_error == 0
+    assert asking.infer(case, cpu)["d"].shape == (0, 6)
+    assert asking.profile(case, cpu, runs=1).output_error == 0

@@ -1,11 +1,13 @@
 """Every task opens its baseline in one place."""
 
+import asking
 import pytest
 from graphs import conv, graph, layer_rows, noise, source
 
 import layerscope
-from layerscope.engine.study.baseline import open_baseline
-from layerscope.engine.study.workload import Workload
+from layerscope.engine.model.spec import Spec
+from layerscope.engine.study.baselines import open_baseline
+from layerscope.engine.study.candidate import Candidate
 
 
 @pytest.fixture
@@ -14,9 +16,9 @@ def model(tmp_path):
 
 
 def test_a_baseline_is_prepared_once_for_each_shape_in_a_row(model, monkeypatch):
-    prepared, prepare = [], Workload.prepare
-    monkeypatch.setattr(Workload, "prepare", lambda *a, **k: prepared.append(1) or prepare(*a, **k))
-    with open_baseline(Workload.of(model), "auto") as baseline:
+    prepared, prepare = [], Candidate.prepare
+    monkeypatch.setattr(Candidate, "prepare", lambda *a, **k: prepared.append(1) or prepare(*a, **k))
+    with open_baseline(asking.opened(Spec(str(model.path))), "auto") as baseline:
         shapes = [baseline.expected({"x": noise((4, side, side))})["y"].shape[1] for side in (8, 8, 6, 6)]
     assert (baseline.name, shapes, len(prepared)) == ("reference", [8, 8, 6, 6], 2)
 

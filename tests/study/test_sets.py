@@ -1,21 +1,20 @@
 import tracemalloc
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import asking
 import numpy as np
 import pytest
+from asking import fix, profile, sweep
 from graphs import conv, graph, layer_rows, noise, source, write_graph
 from PIL import Image
 
 import layerscope
 from layerscope import InputError, Report
+from layerscope.app.session.tasks import errors_on
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.run import Importance
-from layerscope.engine.study.judging import errors_on
-from layerscope.engine.study.workload import Workload
-from layerscope.engine.tasks.fix import fix
-from layerscope.engine.tasks.profile import profile
-from layerscope.engine.tasks.sweep import sweep
 
 SMALL = source((3, 16, 16)), conv("y", "x", 3, 4)
 
@@ -29,11 +28,11 @@ def photos(folder, levels, size=(20, 16)):
 
 
 def opened(folder, *inputs, lines=SMALL, **spec):
-    return Workload.open(Spec(str(write_graph(folder / "net.param", *lines)), inputs=inputs, **spec))
+    return asking.opened(Spec(str(write_graph(folder / "net.param", *lines)), inputs=inputs, **spec))
 
 
 def levels_of(workload, blob="x"):
-    return [(name, inputs[blob].max()) for name, inputs in workload.named_inputs()]
+    return [(sample.name, sample.arrays[blob].max()) for sample in workload.dataset]
 
 
 def test_a_folder_gives_its_photos_in_order_and_names_the_unreadable(tmp_path):
@@ -42,7 +41,7 @@ def test_a_folder_gives_its_photos_in_order_and_names_the_unreadable(tmp_path):
         Path(folder, name).write_text("no picture")
     workload = opened(tmp_path, InputSpec(file=folder))
     assert levels_of(workload) == [("9.JPG", 2), ("10.png", 1)]
-    assert list(workload.unreadable) == ["1.jpg", "phone.HEIC"]
+    assert list(workload.dataset.unreadable) == ["1.jpg", "phone.HEIC"]
     assert levels_of(workload.only("10.png")) == [("10.png", 1)]
     assert str(Path(folder, "10.png")) in workload.files
 
@@ -88,8 +87,8 @@ def test_a_made_up_input_is_named_and_raises_no_serious_alarm(tmp_path):
 
 def test_a_report_of_the_first_release_still_means_noise(tmp_path):
     old = Report.from_json(Path(__file__).parents[1] / "results/report-format-1.json").runs[0].subject
-    assert opened(tmp_path, implied=old.implied).first_input["x"].tolist() == (
-        opened(tmp_path, InputSpec(seed=0)).first_input["x"].tolist()
+    assert opened(tmp_path, *(replace(x, shape=None) for x in old.inputs)).dataset.first.arrays["x"].tolist() == (
+        opened(tmp_path, InputSpec(seed=0)).dataset.first.arrays["x"].tolist()
     )
 
 
@@ -111,8 +110,12 @@ def test_a_set_has_the_worst_inputs_errors_and_all_inputs_ranges(tmp_path, confi
     whole = profile(workload, config, baseline, runs=1)
     alone = {x.name: profile(workload.only(x.name), config, baseline, runs=1) for x in whole.inputs}
     assert [x.output_error for x in whole.inputs] == pytest.approx([run.output_error for run in alone.values()])
-    worst = max(run.output_error or 0 for run in alone.values())
-    assert whole.output_error == pytest.approx(worst, rel=1e-12) or baseline == "none"  # layouts order the sums
+    if baseline == "none":
+        assert {run.output_error for run in (whole, *alone.values())} == {None}
+        assert {step.rel_error for step in whole.steps} == {None}
+    else:
+        worst = max(run.output_error for run in alone.values())
+        assert whole.output_error == pytest.approx(worst, rel=1e-12)  # layouts order the sums
     for name, row in layer_rows(whole).items():
         rows = [layer_rows(run)[name] for run in alone.values()]
         assert row.rel_error == layer_rows(alone[whole.shown_input])[name].rel_error
@@ -120,7 +123,7 @@ def test_a_set_has_the_worst_inputs_errors_and_all_inputs_ranges(tmp_path, confi
     assert layer_rows(whole)["tiny"].underflow_share == max(
         layer_rows(x)["tiny"].underflow_share for x in alone.values()
     )
-    other = errors_on(workload, whole, "1.npy")
+    other = errors_on(workload.spec, whole, "1.npy")
     assert layer_rows(other)["b"].rel_error == layer_rows(alone["1.npy"])["b"].rel_error
     Report((whole,)).to_json(tmp_path / "report.json")
     assert Report.from_json(tmp_path / "report.json").runs[0].inputs == whole.inputs
@@ -142,7 +145,7 @@ def test_profile_sweep_and_fix_name_an_unreadable_photo_and_judge_the_rest(tmp_p
     assert any('1 of 3 photos could not be read: "a.png"' in finding.text for finding in run.findings)
     swept = sweep(workload, ["cpu,precision=bf16"], budget_s=0.1)
     assert (swept.points[0].error, swept.points[0].metrics) == (run.output_error, run.metrics)
-    assert "a.png" in swept.left_out[0]
+    assert "a.png" in swept.points[0].unreadable
     assert "a.png" in fix(workload, "cpu,precision=bf16", 0.5).warnings[0]
 
 
@@ -162,7 +165,7 @@ def test_a_sequence_from_python_is_not_held(tmp_path):
     tracemalloc.stop()
     assert len(run.inputs) == 40
     assert peak < 25 * 4 * 3 * 128 * 128
-    assert profile(Workload.open(run.subject), run.config, runs=1).output_error == run.output_error
+    assert profile(asking.opened(run.subject), run.config, runs=1).output_error == run.output_error
 
 
 def test_an_accumulator_is_found_on_the_loudest_input(tmp_path):

@@ -1,5 +1,6 @@
 """What keeps the wait short: the quick baseline, the kept one, the budgets, and times before errors."""
 
+import asking
 import numpy as np
 import pytest
 from graphs import conv, graph, noise, source, write_graph
@@ -16,7 +17,7 @@ from layerscope.engine.results import run as runs
 from layerscope.engine.results.report import Report
 from layerscope.engine.runners.planned import PlannedRunner
 from layerscope.engine.runners.registry import prepare
-from layerscope.engine.study import baseline, budget
+from layerscope.engine.study import baselines, probes
 
 LAYERS = (
     source((3, 20, 20)),
@@ -51,18 +52,18 @@ def errors(run):
 @pytest.mark.parametrize("room", [0, 1 << 30])
 def test_a_heavy_models_baseline_gives_the_references_errors(spec, heavy, monkeypatch, config, room):
     need(config)
-    monkeypatch.setattr(baseline, "_MOST_KEPT_BYTES", room)
-    monkeypatch.setattr(budget, "_BUDGET_MS", 0)
-    quick, exact = (tasks.profile(spec, config, against, 1) for against in ("auto", "reference"))
+    monkeypatch.setattr(baselines, "_MOST_KEPT_BYTES", room)
+    monkeypatch.setattr(probes, "_BUDGET_MS", 0)
+    quick, exact = (asking.profile(spec, config, against, 1) for against in ("auto", "reference"))
     assert (quick.baseline, exact.baseline) == ("cpu,conv=direct", "reference")
     assert errors(quick) == pytest.approx(errors(exact), abs=2e-6, rel=0.02)
 
 
 @pytest.mark.parametrize(("room", "times"), [(0, 3), (1 << 30, 2)])
 def test_a_toggle_reuses_the_baseline_if_it_fits(tmp_path, monkeypatch, room, times):
-    model, streams, stream = graph(tmp_path, *LAYERS), [], baseline._Configured.stream
-    monkeypatch.setattr(baseline, "_MOST_KEPT_BYTES", room)
-    monkeypatch.setattr(baseline._Configured, "stream", lambda *given: streams.append(1) or stream(*given))
+    model, streams, stream = graph(tmp_path, *LAYERS), [], baselines.Configured.stream
+    monkeypatch.setattr(baselines, "_MOST_KEPT_BYTES", room)
+    monkeypatch.setattr(baselines.Configured, "stream", lambda *given: streams.append(1) or stream(*given))
     x = noise((3, 20, 20))
     found = [
         layerscope.profile(model, {"x": x}, ["cpu", "cpu,pack=4"], runs=1),
@@ -82,10 +83,10 @@ def test_a_blob_that_is_kept_outlives_its_place_in_the_arena(tmp_path):
 
 
 def test_a_probe_that_does_not_fit_is_offered(spec, heavy, monkeypatch):
-    monkeypatch.setattr(budget, "_BUDGET_MS", 0)
+    monkeypatch.setattr(probes, "_BUDGET_MS", 0)
     monkeypatch.setattr(sampler, "_MOST_EXCESS", np.inf)  # or a busy machine could leave too few runs to compare
     short, whole = (
-        {x.topic: x.text for x in tasks.profile(spec, WINOGRAD, all_probes=every).findings} for every in (False, True)
+        {x.topic: x.text for x in asking.profile(spec, WINOGRAD, all_probes=every).findings} for every in (False, True)
     )
     assert "what Winograd saves" in short["offered"]
     assert ("offered" in whole, "conv=gemm" in short["winograd"], "conv=gemm" in whole["winograd"]) == (
@@ -110,7 +111,7 @@ def test_a_slow_model_is_timed_in_five_inferences(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("config", ["cpu", "cpu,precision=fp16s,fuse=on", "reference"])
 def test_the_plan_knows_the_peak_of_a_run(spec, config):
-    assert tasks.planned_bytes(spec, config) == tasks.profile(spec, config, "none", 1).peak_bytes
+    assert tasks.planned_bytes(spec, Config.parse(config)) == asking.profile(spec, config, "none", 1).peak_bytes
 
 
 def test_a_comparison_that_fails_keeps_the_times(spec, heavy, tmp_path, capfd):

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -81,11 +80,20 @@ def test_cancelling_leaves_no_part_file_and_no_folder(worker, tmp_path):
     assert [path.exists() for path in made] == [False, False]
 
 
-@pytest.mark.skipif(os.name == "nt", reason="it has no such signals")
-def test_only_a_kill_for_memory_gives_the_fallback(worker):
-    assert worker.call(worker_tasks.die_half_way, signal.SIGKILL) == "half"
-    with pytest.raises(EngineError, match="ended without a result"):
-        worker.call(worker_tasks.die_half_way, signal.SIGTERM)
+def test_a_task_that_answers_is_cancelled_without_losing_the_workers_memory(worker, monkeypatch):
+    monkeypatch.setattr("layerscope.engine.support.process.PATIENCE_SECONDS", 600)
+    counts = []
+
+    def cancel(count):
+        counts.append(count)
+        threading.Thread(target=worker.cancel).start()
+
+    for _ in range(2):
+        with pytest.raises(Cancelled):
+            worker.call(worker_tasks.count_for_ever, interim=cancel)
+    assert counts == [1, 2]
+    worker.cancel()
+    assert worker.call(worker_tasks.chatter) == worker.pid
 
 
 def still_running(processes):

@@ -1,14 +1,14 @@
 import math
 from pathlib import Path
 
+import asking
 import numpy as np
 import pytest
+from asking import export_case
 from graphs import conv, noise
 from troubled import big_sum, open_model, saved_model
 
 from layerscope import Error
-from layerscope.app.session import tasks
-from layerscope.app.session.tasks import export_case
 from layerscope.engine.model.spec import Spec
 
 HALF = "cpu,precision=fp16s,threads=1"
@@ -25,7 +25,7 @@ def test_one_layer_with_its_real_input_reproduces_the_difference(tmp_path):
         "bug.expected.npz",
         "bug.txt",
     ]
-    real = tasks.run(Spec(model.path, inputs=model.inputs, blobs=("before", "sum")), "reference")
+    real = asking.infer(Spec(model.path, inputs=model.inputs, blobs=("before", "sum")), "reference")
     assert np.array_equal(np.load(tmp_path / "bug.input.npy"), real["before"])
     assert np.array_equal(np.load(tmp_path / "bug.expected.npz")["sum"], real["sum"])
     assert export_case(model, HALF, 5, 5, str(tmp_path / "bug.param")).error < 1e-3
@@ -37,14 +37,14 @@ def test_a_range_keeps_its_weights_and_all_its_inputs(tmp_path):
     case = export_case(model, HALF, 3, 4, str(tmp_path / "bug.param"))
     assert 0 < case.error < 2e-3
     assert open_model(Spec(case.files[0])).inputs == ("a", "r")
-    assert np.array_equal(np.load(tmp_path / "bug.expected.npz")["file"], tasks.run(model, "reference")["file"])
+    assert np.array_equal(np.load(tmp_path / "bug.expected.npz")["file"], asking.infer(model, "reference")["file"])
 
 
 def test_a_layer_that_reads_int8_brings_its_quantizer(tmp_path):
     lines = ["ReLU r x>r", conv("a", "r", 8, 8, more="8=102"), conv("b", "a", 8, 8, more="8=2")]
     model = saved_model(tmp_path, noise((8, 6, 6)), *lines)
     assert export_case(model, "cpu", 3, 3, str(tmp_path / "bug.param")).layers == (2, 3)
-    assert np.array_equal(np.load(tmp_path / "bug.expected.npz")["b"], tasks.run(model, "reference")["b"])
+    assert np.array_equal(np.load(tmp_path / "bug.expected.npz")["b"], asking.infer(model, "reference")["b"])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
+import asking
 import numpy as np
 import pytest
+from asking import profile
 from graphs import conv, noise, source, write_graph
 from PIL import Image, ImageColor
 
@@ -7,9 +9,7 @@ from layerscope import InputError
 from layerscope.engine.formats.labels import labels_beside, read_labels
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.exports.pictures import KEPT, LOST, NEW, Painter
-from layerscope.engine.study.workload import Workload
 from layerscope.engine.tasks.gallery import sheets, write_pictures
-from layerscope.engine.tasks.profile import profile
 
 PAINTER = Painter(Image.new("RGB", (401, 201)), {}, bgr=False)
 
@@ -53,7 +53,7 @@ def test_a_masks_difference_marks_the_changed_pixels():
 
 def opened(folder, *lines, task="auto", **given):
     path = write_graph(folder / "net.param", source((3, 16, 16)), *lines)
-    return Workload.open(Spec(str(path), inputs=(InputSpec(**given),), task=task))
+    return asking.opened(Spec(str(path), inputs=(InputSpec(**given),), task=task))
 
 
 def test_a_picture_is_shown_in_its_colours_and_saved_with_its_difference(tmp_path):

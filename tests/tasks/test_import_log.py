@@ -1,11 +1,13 @@
+import asking
 import pytest
 from graphs import conv, graph, layer_rows, source
 
 from layerscope import InputError, load
+from layerscope.engine.model.spec import Spec
 from layerscope.engine.results.comparison import match_layers
 from layerscope.engine.study.describe import describe
-from layerscope.engine.study.workload import Workload
-from layerscope.engine.tasks.import_log import import_log, with_speed_findings
+from layerscope.engine.tasks.import_log import import_log
+from layerscope.engine.tasks.profile import with_speed_findings
 
 LOOP = """\
 {prefix}Convolution              a                     {time}ms    |     [  8,   6,   3 *1] -> [  8,   6,   2 *8]   kernel: 3 x 3
@@ -149,7 +151,7 @@ def test_names_in_gbk_match(tmp_path):
 
 
 def test_a_log_gets_the_findings_about_speed(model, tmp_path):
-    workload = Workload.of(load(tmp_path / "net.param"))
+    workload = asking.opened(Spec(str(tmp_path / "net.param")))
     (run,) = with_speed_findings(workload, runs_of(FALLING_BACK, model, tmp_path))
     assert [(finding.topic, finding.layer_index) for finding in run.findings] == [("crossing", 2), ("merge", 2)]
     assert "2.00 ms, 50% of the run" in run.findings[0].text

@@ -99,7 +99,7 @@ def test_each_blob_is_compared_once_and_the_model_described_once(tmp_path, monke
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given, name=name, real=real: calls.append(name) or real(*given))
     layerscope.profile(graph(tmp_path, source((2, 3, 3)), "ReLU r x>y", "Split s y>a,b"), None, ["cpu"] * 2, runs=1)
-    assert Counter(calls) == {"difference": 2 * 3 * 2, "infer": 1}  # runs × layers × (inherited, own)
+    assert Counter(calls) == {"difference": 2 * (3 * 2 + 2), "infer": 1}  # runs × (layers × 2 errors + outputs)
 
 
 def test_a_step_without_a_clock_has_no_time():

@@ -4,18 +4,18 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from graphs import conv, noise
+from asking import sweep
+from graphs import conv, noise, point
 from troubled import big_sum, need, open_model, saved_model
 
 from layerscope import Error
-from layerscope.app.session.tasks import sweep
-from layerscope.engine.judge.outcomes import Point, Sweep
+from layerscope.engine.config import Config
+from layerscope.engine.judge.ranking import Ranking
 from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.runners.ncnn.settings import ncnn_settings
 from layerscope.engine.runners.planned import PlannedRunner
 from layerscope.engine.runners.registry import engine
-from layerscope.engine.tasks import sweep as sweeping
-from layerscope.engine.tasks.sweep import candidates
+from layerscope.engine.study.alternatives import configs_to_try
 
 # With `conv=auto`, smaller weights may win Winograd and so take more memory, on some processors.
 CONFIGS = [f"cpu,{precision}conv=direct,threads=1" for precision in ("", "precision=fp16s,", "precision=bf16,")]
@@ -46,7 +46,7 @@ def test_a_spent_budget_skips_the_rest_and_says_so(small):
 
 
 def test_short_of_memory_they_are_timed_in_groups(small, monkeypatch):
-    monkeypatch.setattr(sweeping, "available_bytes", lambda: 0)
+    monkeypatch.setattr("layerscope.engine.study.study.available_bytes", lambda: 0)
     assert {point.config for point in sweep(small, CONFIGS, **AMPLE).points} == set(CONFIGS)
 
 
@@ -72,19 +72,15 @@ def test_masks_for_vulkan_rule_out_the_cpu_in_fp16(tmp_path):
 
 
 def test_only_what_can_matter_to_the_model_is_tried(small, tmp_path):
-    tried = candidates(open_model(small), ["cpu"])
+    tried = configs_to_try(open_model(small), [Config()])
     assert {config.conv for config in tried} >= {"gemm", "winograd43"}
     assert all(config.settings().keys() <= {"fuse", "precision"} for config in tried[:3])
-    assert {config.conv for config in candidates(open_model(big_sum(tmp_path)), ["cpu"])} == {"auto"}
+    assert {config.conv for config in configs_to_try(open_model(big_sum(tmp_path)), [Config()])} == {"auto"}
 
 
 def test_the_frontier_holds_the_unbeaten_points(small):
     figures = {"a": (1, math.inf, 1), "b": (2, 1e-2, 9), "c": (3, 1e-1, 5), "d": (4, 1e-6, 7)}
-    points = [
-        Point(config=name, device="", time_ms=time, samples_ms=(), load_ms=0, error=error, peak_bytes=size)
-        for name, (time, error, size) in figures.items()
-    ]
-    result = Sweep(small, "reference", tuple(points))
+    result = Ranking(small, tuple(point(name, *own) for name, own in figures.items()))
     assert [[point.config for point in result.frontier(axis)] for axis in ("error", "peak_bytes")] == [
         ["b", "d"],
         ["b", "c"],

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import asking
 import numpy as np
 import pytest
 
@@ -14,7 +15,6 @@ from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.improve import saving
 from layerscope.engine.model.spec import InputSpec, Spec
-from layerscope.engine.study.workload import Workload
 from layerscope.engine.support.errors import Remedy
 
 
@@ -100,12 +100,12 @@ def test_fix_fp16_first_runs_in_fp16(desk):
 
 
 def test_the_oldest_changed_models_leave_the_cache(desk, monkeypatch):
-    monkeypatch.setattr(saving, "_kept_folder", lambda: desk.folder / "changed")
-    workload = Workload.open(Spec(str(trained(desk)[0])))
+    monkeypatch.setattr(saving, "_drafts", lambda: desk.folder / "changed")
+    workload = asking.opened(Spec(str(trained(desk)[0])))
     workload = workload.with_model(replace(workload.model, source=b""))
     paths = []
     for age in range(4):
-        paths.append(Path(saving.keep(workload, "new").spec.path))
+        paths.append(Path(saving.drafted(workload, "new").spec.path))
         os.utime(paths[-1].parent, (age, age))
-        monkeypatch.setattr(saving, "_MOST_KEPT_BYTES", 2 * sum(x.stat().st_size for x in paths[-1].parent.iterdir()))
+        monkeypatch.setattr(saving, "_MOST_DRAFT_BYTES", 2 * sum(x.stat().st_size for x in paths[-1].parent.iterdir()))
     assert [path.exists() for path in paths] == [False, False, True, True]

@@ -9,6 +9,7 @@ from window import made_up
 
 from layerscope.app.session.choices import sample_configs
 from layerscope.app.views.graph.colouring import Mode
+from layerscope.engine.config import Config
 from layerscope.engine.ir.backend import Device
 from layerscope.engine.model.spec import InputSpec
 from layerscope.engine.results.run import Finding, Importance, Kind, Step
@@ -136,6 +137,6 @@ def test_in_a_narrow_table_names_give_way_to_the_figures(desk):
 
 def test_a_sample_takes_the_fp16_that_the_machine_has():
     cpu, gpu = Device("cpu", 0, "Chip"), Device("vulkan", 0, "GPU")
-    assert sample_configs([cpu]) == ("cpu", "cpu,precision=fp16s")
-    assert sample_configs([cpu, gpu]) == ("vulkan", "vulkan,precision=fp16s")
-    assert sample_configs([replace(gpu, lacks={"precision=fp16s": "it is old"})])[1] == "vulkan,precision=fp16p"
+    assert sample_configs([cpu]) == (Config("cpu"), Config("cpu", "fp16s"))
+    assert sample_configs([cpu, gpu]) == (Config("vulkan"), Config("vulkan", "fp16s"))
+    assert sample_configs([replace(gpu, lacks={"precision=fp16s": "it is old"})])[1] == Config("vulkan", "fp16p")

@@ -1,17 +1,14 @@
 from dataclasses import replace
 
+import asking
 import pyqtgraph as pg
 import pytest
+from graphs import point
 from PySide6.QtGui import QGuiApplication
 from window.made_up import click, plain
 
-from layerscope.engine.judge.outcomes import Point, Sweep
+from layerscope.engine.judge.ranking import Ranking
 from layerscope.engine.model.spec import InputSpec
-
-
-def point(config, time, error, peak):
-    return Point(config=config, device="CPU", time_ms=time, samples_ms=(), load_ms=1, error=error, peak_bytes=peak)
-
 
 POINTS = (
     point("cpu,precision=fp16a", 0.5, float("inf"), 400),
@@ -35,8 +32,14 @@ def test_a_sweep_runs_and_lists_every_configuration(desk):
 
 def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_exported(desk, tmp_path):
     desk.open()
-    view = desk.show("Sweep")
-    view.show_result(Sweep(desk.state.spec, "reference", POINTS))
+    view, contents = desk.show("Sweep"), asking.profile(desk.state.spec, "cpu", runs=1).contents
+    view.show_result(
+        Ranking(
+            desk.state.spec,
+            tuple(replace(x, subject=desk.state.spec, contents=contents) for x in POINTS),
+            limits=(desk.session.limit,),
+        )
+    )
     desk.settle()
     errors, memory = view.plots
     corners = [
@@ -44,7 +47,7 @@ def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_expor
         for plot in view.plots
     ]
     assert corners == [{0, 1}, {0}]
-    assert view.chosen is POINTS[1]
+    assert view.chosen.config == POINTS[1].config
     assert "Error: ∞" in plain(errors.tip(errors.xs[0], errors.ys[0]))
     for _ in range(2):
         click(desk.qtbot, memory, memory.xs[2], memory.ys[2])
@@ -64,9 +67,9 @@ def test_the_proposed_size_is_the_fastest_that_is_known_to_keep_the_answers(desk
     for size, recall in zip((16, 24, 32), (*recalls, None), strict=True):
         own = spec if size == 32 else replace(spec, inputs=(InputSpec(shape=(3, size, size)),))
         metrics = {} if recall is None else {"detection_recall": recall, "detection_precision": 1}
-        points.append(replace(point("cpu", size, 0, 100), shape=(3, size, size), spec=own, metrics=metrics))
+        points.append(point("cpu", size, 0, 100, (3, size, size), subject=own, metrics=metrics))
     view = desk.show("Sweep")
-    view.show_result(Sweep(spec, "reference", tuple(points)))
+    view.show_result(Ranking(spec, tuple(points), has_sizes=True))
     desk.settle()
     assert (view.chosen.shape[1], view.table.currentItem().text(4).endswith("proposed")) == (side, True)
 

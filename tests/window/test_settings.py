@@ -26,8 +26,9 @@ def holds(new, old):
 
 def test_format_1_is_read_and_written_whole(tmp_path):
     file = settings_from(tmp_path, SAMPLE)
-    item = InputSpec("data", "/photos/cat.png", (3, 8, 8), (127.5,), bgr=True, seed=0)
-    spec = Spec("/models/net.param", None, ("/models/focus.py",), (item,), ("prob",))
+    item = InputSpec("data", "/photos/cat.png", (3, 8, 8), (127.5,), bgr=True)
+    then = InputSpec(seed=0, antialias=True)  # what went without saying in that release
+    spec = Spec("/models/net.param", None, ("/models/focus.py",), (then, item), ("prob",))
     assert file.values == Settings("dark", "cpu,precision=fp16s", [spec.path], [spec], ["layer", "time_ms"])
     file.save()
     assert holds(json.loads(file.path.read_bytes()), json.loads(SAMPLE))

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ....engine.judge.outcomes import mask_effect
+from ....engine.improve.outcome import mask_effect
 from ....engine.results.comparison import Comparison
 from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.errors import Problem

@@ -10,8 +10,9 @@ from PySide6.QtGui import QColor
 
 from ....engine.config import ENGINES, Config
 from ....engine.ir.tensor import Array
-from ....engine.judge.outcomes import Point, Sweep
+from ....engine.judge.ranking import Ranking
 from ....engine.results.metrics import METRICS
+from ....engine.results.run import Run
 from ....engine.support.units import Unit, format_error, format_time
 from ...widgets.figures import agreement_text, shape_text
 from ...widgets.theme import theme, tooltip
@@ -22,25 +23,25 @@ _SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
 _RING_SIZE = 19
 
 
-def engine_number(point: Point) -> int:
+def engine_number(point: Run) -> int:
     return list(ENGINES).index(Config.parse(point.config).engine)
 
 
-def configs_of(result: Sweep) -> list[str]:
+def configs_of(result: Ranking) -> list[str]:
     return sorted({point.config for point in result.points})
 
 
 class PointPlot(Plot):
-    """`key` names the field or the metric of a `Point` that is on its vertical axis."""
+    """`key` names the field or the metric of a point that is on its vertical axis."""
 
-    points: Sequence[Point] = ()
+    points: Sequence[Run] = ()
     xs = ys = figures(())
 
-    def __init__(self, key: str, opened: Callable[[Point], object]) -> None:
+    def __init__(self, key: str, opened: Callable[[Run], object]) -> None:
         super().__init__(NUMBERS, NUMBERS, "Time", zooms="xy")
         self.key, self._opened = key, opened
 
-    def mark(self, point: Point | None) -> None:
+    def mark(self, point: Run | None) -> None:
         chosen = np.array([other is point for other in self.points], bool)
         self.ring(self.xs[chosen], self.ys[chosen], _RING_SIZE, theme.palette.accent)
 
@@ -52,19 +53,19 @@ class PointPlot(Plot):
         point = self.points[index]
         return tooltip(
             point.device,
-            f"Time: {format_time(point.shown_ms)}, load {format_time(point.load_ms)}",
+            f"Time: {format_time(point.shown('total_ms'))}, load {format_time(point.load_ms or 0)}",
             f"Error: {format_error(point.error)}",
             f"Peak memory: {Unit.BYTES.format(point.peak_bytes)}" if point.peak_bytes else "",
             agreement_text(point),
             "Click to open its run.",
-            title=point.label,
+            title=f"{point.config} at {shape_text(point.shape)}",
         )
 
 
 class Frontier(PointPlot):
     """Time against "error" or "peak_bytes". Nothing lies below and to the left of the frontier."""
 
-    def draw(self, result: Sweep) -> None:
+    def draw(self, result: Ranking) -> None:
         palette, self.points = theme.palette, tuple(point for point in result.points if not point.emulated)
         self.x_axis.measure = LOG_TIMES
         self.y_axis.measure, self.y_title = (ERRORS, "Error") if self.key == "error" else (SIZES, "Peak memory")
@@ -100,14 +101,17 @@ class Frontier(PointPlot):
 class BySize(PointPlot):
     """Shows "time_ms", "peak_bytes", or with an empty key the task's first metric."""
 
-    def draw(self, result: Sweep) -> None:
+    def draw(self, result: Ranking) -> None:
         key = self.key or next(iter(result.metric_keys), "")
         titles = {"time_ms": ("Time", Unit.MILLISECONDS), "peak_bytes": ("Peak memory", Unit.BYTES)}
         titles |= {name: (metric.label, metric.unit) for name, metric in METRICS.items()}
         self.x_title, (self.y_title, unit) = "Input size", titles.get(key, ("Answers not compared", Unit.NUMBER))
-        values = {x: (vars(x) | x.metrics).get(key) for x in result.points if not (x.emulated and key == "time_ms")}
-        self.points = sorted((x for x in values if values[x] is not None), key=lambda x: prod(x.shape))
-        self.xs, self.ys = figures(prod(x.shape) for x in self.points), figures(map(values.get, self.points))
+
+        def value(point: Run) -> float | None:
+            return None if point.emulated and key == "time_ms" else point.metrics.get(key, getattr(point, key, None))
+
+        self.points = sorted((x for x in result.points if value(x) is not None), key=lambda x: prod(x.shape))
+        self.xs, self.ys = figures(prod(x.shape) for x in self.points), figures(map(value, self.points))
         sizes = sorted({x.shape for x in result.points}, key=prod)
         self.x_axis.measure = names({prod(x): shape_text(x[-2:]) for x in (sizes[0], sizes[-1])})
         self.y_axis.measure = Scale(unit.format, binary=unit is Unit.BYTES)

@@ -10,8 +10,8 @@ from PySide6.QtCore import QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QIcon, QResizeEvent
 from PySide6.QtWidgets import QFileDialog, QListWidget, QListWidgetItem
 
-from ....engine.config import baseline_name
-from ....engine.model.decoders import DECODERS
+from ....engine.config import Config, baseline_name
+from ....engine.judge.decoders import DECODERS
 from ....engine.model.spec import AUTO, TASKS, Spec
 from ....engine.results.comparison import Entry
 from ....engine.results.exports.pictures import Sheet
@@ -19,6 +19,7 @@ from ....engine.results.metrics import METRICS, result_text, worst_first
 from ....engine.results.run import InputResult, Run
 from ....engine.support.errors import Error
 from ....engine.support.units import Unit
+from ....engine.tasks.requests import Profile
 from ...session import tasks
 from ...session.jobs import nothing
 from ...session.session import Session
@@ -95,7 +96,7 @@ class ResultsView(Panel):
         shown = self.state.spec
         if not (entry and entry.run.subject and entry.may_run_again and shown):
             return None
-        return replace(entry.run.subject, labels=shown.labels)
+        return replace(entry.run.subject, labels=shown.labels, contents=entry.run.contents)
 
     def _show_controls(self, run: Run, spec: Spec | None) -> None:
         refill(self.decoder_box, list(dict.fromkeys([*DECODERS, *filter(None, [run.decoder])])))
@@ -154,8 +155,9 @@ class ResultsView(Panel):
     def _rerun(self, **changes: Any) -> None:
         self.invalidate()  # the boxes show the run, not the wish
         if (entry := self.state.current) and (spec := self._spec(entry)):
-            changed, run = replace(spec, **changes), entry.run
-            self.session.profile(changed, run.config, run.baseline, lambda: self.session.settings.remember(changed))
+            changed, run = replace(spec, contents=(), **changes), entry.run
+            request = Profile(changed, configs=[Config.parse(run.config)], baseline=run.baseline)
+            self.session.profile(request, lambda: self.session.settings.remember(changed))
 
     def _choose_labels(self) -> None:
         kinds = "Labels (*.txt *.names *.yaml *.yml);;All files (*)"

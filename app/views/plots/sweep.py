@@ -1,24 +1,23 @@
 """Runs the machine's sensible configurations, and plots their time against their error and their memory."""
 
+import math
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMenu, QSpinBox, QSplitter, QTreeWidget, QTreeWidgetItem
 
-from ....engine.config import DEFAULT_BASELINE, ENGINES, LOCAL, NCNN, Config
-from ....engine.judge.outcomes import DEFAULT_MAX_ERROR, Point, Sweep
+from ....engine.config import ENGINES, Config
+from ....engine.judge.ranking import Ranking
 from ....engine.results.metrics import metrics_text
 from ....engine.results.run import Run
 from ....engine.runners.ncnn.settings import ncnn_settings
 from ....engine.support.errors import Error
 from ....engine.support.files import write_text
 from ....engine.support.units import Unit, format_error, format_time
-from ...session import tasks
-from ...session.choices import proposed
-from ...session.state import State
+from ....engine.tasks.requests import Profile, Sweep
+from ...session.session import Session
 from ...widgets.controls import button, frame, menu_button, row
 from ...widgets.figures import printable
 from ...widgets.legend import Keys
@@ -27,22 +26,24 @@ from .panel import Empty, Panel, add_row, plain_table
 from .points import BySize, Frontier, configs_of, engine_number
 
 _FIGURES = range(1, 4)  # the table's columns of numbers
-_WINNERS = f"The winners are chosen among those with an error under {format_error(DEFAULT_MAX_ERROR)}."
+_WINNERS = "The winners are chosen among those that meet the limit under Options."
 _PROPOSAL = "The proposed size is the fastest that is known to keep the answers."
 
 
 class SweepView(Panel):
-    def __init__(self, state: State) -> None:
-        super().__init__(state)
-        self.result: Sweep | None = None
-        self.chosen: Point | None = None
+    def __init__(self, session: Session) -> None:
+        super().__init__(state := session.state)
+        self.session = session
+        self.result: Ranking | None = None
+        self.chosen: Run | None = None
         self._running = False
-        self._opening: set[str] = set()  # configurations whose runs are on their way
         self.budget = QSpinBox(minimum=1, maximum=3600, value=30, prefix="Within ", suffix=" s")
         self.budget.setFixedWidth(self.fontMetrics().horizontalAdvance("Within 3600 s") + 44)
         self.budget.setToolTip(tooltip("The time budget. What does not fit in it is listed as skipped."))
-        self.start_button = button("Sweep", self.start, "primary", "Try every sensible configuration.")
-        tip = "Try smaller inputs under the current run's configuration."
+        self.start_button = button(
+            "Sweep", self.start, "primary", "Try every sensible configuration of the toolbar's engine."
+        )
+        tip = "Try smaller inputs under the toolbar's options."
         self.sizes_button = button("Smaller inputs", lambda: self.start(by_size=True), tip=tip)
         menu = QMenu(self)
         menu.addAction("Copy as C++", lambda: self.copy_settings("c++"))
@@ -64,23 +65,26 @@ class SweepView(Panel):
         state.graph_changed.connect(self._forget)
 
     def start(self, by_size: bool = False) -> None:
-        if (spec := self.state.spec) and not self._running:
-            self._running = True
-            baseline = self.state.current.baseline if self.state.current else DEFAULT_BASELINE
-            options: dict[str, Any] = {"budget_s": self.budget.value(), "baseline": baseline}
-            if self.state.on != LOCAL:
-                options["configs"] = [str(Config(NCNN.name, on=self.state.on))]
-            if by_size and (current := self.state.current) and current.run.subject:
-                options["configs"] = [current.run.config]
-            task = tasks.sweep_sizes if by_size else tasks.sweep
-            self.state.work("Sweeping", task, spec, done=self.show_result, failed=self._failed, **options)
+        """Sweeps the toolbar's engine at its place, against its baseline; or smaller sizes under all its options."""
+        if (spec := self.session.spec) and not self._running:
+            self._running, config = True, self.session.config
+            request = Sweep(
+                spec,
+                configs=[config] if by_size else [],
+                places=[] if by_size else [Config(config.engine, on=config.on)],
+                baseline=self.session.baseline,
+                budget_s=self.budget.value(),
+                smaller=by_size,
+                required=[self.session.limit],
+            )
+            self.state.work("Sweeping", request, done=self.show_result, failed=self._failed)
             self.invalidate()
 
-    def show_result(self, result: Sweep) -> None:
+    def show_result(self, result: Ranking) -> None:
         self._running = False
         if self.state.spec and self.state.spec.path == result.spec.path:
             self.result = result
-            self.chosen = proposed(result, DEFAULT_MAX_ERROR)
+            self.chosen = result.proposed()
         self.invalidate()
 
     def _failed(self, error: Error) -> None:
@@ -101,7 +105,7 @@ class SweepView(Panel):
         if self._running:
             raise Empty("Sweeping…", "The configurations take turns, so that the machine's drift moves them alike.")
         if result is None or not result.points:
-            advice = "Press Sweep to try the sensible configurations of the machine under Run on."
+            advice = "Press Sweep to try the sensible configurations of the engine under Run on."
             advice = "Give the input's shape first." if unshaped else advice
             raise Empty("No sweep yet", advice if spec else "Open the model itself: a report cannot be run.")
         shown = self._plots_of(result)
@@ -117,30 +121,38 @@ class SweepView(Panel):
             return
         engines = sorted({engine_number(point): point.software for point in result.points}.items())
         keys: Keys = [
-            (list(ENGINES)[n] + " (software driver)" * soft, theme.palette.categorical(n)) for n, soft in engines
+            (list(ENGINES)[n] + (" (software driver)" if soft else ""), theme.palette.categorical(n))
+            for n, soft in engines
         ]
-        broken = ("Not finite" if len(result.within()) < len(result.points) else "", theme.palette.error)
+        broken = ("Not finite" if any(x.error == math.inf for x in result.points) else "", theme.palette.error)
         stale = "Measured with an earlier input or earlier masks" if result.spec != spec else ""
-        emulated = "~ Emulated: not plotted" * any(point.emulated for point in result.points)
+        emulated = "~ Emulated: not plotted" if any(point.emulated for point in result.points) else ""
         self.key.set(
             [(stale, None), *keys, broken, ("Outlined: no other is both faster and better", None), (emulated, None)]
         )
 
-    def _plots_of(self, result: Sweep) -> Sequence[Frontier | BySize]:
+    def _plots_of(self, result: Ranking) -> Sequence[Frontier | BySize]:
         return self.size_plots if result.has_sizes else self.plots
 
-    def _fill_table(self, result: Sweep) -> None:
+    def _fill_table(self, result: Ranking) -> None:
         self.table.clear()
         self.table.headerItem().setText(4, "Answers, against the first size" if result.has_sizes else "Best in")
-        best, front = result.best(DEFAULT_MAX_ERROR), {*result.frontier("error"), *result.frontier("peak_bytes")}
-        advised = proposed(result, DEFAULT_MAX_ERROR)
+        best, front = result.best(), [*result.frontier("error"), *result.frontier("peak_bytes")]
+        advised = result.proposed()
         for point in result.points:
             wins = ", ".join(name for name, winner in best.items() if winner is point)
-            remark = "throttled" if point.throttled else "on the frontier" * (point in front)
+            remark = "throttled" if point.throttled else "on the frontier" if point in front else ""
             if result.has_sizes:
-                wins, remark = "", (metrics_text(point.metrics) or "not compared") + " · proposed" * (point is advised)
-            cells = [format_time(point.shown_ms), format_error(point.error), Unit.BYTES.format(point.peak_bytes)]
-            item = add_row(self.table, [point.label, *cells, f"  {wins or remark}"], _FIGURES)
+                wins, remark = (
+                    "",
+                    (metrics_text(point.metrics) or "not compared") + (" · proposed" if point is advised else ""),
+                )
+            cells = [
+                format_time(point.shown("total_ms")),
+                format_error(point.error),
+                Unit.BYTES.format(point.peak_bytes),
+            ]
+            item = add_row(self.table, [result.label(point), *cells, f"  {wins or remark}"], _FIGURES)
             item.setData(0, Qt.ItemDataRole.UserRole, point)
             item.setToolTip(0, tooltip(point.device, "Double-click to open its run."))
             item.setToolTip(4, tooltip(_PROPOSAL if result.has_sizes else _WINNERS))
@@ -151,35 +163,28 @@ class SweepView(Panel):
             item.setToolTip(4, tooltip(reason))
             item.setDisabled(True)
 
-    def _point_of(self, item: QTreeWidgetItem | None) -> Point | None:
+    def _point_of(self, item: QTreeWidgetItem | None) -> Run | None:
         return item.data(0, Qt.ItemDataRole.UserRole) if item else None
 
-    def _choose(self, point: Point | None) -> None:
+    def _choose(self, point: Run | None) -> None:
         self.chosen = point or self.chosen
         self.export_button.setEnabled(self.chosen is not None)
         for plot in self._plots_of(self.result) if self.result else ():
             plot.mark(self.chosen)
 
-    def open(self, point: Point | None) -> None:
+    def open(self, point: Run | None) -> None:
         """Shows the point's run, which is profiled first unless it is in the list."""
-        if point is None or (result := self.result) is None:
+        if point is None:
             return
         self.chosen = point
         self.invalidate()
-        wanted = point.spec or result.spec, point.config
-        if runs := [entry for entry in self.state.runs if (entry.run.subject, entry.run.config) == wanted]:
+        wanted = point.subject, point.config, point.baseline, point.contents
+        if runs := [
+            x for x in self.state.runs if (x.run.subject, x.run.config, x.run.baseline, x.run.contents) == wanted
+        ]:
             self.state.show_run(runs[-1])
-        elif point.label not in self._opening:
-            self._opening.add(point.label)
-            title, answered = f"Profiling on {point.label}", partial(self._opened, point.label)
-            self.state.work(title, tasks.profile, *wanted, result.baseline, done=answered, failed=answered)
-
-    def _opened(self, label: str, answer: Run | Error) -> None:
-        self._opening.discard(label)
-        if isinstance(answer, Run):
-            self.state.add_runs([answer])
-        else:
-            self.state.failed.emit(answer)
+        elif point.subject and not self.state.main_lane.is_running(Profile):
+            self.session.profile(Profile(point.subject, configs=[Config.parse(point.config)], baseline=point.baseline))
 
     def copy_settings(self, language: Literal["c++", "python"]) -> None:
         if self.chosen:

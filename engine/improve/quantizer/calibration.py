@@ -8,12 +8,13 @@ import numpy as np
 
 from ...ir.tensor import Array, Shape
 from ...model.graph import Layer, Model
+from ...model.int8 import products_of, source_of
 from ...model.rewrite import with_weights
 from ...ops.fused import Linear
 from ...ops.numeric import INT8_LIMIT
 from ...support.errors import InputError
 from .channels import FIXED, families, is_by_channel
-from .layers import in_int8, products_of, source_of, weight_limit, weight_scales
+from .layers import in_int8, weight_limit, weight_scales
 from .rounding import compensated
 from .statistics import MAGNITUDES, InputStatistics
 from .thresholds import CALIBRATORS

@@ -4,39 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...config import Mask
 from ...ir.tensor import Array
 from ...model.graph import Layer, Model
+from ...model.int8 import WILD_RATIO
 from ...model.rewrite import with_settings
 from ...ops.convolution import Convolution, ConvolutionDepthWise
-from ...ops.dense import InnerProduct
 from ...ops.fused import Linear
 from ...ops.numeric import INT8_LIMIT
-
-WILD_RATIO = 1e4  # to the median of a layer's weight scales
-SANE_INPUT_SCALES = (1e-4, 1e6)
 
 _WINOGRAD_LIMIT = 31  # ncnn's int8 Winograd transforms weights in 16 bits
 _REQUANTIZES = 100  # added to `int8_scale_term`
 _Convolving = Convolution | ConvolutionDepthWise
-
-
-def products_of(model: Model) -> dict[int, Linear]:
-    """*Products* are the float layers that can become int8: none is masked to fp32, or pads with other than 0."""
-    return {
-        layer.index: op
-        for layer in model.layers
-        if isinstance(op := layer.op, _Convolving | InnerProduct)
-        and "weight" in op.weights
-        and not (op.int8_scale_term or getattr(op, "pad_value", 0) or layer.mask & Mask.FP16_STORAGE)
-    }
-
-
-def source_of(model: Model, blob: str) -> str:
-    """The blob before any Split."""
-    while (maker := model.producers[blob]).type == "Split":
-        blob = maker.inputs[0]
-    return blob
 
 
 def weight_limit(layer: Layer) -> int:

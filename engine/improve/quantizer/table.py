@@ -11,11 +11,12 @@ from ...formats.content import read_head, reading
 from ...formats.text import encoding_of
 from ...ir.tensor import Array
 from ...model.graph import Layer, Model
+from ...model.int8 import SANE_INPUT_SCALES, WILD_RATIO, products_of
 from ...ops.numeric import INT8_LIMIT, to_int8
 from ...support.errors import InputError
 from ...support.files import StrPath, write_text
 from ...support.phrases import counted, did_you_mean
-from .layers import SANE_INPUT_SCALES, WILD_RATIO, in_int8, products_of, weight_scales
+from .layers import in_int8, weight_scales
 
 _WEIGHTS = re.compile(r"(.+)_param_(\d)")
 

@@ -19,7 +19,7 @@ def ncnn_calls(model: ModelInfo, spec: Spec) -> str:
         f"net.load_model({_quoted(Path(model.weights_path or 'model.bin').name)});",
         "ncnn::Extractor ex = net.create_extractor();",
     ]
-    for number, (blob, given) in enumerate(specs_by_blob(model, (*spec.implied, *spec.inputs)).items()):
+    for number, (blob, given) in enumerate(specs_by_blob(model, spec.inputs).items()):
         if blob in model.blobs:
             lines += ["", *_made(f"in{number}", given, model.blobs[blob].shape), f"ex.input({name(blob)}, in{number});"]
     for number, blob in enumerate(spec.blobs or model.outputs):

@@ -19,10 +19,6 @@ Masks = Mapping[int, int]
 """By layer index, the bits that are added to those it has."""
 
 
-def target(config: Config) -> str:
-    return "ncnn's Vulkan engine" if config.on_gpu else "ncnn's CPU engine"
-
-
 def full_precision(config: Config) -> Mask:
     """The mask that makes a layer run in fp32 in the targeted engine."""
     storage = Mask.BF16 if config.precision == "bf16" else Mask.FP16_ARITHMETIC | Mask.FP16_STORAGE

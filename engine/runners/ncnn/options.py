@@ -42,3 +42,16 @@ def counterpart(config: Config) -> Config:
     device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
     kept = {key: getattr(config, key) for key in ("precision", "conv", "threads", "on", "cores")}
     return Config(engine, pack=pack, device=device, **kept)
+
+
+def whom(config: Config, version: str = "") -> str:
+    """Returns the opening of a sentence that says which engine a figure is true of, such as "In real ncnn"."""
+    if config.traits.is_ncnn:
+        return f"In ncnn {version} ({config})" if version else "In real ncnn"
+    if config.mimics:
+        return "Mimicking ncnn on Vulkan with an Arm host" if config.on_gpu else "Mimicking ncnn on an Arm CPU"
+    return f"On Layerscope's own {config.engine} engine"
+
+
+def target(config: Config) -> str:
+    return "ncnn's Vulkan engine" if config.on_gpu else "ncnn's CPU engine"

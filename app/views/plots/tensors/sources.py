@@ -60,7 +60,8 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
 
 
 def _on_input(spec: Spec, run: Run, wanted: str = "") -> Spec:
-    """Of a set, the `wanted` input if the run has it, and else the one whose errors the run shows."""
+    """Returns the spec of the run as it was measured, on the `wanted` input if it has that, or else the shown one."""
+    spec = replace(spec, contents=run.contents)
     if len(run.inputs) < 2 or spec.only:
         return spec
     return replace(spec, only=wanted if any(x.name == wanted for x in run.inputs) else run.shown_input)

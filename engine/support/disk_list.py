@@ -1,4 +1,4 @@
-"""Values that would fill the memory, kept in a temporary file."""
+"""A list that moves to a temporary file once it would fill the memory."""
 
 import pickle
 import tempfile
@@ -13,8 +13,8 @@ T = TypeVar("T")
 _IN_MEMORY = 16 << 20
 
 
-class Shelf(Generic[T]):
-    """It is filled once, and read in order any number of times."""
+class DiskBackedList(Generic[T]):
+    """Values that are written once, and then read in order any number of times."""
 
     def __init__(self, values: Iterable[T]) -> None:
         self._file, self._starts = tempfile.SpooledTemporaryFile(_IN_MEMORY), list[int]()  # noqa: SIM115

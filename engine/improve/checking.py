@@ -1,0 +1,124 @@
+"""How every change ends: it is run beside the original, held to the limits, and only then saved or offered."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..config import CPU, NCNN, Config
+from ..formats.load import weights_beside
+from ..formats.write import write_model
+from ..judge.limits import Limit, poor_metrics, verdicts
+from ..model.rewrite import Rewritten
+from ..results.metrics import metrics_text
+from ..runners.registry import engine
+from ..study.baselines import Configured
+from ..study.counterpart import with_opinions
+from ..study.study import Study
+from ..study.workload import Workload
+from ..support.errors import Error
+from ..support.progress import Progress, portion
+from .outcome import Outcome
+from .saving import discard, drafted
+
+_TIMING_SECONDS = 1.5
+
+
+def target_config(config: Config | None) -> Config:
+    """Returns the user's configuration. Without one it is real ncnn on the CPU, wherever that is installed."""
+    return config or Config((NCNN if engine(NCNN.name).devices() else CPU).name)
+
+
+def study_of_original(original: Workload, repaired: Workload, config: Config) -> Study:
+    """Returns a study whose baseline is the original in fp32, on the engine of `config`.
+
+    The `repaired` model stands in for an original that the engine rejects.
+    """
+    exact = replace(config, precision="fp32", weights="auto", mimic="auto")
+    try:
+        original = original.with_blobs(repaired.blobs)
+        original.under(exact).infer(repaired.dataset.first.arrays)
+        original = replace(original, samples=repaired.dataset)
+    except Error:
+        original = repaired
+    return Study(original, Configured(original, exact), repeated=True)
+
+
+def measured(
+    study: Study,
+    original: Workload,
+    changed: Workload,
+    rewritten: Rewritten,
+    config: Config,
+    limits: Sequence[Limit],
+    progress: Progress,
+) -> Outcome:
+    """Runs the changed model beside the original under `config`, and holds it to the limits."""
+    before, after = study.measure([original, changed], config, _TIMING_SECONDS, portion(progress, 0, 0.8))
+    after = with_opinions(study, changed.under(config), after, portion(progress, 0.8, 1))
+    warnings = [f"{reason} It is left out." for reason in after.unreadable.values()]
+    unguarded = {key: value for key, value in after.metrics.items() if all(limit.key != key for limit in limits)}
+    if poor_metrics(unguarded):
+        warnings.append(f"The answers change visibly: {metrics_text(unguarded)}. A limit on that would keep them.")
+    return Outcome(
+        headline="",
+        before=before,
+        after=after,
+        verdicts=tuple(verdicts(after, limits)),
+        spec=changed.spec,
+        places=rewritten.places,
+        steps=rewritten.steps,
+        warnings=tuple(warnings),
+        workload=changed,
+    )
+
+
+def checked(
+    study: Study, rewritten: Rewritten, config: Config, limits: Sequence[Limit], mark: str, progress: Progress
+) -> Outcome:
+    """As `measured`, for a model with new weights. It is written as a draft first, so that its very bytes are run."""
+    original = study.workload
+    draft = drafted(original.with_model(replace(rewritten.model, source=b"", weights_path=None)), mark)
+    try:
+        outcome = measured(study, original, draft, rewritten, config, limits, progress)
+    except BaseException:
+        discard(draft)
+        raise
+    warnings = list(outcome.warnings)
+    if original.model.is_seeded:
+        warnings.append("The written weights are seeded ones: they serve for timing, and are not a trained model's.")
+    if not engine(NCNN.name).devices() and not config.traits.is_ncnn:
+        warnings.append("To check the written files in real ncnn: pip install ncnn")
+    return replace(
+        outcome,
+        verified=config.traits.is_ncnn or None,
+        verification="The written files ran in real ncnn." if config.traits.is_ncnn else "Not run in real ncnn.",
+        warnings=tuple(warnings),
+    )
+
+
+def delivered(outcome: Outcome, original: Workload, out: str | None) -> Outcome:
+    """Saves a model that reached its limits to `out`. Without `out`, its draft stays for the user to save later."""
+    changed = outcome.workload
+    assert changed
+    is_draft = changed.spec.path != original.spec.path
+    if outcome.reached and out is None:
+        spec = replace(changed.spec, blobs=original.spec.blobs)
+        return replace(outcome, spec=spec, original=_as_baseline(original, changed) if is_draft else "")
+    try:
+        saved = outcome.save(out) if outcome.reached and out else None
+    finally:
+        if is_draft:
+            discard(changed)
+    if saved is None:
+        return replace(outcome, spec=original.spec, workload=original)
+    spec = replace(changed.spec, path=os.path.abspath(saved.path), weights=saved.weights, masks=(), origin=None)
+    return replace(outcome, spec=spec, saved=saved, warnings=(*outcome.warnings, *saved.warnings), workload=None)
+
+
+def _as_baseline(original: Workload, draft: Workload) -> str:
+    """Returns the original's path. A baseline is named by its graph, so it is copied if its weights lie elsewhere."""
+    model = original.model
+    if model.source and model.weights_path in (None, *weights_beside(model.path)):
+        return str(model.path.absolute())
+    return str(write_model(model, Path(draft.spec.path).with_name("original.param"))[0])

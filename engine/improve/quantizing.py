@@ -1,0 +1,122 @@
+"""Chooses how a model is quantized: which steps of calibration help, and which layers stay in float."""
+
+from collections.abc import Container, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..config import CPU, Config
+from ..inputs.dataset import Dataset
+from ..judge.limits import Limit
+from ..model.graph import Encoding, Layer, Model
+from ..model.int8 import products_of
+from ..model.rewrite import Rewritten, with_encoding
+from ..model.shapes import infer
+from ..runners.runner import shapes_of
+from ..study.baselines import Configured
+from ..study.study import Study
+from ..study.workload import Workload
+from ..support.phrases import listed
+from ..support.progress import Progress, portion
+from ..support.units import format_error
+from .quantizer.calibration import Calibration, Recipe
+from .quantizer.layers import with_layers
+from .quantizer.thresholds import CALIBRATORS
+from .search import Choices, Search, Trials
+
+Twins = dict[int, tuple[Layer, Layer]]
+"""By index, a layer in float and in int8."""
+
+_RANKING_INPUTS = 6
+_ENGINE = Config(CPU.name)
+_STEPS: dict[str, list[dict[str, object]]] = {
+    "Corrected biases": [{"corrects_biases": True}],
+    "Error-compensating rounding": [{"compensates": True, "corrects_biases": True}],
+    "Equalised channel ranges": [{"equalising": 0.5}, {"equalising": 0.9}],
+    **{f"Thresholds by {name}": [{"calibrator": name}] for name in list(CALIBRATORS)[1:]},
+}
+
+
+class Quantizer:
+    """Call `calibrate` or set `twins`, then `floats_for` if there are limits, and then `rewrite`."""
+
+    def __init__(self, workload: Workload, kept: tuple[str, ...], is_halved: bool) -> None:
+        """`kept` are the blobs that must stay in float. With `is_halved`, float layers are stored in fp16."""
+        self._model, self._kept, self._is_halved = workload.model, kept, is_halved
+        self._inference = infer(self._model, shapes_of(workload.dataset.first.arrays))
+        # Choices are made on our own engine, and on blobs that change smoothly, which detections do not.
+        steering = replace(workload.spec, blobs=workload.blobs_before_detections, task="tensor", decoder="auto")
+        self._workload = replace(workload, spec=steering, samples=workload.dataset)
+        self.study = Study(self._workload, Configured(self._workload, _ENGINE), repeated=True)
+        self.calibration, self.recipe = Calibration(self._model, self._inference.shapes, kept), Recipe()
+        self.twins: Twins = {}
+        self.steps: list[str] = []
+
+    def calibrate(self, dataset: Dataset, progress: Progress) -> None:
+        """Measures the blobs' ranges, and keeps each further step that helps on samples which it has not seen yet."""
+        seen, unseen = dataset.hold_back()
+        self._observe(seen, portion(progress, 0, 0.3))
+        steering = unseen or seen
+        least = self._error(self.calibration.layers(self.recipe), steering)
+        self.steps.append(f"Thresholds by {self.recipe.calibrator}: the mean error is {format_error(least)}.")
+        for number, (name, variants) in enumerate(_STEPS.items()):
+            progress(f"Trying: {name.lower()}", 0.3 + 0.6 * number / len(_STEPS))
+            start = self.recipe
+            for variant in variants:
+                recipe = replace(start, **variant)  # type: ignore[arg-type]
+                if (error := self._error(self.calibration.layers(recipe), steering)) < least:
+                    least, self.recipe = error, recipe
+            self.steps.append(f"{name}: {'no gain' if self.recipe is start else f'kept, {format_error(least)}'}.")
+        self._observe(unseen, portion(progress, 0.9, 1))
+        self.twins = self.calibration.layers(self.recipe)
+
+    def _observe(self, dataset: Dataset, progress: Progress) -> None:
+        self.study.on(dataset).stream(
+            self._workload.under(_ENGINE), self.calibration.add, lambda _, share: progress("Calibrating", share)
+        )
+
+    def _error(self, twins: Twins, dataset: Dataset, floats: Container[int] = ()) -> float:
+        candidate = replace(self._workload.under(_ENGINE), model=self._mixed(twins, floats))
+        return self.study.on(dataset).score(candidate).mean_error or 0
+
+    def _mixed(self, twins: Twins, floats: Container[int]) -> Model:
+        layers = {index: in_float if index in floats else in_int8 for index, (in_float, in_int8) in twins.items()}
+        return with_layers(self._model, layers, self._kept)
+
+    def rewrite(self, floats: Choices) -> Rewritten:
+        """Returns the model with all its twins in int8 but `floats`."""
+        model, layers = self._mixed(self.twins, floats), self._model.layers
+        count = f"{len(self.twins) - len(floats)} of {len(products_of(self._model))}"
+        sentence = f"{count} convolutions and inner products are in int8."
+        if floats:
+            sentence += f" In float: {listed([layers[index].name for index in floats])}."
+        model = with_encoding(model, Encoding.FP16) if self._is_halved else model
+        return Rewritten(model, Rewritten.unchanged(model).places, (*self.steps, sentence))
+
+    def floats_for(
+        self, limits: Sequence[Limit], studies: Sequence[Study], config: Config, progress: Progress
+    ) -> Choices:
+        """Returns the layers that must stay in float for the limits to hold in each of `studies`, taken in turn."""
+        order = self._ranked(studies[0].dataset, portion(progress, 0, 0.5))
+        floats: Choices = {}
+        option = dict.fromkeys(order[:-1], 1)  # with the last in float too, nothing would be quantized
+        for study in studies:
+            trials = Trials(study, config, self.rewrite, limits, portion(progress, 0.5, 1))
+            if study.can_judge(limits):
+                others = [index for index in order if index not in floats]
+                # Trimming the list would fit it to these few samples.
+                found = Search([option], trials.passes, may_trim=lambda: False).extended(floats, others)
+                floats = option if found is None else found
+        return floats
+
+    def _ranked(self, dataset: Dataset, progress: Progress) -> list[int]:
+        """Returns the layers in the order in which they are worth keeping in float."""
+        flops, worth = self._inference.flops, {}
+        mean_flops = np.mean([flops.get(index, 0) for index in self.twins])
+        few = dataset.select(dataset.names[:: -(-len(dataset) // _RANKING_INPUTS)])
+        for number, index in enumerate(self.twins):
+            progress("Measuring each layer's damage", number / len(self.twins))
+            damage = self._error(self.twins, few, self.twins.keys() - {index})
+            # Independent errors add as squares. A float layer costs its arithmetic, and conversions on both sides.
+            worth[index] = damage**2 / (flops.get(index, 0) + mean_flops)
+        return sorted(worth, key=lambda index: -worth[index])

@@ -1,0 +1,156 @@
+"""The samples that a model is fed. They are read one at a time, when they are reached."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from ..ir.tensor import Array, Shape
+from ..model.checks import needed_inputs
+from ..model.graph import Model
+from ..model.shapes import declared_shapes
+from ..model.spec import InputSpec, Spec
+from ..support.errors import InputError, Problem
+from .images import UnreadableImage
+from .reading import assumed_shapes, input_shapes, input_warnings, read_inputs, shape_key
+from .sets import Member, members_of, numbered
+
+T = TypeVar("T")
+
+_LEAST_STRIDE, _MOST_HELD = 4, 12
+
+Given = Sequence[Sequence[InputSpec]]
+"""A set that came from Python: the arrays of each sample. It may make each item on demand."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The arrays of one inference, and where each came from."""
+
+    name: str
+    arrays: Mapping[str, Array]
+    sources: Mapping[str, InputSpec]  # by blob: its file, and how its picture was fitted
+
+    @property
+    def made_up(self) -> list[str]:
+        """The inputs for which the user gave no values."""
+        return [blob for blob in self.arrays if self.sources.get(blob, InputSpec()).is_made_up]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What is known of a dataset's first sample without reading its values."""
+
+    shapes: dict[str, Shape]
+    warnings: tuple[Problem, ...]
+    guesses: tuple[dict[str, Shape], ...]  # the shapes that were assumed, then others that fit
+
+
+class _Reader:
+    """Turns files into arrays of the shapes and types that a model's inputs have."""
+
+    def __init__(self, model: Model, blobs: Sequence[str]) -> None:
+        self._model, self._blobs, self._declared = model, blobs, declared_shapes(model)
+        self._known_shapes: dict[object, dict[str, Shape]] = {}
+
+    def _shapes(self, member: Member) -> dict[str, Shape]:
+        if (key := shape_key(member.specs, self._declared)) not in self._known_shapes:
+            self._known_shapes[key] = input_shapes(self._model, member.specs)
+        return self._known_shapes[key]
+
+    @cached_property
+    def _needed(self) -> list[str]:
+        return needed_inputs(self._model, self._blobs)
+
+    def sample(self, member: Member) -> Sample:
+        arrays = read_inputs(self._model, member.specs, self._needed, self._shapes(member))
+        return Sample(member.name, arrays, {source.blob: source for source in member.specs})
+
+    def outline(self, member: Member) -> Outline:
+        shapes, assumed = self._shapes(member), assumed_shapes(self._model, member.specs)
+        warnings = tuple(input_warnings(self._model, member.specs, shapes))
+        if not assumed.reason or not assumed.shapes:
+            return Outline(shapes, warnings, ())
+        others = assumed.others()
+        guesses = () if assumed.follows_photo else (assumed.shapes, *others)
+        return Outline(shapes, (assumed.warning(self._model, shapes, others), *warnings), guesses)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Named samples. It serves any model with the same inputs as the one that it was made for."""
+
+    names: tuple[str, ...]
+    member: Callable[[str], Member]  # gives the files or the arrays of the sample with that name
+    _reader: _Reader
+    unreadable: dict[str, str] = field(default_factory=dict)  # by name, why a sample was passed over
+
+    @staticmethod
+    def of(model: Model, spec: Spec, given: Given = ()) -> "Dataset":
+        """Returns the samples that `spec` names, or else those that were `given` from Python."""
+        reader = _Reader(model, spec.blobs)
+        if given:
+            numbers = {numbered(number + 1): number for number in range(len(given))}
+            return Dataset(tuple(numbers), lambda name: Member(name, tuple(given[numbers[name]])), reader)
+        members = {member.name: member for member in members_of(model, spec.inputs, spec.more_inputs)}
+        if spec.only and spec.is_from_memory:  # a report keeps one sample of a set from Python, under its name there
+            members = {spec.only: replace(next(iter(members.values())), name=spec.only)}
+        whole = Dataset(tuple(members), members.__getitem__, reader)
+        return whole.select([spec.only]) if spec.only else whole
+
+    def select(self, names: Sequence[str]) -> "Dataset":
+        """Returns a dataset of just these samples."""
+        if missing := set(names) - set(self.names):
+            raise InputError(f'"{min(missing)}" is not among the inputs that are at hand.')
+        return self if tuple(names) == self.names else replace(self, names=tuple(names))
+
+    def distinct(self) -> "Dataset":
+        """Returns the readable samples, without any that repeats an earlier one."""
+        firsts: dict[object, str] = {}
+        for sample in self:
+            firsts.setdefault(tuple((x.shape, zlib.crc32(x.ravel().data)) for x in sample.arrays.values()), sample.name)
+        return self.select(list(firsts.values()))
+
+    def hold_back(self) -> "tuple[Dataset, Dataset]":
+        """Returns the samples that are left, and those that are held back: every fourth, or fewer in a large set."""
+        stride = max(_LEAST_STRIDE, -(-len(self) // _MOST_HELD))
+        held = self.names[stride - 1 :: stride]
+        return self.select([name for name in self.names if name not in held]), self.select(held)
+
+    def __len__(self) -> int:
+        """Counts the samples, readable or not."""
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter([self.first]) if len(self) == 1 else self._each(self._reader.sample)
+
+    @cached_property
+    def first(self) -> Sample:
+        """The first readable sample, which is the one that is timed."""
+        return next(self._each(self._reader.sample))
+
+    @cached_property
+    def outline(self) -> Outline:
+        return next(self._each(self._reader.outline))
+
+    @cached_property
+    def is_made_up(self) -> bool:
+        """Whether the user gave no values for any input that is needed."""
+        return all(len(sample.made_up) == len(sample.arrays) for sample in self)
+
+    def _each(self, read: Callable[[Member], T]) -> Iterator[T]:
+        """Reads each sample. A damaged image, or a folder's file that does not fit, is passed over unless all are."""
+        first_fault, found = None, False
+        for member in map(self.member, self.names):
+            try:
+                value = read(member)
+            except InputError as fault:
+                if not (member.from_folder or isinstance(fault, UnreadableImage)):
+                    raise
+                first_fault, self.unreadable[member.name] = first_fault or fault, str(fault)
+            else:
+                found = True
+                yield value
+        if first_fault and not found:
+            raise first_fault

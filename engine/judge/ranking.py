@@ -1,0 +1,100 @@
+"""Ranks the runs of a sweep within the user's limits."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from ..ir.tensor import format_shape
+from ..model.spec import Spec
+from ..results.metrics import metrics_text
+from ..results.report import write_csv
+from ..results.run import Run
+from ..support.files import StrPath
+from ..support.units import format_bytes, format_error, format_time
+from .limits import Limit, Verdict, limits_of, poor_metrics, unmet
+
+Axis = Literal["error", "peak_bytes"]
+
+_COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error", "emulated", "throttled")
+_TITLES = {"time": "Fastest", "memory": "Least memory", "error": "Most accurate", "size": "Largest"}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """What a sweep returns. Its points are runs that have totals and no rows."""
+
+    spec: Spec
+    points: tuple[Run, ...]  # the fastest first, and emulated ones last
+    skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point
+    limits: tuple[Limit, ...] = ()  # only a point that meets them all can be the best
+    has_sizes: bool = False  # the points differ in their input's size
+
+    def to_csv(self, path: StrPath) -> None:
+        """Writes one row for each point."""
+        keys = [*_COLUMNS, *self.metric_keys, *(["shape"] if self.has_sizes else [])]
+        rows = (
+            {key: getattr(x, key) for key in _COLUMNS} | {"shape": format_shape(x.shape)} | x.metrics
+            for x in self.points
+        )
+        write_csv(path, keys, (map(row.get, keys) for row in rows))
+
+    def label(self, point: Run) -> str:
+        return f"{point.config} at {format_shape(point.shape)}" if self.has_sizes else point.config
+
+    @property
+    def metric_keys(self) -> list[str]:
+        return list(dict.fromkeys(key for point in self.points for key in point.metrics))
+
+    def unmet(self, point: Run, max_error: float | None = None) -> list[Verdict]:
+        return unmet(point, limits_of(max_error, self.limits))
+
+    def within(self, max_error: float | None = None) -> list[Run]:
+        """Returns the points that give finite outputs and meet the limits."""
+        return [point for point in self.points if math.isfinite(point.error) and not self.unmet(point, max_error)]
+
+    def frontier(self, axis: Axis) -> list[Run]:
+        """Returns the points that no other beats in both time and `axis`, the fastest first."""
+        frontier, best = [], math.inf
+        for point in _by_time(self.within()):
+            if (value := getattr(point, axis)) is not None and value < best:
+                frontier.append(point)
+                best = value
+        return frontier
+
+    def best(self, max_error: float | None = None) -> dict[str, Run]:
+        """Returns the winners by "time", "memory" and "error" among the points within the limits, if there are any."""
+        points = self.within(max_error)
+        rankings = {"time": _by_time(points)}
+        if self.has_sizes:
+            rankings["size"] = sorted(points, key=lambda point: -math.prod(point.shape))
+        else:
+            rankings["memory"] = sorted((x for x in points if x.peak_bytes), key=lambda x: x.peak_bytes or 0)
+            rankings["error"] = sorted(points, key=lambda point: point.error)
+        return {name: ranking[0] for name, ranking in rankings.items() if ranking}
+
+    def proposed(self, max_error: float | None = None) -> Run | None:
+        """Returns the fastest point within the limits. At another size, it must be known to keep the answers."""
+        for point in _by_time(self.within(max_error)):
+            if not self.has_sizes or point.subject == self.spec or (point.metrics and not poor_metrics(point.metrics)):
+                return point
+        return None
+
+    def lines(self) -> list[str]:
+        """Returns the winners in plain text, or why there are none."""
+        lines = []
+        for name, point in self.best().items():
+            memory = f", {format_bytes(point.peak_bytes)}" if point.peak_bytes else ""
+            figures = f"{format_time(point.shown('total_ms'))}{memory}, error {format_error(point.error)}"
+            if self.has_sizes and point.metrics:  # a size's error says nothing of its answers
+                figures += f"; {metrics_text(point.metrics)}"
+            lines.append(f"{_TITLES[name]}: {self.label(point)} ({figures})")
+        if lines:
+            return lines
+        finite = [point for point in self.points if math.isfinite(point.error)]
+        if nearest := min(finite, key=lambda point: (len(self.unmet(point)), point.error), default=None):
+            return ["No configuration meets the limits.", *(f"{self.label(nearest)}: {x}" for x in self.unmet(nearest))]
+        return ["No configuration gives finite outputs."]
+
+
+def _by_time(points: list[Run]) -> list[Run]:
+    return sorted((point for point in points if not point.emulated), key=lambda point: point.time_ms)

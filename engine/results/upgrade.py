@@ -1,0 +1,36 @@
+"""Brings what earlier releases saved into today's form. No other code knows how they differed."""
+
+from typing import Any
+
+Document = dict[str, Any]
+
+
+def upgraded_run(run: Document) -> Document:
+    """Returns a saved run as this release would have written it."""
+    run = {"software": "software driver" in str(run.get("device")), **run}
+    if isinstance(run.get("subject"), dict):
+        run["subject"] = upgraded_spec(run["subject"])
+    return run
+
+
+def upgraded_settings(settings: Document) -> Document:
+    """Returns the window's settings as this release would have written them."""
+    if not isinstance(models := settings.get("models"), list):
+        return settings
+    return settings | {"models": [upgraded_spec(spec) if isinstance(spec, dict) else spec for spec in models]}
+
+
+def upgraded_spec(spec: Document) -> Document:
+    """Returns a saved `Spec` as this release would have written it.
+
+    The first release made up only noise, always antialiased images, and wrote a seed of 0 for "not given". The second
+    kept those defaults in a list of their own, `implied`.
+    """
+    inputs, implied = spec.get("inputs"), spec.get("implied")
+    if not (isinstance(inputs, list) and all(isinstance(given, dict) for given in inputs)):
+        return spec  # reading it names the damage
+    if "more_inputs" not in spec:
+        implied = [{"seed": 0, "antialias": any(given.get("file") for given in inputs)}]
+    if not (implied and isinstance(implied, list)):
+        return spec
+    return spec | {"inputs": [*implied, *(given | {"seed": given.get("seed") or None} for given in inputs)]}

@@ -1,0 +1,53 @@
+"""A model under a configuration, and its runners."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from ..config import Config
+from ..ir.tensor import Array, Shape
+from ..model.graph import Model
+from ..runners.registry import prepare
+from ..runners.runner import Blobs, Runner, Scanner, shapes_of
+from ..support.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One of the things that a study runs."""
+
+    model: Model
+    config: Config
+    blobs: tuple[str, ...] = ()  # to compute; none: the model's outputs
+
+    def prepare(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
+        """Builds a runner for the shapes of `inputs`. One that is not `timed` may hold less memory."""
+        shapes = {blob: values.shape for blob, values in inputs.items() if blob in self.model.inputs}
+        return prepare(self.model, self.config, shapes, self.blobs, progress, timed)
+
+    def infer(self, inputs: Blobs, progress: Progress = silent) -> dict[str, Array]:
+        """Runs one inference, and keeps no runner."""
+        with self.prepare(inputs, progress) as runner:
+            progress("Running", 1)
+            return runner.run(inputs)
+
+
+class RunnerPerShape(ExitStack):
+    """Runs a candidate on inputs of any shapes, preparing again whenever they change, or after `close`."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        super().__init__()
+        self.candidate = candidate
+        self._prepared: list[tuple[dict[str, Shape], Runner]] = []
+
+    def runner(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
+        """Returns a runner that fits `inputs`."""
+        if not self._prepared or self._prepared[0][0] != shapes_of(inputs):
+            self.close()
+            self._prepared.append(
+                (shapes_of(inputs), self.enter_context(self.candidate.prepare(inputs, progress, timed)))
+            )
+            self.callback(self._prepared.clear)
+        return self._prepared[0][1]
+
+    def run(self, inputs: Blobs, observe: Scanner | None = None) -> Blobs:
+        return self.runner(inputs).scan(inputs, observe) if observe else self.runner(inputs).run(inputs)

@@ -1,0 +1,144 @@
+"""Fills in the rows of a study's runs: every layer's time, and its errors on one sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from ..config import Config
+from ..inputs.dataset import Sample
+from ..judge.limits import accuracy_of, is_rounding, number_format
+from ..measure import sampler
+from ..measure.comparator import Observer
+from ..measure.errors import Errors
+from ..measure.extremes import Extremes
+from ..measure.ranges import Ranges
+from ..measure.repeats import Repeats
+from ..measure.step_times import timed_steps
+from ..results.fingerprint import Fingerprint
+from ..results.run import Kind, Run, Step, layer_steps
+from ..runners.runner import Blobs, Runner, shapes_of
+from ..support.errors import Error
+from ..support.progress import Progress, portion, silent
+from .baselines import Baseline
+from .candidate import RunnerPerShape
+from .counterpart import with_opinions
+from .probes import Probes, cpu_ms, int8_error, with_int8_error
+from .study import Entry, Study
+
+_LOUD = 256  # from such a peak, a sum inside a layer may leave fp16
+_MOST_TRIES = 16  # samples, in search of one with a detection
+
+
+class Profiler:
+    """Call `time`, then `compare` and `probe` for each entry. All entries get the errors of the same sample."""
+
+    def __init__(self, study: Study, runs: int | None, thorough: bool) -> None:
+        """If it is `thorough`, no probe is left out to save time, and ncnn's opinion covers every sample."""
+        self._study, self._runs, self._thorough = study, runs, thorough
+        self._is_set = len(study.dataset) > 1
+        self.probes: dict[Entry, Probes] = {}
+        self.failures: list[Error] = []  # of the configurations that could not be entered
+        if self._is_set and study.baseline.gives_ranges:
+            study.extremes = Extremes(study.workload.model)
+
+    def time(self, configs: Sequence[Config], timed: Callable[[Entry], object], progress: Progress) -> None:
+        """Times the configurations and calls `timed` with each. A set is scored too, while the runners are at hand."""
+        study, inputs = self._study, self._study.dataset.first.arrays
+        for group in study.groups(configs, [], lambda _, error: self.failures.append(error), portion(progress, 0, 0.2)):
+            watches = [Repeats() for _ in group]
+            for entry, watch in zip(group, watches, strict=True):
+                study.runner(entry).watch = watch
+            study.time(group, portion(progress, 0.2, 0.5), sampler.SECONDS * len(group), self._runs, per_step=True)
+            for entry, watch in zip(group, watches, strict=True):
+                runner = study.runner(entry)
+                entry.run = replace(entry.run, steps=_timed_rows(entry, runner), allocations=runner.allocations)
+                timed(entry)
+                watch.complete(runner, inputs)
+                entry.run = replace(entry.run, fingerprint=self._fingerprint(runner, watch.first))
+                self.probes[entry] = Probes.of(entry.run, self._thorough)
+                self.probes[entry].check_repeats(runner, inputs, watch)
+                if self._is_set and not study.extremes and entry.candidate.config.precision == "fp32":
+                    entry.extremes = Extremes(study.workload.model)
+            if self._is_set:
+                study.score_all(group, portion(progress, 0.5, 1))
+
+    def _fingerprint(self, runner: Runner, outputs: Blobs) -> Fingerprint:
+        """`outputs` are those of the first input. If nothing is detected there, a later one serves."""
+        inputs, later = self._study.dataset.first.arrays, islice(self._study.dataset, 1, _MOST_TRIES)
+        while not any(values.size for values in outputs.values()) and (following := next(later, None)):
+            if shapes_of(following.arrays) == shapes_of(inputs):
+                inputs, outputs = following.arrays, runner.run(following.arrays)
+        return Fingerprint.of(inputs, outputs)
+
+    @cached_property
+    def _shown(self) -> Study:
+        """The study of the sample on which any run has its largest error."""
+        if not self._is_set:
+            return self._study
+        worst = max((mark for entry in self.probes for mark in entry.marks), key=lambda mark: mark.badness)
+        return self._study.on(self._study.dataset.select([worst.name]))
+
+    def compare(self, entry: Entry, progress: Progress) -> None:
+        """Adds every layer's errors and ranges to the entry's run, and frees its runner."""
+        study, sample = self._study, self._shown.dataset.first
+        has_ranges = study.baseline.gives_ranges or entry.candidate.config.precision == "fp32"
+        extremes, loud = study.extremes or entry.extremes, entry.run
+        if extremes and extremes.loudest[0] > _LOUD and extremes.loudest[1] != sample.name:
+            loudest = study.dataset.select([extremes.loudest[1]]).first
+            loud = walked(entry, study.baseline, loudest, True, portion(progress, 0, 0))[0]
+        entry.run, errors = walked(entry, study.baseline, sample, has_ranges or bool(study.baseline.files), progress)
+        study.free([entry])
+        if not self._is_set:
+            study.score_one(entry, sample, errors.outputs, errors.expected)
+        if extremes:
+            entry.run = replace(entry.run, steps=tuple(map(extremes.widened, entry.run.steps, loud.steps)))
+        if study.workload.given and entry.run.subject:
+            entry.run = replace(entry.run, subject=study.workload.only(sample.name).spec)
+
+    def probe(self, entry: Entry, progress: Progress) -> None:
+        """Makes the extra runs that the findings of an entry need."""
+        study, probes, candidate, run = self._study, self.probes[entry], entry.candidate, entry.run
+        if not run.is_int8 or probes.allows("the error of int8 against float", 2 * cpu_ms(run, 1)):
+            run = with_int8_error(run, self._int8_error)
+        entry.run = run = with_opinions(study if self._thorough else self._shown, candidate, run, progress)
+        format = number_format([candidate.config, study.baseline.config], run.is_int8)
+        for opinion in run.opinions:
+            if is_rounding(accuracy_of(run), format) and not is_rounding(opinion.figures, format):
+                probes.walks[opinion.config] = self._walked_under(Config.parse(opinion.config), entry)
+        assert entry.timing
+        probes.time_alternatives(candidate, run, entry.timing, study.dataset.first.arrays)
+
+    @cached_property
+    def _int8_error(self) -> float | None:
+        return int8_error(self._study.workload)
+
+    def _walked_under(self, config: Config, entry: Entry) -> Run:
+        """Returns the entry's run with the layers' errors of another configuration. It keeps its ranges."""
+        blank = {"rel_error": None, "local_rel_error": None, "nonfinite": None, "winograd_tile": 0}
+        steps = tuple(replace(step, **blank) for step in entry.run.steps)  # type: ignore[arg-type]
+        run = replace(entry.run, config=str(config), steps=steps, top5_agreement=None, embedding_cosine=None)
+        with RunnerPerShape(replace(entry.candidate, config=config)) as runners:
+            return walked(Entry(runners, run), self._study.baseline, self._shown.dataset.first)[0]
+
+
+def walked(
+    entry: Entry, baseline: Baseline, sample: Sample, with_ranges: bool = False, progress: Progress = silent
+) -> tuple[Run, Errors]:
+    """Returns the entry's run with each layer's errors on one sample, and the observer that has both sides' outputs."""
+    rows, runner, config = layer_steps(entry.run), entry.runners.runner(sample.arrays), entry.candidate.config
+    errors = Errors(rows, runner.blobs)
+    observers: list[Observer] = [errors]
+    if with_ranges:
+        observers.append(Ranges(rows, runner.layers, baseline.gives_ranges or config.precision != "fp32", config))
+    baseline.compare(runner, sample.arrays, observers, progress)
+    steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in entry.run.steps)
+    return replace(entry.run, steps=steps, shown_input=sample.name), errors
+
+
+def _timed_rows(entry: Entry, runner: Runner) -> tuple[Step, ...]:
+    """Returns the run's rows. Every layer has one, also a layer that the judged blobs do not depend on."""
+    assert entry.timing
+    steps = timed_steps(runner.steps, entry.timing, runner.device)
+    ran, note = {step.layer_index for step in steps}, "not run: the chosen blobs do not depend on it"
+    return (*steps, *(Step.of(layer, note) for layer in entry.run.info.layers if layer.index not in ran))

@@ -1,0 +1,241 @@
+"""The only code that runs candidates over a dataset. It times them in turns, and scores them against one baseline."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import partial
+from statistics import median
+
+from ..config import Config
+from ..inputs.dataset import Dataset, Sample
+from ..ir.tensor import Array
+from ..judge.judge import Judge, Mark
+from ..judge.limits import Limit, verdicts
+from ..measure import sampler
+from ..measure.comparator import Observer
+from ..measure.extremes import Extremes
+from ..results.run import Run
+from ..runners.runner import Blobs, Runner, digest_of
+from ..support.disk_list import DiskBackedList
+from ..support.errors import Error
+from ..support.host import available_bytes
+from ..support.progress import Progress, portion, silent
+from .baselines import Baseline, Configured
+from .candidate import Candidate, RunnerPerShape
+from .workload import Workload
+
+_MOST_RESIDENT_BYTES = 2 << 30
+_MOST_ON_A_DEVICE = 256 << 20
+
+
+@dataclass(eq=False)
+class Entry:
+    """A candidate in a study, with what is known of it so far."""
+
+    runners: RunnerPerShape
+    run: Run
+    marks: list[Mark] = field(default_factory=list)
+    timing: sampler.Timing | None = None
+    extremes: Extremes | None = None  # if it is set, scoring fills it from the candidate's blobs
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.runners.candidate
+
+
+class Study(ExitStack):
+    """Measures any number of candidates on a workload's dataset. Leaving a `with` block frees their runners."""
+
+    def __init__(self, workload: Workload, baseline: Baseline, repeated: bool = False) -> None:
+        """A study that is `repeated` stores the samples and the baseline's outputs, for its later passes."""
+        super().__init__()
+        self.workload, self.dataset, self.baseline = workload, workload.dataset, self.enter_context(baseline)
+        self.judge = Judge(workload.model, workload.spec)
+        self.extremes: Extremes | None = None  # if it is set, scoring fills it from the baseline's blobs
+        self.digests: dict[str, object] = {}  # of each sample that was scored, and of the baseline's outputs for it
+        self._repeated = repeated
+        self._stored: dict[tuple[str, ...], Iterable[tuple[Sample, Blobs]]] = {}
+
+    def on(self, dataset: Dataset) -> "Study":
+        """Returns a view of this study on some of its samples. It shares the baseline and the judge."""
+        view = copy(self)
+        view.dataset = dataset
+        return view
+
+    def score(self, candidate: Candidate, progress: Progress = silent) -> Run:
+        """Returns a run with the candidate's errors and metrics, and no times. Its `info` is the workload's."""
+        with RunnerPerShape(candidate) as runners:
+            entry = Entry(runners, self._blank_run(self.workload, candidate.config))
+            self.score_all([entry], progress)
+        return entry.run
+
+    def can_judge(self, limits: Sequence[Limit]) -> bool:
+        """Whether the limits could be judged at all, which is tried with the baseline's own outputs."""
+        entry = Entry(
+            RunnerPerShape(self.workload.under(self.baseline.config)),
+            self._blank_run(self.workload, self.baseline.config),
+        )
+        entry.marks = [self.judge.mark(sample, expected, expected) for sample, expected in self.expectations()]
+        self._sum_up(entry)
+        return all(verdict.is_judged for verdict in verdicts(entry.run, limits))
+
+    def measure(self, workloads: Sequence[Workload], config: Config, seconds: float, progress: Progress) -> list[Run]:
+        """Returns a run of each model, with totals and no rows. They are timed in turns."""
+        entries = [self.enter(workload, config) for workload in workloads]
+        self.time(entries, portion(progress, 0, 0.4), seconds=seconds)
+        self.score_all(entries, portion(progress, 0.4, 1))
+        self.free(entries)
+        return [entry.run for entry in entries]
+
+    def enter(self, workload: Workload, config: Config, progress: Progress = silent) -> Entry:
+        """Prepares a model for timing, and runs it once. A crash then costs only this candidate."""
+        runners, inputs = self.enter_context(RunnerPerShape(workload.under(config))), self.dataset.first.arrays
+        runner = runners.runner(inputs, progress, timed=True)
+        run = replace(
+            self._blank_run(workload, config),
+            device=runner.device.name,
+            software=runner.device.software,
+            emulated=runner.emulated,
+            load_ms=runner.load_ms,
+            first_run_ms=runner.timed(inputs),
+            contents=workload.session.contents([*workload.files, *self.baseline.files]),
+        )
+        return Entry(runners, replace(run, peak_bytes=runner.peak_bytes))  # ncnn's is known only after a run
+
+    def _blank_run(self, workload: Workload, config: Config) -> Run:
+        model = workload.model
+        return Run(
+            model=model.name,
+            config=str(config),
+            device="",
+            info=workload.info,
+            subject=workload.spec if model.source or model.uncut else None,
+            baseline=self.baseline.name,
+            made_up=self.dataset.is_made_up,
+        )
+
+    def runner(self, entry: Entry) -> Runner:
+        """Returns an entry's runner for the first sample, which is the one that is timed."""
+        return entry.runners.runner(self.dataset.first.arrays)
+
+    def groups(
+        self,
+        configs: Iterable[Config],
+        group: list[Entry],
+        failed: Callable[[Config, Error], object],
+        progress: Progress,
+    ) -> Iterator[list[Entry]]:
+        """Enters the workload under each configuration, and gives as many at a time as fit in memory together.
+
+        `group` holds those that wait. It is freed and emptied before the next is entered, so the last stays prepared.
+        """
+        room, is_full = min(available_bytes() // 4, _MOST_RESIDENT_BYTES), False
+        for config in configs:
+            if is_full:
+                self.free(group)
+                group.clear()
+            try:
+                group.append(self.enter(self.workload, config, progress))
+            except Error as error:
+                failed(config, error)
+            held = sum(entry.run.peak_bytes or 4 * entry.run.info.weight_bytes for entry in group)
+            if is_full := held > (_MOST_ON_A_DEVICE if any(self.runner(entry).remote for entry in group) else room):
+                yield group
+        if group and not is_full:
+            yield group
+
+    def free(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            entry.runners.close()
+
+    def time(
+        self,
+        entries: Sequence[Entry],
+        progress: Progress,
+        seconds: float,
+        runs: int | None = None,
+        per_step: bool = False,
+        rest_s: float = 0,
+    ) -> None:
+        """Times the entries in turns, and adds the totals to their runs. `sampler.sample` explains the options."""
+        runners, first_ms = list(map(self.runner, entries)), [entry.run.first_run_ms or 0 for entry in entries]
+        timings = sampler.sample(
+            runners,
+            self.dataset.first.arrays,
+            seconds=seconds,
+            runs=runs,
+            per_step=per_step,
+            rest_s=rest_s,
+            first_ms=first_ms,
+            progress=progress,
+        )
+        for entry, runner, timing in zip(entries, runners, timings, strict=True):
+            totals, entry.timing = timing.totals_ms or timing.samples_ms, timing
+            entry.run = replace(
+                entry.run,
+                total_ms=median(totals),
+                untimed_total_ms=median(timing.samples_ms),
+                samples_ms=tuple(totals),
+                pace=timing.pace,
+                conditions=runner.conditions(),
+            )
+
+    def score_all(self, entries: Sequence[Entry], progress: Progress = silent) -> None:
+        """Adds errors and metrics to the entries' runs. Each sample is read once, and the baseline runs on it once."""
+        for number, (sample, expected) in enumerate(self.expectations(progress)):
+            progress(f"Input {number + 1:,} of {len(self.dataset):,}", number / len(self.dataset))
+            for entry in entries:
+                observe = partial(entry.extremes.add, sample.name) if entry.extremes else None
+                outputs = entry.runners.run(sample.arrays, observe)
+                entry.marks.append(self.judge.mark(sample, outputs, expected))
+        for entry in entries:
+            self._sum_up(entry)
+
+    def score_one(self, entry: Entry, sample: Sample, outputs: Blobs, expected: Blobs) -> None:
+        """As `score_all`, for a dataset of one sample whose outputs are already known on both sides."""
+        self._stored[self.dataset.names] = [self._noted(sample, expected)]
+        entry.marks.append(self.judge.mark(sample, outputs, expected))
+        self._sum_up(entry)
+
+    def walk(self, workload: Workload, config: Config, observe: Observer) -> None:
+        """Shows `observe` each layer of a model on every sample, beside the same model in the baseline's precision."""
+        with RunnerPerShape(workload.under(config)) as runners, Configured(workload, self.baseline.config) as baseline:
+            for sample in self.dataset:
+                baseline.compare(runners.runner(sample.arrays), sample.arrays, [observe])
+
+    def stream(self, candidate: Candidate, observe: Callable[[str, Array], None], progress: Progress) -> None:
+        """Shows `observe` each blob of a candidate on every sample."""
+        with RunnerPerShape(candidate) as runners:
+            for number, sample in enumerate(self.dataset):
+                progress("Running", number / len(self.dataset))
+                for _, outputs in runners.runner(sample.arrays).stream(sample.arrays):
+                    for blob, values in outputs.items():
+                        observe(blob, values)
+
+    def _sum_up(self, entry: Entry) -> None:
+        run = self.judge.scored(entry.run, entry.marks)
+        entry.run = replace(
+            run, unjudged=self.baseline.unjudged or run.unjudged, unreadable=dict(self.dataset.unreadable)
+        )
+
+    def expectations(self, progress: Progress = silent) -> Iterable[tuple[Sample, Blobs]]:
+        """Gives each sample with the baseline's outputs for it."""
+        names = self.dataset.names
+        if names not in self._stored:
+            computed = (self._expectation(sample, progress) for sample in self.dataset)
+            if len(names) > 1 and not self._repeated:
+                return computed
+            self._stored[names] = DiskBackedList(computed) if len(names) > 1 else list(computed)
+        return self._stored[names]
+
+    def _expectation(self, sample: Sample, progress: Progress) -> tuple[Sample, Blobs]:
+        if self._repeated:
+            progress("Running the baseline", 0)
+        if self.extremes:
+            return self._noted(sample, self.baseline.scan(sample.arrays, partial(self.extremes.add, sample.name)))
+        return self._noted(sample, self.baseline.expected(sample.arrays))
+
+    def _noted(self, sample: Sample, expected: Blobs) -> tuple[Sample, Blobs]:
+        self.digests[sample.name] = digest_of(sample.arrays), digest_of(expected)
+        return sample, expected
