@@ -1,4 +1,4 @@
-"""Paints any part of a scene, on the screen or into a file, with as much detail as the zoom lets one see."""
+"""Paints a scene on the screen or into a file, with less detail the further it is zoomed out."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
@@ -18,7 +18,7 @@ from .scene import Focus, Scene
 
 LABELS, TITLES, CURVES = 0.5, 0.26, 0.1  # the least zoom at which each is drawn
 REACH = 150  # how far tags and labels may stand out from their card or link
-_MOST_DETAILED, _MOST_LINKS = 450, 300  # cards and links in one frame
+_MOST_DETAILED, _MOST_LINKS = 450, 300  # with more cards or links in view, they are only sketched
 _RADIUS = 6
 _PADDING = 8
 _FADED = 0.3
@@ -38,14 +38,14 @@ def font(pixels: int, bold: bool = False) -> QFont:
 
 
 @lru_cache(8192)
-def fitted(text: str, pixels: int, bold: bool = False, room: float = 1e6) -> tuple[str, float]:
-    """`text`, shortened in the middle to fit the `room`, and its width."""
+def elided(text: str, pixels: int, bold: bool = False, room: float = 1e6) -> tuple[str, float]:
+    """Returns `text`, elided in the middle if it is wider than `room`, and its width."""
     metrics = QFontMetricsF(font(pixels, bold))
     shown = metrics.elidedText(printable(text), Qt.TextElideMode.ElideMiddle, room)
     return shown, metrics.horizontalAdvance(shown)
 
 
-def write(
+def draw_text(
     painter: QPainter,
     box: QRectF,
     text: str,
@@ -54,8 +54,8 @@ def write(
     bold: bool = False,
     align: Qt.AlignmentFlag = _LEFT,
 ) -> float:
-    """Writes one line within `box`, and returns its width."""
-    shown, width = fitted(text, pixels, bold, round(box.width()) + 1)
+    """Draws one line of text within `box`, and returns its width."""
+    shown, width = elided(text, pixels, bold, round(box.width()) + 1)
     if shown:
         spare = box.width() - width
         left = box.left() + (0 if align == _LEFT else spare if align == _RIGHT else spare / 2)
@@ -70,7 +70,7 @@ def rectangle(area: Area) -> QRectF:
 
 
 def draw_mark(painter: QPainter, kind: Kind, x: float, y: float) -> None:
-    """A diamond for a conversion; for a transfer, a triangle that points up or down."""
+    """Draws a diamond for a conversion, or a triangle that points up for an upload and down for a download."""
     palette, tip = theme.palette, -1 if kind is Kind.UPLOAD else 1
     if kind is Kind.CONVERT:
         colour, corners = palette.warning, [(0.0, -6.5), (6.5, 0.0), (0.0, 6.5), (-6.5, 0.0)]
@@ -82,13 +82,13 @@ def draw_mark(painter: QPainter, kind: Kind, x: float, y: float) -> None:
 
 
 def draw_badge(painter: QPainter, text: str, colour: str, right: float, y: float) -> float:
-    """A small pill that ends at `right`. Returns its width."""
-    width = max(fitted(text, 9, True)[1] + 9, 14)
+    """Draws a small rounded label whose right edge is at `right`, and returns its width."""
+    width = max(elided(text, 9, True)[1] + 9, 14)
     box = QRectF(right - width, y - 7, width, 14)
     painter.setPen(QPen(QColor(theme.palette.canvas), 1))
     painter.setBrush(QColor(colour))
     painter.drawRoundedRect(box, 7, 7)
-    write(painter, box, text, theme.palette.on_accent, 9, True, _CENTRE)
+    draw_text(painter, box, text, theme.palette.on_accent, 9, True, _CENTRE)
     return width
 
 
@@ -103,7 +103,7 @@ def _curve(route: Sequence[Point]) -> QPainterPath:
 
 
 class Shapes:
-    """A diagram's parts as Qt's shapes, each made when it is first seen."""
+    """A cache of the Qt rectangles and paths of a diagram's cards and links, each made on first use."""
 
     def __init__(self, diagram: Diagram) -> None:
         self.diagram = diagram
@@ -112,7 +112,7 @@ class Shapes:
         self.path = cache(lambda link: _curve(diagram.routes[link]))
 
     def anchor(self, link: int) -> Point:
-        """Where a link carries its label and its marks: in the last gap before its target, where it is alone."""
+        """Returns the position of a link's label and marks: just before its target, where links do not overlap."""
         (x0, y0), (x1, y1) = self.diagram.routes[link][-2:]
         return (x1, y1 - 18) if abs(x1 - x0) < 0.01 else ((x0 + x1) / 2, (y0 + y1) / 2)
 
@@ -127,7 +127,7 @@ class Artist:
         self._blank = mix(palette.canvas, palette.muted, 0.3)
 
     def paint(self, painter: QPainter, area: Area, zoom: float) -> None:
-        """Paints what lies in `area`, with a painter that takes the diagram's coordinates."""
+        """Paints what lies in `area`. The painter must already use the diagram's coordinates."""
         area = area.grown(REACH)
         cards, links = self.diagram.cards_in(area), self.diagram.links_in(area)
         if zoom < TITLES or len(cards) > _MOST_DETAILED:
@@ -145,8 +145,8 @@ class Artist:
         level = self.scene.colouring.levels.get(layer) if output is None else None
         return self._blank if level is None else self.scene.colouring.colours[level]
 
-    def alarm(self, layer: int) -> str | None:
-        """The colour of the worst of a layer's problems."""
+    def problem_colour(self, layer: int) -> str | None:
+        """Returns the colour of a layer's worst problem, or None if it has no problem."""
         if problems := self.scene.problems.get(layer):
             return self.palette.error if any(p.severity is Severity.ERROR for p in problems) else self.palette.warning
         return None
@@ -163,7 +163,7 @@ class Artist:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
 
     def sketch(self, painter: QPainter, cards: list[int], links: list[int], zoom: float) -> None:
-        """Plain shapes in batches, for when there are too many, or they are too small, to read."""
+        """Draws cards as plain rectangles without text, for when they are too many or too small to read."""
         curved = zoom >= CURVES and len(links) <= 2 * _MOST_LINKS
         self.sketch_links(painter, links, curved)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, curved)
@@ -183,9 +183,9 @@ class Artist:
         for card in cards:
             layer = self.diagram.cards[card].layer
             if layer in self.scene.problems or layer in self.scene.masked:
-                self._ring(painter, card, self.alarm(layer) or self.palette.better, zoom, 1)
+                self._outline(painter, card, self.problem_colour(layer) or self.palette.better, zoom, 1)
         if self.focus.layer is not None:
-            self._ring(painter, self.diagram.card_of[self.focus.layer], self.palette.accent, zoom, 3)
+            self._outline(painter, self.diagram.card_of[self.focus.layer], self.palette.accent, zoom, 3)
 
     def draw_links(self, painter: QPainter, links: Iterable[int], zoom: float) -> None:
         for link in sorted(links, key=self._is_selected):
@@ -195,10 +195,10 @@ class Artist:
             painter.setOpacity(_FADED / 2 if faint else self._link_opacity(link))
             painter.strokePath(self.shapes.path(link), QPen(colour, width, c=Qt.PenCapStyle.FlatCap))
             if zoom >= LABELS:
-                self._arrow(painter, colour, width, x, y)
+                self._draw_arrow(painter, colour, width, x, y)
         painter.setOpacity(1)
 
-    def _arrow(self, painter: QPainter, colour: QColor, width: float, x: float, y: float) -> None:
+    def _draw_arrow(self, painter: QPainter, colour: QColor, width: float, x: float, y: float) -> None:
         half = 2.8 + width / 2
         painter.fillRect(QRectF(x - width / 2 - 0.5, y - 4, width + 1, 4), QColor(self.palette.canvas))
         painter.setPen(_NO_PEN)
@@ -206,7 +206,7 @@ class Artist:
         painter.drawPolygon(QPolygonF([QPointF(x, y), QPointF(x - half, y - 6.5), QPointF(x + half, y - 6.5)]))
 
     def draw_labels(self, painter: QPainter, links: Sequence[int], zoom: float) -> None:
-        """The links' marks, and their shapes where there is room."""
+        """Draws each link's conversion and transfer marks, and its blob's shape if there is room."""
         labelled = zoom >= LABELS and not self.diagram.is_overview
         taken: dict[int, list[QRectF]] = {}
         ports: dict[tuple[int, int], list[float]] = {}
@@ -218,11 +218,11 @@ class Artist:
             text = self.scene.shape_of(self.diagram.links[link].blobs[0]) if labelled else ""
             if not (text or kinds):
                 continue
-            (x, y), width = self.shapes.anchor(link), fitted(text, 10)[1]
+            (x, y), width = self.shapes.anchor(link), elided(text, 10)[1]
             # A flat curve carries its label; a steep one has it beside it, on the outer side.
             lean = self.diagram.routes[link][-1][0] - x
             slanting, beside = abs(lean) > 26, 7 + min(abs(lean) / 2, 7) + max(16 * len(kinds) - 12, 0)
-            leftwards = self._faces_left(link, ports)
+            leftwards = self._label_on_left(link, ports)
             left = x - width / 2 if slanting and not kinds else x - beside - width if leftwards else x + beside
             box, near = QRectF(left - 3, y - 7, width + 6, 14), taken.setdefault(round(y / 80), [])
             painter.setOpacity(self._link_opacity(link))
@@ -232,13 +232,13 @@ class Artist:
                     painter.setPen(_NO_PEN)
                     painter.setBrush(QColor(self.palette.canvas))
                     painter.drawRoundedRect(box, 5, 5)
-                write(painter, box, text, self.palette.muted, 10, align=_CENTRE)
+                draw_text(painter, box, text, self.palette.muted, 10, align=_CENTRE)
             for position, kind in enumerate(kinds):
                 draw_mark(painter, kind, x + (-16 if leftwards else 16) * position, y)
         painter.setOpacity(1)
 
-    def _faces_left(self, index: int, ports: dict[tuple[int, int], list[float]]) -> bool:
-        """Whether the links that join this one, or else those that fork from it, all lie to its right."""
+    def _label_on_left(self, index: int, ports: dict[tuple[int, int], list[float]]) -> bool:
+        """Whether a link's label goes on its left: it is the leftmost of those into or else out of a card."""
         link, route = self.diagram.links[index], self.diagram.routes[index]
         joining, forking = ports[link.target, -1], ports[link.source, 0]
         if len(joining) > 1:
@@ -256,7 +256,7 @@ class Artist:
                 painter.setBrush(QColor(self.palette.hover))
                 painter.drawRoundedRect(box, box.height() / 2, box.height() / 2)
                 if zoom >= LABELS:
-                    write(painter, box.adjusted(8, 0, -8, 0), output, self.palette.text, 11, align=_CENTRE)
+                    draw_text(painter, box.adjusted(8, 0, -8, 0), output, self.palette.text, 11, align=_CENTRE)
             if card in self.diagram.tags:
                 self._draw_tags(painter, card, zoom)
         painter.setOpacity(1)
@@ -272,15 +272,15 @@ class Artist:
         else:
             fill = mix(palette.surface, colour, 0.2 if zoom >= LABELS else 0.32)
             edge = mix(palette.surface, colour, 0.8)
-        alarm = self.alarm(layer.index)
+        alarm = self.problem_colour(layer.index)
         edge = QColor(alarm) if alarm else QColor(palette.text) if card == self.hovered else edge
         painter.setPen(QPen(edge, 2 if alarm else 1 if zoom >= LABELS else 0))
         painter.setBrush(fill)
-        if block := self.diagram.blocks.get(layer.index):  # a pile of cards
+        if block := self.diagram.blocks.get(layer.index):  # a second card behind makes it look like a pile
             painter.drawRoundedRect(box.translated(4, 3), _RADIUS, _RADIUS)
         painter.drawRoundedRect(box, _RADIUS, _RADIUS)
         if layer.index == self.focus.layer:
-            self._ring(painter, card, palette.accent, zoom, 3)
+            self._outline(painter, card, palette.accent, zoom, 3)
         inner = box.adjusted(_PADDING, 0, -_PADDING, 0)
         title, name = (block.name, block.place) if block else (layer.type, layer.name)
         if zoom >= LABELS:
@@ -288,16 +288,17 @@ class Artist:
             shape = self.scene.shape_of(outputs[0]) if outputs and not (block and block.kind == INPUT) else ""
             shape += ", …" if shape and len(outputs) > 1 else ""
             quiet = mix(ink, fill, 0.24)
-            self._line(painter, inner.adjusted(0, 4, 0, -19), title, colouring.figure(layer.index), ink, True)
-            self._line(painter, inner.adjusted(0, 20, 0, -4), name, shape, quiet, False)
+            self._draw_row(painter, inner.adjusted(0, 4, 0, -19), title, colouring.figure(layer.index), ink, True)
+            self._draw_row(painter, inner.adjusted(0, 20, 0, -4), name, shape, quiet, False)
         else:
             figure = colouring.figure(layer.index) if colouring.is_scale else ""
-            write(painter, inner, figure or title, ink, 22, align=_CENTRE)
+            draw_text(painter, inner, figure or title, ink, 22, align=_CENTRE)
         self._draw_badges(painter, box, layer.index, alarm)
 
-    def _line(self, painter: QPainter, box: QRectF, left: str, right: str, ink: QColor, bold: bool) -> None:
-        used = write(painter, box.adjusted(box.width() * 0.35, 0, 0, 0), right, ink, 11 if bold else 10, align=_RIGHT)
-        write(painter, box.adjusted(0, 0, -used - 6 if used else 0, 0), left, ink, 12 if bold else 11, bold)
+    def _draw_row(self, painter: QPainter, box: QRectF, left: str, right: str, ink: QColor, bold: bool) -> None:
+        right_part = box.adjusted(box.width() * 0.35, 0, 0, 0)
+        used = draw_text(painter, right_part, right, ink, 11 if bold else 10, align=_RIGHT)
+        draw_text(painter, box.adjusted(0, 0, -used - 6 if used else 0, 0), left, ink, 12 if bold else 11, bold)
 
     def _draw_badges(self, painter: QPainter, box: QRectF, layer: int, alarm: str | None) -> None:
         right = box.right() + 4
@@ -323,13 +324,13 @@ class Artist:
             painter.drawRoundedRect(box, box.height() / 2, box.height() / 2)
             if zoom >= LABELS:
                 ink = self.palette.accent if selected else self.palette.muted
-                write(painter, box.adjusted(4, 0, -4, 0), tag.text, ink, 10, align=_CENTRE)
+                draw_text(painter, box.adjusted(4, 0, -4, 0), tag.text, ink, 10, align=_CENTRE)
             marks = (step.kind for link in tag.links for step in self.scene.marks.get(link, ()))
             if tag.incoming and (kind := next(marks, None)):
                 draw_mark(painter, kind, start + TAG_GAP / 2, (y + meeting) / 2)
 
-    def _ring(self, painter: QPainter, card: int, colour: str, zoom: float, gap: float) -> None:
-        """Keeps its weight on the screen however far one zooms out."""
+    def _outline(self, painter: QPainter, card: int, colour: str, zoom: float, gap: float) -> None:
+        """Outlines a card with a line that stays visible however far the view is zoomed out."""
         pixel = max(1 / zoom, 1)
         painter.setPen(QPen(QColor(colour), 2 * pixel))
         painter.setBrush(_NO_BRUSH)

@@ -1,4 +1,4 @@
-"""The surface on which the graph is panned, zoomed and clicked."""
+"""The widget that shows the graph, and handles panning, zooming, clicks and keys."""
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import (
@@ -31,9 +31,9 @@ _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0
 
 @guarded
 class Canvas(QWidget):
-    chosen = Signal(object)  # a layer's index, or None
-    entered = Signal(int)  # the layer that stands for a block to open
-    changed = Signal()  # what it shows
+    layer_chosen = Signal(object)  # the layer's index, or None to clear the selection
+    block_opened = Signal(int)  # the index of the layer that represents the block
+    changed = Signal()  # the visible area or the focus has changed
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class Canvas(QWidget):
         return QPointF(x - self.visible.left, y - self.top) * self.zoom
 
     def move_to(self, middle: float, top: float) -> None:
-        """Pans, but never so far that the diagram is lost."""
+        """Pans the view, but not so far that the diagram leaves it."""
         bounds, height = self.diagram.bounds, self.height() / self.zoom
         self.middle = min(max(middle, bounds.left), bounds.right)
         self.top = min(max(top, bounds.top - height / 2), bounds.bottom - height / 2)
@@ -92,7 +92,6 @@ class Canvas(QWidget):
         self.pan(around - self.to_pixel(fixed.x(), fixed.y()))
 
     def zoom_to_fit(self) -> None:
-        """Shows the whole diagram, or as much as can be made out."""
         bounds, y = self.diagram.bounds, self.visible.centre[1]
         self.zoom = min(max(min(self.width() / bounds.size[0], self.height() / bounds.size[1]), LEAST_ZOOM), 1)
         half = min(self.height() / self.zoom, bounds.size[1]) / 2
@@ -103,7 +102,7 @@ class Canvas(QWidget):
         self._show_with_neighbours(first, first.top - 20)
 
     def reveal(self, layer: int, readable: bool = False) -> None:
-        """Brings a layer into view, unless it is there already."""
+        """Scrolls a layer into view. With `readable`, also zooms in until its labels are drawn."""
         if layer in self.diagram.card_of:
             area, seen = self.diagram.areas[self.diagram.card_of[layer]].grown(8), self.visible
             if readable and self.zoom < LABELS:
@@ -113,7 +112,7 @@ class Canvas(QWidget):
             self._show_with_neighbours(area, area.centre[1] - self.visible.size[1] / 2)
 
     def _show_with_neighbours(self, area: Area, top: float) -> None:
-        """Scrolls to `top`, and centres the cards there as far as it can while `area` stays in view."""
+        """Scrolls to `top`, and centres the cards at that height while keeping `area` in view."""
         (width, height), middle = self.visible.size, area.centre[0]
         slack = max((width - area.size[0]) / 2 - _EDGE, 0)
         near = self.diagram.cards_in(Area(middle - width, top, middle + width, top + height))
@@ -178,32 +177,31 @@ class Canvas(QWidget):
             if card is None and (tag := self.tag_at(event.position())):
                 link = diagram.links[tag.links[0]]
                 card = link.source if tag.incoming else link.target
-            self.chosen.emit(None if card is None else diagram.cards[card].layer)
+            self.layer_chosen.emit(None if card is None else diagram.cards[card].layer)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         card = self.card_at(event.position())
         if card is not None and (layer := self.diagram.cards[card].layer) in self.diagram.blocks:
-            self.entered.emit(layer)
+            self.block_opened.emit(layer)
         else:
             self.zoom_by(max(READING_ZOOM / self.zoom, 1), event.position())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        """Without a scene the canvas is hidden, and gets no keys."""
         key, selected = event.key(), self.artist.focus.layer
         if key in _ARROWS:
-            self._step(*_ARROWS[Qt.Key(key)])
+            self._select_neighbour(*_ARROWS[Qt.Key(key)])
         elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
             self.pan(QPointF(0, self.height() * (0.85 if key == Qt.Key.Key_PageUp else -0.85)))
         elif key in (Qt.Key.Key_Home, Qt.Key.Key_End):
-            self.chosen.emit(self.diagram.cards[0 if key == Qt.Key.Key_Home else -1].layer)
+            self.layer_chosen.emit(self.diagram.cards[0 if key == Qt.Key.Key_Home else -1].layer)
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and selected in self.diagram.blocks:
-            self.entered.emit(selected)
+            self.block_opened.emit(selected)
         elif key == Qt.Key.Key_Escape and selected is not None:
-            self.chosen.emit(None)
+            self.layer_chosen.emit(None)
         else:
             super().keyPressEvent(event)
 
-    def _step(self, across: int, down: int) -> None:
+    def _select_neighbour(self, across: int, down: int) -> None:
         diagram, selected = self.diagram, self.artist.focus.layer
         first = next(iter(diagram.cards_in(self.visible)), 0)
         card = first if selected is None else diagram.neighbour(diagram.card_of[selected], across, down)
@@ -213,17 +211,17 @@ class Canvas(QWidget):
             dx = min(area.left - seen.left, 0) + max(area.right - seen.right, 0)
             dy = min(area.top - seen.top, 0) + max(area.bottom - seen.bottom, 0)
             self.move_to(self.middle + dx, self.top + dy)
-            self.chosen.emit(diagram.cards[card].layer)
+            self.layer_chosen.emit(diagram.cards[card].layer)
 
-    def _around(self, pixel: QPointF) -> Area:
+    def _point_area(self, pixel: QPointF) -> Area:
         point = self.to_diagram(pixel)
         return Area(point.x(), point.y(), point.x(), point.y())
 
     def card_at(self, pixel: QPointF) -> int | None:
-        return next(iter(self.diagram.cards_in(self._around(pixel).grown(1 / self.zoom))), None)
+        return next(iter(self.diagram.cards_in(self._point_area(pixel).grown(1 / self.zoom))), None)
 
     def tag_at(self, pixel: QPointF) -> Tag | None:
-        diagram, spot = self.diagram, self._around(pixel)
+        diagram, spot = self.diagram, self._point_area(pixel)
         tags = (pair for card in diagram.cards_in(spot.grown(REACH)) for pair in diagram.tag_areas(card))
         return next((tag for tag, area in tags if area.holds(*spot.centre)), None) if self.zoom >= TITLES else None
 
@@ -235,7 +233,7 @@ class Canvas(QWidget):
             return artist.scene.tag_tip(tag)
         stroker = QPainterPathStroker()
         stroker.setWidth(16)
-        near = artist.diagram.links_in(self._around(pixel).grown(8))
+        near = artist.diagram.links_in(self._point_area(pixel).grown(8))
         for link in sorted(near, key=lambda link: link not in artist.scene.marks):
             if stroker.createStroke(artist.shapes.path(link)).contains(self.to_diagram(pixel)):
                 return artist.scene.link_tip(link)

@@ -38,10 +38,10 @@ class Mode(Enum):
 class Colouring:
     title: str = ""
     colours: tuple[QColor, ...] = ()
-    levels: dict[int, int] = field(default_factory=dict)  # by layer, an index into `colours`; absent: no figure
+    levels: dict[int, int] = field(default_factory=dict)  # an index into `colours`, for each layer with a figure
     figure: Callable[[int], str] = lambda layer: ""
-    ticks: tuple[str, ...] = ()  # for a scale: what its start and its end stand for
-    keys: tuple[tuple[str, QColor], ...] = ()  # otherwise: what each colour stands for
+    ticks: tuple[str, ...] = ()  # the labels of a scale's two ends
+    keys: tuple[tuple[str, QColor], ...] = ()  # the label of each colour, if there is no scale
     note: str = ""
     neutral: int = 0  # the level that least deserves attention
 
@@ -50,10 +50,10 @@ class Colouring:
         return bool(self.ticks)
 
 
-def _folded(
+def _fold_blocks(
     figures: Mapping[int, float | None], blocks: Mapping[int, Block], total: Callable[[Iterable[float]], float] = sum
 ) -> dict[int, float]:
-    """The known figures, with each block's total in place of its layers'."""
+    """Returns the figures that are not None, with those of a folded block's layers combined by `total`."""
     known = {layer: figure for layer, figure in figures.items() if figure is not None}
     for shown, block in blocks.items():
         if inside := [known.pop(layer) for layer in block.layers if layer in known]:
@@ -61,28 +61,28 @@ def _folded(
     return known
 
 
-def times_of(steps: Mapping[int, Step], blocks: Mapping[int, Block]) -> dict[int, float]:
-    emulated = _folded({layer: step.emulated for layer, step in steps.items()}, blocks)
-    times = _folded({layer: step.time_ms for layer, step in steps.items()}, blocks)
+def _times(steps: Mapping[int, Step], blocks: Mapping[int, Block]) -> dict[int, float]:
+    emulated = _fold_blocks({layer: step.emulated for layer, step in steps.items()}, blocks)
+    times = _fold_blocks({layer: step.time_ms for layer, step in steps.items()}, blocks)
     return {layer: marked(time, bool(emulated[layer])) for layer, time in times.items()}
 
 
 def colour(comparison: Comparison, model: ModelInfo, mode: Mode, blocks: Mapping[int, Block]) -> Sliced[Colouring]:
     steps, current = comparison.current_steps, comparison.current
     if mode is Mode.TYPE:
-        return (yield from _by_type(model, times_of(steps, blocks)))
+        return (yield from _by_type(model, _times(steps, blocks)))
     if mode is Mode.FLOPS:
         if not model.flops:
             return Colouring("FLOPs", note="Give the input's shape to count them.")
-        flops = _folded({layer.index: layer.flops for layer in model.layers}, blocks)
+        flops = _fold_blocks({layer.index: layer.flops for layer in model.layers}, blocks)
         return (yield from _by_size("FLOPs", flops, format_operations))
     if current is None:
         return Colouring(mode.value, note="Press Run (F5) to measure it.")
     name = run_title(current)
     if mode is Mode.TIME:
-        return (yield from _by_size("Time", times_of(steps, blocks), format_time, name))
+        return (yield from _by_size("Time", _times(steps, blocks), format_time, name))
     if mode is Mode.MEMORY:
-        sizes = _folded({index: memory_of(step) for index, step in steps.items()}, blocks)
+        sizes = _fold_blocks({index: memory_of(step) for index, step in steps.items()}, blocks)
         return (yield from _by_size("Memory", sizes, format_bytes, f"#{current.number}: weights, output and workspace"))
     if mode is Mode.CHANGE:
         if comparison.compared is None:
@@ -90,7 +90,7 @@ def colour(comparison: Comparison, model: ModelInfo, mode: Mode, blocks: Mapping
         return (yield from _by_change(steps, comparison.compared_steps, blocks, comparison.title))
     errors = {i: step.rel_error if mode is Mode.ERROR else step.local_rel_error for i, step in steps.items()}
     caption = f"#{current.number} against {baseline_name(current.run.baseline)}"
-    return (yield from _by_error(mode.value, _folded(errors, blocks, worst), caption))
+    return (yield from _by_error(mode.value, _fold_blocks(errors, blocks, worst), caption))
 
 
 def _by_type(model: ModelInfo, times: Mapping[int, float]) -> Sliced[Colouring]:
@@ -112,14 +112,14 @@ def _by_type(model: ModelInfo, times: Mapping[int, float]) -> Sliced[Colouring]:
 def _by_size(
     title: str, sizes: Mapping[int, float | None], text: Callable[[float], str], note: str = ""
 ) -> Sliced[Colouring]:
-    """On a square-root scale, so that one large layer does not leave all the others pale."""
+    """Colours by size on a square-root scale, so that one large layer does not leave all the others pale."""
     known = {layer: size for layer, size in sizes.items() if size and 0 < size < math.inf}
     most = max(known.values(), default=0)
     return _on_scale(title, known, lambda size: math.sqrt(size / most), text, ("0", text(most)), note)
 
 
 def _by_error(title: str, errors: Mapping[int, float | None], note: str) -> Sliced[Colouring]:
-    """On one scale for all runs, squared from the logarithm so that rounding never looks alarming."""
+    """Colours by error on a fixed scale: the square of its logarithmic position, so that rounding stays pale."""
     known = {layer: error for layer, error in errors.items() if error is not None}
 
     def share(error: float) -> float:
@@ -136,13 +136,13 @@ def _by_change(
         if layer in before and (change := added_time(step, before[layer])) and math.isfinite(change):
             changes[layer] = change
         yield
-    changes = {layer: change for layer, change in _folded(changes, blocks).items() if change}
+    changes = {layer: change for layer, change in _fold_blocks(changes, blocks).items() if change}
     if not changes:
         return Colouring("Change in time", note=f"No clear change in any layer: {note}")
     most = max(map(abs, changes.values()))
 
     def share(change: float) -> float:
-        """Even the smallest clear change is off the neutral colour."""
+        """Places a change on the scale. Even the smallest is kept away from the neutral middle."""
         return 0.5 + math.copysign(0.1 + 0.4 * math.sqrt(abs(change) / most), change)
 
     ticks, note = (signed_time(-most), signed_time(most)), f"{note}; uncoloured: no clear change"
@@ -159,7 +159,7 @@ def _on_scale(
     ticks: tuple[str, str],
     note: str,
 ) -> Sliced[Colouring]:
-    """`share` places a value on the scale, from 0 to 1."""
+    """Colours layers by their values, which `share` maps to the range from 0 to 1."""
     if not values:
         return Colouring(title, note="This run has no such figures for its layers.")
     levels = {}

@@ -24,12 +24,12 @@ PILL_HEIGHT = 22
 TAG_HEIGHT = 15
 TAG_GAP = 14  # between a card and its tags
 MOST_TAGS = 4  # on one side of a card
-_LETTER = 6.8  # a generous width for a letter: the painter shortens what does not fit
+_LETTER_WIDTH = 6.8  # an estimate: the painter elides what does not fit
 _SHAPE_ROOM = 96
 _MARGIN, _OVERVIEW_MARGIN = 40, 12
 _BLOCK_WIDTH = 220
 _MOST_IN_OVERVIEW = 36  # cards
-_MOST_PILLS = 3  # beside folded blocks
+_MOST_PILLS = 3  # while blocks are folded, more outputs than this share one card
 
 
 class Area(NamedTuple):
@@ -54,7 +54,7 @@ class Area(NamedTuple):
 
 
 class Card(NamedTuple):
-    """A layer or the block that it stands for; or, if `output` is given, the pill of what `layer` hands out."""
+    """A box in the drawing: a layer, the folded block that `layer` represents, or the model's `output`."""
 
     layer: int
     output: str | None = None
@@ -68,7 +68,7 @@ class Link(NamedTuple):
 
 
 class Tag(NamedTuple):
-    """A label beside a card that stands for links that would tangle the picture."""
+    """A label beside a card, shown in place of links that would tangle the picture."""
 
     text: str
     links: tuple[int, ...]
@@ -76,7 +76,7 @@ class Tag(NamedTuple):
 
     @property
     def width(self) -> float:
-        return min(len(self.text), 18) * _LETTER * 0.9 + 14
+        return min(len(self.text), 18) * _LETTER_WIDTH * 0.9 + 14
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Diagram:
     card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
     blocks: dict[int, Block] = field(default_factory=dict)  # the folded ones, by the layer that stands for each
     is_overview: bool = False  # laid out to fill the pane
-    faint: set[int] = field(default_factory=set)  # an overview's links that come in crowds, as a mask's do
+    faint: set[int] = field(default_factory=set)  # an overview's links of a blob that many cards read
     tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
     areas: list[Area] = field(default_factory=list)  # of the cards
     routes: dict[int, tuple[Point, ...]] = field(default_factory=dict)  # of the links that are drawn
@@ -95,18 +95,18 @@ class Diagram:
     link_areas: Array = field(default_factory=lambda: np.empty((0, 4)))  # NaN for links that are not drawn
 
     def stand_in(self, layer: int) -> int:
-        """The layer itself, or the one that stands for the block that hides it."""
+        """Returns the layer that represents the folded block around `layer`, or else `layer` itself."""
         shown = self.cards[self.card_of[layer]].layer
         return shown if shown in self.blocks else layer
 
     def cards_in(self, area: Area) -> list[int]:
-        return _touching(self.card_areas, area)
+        return _overlapping(self.card_areas, area)
 
     def links_in(self, area: Area) -> list[int]:
-        return _touching(self.link_areas, area)
+        return _overlapping(self.link_areas, area)
 
     def tag_areas(self, card: int) -> list[tuple[Tag, Area]]:
-        """Incoming tags are stacked to the left of the card, and outgoing ones to the right."""
+        """Returns a card's tags with their positions: incoming ones on its left, outgoing ones on its right."""
         area, placed = self.areas[card], []
         for incoming in (True, False):
             tags = [tag for tag in self.tags.get(card, ()) if tag.incoming is incoming]
@@ -126,13 +126,13 @@ class Diagram:
         return graph
 
     def path_through(self, card: int) -> set[int]:
-        """The cards between the inputs and this one, and between it and the outputs."""
+        """Returns this card with all its ancestors and descendants."""
         import networkx as nx
 
         return {card} | nx.ancestors(self._graph, card) | nx.descendants(self._graph, card)
 
     def neighbour(self, card: int, across: int, down: int) -> int | None:
-        """The layer's card to which an arrow key leads: along a link upwards or downwards, or else the nearest."""
+        """Returns the card to which an arrow key leads: a linked one if there is any, or else the nearest."""
         x, y = self.areas[card].centre
         linked = [] if across else (self._graph.succ if down > 0 else self._graph.pred)[card]
         for candidates in (linked, range(len(self.cards))):
@@ -146,7 +146,7 @@ class Diagram:
 
 
 def foldable_splits(model: ModelInfo) -> frozenset[int]:
-    """The Splits with nothing of their own to show."""
+    """Returns the Split layers that need no card, because they have neither a mask nor a problem."""
     troubled = {problem.layer_index for problem in model.problems}
     plain = (layer for layer in model.layers if layer.type == "Split" and len(layer.inputs) == 1 and not layer.mask)
     return frozenset(layer.index for layer in plain) - troubled
@@ -159,14 +159,14 @@ def build(
     opened: frozenset[range] = frozenset(),
     pane: Point = (800, 500),
 ) -> Sliced[Diagram]:
-    """`blocks`, if any, hold all the layers. Each is one card, unless its span is `opened`."""
+    """Lays out the model. `folded` Splits get no card, and each of `blocks` gets one unless it is `opened`."""
     diagram, order = Diagram(), list[int]()
     for block in blocks:
         if not block.is_layer and block.span not in opened:
             diagram.blocks[max(block.layers, key=lambda layer: model.layers[layer].weight_bytes)] = block
         order += block.layers
         yield
-    yield from _connect(diagram, model, folded, order if diagram.blocks else range(len(model.layers)))
+    yield from _add_cards_and_links(diagram, model, folded, order if diagram.blocks else range(len(model.layers)))
     if diagram.blocks and len(diagram.cards) <= _MOST_IN_OVERVIEW:
         diagram.is_overview, boxes = True, [_box(card, _BLOCK_WIDTH, ()) for card in diagram.cards]
         layout = arrange_in_columns(boxes, [Wire(link.source, link.target, 0) for link in diagram.links], pane)
@@ -177,7 +177,7 @@ def build(
             crowd = sources[target] if diagram.cards[target].output else readers[blobs[0]]
             if crowd > MOST_READERS and target != source + 1:
                 diagram.faint.add(at)
-        yield from _measure(diagram, boxes, layout.centres)
+        yield from _store_areas(diagram, boxes, layout.centres)
         return diagram
     forward: dict[int, Wire] = {}
     bundles: dict[tuple[int, str], int] = {}
@@ -188,7 +188,7 @@ def build(
     rows = yield from assign_rows(len(diagram.cards), list(forward.values()))
     tangling = yield from tangling_wires(list(forward.values()), rows)
     drawn = {index: wire for position, (index, wire) in enumerate(forward.items()) if position not in tangling}
-    yield from _tag(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
+    yield from _add_tags(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
     placed = {wire.source for wire in drawn.values()} | {wire.target for wire in forward.values()}
     rows = [row if card in placed else 0 for card, row in enumerate(rows)]
     width, boxes = _BLOCK_WIDTH if diagram.blocks else _card_width(model), []
@@ -197,11 +197,13 @@ def build(
         yield
     layout = yield from arrange(boxes, rows, list(drawn.values()))
     diagram.routes = dict(zip(drawn, layout.routes, strict=True))
-    yield from _measure(diagram, boxes, layout.centres)
+    yield from _store_areas(diagram, boxes, layout.centres)
     return diagram
 
 
-def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int], order: Iterable[int]) -> Sliced[None]:
+def _add_cards_and_links(
+    diagram: Diagram, model: ModelInfo, folded: frozenset[int], order: Iterable[int]
+) -> Sliced[None]:
     origins: dict[str, Link] = {}  # the start of a link for each blob written so far
     early_readers: list[tuple[int, str]] = []
     stand_ins = {layer: shown for shown, block in diagram.blocks.items() for layer in block.layers}
@@ -240,7 +242,7 @@ def _connect(diagram: Diagram, model: ModelInfo, folded: frozenset[int], order: 
     diagram.links += [origins[blob]._replace(target=card) for card, blob in early_readers if blob in origins]
 
 
-def _tag(diagram: Diagram, links: Iterable[int]) -> Sliced[None]:
+def _add_tags(diagram: Diagram, links: Iterable[int]) -> Sliced[None]:
     arriving: dict[int, list[int]] = {}
     leaving: dict[int, list[int]] = {}
     for index in links:
@@ -262,10 +264,10 @@ def _tag(diagram: Diagram, links: Iterable[int]) -> Sliced[None]:
 
 
 def _card_width(model: ModelInfo) -> float:
-    """One width for all cards, which holds most of the model's names."""
+    """Returns the width of all cards, which is enough for nine in ten of the model's names."""
     letters = [max(len(layer.name), len(layer.type) * 1.1 - 3) for layer in model.layers if layer.type != "Split"]
     usual = sorted(letters)[len(letters) * 9 // 10] if letters else 0
-    return 2 * round(min(max(usual * _LETTER + _SHAPE_ROOM, 170), 250) / 2)
+    return 2 * round(min(max(usual * _LETTER_WIDTH + _SHAPE_ROOM, 170), 250) / 2)
 
 
 def _box(card: Card, width: float, tags: Sequence[Tag]) -> Box:
@@ -274,10 +276,10 @@ def _box(card: Card, width: float, tags: Sequence[Tag]) -> Box:
     )
     if card.output is None:
         return Box(width, CARD_HEIGHT, left, right)
-    return Box(min(max(len(card.output) * _LETTER + 28, 76), width), PILL_HEIGHT, left, right)
+    return Box(min(max(len(card.output) * _LETTER_WIDTH + 28, 76), width), PILL_HEIGHT, left, right)
 
 
-def _measure(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -> Sliced[None]:
+def _store_areas(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -> Sliced[None]:
     diagram.card_areas = np.empty((len(boxes), 4))
     diagram.link_areas = np.full((len(diagram.links), 4), np.nan)
     for index, ((width, height, _, _), (x, y)) in enumerate(zip(boxes, centres, strict=True)):
@@ -295,7 +297,7 @@ def _measure(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point]) -
         diagram.bounds = Area(*corners).grown(_OVERVIEW_MARGIN if diagram.is_overview else _MARGIN)
 
 
-def _touching(areas: Array, area: Area) -> list[int]:
+def _overlapping(areas: Array, area: Area) -> list[int]:
     left, top, right, bottom = areas.T
     inside = (right >= area.left) & (left <= area.right) & (bottom >= area.top) & (top <= area.bottom)
     indices: list[int] = np.flatnonzero(inside).tolist()

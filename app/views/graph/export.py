@@ -1,4 +1,4 @@
-"""The whole graph, with its legend, as an SVG or a PNG file."""
+"""Writes the whole graph, with its legend, as an SVG or a PNG file."""
 
 import math
 from pathlib import Path
@@ -23,7 +23,7 @@ _LEAST_WIDTH, _MARGIN = 480, 10  # for the legend
 
 
 def export(scene: Scene, path: Path) -> Sliced[str]:
-    """Writes the file, and returns a remark for the user."""
+    """Writes the file, and returns a message for the status bar."""
     suffix = path.suffix.lower()
     if suffix not in (".svg", ".png"):
         raise InputError(f"{path}: the graph can be written as .svg or .png; end the name with one of them.")

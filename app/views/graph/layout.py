@@ -49,12 +49,11 @@ class Wire(NamedTuple):
 @dataclass(frozen=True)
 class Arrangement:
     centres: list[Point]
-    routes: list[tuple[Point, ...]]
-    """A wire's points. Curves that join them with vertical tangents touch no node."""
+    routes: list[tuple[Point, ...]]  # each wire's points; curves through them with vertical tangents touch no node
 
 
 def assign_rows(count: int, wires: Sequence[Wire]) -> Sliced[list[int]]:
-    """Each node's row: as early as it can be, except that inputs and side branches wait until they are needed."""
+    """Returns each node's row: the earliest possible, but inputs and side branches move down to their readers."""
     sources: defaultdict[int, set[int]] = defaultdict(set)
     targets: defaultdict[int, set[int]] = defaultdict(set)
     for source, target, _ in wires:
@@ -76,7 +75,7 @@ def assign_rows(count: int, wires: Sequence[Wire]) -> Sliced[list[int]]:
 
 
 def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Sliced[set[int]]:
-    """The wires to replace by a label at each end: long fan-outs, and the longest of a crowd."""
+    """Returns the wires to replace by a label at each end: long fan-outs, and the longest where many run abreast."""
     spans = [rows[target] - rows[source] for source, target, _ in wires]
     long_wires = Counter(wire.source for wire, span in zip(wires, spans, strict=True) if span > _LONG)
     fanning = {source for source, count in long_wires.items() if count > _MOST_LONG_WIRES}
@@ -96,7 +95,8 @@ def tangling_wires(wires: Sequence[Wire], rows: Sequence[int]) -> Sliced[set[int
         if crowded or source in detached:
             left_out.add(index)
         else:
-            passed += spans[index] > _LONG
+            if spans[index] > _LONG:
+                passed += 1
             budget -= len(passed)
             reach[bundle] = rows[target]
             leaving[source] += 1
@@ -125,7 +125,7 @@ def arrange(boxes: Sequence[Box], rows: Sequence[int], wires: Sequence[Wire]) ->
 
 
 def _reserve_lanes(grid: Grid, wires: Sequence[Wire]) -> Sliced[list[list[int]]]:
-    """Gives each wire a cell in every row that it passes, and returns the cells along each."""
+    """Gives each wire a cell in every row that it passes, and returns each wire's cells."""
     trunks: dict[int, list[int]] = {}
     paths = []
     for source, target, bundle in wires:
@@ -141,7 +141,7 @@ def _reserve_lanes(grid: Grid, wires: Sequence[Wire]) -> Sliced[list[list[int]]]
 
 
 def _stack_rows(grid: Grid, boxes: Sequence[Box], x: Sequence[float]) -> Sliced[list[tuple[float, float]]]:
-    """The top and the bottom of each row."""
+    """Returns the top and the bottom of each row."""
     bands = []
     top = 0.0
     for cells in grid.rows:
@@ -172,6 +172,6 @@ def _route(
 
 
 def _port(box: Box, centre: float, towards: float) -> float:
-    """Where a wire meets a node: the further aside it leads, the nearer the corner, so that wires keep their order."""
+    """Returns the x at which a wire meets a node. One that leads further aside meets it nearer the corner."""
     offset = towards - centre
     return centre + max(box.width / 2 - _PORT_INSET, 0) * offset / (abs(offset) + box.width * 0.6)

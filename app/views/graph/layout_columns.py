@@ -1,4 +1,4 @@
-"""The layout of an overview: a few nodes in their order, down columns that fill the pane's width."""
+"""Lays out an overview: a few nodes in their order, in columns that fill the pane."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ _TRACKS = 4  # for the wires that cross the gap above a row
 
 
 def arrange_in_columns(boxes: Sequence[Box], wires: Sequence[Wire], pane: Point) -> Arrangement:
-    """A wire to the node below is straight. Others go round, by their source's lane to the right of its column."""
+    """Places the nodes in columns. A wire to the node below is straight, and others pass right of the column."""
     width, pitch = max(box.width for box in boxes), max(box.height for box in boxes) + _ROW_GAP
 
     def zoom(rows: int) -> float:

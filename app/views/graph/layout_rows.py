@@ -53,7 +53,7 @@ class Grid:
             self.above[lower] += (upper,)
 
     def columns(self) -> list[int]:
-        """Each cell's index in its row."""
+        """Returns each cell's index in its row."""
         columns = [0] * len(self)
         for cells in self.rows:
             for column, cell in enumerate(cells):
@@ -80,7 +80,7 @@ def order_rows(grid: Grid) -> Sliced[None]:
 
 
 def _order_depth_first(grid: Grid) -> Sliced[None]:
-    """Keeps each branch together, and the branches in the order of their nodes."""
+    """Orders the rows by a depth-first walk, which keeps each branch together."""
     pending = [cell for cell in reversed(range(len(grid))) if not grid.above[cell]]
     grid.rows = [[] for _ in grid.rows]
     seen = [False] * len(grid)
@@ -93,7 +93,7 @@ def _order_depth_first(grid: Grid) -> Sliced[None]:
 
 
 def _sweep(grid: Grid, downwards: bool) -> Sliced[None]:
-    """Sorts each row by where its cells' neighbours are in the row before. Cells without any keep their places."""
+    """Sorts each row by the mean column of its cells' neighbours in the row before. Cells without any stay put."""
     neighbours = grid.above if downwards else grid.below
     columns = grid.columns()
     for row in range(len(grid.rows))[:: 1 if downwards else -1]:
@@ -134,7 +134,7 @@ def count_crossings(grid: Grid) -> Sliced[int]:
 
 
 def place_columns(grid: Grid) -> Sliced[list[float]]:
-    """Each cell's position: the balance of four drawings, aligned up or down and packed to the left or right."""
+    """Returns each cell's x: the median of four drawings, aligned up or down and packed left or right."""
     if not len(grid):
         return []
     above, below = yield from _straight_joins(grid)
@@ -150,7 +150,7 @@ def place_columns(grid: Grid) -> Sliced[list[float]]:
 
 
 def _straight_joins(grid: Grid) -> Sliced[tuple[Neighbours, Neighbours]]:
-    """For each cell the neighbours, from left to right, that it may stand straight under, and straight over."""
+    """Returns for each cell the neighbours above, and those below, with which it may be aligned vertically."""
     columns = grid.columns()
     best_above = yield from _on_longest_chains(grid, grid.rows, grid.above)
     best_below = yield from _on_longest_chains(grid, grid.rows[::-1], grid.below)
@@ -169,7 +169,7 @@ def _straight_joins(grid: Grid) -> Sliced[tuple[Neighbours, Neighbours]]:
 
 
 def _on_longest_chains(grid: Grid, rows: Neighbours, neighbours: Neighbours) -> Sliced[Neighbours]:
-    """For each cell the neighbours with the most nodes behind them; for a lane, its own continuation."""
+    """Returns for each cell its neighbours on the longest chain of nodes. A lane prefers its own continuation."""
     length = [0] * len(grid)
     best: list[tuple[int, ...]] = [()] * len(grid)
     for cells in rows:
@@ -184,7 +184,7 @@ def _on_longest_chains(grid: Grid, rows: Neighbours, neighbours: Neighbours) -> 
 
 
 def _align(rows: Neighbours, candidates: Neighbours, leftwards: bool) -> Sliced[list[int]]:
-    """Chains cells into vertical blocks that do not cross, and names each cell's block by its first cell."""
+    """Groups cells into vertical blocks that do not cross, and returns the first cell of each cell's block."""
     blocks = list(range(len(candidates)))
     for before, cells in pairwise(rows):
         columns = {cell: column for column, cell in enumerate(before)}
@@ -200,7 +200,7 @@ def _align(rows: Neighbours, candidates: Neighbours, leftwards: bool) -> Sliced[
 
 
 def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Sliced[list[float]]:
-    """Pushes the blocks to one side, then draws those with nothing behind them back to their neighbours."""
+    """Returns each cell's x after packing the blocks to one side, and then closing the gaps that this leaves."""
     distances: dict[tuple[int, int], float] = {}
     for cells in grid.rows:
         for left, right in pairwise(cells):
@@ -228,7 +228,7 @@ def _pack(grid: Grid, blocks: Sequence[int], leftwards: bool) -> Sliced[list[flo
 
 
 def _relax(grid: Grid, x: list[float], above: Neighbours, below: Neighbours) -> Sliced[None]:
-    """Slides each straight run of cells towards its chain, or else to what it is wired to, while there is room."""
+    """Moves each vertical run of cells towards the cells that it is joined to, as far as there is room."""
     columns = grid.columns()
     runs: dict[int, list[int]] = {}
     run_of = list(range(len(grid)))

@@ -1,4 +1,4 @@
-"""The entries of a scene's legend."""
+"""Lists the entries of the graph's legend."""
 
 from functools import partial
 

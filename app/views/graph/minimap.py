@@ -1,4 +1,4 @@
-"""The whole graph in a strip beside the canvas, which also serves as its scroll bar."""
+"""A small picture of the whole graph beside the canvas, which also serves as its scroll bar."""
 
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt
@@ -17,7 +17,7 @@ _MOST_LINKS = 1500  # more would only be a smear
 
 @guarded
 class Minimap(QWidget):
-    """Its two axes have their own scales, because a network is far taller than it is wide."""
+    """Draws the whole graph in a strip. Its axes are scaled separately, since a network is tall and narrow."""
 
     def __init__(self, canvas: Canvas) -> None:
         super().__init__()
@@ -46,10 +46,11 @@ class Minimap(QWidget):
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             transform, accent = self._transform(artist), QColor(palette.accent)
             for layer in (*artist.scene.masked, *artist.scene.problems)[:_MOST_LINKS]:
-                y = _height_of(artist, layer, transform)
-                painter.fillRect(QRectF(self.width() - 7, y - 1.5, 7, 3), QColor(artist.alarm(layer) or palette.better))
+                y = _y_of(artist, layer, transform)
+                colour = artist.problem_colour(layer) or palette.better
+                painter.fillRect(QRectF(self.width() - 7, y - 1.5, 7, 3), QColor(colour))
             if artist.focus.layer is not None:
-                y = _height_of(artist, artist.focus.layer, transform)
+                y = _y_of(artist, artist.focus.layer, transform)
                 painter.fillRect(QRectF(1, y - 0.75, self.width(), 1.5), accent)
             seen = transform.mapRect(rectangle(self.canvas.visible))
             missing = max(8 - seen.height(), 0) / 2
@@ -77,7 +78,7 @@ class Minimap(QWidget):
             levels = np.array([colouring.levels.get(card.layer, colouring.neutral) for card in diagram.cards], int)
             weights = abs(levels - colouring.neutral)
             lit = np.isin(np.arange(len(levels)), list(artist.focus.lit)) if artist.focus.lit is not None else True
-            order = np.argsort(weights + 100 * lit, kind="stable")[::-1]
+            order = np.argsort(np.where(lit, weights + 100, weights), kind="stable")[::-1]
             spots = boxes[order, 1].astype(int) * _WIDTH + boxes[order, 0].astype(int) // 3
             for card in order[np.sort(np.unique(spots, return_index=True)[1])][::-1].tolist():
                 left, top, right, bottom = boxes[card].tolist()
@@ -90,10 +91,8 @@ class Minimap(QWidget):
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        point, bounds = (
-            self._transform(self.canvas.artist).inverted()[0].map(event.position()),
-            self.canvas.diagram.bounds,
-        )
+        to_diagram, _ = self._transform(self.canvas.artist).inverted()
+        point, bounds = to_diagram.map(event.position()), self.canvas.diagram.bounds
         fits = bounds.size[0] <= self.canvas.visible.size[0]
         self.canvas.centre_on(bounds.centre[0] if fits else point.x(), point.y())
 
@@ -101,5 +100,5 @@ class Minimap(QWidget):
         self.canvas.wheelEvent(event)
 
 
-def _height_of(artist: Artist, layer: int, transform: QTransform) -> float:
+def _y_of(artist: Artist, layer: int, transform: QTransform) -> float:
     return transform.map(QPointF(*artist.diagram.areas[artist.diagram.card_of[layer]].centre)).y()

@@ -24,7 +24,7 @@ class Focus:
     """The selected layer, and the highlighted cards."""
 
     layer: int | None = None
-    lit: frozenset[int] | None = None  # the cards that a search or a path leaves bright; None: all
+    lit: frozenset[int] | None = None  # the cards of a search or a path; the others fade, unless it is None
     on_path: bool = False
 
 
@@ -57,12 +57,12 @@ class Scene:
         if block := self.diagram.blocks.get(card.layer):
             types = Counter(self.model.layers[layer].type for layer in block.layers)
             lines = [f"{len(block.layers):,} of the {block.place}"]
-            lines += _some([f"{count:,} {printable(name)}" for name, count in types.most_common()])
-            lines += _some([problem.message for problem in self.problems.get(card.layer, ())])
+            lines += _shortened([f"{count:,} {printable(name)}" for name, count in types.most_common()])
+            lines += _shortened([problem.message for problem in self.problems.get(card.layer, ())])
             return tooltip(*lines, "Double-click to open it.", title=printable(block.name))
         layer = self.model.layers[card.layer]
         lines = [f"{printable(layer.type)}, layer {layer.index}"]
-        lines += _some([f"→ {printable(blob)}  {self.shape_of(blob)}" for blob in layer.outputs])
+        lines += _shortened([f"→ {printable(blob)}  {self.shape_of(blob)}" for blob in layer.outputs])
         lines.append(f"FLOPs: {format_operations(layer.flops)}" if layer.flops else "")
         if card.layer in self.steps:
             lines += step_lines(self.steps[card.layer], self.before.get(card.layer))
@@ -70,7 +70,7 @@ class Scene:
             lines.append("Changed from the compared run's model")
         if layer.mask:
             lines.append(f"Mask {layer.mask}: runs {mask_effect(layer.mask)}")
-        lines += _some([f"{problem.message} {problem.advice}" for problem in self.problems.get(card.layer, ())])
+        lines += _shortened([f"{problem.message} {problem.advice}" for problem in self.problems.get(card.layer, ())])
         return tooltip(*lines, title=printable(layer.name))
 
     def link_tip(self, index: int) -> str:
@@ -87,7 +87,7 @@ class Scene:
             other = self.model.layers[self.diagram.cards[link.source if tag.incoming else link.target].layer]
             lines.append(printable(f"{link.blobs[0]} {'from' if tag.incoming else 'to'} {other.name}"))
             lines += self._mark_lines(index)
-        return tooltip(*_some(lines), "Click to go there.", title="Not drawn, to keep the picture clear")
+        return tooltip(*_shortened(lines), "Click to go there.", title="Not drawn, to keep the picture clear")
 
     def _mark_lines(self, link: int) -> list[str]:
         lines = []
@@ -107,17 +107,17 @@ def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mo
         if problem.layer_index in diagram.card_of and problem.layer_index is not None:
             scene.problems.setdefault(diagram.stand_in(problem.layer_index), []).append(problem)
     for link in diagram.links:
-        scene.link_bytes.append(_bytes(scene, diagram.cards[link.source].layer, link.blobs[0]))
+        scene.link_bytes.append(_blob_bytes(scene, diagram.cards[link.source].layer, link.blobs[0]))
         yield
     scene.most_bytes = max([1, *scene.link_bytes])
     if current := comparison.current:
         moves = [step for step in current.run.steps if step.kind in (Kind.CONVERT, Kind.UPLOAD, Kind.DOWNLOAD)]
-        yield from _mark(scene, moves)
+        yield from _attach_marks(scene, moves)
     return scene
 
 
-def _bytes(scene: Scene, producer: int, blob: str) -> int:
-    """The blob's size as the run stored it, or else the size that its shape and type give."""
+def _blob_bytes(scene: Scene, producer: int, blob: str) -> int:
+    """Returns a blob's size as the run stored it, or else the size that its shape and type give."""
     step = scene.steps.get(producer)
     if step and step.output_bytes and step.output == blob:
         return max(step.output_bytes, 0)
@@ -125,8 +125,8 @@ def _bytes(scene: Scene, producer: int, blob: str) -> int:
     return math.prod(map(abs, info.shape)) * info.dtype.numpy.itemsize if info else 0
 
 
-def _mark(scene: Scene, moves: list[Step]) -> Sliced[None]:
-    """Marks each conversion or transfer on the link into the layer that it serves, or else on one with its blob."""
+def _attach_marks(scene: Scene, moves: list[Step]) -> Sliced[None]:
+    """Attaches each conversion or transfer to the link into the layer that it serves, or else to one with its blob."""
     diagram = scene.diagram
     carrying: dict[str, list[int]] = {}
     touching: dict[int, int] = {}
@@ -146,6 +146,6 @@ def _mark(scene: Scene, moves: list[Step]) -> Sliced[None]:
         yield
 
 
-def _some(lines: list[str]) -> list[str]:
+def _shortened(lines: list[str]) -> list[str]:
     kept = _MOST_LINES - 1
     return lines if len(lines) <= _MOST_LINES else [*lines[:kept], f"and {len(lines) - kept} more"]

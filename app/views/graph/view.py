@@ -36,10 +36,10 @@ from .canvas import NO_SCENE, Canvas
 from .colouring import Mode
 from .diagram import Diagram, build, foldable_splits
 from .export import export
-from .finding import first_wrong, ranked, search
 from .legend import MOST_LINES, legend_keys
 from .minimap import Minimap
 from .scene import Focus, Scene, compose
+from .search import first_wrong, ranked, search
 
 _ZOOM_STEP = 1.3
 _STRIP_AND_LEGEND = 80  # pixels
@@ -55,12 +55,12 @@ class GraphView(View):
         self.scene: Scene | None = None
         self.matches: list[int] = []
         self._diagram: Diagram | None = None
-        self._folded: frozenset[int] | None = None  # what the diagram was, or is being, built with
-        self._landmark: int | None = None  # a layer to return to after laying the same graph out again
+        self._folded_splits: frozenset[int] | None = None  # those of the current layout; None asks for a new one
+        self._landmark: int | None = None  # the layer to centre on after a new layout of the same graph
         self._outline: Outline | None = None
         self._opened: frozenset[range] = frozenset()  # the spans of the blocks that the user opened
         self._sought: int | None = None  # a layer whose blocks stay open until the next search or jump
-        self._target: int | None = None  # the next landmark
+        self._next_landmark: int | None = None
         self._last_jump: object = None
         self._arranging, self._composing, self._exporting = Slicer(self), Slicer(self), Slicer(self)
         self.canvas = Canvas()
@@ -75,9 +75,9 @@ class GraphView(View):
         self._pages.addWidget(frame(column(drawing, self.legend_bar, grows=drawing)))
         self.setLayout(column(self._strip(), self._pages))
         self.setFocusProxy(self.canvas)
-        self.canvas.chosen.connect(state.select)
-        self.canvas.entered.connect(self.open_block)
-        state.graph_changed.connect(self._forget)
+        self.canvas.layer_chosen.connect(state.select)
+        self.canvas.block_opened.connect(self.open_block)
+        state.graph_changed.connect(self._reset)
         state.selection_changed.connect(self._follow_selection)
 
     @property
@@ -110,12 +110,12 @@ class GraphView(View):
             action("Zoom to Fi&t", "Ctrl+0", self.canvas.zoom_to_fit),
         ]
         self.zooms[0].setShortcuts([*self.zooms[0].shortcuts(), QKeySequence("Ctrl+=")])
-        self.path_action = action("Highlight &Path to Inputs and Outputs", "Ctrl+Shift+H", self._refocus, False)
+        self.path_action = action("Highlight &Path to Inputs and Outputs", "Ctrl+Shift+H", self._update_focus, False)
         self.fold_action = action("Fol&d Split Layers", "", self.invalidate, True)
-        self.blocks_action = action("Fold &Blocks", "", self._refold, True)
+        self.blocks_action = action("Fold &Blocks", "", self._lay_out_again, True)
         self.overview_action = action("Close &All Blocks", "Ctrl+Shift+0", self.close_blocks)
-        self.legend_action = action("Show Le&gend", "", self._show_aids, True)
-        self.minimap_action = action("Show &Minimap", "", self._show_aids, True)
+        self.legend_action = action("Show Le&gend", "", self._show_minimap_and_legend, True)
+        self.minimap_action = action("Show &Minimap", "", self._show_minimap_and_legend, True)
         self.options = [self.path_action, self.blocks_action, self.overview_action, self.fold_action]
         self.options += [self.legend_action, self.minimap_action]
         self.menu_actions = [*finding, *self.jumps, *self.zooms, *self.options]
@@ -169,19 +169,19 @@ class GraphView(View):
     def refresh(self) -> None:
         model = self.state.model
         if model is None or not model.layers:
-            self._wait("No graph to draw", "Open a model with File ▸ Open, or drop its .param file here.")
+            self._show_placeholder("No graph to draw", "Open a model with File ▸ Open, or drop its .param file here.")
             return
         folded = foldable_splits(model) if self.fold_action.isChecked() else frozenset()
-        if folded != self._folded:
-            if self._target is not None:
-                self._landmark, self._target = self._target, None
+        if folded != self._folded_splits:
+            if self._next_landmark is not None:
+                self._landmark, self._next_landmark = self._next_landmark, None
             elif self.scene and (seen := self.scene.diagram.cards_in(self.canvas.visible)):
                 self._landmark = self.scene.diagram.cards[seen[len(seen) // 2]].layer
-            self._folded, self._diagram = folded, None
+            self._folded_splits, self._diagram = folded, None
             self._composing.cancel()
             self._arranging.start(self._build(model, folded), self._arranged)
             if self._arranging.busy:
-                self._wait(f"Laying out {len(model.layers):,} layers…", offer="Cancel")
+                self._show_placeholder(f"Laying out {len(model.layers):,} layers…", offer="Cancel")
         elif self._diagram:
             self._arranged(self._diagram)
 
@@ -198,35 +198,35 @@ class GraphView(View):
         return self._opened | {block.span for block in around if not block.is_layer}
 
     def open_block(self, layer: int) -> None:
-        """Opens the folded block that `layer` stands for."""
+        """Opens the folded block that `layer` represents."""
         if self.scene:
             block = self.scene.diagram.blocks[layer]
-            self._opened, self._target = self._all_opened() | {block.span}, block.layers[0]
-            self._refold()
+            self._opened, self._next_landmark = self._all_opened() | {block.span}, block.layers[0]
+            self._lay_out_again()
 
     def close_blocks(self) -> None:
         self._opened, self._sought = frozenset(), None
         self.blocks_action.setChecked(True)
-        self._refold()
+        self._lay_out_again()
 
-    def _refold(self) -> None:
-        self._folded = None
+    def _lay_out_again(self) -> None:
+        self._folded_splits = None
         self.invalidate()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         if self.scene and self.scene.diagram.is_overview:
-            self._refold()
+            self._lay_out_again()
 
-    def _forget(self) -> None:
-        self._outline, self._opened, self._sought, self._target = None, frozenset(), None, None
+    def _reset(self) -> None:
+        self._outline, self._opened, self._sought, self._next_landmark = None, frozenset(), None, None
         self.overview_button.hide()
         self._arranging.cancel()
         self._composing.cancel()
-        self._diagram = self._folded = self._landmark = None
-        self._wait("")
+        self._diagram = self._folded_splits = self._landmark = None
+        self._show_placeholder("")
         self.search_box.clear()
 
-    def _wait(self, title: str, advice: str = "", offer: str = "") -> None:
+    def _show_placeholder(self, title: str, advice: str = "", offer: str = "") -> None:
         self.scene = None
         self.canvas.show_scene(NO_SCENE)
         self.placeholder.say(title, advice)
@@ -239,9 +239,9 @@ class GraphView(View):
         if self.busy:
             self._arranging.cancel()
             self._composing.cancel()
-            self._wait("The graph is not drawn", "The table and the charts work without it.", "Draw it")
+            self._show_placeholder("The graph is not drawn", "The table and the charts work without it.", "Draw it")
         else:
-            self._refold()
+            self._lay_out_again()
 
     def _arranged(self, diagram: Diagram) -> None:
         self._diagram = diagram
@@ -255,7 +255,7 @@ class GraphView(View):
         self.export_action.setEnabled(True)
         self._pages.setCurrentIndex(1)
         if first:
-            self._show_aids()
+            self._show_minimap_and_legend()
             if scene.diagram.is_overview:
                 self._fit()
             elif self._landmark is None:
@@ -264,7 +264,7 @@ class GraphView(View):
                 self.canvas.centre_on(*scene.diagram.areas[scene.diagram.card_of[self._landmark]].centre)
             self._follow_selection()
         else:
-            self._refocus()
+            self._update_focus()
         self.drawn.emit()
 
     def _fit(self) -> None:
@@ -273,16 +273,16 @@ class GraphView(View):
                 layout.activate()
         self.canvas.zoom_to_fit()
 
-    def _show_aids(self) -> None:
+    def _show_minimap_and_legend(self) -> None:
         self.minimap.setVisible(self.minimap_action.isChecked() and not (self.scene and self.scene.diagram.is_overview))
         self.legend_bar.setVisible(self.legend_action.isChecked())
 
     def _follow_selection(self) -> None:
-        self._refocus()
+        self._update_focus()
         if self.state.selected is not None:
             self.canvas.reveal(self.state.selected)
 
-    def _refocus(self) -> None:
+    def _update_focus(self) -> None:
         selected, searching = self.state.selected, bool(self.search_box.text().strip())
         position = f"{self.matches.index(selected) + 1:,} of " if selected in self.matches else ""
         self.count.setText(f"{position}{len(self.matches):,}" if self.matches else "No match" if searching else "")
@@ -299,7 +299,7 @@ class GraphView(View):
     def _search(self, text: str) -> None:
         self.matches = search(self.state.model, text) if self.state.model else []
         self._visit(self.matches[:1])
-        self._refocus()
+        self._update_focus()
 
     def _find_next(self) -> None:
         self._visit(self.matches)
@@ -312,7 +312,7 @@ class GraphView(View):
         self.canvas.setFocus()
 
     def _visit(self, layers: list[int]) -> None:
-        """Selects the first of `layers`, or the one after the selected one."""
+        """Selects and shows the next of `layers` after the selected one, or else the first."""
         if layers:
             selected = self.state.selected
             layer = layers[(layers.index(selected) + 1) % len(layers) if selected in layers else 0]
@@ -320,22 +320,22 @@ class GraphView(View):
             self.canvas.reveal(layer, readable=True)
             hidden = not self.scene or self.scene.diagram.stand_in(layer) in self.scene.diagram.blocks
             if hidden or self.behind:
-                self._sought = self._target = layer
-                self._refold()
+                self._sought = self._next_landmark = layer
+                self._lay_out_again()
 
     def _go_to_slowest(self) -> None:
         steps = self.state.comparison.current_steps
         self._jump(ranked({layer: step.time_ms for layer, step in steps.items()}), "No layer has been timed.")
 
     def _go_to_largest(self) -> None:
-        """By the run's memory, or without a run by the weights."""
+        """Goes to the layer that uses most memory, or before a run to the one with the largest weights."""
         layers = self.state.model.layers if self.state.model else ()
         measured = ranked({layer: memory_of(step) for layer, step in self.state.comparison.current_steps.items()})
         weighed = ranked({layer.index: layer.weight_bytes for layer in layers})
         self._jump(measured or weighed, "No layer's size is known.")
 
     def _jump(self, ranking: list[int], otherwise: str) -> None:
-        """Goes to the top of the ranking. Repeating the jump walks down it."""
+        """Goes to the first layer of `ranking`, or to the next if the same jump is repeated."""
         if ranking:
             self._visit(ranking if self._last_jump == (ranking, self.state.selected) else ranking[:1])
             self._last_jump = ranking, self.state.selected

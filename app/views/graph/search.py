@@ -8,7 +8,7 @@ _WRONG_TOPICS = ("nonfinite", "diverges")
 
 
 def search(model: ModelInfo, text: str) -> list[int]:
-    """The layers whose name, type or output holds every word, in order, but those named exactly so first."""
+    """Returns the layers whose name, type or outputs contain every word of `text`, with exact matches first."""
     words = text.casefold().split()
     exact, others = [], []
     for layer in model.layers if words else ():
@@ -21,13 +21,13 @@ def search(model: ModelInfo, text: str) -> list[int]:
 
 
 def ranked(figures: Mapping[int, float | None]) -> list[int]:
-    """The layers that have a figure, the greatest first."""
+    """Returns the layers that have a figure, the greatest first."""
     known = {layer: value for layer, value in figures.items() if value}
     return sorted(known, key=known.__getitem__, reverse=True)
 
 
 def first_wrong(run: Run) -> int | None:
-    """The earliest layer that the run found to go non-finite or to diverge."""
+    """Returns the first layer that gave non-finite values or diverged, or None if none did."""
     layers = [finding.layer_index for finding in run.findings if finding.topic in _WRONG_TOPICS]
     layers += [step.layer_index for step in run.steps if step.nonfinite and step.rel_error != 0][:1]
     return min((layer for layer in layers if layer is not None), default=None)
