@@ -9,7 +9,7 @@ NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
 WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-# Tests that need ncnn on Arm skip where this cannot be set up, which takes Debian's packages.
+# Setting up ncnn on Arm takes Debian's packages. Where that fails, the tests that need it skip, or in CI fail.
 WITH_ARM := LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root || :)
 
 # The tests that call `fix`. tests/replay.py runs what they write in ncnn on Arm.

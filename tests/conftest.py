@@ -29,10 +29,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def arm_python():
-    """A program that runs Python, with NumPy and ncnn, on an emulated Arm CPU. `make test` sets it up."""
+    """A program that runs Python, with NumPy and ncnn, on an emulated Arm CPU. `make test` sets it up.
+
+    Without it the test is skipped, except in CI, where a broken set-up must not pass for a green run.
+    """
     root = os.environ.get("LAYERSCOPE_ARM_ROOT")
     if not root:
-        pytest.skip("LAYERSCOPE_ARM_ROOT does not name a folder that scripts/arm-root made")
+        reason = "LAYERSCOPE_ARM_ROOT does not name a folder that scripts/arm-root made"
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
     return Path(root, "bin", "python3")
 
 
