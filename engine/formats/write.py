@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from ..ir.tensor import Shape
 from ..model.graph import HINTS_ID, Encoding, Layer, Model
 from ..model.shapes import declaring
 from ..ops.sources import Input
 from ..support.errors import InputError, ModelError
-from ..support.files import StrPath, replacing
+from ..support.files import StrPath, replacing, replacing_pair
 from .assemble import respelled
 from .binary import format_binary
 from .blocks import write_block
@@ -32,35 +33,41 @@ def write_model(
 
     It holds `layers`, by default all, with the mistakes that loading tolerated corrected. A blob that they read and do
     not make gets an Input layer, and one that several of them read gets a Split. Inputs declare their shapes from
-    `shapes`; shape hints, which those could make stale, are then left out. `write_weights` explains `encoding`.
+    `shapes`; shape hints, which those could make stale, are then left out. `write_blocks` explains `encoding`.
     """
     graph, chosen = Path(path), _choose(model, layers)
     records = _records(chosen, shapes)
     source = format_binary(records) if graph.name.lower().endswith(".param.bin") else format_text(records).encode()
     weights = weights_beside(graph)[0]
-    with replacing(graph) as file:  # around the weights, so that a failure in either leaves both as they were
-        file.write(source)
-        write_weights(model, weights, chosen, encoding)
+    with replacing_pair(graph, weights) as (graph_file, weights_file):
+        graph_file.write(source)
+        write_blocks(weights_file, chosen, encoding)
     return graph, weights
 
 
 def write_weights(
     model: Model, path: StrPath, layers: Iterable[Layer] | None = None, encoding: Encoding | None = None
 ) -> None:
-    """Writes the weights of `layers`, one block in memory at a time.
+    """Writes the weights of `layers` alone. `write_blocks` explains `encoding`."""
+    chosen = _choose(model, layers)
+    with replacing(path) as file:
+        write_blocks(file, chosen, encoding)
+
+
+def write_blocks(file: BinaryIO, layers: Iterable[Layer], encoding: Encoding | None = None) -> None:
+    """Writes the layers' weights to an open file, one block in memory at a time.
 
     Blocks that may be compressed are written in `encoding` (fp32, fp16 or bf16); by default no value changes.
     """
     if encoding not in (None, *_FLOAT_ENCODINGS):
         raise InputError(f"Weights are written as {', '.join(_FLOAT_ENCODINGS)}, not as {encoding}.")
-    chosen = _choose(model, layers)
-    with replacing(path) as file:
-        for layer in chosen:
-            assert layer.op
-            stored = {block.name: block.encoding for block in layer.blocks if block.encoding in _FLOAT_ENCODINGS}
-            for block in layer.op.blocks():
-                floats = Encoding(encoding or stored.get(block.name, Encoding.FP32))
-                write_block(file, block, layer.op.weights[block.name].read(), floats)
+    for layer in layers:
+        if layer.op is None:
+            continue
+        stored = {block.name: block.encoding for block in layer.blocks if block.encoding in _FLOAT_ENCODINGS}
+        for block in layer.op.blocks():
+            floats = Encoding(encoding or stored.get(block.name, Encoding.FP32))
+            write_block(file, block, layer.op.weights[block.name].read(), floats)
 
 
 def format_text(records: Sequence[Record]) -> str:

@@ -5,10 +5,10 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from . import parent
 from .errors import InputError
@@ -106,21 +106,98 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
         yield (whole := io.BytesIO())
         write_stream(path, whole.getvalue())
         return
+    with _draft_for(path) as draft:
+        yield draft.file
+        draft.complete()
+        draft.path.replace(draft.target)
+
+
+@contextmanager
+def replacing_pair(graph: StrPath, weights: StrPath) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """Two files that take the places of a graph and its weights once both are completely written.
+
+    No system replaces two files in one step. So the old graph leaves first and the new one comes last, and a graph
+    never lies beside another's weights. A failure puts the old files back. If the process is killed in between, there
+    is no graph, and the old files that have left are in their folder as `old-….NAME`.
+    """
+    if is_stream(graph) or is_stream(weights):
+        with replacing(graph) as graph_file, replacing(weights) as weights_file:
+            yield graph_file, weights_file
+        return
+    check_writable([graph, weights], [])
+    with _draft_for(graph) as new_graph, _draft_for(weights) as new_weights:
+        yield new_graph.file, new_weights.file
+        new_graph.complete()
+        new_weights.complete()
+        prefix = f"old-{secrets.token_hex(4)}."
+        old = [target for target in (new_graph.target, new_weights.target) if target.exists()]
+        leaving = [_Move(target, target.with_name(prefix + target.name), target) for target in old]
+        _move_all([*leaving, *(_Move(new.path, new.target, new.target) for new in (new_weights, new_graph))])
+        for move in leaving:
+            with suppress(OSError):
+                move.destination.unlink()
+
+
+class _Draft(NamedTuple):
+    """A hidden, open file beside the one that it is to replace."""
+
+    file: BinaryIO
+    path: Path
+    target: Path
+
+    def complete(self) -> None:
+        """Puts it on the disk, closes it, and gives it the target's permissions."""
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.file.close()
+        with suppress(FileNotFoundError):
+            self.path.chmod(self.target.stat().st_mode)
+
+
+@contextmanager
+def _draft_for(path: StrPath) -> Iterator[_Draft]:
+    """Opens a draft, and removes it afterwards unless it was renamed."""
     target = Path(os.path.realpath(path))
     draft = parent.note_litter(target.parent / f".{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileNotFoundError):
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+            yield _Draft(file, draft, target)
     except OSError as error:
         raise _unwritable(path, error) from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+class _Move(NamedTuple):
+    source: Path
+    destination: Path
+    subject: Path  # the one of the two that the user knows
+
+
+def _move_all(moves: Sequence[_Move]) -> None:
+    """Renames files in order. After a failure or an interruption, renames them back."""
+    try:
+        for move in moves:
+            try:
+                move.source.replace(move.destination)
+            except OSError as error:
+                raise _unwritable(move.subject, error) from error
+    except BaseException:
+        _move_back(moves)
+        raise
+
+
+def _move_back(moves: Sequence[_Move]) -> None:
+    """Undoes the moves that were made. It stops at a failure, since the graph may only return to its own weights."""
+    try:
+        for move in reversed(moves):
+            if not move.source.exists():
+                move.destination.replace(move.source)
+    except OSError as error:
+        left = (x for x in moves if x.source == x.subject and x.destination.exists())
+        places = "".join(f" The old {x.source.name} is now {x.destination}." for x in left)
+        raise InputError(f"{_unwritable(move.subject, error)}{places}") from error
 
 
 def write_text(path: StrPath, text: str, encoding: str = "utf-8") -> None:
