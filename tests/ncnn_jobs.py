@@ -28,7 +28,7 @@ def run_jobs(python, jobs):
 
 
 def run_job(graph, weights, options, inputs, blobs, custom=()):
-    """`graph` is a text, or the path of a binary graph. Gives what each layer supports, and `blobs` for each input.
+    """`graph` is a text, or the path of a graph file. Gives what each layer supports, and `blobs` for each input.
 
     The `custom` types have no weights and never run: their outputs are among the inputs.
     """
@@ -40,8 +40,10 @@ def run_job(graph, weights, options, inputs, blobs, custom=()):
     made = []
     for name in custom:
         net.register_custom_layer(name, lambda: made.append(ncnn.Layer()) or made[-1], lambda _: None)
-    key = int if isinstance(graph, Path) else str
-    assert not (net.load_param_bin(str(graph)) if key is int else net.load_param_mem(graph))
+    key, load_graph = str, net.load_param_mem
+    if isinstance(graph, Path):
+        key, load_graph = (str, net.load_param) if graph.suffix == ".param" else (int, net.load_param_bin)
+    assert not load_graph(str(graph))
     assert not net.load_model(str(weights))
 
     outputs, bits = [], []

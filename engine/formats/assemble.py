@@ -3,16 +3,16 @@
 import shlex
 from collections.abc import Collection, Mapping
 from copy import copy
+from dataclasses import replace
 from difflib import get_close_matches
-from math import isfinite, prod
+from math import prod
 
 from ..model.graph import MASK_ID, MAX_ELEMENTS, Layer
-from ..ops.base import LayerFault, Op, Param, ParamValue
+from ..ops.base import LayerFault, Op
 from ..support.errors import Error, Remedy
 from .records import Notes, Record, quoted
-from .values import format_pair
+from .spelling import MASK, misspellings
 
-_MASK = Param(MASK_ID, name="mask")
 _MOST_GUESSES = 20  # a guess looks at many names, so a graph full of mistakes gets only the first few
 _NEARBY_BLOBS = 200
 _UNCONVERTED = ("aten::", "prim::", "torch.", "Tensor.", "nn.", "F.", "pnnx.")
@@ -22,7 +22,6 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
     _link(records, notes)
     read = {blob for record in records for blob in record.inputs}
     advice: dict[str, str] = {}
-    schemas: dict[str, dict[int, Param]] = {}
     made: dict[tuple[object, ...], Op] = {}  # large graphs repeat a few layers, and copying is quicker than checking
     layers = []
     computed: dict[str, bool] = {}  # for each blob that a run can reach, whether it takes any work
@@ -34,18 +33,16 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
             message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}.'
             before = next((x for x in record.inputs if computed.get(x)), None)
             cut = f" To run the model up to here, give --blob {shlex.quote(before)}." if before else ""
-            notes.error(
-                message, advice[record.type] + cut, record, "a known layer type", record.type, remedy=Remedy.PLUGIN
-            )
+            details = advice[record.type] + cut, record, "a known layer type", record.type
+            notes.error(message, *details, remedy=Remedy.PLUGIN, breaks_ncnn=False)
+            if not record.outputs:  # it can be written back, but only if all its parameters were read
+                fault = record.fault
         else:
             _drop_surplus(record, types[record.type], read, notes)
             try:
                 key = (record.type, len(record.inputs), len(record.outputs), repr(record.params), record.fault)
                 op = made[key] = copy(made[key]) if key in made else _make_op(record, types[record.type])
-                mask = _MASK.resolve(record.params[MASK_ID]) if MASK_ID in record.params else 0
-                if record.type not in schemas:
-                    schemas[record.type] = {param.id: param for param in (*op.declared().values(), _MASK)}
-                _note_spellings(record, schemas[record.type], notes)
+                mask = MASK.resolve(record.params[MASK_ID]) if MASK_ID in record.params else 0
             except LayerFault as error:
                 op, fault = None, error
         if op and computed.keys() >= set(record.inputs):
@@ -53,8 +50,9 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
             computed |= dict.fromkeys(record.outputs, works)
         inputs, outputs, place = tuple(record.inputs), tuple(record.outputs), (record.line, record.offset, record.text)
         layers.append(Layer(record.index, record.type, record.name, inputs, outputs, record.params, op, mask, *place))
+        _note_spellings(layers[-1], record, notes)
         if fault:
-            notes.add(layers[-1].explain(notes.path, fault))
+            notes.add(replace(layers[-1].explain(notes.path, fault), breaks_ncnn=True))
     return layers
 
 
@@ -65,7 +63,7 @@ def _drop_surplus(record: Record, type: type[Op], read: Collection[str], notes: 
     if surplus := [*record.inputs[1:], *record.outputs[1:]]:
         advice = "Today's ncnn rejects that: remove it and lower the count before it, or run `layerscope optimize`."
         message = f'{record} takes one input and one output, so "{surplus[0]}" is ignored.'
-        notes.warn(message, advice, record, remedy=Remedy.OPTIMIZE)
+        notes.misread(message, advice, record, remedy=Remedy.OPTIMIZE)
         del record.inputs[1:], record.outputs[1:]
 
 
@@ -102,6 +100,7 @@ def _link(records: list[Record], notes: Notes) -> None:
     current: dict[str, str] = {}
     uses: dict[str, int] = {}
     first_reader: dict[str, Record] = {}
+    constants: set[str] = set()  # ncnn can compute these again once it has freed them
     guesses = 0
     for record in records:
         for position, blob in enumerate(record.inputs):
@@ -110,7 +109,7 @@ def _link(records: list[Record], notes: Notes) -> None:
                 if (other := first_reader.setdefault(blob, record)) is not record:
                     message = f'{record} reads blob "{blob}", which {other} reads too, with no Split between them.'
                     advice = "ncnn frees a blob once it is read: add a Split, or run `layerscope optimize`."
-                    notes.warn(message, advice, record, remedy=Remedy.OPTIMIZE)
+                    notes.warn(message, advice, record, remedy=Remedy.OPTIMIZE, breaks_ncnn=blob not in constants)
             elif blob in first_maker:
                 message = f'{record} reads blob "{blob}" before {first_maker[blob]} makes it.'
                 notes.error(message, "List each layer after those that it depends on.", record, "an earlier blob", blob)
@@ -129,6 +128,8 @@ def _link(records: list[Record], notes: Notes) -> None:
                     notes.error(message, advice, record, "a new blob name", blob)
                 record.outputs[position] = f"{blob} ({uses[blob]})"
             current[blob] = record.outputs[position]
+        if record.type != "Input" and constants.issuperset(record.inputs):
+            constants.update(record.outputs)
 
 
 def _note_dangling(record: Record, blob: str, unread: list[str], notes: Notes) -> None:
@@ -137,43 +138,9 @@ def _note_dangling(record: Record, blob: str, unread: list[str], notes: Notes) -
     notes.error(f'{record} reads blob "{blob}", which no layer makes.', advice, record, "an earlier blob", blob)
 
 
-def _note_spellings(record: Record, schema: Mapping[int, Param], notes: Notes) -> None:
-    """Warns of values that are read correctly here, but that ncnn would misread."""
-    for id, value in record.params.items():
-        param = schema.get(id)
-        if param is None or (type(value) is int and param.annotation is int):
-            continue
-        if advice := _spelling_advice(value, param, record.line is not None):
-            written = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            notes.warn(f"{record} has {quoted(written)} for {param}.", advice, record, found=written)
-
-
-def _spelling_advice(value: ParamValue, param: Param, is_text: bool) -> str:
-    items = value if isinstance(value, tuple) else (value,)
-    if param.element is str:
-        return "" if isinstance(value, str) else "ncnn needs a string here: put it in double quotes."
-    if isinstance(value, str):
-        return "ncnn needs a number here: write it without quotes."
-    if param.is_array != isinstance(value, tuple):
-        if isinstance(value, tuple):
-            return "ncnn needs a single value here."
-        return f"ncnn needs an array here: write {format_pair(param.id, (value,))}."
-    if param.annotation is bool and value not in (0, 1):
-        return "It is taken as 1 here, but some layers of ncnn take it as 0: write 0 or 1."
-    if param.element is int:
-        is_float = any(isinstance(item, float) for item in items)
-        return "ncnn misreads a float where it needs an integer: drop the decimal point." if is_float else ""
-    if is_text and any(isinstance(item, float) and not isfinite(item) for item in items):
-        return "ncnn reads neither inf nor nan: write a large number, such as 3.4e38."
-    if not param.float_bits and any(isinstance(item, int) and item for item in items):
-        return "Older releases of ncnn misread an integer where they need a float: add a decimal point."
-    return ""
-
-
-def respelled(layer: Layer) -> dict[int, ParamValue]:
-    """A layer's parameters as the types that ncnn expects."""
-    params = dict(layer.params)
-    for param in (*layer.op.declared().values(), _MASK) if layer.op else ():
-        if param.id in params:
-            params[param.id] = param.resolve(params[param.id])
-    return params
+def _note_spellings(layer: Layer, record: Record, notes: Notes) -> None:
+    for param, advice, breaks_ncnn in misspellings(layer):
+        value = layer.params[param.id]
+        written = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        message = f"{record} has {quoted(written)} for {param}."
+        notes.warn(message, advice, record, found=written, breaks_ncnn=breaks_ncnn)

@@ -89,7 +89,8 @@ def parse_binary(data: bytes, types: Mapping[str, type[Op]], notes: Notes) -> Gr
             raise _Damaged("is truncated" if layers > 0 else "is damaged")
     except _Damaged as damage:
         message = f"The binary graph {damage}, after {len(records):,} of its {counted(layers, 'layer')}."
-        problem = Problem(Severity.ERROR, str(notes.path), message, "Download or export it again.", offset=start)
+        advice = "Download or export it again."
+        problem = Problem(Severity.ERROR, str(notes.path), message, advice, offset=start, breaks_ncnn=True)
         if not records:
             raise ModelError(problem) from None
         notes.add(problem)
@@ -97,7 +98,7 @@ def parse_binary(data: bytes, types: Mapping[str, type[Op]], notes: Notes) -> Gr
     if cursor.offset < len(data):
         notes.warn(f"The last {counted(len(data) - cursor.offset, 'byte')} follow the last layer, and are ignored.")
     if not all(0 <= int(blob) < blobs for record in records for blob in record.outputs):
-        notes.warn(f"The header declares {counted(blobs, 'blob')}, but the layers use others; ncnn would reject it.")
+        notes.misread(f"The header declares {counted(blobs, 'blob')}, but the layers use others; ncnn would reject it.")
     return Graph(records)
 
 

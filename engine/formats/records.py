@@ -53,12 +53,12 @@ class Notes:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._problems: list[Problem] = []
-        self._counts: Counter[tuple[Severity, str]] = Counter()
+        self._counts: Counter[tuple[Severity, str, bool]] = Counter()
 
     def add(self, problem: Problem) -> None:
         blocks_one_layer = problem.severity is Severity.ERROR and problem.layer_index is not None
         if not blocks_one_layer:
-            kind = (problem.severity, problem.advice)
+            kind = (problem.severity, problem.advice, problem.breaks_ncnn)
             self._counts[kind] += 1
             if self._counts[kind] > _MOST_ALIKE:
                 return
@@ -70,9 +70,14 @@ class Notes:
         problem = Problem(Severity.WARNING, str(self.path), message, advice, expected=expected, found=found, **more)
         self._add_at(at, problem)
 
+    def misread(self, *details: Any, **more: Any) -> None:
+        """Warns, as `warn` does, of something that we tolerate and that today's ncnn rejects or misreads."""
+        self.warn(*details, breaks_ncnn=True, **more)
+
     def error(
         self, message: str, advice: str = "", at: Place = None, expected: str = "", found: str = "", **more: Any
     ) -> None:
+        more.setdefault("breaks_ncnn", True)
         problem = Problem(Severity.ERROR, str(self.path), message, advice, expected=expected, found=found, **more)
         self._add_at(at, problem)
 
@@ -85,10 +90,10 @@ class Notes:
     def problems(self) -> list[Problem]:
         """In file order."""
         listed = sorted(self._problems, key=lambda problem: problem.line or problem.offset or 0)
-        for (severity, advice), count in self._counts.items():
+        for (severity, advice, breaks_ncnn), count in self._counts.items():
             if count > _MOST_ALIKE:
                 message = f"The same advice applies in {count - _MOST_ALIKE:,} more places:"
-                listed.append(Problem(severity, str(self.path), message, advice))
+                listed.append(Problem(severity, str(self.path), message, advice, breaks_ncnn=breaks_ncnn))
         return listed
 
 

@@ -42,11 +42,14 @@ def parse_text(data: bytes, notes: Notes) -> Graph:
     text = _decode(data, notes)
     if max(text.count("\n"), text.count("\r")) > 4 * MAX_LAYERS:
         raise too_many_layers(notes.path)
-    declared, header_line, lines = _read_header(_meaningful_lines(text, notes), notes)
+    comments: list[int] = []
+    declared, header_line, lines = _read_header(_meaningful_lines(text, comments, notes), notes)
     records, junk = _read_layers(lines, declared[0] if declared else None, notes)
     if not records:
         advice = "It may be truncated: download or export it again."
         raise refusal(notes.path, "The graph has no layers.", advice)
+    for line in comments:
+        _note_comment(line, notes, is_read=line < records[-1].end)
     if not declared:
         return Graph(records)
     layers, blobs = declared
@@ -56,10 +59,10 @@ def parse_text(data: bytes, notes: Notes) -> Graph:
         effect = "ignore the rest" if 0 < layers < len(records) else "reject it"
         message = f"The header declares {counted(layers, 'layer')}, but the file holds {len(records):,}"
         message += f"; ncnn would {effect}."
-        notes.warn(message, advice, header_line, str(layers), str(len(records)), remedy=Remedy.OPTIMIZE)
+        notes.misread(message, advice, header_line, str(layers), str(len(records)), remedy=Remedy.OPTIMIZE)
     elif blobs < made and not any(record.fault for record in records):
         message = f"The header declares {counted(blobs, 'blob')}, but the layers make {made:,}; ncnn would reject it."
-        notes.warn(message, advice, header_line, str(blobs), str(made), remedy=Remedy.OPTIMIZE)
+        notes.misread(message, advice, header_line, str(blobs), str(made), remedy=Remedy.OPTIMIZE)
     lacking = layers - len(records) if layers > len(records) and blobs > made else 0
     if lacking and not text.rstrip(" \t").endswith(("\n", "\r")):
         message = f"The file is truncated: it stops in mid-line, {counted(lacking, 'layer')} short of its header."
@@ -71,9 +74,9 @@ def parse_text(data: bytes, notes: Notes) -> Graph:
 def _decode(data: bytes, notes: Notes) -> str:
     bom, codec = encoding_of(data)
     if codec != "utf-8":
-        notes.warn(f"The file is encoded as {codec[:6].upper()}.", _RESAVE, 1)
+        notes.misread(f"The file is encoded as {codec[:6].upper()}.", _RESAVE, 1)
     elif bom:
-        notes.warn("The file starts with a byte-order mark (BOM).", _RESAVE, 1)
+        notes.misread("The file starts with a byte-order mark (BOM).", _RESAVE, 1)
     # Names are bytes to ncnn, so those in another code page stay distinct, and legible, as escapes.
     text = data[len(bom) :].decode(codec, "backslashreplace").rstrip("\0\x1a")
     if "\r\n" in text:
@@ -83,12 +86,13 @@ def _decode(data: bytes, notes: Notes) -> str:
     return text
 
 
-def _meaningful_lines(text: str, notes: Notes) -> Iterator[tuple[int, str]]:
+def _meaningful_lines(text: str, comments: list[int], notes: Notes) -> Iterator[tuple[int, str]]:
+    """The lines that are neither blank nor a comment, with their numbers. Those of comments go into `comments`."""
     tabs_noted = False
     for number, match in enumerate(LINE.finditer(text), 1):
         line = match[1].strip(" \t\v\f")
         if line.startswith(COMMENT):
-            _note_comment(number, notes)
+            comments.append(number)
         elif line.strip():
             if "\t" in line and not tabs_noted:
                 advice = "Older releases of ncnn skip the parameter after a tab: use spaces."
@@ -97,8 +101,9 @@ def _meaningful_lines(text: str, notes: Notes) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _note_comment(line: int, notes: Notes) -> None:
-    notes.warn("This comment is skipped.", "ncnn has no comments: remove them.", line)
+def _note_comment(line: int, notes: Notes, is_read: bool = True) -> None:
+    """`is_read` is false after the last layer, where ncnn has stopped reading."""
+    notes.warn("This comment is skipped.", "ncnn has no comments: remove them.", line, breaks_ncnn=is_read)
 
 
 def _read_header(
@@ -120,13 +125,13 @@ def _read_header(
     if numbers[:1] == [MAGIC]:
         del numbers[0]
     elif len(numbers) in (0, 2) and _read_layer(0, first_words.translate(_PLAIN)):
-        notes.warn(f"The magic number {MAGIC} is missing.", "ncnn rejects that: put it on the first line.", 1)
+        notes.misread(f"The magic number {MAGIC} is missing.", "ncnn rejects that: put it on the first line.", 1)
     else:
         found = quoted(str(numbers[0]) if numbers else first_words, 30)
         raise refusal(notes.path, f"This is not an ncnn graph: it starts with {found}, not the magic number {MAGIC}.")
     if len(numbers) == 2:
         return (numbers[0], numbers[1]), last, lines
-    notes.warn("The counts of layers and blobs are missing.", "ncnn needs both, after the magic number.", last)
+    notes.misread("The counts of layers and blobs are missing.", "ncnn needs both, after the magic number.", last)
     return None, last, lines
 
 
@@ -137,7 +142,7 @@ def _read_layers(lines: Iterator[tuple[int, str]], declared: int | None, notes: 
     for number, line in lines:
         if records and "=" in line and pair_id(line) is not None:
             previous = records[-1]
-            notes.warn(f"The parameters of {previous} go on in this line.", "ncnn needs them on one line.", number)
+            notes.misread(f"The parameters of {previous} go on in this line.", "ncnn needs them on one line.", number)
             _read_pairs(previous, line)
             previous.end = number
             continue
@@ -201,9 +206,9 @@ def _read_loosely(index: int, line: str, number: int, notes: Notes) -> Record | 
     if record is None or record.fault:
         return None
     if plain != line:
-        notes.warn(f"{record} has typographic blanks, dashes or quotes.", "ncnn needs the ASCII ones.", number)
+        notes.misread(f"{record} has typographic blanks, dashes or quotes.", "ncnn needs the ASCII ones.", number)
     if tidy != plain:
-        notes.warn(f"{record} has blanks inside a parameter.", "ncnn allows none around = or a comma.", number)
+        notes.misread(f"{record} has blanks inside a parameter.", "ncnn allows none around = or a comma.", number)
     return record
 
 
@@ -215,8 +220,8 @@ def _note_oddities(record: Record, notes: Notes) -> None:
             _note_comment(record.end, notes)
     if "f" in line and (found := _C_FLOAT_VALUE.search(line, end_of_words(line, len(names) + 3))):
         advice = "Today's ncnn rejects that: drop the f, or run `layerscope optimize`."
-        notes.warn(f"{record} has the number {quoted(found[0])}.", advice, record, remedy=Remedy.OPTIMIZE)
+        notes.misread(f"{record} has the number {quoted(found[0])}.", advice, record, remedy=Remedy.OPTIMIZE)
     if len(line) > MAX_STRING // 4 and len(max(names, key=len).encode()) > MAX_STRING:
-        notes.warn(
+        notes.misread(
             f"This {record.type} has a name of over {MAX_STRING} bytes.", "ncnn misreads it: shorten it.", record
         )

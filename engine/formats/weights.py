@@ -37,8 +37,8 @@ class _Slot:
         return self.encoding is Encoding.CODEBOOK and (self.tag or 0) > _LARGEST_CODEBOOK_TAG
 
     def problem(self, path: Path, message: str, advice: str, expected: str = "", found: str = "") -> Problem:
-        index, name = self.layer.index, self.layer.name
-        return Problem(Severity.ERROR, str(path), message, advice, None, self.start, index, name, expected, found)
+        place = None, self.start, self.layer.index, self.layer.name
+        return Problem(Severity.ERROR, str(path), message, advice, *place, expected, found, breaks_ncnn=True)
 
 
 def attach_weights(layers: Sequence[Layer], path: Path, lacking: int = 0) -> list[Problem]:
@@ -58,7 +58,8 @@ def attach_weights(layers: Sequence[Layer], path: Path, lacking: int = 0) -> lis
     if end != source.size:
         kind = recognise(head) if slots else None
         if kind:
-            usable, unusable = 0, Problem(Severity.ERROR, str(path), mistaken(kind, "ncnn weights"), kind.advice)
+            message = mistaken(kind, "ncnn weights")
+            usable, unusable = 0, Problem(Severity.ERROR, str(path), message, kind.advice, breaks_ncnn=True)
         else:
             usable = next((n for n, slot in enumerate(slots) if slot.is_suspect or slot.end > source.size), usable)
             unusable = _explain_misfit(layers, slots, usable, path, source.size)
@@ -109,7 +110,9 @@ def _explain_misfit(layers: Sequence[Layer], slots: list[_Slot], usable: int, pa
             "so the weights of later layers may be misplaced."
         )
         advice = "Only the layers before it can be trusted."
-        return Problem(Severity.WARNING, str(path), message, advice, layer_index=opaque.index, layer=opaque.name)
+        # As an error it stops no run, since none needs a layer without outputs, but it stops the layer being written.
+        severity = Severity.WARNING if opaque.outputs else Severity.ERROR
+        return Problem(severity, str(path), message, advice, layer_index=opaque.index, layer=opaque.name)
     if slot is None:
         return None
     if too_short:
@@ -142,7 +145,8 @@ def _explain_surplus(path: Path, end: int, size: int, next_tag: int | None, lack
     else:
         severity, message = Severity.WARNING, f"{message}, and are ignored."
         advice = "That is harmless if layers were removed from the end; otherwise these may be another model's weights."
-    return Problem(severity, str(path), message, advice, offset=end, expected=f"{end:,} bytes", found=f"{size:,} bytes")
+    problem = Problem(severity, str(path), message, advice, offset=end, breaks_ncnn=severity is Severity.ERROR)
+    return replace(problem, expected=f"{end:,} bytes", found=f"{size:,} bytes")
 
 
 def _check_encoding(slot: _Slot, path: Path) -> list[Problem]:

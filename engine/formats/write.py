@@ -12,11 +12,11 @@ from ..model.shapes import declaring
 from ..ops.sources import Input
 from ..support.errors import InputError, ModelError
 from ..support.files import StrPath, replacing, replacing_pair
-from .assemble import respelled
 from .binary import format_binary
 from .blocks import write_block
 from .load import weights_beside
 from .records import MAGIC, Record
+from .spelling import respelled
 from .values import format_pair
 
 _FLOAT_ENCODINGS = (Encoding.FP32, Encoding.FP16, Encoding.BF16)

@@ -74,14 +74,7 @@ class Op:
         self.weights: Mapping[str, Constant] = {}  # by `Block.name`; the loader fills it in
         self._written = params
         for name, declared in self.declared().items():
-            if declared.id in params:
-                value = declared.resolve(params[declared.id])
-            elif declared.default_from:
-                value = getattr(self, declared.default_from)
-            elif declared.default is None:
-                value = () if declared.is_array else "" if declared.element is str else declared.resolve(0)
-            else:
-                value = declared.default
+            value = declared.resolve(params[declared.id]) if declared.id in params else self.default_of(declared)
             setattr(self, name, value)
         _check_count("input", input_count, self.input_counts)
         _check_count("output", output_count, self.output_counts)
@@ -91,6 +84,14 @@ class Op:
     def declared(cls) -> Mapping[str, Param]:
         """The layer type's parameters by name, those of its base classes first."""
         return cls._declared
+
+    def default_of(self, declared: Param) -> Any:
+        """The value that a parameter has where the file does not give it."""
+        if declared.default_from:
+            return getattr(self, declared.default_from)
+        if declared.default is None:
+            return () if declared.is_array else "" if declared.element is str else declared.resolve(0)
+        return declared.default
 
     def settings(self) -> dict[str, object]:
         """The resolved parameters by name."""

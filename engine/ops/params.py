@@ -17,7 +17,7 @@ AUTO = -233
 
 ARRAY_KEY = -23300  # an array's key in a file is this, less its id
 
-_INT32 = range(-(2**31), 2**31)
+INT32 = range(-(2**31), 2**31)
 _SMALLEST_FLOAT_BITS = 2**23  # smaller integers would be subnormal floats, so they mean themselves
 
 
@@ -83,14 +83,14 @@ class Param:
         return self.annotation(number)
 
     def _number(self, item: int | float | str) -> int | float:
-        if self.float_bits and isinstance(item, int) and item in _INT32 and abs(item) >= _SMALLEST_FLOAT_BITS:
+        if self.float_bits and isinstance(item, int) and item in INT32 and abs(item) >= _SMALLEST_FLOAT_BITS:
             item = struct.unpack("<f", struct.pack("<i", item))[0]
         try:
             number = float(item)
         except (ValueError, OverflowError):
             raise LayerFault(f"a number for {self}", f'"{item}"') from None
         if self.element is int:
-            if not (number.is_integer() and int(number) in _INT32):
+            if not (number.is_integer() and int(number) in INT32):
                 raise LayerFault(f"a 32-bit integer for {self}", item)
             number = int(number)
         if self.minimum is not None and not number >= self.minimum:

@@ -33,6 +33,7 @@ class Problem:
     expected: str = ""
     found: str = ""
     remedy: Remedy | None = None
+    breaks_ncnn: bool = False  # today's ncnn rejects the file for it, or reads it otherwise than we do
 
     @property
     def place(self) -> str:

@@ -80,7 +80,7 @@ def test_a_failure_at_any_step_changes_nothing(tmp_path, before, error):
             assert contents(tmp_path) == before, (name, number)
 
 
-@pytest.mark.parametrize(("step", "name"), enumerate(["m.param", "m.bin", "m.bin", "m.param"]))
+@pytest.mark.parametrize(("step", "name"), [(0, "m.param"), (1, "m.bin"), (2, "m.bin"), (3, "m.param")])
 def test_the_error_names_the_locked_file(tmp_path, monkeypatch, step, name):
     fill(tmp_path, OLD)
     fail_calls(monkeypatch, "replace", [step], PermissionError(13, "Locked"))
