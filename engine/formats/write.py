@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..ir.tensor import Shape
+from ..model.checks import require_writable
 from ..model.graph import HINTS_ID, Encoding, Layer, Model
 from ..model.shapes import declaring
 from ..ops.sources import Input
-from ..support.errors import InputError, ModelError
+from ..support.errors import InputError
 from ..support.files import StrPath, replacing, replacing_pair
-from .binary import format_binary
+from .binary import BINARY_MAGIC, format_binary
 from .blocks import write_block
+from .corrections import corrections
+from .edit import masked_source
 from .load import weights_beside
 from .records import MAGIC, Record
 from .spelling import respelled
@@ -36,8 +39,7 @@ def write_model(
     `shapes`; shape hints, which those could make stale, are then left out. `write_blocks` explains `encoding`.
     """
     graph, chosen = Path(path), _choose(model, layers)
-    records = _records(chosen, shapes)
-    source = format_binary(records) if graph.name.lower().endswith(".param.bin") else format_text(records).encode()
+    source = _graph_bytes(model, chosen, shapes, is_binary=graph.name.lower().endswith(".param.bin"))
     weights = weights_beside(graph)[0]
     with replacing_pair(graph, weights) as (graph_file, weights_file):
         graph_file.write(source)
@@ -68,6 +70,15 @@ def write_blocks(file: BinaryIO, layers: Iterable[Layer], encoding: Encoding | N
         for block in layer.op.blocks():
             floats = Encoding(encoding or stored.get(block.name, Encoding.FP32))
             write_block(file, block, layer.op.weights[block.name].read(), floats)
+
+
+def _graph_bytes(model: Model, layers: Sequence[Layer], shapes: Mapping[str, Shape] | None, is_binary: bool) -> bytes:
+    """The graph's own bytes if nothing in it has changed or needs correcting, and otherwise new ones."""
+    records = _records(layers, shapes)
+    is_whole = shapes is None and len(layers) == len(records) == len(model.layers)
+    if is_whole and model.source and is_binary == model.source.startswith(BINARY_MAGIC) and not corrections(model):
+        return masked_source(model)
+    return format_binary(records) if is_binary else format_text(records).encode()
 
 
 def format_text(records: Sequence[Record]) -> str:
@@ -108,9 +119,9 @@ def _choose(model: Model, layers: Iterable[Layer] | None) -> list[Layer]:
     indices = {layer.index for layer in (model.layers if layers is None else layers)}
     if not indices:
         raise InputError(f"{model.path}: there are no layers to write.")
-    if blocking := [error for error in model.errors if error.layer_index is None or error.layer_index in indices]:
-        raise ModelError(*blocking)
-    return [model.layers[index] for index in sorted(indices)]
+    chosen = [model.layers[index] for index in sorted(indices)]
+    require_writable(chosen, model.errors)
+    return chosen
 
 
 def _records(layers: Sequence[Layer], shapes: Mapping[str, Shape] | None) -> list[Record]:

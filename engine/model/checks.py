@@ -1,12 +1,12 @@
 """Whether a model can give the blobs that are asked of it, from the input shapes that are given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..ir.tensor import UNKNOWN, Shape
 from ..support.errors import InputError, ModelError, Problem, Remedy, Severity
 from ..support.phrases import counted, did_you_mean, listed
-from .graph import Model
+from .graph import Layer, Model
 from .guess import fitting_near, spelt
 from .shapes import Inference, declared_shapes, fits, infer
 from .spec import no_such_input
@@ -44,6 +44,23 @@ def check_request(
     except ModelError as error:
         raise ModelError(*advised(model, shapes, error.problems)) from None
     return resolve_blobs(model, blobs), inference
+
+
+def require_writable(layers: Iterable[Layer], errors: Iterable[Problem]) -> None:
+    """Raises `ModelError` with those of `errors` that stop these layers from being written.
+
+    An unknown type does not if the layer has no outputs. It never runs, and only holds settings for a program to read.
+    """
+    by_index = {layer.index: layer for layer in layers}
+
+    def blocks(error: Problem) -> bool:
+        if error.layer_index is None:
+            return True
+        layer = by_index.get(error.layer_index)
+        return layer is not None and (bool(layer.outputs) or error.remedy is not Remedy.PLUGIN)
+
+    if blocking := list(filter(blocks, errors)):
+        raise ModelError(*blocking)
 
 
 def advised(model: Model, shapes: Mapping[str, Shape], errors: Sequence[Problem]) -> list[Problem]:

@@ -46,6 +46,11 @@ class Reshape(_Reshaping):
         if self._expression.length > most:
             raise self.fault("shape_expr", f"a list of at most {most} extents")
 
+    @property
+    def moves_batch(self) -> bool:
+        """Whether it takes an axis out of the batch, or puts one into it."""
+        return not self.input_batch_axis == self.output_batch_axis == _NO_BATCH_AXIS
+
     def _wanted(self, inputs: tuple[Shape, ...]) -> list[int]:
         if self._expression.length:
             return self._expression.evaluate(inputs)[::-1]
@@ -64,7 +69,7 @@ class Reshape(_Reshaping):
 
     def output_shapes(self, x: Shape, *others: Shape) -> list[Shape]:
         wanted = self._wanted((x, *others))
-        if self.input_batch_axis == self.output_batch_axis == _NO_BATCH_AXIS:
+        if not self.moves_batch:
             kept = [named_extents(x)[name] for name in axis_names(len(wanted))]
         else:
             kept = list(x)

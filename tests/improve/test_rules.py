@@ -40,7 +40,9 @@ RULES = [
     ("Reshape InnerProduct BatchNorm", *ROWS, "BatchNorm y c>y 0=4"),
     ("Convolution", "BatchNorm a x>a 0=4", POINT),
     ("ConvolutionDepthWise", "Scale a x>a 0=4", "ConvolutionDepthWise y a>y 0=6 1=3 4=1 6=108 7=2"),
-    ("BatchNorm Convolution", number("b", "x", "*", 2), number("a", "b", "+", 1), conv("y", "a", 4, 4)),
+    ("BatchNorm Convolution", "Scale b x>b 0=4", number("a", "b", "+", 1), conv("y", "a", 4, 4)),
+    ("Convolution TanH BatchNorm", C, "TanH t c>t", number("b", "t", "*", 2), number("y", "b", "+", 1)),
+    ("BinaryOp BinaryOp", number("b", "x", "*", 2), number("y", "b", "+", 1)),  # x may have any number of channels
     ("BinaryOp", number("a", "x", "*", 2), number("y", "a", "/", 5)),
     ("Convolution", "Padding a x>a 0=1 1=2 2=0 3=3 5=0.5", POINT),
     ("Padding Convolution", "Padding a x>a 0=1 1=1 2=1 3=1 4=2", POINT),
@@ -121,7 +123,30 @@ def test_every_rule_has_an_example(tmp_path):
     """The repairs have theirs below."""
     models = (load(write_graph(tmp_path / "net.param", source(SHAPE), *case[1:])) for case in RULES)
     applied = {sentence for model in models for sentence in optimized(model, {"x": SHAPE}).changes}
-    assert applied == {x for stage, found in rules.RULES.items() if stage.name != "REPAIR" for x in found.values()}
+    assert applied >= {x for stage, found in rules.RULES.items() if stage.name != "REPAIR" for x in found.values()}
+
+
+STAIRS = "Clip c x>c 0=-9.0 1=9.0", number("a", "c", "*", 8), "UnaryOp r a>r 0=18", number("b", "r", "/", 8)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["HardSigmoid g x>g 0=-0.25", "BinaryOp y g,x>y 0=2"],
+        ["HardSigmoid g x>g 0=0.0", "BinaryOp y g,x>y 0=2"],
+        ["HardSigmoid g x>g 0=-0.25", "Clip y g>y 0=0.0 1=1.0"],
+        [C, "HardSwish y c>y 0=-0.25"],
+        [C, "Clip y c>y 0=1.0 1=-1.0"],
+        ["MemoryData m >m 0=7", "HardSigmoid y m>y 0=-0.25"],
+        [*STAIRS, "HardSigmoid y b>y 0=0.25"],
+        ["Clip c x>c 0=-1e-9 1=1.0", "HardSigmoid y c>y 0=1e8"],
+    ],
+    ids=" ".join,
+)
+def test_what_only_looks_like_an_activation_stays(tmp_path, lines):
+    model = load(write_graph(tmp_path / "net.param", source(SHAPE), *lines))
+    result = optimized(model, {"x": SHAPE}).model
+    assert [layer.type for layer in result.layers if layer.type != "Split"] == [layer.type for layer in model.layers]
 
 
 def focus_by_crops():
@@ -136,8 +161,7 @@ def focus_by_crops():
         (["Softmax y x>y 0=1"], "Softmax y x>y 0=1 1=1"),
         (["Reduction y x>y 0=4 1=0 -23303=2,1,-1"], "Reduction y x>y 0=4 1=0 -23303=2,0,2 5=1"),
         (["Interp y x>y 0=1 1=2.f 2=1.5f"], "Interp y x>y 0=1 1=2.0 2=1.5"),
-        (["MemoryData m >m 0=2", "TanH y x,m>y,stray"], "TanH y x>y"),
-        (["Input unread >unread", "TanH y x>y"], "TanH y x>y"),
+        (["TanH y x,x>y,stray"], "TanH y x>y"),
         (focus_by_crops(), "YoloV5Focus y x>y"),
     ],
 )

@@ -2,62 +2,86 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ...formats.corrections import corrections
 from ...ir.tensor import Shape
-from ...model.checks import resolve_blobs
+from ...model.checks import check_request, require_writable, resolve_blobs
 from ...model.graph import HINTS_ID, Model
 from ...model.rewrite import with_settings
 from ...model.shapes import declared_shapes, declaring_by_name
+from ...support.errors import Remedy
 from . import activations, affine, constants, idle, repairs, windows  # noqa: F401 - importing registers their rules
-from .draft import Draft
+from .draft import Draft, kept_layers
+from .extents import proven_extents
 from .rules import RULES, Rule, Stage
 
 
 @dataclass(frozen=True)
 class Optimized:
+    """A rewritten model. Without `changes` it is the model that was given, which is written as the file that it was."""
+
     model: Model
     places: dict[int, range]  # for each old layer's index, those of the layers in its place
-    changes: Counter[str]  # how often each rule applied
+    changes: Counter[str]  # how often each kind of change was made
 
 
 def repaired(model: Model, blobs: Sequence[str] = ()) -> Optimized:
-    """Only what it takes to run: the model cut at `blobs`, with the repairs. This needs no shapes."""
-    draft = Draft(_without_hints(model), resolve_blobs(model, blobs or _real_outputs(model)))
-    changes = _apply(draft, RULES[Stage.REPAIR])
-    return Optimized(*draft.finished(), changes)
+    """Mends what ncnn would reject or misread, and cuts the model at `blobs` if there are any. It needs no shapes.
+
+    Raises `ModelError` for a fault that it cannot mend in a layer that stays.
+    """
+    outputs = resolve_blobs(model, blobs)
+    unmendable = [error for error in model.errors if error.remedy is not Remedy.OPTIMIZE]
+    require_writable(kept_layers(model, outputs), unmendable)
+    changes = Counter(corrections(model.uncut or model))
+    plain = _without_hints(model, changes)
+    draft = Draft(plain, outputs)
+    changes += _apply(draft, RULES[Stage.REPAIR])
+    require_writable([layer for layer in draft.layers() if layer.op is None], model.errors)
+    return _finished(model, draft, changes)
 
 
 def optimized(model: Model, shapes: Mapping[str, Shape], blobs: Sequence[str] = ()) -> Optimized:
-    """`shapes` are the inputs'. The result serves other sizes too."""
-    draft, changes = Draft(model, resolve_blobs(model, blobs)), Counter[str]()
-    draft.learn_shapes(shapes)
+    """Merges and drops layers. `shapes` are the inputs' at one size; the result serves all sizes of the same ranks.
+
+    Raises `ModelError` if the model cannot give `blobs`, by default its outputs, at that size.
+    """
+    outputs = resolve_blobs(model, blobs)
+    computed = [blob for blob in outputs if blob not in model.inputs]  # an input that nothing reads needs no shape
+    _, inference = check_request(model, shapes, computed)
+    draft, changes = Draft(model, outputs, proven_extents(model, inference.shapes)), Counter[str]()
     stages = [rules for stage, rules in RULES.items() if stage is not Stage.REPAIR]
     while found := sum((_apply(draft, rules) for rules in stages), Counter[str]()):
         changes += found
-    return Optimized(*draft.finished(), changes)
+    return _finished(model, draft, changes)
 
 
 def _apply(draft: Draft, rules: Mapping[Rule, str]) -> Counter[str]:
     changes: Counter[str] = Counter()
     while True:
-        applied = [next((text for rule, text in rules.items() if rule(draft, x)), "") for x in draft.layers()]
-        draft.drop_unread()
+        running = (layer for layer in draft.layers() if layer.outputs)
+        applied = [next((text for rule, text in rules.items() if rule(draft, x)), "") for x in running]
         if not any(applied):
             return changes
+        draft.drop_unread()
         changes.update(filter(None, applied))
 
 
-def _without_hints(model: Model) -> Model:
-    """A converter's notes of shapes would be stale or missing for changed layers. An Input's become its parameters."""
-    declared, changes = declared_shapes(model), {}
+def _finished(model: Model, draft: Draft, changes: Counter[str]) -> Optimized:
+    result, places, own_changes = draft.finished()
+    if not (changes := changes + own_changes):
+        return Optimized(model, {index: range(index, index + 1) for index in places}, changes)
+    # Even if only spellings changed, ncnn must not be given the old files in its name.
+    return Optimized(replace(result, source=b"", weights_path=None, problems=tuple(result.errors)), places, changes)
+
+
+def _without_hints(model: Model, changes: Counter[str]) -> Model:
+    """Drops the shape hints, which are wrong at any other size, and counts that. An Input's become its parameters."""
+    declared, layers = declared_shapes(model), {}
     for layer in model.layers:
         if HINTS_ID in layer.params and layer.op:
             extents = declaring_by_name(declared.get(layer.outputs[0], ())) if layer.type == "Input" else {}
-            changes[layer.index] = [with_settings(layer, {}, **extents)]
-    return model.rewritten(changes)[0]
-
-
-def _real_outputs(model: Model) -> list[str]:
-    """Without the constants and inputs that a converter left unread."""
-    return [blob for blob in model.outputs if model.producers[blob].inputs]
+            layers[layer.index] = [with_settings(layer, {}, **extents)]
+            changes["A layer's shape hints were dropped"] += 1
+    return model.rewritten(layers)[0]

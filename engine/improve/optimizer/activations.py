@@ -17,17 +17,30 @@ from .rules import Stage, rule
 _POINTWISE = {"BinaryOp", "BNLL", "Clip", "Eltwise", "Erf", "Exp", "HardSigmoid", "Log", "Power", "ReLU"}
 _POINTWISE |= {"Sigmoid", "Softplus", "TanH", "UnaryOp"}
 _MOST_SPELT = 12  # layers
-_PROBES = np.concatenate([np.linspace(-12, 12, 193), *(sign * np.geomspace(12, 1e12, 24) for sign in (-1, 1))])
+_MAGNITUDES = np.concatenate([np.geomspace(1e-6, 0.1, 12), np.linspace(0.1, 12, 102), np.geomspace(12, 1e12, 24)])
+_PROBES = np.concatenate([-_MAGNITUDES, [0], _MAGNITUDES])  # few are round, or rounding would pass for nothing
+_ALONG_RAMP = np.linspace(-0.45, 1.45, 12)  # values of αx + β
 _ROUNDED_CONSTANTS = 2e-6  # files give √2 and 1/6 to seven digits; GELU's two forms differ by 5e-4
+
+
+def is_backwards(layer: Layer) -> bool:
+    """Whether it is a ramp that does not rise, or a Clip whose limits are crossed.
+
+    ncnn's kernels disagree on those: some clamp, and others compare with thresholds. So no rule rewrites or makes one.
+    """
+    op = layer.op
+    return (isinstance(op, HardSigmoid) and op.alpha <= 0) or (isinstance(op, Clip) and op.min > op.max)
 
 
 @rule("A spelt-out activation became one layer", Stage.RECOGNISE)
 def spelt_out(draft: Draft, layer: Layer) -> bool:
     """Exporters order the same steps in many ways, so a function is known by its values and not by its spelling."""
     for source, region in _regions(draft, layer):
-        values = _values(region, source)
-        for candidate in _candidates(layer, source, region):
-            if np.allclose(values, _values([candidate], source), _ROUNDED_CONSTANTS, _ROUNDED_CONSTANTS):
+        ramps = [(1 / 6, 0.5), *((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))]
+        probes = np.concatenate([_PROBES, *((_ALONG_RAMP - beta) / alpha for alpha, beta in ramps)])
+        values = _values(region, source, probes)
+        for candidate in _candidates(layer, source, ramps):
+            if np.allclose(values, _values([candidate], source, probes), _ROUNDED_CONSTANTS, _ROUNDED_CONSTANTS):
                 return draft.swap(region, [candidate])
     return False
 
@@ -35,7 +48,7 @@ def spelt_out(draft: Draft, layer: Layer) -> bool:
 def _regions(draft: Draft, last: Layer) -> Iterator[tuple[str, list[Layer]]]:
     """The runs of pointwise layers, in order, that end in `last` and read just one blob from outside."""
     region, sources = [last], set(last.inputs)
-    while region[0].op and region[0].type in _POINTWISE and len(region) <= _MOST_SPELT:
+    while region[0].op and region[0].type in _POINTWISE and not is_backwards(region[0]) and len(region) <= _MOST_SPELT:
         if len(sources) == 1 and len(region) > 1 and any(len(x.inputs) > 1 or x.type == "Clip" for x in region):
             yield min(sources), region
         latest = max(sources, key=lambda blob: draft.producer(blob).index)
@@ -45,17 +58,16 @@ def _regions(draft: Draft, last: Layer) -> Iterator[tuple[str, list[Layer]]]:
         sources = sources - {latest} | set(region[0].inputs)
 
 
-def _values(region: list[Layer], source: str) -> Array:
-    values = {source: _PROBES.astype(np.float32)}
+def _values(region: list[Layer], source: str, probes: Array) -> Array:
     with np.errstate(all="ignore"):
+        values = {source: probes.astype(np.float32)}
         for layer in region:
             assert layer.op is not None
             (values[layer.outputs[0]],) = layer.op.reference(*(values[blob] for blob in layer.inputs))
     return values[region[-1].outputs[0]]
 
 
-def _candidates(last: Layer, source: str, region: list[Layer]) -> Iterator[Layer]:
-    ramps = [(1 / 6, 0.5), *((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))]
+def _candidates(last: Layer, source: str, ramps: list[tuple[float, float]]) -> Iterator[Layer]:
     for type in ("Swish", "Mish", "GELU"):
         yield new_layer(last, type, [source], last.outputs)
     yield new_layer(last, "GELU", [source], last.outputs, fast=1)
@@ -73,7 +85,7 @@ def one_slope(draft: Draft, layer: Layer) -> bool:
 
 @rule("An activation went into the layer before it")
 def into_earlier(draft: Draft, layer: Layer) -> bool:
-    if (fused := _as_fused(layer)) is None or (host := draft.sole_source(layer)) is None:
+    if (fused := _as_fused(layer)) is None or is_backwards(layer) or (host := draft.sole_source(layer)) is None:
         return False
     if not isinstance(host.op, Linear) or host.op.activation or host.op.requantizes:
         return False

@@ -50,7 +50,7 @@ def as_affine(draft: Draft, layer: Layer) -> Affine | None:
     elif isinstance(op, BinaryOp):
         mirrors = op.operation in (BinaryKind.ADD, BinaryKind.MULTIPLY)
         source, other = layer.inputs[::-1] if mirrors and constant(draft, source) else layer.inputs
-        values, shape = constant(draft, other), draft.steady_shape(source)
+        values, shape = constant(draft, other), draft.fixed_shape(source)
         if values and values.rank <= len(shape) and values.size == values.shape[0] == shape[0]:
             terms = _terms(op.operation, values.read().ravel())
     if terms is None or not all(np.isfinite(term).all() for term in terms):
@@ -90,7 +90,7 @@ def into_earlier(draft: Draft, layer: Layer) -> bool:
     if (op := _float_product(host)) is None or op.activation:
         return False
     # The outputs of an InnerProduct of rows lie on the inner axis.
-    if affine.channels > 1 and isinstance(op, InnerProduct) and len(draft.shape(affine.source)) != 1:
+    if affine.channels > 1 and isinstance(op, InnerProduct) and draft.rank(affine.source) != 1:
         return False
     kernel = op.weights["weight"]
     if (affine.scale != 1).any():
@@ -108,7 +108,7 @@ def into_later(draft: Draft, host: Layer) -> bool:
         return False
     if (layer := draft.sole_source(host)) is None or (affine := as_affine(draft, layer)) is None:
         return False
-    rank, groups, kernel = len(draft.shape(affine.source)), getattr(op, "group", 1), op.weights["weight"]
+    rank, groups, kernel = draft.rank(affine.source), getattr(op, "group", 1), op.weights["weight"]
     if isinstance(op, InnerProduct):
         fits = rank == 1 or affine.channels == 1
     else:
@@ -137,7 +137,7 @@ def chain(draft: Draft, layer: Layer) -> bool:
     if (first := as_affine(draft, earlier)) is None:
         return False
     both = Affine(first.source, first.scale * second.scale, first.shift * second.scale + second.shift)
-    channels = next(iter(draft.steady_shape(both.source)), None)
+    channels = both.channels if both.channels > 1 else next(iter(draft.fixed_shape(layer.outputs[0])), None)
     if both.channels == 1 and (both.scale == 1 or both.shift == 0):
         kind, b = (BinaryKind.ADD, both.shift) if both.scale == 1 else (BinaryKind.MULTIPLY, both.scale)
         new = new_layer(layer, "BinaryOp", [both.source], layer.outputs, operation=int(kind), with_scalar=1, b=b.item())

@@ -11,6 +11,7 @@ from ...model.rewrite import new_layer
 from ...model.shapes import declaring_by_name
 from ...ops.arithmetic import BinaryKind, BinaryOp
 from ...ops.sources import MemoryData
+from .activations import is_backwards
 from .draft import Draft
 from .rules import Stage, rule
 
@@ -27,8 +28,10 @@ def constant(draft: Draft, blob: str) -> Constant | None:
 @rule("Constants were computed", Stage.RECOGNISE)
 def fold(draft: Draft, layer: Layer) -> bool:
     op, inputs = layer.op, [x for blob in layer.inputs if (x := constant(draft, blob))]
-    shapes = [draft.shape(blob) for blob in layer.outputs]
-    if op is None or not inputs or len(inputs) < len(layer.inputs) or not all(map(declaring_by_name, shapes)):
+    if op is None or not (inputs and layer.outputs) or len(inputs) < len(layer.inputs) or is_backwards(layer):
+        return False
+    shapes = [tuple(extent or 0 for extent in draft.fixed_shape(blob)) for blob in layer.outputs]
+    if not all(map(declaring_by_name, shapes)):
         return False
     floats = set(op.output_types([DType.FLOAT] * len(inputs))) == {DType.FLOAT}
     if not floats or sum(map(prod, shapes)) > max(sum(x.size for x in inputs), _SMALL):
@@ -49,7 +52,7 @@ def scalar_operand(draft: Draft, layer: Layer) -> bool:
     kind = layer.op.operation
     for (x, other), operation in ((layer.inputs, kind), (layer.inputs[::-1], _mirrored(kind))):
         number = constant(draft, other)
-        if number and number.size == 1 and operation is not None and number.rank <= len(draft.shape(x)):
+        if number and number.size == 1 and operation is not None and number.rank <= max(draft.rank(x), 1):
             settings = {"operation": int(operation), "with_scalar": 1, "b": number.read().item()}
             finite = np.isfinite(settings["b"])  # a graph file cannot spell the others
             return finite and draft.swap([layer], [new_layer(layer, "BinaryOp", [x], layer.outputs, {}, **settings)])

@@ -1,32 +1,60 @@
 """A graph being rewritten. Splits only give second names here, so that a rule sees who really reads a blob."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...config import Mask
-from ...ir.tensor import Shape
 from ...model.graph import Layer, Model
 from ...model.rewrite import new_layer
-from ...model.shapes import infer
+from .extents import Extents
 
 _WIDENING = Mask.FP16_STORAGE | Mask.BF16 | Mask.VULKAN
 
 
-class Draft:
-    """A layer's `index` stays that of the model's layer whose place it has. Inputs and `outputs` keep their names."""
+def kept_layers(model: Model, outputs: Collection[str]) -> list[Layer]:
+    """The layers that stay when a model is cut at `outputs`: all of them, if its own outputs are among those.
 
-    def __init__(self, model: Model, outputs: Sequence[str]) -> None:
+    A cut spares layers without blobs, from which a program reads settings, and unread inputs, which it may feed.
+    """
+    if set(model.outputs).issubset(outputs):
+        return list(model.layers)
+    needed = set(model.ancestors([*outputs, *(blob for blob in model.inputs if blob not in model.consumers)]))
+    return [layer for layer in model.layers if layer in needed or not (layer.inputs or layer.outputs)]
+
+
+def _is_split(layer: Layer) -> bool:
+    return layer.type == "Split" and layer.op is not None
+
+
+class Draft:
+    """A graph that rules change in place, without its Splits. Inputs and `outputs` keep their names.
+
+    A layer's `index` stays that of the model's layer whose place it has.
+    """
+
+    def __init__(self, model: Model, outputs: Sequence[str], extents: Mapping[str, Extents] | None = None) -> None:
         self._model, self._outputs, self._kept = model, set(outputs), {*outputs, *model.inputs}
+        self._extents = extents or {}
         self._places: dict[int, list[Layer]] = {layer.index: [] for layer in model.layers}
         self._producers: dict[str, Layer] = {}
         self._readers: dict[str, list[Layer]] = defaultdict(list)  # once for each use
         self._splits: dict[str, Layer] = {}  # the removed ones, by the blob that they read
         self._names = {*model.producers, *(layer.name for layer in model.layers)}
-        self._shapes: list[dict[str, Shape]] = [{}, {}]
-        self._put([], model.ancestors(outputs))
+        self._suffixes: Counter[str] = Counter()
+        layers = kept_layers(model, outputs)
+        self._put([], layers)
+        splits = [layer for layer in layers if _is_split(layer)]
+        missing = sum(len(set(readers)) > 1 for readers in self._readers.values())
+        self._split_count = len(splits) + missing
+        self._changes = Counter(
+            {
+                "A layer that the chosen blobs do not need was dropped": len(model.layers) - len(layers),
+                "A missing Split was added": missing,
+            }
+        )
         for split in self.layers():
-            if split.type == "Split":
+            if _is_split(split):
                 self._dissolve(split)
 
     def _dissolve(self, split: Layer) -> None:
@@ -63,27 +91,27 @@ class Draft:
         source = self._producers[blob]
         return source if len(self._readers[blob]) == len(source.outputs) == 1 and blob not in self._kept else None
 
-    def learn_shapes(self, inputs: Mapping[str, Shape]) -> None:
-        """Infers them at a second size too, since the result must serve every size that the model does."""
-        model = self.finished()[0]
-        larger = {blob: (*shape[:-2], *(2 * n for n in shape[-2:])) for blob, shape in inputs.items()}
-        self._shapes = [infer(model, shapes).shapes for shapes in (inputs, larger)]
+    def extents(self, blob: str) -> Extents:
+        """What holds of the blob's shape for every input."""
+        return self._extents.get(blob, ())
 
-    def shape(self, blob: str) -> Shape:
-        """At the given size; empty if it is not known. A rule may rely on its rank, but not on its extents."""
-        return self._shapes[0].get(blob, ())
+    def rank(self, blob: str) -> int:
+        """The blob's rank for every input, or 0 if that is not certain."""
+        return len(self.extents(blob))
 
-    def steady_shape(self, blob: str) -> tuple[int | None, ...]:
-        """With None for each extent that may change with the input's size."""
-        other = self._shapes[1].get(blob, ())
-        return tuple(n if n > 0 and other[axis : axis + 1] == (n,) else None for axis, n in enumerate(self.shape(blob)))
+    def fixed_shape(self, blob: str) -> tuple[int | None, ...]:
+        """The blob's shape, with None for each extent that may change with the inputs."""
+        return tuple(extent.fixed for extent in self.extents(blob))
 
     def same_shape(self, first: str, second: str) -> bool:
-        return all(first in shapes and shapes[first] == shapes.get(second) for shapes in self._shapes)
+        """Whether two blobs have one shape for every input."""
+        return self.rank(first) > 0 and self.extents(first) == self.extents(second)
 
-    def unused_name(self, name: str) -> str:
+    def unused_name(self, stem: str) -> str:
+        name = stem
         while name in self._names:
-            name += "_"
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem]}"
         self._names.add(name)
         return name
 
@@ -138,31 +166,40 @@ class Draft:
                 self._readers[blob].append(layer)
 
     def drop_unread(self) -> None:
+        """Drops the layers whose readers the rules have removed. A program still feeds an Input, so those stay."""
         for layer in reversed(list(self.layers())):
-            if not any(self._readers[blob] or blob in self._outputs for blob in layer.outputs):
+            is_read = any(self._readers[blob] or blob in self._outputs for blob in layer.outputs)
+            if layer.outputs and layer.type != "Input" and not is_read:
                 self._put([layer], [])
+                if not _is_split(layer):  # those are counted at the end
+                    self._changes["A layer that nothing reads any more was dropped"] += 1
 
-    def finished(self) -> tuple[Model, dict[int, range]]:
-        """The model, with a Split wherever a blob is read twice, and where each old layer went."""
-        changes: dict[int, list[Layer]] = {index: [] for index in self._places}
+    def finished(self) -> tuple[Model, dict[int, range], Counter[str]]:
+        """The model with its Splits, where each old layer went, and the changes that were no rule's."""
+        places: dict[int, list[Layer]] = {index: [] for index in self._places}
         copies: dict[str, Iterator[str]] = {}
-        taken = set(self._names)
         for layer in self.layers():
-            if layer.type != "Split" or layer.inputs[0] not in copies:
+            if not _is_split(layer) or layer.inputs[0] not in copies:
                 inputs = tuple(next(copies[blob]) if blob in copies else blob for blob in layer.inputs)
-                changes[layer.index].append(layer if inputs == layer.inputs else replace(layer, inputs=inputs))
+                places[layer.index].append(layer if inputs == layer.inputs else replace(layer, inputs=inputs))
             for blob in layer.outputs:
-                if len(self._readers[blob]) > 1:
-                    changes[layer.index].append(split := self._split(layer, blob))
+                if self._needs_split(blob):
+                    places[layer.index].append(split := self._split(layer, blob))
                     copies[blob] = iter(split.outputs)
-        self._names = taken
-        return self._model.rewritten(changes)
+        model, new_places = self._model.rewritten(places)
+        dropped = self._split_count - sum(_is_split(layer) for layer in model.layers)
+        return model, new_places, self._changes + Counter({"A needless Split was dropped": dropped})
+
+    def _needs_split(self, blob: str) -> bool:
+        """ncnn lets one layer read a blob twice, so that gets a Split only if it had one."""
+        readers = self._readers[blob]
+        return len(readers if blob in self._splits else set(readers)) > 1
 
     def _split(self, maker: Layer, blob: str) -> Layer:
         """A Split for the blob's readers. It has the name and mask of the model's own, if there was one."""
-        aliases = [reader.outputs[0] for reader in self._readers[blob] if reader.type == "Split"]
+        aliases = [reader.outputs[0] for reader in self._readers[blob] if _is_split(reader)]
         old, count = self._splits.get(blob), len(self._readers[blob]) - len(aliases)
         names = [name for name in (old.outputs if old else ()) if name not in self._kept][:count]
-        names += [self.unused_name(f"{blob}_{number}") for number in range(len(names), count)]
+        names += [self.unused_name(blob) for _ in range(len(names), count)]
         like = old or replace(maker, name=self.unused_name(f"{blob}_split"))
         return new_layer(like, "Split", [blob], [*names, *aliases])

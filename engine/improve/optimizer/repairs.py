@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ...model.graph import Layer
 from ...model.rewrite import new_layer, with_settings, with_weights
+from ...ops.base import LayerFault
 from ...ops.convolution import Convolution
 from ...ops.params import AUTO
 from ...ops.slicing import Crop
@@ -19,12 +20,15 @@ def old_axes(draft: Draft, layer: Layer) -> bool:
     """An old Softmax only lacks its flag, but an old Reduction counted the batch among its axes."""
     if layer.op is not None:
         return False
-    if layer.type == "Softmax" and not layer.params.get(1):
-        return draft.swap([layer], [with_settings(layer, modern_axis=1)])
     axes = layer.params.get(3)
-    if layer.type == "Reduction" and not layer.params.get(5) and isinstance(axes, tuple) and any(axes):
-        modern = tuple(axis - (axis > 0) for axis in axes if axis)
-        return draft.swap([layer], [with_settings(layer, axes=modern, modern_axes=1)])
+    try:
+        if layer.type == "Softmax" and not layer.params.get(1):
+            return draft.swap([layer], [with_settings(layer, modern_axis=1)])
+        if layer.type == "Reduction" and not layer.params.get(5) and isinstance(axes, tuple) and any(axes):
+            modern = tuple(axis - (axis > 0) for axis in axes if axis)
+            return draft.swap([layer], [with_settings(layer, axes=modern, modern_axes=1)])
+    except LayerFault:
+        pass  # it has another fault too, so it stays broken and is reported
     return False
 
 
