@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import SAMPLEFORMAT, TiffImageFile
 
 from ..formats.content import HEIC, IMAGE, mistaken, read_head, recognise
 from ..ir.tensor import Array, Shape
@@ -22,6 +23,10 @@ _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 _LETTERBOX_GREY = 114  # as in the YOLO family
 _WEIGHT_ONE = 2048  # ncnn interpolates in fixed point
 _GREY_WEIGHTS = np.array([77, 150, 29], np.int32).reshape(3, 1, 1)  # of 256, as in ncnn's RGB2GRAY
+_UNSIGNED = (1,)  # a TIFF's sample format
+_WHITES = (1, 255, 65535)
+_DARKEST = 1 / 16  # as a share of white: a picture whose brightest value is less would be read as black
+_OVERSHOOT = 0.25  # as a share of white: resizing and sharpening leave values beyond black and white
 
 
 class UnreadableImage(InputError):
@@ -64,7 +69,7 @@ def read_image(path: Path, shape: Shape, fit: Fit | None = None, antialias: bool
     channels, height, width = shape
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        pixels = _pixels(image, channels if antialias else max(channels, 3))
+        pixels = _pixels(path, image, channels if antialias else max(channels, 3))
     rows, columns = pixels.shape[:2]
     if fit == "crop":
         scale = max(height / rows, width / columns)
@@ -87,13 +92,33 @@ def _middle(extent: int, length: float) -> slice:
     return slice((extent - kept) // 2, (extent + kept) // 2)
 
 
-def _pixels(image: Image.Image, channels: int) -> Array:
+def _pixels(path: Path, image: Image.Image, channels: int) -> Array:
     """HxWxC bytes; or floats for deep grey, which Pillow would clip to 255 where it has to be scaled."""
     if image.mode.startswith(("I", "F")):
-        grey = np.asarray(image, np.float32) / np.float32(1 if image.mode == "F" else 257)
+        grey = _deep_grey(path, image)
         return np.dstack([grey] * min(channels, 3) + [np.full_like(grey, 255)] * (channels == 4))
     image = image.convert("RGBA") if image.has_transparency_data else image
     return np.atleast_3d(np.asarray(image if image.mode == MODES[channels] else image.convert(MODES[channels])))
+
+
+def _deep_grey(path: Path, image: Image.Image) -> Array:
+    """Scales grey of more than 8 bits to floats from 0 to 255.
+
+    Floats and 32-bit integers do not say which value is white, so it is the customary one that their range suits.
+    """
+    values = np.asarray(image)
+    if image.mode == "I" and isinstance(image, TiffImageFile):
+        if image.tag_v2.get(SAMPLEFORMAT, _UNSIGNED) == _UNSIGNED:
+            values = values.view(np.uint32)  # Pillow takes them as signed
+    elif image.mode != "F":  # 16 bits
+        return np.asarray(values.astype(np.float32) / np.float32(257))
+    low, high = float(values.min()), float(values.max())
+    for white in (*_WHITES, np.iinfo(values.dtype).max) if image.mode == "I" else _WHITES:
+        is_visible = white == 1 or high > white * _DARKEST
+        if is_visible and -white * _OVERSHOOT <= low and high <= white * (1 + _OVERSHOOT):
+            return np.asarray(np.clip(values * (255 / white), 0, 255), np.float32)
+    advice = "Save it with 8 or 16 bits, or as a .npy array to feed these very values."
+    raise UnreadableImage(f"{path}: its values go from {low:g} to {high:g}, so it is not clear what is white. {advice}")
 
 
 def _smoothed(pixels: Array, height: int, width: int) -> Array:

@@ -64,13 +64,22 @@ def files_of(spec: Spec) -> list[str]:
 
 
 def files_in(folder: str) -> list[str]:
-    """The images and arrays in it; if it has none of its own, those in the folders below. 2 comes before 10."""
+    """The images and arrays in it; if it has none of its own, those in the folders below. 2 comes before 10.
+
+    Links to folders are followed, and each folder is read once.
+    """
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: the folder cannot be read: {error.strerror}.")
 
     found: list[str] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
+    seen = set(Path(os.path.realpath(folder)).parents)  # a link to a folder above is a loop too
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := Path(os.path.realpath(parent))) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()  # so that a folder with two names always gets the same one
         own = [x for x in names if x.lower().endswith(INPUT_SUFFIXES + _UNREAD_SUFFIXES) and not x.startswith(".")]
         found += [Path(parent, name).relative_to(folder).as_posix() for name in own]
         folders[:] = [] if own and parent == os.fspath(folder) else [x for x in folders if not x.startswith(".")]
