@@ -104,6 +104,8 @@ def with_splits(records: Sequence[Record]) -> list[Record]:
                 names = [_unused(f"{blob}_{number}", taken) for number in range(readers[blob])]
                 result.append(Record(record.index, "Split", f"{blob}_split", [blob], names))
                 copies[blob] = names[::-1]
+    for index, record in enumerate(result):
+        record.index = index
     return result
 
 

@@ -1,9 +1,14 @@
-"""The graphs of the built-in samples."""
+"""The graphs and weights of the built-in samples."""
 
 from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
 
-from ..formats.records import Record
-from ..formats.write import format_text, with_splits
+from ..formats.assemble import assemble
+from ..formats.records import Notes, Record
+from ..formats.seeded import seed_weights
+from ..formats.write import format_text, with_splits, write_blocks
+from ..ops import OPS
 from ..ops.base import ParamValue
 
 _Params = dict[int, ParamValue]
@@ -109,5 +114,11 @@ def _overflow() -> list[Record]:
     return net.classify(x, 10)
 
 
-def graph_of(sample: str) -> str:
-    return format_text(with_splits({"mobile": _mobile, "residual": _residual, "overflow": _overflow}[sample]()))
+def files_of(sample: str) -> tuple[bytes, bytes]:
+    """The bytes of a sample's .param and .bin. The weights are those that the graph alone would be seeded with."""
+    records = with_splits({"mobile": _mobile, "residual": _residual, "overflow": _overflow}[sample]())
+    layers = assemble(records, OPS, Notes(Path(sample)))
+    seed_weights(layers)
+    weights = BytesIO()
+    write_blocks(weights, layers)
+    return format_text(records).encode(), weights.getvalue()

@@ -77,10 +77,9 @@ def test_an_unknown_extent_is_carried_on(tmp_path):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_samples_run_and_say_that_they_are_seeded(tmp_path, name):
+def test_samples_run(tmp_path, name):
     model = load(write_sample(name, tmp_path / "new"))
-    (warning,) = model.problems
-    assert "seeded" in warning.message
+    assert not model.problems
     blobs = run(model, read_inputs(model, []))
     assert {blob: array.shape for blob, array in blobs.items()} == infer(model, declared_shapes(model)).shapes
     assert blobs["prob"].max() < 0.9
