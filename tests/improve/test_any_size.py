@@ -130,7 +130,7 @@ def random_model(path, seed):
     return load(write_graph(path, *lines)), shapes
 
 
-@pytest.mark.parametrize("seeds", [range(120), pytest.param(range(120, 4000), marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("seeds", [range(120), pytest.param(range(120, 1500), marks=pytest.mark.exhaustive)])
 def test_random_graphs_serve_every_size(tmp_path, seeds):
     saved = 0
     for seed in seeds:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _PROBES = np.concatenate([-_MAGNITUDES, [0], _MAGNITUDES])  # few are round, or 
 _ALONG_RAMP = np.linspace(-0.45, 1.45, 12)  # values of αx + β
 _ROUNDED_CONSTANTS = 2e-6  # files give √2 and 1/6 to seven digits; GELU's two forms differ by 5e-4
 
+_Candidate = tuple[str, dict[str, float]]  # a layer's type and parameters
+
 
 def is_backwards(layer: Layer) -> bool:
     """Whether it is a ramp that does not rise, or a Clip whose limits are crossed.
@@ -36,12 +39,13 @@ def is_backwards(layer: Layer) -> bool:
 def spelt_out(draft: Draft, layer: Layer) -> bool:
     """Exporters order the same steps in many ways, so a function is known by its values and not by its spelling."""
     for source, region in _regions(draft, layer):
-        ramps = [(1 / 6, 0.5), *((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))]
-        probes = np.concatenate([_PROBES, *((_ALONG_RAMP - beta) / alpha for alpha, beta in ramps)])
+        ramps = tuple((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))
+        probes, candidates, expected = _candidates(ramps)
         values = _values(region, source, probes)
-        for candidate in _candidates(layer, source, ramps):
-            if np.allclose(values, _values([candidate], source, probes), _ROUNDED_CONSTANTS, _ROUNDED_CONSTANTS):
-                return draft.swap(region, [candidate])
+        is_close = np.isclose(values, expected, _ROUNDED_CONSTANTS, _ROUNDED_CONSTANTS).all(1)
+        if is_close.any():
+            type, settings = candidates[is_close.argmax()]
+            return draft.swap(region, [new_layer(layer, type, [source], layer.outputs, {}, **settings)])
     return False
 
 
@@ -67,12 +71,16 @@ def _values(region: list[Layer], source: str, probes: Array) -> Array:
     return values[region[-1].outputs[0]]
 
 
-def _candidates(last: Layer, source: str, ramps: list[tuple[float, float]]) -> Iterator[Layer]:
-    for type in ("Swish", "Mish", "GELU"):
-        yield new_layer(last, type, [source], last.outputs)
-    yield new_layer(last, "GELU", [source], last.outputs, fast=1)
+@lru_cache(maxsize=64)
+def _candidates(own_ramps: tuple[tuple[float, float], ...]) -> tuple[Array, list[_Candidate], Array]:
+    """The probes, the layers that a region with these alphas and betas may spell, and a row of values for each."""
+    ramps = [(1 / 6, 0.5), *own_ramps]
+    probes = np.concatenate([_PROBES, *((_ALONG_RAMP - beta) / alpha for alpha, beta in ramps)])
+    candidates: list[_Candidate] = [("Swish", {}), ("Mish", {}), ("GELU", {}), ("GELU", {"fast": 1})]
     for type in ("HardSwish", "HardSigmoid"):
-        yield from (new_layer(last, type, [source], last.outputs, alpha=alpha, beta=beta) for alpha, beta in ramps)
+        candidates += [(type, {"alpha": alpha, "beta": beta}) for alpha, beta in ramps]
+    layers = (with_settings(Layer(0, type, "", ("x",), ("y",)), {}, **settings) for type, settings in candidates)
+    return probes, candidates, np.stack([_values([layer], "x", probes) for layer in layers])
 
 
 @rule("A PReLU with one slope became a ReLU", Stage.RECOGNISE)

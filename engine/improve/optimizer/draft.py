@@ -17,9 +17,10 @@ def kept_layers(model: Model, outputs: Collection[str]) -> list[Layer]:
 
     A cut spares layers without blobs, from which a program reads settings, and unread inputs, which it may feed.
     """
-    if set(model.outputs).issubset(outputs):
+    wanted = {*outputs, *(blob for blob in model.inputs if blob not in model.consumers)}
+    if wanted.issuperset(model.outputs):
         return list(model.layers)
-    needed = set(model.ancestors([*outputs, *(blob for blob in model.inputs if blob not in model.consumers)]))
+    needed = set(model.ancestors(wanted))
     return [layer for layer in model.layers if layer in needed or not (layer.inputs or layer.outputs)]
 
 
