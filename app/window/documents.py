@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QWidget
 
 from ...engine.config import Config
 from ...engine.improve.outcome import Saved
@@ -24,11 +24,12 @@ from ...engine.support.process import Worker, internal_error
 from ...engine.tasks.requests import ExportCase
 from ..session import tasks
 from ..session.jobs import nothing
-from ..session.opening import open_model
+from ..session.opening import open_model, open_sample
 from ..session.reloading import Reloader
 from ..session.session import Notice, Session
 from .case_dialog import CaseDialog
 from .input_dialog import OFFERED_SUFFIXES, InputDialog
+from .unsaved import UnsavedWork
 
 if TYPE_CHECKING:
     from ...engine.results.exports.pictures import Sheet
@@ -47,6 +48,7 @@ class Documents(QObject):
         self.session, self.state, self.window = session, session.state, window
         self.report_path: str | None = None  # where Save writes without asking
         self.reloader = Reloader(session)
+        self.unsaved = UnsavedWork(session, window, self.save_masked, lambda then: self.save(then=then))
         self._pending = 0
         self._files = ThreadPoolExecutor(1)
         self._finished.connect(self._finish, Qt.ConnectionType.QueuedConnection)
@@ -66,12 +68,18 @@ class Documents(QObject):
 
     def open(self, path: str, run: bool = False) -> None:
         if is_report(path):
-            self.open_report(path)
+            self.unsaved.replace_model(partial(self.open_report, path))
         else:
-            open_model(self.session, Spec(path), run)
+            self._open_model(Spec(path), run)
+
+    def open_sample(self, name: str) -> None:
+        self.unsaved.replace_model(partial(open_sample, self.session, name))
+
+    def _open_model(self, spec: Spec, run: bool) -> None:
+        self.unsaved.replace_model(partial(open_model, self.session, spec, run))
 
     def drop(self, paths: list[str]) -> None:
-        """A model may come with its weights. Images, arrays, folders, weights and logs alone go to the open model."""
+        """Opens dropped files. Photos, arrays, folders, weights and logs go to the model that is already open."""
         weights = [path for path in paths if path.lower().endswith(".bin") and not path.lower().endswith(".param.bin")]
         others = [path for path in paths if path not in weights]
         suffix = Path(others[0]).suffix.lower() if others else ""
@@ -85,12 +93,12 @@ class Documents(QObject):
             self.session.import_log(others[0])
         elif others and weights and not is_report(others[0]):
             recalled = self.session.settings.recall(others[0]) or Spec(others[0])
-            open_model(self.session, replace(recalled, weights=weights[0]), run=True)
+            self._open_model(replace(recalled, weights=weights[0]), run=True)
         else:
             self.open((others or weights)[0], run=True)
 
     def open_report(self, path: str) -> None:
-        """Its runs join those in the list."""
+        """Adds a report's runs to the list."""
 
         def opened(report: Report) -> None:
             alone = not self.state.runs
@@ -145,18 +153,6 @@ class Documents(QObject):
 
         self._in_background(lambda: report.to_json(path), written)
 
-    def may_discard(self, after_saving: Callable[[], object]) -> bool:
-        """Whether the runs can go now. If the user saves them first, `after_saving` follows instead."""
-        if not self.state.unsaved:
-            return True
-        choices, count = QMessageBox.StandardButton, len(self.state.runs)
-        question = f"Save {'the run' if count == 1 else f'the {count} runs'} as a report first?"
-        offered = choices.Save | choices.Discard | choices.Cancel
-        answer = QMessageBox.question(self.window, "Unsaved runs", question, offered, choices.Save)
-        if answer == choices.Save:
-            self.save(then=after_saving)
-        return answer == choices.Discard
-
     def export_csv(self) -> None:
         self._export("CSV table", ".csv", Report.to_csv)
 
@@ -183,18 +179,26 @@ class Documents(QObject):
 
         self._export("Perfetto trace", ".trace.json", write_trace)
 
-    def save_masked(self) -> None:
+    def save_masked(self, spec: Spec | None = None, then: Callable[[], object] = nothing) -> None:
+        """Saves a changed model, by default the one shown, and calls `then` if that succeeds."""
+        spec = spec or self.state.spec
+        if spec is None:
+            return
+
         def written(saved: Saved) -> None:
             weights = f" Its weights are {saved.weights}." if saved.weights else ""
             text = " ".join([f"Wrote {saved.path}.{weights}", *saved.warnings])
             is_usual = set(saved.warnings) <= {DELETED_BY_TOOLS}
             self.session.posted.emit(Notice("masks", "info" if is_usual else "warning", text))
+            self.unsaved.note_saved(spec)
+            self.saved.emit()
+            then()
 
-        if spec := self.state.spec:
-            suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
-            if path := self._ask_to_write("Save the model", suffix, "ncnn graph", "" if spec.origin else "-masked"):
-                spared = [entry.run.info.weights_path for entry in self.state.runs]
-                self.state.work("Saving the model", tasks.save_model, spec, path, spared, done=written)
+        suffix = ".param.bin" if spec.path.endswith(".param.bin") else ".param"
+        mark = "" if spec.origin else "-masked"
+        if path := self._ask_to_write("Save the model", suffix, "ncnn graph", mark, Path(spec.path).name):
+            spared = [entry.run.info.weights_path for entry in self.state.runs]
+            self.state.work("Saving the model", tasks.save_model, spec, path, spared, done=written)
 
     def export_case(self) -> CaseDialog | None:
         model, spec, current = self.state.model, self.state.spec, self.state.current
@@ -219,7 +223,10 @@ class Documents(QObject):
         return dialog
 
     def _trusted(self, spec: Spec | None) -> Spec | None:
-        """A report may be a stranger's, so it cannot name code to run: neither a plugin nor a model to convert."""
+        """Returns a report's spec without any code to run, since the report may be a stranger's.
+
+        Plugins are left out, and a model that would have to be converted gives None.
+        """
         if spec is None:
             return None
         known = self.session.settings.recall(os.path.abspath(spec.path))
@@ -242,8 +249,9 @@ class Documents(QObject):
     def _ask_to_read(self, title: str, kinds: str) -> str:
         return QFileDialog.getOpenFileName(self.window, title, str(self._folder()), f"{kinds};;All files (*)")[0]
 
-    def _ask_to_write(self, title: str, suffix: str, kind: str, mark: str = "") -> str:
-        name = Path(self.state.model.name.removesuffix(".bin")).stem if self.state.model else "profile"
+    def _ask_to_write(self, title: str, suffix: str, kind: str, mark: str = "", model_name: str = "") -> str:
+        model_name = model_name or (self.state.model.name if self.state.model else "profile")
+        name = Path(model_name.removesuffix(".bin")).stem
         proposal = str(self._folder() / f"{name}{mark}{suffix}")
         path = QFileDialog.getSaveFileName(self.window, title, proposal, f"{kind} (*{suffix})")[0]
         # The suffix is not added if that names an existing file: the dialog has not asked about replacing that one.

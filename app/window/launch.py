@@ -38,7 +38,7 @@ def main(spec: Spec | None = None, report: str | None = None, sample: str | None
 def start(
     worker: Worker, spec: Spec | None = None, report: str | None = None, sample: str | None = None
 ) -> "MainWindow":
-    """Shows the window, and starts to open what is given."""
+    """Shows the window, and starts to open what is given. A model that is quick is profiled at once."""
     worker.start()
     gc.disable()  # starting makes many objects and no garbage
     from PySide6.QtWidgets import QApplication
@@ -58,7 +58,7 @@ def start(
     application.setApplicationName("Layerscope")
     session = Session(State(worker), SettingsFile())
     if spec:
-        open_model(session, spec)
+        open_model(session, spec, run=True)
     elif sample:
         open_sample(session, sample)
     style.install(application, session.settings.theme)

@@ -76,7 +76,7 @@ class MainWindow(QMainWindow):
             self.documents.drop(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self.documents.may_discard(self.close):
+        if not self.documents.unsaved.may_close(self.close):
             event.ignore()
             return
         settings = self.session.settings
@@ -87,7 +87,7 @@ class MainWindow(QMainWindow):
         self.state.close()
 
     def report_fault(self, kind: type[BaseException], fault: BaseException, trace: TracebackType | None) -> None:
-        """For `sys.excepthook`. The notice comes a turn later, since Qt may be in the middle of a paint."""
+        """Shows an uncaught exception as a notice, a turn later, since Qt may be in the middle of a paint."""
         sys.__excepthook__(kind, fault, trace)
         self._faulted.emit(internal_error(fault))
 
@@ -132,7 +132,7 @@ class MainWindow(QMainWindow):
         self.documents.saved.connect(self._show_title)
 
     def _post(self, notice: Notice) -> None:
-        """If a run fails on an error in the model's files, the banner for that error returns, and no second one."""
+        """Shows a notice. If it repeats an error in the model's files, that error's own notice is shown instead."""
         first = next(iter(self.state.model.errors), None) if self.state.model and notice.topic == "error" else None
         repeats = first and first.message in notice.text and f"{first.place}:" in notice.text
         self.notices.post((repeats and self._next_step()) or notice)
@@ -152,7 +152,7 @@ class MainWindow(QMainWindow):
         folder = Path((spec.origin or spec.path) if spec else model.path).parent.name if model else ""
         name = f"{folder}/{model.name}".replace("[*]", "[*][*]") if model else ""
         self.setWindowTitle(f"{name}[*] – Layerscope" if name else "Layerscope[*]")
-        self.setWindowModified(self.state.unsaved)
+        self.setWindowModified(self.state.unsaved or bool(self.documents.unsaved.models))
 
     def _show_model(self) -> None:
         model = self.state.model
@@ -192,14 +192,15 @@ class MainWindow(QMainWindow):
         model, spec = self.state.model, self.state.spec
         if model is None or spec is None or not (spec.masks or spec.origin):
             return None
-        save = {f"Save {'masked ' * any(layer.mask for layer in model.layers)}model…": self.documents.save_masked}
+        has_masks = any(layer.mask for layer in model.layers)
+        save = {"Save masked model…" if has_masks else "Save model…": self.documents.save_masked}
         if spec.origin:
             text = f"This is a changed copy of {Path(spec.origin).name}."
-            return Notice("masks", "info", text, save | {"Back to the original": self.session.undo_changes})
+            return Notice("masks", "info", text, save | {"Back to the original": self.documents.unsaved.undo_changes})
         names = tuple(model.layers[index].name for index, _ in spec.masks if 0 <= index < len(model.layers))
         masked = listed(names, _MOST_NAMES)
         text = f"The masks of {masked} are set here, and not in the file. Run (F5) to see their effect."
-        return Notice("masks", "info", text, save | {"Clear masks": self.session.clear_masks})
+        return Notice("masks", "info", text, save | {"Clear masks": self.documents.unsaved.clear_masks})
 
     def _show_change(self, notice: Notice) -> None:
         if unsaved := self._unsaved_changes():

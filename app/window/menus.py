@@ -13,7 +13,6 @@ from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
 from ..session import improving
-from ..session.opening import open_sample
 from ..session.session import Notice, Session
 from ..widgets.controls import literal
 from . import style
@@ -75,7 +74,7 @@ class Menus(QObject):
         self.recent.aboutToShow.connect(self._list_recent)
         samples = menu.addMenu("Open Sa&mple")
         for name, sample in SAMPLES.items():
-            self._add(samples, sample.title, partial(open_sample, self.session, name))
+            self._add(samples, sample.title, partial(documents.open_sample, name))
         add("&Import a Device's Log…", documents.import_log, "Ctrl+L", self._has_model)
         menu.addSeparator()
         add("&Save Runs", documents.save, Key.Save, self._has_runs)
@@ -101,7 +100,7 @@ class Menus(QObject):
         add("&Reload", documents.reloader.reload, "Ctrl+R", self._has_files)
         menu.addSeparator()
         add("&Save Model…", documents.save_masked, when=lambda: state.spec and (state.spec.masks or state.spec.origin))
-        add("&Clear Masks", self.session.clear_masks, when=lambda: state.spec and state.spec.masks)
+        add("&Clear Masks", documents.unsaved.clear_masks, when=lambda: state.spec and state.spec.masks)
 
     def _run(self, menu: QMenu) -> None:
         add, session, state = partial(self._add, menu), self.session, self.state
@@ -178,7 +177,7 @@ class Menus(QObject):
             self.state.notified.emit("Copied ncnn's calls, with this run's options, blob names and preprocessing.")
 
     def _remove_run(self) -> None:
-        """Asks no question, because it can be undone."""
+        """Removes the current run. It asks no question, because it can be undone."""
         if (entry := self.state.current) is None:
             return
         position = self.state.runs.index(entry)
@@ -198,7 +197,7 @@ class Menus(QObject):
             self.recent.addAction("Nothing has been opened yet").setEnabled(False)
 
     def _close_all(self) -> None:
-        if self.documents.may_discard(self._close_all):
+        if self.documents.unsaved.may_close(self._close_all):
             self.documents.report_path = None
             self.session.close_all()
 
