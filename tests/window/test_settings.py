@@ -52,6 +52,53 @@ def test_newer_settings_are_explained_and_never_overwritten(new_desk, tmp_path):
     assert (tmp_path / "settings.json").read_text() == '{"format": 2}'
 
 
+def test_two_windows_keep_each_others_settings(tmp_path):
+    first = settings_from(tmp_path, SAMPLE)
+    second = SettingsFile(first.path)
+    changed = Spec("/models/net.param", "/models/other.bin")
+    first.values.theme = "light"
+    first.values.note_recent("/first.param")
+    first.values.remember(changed)
+    second.values.columns = ["type"]
+    second.values.note_recent("/second.param")
+    second.values.remember(Spec("/second.param"))
+    for file in (first, second, first, second):
+        file.save()
+    saved = SettingsFile(first.path).values
+    assert saved.theme == "light"
+    assert saved.columns == ["type"]
+    assert saved.recent == ["/second.param", "/first.param", "/models/net.param"]
+    assert saved.models == [Spec("/second.param"), changed]
+    assert second.values.theme == "dark"
+    assert [path.name for path in tmp_path.iterdir()] == ["settings.json"]
+
+
+def test_a_full_list_of_recent_files_is_merged_too(tmp_path):
+    first = settings_from(tmp_path, json.dumps({"format": 1, "recent": list("abcdefgh")}).encode())
+    second = SettingsFile(first.path)
+    first.values.note_recent("x")
+    second.values.note_recent("c")
+    first.save()
+    second.save()
+    assert SettingsFile(first.path).values.recent == list("cxabdefg")
+
+
+def test_settings_that_a_newer_version_writes_meanwhile_are_not_overwritten(tmp_path):
+    file = settings_from(tmp_path, SAMPLE)
+    file.path.write_text('{"format": 2}')
+    file.save()
+    assert file.path.read_text() == '{"format": 2}'
+
+
+def test_docks_saved_with_the_earlier_tabs_keep_their_sizes(new_desk, tmp_path):
+    (tmp_path / "settings.json").write_bytes(Path(__file__).with_name("settings_format_1_docks.json").read_bytes())
+    desk = new_desk()
+    desk.open()
+    assert desk.bench.docks["Inspector"].width() == 297
+    assert desk.bench.docks["Details"].height() == 266
+    assert all(dock.isVisible() for dock in desk.bench.docks.values())
+
+
 def test_values_that_mean_nothing_here_fall_back(new_desk, tmp_path):
     odd = {"format": 1, "config": "quantum", "columns": ["mood"], "geometry": "é", "docks": "AAAA"}
     (tmp_path / "settings.json").write_text(json.dumps(odd))
