@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QScrollArea, QWidget
 
 from ...engine.results.run import Finding, Importance
 from ...engine.support.errors import Problem, Remedy, Severity
+from ...engine.support.phrases import counted
 from ..session import improving
 from ..session.session import Session
 from ..widgets.controls import (
@@ -35,13 +36,16 @@ _ICONS = {Importance.SERIOUS: "error", Importance.NOTABLE: "warning", Importance
 
 @dataclass(frozen=True)
 class Item:
+    """A problem or a finding, as its card shows it."""
+
     icon: str
-    text: str
+    headline: str
+    detail: str
     layer_index: int | None
     remedy: Remedy | None
     fixable: bool = False
-    advice: str = ""
     place: str = ""
+    is_ordinary: bool = False
 
 
 def short_place(problem: Problem) -> str:
@@ -49,7 +53,7 @@ def short_place(problem: Problem) -> str:
 
 
 def _breakable(text: str) -> str:
-    """A label wraps only between words, and a layer's name may be wider than the panel."""
+    """Lets long words wrap, since a layer's name may be wider than the panel."""
     return re.sub(r"\S{26}(?=\S{4})", "\\g<0>\N{ZERO WIDTH SPACE}", text[:_LONGEST_TEXT])
 
 
@@ -58,11 +62,19 @@ def _problem_item(problem: Problem) -> Item:
     said = problem.found in problem.message
     advice = " ".join(filter(None, ["" if said else contrast, problem.advice]))
     icon, place = problem.severity.value, short_place(problem)
-    return Item(icon, problem.message, problem.layer_index, problem.remedy, advice=advice, place=place)
+    return Item(icon, problem.message, advice, problem.layer_index, problem.remedy, place=place)
 
 
 def _finding_item(finding: Finding) -> Item:
-    return Item(_ICONS[finding.importance], finding.text, finding.layer_index, finding.remedy, finding.fixable)
+    return Item(
+        _ICONS[finding.importance],
+        finding.headline,
+        finding.detail,
+        finding.layer_index,
+        finding.remedy,
+        finding.fixable,
+        is_ordinary=finding.importance is Importance.ORDINARY,
+    )
 
 
 class Findings(View):
@@ -76,6 +88,8 @@ class Findings(View):
         }
         self.cards: list[ClickableFrame] = []
         self._limit, self._in_banner = _AT_FIRST, False
+        self.ordinary_line: ClickableFrame | None = None
+        self._shows_ordinary = False
         self.scroll_area = QScrollArea(widgetResizable=True)
         self.scroll_area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         set_role(self.scroll_area, "panel")
@@ -83,7 +97,7 @@ class Findings(View):
         self.state.graph_changed.connect(lambda: setattr(self, "_limit", _AT_FIRST))
 
     def items(self) -> list[Item]:
-        """Errors in the files come first, and warnings about them after what a run found."""
+        """Returns the errors in the files, then the run's findings, then the warnings about the files."""
         model, current = self.state.model, self.state.current
         problems = model.problems if model else ()
         return [
@@ -93,7 +107,7 @@ class Findings(View):
         ]
 
     def note_banner(self, shown: bool) -> None:
-        """While a banner spells out the first error, its card only leads to the layer and to the remedy."""
+        """Notes whether a banner spells out the first error, so that its card does not repeat it."""
         if shown != self._in_banner:
             self._in_banner = shown
             self.invalidate()
@@ -101,12 +115,24 @@ class Findings(View):
     def refresh(self) -> None:
         items = self.items()
         fixable = next((item for item in items if item.fixable), None)
-        self.cards = [self._card(x, self._in_banner and x is items[0], x is fixable) for x in items[: self._limit]]
+        pressing = [item for item in items if not item.is_ordinary]
+        ordinary = [item for item in items if item.is_ordinary]
+        self.cards = [self._card(x, self._in_banner and x is items[0], x is fixable) for x in pressing[: self._limit]]
+        parts: list[QWidget] = [*self.cards]
+        if rest := len(pressing) - len(self.cards):
+            parts.append(button(f"Show more ({rest:,} left)", self._show_more, "link"))
+        if not pressing and ordinary:
+            parts.append(frame(row(label("Nothing needs attention", "heading"), margins=(4, 4, 4, 0))))
+        self.ordinary_line = self._ordinary_line(len(ordinary)) if ordinary else None
+        if self.ordinary_line:
+            parts.append(self.ordinary_line)
+        if self._shows_ordinary:
+            cards = [self._card(item, False, item is fixable) for item in ordinary]
+            self.cards += cards
+            parts += cards
         content: QWidget
         if items:
-            rest = len(items) - len(self.cards)
-            more = [button(f"Show more ({rest:,} left)", self._show_more, "link")] if rest else []
-            content = frame(column(*self.cards, *more, None, spacing=6, margins=(8, 8, 8, 8)), "panel")
+            content = frame(column(*parts, None, spacing=6, margins=(8, 8, 8, 8)), "panel")
         elif self.state.current:
             content = Placeholder("Nothing to report", "This run found no fault and no waste.")
         else:
@@ -115,16 +141,34 @@ class Findings(View):
             old.deleteLater()  # one of its buttons may be the caller
         self.scroll_area.setWidget(content)
 
+    def _ordinary_line(self, count: int) -> ClickableFrame:
+        text, arrow = counted(count, "ordinary finding"), picture("down" if self._shows_ordinary else "right", 14)
+        inside = row(arrow, label(text, "muted"), None, spacing=4, margins=(2, 4, 4, 4))
+        line = ClickableFrame(inside, self._toggle_ordinary)
+        line.setAccessibleName(text)
+        set_role(line, "fold")
+        return line
+
+    def _toggle_ordinary(self) -> None:
+        had_focus = self.ordinary_line is not None and self.ordinary_line.hasFocus()
+        self._shows_ordinary = not self._shows_ordinary
+        self._refresh_in_place()
+        if had_focus and self.ordinary_line:
+            self.ordinary_line.setFocus()
+
     def _show_more(self) -> None:
-        scrolled = self.scroll_area.verticalScrollBar().value()
         self._limit += _AT_A_TIME
+        self._refresh_in_place()
+
+    def _refresh_in_place(self) -> None:
+        scrolled = self.scroll_area.verticalScrollBar().value()
         self.refresh()
         self.scroll_area.verticalScrollBar().setValue(scrolled)
 
     def _card(self, item: Item, in_banner: bool, offers_fix: bool) -> ClickableFrame:
-        body = column(label("The error above" if in_banner else _breakable(item.text), wrap=True), spacing=4)
-        if item.advice and not in_banner:
-            body.addWidget(label(_breakable(item.advice), "muted", wrap=True))
+        body = column(label("The error above" if in_banner else _breakable(item.headline), wrap=True), spacing=4)
+        if item.detail and not in_banner:
+            body.addWidget(label(_breakable(item.detail), "caption", wrap=True))
         if item.place:
             body.addWidget(ShortLabel(item.place, "caption", Qt.TextElideMode.ElideLeft))
         if offers_fix:

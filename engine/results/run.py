@@ -3,6 +3,7 @@
 The fields of `Step` are the report's columns: the table, the terminal, the CSV and the JSON all derive from them.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
@@ -20,6 +21,7 @@ from .fingerprint import Fingerprint
 
 _BUSY_SHARE, _BUSY_MS = 0.25, 2
 _HEAVY_FLOPS, _HEAVY_VALUES = 8e9, 60e6  # either takes NumPy about half a second
+_FIRST_SENTENCE = re.compile(r'(?:"[^"]*"|[^"])*?[.?](?= )')  # a full stop within a quoted name does not end it
 
 
 @dataclass(frozen=True)
@@ -256,6 +258,17 @@ class Finding:
     fixable: bool = False  # per-layer masks may cure it
     saves_ms: float | None = None  # the most that acting on it could save
     remedy: Remedy | None = None
+
+    @property
+    def headline(self) -> str:
+        """The first sentence of `text`."""
+        first = _FIRST_SENTENCE.match(self.text)
+        return first[0] if first else self.text
+
+    @property
+    def detail(self) -> str:
+        """The sentences after the headline."""
+        return self.text.removeprefix(self.headline).lstrip()
 
     def rank(self) -> int:
         return list(Importance).index(self.importance)
