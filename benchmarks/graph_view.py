@@ -18,7 +18,8 @@ from pathlib import Path
 from window import Bench, write_residual_network
 
 ZOOMS = (1.0, 0.5, 0.27, 0.1, 0.02)  # each near the costly end of a level of detail
-PLOTS = ("Charts", "Timeline", "Memory", "Roofline", "Totals", "Samples")
+PLOTS = ("Memory", "Totals", "Charts")
+CHARTS = ("Timeline", "Roofline", "Samples", "Time, memory, error")
 
 
 def write_decoder(path, layers):
@@ -97,6 +98,9 @@ def measure_model(bench, path, repeats, with_plots):
                 bench.state.runs_changed.emit()
                 bench.measure("", bool)
                 bench.measure(f"Show {name}", lambda name=name: workbench.show_view(name))
+            charts = workbench.show_view("Charts")
+            for name in CHARTS:
+                bench.measure(f"Show {name}", lambda name=name, charts=charts: charts.show_kind(name))
         workbench.show_view("Layers")
     for name, results in bench.figures.items():
         times, stalls = zip(*results, strict=True)

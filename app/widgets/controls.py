@@ -72,7 +72,7 @@ def pixmap_of(image: "Image") -> QPixmap:
 
 
 def literal(text: str) -> str:
-    """Text for a button or a menu, where & would mark a shortcut."""
+    """Escapes text for a button or a menu, where & would mark a shortcut."""
     return text.replace("&", "&&")
 
 
@@ -120,7 +120,7 @@ def icon_button(name: str, tip: str, clicked: Callable[[], object]) -> QToolButt
 
 
 def row(*parts: Part, spacing: int = 8, margins: Margins = (0, 0, 0, 0), grows: Part = None) -> QBoxLayout:
-    """`grows` is the one of the `parts` that takes the spare room."""
+    """Lays `parts` out from left to right. `grows` is the one that takes the spare room."""
     layout = QBoxLayout(QBoxLayout.Direction.LeftToRight)
     layout.setSpacing(spacing)
     layout.setContentsMargins(*margins)
@@ -168,7 +168,7 @@ def frame(layout: QLayout, role: str = "") -> QFrame:
 
 @guarded
 class ShortLabel(QLabel):
-    """One line that gives way when space is short. Its tooltip has the whole text."""
+    """A label of one line that is elided when space is short. Its tooltip has the whole text."""
 
     def __init__(self, text: str = "", role: str = "", cut: Qt.TextElideMode = Qt.TextElideMode.ElideMiddle) -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)
@@ -236,6 +236,8 @@ class Placeholder(QFrame):
 class View(QFrame):
     """Calls `refresh` after the theme changes or one of `signals` fires: once for a burst, and only while visible."""
 
+    controls: QWidget  # for a view under a tab: what stands to the right of the tabs while it is shown
+
     def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__()
         self.state = state
@@ -277,7 +279,7 @@ class Fetcher(Generic[T]):
         view.state.model_changed.connect(lambda: setattr(self, "_arguments", ()))  # its files may have been reloaded
 
     def get(self, *arguments: object) -> T | Error | None:
-        """None until the answer for these arguments has come."""
+        """Returns the answer for these arguments, or None while it is being computed."""
         if arguments != self._arguments:
             self._arguments, self._answer = arguments, None
             self._view.state.ask(self._title, self._task, *arguments, done=self._answered, failed=self._answered)

@@ -1,16 +1,22 @@
 """Titles and tooltip lines for runs and steps, shared by the views."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ...engine.ir.tensor import Shape, format_shape
+from ...engine.model.spec import ARRAY_SUFFIXES, INPUT_SUFFIXES, Spec
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Entry
 from ...engine.results.metrics import metrics_text
 from ...engine.results.run import Kind, ModelInfo, Run, Step
+from ...engine.support.phrases import counted
 from ...engine.support.units import Unit, format_bytes, format_error, format_operations, format_time
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
+_FILES_LOOKED_AT = 50
 
 
 def printable(text: str, longest: int = 120) -> str:
@@ -24,7 +30,7 @@ def shape_text(shape: Shape) -> str:
 
 
 def flops_text(model: ModelInfo) -> str:
-    """Empty while a missing shape or an error keeps layers from being counted."""
+    """Returns the model's FLOPs as text, which is empty if a missing shape or an error leaves layers uncounted."""
     return "" if model.unshaped_inputs or model.uncounted or model.errors else format_operations(model.flops)
 
 
@@ -49,7 +55,30 @@ def agreement_text(result: Run) -> str:
 
 
 def run_title(entry: Entry) -> str:
-    return printable(entry.label) + " (software driver)" * entry.run.software + " (emulated)" * entry.run.emulated
+    title = printable(entry.label)
+    if entry.run.software:
+        title += " (software driver)"
+    if entry.run.emulated:
+        title += " (emulated)"
+    return title
+
+
+def file_noun(names: Iterable[str]) -> str:
+    """Returns the word for a member of a set with these file names: "photo", "array" or, if in doubt, "file"."""
+    known = [name.lower() for name in names if name.lower().endswith((*INPUT_SUFFIXES, *ARRAY_SUFFIXES))]
+    arrays = sum(name.endswith(ARRAY_SUFFIXES) for name in known)
+    if not known or 0 < arrays < len(known):
+        return "file"
+    return "array" if arrays else "photo"
+
+
+def set_size_text(model: ModelInfo, spec: Spec) -> str:
+    """Returns the size of the model's set, such as "12 photos". A folder is judged by its first files."""
+    names = [given.file for given in spec.all_inputs if given.file]
+    for folder in list(filter(os.path.isdir, names)):
+        with suppress(OSError), os.scandir(folder) as entries:
+            names += [entry.name for entry in islice(entries, _FILES_LOOKED_AT)]
+    return counted(model.input_count, file_noun(names))
 
 
 def distinctions(run: Run, others: Iterable[Run]) -> list[str]:

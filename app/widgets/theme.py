@@ -29,22 +29,24 @@ class Palette:
     warning: str
     error: str
     categories: tuple[str, ...]  # after Okabe and Ito, and Paul Tol
+    further_runs: tuple[str, ...]  # the third and later runs of a comparison
     ramp: tuple[str, ...]  # from little, which is close to `surface`, to much
 
     def categorical(self, index: int) -> QColor:
         return QColor(self.categories[index % len(self.categories)])
 
     def of_run(self, position: int) -> str:
-        """By its place in a comparison. It avoids the colours of the parts of a layer's memory."""
-        further = [self.categories[index] for index in (7, 5, 4, 3)]
-        return (self.accent, self.compared)[position] if position < 2 else further[(position - 2) % len(further)]
+        """Returns the colour of the nth run in a comparison. None of these is among the `categories`."""
+        if position < 2:
+            return (self.accent, self.compared)[position]
+        return self.further_runs[(position - 2) % len(self.further_runs)]
 
     def sequential(self, share: float) -> QColor:
-        """From 0, which recedes, to 1, which stands out."""
+        """Returns a colour of the scale from 0, which recedes, to 1, which stands out."""
         return _along(self.ramp, share)
 
     def diverging(self, change: float) -> QColor:
-        """From -1, better, through a neutral 0 to 1, worse."""
+        """Returns a colour of the scale from -1, better, through a neutral 0 to 1, worse."""
         return _along((self.better, self.hover, self.worse), (change + 1) / 2)
 
 
@@ -67,6 +69,7 @@ LIGHT = Palette(
     warning="#a86a00",
     error="#c62840",
     categories=("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6f5bc4", "#999933", "#8a92a3"),
+    further_runs=("#8c510a", "#12b5c9", "#2b3040", "#a3c51c"),
     ramp=("#fff8e6", "#fdd98a", "#f79a4b", "#d9484f", "#7d1d67"),
 )
 DARK = Palette(
@@ -88,6 +91,7 @@ DARK = Palette(
     warning="#e9b44c",
     error="#ff7385",
     categories=("#4a9fe0", "#e6a92a", "#2fb890", "#d98db8", "#93d3f5", "#ee7733", "#9d8cf0", "#b9b94f", "#8a92a3"),
+    further_runs=("#b08968", "#35e0e8", "#f2f3f7", "#c3ec52"),
     ramp=("#272a3d", "#5b2f73", "#b2426b", "#f08446", "#fbe08a"),
 )
 
@@ -111,7 +115,7 @@ theme = Theme()
 
 
 def mix(first: QColor | str, second: QColor | str, share: float) -> QColor:
-    """`first`, moved `share` of the way to `second`."""
+    """Returns the colour that lies `share` of the way from `first` to `second`."""
     a, b = QColor(first), QColor(second)
     pairs = ((a.red(), b.red()), (a.green(), b.green()), (a.blue(), b.blue()))
     red, green, blue = (round(start + (stop - start) * share) for start, stop in pairs)

@@ -44,7 +44,7 @@ _DENSE_CONVOLUTIONS = ("Convolution", "Convolution1D", "Convolution3D")
 
 
 class InputDialog(QDialog):
-    """An edit applies to all the selected inputs."""
+    """Sets the shape, source and preprocessing of the model's inputs. An edit applies to all the selected ones."""
 
     def __init__(self, session: Session, model: ModelInfo, spec: Spec, parent: QWidget | None = None) -> None:
         super().__init__(parent)
@@ -86,7 +86,7 @@ class InputDialog(QDialog):
             self._go_to((model.unshaped_inputs or model.inputs)[0])
 
     def set_files(self, paths: Sequence[str]) -> None:
-        """Several make a set, as a folder does."""
+        """Feeds these files to the selected inputs. Several make a set, as a folder does."""
         self.file.setText(paths[0])
         self._edit("file", _as_path, paths[0])
         blobs = self._selected()
@@ -94,7 +94,7 @@ class InputDialog(QDialog):
         self._show_choices()
 
     def apply(self, run: bool = False) -> None:
-        """The dialog stays open until the worker has accepted the settings."""
+        """Sends the settings to the worker, and closes the dialog if it accepts them."""
         if self._faults:
             self.fault.setText("\n".join(self._faults.values()))
             return
@@ -120,8 +120,8 @@ class InputDialog(QDialog):
             self.run_button.setEnabled(True)
 
         self.run_button.setEnabled(False)
-        if self.task.currentText() != spec.task:
-            spec = replace(spec, task=self.task.currentText(), decoder=AUTO)
+        if (task := str(self.task.values[self.task.currentIndex()])) != spec.task:
+            spec = replace(spec, task=task, decoder=AUTO)
         self.session.use(spec, accepted, refused)
 
     def _chosen(self) -> Spec:
@@ -217,12 +217,12 @@ class InputDialog(QDialog):
     def _browse(self) -> None:
         kinds = f"Images and arrays ({' '.join('*' + suffix for suffix in OFFERED_SUFFIXES)});;All files (*)"
         start = self.file.text() or str(Path(self.spec.path).parent)
-        if paths := QFileDialog.getOpenFileNames(self, "Choose one input or several", start, kinds)[0]:
+        if paths := QFileDialog.getOpenFileNames(self, "Choose photos or arrays", start, kinds)[0]:
             self.set_files(paths)
 
     def _browse_folders(self) -> None:
         start = self.file.text() or str(Path(self.spec.path).parent)
-        if path := QFileDialog.getExistingDirectory(self, "Choose a folder of inputs", start):
+        if path := QFileDialog.getExistingDirectory(self, "Choose a folder of photos or arrays", start):
             self.set_files([path])
 
     def _edit(self, key: str, parse: Callable[[str], object], text: str) -> None:
@@ -233,7 +233,7 @@ class InputDialog(QDialog):
             self._faults[key] = f"{key.capitalize()}: {error}"
 
     def _use_preset(self, position: int) -> None:
-        if preset := PRESETS.get(self.preset.itemText(position)):
+        if isinstance(preset := self.preset.values[position], InputSpec):
             self._change(mean=preset.mean, norm=preset.norm, bgr=preset.bgr)
             self._show_numbers(preset)
 
@@ -265,11 +265,11 @@ class InputDialog(QDialog):
         self._show_choices()
 
     def _show_shapes(self, given: InputSpec) -> None:
-        """An assumed shape is not shown once a file is chosen, since the file may bring its own."""
+        """Shows the known or assumed shape as a hint. A file may bring its own, so it hides an assumed one."""
         guesses = [guess[given.blob] for guess in self.model.guesses if given.blob in guess]
         known, text = self.model.blobs.get(given.blob), "CxHxW or HxW; if empty, the file's"
         if known and not (guesses and given.file):
-            text = format_shape(known.shape) + ", assumed" * bool(guesses)
+            text = f"{format_shape(known.shape)}, assumed" if guesses else format_shape(known.shape)
         self.shape.setPlaceholderText(text)
         self.sizes.offer([("Shapes that fit", None, ""), *((format_shape(x), x, "") for x in guesses)], given.shape)
         self.sizes.setVisible(len(guesses) > 1)
@@ -292,7 +292,7 @@ class InputDialog(QDialog):
         self.more.setVisible(bool(self.more_inputs))
         has_images = bool(given.file) and not given.names_an_array
         mend = None if given.names_an_array else mended(given)
-        unchanged = "An array is fed as it is, without a mean or a norm." * given.names_an_array
+        unchanged = "An array is fed as it is, without a mean or a norm." if given.names_an_array else ""
         self.doubt.setText(mend[1] if mend else unchanged)
         self.doubt.setVisible(bool(self.doubt.text()))
         self.mend.setVisible(mend is not None)

@@ -135,8 +135,7 @@ class Menus(QObject):
         workbench = self.workbench
         views = menu.addMenu("S&how")
         for number, name in enumerate([*workbench.centre.names, *workbench.details.names], 1):
-            keys = f"Alt+{number % 10}" if number <= 10 else ""
-            self._add(views, name, partial(workbench.show_view, name), keys, self._has_model)
+            self._add(views, name, partial(workbench.show_view, name), f"Alt+{number}", self._has_model)
         panels = menu.addMenu("P&anels")
         panels.addActions([dock.toggleViewAction() for dock in workbench.docks.values()])
         panels.addSeparator()

@@ -30,13 +30,13 @@ class Preloader(Slicer):
         self._delay.start()
 
     def resume(self) -> None:
-        """It does not begin during a run, whose times it would disturb."""
+        """Starts the imports, unless a run is under way, whose times they would disturb."""
         if not self._lane.busy and self.importer.ident is None:
             self.start(_build_qt_classes(), lambda _: self.importer.start())
 
 
 def _build_qt_classes() -> Sliced[None]:
-    """PySide builds a class when it is first named, which two threads must not do at once. pyqtgraph names all."""
+    """Names every Qt class on this thread first. PySide builds each on first use, which is not thread-safe."""
     for module in (QtCore, QtGui, QtWidgets):
         for name in dir(module):
             getattr(module, name)

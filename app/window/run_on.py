@@ -21,7 +21,7 @@ _HERE, _ANOTHER = "This machine", "Another machine, by ssh…"
 
 @guarded
 class RunOn(ChoiceBox):
-    """Its values are configurations of an engine, a place and a device."""
+    """The list of where to run. Each value is a `Config` with only an engine, a place and a device."""
 
     def __init__(self, session: Session) -> None:
         super().__init__("Run on", 20)
@@ -45,7 +45,7 @@ class RunOn(ChoiceBox):
             super().showPopup()  # in its new size
 
     def why_not(self, engine: str) -> str:
-        """Why this machine cannot run it."""
+        """Returns why this machine cannot run an engine, or "" if it can."""
         here = [device.engine for device in self.session.state.devices if device.on == LOCAL]
         if not here or engine not in ENGINES or engine in here:
             return ""
@@ -63,7 +63,7 @@ class RunOn(ChoiceBox):
                 yield from self._of(engine, place)
 
     def _of(self, engine: str, place: Place) -> Iterator[Choice]:
-        """A GPU goes by its own name, where there are several."""
+        """Yields the choices for an engine in a place: one for each device, if it has several."""
         found = [device for device in self.session.state.devices if (device.engine, device.on) == (engine, place.on)]
         plain = Config(engine, on=place.on)
         if len(found) > 1:
@@ -72,11 +72,16 @@ class RunOn(ChoiceBox):
         elif found and found[0].software and place.on == LOCAL:
             yield "Software GPU" + BETWEEN + engine, plain, ""  # short enough to be read in the toolbar
         else:
-            marks = (" (emulated)" if x.emulated else " (software)" * x.software for x in found)
-            remark = " (not ready)" if place.problem else "".join(marks)
             # Another machine can always be chosen: its problem may be gone, and if not, the error gives advice.
             refusal = place.problem if place.on == LOCAL else ""
-            yield place.label + remark * (not refusal) + BETWEEN + engine, plain, refusal
+            remark = ""
+            if place.problem:
+                remark = "" if refusal else " (not ready)"
+            elif found and found[0].emulated:
+                remark = " (emulated)"
+            elif found and found[0].software:
+                remark = " (software)"
+            yield place.label + remark + BETWEEN + engine, plain, refusal
 
     def _choose(self, position: int) -> None:
         if isinstance(target := self.values[position] or self._ask_for_host(), Config):

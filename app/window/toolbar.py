@@ -15,9 +15,9 @@ from ...engine.support.errors import InputError
 from ..session.choices import device_of, elsewhere, why_not_option, why_not_value
 from ..session.session import Session
 from ..widgets.controls import button, column, form, frame, icon, label, literal, menu_button, row, set_role
-from ..widgets.figures import printable, shape_text
+from ..widgets.figures import printable, set_size_text, shape_text
 from ..widgets.theme import tooltip
-from .against_box import AgainstBox
+from .baseline_box import BaselineBox
 from .choice_box import REMARK, ChoiceBox
 from .limit_box import LimitBox
 from .run_on import RunOn
@@ -36,7 +36,7 @@ class Toolbar(QFrame):
         self.boxes = {key: ChoiceBox(option.label, 4) for key, option in OPTIONS.items() if key not in _IN_RUN_ON}
         for key, box in self.boxes.items():
             box.activated.connect(partial(self._choose, key))
-        self.baseline, self.limit = AgainstBox(session, self.run_on.why_not), LimitBox(session)
+        self.baseline, self.limit = BaselineBox(session, self.run_on.why_not), LimitBox(session)
         self.open_button, self.input_button = button(" Open"), button("", session.input_needed.emit)
         self.more_button = menu_button("", self._make_more())
         self.run_button = button(" Run", session.run, "primary")
@@ -62,9 +62,9 @@ class Toolbar(QFrame):
         line = row(field("Model", self.open_button), field("Input", self.input_button), margins=(12, 3, 12, 7))
         line.setSpacing(6)
         for box in (self.run_on, *(self.boxes[key] for key in _IN_THE_BAR)):
-            line.addLayout(field(box.accessibleName(), box), 100 * (box is self.run_on))
+            line.addLayout(field(box.accessibleName(), box), 100 if box is self.run_on else 0)
         line.addLayout(field("Options", self.more_button))
-        line.addLayout(field("Against", self.baseline), 70)
+        line.addLayout(field("Baseline", self.baseline), 70)
         line.addSpacing(4)
         line.addLayout(field("", self.run_button))
         line.addStretch(1)
@@ -133,7 +133,8 @@ class Toolbar(QFrame):
                 except InputError:
                     given = InputSpec()
                 source = Path(given.file).name if given.file else "from Python" if given.npy else "made up"
-                source = f"{model.input_count:,} inputs" if model.input_count > 1 else source
+                if spec and model.input_count > 1:
+                    source = set_size_text(model, spec)
                 text += f", {source}" if spec else ""
         shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, _WIDEST_INPUT)
         self.input_button.setText(f" {literal(shown)}")

@@ -83,9 +83,9 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        """Such as "#3 against #1, #2"."""
+        """Such as "#3 vs #1, #2"."""
         numbers = [f"#{entry.number}" for entry in self.entries]
-        return " against ".join(filter(None, (*numbers[:1], ", ".join(numbers[1:]))))
+        return " vs ".join(filter(None, (*numbers[:1], ", ".join(numbers[1:]))))
 
     @property
     def current_steps(self) -> dict[int, Step]:

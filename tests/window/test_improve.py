@@ -30,6 +30,7 @@ def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its
     desk.session.choose(Config.parse("cpu,fuse=on"))  # unfused, the finding needs the ReLU to take 1% of the time
     before = desk.run()
     assert Remedy.OPTIMIZE in [finding.remedy for finding in before.findings]
+    desk.click(desk.bench.findings.ordinary_line)
     desk.click("Optimize")
     after = desk.state.current.run
     assert desk.state.comparison.compared.run.info == before.info
@@ -72,7 +73,7 @@ def test_quantizing_needs_inputs_and_is_measured_against_the_original(desk, reac
         return
     assert (entry.run.baseline, len(entry.run.inputs), 1e-4 < entry.run.output_error < 0.2) == (str(graph), 8, True)
     assert desk.state.comparison.compared.run.info.path == str(graph)
-    assert desk.bench.headline.title.text() == "Run #2 (int8) against #1"
+    assert desk.bench.headline.title.text() == "Run #2 (int8) vs #1"
     assert any("same names" in finding.text for finding in entry.run.findings)
     table = desk.bench.table
     assert {"int8_error", "precision"} <= set(table.table.keys)

@@ -45,7 +45,7 @@ def test_toggle_fp16_and_image_storage_and_rerun(desk):
     conv = desk.state.comparison.current_steps[1]
     assert (conv.engine, conv.precision, conv.storage) == ("vulkan", "fp16s", "image")
     headline = desk.bench.headline
-    assert headline.title.text() == "Run #2 against #1"
+    assert headline.title.text() == "Run #2 vs #1"
     assert headline.values["Time"].text() == format_time(after.total_ms)
     assert headline.values["Peak memory"].text() == format_bytes(after.peak_bytes)
     assert 1e-2 > after.output_error > 10 * before.output_error

@@ -49,6 +49,18 @@ def script():
 play(script())
 """
 
+NAMED = """
+from layerscope.engine.model.spec import Spec
+from layerscope.engine.samples import write_sample
+window = start(Worker(), Spec(str(write_sample("mobile"))))
+
+def script():
+    yield from until(lambda: not window.state.main_lane.busy)
+    print(*(entry.run.config for entry in window.state.runs))
+
+play(script())
+"""
+
 FAULTS = """
 import gc, threading
 window = start(Worker(), sample="mobile")
@@ -61,7 +73,7 @@ from PySide6.QtTest import QTest
 def script():
     graph = window.workbench.graph
     yield from until(lambda: len(window.state.runs) == 2 and graph.scene)
-    charts = window.workbench.show_view("Charts")
+    charts = window.workbench.show_view("Charts").panel
     yield from until(lambda: not charts.is_empty and not charts.busy)
 
     graph.canvas.card_at = None
@@ -70,7 +82,8 @@ def script():
     print(window.notices.shown["fault"].text)
 
     window.notices.withdraw("fault")
-    plot = charts.charts["Time"]
+    from layerscope.app.views.plots.layers import Figure
+    plot = charts.charts[Figure.TIME]
     del plot.small_font  # the bars now fail in the middle of a paint
     plot.x_axis.setHeight(40)
     plot.viewport().update()
@@ -96,6 +109,10 @@ def lines_of(code, tmp_path, monkeypatch):
 
 def test_the_plots_are_imported_after_the_start_and_before_they_are_opened(tmp_path, monkeypatch):
     assert lines_of(PRELOADING, tmp_path, monkeypatch) == ["at first: []", "for the plots: []"]
+
+
+def test_a_model_named_on_the_command_line_is_profiled_at_once(tmp_path, monkeypatch):
+    assert lines_of(NAMED, tmp_path, monkeypatch) == ["cpu"]
 
 
 def test_a_fault_is_a_notice_and_garbage_is_collected_on_the_windows_thread_alone(tmp_path, monkeypatch):

@@ -62,7 +62,7 @@ def test_an_unrelated_model_is_compared_only_if_its_run_is_pinned(desk):
     assert desk.bench.headline.title.text() == "Run #2"
     assert desk.bench.runs.where(desk.state.current) == "face · Some CPU"
     show(desk, run)
-    assert desk.bench.headline.title.text() == "Run #3 against #1"
+    assert desk.bench.headline.title.text() == "Run #3 vs #1"
     desk.state.toggle_pin(desk.state.runs[1])
     assert desk.state.comparison.compared.number == 2
 

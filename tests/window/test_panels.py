@@ -10,6 +10,12 @@ from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QAction, QGuiApplication, QTextDocumentFragment
 from PySide6.QtWidgets import QLabel
 
+from layerscope.app.views.plots.charts import KINDS
+from layerscope.app.views.plots.panel import Panel
+from layerscope.app.views.plots.roofline import RooflineView
+from layerscope.app.views.table.columns import TABLE_COLUMNS
+from layerscope.app.widgets.figures import file_noun
+from layerscope.app.widgets.theme import DARK, LIGHT
 from layerscope.engine.config import OPTIONS
 from layerscope.engine.ir.backend import Device
 from layerscope.engine.results.run import Finding, Importance, Kind, Run, Step
@@ -95,9 +101,9 @@ def test_a_pinned_run_is_the_one_compared_with(two_runs):
     click(1, runs.viewport().width() - 16)
     desk.state.add_runs([made_up_run(desk.state.model, (0, 1, 1, 1, 1))])
     desk.settle()
-    assert desk.bench.headline.title.text() == "Run #3 against #1"
+    assert desk.bench.headline.title.text() == "Run #3 vs #1"
     click(1, 40)
-    assert desk.bench.headline.title.text() == "Run #2 against #1"
+    assert desk.bench.headline.title.text() == "Run #2 vs #1"
     assert desk.toolbar.boxes["pack"].currentText() == "4"
 
 
@@ -207,6 +213,107 @@ def test_every_view_opens_and_the_window_still_fits_a_small_screen(desk):
             assert pages.currentWidget().isVisible()
     assert desk.window.minimumSizeHint().width() <= 1366
     assert desk.window.minimumSizeHint().height() <= 660
+
+
+def test_ordinary_findings_share_one_line_that_opens(two_runs):
+    desk, panel = two_runs, two_runs.bench.findings
+    wrong = Finding("nonfinite", Importance.SERIOUS, "The outputs are NaN. A sum overflows.", 1)
+    usual = [Finding("topic", Importance.ORDINARY, f"Remark {number}.", number) for number in range(3)]
+    desk.state.add_runs([replace(desk.state.current.run, findings=(wrong, *usual))])
+    desk.settle()
+    assert {"The outputs are NaN.", "A sum overflows.", "3 ordinary findings"} <= set(desk.texts(panel).splitlines())
+    assert "Remark" not in desk.texts(panel)
+    desk.click(panel.ordinary_line)
+    assert "Remark 2." in desk.texts(panel)
+    desk.click(panel.cards[-1])
+    assert desk.state.selected == 2
+    desk.click(panel.ordinary_line)
+    assert "Remark 2." not in desk.texts(panel)
+
+
+@pytest.mark.parametrize(
+    ("headline", "detail"),
+    [
+        ("The error is 0.5.", "It grows. Fix it."),
+        ('The outputs differ from "v1. final.param" at "a.".', "Convert it again."),
+        ("One sentence, within 1.9e-03.", ""),
+        ('A name has one " in it. So all is the headline.', ""),
+    ],
+)
+def test_a_findings_headline_is_its_first_sentence(headline, detail):
+    finding = Finding("topic", Importance.NOTABLE, f"{headline} {detail}".strip())
+    assert finding.headline == headline
+    assert finding.detail == detail
+
+
+def test_a_split_has_a_row_only_while_it_is_selected_or_searched_for(desk):
+    desk.open(desk.write("Input x 0 1 x 0=8", "Split fork 1 2 x a b", "BinaryOp sum 2 1 a b y"))
+    view = desk.bench.table
+    assert desk.column("layer") == ["x", "sum"]
+    desk.select("fork")
+    assert desk.column("layer") == ["x", "fork", "sum"]
+    assert [index.row() for index in view.grid.selectionModel().selectedRows()] == [1]
+    desk.select("sum")
+    assert desk.column("layer") == ["x", "sum"]
+    view.filter.setText("split")
+    assert desk.column("layer") == ["fork"]
+
+
+def test_the_columns_menu_lists_every_column_in_a_group(two_runs):
+    view = two_runs.bench.table
+    groups = {x.text(): [item.text() for item in x.menu().actions()] for x in view.column_menu.actions()}
+    assert list(groups) == ["Layer", "Time", "Memory", "Error", "How it ran", "Range of values"]
+    assert sum(map(len, groups.values())) == len(TABLE_COLUMNS)
+    assert "Time before" in groups["Time"]
+    view.column_actions["time_before"].trigger()
+    assert "time_before" in view.table.keys
+    view.column_menu.aboutToShow.emit()
+    assert view.column_actions["time_before"].isChecked()
+    assert not view.column_actions["cosine"].isChecked()
+
+
+def test_the_timeline_the_roofline_and_the_samples_are_kinds_of_chart(two_runs):
+    assert two_runs.bench.details.names == ["Layers", "Totals", "Memory", "Charts"]
+    charts = two_runs.show("Charts")
+    for kind in KINDS:
+        panel = charts.show_kind(kind.name)
+        two_runs.settle()
+        assert [x for x in charts.findChildren(Panel) if x.isVisible()] == [panel]
+        assert isinstance(panel, kind.panel)
+    assert not panel.is_empty
+    assert charts.choice.isVisible()
+    assert not charts.findChild(RooflineView).measure_button.isVisible()
+
+
+@pytest.mark.parametrize("enlarged", ["centre", "details"])
+def test_panels_keep_their_widths_as_tabs_change(two_runs, enlarged):
+    bench, pages = two_runs.bench, getattr(two_runs.bench, enlarged)
+    sizes = [dock.size() for dock in bench.docks.values()]
+    two_runs.click(pages.enlarge_button)
+    for name in pages.names * 2:
+        two_runs.show(name)
+        assert bench.docks["Runs"].width() == sizes[0].width()
+    two_runs.click(pages.enlarge_button)
+    assert [dock.size() for dock in bench.docks.values()] == sizes
+
+
+def test_the_graph_gets_over_a_quarter_of_a_small_window(two_runs):
+    graph, window = two_runs.bench.graph, two_runs.window
+    assert graph.width() * graph.height() > 0.28 * window.width() * window.height()
+
+
+@pytest.mark.parametrize("palette", [LIGHT, DARK], ids=["light", "dark"])
+def test_no_other_series_has_a_runs_colour(palette):
+    colours = {palette.of_run(position) for position in range(6)}
+    assert len(colours) == 6
+    assert not colours & {*palette.categories, palette.better, palette.worse, palette.warning, palette.error}
+
+
+@pytest.mark.parametrize(
+    ("names", "noun"), [(["a.JPG", "notes.txt"], "photo"), (["a.npy"], "array"), (["a.png", "b.npy"], "file")]
+)
+def test_a_set_is_called_by_what_it_holds(names, noun):
+    assert file_noun(names) == noun
 
 
 def test_no_two_menu_entries_share_a_shortcut(desk):

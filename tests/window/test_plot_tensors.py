@@ -90,7 +90,7 @@ def test_a_blob_is_shown_in_two_runs(desk, tmp_path):
     assert view.detail_key.entries[0][0] == "fp16 pack4 buffer as 2×12×12×4, 2.25 KiB"
     assert view.element in view.memory.cells
 
-    view.against_box.setCurrentText("vs #1 cpu")
+    view.beside_box.setCurrentText("beside #1 cpu")
     desk.settle()
     assert view.maps.maps[1].title.text() == "#1 cpu"
     desk.will_choose(tmp_path / "conv.npy")

@@ -9,7 +9,7 @@ from window.made_up import MARKUP, click, colour_at, forked, plain, run, settle,
 
 from layerscope.app.session.state import State
 from layerscope.app.views.plots import axes
-from layerscope.app.views.plots.layers import LayerCharts
+from layerscope.app.views.plots.layers import Figure, LayerCharts
 from layerscope.app.views.plots.memory import MemoryView, live_by_cause
 from layerscope.app.views.plots.plot import Plot
 from layerscope.app.views.plots.roofline import RooflineView
@@ -120,7 +120,7 @@ def test_a_hidden_view_does_no_work(qtbot, two_runs, kind):
 
 def test_charts_show_both_runs_and_share_the_selection(qtbot, two_runs):
     view = shown(qtbot, LayerCharts(two_runs))
-    time, memory = view.charts["Time"], view.charts["Memory"]
+    time, memory = view.charts[Figure.TIME], view.charts[Figure.MEMORY]
     assert keys(view)[:2] == ["#2 cpu,precision=fp16s", "#1 cpu"]
     assert colour_at(time, LEFT, 2.5) == QColor(LIGHT.accent)
     assert colour_at(time, LEFT, 4.5).name() not in (LIGHT.accent, LIGHT.surface)
@@ -136,9 +136,9 @@ def test_charts_show_both_runs_and_share_the_selection(qtbot, two_runs):
 
 def test_the_change_chart_has_bars_only_for_clear_changes(qtbot, two_runs):
     view = shown(qtbot, LayerCharts(two_runs))
-    view.choice.setCurrentText("Change in time")
+    view.show_figures((Figure.CHANGE,))
     settle(qtbot, view)
-    plot = view.charts["Change in time"]
+    plot = view.charts[Figure.CHANGE]
     assert [colour_at(plot, *point).name() for point in ((LEFT, -1.5), (RIGHT, 1.5))] == [LIGHT.better, LIGHT.worse]
     assert view.heights[plot][STEM] == -INF
 
@@ -146,7 +146,7 @@ def test_the_change_chart_has_bars_only_for_clear_changes(qtbot, two_runs):
 def test_the_error_chart_puts_what_is_not_finite_on_top(qtbot, state):
     state.add_runs([run(forked(), errors=(0, 1e-6, 1e-6, 1e-3, INF, INF))])
     view = shown(qtbot, LayerCharts(state))
-    heights = view.heights[view.charts["Error"]]
+    heights = view.heights[view.charts[Figure.ERROR]]
     assert heights[STEM] == pytest.approx(-6)
     assert heights[SUM] > heights[LEFT]
     assert "Not finite" in keys(view)

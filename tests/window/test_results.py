@@ -25,7 +25,7 @@ def view(desk):
 def test_a_dropped_folder_is_listed_worst_first_and_choosing_shows_an_inputs_errors(desk, view):
     run = desk.state.current.run
     errors = {result.name: result.output_error for result in run.inputs}
-    assert "3 inputs" in desk.toolbar.input_button.text()
+    assert "3 photos" in desk.toolbar.input_button.text()
     assert view.sheet.name == run.shown_input == max(errors, key=errors.get)
     assert not any(view.inputs.item(row).icon().isNull() for row in range(3))
     before = desk.column("rel_error")

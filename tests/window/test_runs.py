@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QInputDialog, QPushButton
 from window import made_up
 
 from layerscope.app.session import profiling, state
+from layerscope.app.views.plots.layers import Figure
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.report import Report
 from layerscope.engine.support.errors import Problem, Severity
@@ -71,14 +72,14 @@ def test_pinned_runs_stand_side_by_side_in_the_table_and_the_charts(desk):
     for entry in desk.state.runs[:3]:
         desk.state.toggle_pin(entry)
     desk.settle()
-    assert desk.bench.headline.title.text() == "Run #4 against #1, #2, #3"
+    assert desk.bench.headline.title.text() == "Run #4 vs #1, #2, #3"
     times = [desk.column(f"time_ms{run}")[1] for run in ("", "#1", "#2", "#3")]
     assert times == ["2.00 ms", "9.00 ms", "8.00 ms", "7.00 ms"]
     table = desk.bench.table.table
     assert [table.bar(table.rows[1], key) for key in ("time_ms", "time_ms#1")] == [2 / 9, 1]
     desk.state.toggle_pin(desk.state.runs[0])
-    charts = desk.show("Charts")
-    assert charts.heights[charts.charts["Time"]][1] == 8
+    charts = desk.show("Charts").panel
+    assert charts.heights[charts.charts[Figure.TIME]][1] == 8
     assert len(set(charts.run_colours().values())) == 3
 
 
@@ -93,6 +94,7 @@ def test_a_split_and_a_view_take_no_memory_and_the_csv_has_the_window(desk):
     layers = "Input x 0 1 x 0=8 1=8 2=3", "Convolution conv 1 1 x y 0=8 1=3 11=1 3=2 6=72", "Split fork 1 2 y a b"
     desk.open(desk.write(*layers, "Flatten flat 1 1 a c", "Pooling all 1 1 b d 0=1 4=1"))
     desk.run(pack="1")
+    desk.select("fork")
     memory = dict(zip(desk.column("type"), desk.column("memory"), strict=True))
     assert desk.column("kernel")[desk.column("layer").index("flat")] == "view"
     assert memory["Split"] == memory["Flatten"] == "0 B" != memory["Convolution"]
@@ -100,6 +102,21 @@ def test_a_split_and_a_view_take_no_memory_and_the_csv_has_the_window(desk):
     with (desk.folder / "out.csv").open(encoding="utf-8-sig") as file:
         rows = {x["layer"]: (x["kernel_size"], x["stride"], x["input"]) for x in csv.DictReader(file)}
     assert (rows["conv"], rows["all"]) == (("1x3", "2x2", "made up"), ("", "", "made up"))
+
+
+def test_opening_and_closing_models_never_goes_back_to_an_earlier_run(desk):
+    desk.open()
+    desk.run()
+    for count in (1, 2):
+        layers = (f"ReLU r{n} 1 1 b{n} b{n + 1}" for n in range(count))
+        desk.open(desk.write("Input b0 0 1 b0 0=4", *layers, name=f"{count}.param"))
+        assert desk.state.model.name == f"{count}.param"
+    for name in desk.bench.centre.names * 2:
+        desk.show(name).setFocus()
+        assert desk.state.current is None
+    desk.will_answer("Discard")
+    desk.menu("Close")
+    assert desk.state.model is None
 
 
 def test_the_side_panels_keep_their_widths_on_a_second_launch(new_desk):

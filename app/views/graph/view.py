@@ -23,7 +23,6 @@ from ...widgets.controls import (
     frame,
     icon,
     label,
-    menu_button,
     row,
     search_box,
 )
@@ -42,7 +41,7 @@ from .scene import Focus, Scene, compose
 from .search import first_wrong, ranked, search
 
 _ZOOM_STEP = 1.3
-_STRIP_AND_LEGEND = 80  # pixels
+_LEGEND_HEIGHT = 42  # pixels
 _Keys = str | QKeySequence.StandardKey
 
 
@@ -73,7 +72,8 @@ class GraphView(View):
         self._pages.addWidget(frame(column(None, self.placeholder, row(None, self.cancel_button, None), None)))
         drawing = row(self.canvas, self.minimap, spacing=0)
         self._pages.addWidget(frame(column(drawing, self.legend_bar, grows=drawing)))
-        self.setLayout(column(self._strip(), self._pages))
+        self.setLayout(self._pages)
+        self.controls = self._make_controls()
         self.setFocusProxy(self.canvas)
         self.canvas.layer_chosen.connect(state.select)
         self.canvas.block_opened.connect(self.open_block)
@@ -122,45 +122,47 @@ class GraphView(View):
         self.export_action = QAction("Export &Graph…", self)
         self.export_action.triggered.connect(self._ask_where_to_export)
 
-    def _strip(self) -> QWidget:
-        self.search_box = search_box("Find layer, blob or type", self._search)
+    def _make_controls(self) -> QWidget:
+        self.search_box = search_box("Find layer or blob", self._search)
         self.search_box.setMinimumWidth(110)
         self.search_box.returnPressed.connect(self._find_next)
         for keys, slot in (("Shift+Return", self._find_previous), ("Escape", self._end_search)):
             QShortcut(QKeySequence(keys), self.search_box, slot).setContext(Qt.ShortcutContext.WidgetShortcut)
         self.count = label("", "muted")
-        self.mode_box = chooser("Colour by", (mode.value for mode in Mode), self.invalidate)
+        self.mode_box = chooser("Colour by", (mode.value for mode in Mode), self.invalidate, "What the colours show")
         self.overview_button = button("Overview", self.close_blocks, tip="Close all blocks")
+        self.overview_button.setParent(self.canvas)
+        self.overview_button.move(8, 8)
+        self.overview_button.setCursor(Qt.CursorShape.ArrowCursor)
         self.overview_button.hide()
-        tools = []
-        pictures = {"path": self.path_action, **dict(zip(("zoom-in", "zoom-out", "fit"), self.zooms, strict=True))}
-        for name, action in pictures.items():
-            action.setIcon(icon(name))
-            action.setIconVisibleInMenu(False)
-            action.setToolTip(tooltip(f"{action.iconText()} ({action.shortcut().toString()})"))
-            tools.append(QToolButton())
-            tools[-1].setDefaultAction(action)
+        fit, fit_button = self.zooms[-1], QToolButton()
+        fit.setIcon(icon("fit"))
+        fit.setIconVisibleInMenu(False)
+        fit.setToolTip(tooltip(f"{fit.iconText()} ({fit.shortcut().toString()})"))
+        fit_button.setDefaultAction(fit)
         more = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
         more.setIcon(icon("more"))
         more.setAccessibleName("More")
-        more.setMenu(self._menu([*self.options, self.export_action]))
-        left = self.search_box, self.count, self.overview_button
-        right = label("Colour", "muted"), self.mode_box, menu_button("Go to", self._menu(self.jumps))
-        parts = row(*left, None, *right, row(*tools, more, spacing=0), margins=(8, 4, 6, 4))
-        parts.setStretch(0, 3)
-        return frame(parts, "tabs")
+        more.setMenu(self._menu(self.jumps, self.zooms, self.options, [self.export_action]))
+        self.focus_order = self.search_box, self.mode_box, fit_button, more, self.canvas
+        finder = row(None, self.count, self.search_box)
+        finder.setStretch(2, 100)
+        colouring = label("Colour", "muted"), self.mode_box
+        return frame(row(finder, *colouring, row(fit_button, more, spacing=0), grows=finder))
 
-    def _menu(self, actions: list[QAction]) -> QMenu:
+    def _menu(self, *groups: list[QAction]) -> QMenu:
         menu = QMenu(self)
-        menu.addActions(actions)
+        for actions in groups:
+            menu.addSeparator()
+            menu.addActions(actions)
         return menu
 
     @property
     def mode(self) -> Mode:
-        return Mode(self.mode_box.currentText())
+        return list(Mode)[self.mode_box.currentIndex()]
 
     def colour_by(self, mode: Mode) -> None:
-        self.mode_box.setCurrentText(mode.value)
+        self.mode_box.setCurrentIndex(list(Mode).index(mode))
 
     def focus_search(self) -> None:
         self.search_box.setFocus()
@@ -191,7 +193,7 @@ class GraphView(View):
         opened = self._all_opened()
         blocks = self._outline.shown(opened) if self._outline and self.blocks_action.isChecked() else []
         self.overview_button.setVisible(bool(blocks and opened))
-        return (yield from build(model, folded, blocks, opened, (self.width(), self.height() - _STRIP_AND_LEGEND)))
+        return (yield from build(model, folded, blocks, opened, (self.width(), self.height() - _LEGEND_HEIGHT)))
 
     def _all_opened(self) -> frozenset[range]:
         around = self._outline.around(self._sought) if self._outline and self._sought is not None else ()

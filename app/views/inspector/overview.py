@@ -96,7 +96,7 @@ def _peak(page: Page, run: Run) -> None:
     _link(page, peak, format_bytes(sum(parts.values())), "At ")
     for name, size in parts.items():
         if size:
-            page.pair(name, "−" * (size < 0) + format_bytes(abs(size)))
+            page.pair(name, f"−{format_bytes(-size)}" if size < 0 else format_bytes(size))
 
 
 def _errors(page: Page, run: Run) -> None:

@@ -58,8 +58,8 @@ class Inspector(View):
         self.text.document().setDocumentMargin(10)
         self.text.anchorClicked.connect(lambda url: state.select(int(url.path())))
         self.back_button = icon_button("left", "Back to the overview", lambda: state.select(None))
-        title = column(self.name, self.kind)
-        header = row(self.back_button, title, self.mask_button, spacing=4, margins=(12, 5, 10, 5), grows=title)
+        below = row(self.back_button, self.kind, self.mask_button, spacing=4, grows=self.kind)
+        header = column(self.name, below, spacing=2, margins=(12, 5, 10, 5))
         self.setLayout(column(frame(header, "tabs"), self.text))
 
     def refresh(self) -> None:

@@ -1,6 +1,7 @@
 """Charts of each layer's time, memory and error, beside the compared runs'."""
 
 from collections.abc import Callable, Mapping
+from enum import Enum
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from ....engine.ir.tensor import Array
 from ....engine.results.run import Step
 from ...session.state import State
 from ...widgets.changes import memory_of
-from ...widgets.controls import chooser, row
+from ...widgets.controls import row
 from ...widgets.figures import added_time, printable, step_lines
 from ...widgets.legend import Keys
 from ...widgets.slices import Sliced
@@ -19,50 +20,64 @@ from .boxes import bars
 from .panel import Panel
 from .plot import Plot, extent, figures, logarithms
 
-_ALL = "Time, memory, error"
 _AXIS_WIDTH = 72
+
+
+class Figure(Enum):
+    TIME = "Time"
+    CHANGE = "Change in time"
+    MEMORY = "Memory"
+    ERROR = "Error"
 
 
 class LayerCharts(Panel):
     def __init__(self, state: State) -> None:
         super().__init__(state)
         self.charts = {
-            "Time": Plot(COUNTS, TIMES, "Layer", "Time"),
-            "Change in time": Plot(COUNTS, TIMES, "Layer", "Change in time"),
-            "Memory": Plot(COUNTS, SIZES, "Layer", "Memory"),
-            "Error": Plot(COUNTS, ERRORS, "Layer", "Relative error"),
+            Figure.TIME: Plot(COUNTS, TIMES, "Layer", "Time"),
+            Figure.CHANGE: Plot(COUNTS, TIMES, "Layer", "Change in time"),
+            Figure.MEMORY: Plot(COUNTS, SIZES, "Layer", "Memory"),
+            Figure.ERROR: Plot(COUNTS, ERRORS, "Layer", "Relative error"),
         }
         self.heights: dict[Plot, Array] = {}  # of each layer's tallest mark
-        self.choice = chooser("Chart", [_ALL, *self.charts], self.invalidate)
+        self._shown: tuple[Figure, ...] = (Figure.TIME, Figure.MEMORY, Figure.ERROR)
         plots = list(self.charts.values())
         for position, plot in enumerate(plots):
             plot.y_axis.setWidth(_AXIS_WIDTH)
             plot.box.sigRangeChangedManually.connect(self._fit_heights)
             for other in plots[:position]:
                 plot.follow(other)
-        self.assemble(row(*plots, spacing=0), self.choice, stacks=True)
+        self.assemble(row(*plots, spacing=0), stacks=True)
+
+    def show_figures(self, shown: tuple[Figure, ...]) -> None:
+        self._shown = shown
+        self.invalidate()
 
     def draw(self) -> Sliced[None]:
         count = len(self.need_run().run.info.layers)
         self._x = np.arange(count)
         self._steps, self._before = self.state.comparison.current_steps, self.state.comparison.compared_steps
-        chosen = self.choice.currentText()
-        drawers = {"Time": self._time, "Change in time": self._change, "Memory": self._memory, "Error": self._error}
+        drawers = {
+            Figure.TIME: self._time,
+            Figure.CHANGE: self._change,
+            Figure.MEMORY: self._memory,
+            Figure.ERROR: self._error,
+        }
         keys = self.run_keys()
-        for name, plot in self.charts.items():
-            plot.setVisible(name == chosen or (chosen == _ALL and name != "Change in time"))
+        if Figure.CHANGE in self._shown:  # its bars have no run's colour
+            keys = [(" vs ".join(text for text, _ in keys[:2]), None)]
+        for figure, plot in self.charts.items():
+            plot.setVisible(figure in self._shown)
             plot.begin()
-            if not plot.isHidden():
-                keys += drawers[name](plot)
+            if figure in self._shown:
+                keys += drawers[figure](plot)
                 plot.respond(partial(self._layer_at, plot), self._tip, self.state.select)
                 yield
-        if chosen == "Change in time":
-            keys[: len(self.run_keys())] = [(" against ".join(text for text, _ in self.run_keys()[:2]), None)]
         self.key.set(keys)
 
     def _fit_heights(self) -> None:
         """Lets the bars in view fill the height, once a zoom has left a taller one behind."""
-        for plot in (self.charts["Time"], self.charts["Memory"]):
+        for plot in (self.charts[Figure.TIME], self.charts[Figure.MEMORY]):
             low, high = plot.box.viewRange()[0]
             if not plot.isHidden() and (top := self.heights[plot][(self._x >= low) & (self._x <= high)].max(initial=0)):
                 plot.box.setYRange(0, top * 1.06, padding=0)
@@ -84,7 +99,7 @@ class LayerCharts(Panel):
             plot.note(otherwise, len(self._x) / 2 - 0.5, sum(y) / 2, (0.5, 0.5))
 
     def _others(self, figure: Callable[[Step], float | None]) -> list[tuple[Array, str]]:
-        """The figures and the colour of each run but the current one."""
+        """Returns the figures and the colour of each run but the current one."""
         others = list(self.run_colours().items())[1:]
         return [(self._of(self.state.comparison.steps(entry), figure), colour) for entry, colour in others]
 
@@ -142,7 +157,7 @@ class LayerCharts(Panel):
         before = [values for values, _ in others]
         broken = np.isinf(raw)
         low, high = extent(errors, own, *before, margin=0.1, least=2)
-        ceiling = high + (high - low) * 0.1 * broken.any()
+        ceiling = high + (high - low) * 0.1 if broken.any() else high
         own_colour = palette.categorical(3)
         plot.dots(self._x, own, own_colour, 6 if len(own) < 150 else 3, symbol="s")
         for values, colour in (*others, (errors, palette.accent)):
@@ -157,7 +172,7 @@ class LayerCharts(Panel):
         return [*keys, ("Not finite" if broken.any() else "", palette.error)]
 
     def _layer_at(self, plot: Plot, x: float, y: float) -> int | None:
-        """Where several layers share a pixel, the one that shows there."""
+        """Returns the layer under the pointer: the tallest, where several share a pixel."""
         reach = max(plot.slack(2)[0], 0.5)
         near = np.flatnonzero(abs(self._x - x) <= reach)
         return int(near[self.heights[plot][near].argmax()]) if len(near) else None

@@ -1,4 +1,4 @@
-"""What the plotting views have in common: a strip with controls and a key, and an empty state."""
+"""The base of the plotting views: controls, a key, and a message for when there is nothing to draw."""
 
 from collections.abc import Sequence
 
@@ -53,7 +53,7 @@ def refill(box: QComboBox, items: Sequence[str]) -> None:
 
 @guarded
 class Panel(View):
-    """Subclasses call `assemble`, and override `draw` and `mark_selection`."""
+    """A view of plots. Subclasses call `assemble`, and override `draw` and `mark_selection`."""
 
     def __init__(self, state: State, *signals: SignalInstance) -> None:
         super().__init__(state, state.runs_changed, *signals)
@@ -64,13 +64,13 @@ class Panel(View):
         state.selection_changed.connect(self._selection_changed)
 
     def assemble(self, body: QBoxLayout, *controls: Part, stacks: bool = False) -> None:
-        """With `stacks`, the plots stand side by side in a low panel, and above each other in a tall one."""
+        """Lays the panel out. With `stacks`, the plots stand above each other if it is tall enough."""
         self._stacking = body if stacks else None
         self._pages.addWidget(self.placeholder)
         self._body = frame(body)
         self._pages.addWidget(self._body)
-        self.strip = frame(row(self.key, *controls, margins=(10, 4, 8, 0)))
-        self.setLayout(column(self.strip, self._pages))
+        self.controls = frame(row(None, *controls))
+        self.setLayout(column(row(self.key, margins=(10, 4, 8, 0)), self._pages))
         self._pages.setCurrentIndex(0)
 
     @property
@@ -82,11 +82,11 @@ class Panel(View):
         return self._drawing.busy
 
     def draw(self) -> Sliced[None] | None:
-        """May be a generator, which pauses between the parts that take long for a large model."""
+        """Draws the plots, or raises `Empty`. It may be a generator that pauses between its slow parts."""
         raise NotImplementedError
 
     def mark_selection(self) -> None:
-        """Called after `draw`, and when only the selection has changed."""
+        """Marks the selected layer. It is called after `draw`, and when only the selection has changed."""
 
     def invalidate(self) -> None:
         self._drawing.cancel()
@@ -97,7 +97,7 @@ class Panel(View):
         self._hold(self.busy)
 
     def _hold(self, held: bool) -> None:
-        """Half-drawn plots are neither painted nor pointed at."""
+        """Stops, or resumes, painting and mouse events, so that half-drawn plots get neither."""
         self._body.setUpdatesEnabled(not held)
         self._body.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents, held)
 

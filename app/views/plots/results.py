@@ -1,4 +1,4 @@
-"""What the model says about each input, beside what the baseline says: the worst input first."""
+"""The model's answer for each photo or array, beside the baseline's, the worst first."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,8 +23,19 @@ from ....engine.tasks.requests import Profile
 from ...session import tasks
 from ...session.jobs import nothing
 from ...session.session import Session
-from ...widgets.controls import Fetcher, Placeholder, button, chooser, column, icon_button, pixmap_of, set_role
-from ...widgets.figures import printable
+from ...widgets.controls import (
+    Fetcher,
+    Placeholder,
+    button,
+    chooser,
+    column,
+    frame,
+    icon_button,
+    pixmap_of,
+    row,
+    set_role,
+)
+from ...widgets.figures import file_noun, printable
 from ...widgets.guard import guarded
 from ...widgets.theme import tooltip
 from .linked_pictures import LinkedPictures
@@ -46,7 +57,7 @@ class ResultsView(Panel):
         self.inputs = QListWidget()
         self.inputs.setViewMode(QListWidget.ViewMode.IconMode)
         self.inputs.setMovement(QListWidget.Movement.Static)
-        self.inputs.setAccessibleName("Inputs, the worst first")
+        self.inputs.setAccessibleName("Results, the worst first")
         self.inputs.setWrapping(False)
         self.inputs.setIconSize(_THUMBNAIL)
         self.inputs.setHorizontalScrollMode(QListWidget.ScrollMode.ScrollPerPixel)
@@ -62,23 +73,25 @@ class ResultsView(Panel):
         self.task_box.textActivated.connect(lambda task: self._rerun(task=task, decoder=AUTO))
         self.decoder_box.textActivated.connect(lambda decoder: self._rerun(task="detect", decoder=decoder))
         self.labels_button = button("Labels…", self._choose_labels, tip="Class names: a text file or a metadata.yaml")
-        self.export_button = icon_button("export", "Save every input's pictures as PNG…", self._export)
+        self.export_button = icon_button("export", "Save all the pictures as PNG…", self._export)
         body = column(self.pictures, self.waiting, self.inputs, spacing=4, margins=(8, 4, 8, 6))
-        self.assemble(body, self.task_box, self.decoder_box, self.labels_button, self.export_button)
+        self._task_controls = frame(row(self.task_box, self.decoder_box, self.labels_button, self.export_button))
+        self.assemble(body, self._task_controls)
 
     def draw(self) -> None:
-        self.strip.hide()
+        self._task_controls.hide()
         entry = self.need_run()
         run, spec = entry.as_measured, self._spec(entry)
         if not run.inputs:
-            raise Empty("This run holds no results", "Run the model (F5) to see what it makes of its inputs.")
-        self.strip.show()
+            raise Empty("This run holds no results", "Run the model (F5) to see its answers.")
+        self._task_controls.show()
         self._show_controls(run, spec)
         if run is not self._listed:
             with QSignalBlocker(self.inputs):
                 self._list(entry)
         result = self._results[self.inputs.currentRow()]
-        order = f"{len(self._results):,} inputs below, the worst first" * (len(self._results) > 1)
+        count, noun = len(self._results), file_noun(other.name for other in self._results)
+        order = f"{count:,} {noun}s below, the worst first" if count > 1 else ""
         self.key.set([(printable(result.name), None), (result_text(result), None), (order, None)])
         answer = (
             self._sheets.get(spec, run, [result.name]) if spec else Error("A report holds none. Run its model again.")
@@ -92,7 +105,7 @@ class ResultsView(Panel):
         self._fetch_thumbnails()
 
     def _spec(self, entry: Entry | None) -> Spec | None:
-        """The run's own, with the labels that have been chosen since."""
+        """Returns the run's spec with the labels that were chosen since, or None if it cannot run again."""
         shown = self.state.spec
         if not (entry and entry.run.subject and entry.may_run_again and shown):
             return None
@@ -115,12 +128,12 @@ class ResultsView(Panel):
             item = QListWidgetItem(_brief(entry.run, result), self.inputs)
             item.setSizeHint(self._cell)
             item.setToolTip(tooltip(result_text(result), title=result.name))
-        chosen = (row for row, x in enumerate(self._results) if entry.measured and x.name == entry.run.shown_input)
+        chosen = (at for at, x in enumerate(self._results) if entry.measured and x.name == entry.run.shown_input)
         self.inputs.setCurrentRow(next(chosen, 0))
         self.inputs.setVisible(len(self._results) > 1)
 
     def _choose_input(self) -> None:
-        """The pictures are asked for first, since they come sooner than the layers' errors."""
+        """Shows the chosen photo. Its pictures are asked for first, since they come sooner than the layers' errors."""
         self.refresh()
         if (entry := self.state.current) and (spec := self._spec(entry)):
             request = spec, entry.as_measured, self._results[self.inputs.currentRow()].name
@@ -139,11 +152,11 @@ class ResultsView(Panel):
             self.pictures.show_all(self.sheet, shown)
 
     def _fetch_thumbnails(self) -> None:
-        """Only those in view."""
+        """Asks for the thumbnails that are in view and still missing."""
         listed, spec = self._listed, self._spec(self.state.current)
         first = self.inputs.horizontalScrollBar().value() // self._cell.width()
         rows = range(first, min(first + self.width() // self._cell.width() + 2, self.inputs.count()))
-        wanted = {self._results[row].name: row for row in rows if self.inputs.item(row).icon().isNull()}
+        wanted = {self._results[at].name: at for at in rows if self.inputs.item(at).icon().isNull()}
 
         def fetched(images: dict[str, Image]) -> None:
             for name, image in images.items() if listed is self._listed else ():

@@ -20,7 +20,7 @@ from ...widgets.figures import BETWEEN_LAYERS, printable, run_title
 from ...widgets.groups import WAYS, WAYS_EXPLAINED, groups_of
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced
-from ...widgets.theme import theme, tooltip
+from ...widgets.theme import mix, theme, tooltip
 from .axes import COUNTS, OPERATIONS, SIZES, TIMES, Scale, names
 from .boxes import Boxes
 from .panel import Empty, Panel
@@ -28,8 +28,9 @@ from .plot import Plot, index_near
 
 Share = tuple[str, int | None, float | None]  # a group, a layer of the shown model, and its figure
 _ROW_HEIGHT, _THIN_BAR = 15, 4  # the least pixels for a row, and for each other run's bar in it
-_STRIP_AND_AXIS = 62
+_KEY_AND_AXIS = 46  # pixels
 _NAMED_MEMBERS = 3
+_REMAINDER_EXPLAINED = "Time that lies in no step, such as waiting for the device."
 _UNGROUPED = {kind: f"({BETWEEN_LAYERS.get(kind, 'Not in this model').lower()})" for kind in Kind}
 
 
@@ -63,7 +64,7 @@ class Total:
 
 
 def totals(runs: Sequence[Iterable[Share]], most: int) -> list[Total]:
-    """At most `most` of them: the smallest groups share the last."""
+    """Sums the figures of each group, the largest first. Beyond `most` totals, the smallest groups share the last."""
     by_name: dict[str, Total] = {}
     for position, shares in enumerate(runs):
         for name, layer, amount in shares:
@@ -100,7 +101,7 @@ class TotalsView(Panel):
 
     def _room(self) -> int:
         others = max(len(self.state.comparison.entries) - 1, 1)
-        return max((self.height() - _STRIP_AND_AXIS) // (_ROW_HEIGHT + others * _THIN_BAR), 3)
+        return max((self.height() - _KEY_AND_AXIS) // (_ROW_HEIGHT + others * _THIN_BAR), 3)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
@@ -108,14 +109,14 @@ class TotalsView(Panel):
             self.invalidate()
 
     def draw(self) -> Sliced[None]:
-        title, model = self.choice.currentText(), self.need_model()
+        title, model = list(QUANTITIES)[self.choice.currentIndex()], self.need_model()
         self._quantity, self._rows = QUANTITIES[title], self._room()
         self._groups = yield from groups_of(model, self._way)
         yield
         if self._quantity.needs_run:
-            current = self.need_run()
+            self.need_run()
             self.totals = totals(list(map(self._of_run, self.state.comparison.entries)), self._rows)
-            self.key.set([(run_title(current), None), *self.run_keys()[1:]])
+            self.key.set(self.run_keys())
         else:
             self.totals = totals([self._of_model(model)], self._rows)
             self.key.set([(f"{title} by {self._way}, as the model's files give them", None)])
@@ -128,7 +129,7 @@ class TotalsView(Panel):
         return ((self._groups[layer.index], layer.index, self._quantity.figure(layer)) for layer in model.layers)
 
     def _of_run(self, entry: Entry) -> Iterable[Share]:
-        """A conversion is a type of its own, but belongs to the part of the model that it serves."""
+        """Yields each step's share. A conversion is a type of its own, but otherwise counts to the layer it serves."""
         shown = self.state.comparison.layer_indices(entry)
         by_type = self._way == "type"
         for step in entry.run.steps:
@@ -142,9 +143,16 @@ class TotalsView(Panel):
             yield group, layer, self._quantity.figure(step)
 
     def _colour(self, total: Total) -> QColor:
-        if len(total.groups) > 1 or total.name in _UNGROUPED.values():
-            return QColor(theme.palette.faint)
-        return family_of(total.name).colour if self._way == "type" else QColor(theme.palette.accent)
+        """Returns a bar's colour: the run's, or for a figure from the files its type's. Leftovers are paler."""
+        palette = theme.palette
+        if self._quantity.needs_run:
+            colour = QColor(palette.of_run(0))
+        elif self._way == "type" and len(total.groups) == 1:
+            colour = family_of(total.name).colour
+        else:
+            colour = palette.categorical(2)
+        is_leftover = len(total.groups) > 1 or total.name in _UNGROUPED.values()
+        return mix(colour, palette.surface, 0.5) if is_leftover else colour
 
     def _draw_bars(self) -> None:
         plot, palette, y = self.plot, theme.palette, np.arange(len(self.totals))
@@ -185,7 +193,7 @@ class TotalsView(Panel):
         others = zip(self.state.comparison.entries[1:], total.amounts[1:], strict=False)
         return tooltip(
             self._summary(total),
-            "Time that lies in no step, such as waiting for the device." * (total.name == _UNGROUPED[Kind.OTHER]),
+            _REMAINDER_EXPLAINED if total.name == _UNGROUPED[Kind.OTHER] else "",
             *(f"In {run_title(entry)}: {amount_text(amount)}" for entry, amount in others),
             printable("; ".join(sorted(total.groups)), 400) if len(total.groups) > 1 else "",
             *(f"{printable(model.layers[layer].name)}: {amount_text(amount)}" for amount, layer in largest),

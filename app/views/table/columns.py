@@ -97,7 +97,7 @@ def _all_columns() -> dict[str, TableColumn]:
 
 
 class _Columns(dict[str, TableColumn]):
-    """A key such as "time_ms#2", which `side_by_side` makes, gives that column for run 2."""
+    """The columns by key. A key such as "time_ms#2", which `side_by_side` makes, gives that column for run 2."""
 
     def __missing__(self, key: str) -> TableColumn:
         figure, number = key.split("#")
@@ -110,11 +110,23 @@ class _Columns(dict[str, TableColumn]):
 
 
 def side_by_side(keys: list[str], numbers: list[int]) -> list[str]:
-    """`keys`, with time, memory and error followed by those of the runs with these numbers, in place of changes."""
+    """Returns `keys` with a time, memory and error column for each of these runs, in place of the changes."""
     spread = {key: [f"{key}#{number}" for number in numbers] for key in ("time_ms", "memory", "rel_error")}
     return [each for key in keys if not TABLE_COLUMNS[key].compares for each in (key, *spread.get(key, ()))]
 
 
+def menu_group(key: str) -> str:
+    """Returns the submenu of Columns that lists a column. Unless `_GROUPS` names the column, its unit decides."""
+    named = next((group for group, keys in _GROUPS.items() if key in keys), None)
+    return named or _GROUP_OF_UNIT.get(TABLE_COLUMNS[key].unit, "Layer")
+
+
+_GROUPS = {
+    "Time": ("time_share", "flops", "gflops"),
+    "Range of values": ("nonfinite", "headroom", "underflow_share", "saturated_share"),
+    "How it ran": ("engine", "kernel", "precision", "pack", "storage", "note", "emulated"),
+}
+_GROUP_OF_UNIT = {Unit.MILLISECONDS: "Time", Unit.BYTES: "Memory", Unit.ERROR: "Error", Unit.COSINE: "Error"}
 TABLE_COLUMNS = _Columns(_all_columns())
 USUAL_COLUMNS = (
     *("layer_index", "layer", "type", "shape", "time_ms", "time_change", "memory", "memory_change"),

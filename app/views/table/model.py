@@ -32,6 +32,7 @@ class StepTable(QAbstractTableModel):
         self.rows: list[Row] = []  # filtered and sorted
         self.sort_key, self.descending = "layer_index", False
         self._words: list[str] = []
+        self._shown_split: int | None = None
         self._scale_rows: list[Row] = []
         self._largest: dict[str, float] = {}
 
@@ -48,8 +49,18 @@ class StepTable(QAbstractTableModel):
         self._words = text.casefold().split()
         self.fill(self.all_rows, self.keys)
 
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self._words)
+
+    def show_split(self, layer_index: int | None) -> None:
+        """Gives one Split a row. The others have none unless the filter finds them, since they do no work."""
+        if layer_index != self._shown_split:
+            self._shown_split = layer_index
+            self.fill(self.all_rows, self.keys)
+
     def sort_by(self, key: str) -> None:
-        """Costs start with the largest, and a second call turns the order round."""
+        """Sorts by a column, a cost with the largest first. A second call reverses the order."""
         costly = TABLE_COLUMNS[key].unit is not Unit.TEXT and key != "layer_index"
         self.sort_key, self.descending = key, not self.descending if key == self.sort_key else costly
         self.fill(self.all_rows, self.keys)
@@ -123,13 +134,17 @@ class StepTable(QAbstractTableModel):
         return '"' + cell.replace('"', '""') + '"' if '"' in cell else cell
 
     def _arranged(self) -> list[Row]:
-        rows = [row for row in self.all_rows if self._matches(row)] if self._words else self.all_rows
+        rows = list(filter(self._matches if self._words else self._is_listed, self.all_rows))
         if self.sort_key == "layer_index" or self.sort_key not in self.keys:  # the order they ran in
             return rows[::-1] if self.descending and self.sort_key == "layer_index" else rows
         values = list(map(TABLE_COLUMNS[self.sort_key].value, rows))
         filled = [at for at, value in enumerate(values) if value is not None]
         filled.sort(key=values.__getitem__, reverse=self.descending)
         return [rows[at] for at in filled] + [row for row, value in zip(rows, values, strict=True) if value is None]
+
+    def _is_listed(self, row: Row) -> bool:
+        step = row.step
+        return step.type != "Split" or step.kind is not Kind.LAYER or step.layer_index == self._shown_split
 
     def _matches(self, row: Row) -> bool:
         step = row.step

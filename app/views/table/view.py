@@ -12,17 +12,18 @@ from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.units import Unit
 from ...session.settings import Settings
 from ...session.state import State
-from ...widgets.controls import Index, ShortLabel, View, button, chooser, column, menu_button, row, search_box
+from ...widgets.controls import Index, ShortLabel, View, button, chooser, column, frame, menu_button, row, search_box
 from ...widgets.groups import WAYS, WAYS_EXPLAINED, groups_of
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced, Slicer
-from ...widgets.theme import theme
-from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row, side_by_side
+from ...widgets.theme import theme, tooltip
+from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row, menu_group, side_by_side
 from .model import StepTable, alignment
 from .totals import grouped
 
 _NAMES = ("layer", "type", "output")  # shortened in the middle, since they often differ at the end
 _PADDING = 8
+_BAR_HEIGHT = 3  # a cost bar lies under its figure, so that its end cuts through no digit
 _WIDEST = 190
 _NARROWEST_NOTE = 70
 _LEAST_GROWTH, _MOST_GROWTH = 0.7, 2
@@ -51,12 +52,12 @@ class _Cell(QStyledItemDelegate):
         if length := self.table.bar(line, key):
             unit = TABLE_COLUMNS[key].unit
             fill = colours.categorical({Unit.BYTES: 2, Unit.ERROR: 5, Unit.OPERATIONS: 6}.get(unit, 0))
-            fill.setAlphaF(0.3 if colours.dark else 0.22)
-            bar = QRectF(option.rect.adjusted(3, 3, -3, -3))
-            bar.setWidth(bar.width() * length)
-            painter.fillRect(bar, fill)
+            fill.setAlphaF(0.7)
+            cell = QRectF(option.rect).adjusted(_PADDING, 0, -_PADDING, -1)
+            width = cell.width() * length
+            painter.fillRect(QRectF(cell.right() - width, cell.bottom() - _BAR_HEIGHT, width, _BAR_HEIGHT), fill)
         tone = "muted" if key in ("layer_index", "note") else TABLE_COLUMNS[key].show(line).tone
-        area = option.rect.adjusted(_PADDING, 0, -_PADDING, 0)
+        area = option.rect.adjusted(_PADDING, 0, -_PADDING, -2)
         cut = Qt.TextElideMode.ElideMiddle if key in _NAMES else Qt.TextElideMode.ElideRight
         text = option.fontMetrics.elidedText(self.table.text(line, key), cut, area.width())
         painter.setPen(QColor(getattr(colours, tone)))
@@ -73,18 +74,19 @@ class LayerTable(View):
         self._choosing = False
         self._copying, self._summing = Slicer(self), Slicer(self)
         self.grouping = chooser("Group", ["each layer", *(f"by {x}" for x in WAYS)], self.invalidate, WAYS_EXPLAINED)
-        self.filter = search_box("Filter by name, type or kernel", self.table.filter)
-        self.filter.setMinimumWidth(self.filter.maximumWidth())
+        self.filter = search_box("Filter layers", self.table.filter)
+        self.filter.setToolTip(tooltip("Keeps the rows whose name, type, blob, kernel or note has these words."))
         self.caption = ShortLabel(role="muted", cut=Qt.TextElideMode.ElideRight)
-        self.column_menu = QMenu(self)
-        self.column_menu.aboutToShow.connect(self._list_columns)
+        self.caption.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.column_actions: dict[str, QAction] = {}
+        self.column_menu = self._make_column_menu()
         columns = menu_button("Columns", self.column_menu)
         copy = button(
             "Copy", self.copy, tip="Copy the table for a spreadsheet. If several rows are selected, only those."
         )
-        strip = row(self.filter, self.caption, self.grouping, columns, copy, margins=(10, 6, 10, 2), grows=self.caption)
+        self.controls = frame(row(self.caption, self.filter, self.grouping, columns, copy, grows=self.caption))
         self.grid = self._make_grid()
-        self.setLayout(column(strip, self.grid))
+        self.setLayout(column(self.grid))
         self.table.modelReset.connect(self._rows_changed)
         state.selection_changed.connect(self._follow_selection)
         state.graph_changed.connect(self.grid.scrollToTop)
@@ -112,7 +114,10 @@ class LayerTable(View):
             self._fill(rows, keys)
 
     def _summed(self, model: ModelInfo, rows: list[Row], keys: list[str]) -> Sliced[tuple[list[Row], list[str]]]:
-        """The other runs get columns of their own: a sum has no timed samples by which to judge a change."""
+        """Returns the rows and columns of the groups' sums.
+
+        Other runs get columns of their own, since a sum has no timed samples by which to judge a change.
+        """
         comparison = self.state.comparison
         runs: dict[int, list[Step]] = {}
         for entry in comparison.entries:
@@ -135,7 +140,8 @@ class LayerTable(View):
         self._spread_columns()
 
     def show_column(self, key: str, shown: bool) -> None:
-        self.settings.columns = [other for other in self._chosen() if other != key] + [key] * shown
+        others = [other for other in self._chosen() if other != key]
+        self.settings.columns = [*others, key] if shown else others
         self.refresh()
 
     def copy(self, least_selected: int = 2) -> None:
@@ -174,16 +180,28 @@ class LayerTable(View):
         return grid
 
     def _chosen(self) -> list[str]:
-        usual = [*USUAL_COLUMNS, *["precision"] * bool(self.state.current and self.state.current.is_int8)]
+        usual = list(USUAL_COLUMNS)
+        if self.state.current and self.state.current.is_int8:
+            usual.append("precision")
         return [key for key in self.settings.columns or () if key in TABLE_COLUMNS] or usual
 
-    def _list_columns(self) -> None:
-        self.column_menu.clear()
+    def _make_column_menu(self) -> QMenu:
+        menu = QMenu(self)
+        groups = {name: menu.addMenu(name) for name in dict.fromkeys(map(menu_group, TABLE_COLUMNS))}
         for key, item in TABLE_COLUMNS.items():
-            action = self.column_menu.addAction(item.label)
+            action = self.column_actions[key] = groups[menu_group(key)].addAction(item.label)
             action.setCheckable(True)
-            action.setChecked(key in self._chosen())
-            action.toggled.connect(partial(self.show_column, key))
+            action.triggered.connect(partial(self._toggle_column, key))
+        menu.aboutToShow.connect(self._tick_columns)
+        return menu
+
+    def _toggle_column(self, key: str, *_: object) -> None:
+        self.show_column(key, key not in self._chosen())
+
+    def _tick_columns(self) -> None:
+        chosen = self._chosen()
+        for key, action in self.column_actions.items():
+            action.setChecked(key in chosen)
 
     def _measure_columns(self) -> None:
         measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
@@ -194,14 +212,14 @@ class LayerTable(View):
             if key == "time_change":
                 texts = ["no clear change"]
             elif item.unit in _WIDEST_FIGURES:
-                texts = ["+" * item.compares + _WIDEST_FIGURES[item.unit]]
+                texts = [("+" if item.compares else "") + _WIDEST_FIGURES[item.unit]]
             else:
                 texts = sorted((self.table.text(line, key) for line in [*some, *rows[-1:]]), key=len)[-4:]
             self._widths[key] = min(widest, max(map(measure, [f"{item.label} ▾", *texts])) + 2 * _PADDING + 2)
         self._spread_columns()
 
     def _spread_columns(self) -> None:
-        """The columns share out the room that is left. If it is short, names give way to keep the figures in view."""
+        """Shares the width among the columns. If it is short, names give way to keep the figures in view."""
         keys = self.table.keys
         widths = {key: self._dragged_widths.get(key) or self._widths[key] for key in keys}
         room = self.width() - self.grid.verticalScrollBar().sizeHint().width()
@@ -222,11 +240,11 @@ class LayerTable(View):
 
     def _rows_changed(self) -> None:
         state, shown, total = self.state, len(self.table.rows), len(self.table.all_rows)
-        parts = [f"{shown:,} of {total:,} rows"] if shown < total else []
+        parts = [f"{shown:,} of {total:,} rows"] if self.table.is_filtered else []
         if state.current:
             parts.append(f"Run {state.comparison.title} · {state.current.run.device}")
         else:
-            parts.append("Run the model (F5) to see each layer's time, memory and error")
+            parts.append("Press Run (F5) for times and errors")
         self.caption.setText(" · ".join(parts))
         self.grid.doItemsLayout()  # or the scroll bar still has the range of the old rows
         self._follow_selection()
@@ -241,6 +259,8 @@ class LayerTable(View):
     def _follow_selection(self) -> None:
         if self._choosing:
             return
+        layer = self.state.layer
+        self.table.show_split(layer.index if layer and layer.type == "Split" else None)
         position = self.table.position_of(self.state.selected)
         self._choosing = True
         if position is None:

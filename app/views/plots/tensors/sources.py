@@ -20,6 +20,9 @@ _INTEGERS = (Encoding.INT8, Encoding.PACKED)
 
 @dataclass(frozen=True)
 class Offer:
+    """A tensor that can be shown."""
+
+    name: str  # of the blob or the weights
     title: str
     source: Source
     counterparts: dict[str, Source]  # by title
@@ -27,14 +30,16 @@ class Offer:
 
 
 def offers(state: State, layer: LayerInfo, spec: Spec) -> dict[str, Offer]:
-    """By the name to choose each by: the layer's outputs, its weights, then its inputs."""
+    """Returns the layer's outputs, weights and inputs, keyed by their entries in the list."""
     found = {f"Output {blob}": _blob(state, spec, blob) for blob in layer.outputs}
     for block in layer.weights:
         source = WeightSource(spec, layer.index, block.name)
         rounded: dict[str, Source] = {name: source._replace(rounded_to=element) for name, element in _ROUNDINGS.items()}
         seeded = state.model is not None and state.model.weights_path is None
         title = "Seeded weights" if seeded else f"In the file ({block.encoding})"
-        found[f"Weights {block.name}"] = Offer(title, source, {} if block.encoding in _INTEGERS else rounded)
+        found[f"Weights {block.name}"] = Offer(
+            block.name, title, source, {} if block.encoding in _INTEGERS else rounded
+        )
     found |= {f"Input {blob}": _blob(state, spec, blob) for blob in layer.inputs}
     return {printable(name, 60): offer for name, offer in found.items()}
 
@@ -42,7 +47,7 @@ def offers(state: State, layer: LayerInfo, spec: Spec) -> dict[str, Offer]:
 def _blob(state: State, spec: Spec, blob: str) -> Offer:
     current = state.current
     if current is None or current.run.subject is None or not current.run.baseline:
-        return Offer(REFERENCE.name, BlobSource(spec, REFERENCE.name, blob), {})
+        return Offer(blob, REFERENCE.name, BlobSource(spec, REFERENCE.name, blob), {})
     run, counterparts = current.run, dict[str, Source]()
     baseline = BlobSource(_on_input(current.run.subject, run), current.baseline, blob, is_baseline=True)
     counterparts[printable(baseline_name(current.baseline), 40)] = baseline
@@ -52,6 +57,7 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
         if entry is not current and other.subject and other.baseline and has_blob:
             counterparts[entry.label] = BlobSource(_on_input(other.subject, other, run.shown_input), other.config, blob)
     return Offer(
+        blob,
         current.label,
         BlobSource(_on_input(current.run.subject, run), run.config, blob),
         counterparts,
@@ -60,7 +66,7 @@ def _blob(state: State, spec: Spec, blob: str) -> Offer:
 
 
 def _on_input(spec: Spec, run: Run, wanted: str = "") -> Spec:
-    """Returns the spec of the run as it was measured, on the `wanted` input if it has that, or else the shown one."""
+    """Returns the spec of the run as it was measured, on the `wanted` photo if it has that, or else the shown one."""
     spec = replace(spec, contents=run.contents)
     if len(run.inputs) < 2 or spec.only:
         return spec
@@ -68,7 +74,7 @@ def _on_input(spec: Spec, run: Run, wanted: str = "") -> Spec:
 
 
 def _layout(entry: Entry, blob: str) -> Layout | None:
-    """As the blob's layer wrote it. Of several outputs, a step describes only the first."""
+    """Returns the layout in which a blob was written, or None if unknown, as for most layers' second outputs."""
     info = entry.run.info.blobs.get(blob)
     for index, step in entry.layer_steps.items():
         layer = entry.run.info.layers[index]

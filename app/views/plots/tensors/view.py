@@ -29,12 +29,12 @@ class TensorView(Panel):
         self._offer: Offer | None = None
         self._values = Fetcher(self, "tensor", tasks.inspect_tensor)
         self.tensor_box = chooser("Tensor", (), self.invalidate)
-        self.against_box = chooser("Compare with", (), self.invalidate)
-        for box in (self.tensor_box, self.against_box):
+        self.beside_box = chooser("Show beside", (), self.invalidate)
+        for box in (self.tensor_box, self.beside_box):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
             box.view().setMinimumWidth(280)
-        self.tensor_box.setMinimumContentsLength(16)
-        self.against_box.setMinimumContentsLength(10)
+        self.tensor_box.setMinimumContentsLength(14)
+        self.beside_box.setMinimumContentsLength(12)
         self.channel_box = QSpinBox(prefix="Channel ")
         self.channel_box.setWrapping(True)
         self.channel_box.setKeyboardTracking(False)
@@ -58,7 +58,7 @@ class TensorView(Panel):
         halves.addWidget(self.maps)
         halves.addWidget(frame(column(row(self.tabs, self.detail_key, margins=(2, 0, 8, 0)), self._details)))
         halves.setSizes([1100, 1000])
-        self.assemble(row(halves), self.channel_box, self.tensor_box, self.against_box, self.save_button)
+        self.assemble(row(halves), self.channel_box, self.tensor_box, self.beside_box, self.save_button)
 
     def draw(self) -> None:
         before, self.inspection, self._offer = self.inspection, None, None
@@ -66,7 +66,7 @@ class TensorView(Panel):
         try:
             request = self._choose()
         finally:
-            for control in (self.tensor_box, self.against_box, self.save_button):
+            for control in (self.tensor_box, self.beside_box, self.save_button):
                 control.setVisible(self._offer is not None)
         if (answer := self._values.get(*request)) is None:
             raise Empty("Fetching the values…", "A run keeps only statistics, so a blob is computed again.")
@@ -84,9 +84,9 @@ class TensorView(Panel):
         if layer is None or not (offered := offers(self.state, layer, spec)):
             raise Empty("No tensor is chosen", "Select a layer in the graph or the table to see its blobs and weights.")
         refill(self.tensor_box, list(offered))
-        self._offer = offer = offered[self.tensor_box.currentText()]
-        refill(self.against_box, [f"vs {title}" for title in (*offer.counterparts, "nothing")])
-        other = [*offer.counterparts, ""][self.against_box.currentIndex()]
+        self._offer = offer = list(offered.values())[self.tensor_box.currentIndex()]
+        refill(self.beside_box, [f"beside {title}" for title in (*offer.counterparts, "nothing")])
+        other = [*offer.counterparts, ""][self.beside_box.currentIndex()]
         self._titles = [offer.title, other] if other in offer.counterparts else [offer.title]
         return offer.source, offer.counterparts.get(other)
 
@@ -140,7 +140,9 @@ class TensorView(Panel):
 
     def _save(self) -> None:
         """Writes all of the tensor on the left."""
-        name = re.sub(r"[^\w.-]+", "_", self.tensor_box.currentText().partition(" ")[2]).strip(".") or "tensor"
+        if self._offer is None:
+            return
+        name = re.sub(r"[^\w.-]+", "_", self._offer.name[:60]).strip(".") or "tensor"
         path, _ = QFileDialog.getSaveFileName(self, "Save Tensor", f"{name}.npy", "NumPy array (*.npy)")
         if path and self._offer:
             request = "Saving the tensor", tasks.save_tensor, self._offer.source, path

@@ -16,11 +16,11 @@ _KINDS = "Models and saved blobs (*.onnx *.param *.param.bin *.npz);;All files (
 _WIDEST = 170
 
 
-class AgainstBox(ChoiceBox):
-    """It offers the files that the listed runs name. Only choosing one lets it run."""
+class BaselineBox(ChoiceBox):
+    """Offers the engines and the files that the listed runs name. A file is run only once the user chooses it."""
 
     def __init__(self, session: Session, why_not_engine: Callable[[str], str]) -> None:
-        super().__init__("Against", 7)
+        super().__init__("Baseline", 7)
         self._session, self._why_not_engine = session, why_not_engine
         self.setMaximumWidth(_WIDEST)
         self.activated.connect(self._choose)
@@ -48,5 +48,5 @@ class AgainstBox(ChoiceBox):
         chosen, spec = self.values[position], self._session.state.spec
         if chosen is None:
             folder = os.path.dirname(spec.path) if spec else ""
-            chosen = QFileDialog.getOpenFileName(self, "Choose the original to compare with", folder, _KINDS)[0]
+            chosen = QFileDialog.getOpenFileName(self, "Choose the baseline", folder, _KINDS)[0]
         self._session.choose_baseline(str(chosen or self._session.baseline))
