@@ -81,6 +81,7 @@ def window_(window):
 
 def slow(window):
     run(window, Spec(str(write_sample("mobile"))), "cpu,threads=1")
+    window.workbench.findings.toggle_ordinary()
     window.workbench.show_view("Totals")
 
 

@@ -144,12 +144,12 @@ class Findings(View):
     def _ordinary_line(self, count: int) -> ClickableFrame:
         text, arrow = counted(count, "ordinary finding"), picture("down" if self._shows_ordinary else "right", 14)
         inside = row(arrow, label(text, "muted"), None, spacing=4, margins=(2, 4, 4, 4))
-        line = ClickableFrame(inside, self._toggle_ordinary)
+        line = ClickableFrame(inside, self.toggle_ordinary)
         line.setAccessibleName(text)
         set_role(line, "fold")
         return line
 
-    def _toggle_ordinary(self) -> None:
+    def toggle_ordinary(self) -> None:
         had_focus = self.ordinary_line is not None and self.ordinary_line.hasFocus()
         self._shows_ordinary = not self._shows_ordinary
         self._refresh_in_place()

@@ -68,7 +68,7 @@ LIGHT = Palette(
     worse="#c85200",
     warning="#a86a00",
     error="#c62840",
-    categories=("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6f5bc4", "#999933", "#8a92a3"),
+    categories=("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7b3294", "#999933", "#8a92a3"),
     further_runs=("#8c510a", "#12b5c9", "#2b3040", "#a3c51c"),
     ramp=("#fff8e6", "#fdd98a", "#f79a4b", "#d9484f", "#7d1d67"),
 )
@@ -90,7 +90,7 @@ DARK = Palette(
     worse="#ff9350",
     warning="#e9b44c",
     error="#ff7385",
-    categories=("#4a9fe0", "#e6a92a", "#2fb890", "#d98db8", "#93d3f5", "#ee7733", "#9d8cf0", "#b9b94f", "#8a92a3"),
+    categories=("#4a9fe0", "#e6a92a", "#2fb890", "#d98db8", "#93d3f5", "#ee7733", "#b266e8", "#b9b94f", "#8a92a3"),
     further_runs=("#b08968", "#35e0e8", "#f2f3f7", "#c3ec52"),
     ramp=("#272a3d", "#5b2f73", "#b2426b", "#f08446", "#fbe08a"),
 )

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import (
     QStylePainter,
 )
 
-from ...engine.config import ENGINES
+from ...engine.config import ENGINES, Config
 from ..widgets.controls import Index
 from ..widgets.guard import guarded
 from ..widgets.theme import tooltip
@@ -28,6 +28,7 @@ _MEANINGS = {
     **{name: traits.summary for name, traits in ENGINES.items()},
 }
 REMARK = Qt.ItemDataRole.UserRole + 1  # what else choosing an item does
+_MEANING = Qt.ItemDataRole.UserRole + 2
 BETWEEN = " · "  # a place and its engine
 Choice = tuple[str, object, str]  # what is shown, the value, and why it cannot be chosen
 
@@ -38,7 +39,7 @@ class _Explained(QStyledItemDelegate):
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)
-        meanings = _MEANINGS.get(option.text.rpartition(BETWEEN)[2]), index.data(REMARK)
+        meanings = index.data(_MEANING), index.data(REMARK)
         if meaning := "; ".join(filter(None, meanings)):
             option.text = f"{option.text}  –  {meaning}"
 
@@ -59,6 +60,7 @@ class ChoiceBox(QComboBox):
         self.values = []
         for text, value, refusal in choices:
             item = QStandardItem(text)
+            item.setData(_MEANINGS.get(value.engine if isinstance(value, Config) else str(value)), _MEANING)
             item.setEnabled(not refusal)
             item.setToolTip(tooltip(refusal))
             self.items.appendRow(item)
@@ -66,7 +68,7 @@ class ChoiceBox(QComboBox):
         self.setCurrentIndex(self.values.index(current) if current in self.values else 0)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        """Qt would cut the end off a long name, where a device says that it is software."""
+        """Elides a long name in the middle. Qt would cut off its end, where a device says that it is software."""
         option = QStyleOptionComboBox()
         self.initStyleOption(option)
         cut, room = Qt.TextElideMode.ElideMiddle, self.width() - _BOX_MARGINS

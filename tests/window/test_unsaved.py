@@ -1,6 +1,7 @@
 """A changed model is not lost without a question."""
 
 import pytest
+from PySide6.QtGui import QTextDocumentFragment
 from PySide6.QtWidgets import QMessageBox
 
 from layerscope.app.session.opening import open_model
@@ -93,3 +94,19 @@ def test_a_discarded_model_is_not_asked_about_again_once_the_runs_are_saved(mask
     masked.menu("Close", masked.folder / "runs.json")
     assert (masked.folder / "runs.json").exists()
     assert masked.state.model is None
+
+
+def test_a_models_name_stays_text_in_the_question(desk):
+    open_model(desk.session, Spec(str(desk.write()), origin="<img src=x>&amp;.param"))
+    desk.settle()
+    asked = desk.will_answer("Cancel")
+    desk.menu("Close")
+    assert "<img src=x>&amp;.param" in QTextDocumentFragment.fromHtml(asked[0]).toPlainText()
+
+
+def test_quit_goes_on_once_the_model_is_saved(masked):
+    masked.state.close = lambda: None  # the workers are shared, and slow to start again
+    masked.will_answer("Save")
+    masked.menu("Quit", masked.folder / "out.param")
+    assert (masked.folder / "out.param").exists()
+    assert not masked.window.isVisible()

@@ -131,9 +131,6 @@ class GraphView(View):
         self.count = label("", "muted")
         self.mode_box = chooser("Colour by", (mode.value for mode in Mode), self.invalidate, "What the colours show")
         self.overview_button = button("Overview", self.close_blocks, tip="Close all blocks")
-        self.overview_button.setParent(self.canvas)
-        self.overview_button.move(8, 8)
-        self.overview_button.setCursor(Qt.CursorShape.ArrowCursor)
         self.overview_button.hide()
         fit, fit_button = self.zooms[-1], QToolButton()
         fit.setIcon(icon("fit"))
@@ -144,11 +141,11 @@ class GraphView(View):
         more.setIcon(icon("more"))
         more.setAccessibleName("More")
         more.setMenu(self._menu(self.jumps, self.zooms, self.options, [self.export_action]))
-        self.focus_order = self.search_box, self.mode_box, fit_button, more, self.canvas
+        self.focus_order = self.search_box, self.overview_button, self.mode_box, fit_button, more, self.canvas
         finder = row(None, self.count, self.search_box)
         finder.setStretch(2, 100)
         colouring = label("Colour", "muted"), self.mode_box
-        return frame(row(finder, *colouring, row(fit_button, more, spacing=0), grows=finder))
+        return frame(row(finder, self.overview_button, *colouring, row(fit_button, more, spacing=0), grows=finder))
 
     def _menu(self, *groups: list[QAction]) -> QMenu:
         menu = QMenu(self)

@@ -147,7 +147,9 @@ class ResultsView(Panel):
         elif self.sheet is not self.pictures.source:
             baseline = baseline_name(run.baseline)
             titles = {"baseline": f"Baseline: {baseline}", "run": f"Run: {run.config}", "difference": "Difference"}
-            titles["input"] = "The input. Choose a task to see the outputs." if run.task == "tensor" else "The input"
+            titles["input"] = "As the model gets it"
+            if run.task == "tensor":
+                titles["input"] += ". Choose a task to see the outputs."
             shown = [(titles[kind], x.note, pixmap_of(x.image)) for kind, x in self.sheet.pictures.items()]
             self.pictures.show_all(self.sheet, shown)
 

@@ -24,6 +24,7 @@ from .totals import grouped
 _NAMES = ("layer", "type", "output")  # shortened in the middle, since they often differ at the end
 _PADDING = 8
 _BAR_HEIGHT = 3  # a cost bar lies under its figure, so that its end cuts through no digit
+_BAR_DIGITS = 7  # a full bar is as long in every column, so that runs can be compared
 _WIDEST = 190
 _NARROWEST_NOTE = 70
 _LEAST_GROWTH, _MOST_GROWTH = 0.7, 2
@@ -54,7 +55,7 @@ class _Cell(QStyledItemDelegate):
             fill = colours.categorical({Unit.BYTES: 2, Unit.ERROR: 5, Unit.OPERATIONS: 6}.get(unit, 0))
             fill.setAlphaF(0.7)
             cell = QRectF(option.rect).adjusted(_PADDING, 0, -_PADDING, -1)
-            width = cell.width() * length
+            width = min(cell.width(), option.fontMetrics.horizontalAdvance("0" * _BAR_DIGITS)) * length
             painter.fillRect(QRectF(cell.right() - width, cell.bottom() - _BAR_HEIGHT, width, _BAR_HEIGHT), fill)
         tone = "muted" if key in ("layer_index", "note") else TABLE_COLUMNS[key].show(line).tone
         area = option.rect.adjusted(_PADDING, 0, -_PADDING, -2)
