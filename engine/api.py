@@ -32,7 +32,7 @@ from .model.decoder import Decoder as Decoder
 from .model.graph import Model as Model
 from .model.rewrite import starting_at
 from .model.shapes import EMPTY, declared_shapes, input_type
-from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec
+from .model.spec import AUTO, FITS, TASKS, Fit, InputSpec, checked_range
 from .ops import OPS
 from .results.report import Report as Report
 from .runners import registry, runner
@@ -159,6 +159,7 @@ def profile(
     shapes: Shapes | None = None,
     task: str = AUTO,
     decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
     max_error: float | None = None,
     require: str | Sequence[str] = (),
     against: StrPath | None = None,
@@ -171,7 +172,7 @@ def profile(
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
     return requests.Profile(
-        _workload(model, inputs, shapes, blobs, task, decoder),
+        _workload(model, inputs, shapes, blobs, task, decoder, value_range),
         configs=[_config(config) for config in _names(configs, "configs")],
         baseline=_baseline(baseline),
         runs=runs,
@@ -192,6 +193,7 @@ def sweep(
     budget_s: float = requests.DEFAULT_BUDGET_S,
     task: str = AUTO,
     decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
     max_error: float | None = None,
     require: str | Sequence[str] = (),
     sizes: Sequence[Shapes] = (),
@@ -204,7 +206,7 @@ def sweep(
     _expect(budget_s, Real, "budget_s takes a number")
     named, places = requests.configs_and_places(_names(configs, "configs"))
     return requests.Sweep(
-        _workload(model, inputs, shapes, blobs, task, decoder),
+        _workload(model, inputs, shapes, blobs, task, decoder, value_range),
         configs=named,
         places=places,
         baseline=_baseline(baseline),
@@ -227,9 +229,10 @@ def fix(
     require: str | Sequence[str] = (),
     task: str = AUTO,
     decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
 ) -> Outcome:
     """Finds the fewest masks that bring the outputs within the limits, on each of `inputs`."""
-    workload = _workload(model, inputs, shapes, blobs, task, decoder)
+    workload = _workload(model, inputs, shapes, blobs, task, decoder, value_range)
     return requests.Fix(workload, config=_config(config), baseline=_baseline(baseline), **_limits(max_error, require))()
 
 
@@ -244,12 +247,13 @@ def optimize(
     weights_as: Literal["fp16"] | None = None,
     task: str = AUTO,
     decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
 ) -> Outcome:
     """Makes a model that computes the same with fewer layers, and checks it under `config`: by default, in ncnn."""
     if weights_as not in (None, "fp16"):
         raise InputError(f'weights_as takes "fp16" or None, not {weights_as!r}.')
     return requests.Optimize(
-        _workload(model, inputs, shapes, blobs, task, decoder),
+        _workload(model, inputs, shapes, blobs, task, decoder, value_range),
         config=_config(config) if config else None,
         halve_weights=weights_as is not None,
         **_limits(max_error, ()),
@@ -266,12 +270,13 @@ def quantize(
     blobs: Sequence[str] | None = None,
     task: str = AUTO,
     decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
     shapes: Shapes | None = None,
     table: StrPath | None = None,
 ) -> Outcome:
     """Makes an int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep layers in float."""
     return requests.Quantize(
-        _workload(model, inputs, shapes, blobs, task, decoder),
+        _workload(model, inputs, shapes, blobs, task, decoder, value_range),
         config=_config(config) if config else None,
         table=os.fspath(table) if table else None,
         **_limits(max_error, require),
@@ -290,6 +295,7 @@ def _workload(
     blobs: Sequence[str] | None,
     task: str = AUTO,
     decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
 ) -> Workload:
     if task not in (AUTO, *TASKS):
         raise InputError(f"task takes one of {listed([AUTO, *TASKS])}, not {task!r}.")
@@ -298,6 +304,8 @@ def _workload(
     spec = replace(
         spec_of(given.model), inputs=tuple(given[0]), blobs=_names(blobs, "blobs"), task=task, decoder=decoder
     )
+    if value_range is not None:
+        spec = replace(spec, value_range=checked_range(_numbers(value_range, "value_range")))
     return Workload(Session.shared(), given.model, spec, given if len(given) > 1 else ())
 
 

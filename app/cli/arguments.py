@@ -12,7 +12,7 @@ from typing import Any
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
 from ...engine.judge.decoders import DECODERS
 from ...engine.judge.limits import Limit
-from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec
+from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec, checked_range
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
 from ...engine.tasks.requests import DEFAULT_BUDGET_S, DEFAULT_FIX_CONFIG
@@ -153,6 +153,7 @@ def _add_spec_flags(parser: argparse.ArgumentParser) -> None:
     add("--task", choices=(AUTO, *TASKS), default=AUTO, help="what the outputs mean; default: a guess")
     help = f"how a detector's outputs become boxes: {', '.join(DECODERS)}, or a plugin's; default: a guess"
     add("--decoder", metavar="NAME", default=AUTO, help=help)
+    add("--range", metavar="LOW,HIGH", type=_range, help="black and white in a picture output; default: a guess")
     repeatable("--mask", "INDEX=BITS", "replace the mask (ncnn's parameter 31) of the layer with that index", _mask)
 
 
@@ -257,7 +258,7 @@ def spec_of(flags: argparse.Namespace) -> Spec:
     )
     more = tuple(map(tuple, sets))
     given = flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more
-    return Spec(*given, task=flags.task, decoder=flags.decoder)
+    return Spec(*given, task=flags.task, decoder=flags.decoder, value_range=flags.range)
 
 
 def _file(text: str) -> InputSpec:
@@ -290,6 +291,13 @@ def _limit(text: str) -> float:
     if not 0 <= (number := parse_number(text)) < math.inf:
         raise argparse.ArgumentTypeError(f'"{text}" is not a number from 0 up, such as 0.01')
     return number
+
+
+def _range(text: str) -> tuple[float, float]:
+    try:
+        return checked_range([parse_number(word) for word in text.split(",")])
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _mask(text: str) -> tuple[int, int]:

@@ -17,6 +17,6 @@ def explained(evidence: Evidence) -> Run:
     found += half.findings(evidence, blamed)
     for module in (int8, results, probes, speed, device):
         found += module.findings(evidence)
-    qualified = (made_up.qualified(finding, evidence) for finding in results.tempered(found))
+    qualified = (made_up.qualified(finding, evidence) for finding in found)
     run = replace(evidence.run, findings=tuple(sorted(qualified, key=Finding.rank)))
     return conversion.restated(evidence.model, run, evidence.blobs, evidence.pairing) if evidence.pairing else run

@@ -20,7 +20,11 @@ _MOST_CULPRITS = 3
 
 
 def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Finding]:
-    for finding in _Diagnosis(evidence).findings(reassure=not wrong_in_ncnn):
+    hints, diagnosis = list(_stale_hints(evidence)), _Diagnosis(evidence)
+    yield from hints
+    if hints and evidence.config.traits.is_ncnn and diagnosis.reaches_outputs:  # then no layer is to blame
+        return
+    for finding in diagnosis.findings(reassure=not (wrong_in_ncnn or evidence.run.misread)):
         in_half = evidence.config == evidence.config.in_fp16
         yield replace(finding, text=_after(whom(evidence.config), finding.text)) if in_half else finding
     yield from _broken_baseline(evidence)
@@ -43,7 +47,7 @@ def opinions(evidence: Evidence) -> Iterator[Finding]:
             cause = next(_Diagnosis(replace(evidence, run=theirs)).findings())
             text = f"{who}, the outputs are wrong: their error is {format_error(error)}. {cause.text}"
             yield Finding("ncnn", Importance.SERIOUS, text, cause.layer_index, fixable=True)
-        elif not is_rounding(opinion.figures, ours.format):
+        elif not is_rounding(opinion.figures, ours.format, evidence.run.seeded):
             yield Finding(
                 "ncnn", Importance.NOTABLE, f"{who}, the outputs are wrong too: their error is {format_error(error)}."
             )
@@ -71,7 +75,7 @@ class _Diagnosis:
         self.format = number_format(configs, any(map(self._is_quantized, self._steps)))
         self._limit, self._float_limit = ROUNDING[self.format], ROUNDING[number_format(configs)]
         unmatched_nan = any(step.nonfinite and step.rel_error is None for step in evidence.judged)
-        self.reaches_outputs = unmatched_nan or not is_rounding(accuracy_of(self._run), self.format)
+        self.reaches_outputs = unmatched_nan or not is_rounding(accuracy_of(self._run), self.format, self._run.seeded)
         self._importance = Importance.SERIOUS if self.reaches_outputs else Importance.NOTABLE
         self._fixable = self.reaches_outputs and not self._config.traits.is_reference and bool(choices(self._config))
 
@@ -157,6 +161,8 @@ class _Diagnosis:
                 return f"Its input and output fit, but its accumulator can reach {total}, {FP16_ENDS}"
             if 0 < peak(step) < HALF_LEAST_NORMAL or 0 < incoming < HALF_LEAST_NORMAL:
                 return f"Its values lie under {HALF_LEAST_NORMAL:.1e}, where fp16 loses its digits."
+        if self._like_ncnn and self._config.precision != "fp32" and in_ncnn.known_cause:
+            return in_ncnn.known_cause
         if step.winograd_tile or (like_phone and in_ncnn.winograd):
             return "It uses Winograd's algorithm, which magnifies values and their rounding."
         if like_phone and in_ncnn.half_sums:
@@ -179,15 +185,19 @@ class _Diagnosis:
         return f" The most error before it is added by {named(source)} ({format_error(source.local_rel_error)})."
 
     def inherited(self) -> Finding:
-        step = next((step for step in self._steps if (step.rel_error or 0) > self._limit), self._steps[-1])
-        off = f"The outputs are off by {format_error(self._run.output_error or 0)}{self._agreement()}"
+        grown = next((step for step in self._steps if (step.rel_error or 0) > self._limit), None)
+        off = f"The outputs are off by {format_error(self._run.error)}{self._agreement()}"
         if self._run.output_error == math.inf:
-            off = "The outputs differ from the baseline's in shape, as when a detection lies at its threshold"
-        text = (
-            f"{off}. No layer is wrong by itself: the error is inherited, and grows past {format_error(self._limit)} "
-            f"at {named(step)}.{self._largest_before(step)}"
-        )
-        return self._finding("diverges", step, text)
+            off = "The outputs differ from the baseline's in shape"
+        elif self._run.error <= self._limit:
+            off = f"The outputs are within {format_error(self._run.error)}, but that changes the answers"
+        elif grown is None:
+            off += " in a part that is much smaller than the rest, such as scores beside boxes"
+        text = f"{off}. No layer is wrong by itself: the error is inherited"
+        if grown:
+            text += f", and grows past {format_error(self._limit)} at {named(grown)}"
+        step = grown or self._steps[-1]
+        return self._finding("diverges", step, f"{text}.{self._largest_before(step)}")
 
     def ordinary(self, reassure: bool) -> Finding:
         error, baseline = self._run.output_error, self._run.baseline
@@ -208,6 +218,19 @@ class _Diagnosis:
             return f", and the embedding's cosine similarity is {Unit.COSINE.format(self._run.embedding_cosine)}"
         shared = self._run.top5_agreement
         return "" if shared is None else f", and {'all' if shared == 5 else f'{shared} of the'} five best classes agree"
+
+
+def _stale_hints(evidence: Evidence) -> Iterator[Finding]:
+    """On the CPU the model's warning is enough, since ncnn ignores the hints there."""
+    run = evidence.run
+    if run.info.stale_hints and evidence.config.on_gpu:
+        text = "The file's shape hints do not fit this input, so ncnn's results on Vulkan are wrong, in fp32 too."
+        if not evidence.config.traits.is_ncnn:
+            text += " Our own engine ignores them."
+        elif run.output_error:
+            text += f" Here the outputs are off by {format_error(run.error)}."
+        text += " ncnnoptimize wrote them for one size. fix deletes them, which costs no time."
+        yield Finding("hints", Importance.SERIOUS, text, run.info.stale_hints[0], fixable=True)
 
 
 def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:

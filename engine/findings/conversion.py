@@ -9,7 +9,7 @@ import numpy as np
 
 from ..config import Config
 from ..ir.tensor import Array, format_shape
-from ..judge.limits import DEFAULT_MAX_ERROR
+from ..judge.limits import DEFAULT_MAX_ERROR, poor_metrics
 from ..judge.pairing.twins import Twin, rounding_of
 from ..judge.pairing.walk import Departure, Pairing
 from ..model.graph import Layer, Model
@@ -59,11 +59,12 @@ def _findings(
     if pairing.by_name and error is not None:
         text = f"The outputs differ from those of the same names in {name} by {format_error(error)}."
         text += " Inner blobs are not compared, since quantizing may have rescaled them."
-        harmful = error > max(map(rounding_of, layers)).of_a_model
+        harmful = error > max(map(rounding_of, layers)).of_a_model or bool(poor_metrics(run.metrics))
         yield Finding("twins", Importance.NOTABLE if harmful else Importance.ORDINARY, text)
         return
     paired = f"{sum(blob in twins for blob in made):,} of {counted(len(made), 'blob')}"
-    seeded = " It has no weights file, so its weights are made up." * _is_seeded(original.graph, model)
+    is_seeded = original.graph.is_seeded and not model.is_seeded
+    seeded = " It has no weights file, so its weights are made up." if is_seeded else ""
     computed = [blob in twins for layer in layers if layer.inputs and layer.type != "Split" for blob in layer.outputs]
     few = sum(computed) < _LEAST_SHARE * len(computed) and original.is_connected
     if not twins or (few and (error is None or error > _UNRELATED)):
@@ -71,34 +72,49 @@ def _findings(
         yield Finding("twins", Importance.SERIOUS, text)
         return
     rounding = max(map(rounding_of, (*layers, *original.graph.layers)))
-    harmful = error is None or error > rounding.of_a_model
-    departures = [pairing.departures[index] for index in sorted(pairing.departures)]
+    harmful = error is None or error > rounding.of_a_model or bool(poor_metrics(run.metrics))
+    mistaken = [_mistaken(model, blob, pairing) for blob in blobs if blob in pairing.mistaken and harmful]
+    yield from mistaken[:_MOST_DEPARTURES]
+    blamed = {finding.layer_index for finding in mistaken}
+    departures = [pairing.departures[index] for index in sorted(pairing.departures) if index not in blamed]
     for at, departure in enumerate(departures[:_MOST_DEPARTURES]):
         text = _departure(model, pairing, departure, "is the first layer that departs" if not at else "also departs")
         if not at:
             how_far = "off by" if harmful else "still within"
             text += f" The outputs are {how_far} {format_error(error)}." if error else ""
-            text += seeded + f" In all, {len(departures):,} layers depart." * (len(departures) > _MOST_DEPARTURES)
+            text += seeded
+            if len(departures) > _MOST_DEPARTURES:
+                text += f" In all, {len(departures):,} layers depart."
         yield Finding("diverges", Importance.SERIOUS if harmful else Importance.NOTABLE, text, departure.layer.index)
-    explained = departures or any(finding.topic in ("diverges", "nonfinite") for finding in kept)
+    explained = departures or mistaken or any(finding.topic in ("diverges", "nonfinite") for finding in kept)
     if error is not None and not (explained or run.unjudged):
         if harmful and not any(finding.topic == "rounding" for finding in run.findings):
             yield marked(_accumulated(model, run, pairing), run)
         else:
-            cause = " That is ordinary rounding" + f" for {rounding.name}" * (not harmful and bool(rounding.name))
+            cause = " That is ordinary rounding"
+            if rounding.name and not harmful:
+                cause += f" for {rounding.name}"
             text = f"within {format_error(error)} of {name}.{cause}." if error else f"exactly those of {name}."
             yield marked(Finding("rounding", Importance.ORDINARY, f"The outputs are {text}"), run)
-    remarks = [f'Output "{x}" has its axes in another order there.' for x in blobs if x in twins and twins[x].axes]
+    remarks = [f'"{x}" has its axes in another order there.' for x in blobs if x in twins and twins[x].axes]
     ends = [x for x in blobs if x in twins and x in model.outputs and twins[x].name not in original.output_names]
     remarks += [f'The original goes on after output "{x}", which is its "{twins[x].name}".' for x in ends]
     if unjudged := [blob for blob in blobs if blob not in twins]:
         remarks.append(f"It has nothing for {listed(unjudged)}: choose the blobs to judge.")
+    elif run.unjudged:
+        remarks.append(f"That proves nothing here: {run.unjudged}.")
     text = " ".join([f"{paired} have a twin in {name}.", *remarks])
     yield Finding("twins", Importance.NOTABLE if remarks else Importance.ORDINARY, text)
 
 
-def _is_seeded(graph: Model, model: Model) -> bool:
-    return bool(graph.source and model.weights_path and not graph.weights_path)
+def _mistaken(model: Model, blob: str, pairing: Pairing) -> Finding:
+    """Describes an output that has the right values, but in the wrong order or under the wrong name."""
+    twin, name = pairing.mistaken[blob], pairing.original.graph.path.name
+    if twin.axes:
+        text = f'Output "{blob}" has its axes in another order than in {name}, so an app would misread it.'
+    else:
+        text = f'Output "{blob}" is not "{blob}" of {name}: it equals "{twin.name}" there.'
+    return Finding("diverges", Importance.SERIOUS, text, model.producers[blob].index)
 
 
 def _accumulated(model: Model, run: Run, pairing: Pairing) -> Finding:
@@ -127,7 +143,7 @@ def _departure(model: Model, pairing: Pairing, departure: Departure, verb: str) 
         return f"{text} It lacks what the original applies next: {_named(departure.skipped)}."
     changes = [*_parameters(layer, departure.nodes, original), *_weights(layer, departure.nodes, original)]
     wording = "" if changes or len(departure.nodes) > 1 else original.wording(departure.nodes[0])
-    text += f" In its place, the original has {_named(departure.nodes)}{f' ({wording})' * bool(wording)}."
+    text += f" In its place, the original has {_named(departure.nodes)}{f' ({wording})' if wording else ''}."
     return text + "".join(f" {change}." for change in changes[:_MOST_NAMED])
 
 
@@ -135,7 +151,8 @@ def _unpaired_before(model: Model, layer: Layer, twins: Mapping[str, Twin]) -> l
     wanted, found = set(layer.inputs), []
     for earlier in reversed(model.layers[: layer.index]):
         if any(blob in wanted and blob not in twins for blob in earlier.outputs):
-            found += [earlier] * (earlier.type not in ("Input", "Split"))
+            if earlier.type not in ("Input", "Split"):
+                found.append(earlier)
             wanted.update(earlier.inputs)
     return found[::-1]
 

@@ -67,8 +67,17 @@ class Evidence:
 
     def parents(self, step: Step) -> list[Step]:
         """Returns the rows that feed this one. In place of a fused layer, it returns that layer's parents."""
-        rows = [self.layers[self.model.producers[blob].index] for blob in self.layer(step).inputs]
-        return [seen for row in rows for seen in ([row] if row.nonfinite is not None else self.parents(row))]
+        parents, pending, seen = [], list(self.layer(step).inputs[::-1]), set[int]()
+        while pending:
+            layer = self.model.producers[pending.pop()]
+            if layer.index in seen:
+                continue
+            seen.add(layer.index)
+            if self.layers[layer.index].nonfinite is None:
+                pending += layer.inputs[::-1]
+            else:
+                parents.append(self.layers[layer.index])
+        return parents
 
 
 def named(step: Step) -> str:

@@ -1,7 +1,6 @@
 """What the errors mean for the model's task, and which inputs were left out."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
 from ..judge.limits import poor_metrics
 from ..model.spec import AUTO
@@ -18,7 +17,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         text = f"{count} could not be read: {listed(list(run.unreadable))}. {next(iter(run.unreadable.values()))}"
         yield Finding("inputs", Importance.NOTABLE, text)
     # A seeded model's answers mean nothing, unless the user names a task.
-    if run.metrics and (run.info.weights_path or (spec.task, spec.decoder) != (AUTO, AUTO)):
+    if run.metrics and (not run.seeded or (spec.task, spec.decoder) != (AUTO, AUTO)):
         yield _results(run, spec.noun)
     elif len(run.inputs) > 1 and run.output_error:
         text = f'Of {counted(len(run.inputs), spec.noun)}, the layers\' errors are those on "{run.shown_input}".'
@@ -43,20 +42,17 @@ def _results(run: Run, noun: str) -> Finding:
                 sentences[-1] += f", on {sum(share < 1 for share in own.values()):,} of {every}"
         elif key not in run.counts:
             sentences.append(f"{metric.label} is {metric.unit.format(value)}")
+            if run.value_range:
+                sentences[-1] += " for a range of {:.3g} to {:.3g}".format(*run.value_range)
             if is_set:
                 worst = min(own, key=own.__getitem__)
                 sentences[-1] += f' over {every}; the least, {metric.unit.format(own[worst])}, is on "{worst}"'
+    if run.marginal:
+        verb = "is" if run.marginal == 1 else "are"
+        sentences.append(f"{run.marginal:,} {verb} marginal, at a threshold or in a tie, and counted as kept")
     if is_set and run.output_error:
         sentences.append(f'The layers\' errors are those on "{run.shown_input}"')
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
     return Finding(
         "results", Importance.SERIOUS if poor_metrics(run.metrics) else importance, ". ".join(sentences) + "."
     )
-
-
-def tempered(found: Sequence[Finding]) -> list[Finding]:
-    """Where the error is ordinary rounding, an answer changes only if it was a near tie."""
-    if not any(x.topic == "rounding" for x in found):
-        return list(found)
-    alarms = [x for x in found if x.topic == "results" and x.importance is Importance.SERIOUS]
-    return [replace(x, importance=Importance.NOTABLE) if x in alarms else x for x in found]

@@ -12,8 +12,10 @@ from ..judge.limits import Limit, poor_metrics, verdicts
 from ..model.rewrite import Rewritten
 from ..results.metrics import metrics_text
 from ..runners.registry import engine
+from ..runners.runner import shapes_of
 from ..study.baselines import Configured
 from ..study.counterpart import with_opinions
+from ..study.misreading import why_misread
 from ..study.study import Study
 from ..study.workload import Workload
 from ..support.errors import Error
@@ -32,11 +34,14 @@ def target_config(config: Config | None) -> Config:
 def study_of_original(original: Workload, repaired: Workload, config: Config) -> Study:
     """Returns a study whose baseline is the original in fp32, on the engine of `config`.
 
-    The `repaired` model stands in for an original that the engine rejects.
+    Where ncnn would misread the original, our own engine computes what its file means. The `repaired` model stands in
+    for an original that the engine rejects.
     """
     exact = replace(config, precision="fp32", weights="auto", mimic="auto")
+    if exact.traits.is_ncnn and why_misread(original.under(exact), [shapes_of(repaired.dataset.first.arrays)]):
+        exact = Config(CPU.name, conv="direct")
     try:
-        original = original.with_blobs(repaired.blobs)
+        original = original.with_spec(replace(repaired.spec, inputs=original.spec.inputs, blobs=repaired.blobs))
         original.under(exact).infer(repaired.dataset.first.arrays)
         original = replace(original, samples=repaired.dataset)
     except Error:
@@ -58,7 +63,7 @@ def measured(
     after = with_opinions(study, changed.under(config), after, portion(progress, 0.8, 1))
     warnings = [f"{reason} It is left out." for reason in after.unreadable.values()]
     unguarded = {key: value for key, value in after.metrics.items() if all(limit.key != key for limit in limits)}
-    if poor_metrics(unguarded):
+    if poor_metrics(unguarded) and not (after.seeded or any(limit.is_of_outputs for limit in limits)):
         warnings.append(f"The answers change visibly: {metrics_text(unguarded)}. A limit on that would keep them.")
     return Outcome(
         headline="",
@@ -77,14 +82,19 @@ def checked(
     study: Study, rewritten: Rewritten, config: Config, limits: Sequence[Limit], mark: str, progress: Progress
 ) -> Outcome:
     """As `measured`, for a model with new weights. It is written as a draft first, so that its very bytes are run."""
-    original = study.workload
-    draft = drafted(original.with_model(replace(rewritten.model, source=b"", weights_path=None)), mark)
+    original, model = study.workload, rewritten.model
+    if rewritten.steps or original.model.is_seeded:  # otherwise the new files are the old ones, byte for byte
+        model = replace(model, source=b"", weights_path=None)
+    draft = drafted(original.with_model(model), mark)
+    is_misread = config.traits.is_ncnn and not study.baseline.config.traits.is_ncnn
     try:
-        outcome = measured(study, original, draft, rewritten, config, limits, progress)
+        outcome = measured(study, draft if is_misread else original, draft, rewritten, config, limits, progress)
     except BaseException:
         discard(draft)
         raise
     warnings = list(outcome.warnings)
+    if is_misread:
+        warnings.append("ncnn rejects or misreads the original, so the figures before are those of the new model too.")
     if original.model.is_seeded:
         warnings.append("The written weights are seeded ones: they serve for timing, and are not a trained model's.")
     if not engine(NCNN.name).devices() and not config.traits.is_ncnn:

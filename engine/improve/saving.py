@@ -21,7 +21,7 @@ from ..runners.ncnn.masks import unworkable
 from ..runners.ncnn.options import DELETED_BY_TOOLS, target
 from ..study.workload import Workload
 from ..support.errors import InputError
-from ..support.files import check_writable, is_stream, replacing, write_with_folders
+from ..support.files import check_writable, is_stream, replacing, replacing_pair, write_with_folders
 from .outcome import Saved
 
 _MOST_DRAFT_BYTES = 1 << 30
@@ -66,7 +66,7 @@ def save(workload: Workload, out: str, spared: Iterable[str | None] = ()) -> Sav
             f"{beside} would be taken for the weights of {graph.name}, which has none. Choose another name."
         )
     else:
-        with replacing(graph) as file, replacing(beside) as copy, model.weights_path.open("rb") as original:
+        with replacing_pair(graph, beside) as (file, copy), model.weights_path.open("rb") as original:
             file.write(source)
             shutil.copyfileobj(original, copy)
     return Saved(out, str(weights) if weights else None, (*warnings, *_mask_warnings(model)))

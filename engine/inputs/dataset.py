@@ -1,6 +1,5 @@
 """The samples that a model is fed. They are read one at a time, when they are reached."""
 
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from ..model.shapes import declared_shapes
 from ..model.spec import InputSpec, Spec
 from ..support.errors import InputError, Problem
 from .images import UnreadableImage
+from .likeness import Likeness
 from .reading import assumed_shapes, input_shapes, input_warnings, read_inputs, shape_key
 from .sets import Member, members_of, numbered
 
@@ -105,12 +105,24 @@ class Dataset:
             raise InputError(f'"{min(missing)}" is not among the inputs that are at hand.')
         return self if tuple(names) == self.names else replace(self, names=tuple(names))
 
-    def distinct(self) -> "Dataset":
-        """Returns the readable samples, without any that repeats an earlier one."""
-        firsts: dict[object, str] = {}
+    def split_for_judging(self) -> "tuple[Dataset, Dataset]":
+        """Returns the samples that may shape a model, and some that can then judge it, since none is like those.
+
+        Blank samples and exact copies are left out, as are near copies of those that are held back.
+        """
+        by_digest: dict[object, tuple[str, Likeness]] = {}
         for sample in self:
-            firsts.setdefault(tuple((x.shape, zlib.crc32(x.ravel().data)) for x in sample.arrays.values()), sample.name)
-        return self.select(list(firsts.values()))
+            if not (likeness := Likeness.of(sample.arrays)).is_blank:
+                by_digest.setdefault(likeness.digest, (sample.name, likeness))
+        if not (likenesses := dict(by_digest.values())):
+            raise InputError("Every input is blank. Give ones like those that the model will see.")
+        originals: list[str] = []
+        for name, likeness in likenesses.items():
+            if not any(likeness.is_near(likenesses[other]) for other in originals):
+                originals.append(name)
+        held = self.select(originals).hold_back()[1].names or tuple(originals[1:][-1:])
+        rest = [name for name, x in likenesses.items() if not any(x.is_near(likenesses[other]) for other in held)]
+        return self.select(rest), self.select(held)
 
     def hold_back(self) -> "tuple[Dataset, Dataset]":
         """Returns the samples that are left, and those that are held back: every fourth, or fewer in a large set."""

@@ -4,42 +4,44 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
+import numpy as np
+
 from ..config import LOCAL, Config
 from ..inputs.sets import files_of
 from ..ir.tensor import format_shape
-from ..model.spec import InputSpec, Spec, specs_by_blob
-from ..results.fingerprint import twins
+from ..model.spec import AUTO, InputSpec, Spec, specs_by_blob
+from ..results.fingerprint import Fingerprint, twins
 from ..results.report import Report, Ruling
 from ..results.run import Kind, ModelInfo, Run
 from ..support.errors import InputError, Severity
 from ..support.files import StrPath
 from ..support.phrases import listed
 from ..support.units import format_error, format_time, marked
-from .limits import Limit, Unjudged, unmet
+from .answers.guessing import reader_of_summaries
+from .answers.reader import Reader, Terms
+from .judge import Mark, scored
+from .limits import Limit, unmet, why_unjudged
 
 _SOURCE = {"file", "npy", "seed"}
 _ARRAYS = (".npy", ".npz")  # they bring their own shape
 _SAME_INPUT = 1e-6
+_ONLY_TIES = 2e-3
 
 
 def rulings(
     run: Run, limits: Sequence[Limit], old: Run | None = None, max_slowdown: float | None = None
 ) -> Iterator[Ruling]:
-    """Holds a run to the limits. One on the outputs' error must hold against the baseline, and against `old`."""
-    on_error = [limit for limit in limits if limit.key == "output_error"]
-    if old and on_error:
-        if old.fingerprint is None and not _difference(run, old):
-            text = "The saved run holds no fingerprint of its outputs, so it cannot show changed weights. Save it anew."
-            yield Ruling(text, Severity.WARNING)
-        else:
-            drift = _drift(run, old)
-            for verdict in (limit.judge({"output_error": drift}) for limit in on_error):
-                if not verdict.met:
-                    yield Ruling(f"{run.config}, against the saved outputs: {verdict}", Severity.ERROR)
-            if not isinstance(drift, Unjudged):
-                yield Ruling(f"{run.config}: the outputs differ from the saved ones by about {format_error(drift)}.")
-            if run.output_error is None:  # then they are all that there is to judge by
-                limits = [limit for limit in limits if limit not in on_error]
+    """Holds a run to the limits. Those on the outputs must hold against the baseline, and against `old`."""
+    of_outputs = [limit for limit in limits if limit.is_of_outputs]
+    if old and of_outputs:
+        drifted = _against_saved(run, old)
+        for verdict in unmet(drifted, of_outputs):
+            yield Ruling(f"{run.config}, against the saved outputs: {verdict}", Severity.ERROR)
+        if not drifted.unjudged:
+            by = format_error(drifted.error)
+            yield Ruling(f"{run.config}: the outputs differ from the saved ones by about {by}.")
+        if run.output_error is None or why_unjudged(drifted) == why_unjudged(run) != "":  # nothing more is to be said
+            limits = [limit for limit in limits if limit not in of_outputs]
     yield from (Ruling(f"{run.config}: {verdict}", Severity.ERROR) for verdict in unmet(run, limits))
     if old:
         yield from _on_time(run, old, max_slowdown)
@@ -78,15 +80,58 @@ def _shapes(run: Run) -> list[str]:
     return [format_shape(run.info.blobs[blob].shape) for blob in run.info.inputs if blob in run.info.blobs]
 
 
-def _drift(run: Run, old: Run) -> float | Unjudged:
-    if reason := _difference(run, old):
-        return Unjudged(reason)
-    if not (run.fingerprint and old.fingerprint):
-        return Unjudged("the run has no outputs")
-    inputs, outputs = run.fingerprint.distances(old.fingerprint)
+def saved_fingerprint(old: Run, name: str, is_set: bool) -> Fingerprint | None:
+    """Returns what a saved run keeps of the input with this name. Single inputs pair whatever they are called."""
+    if not is_set and len(old.inputs) == 1:
+        return old.inputs[0].fingerprint
+    return next((result.fingerprint for result in old.inputs if result.name == name), None)
+
+
+def _against_saved(run: Run, old: Run) -> Run:
+    """Returns the run with the errors and metrics that it has if the outputs of `old` are its baseline."""
+    run, reader = replace(run, baseline="the saved outputs", opinions=()), reader_of_summaries(old)
+    if reason := _difference(run, old) or _lacking(run, old):
+        return replace(run, unjudged=reason)
+    marks = []
+    for result in run.inputs:
+        before = saved_fingerprint(old, result.name, len(run.inputs) > 1)
+        assert before
+        assert result.fingerprint
+        marks.append(_mark(result.name, result.fingerprint, before, reader if run.task == old.task else Reader()))
+    drifted = scored(run, marks, reader)
+    if run.task != old.task and old.task not in ("", Reader.task):
+        return replace(drifted, unjudged=f'the task is "{run.task}", and was "{old.task}"')
+    return drifted
+
+
+def _lacking(run: Run, old: Run) -> str:
+    """Says why the saved outputs do not cover the run's, if they do not."""
+    if not (run.inputs and all(result.fingerprint for result in run.inputs)):
+        return "the run has no outputs"
+    if not (old.inputs and all(result.fingerprint for result in old.inputs)):
+        return "the saved run keeps too little of its outputs. Save it anew"
+    now, before = ({result.name for result in side.inputs} for side in (run, old))
+    if now != before and len(now) + len(before) > 2:
+        return f"only one of the two runs has {listed(sorted(now ^ before))}"
+    return ""
+
+
+def _mark(name: str, own: Fingerprint, old: Fingerprint, reader: Reader) -> Mark:
+    inputs, error = own.input_distance(old), own.output_distance(old)
     if inputs is None or inputs > _SAME_INPUT:
-        return Unjudged("they are of another input")
-    return Unjudged("they are of other blobs, or are empty, zero or NaN") if outputs is None else outputs
+        return Mark(name, None, {}, baseline_fault="they are of another input", spoils_the_set=True)
+    if error is None or any(sketch.nonfinite for sketch in old.outputs.values()):
+        return Mark(name, None, {}, baseline_fault="they are of other blobs, or hold NaN", spoils_the_set=True)
+    if old.parts is None and own.parts:
+        fault = "the saved run keeps too little of an output that has parts. Save it anew"
+        return Mark(name, None, {}, baseline_fault=fault, spoils_the_set=True)
+    terms: Terms = {}
+    if own.answer is not None and old.answer is not None:
+        # At so small an error, an answer can have changed only by a tie. A picture has no ties.
+        answer = old.answer if error < _ONLY_TIES and reader.task != "image" else own.answer
+        terms = reader.terms_of_summaries(np.array(answer), np.array(old.answer))
+    fault = reader.fault(terms) if old.is_sound else "they are empty or zero"
+    return Mark(name, error, terms, [terms], baseline_fault=fault)
 
 
 class SavedRuns:
@@ -141,4 +186,6 @@ def as_before(spec: Spec, model: ModelInfo, old: Run) -> tuple[Spec, list[str]]:
     blobs = spec.blobs or (was.blobs if made.issuperset(was.blobs) else ())
     inputs = (*spec.inputs, *(x for x in added if x != InputSpec(x.blob)))
     spec = replace(spec, inputs=inputs, more_inputs=source.more_inputs, only=source.only, blobs=blobs)
+    if blobs == was.blobs and (spec.task, spec.decoder, spec.value_range) == (AUTO, AUTO, None):
+        spec = replace(spec, task=was.task, decoder=was.decoder, value_range=was.value_range)
     return spec, [] if fed else gone

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from ..inputs.dataset import Sample
 from ..ir.tensor import Array
@@ -10,10 +12,12 @@ from ..measure.difference import worst_error
 from ..measure.statistics import count_nonfinite
 from ..model.graph import Model
 from ..model.spec import Spec
+from ..results.fingerprint import Fingerprint, Part, Sketch, twins
 from ..results.run import InputResult, Run
 from ..runners.runner import Blobs
 from .answers.guessing import reader_for, vector_readers
-from .answers.reader import Reader, Terms
+from .answers.reader import MARGINAL, Reader, Terms, Unsuppressed
+from .parts import faint_parts
 
 _OF_VECTORS = ("top5_agreement", "embedding_cosine")  # they are fields of a run, and stand beside any task's metrics
 
@@ -25,10 +29,11 @@ class Mark:
     name: str
     error: float | None
     terms: Terms  # empty if the answers could not be compared
-    of_vectors: list[Terms]
-    is_nonfinite: bool
-    baseline_fault: str  # why agreeing with the baseline on this sample proves nothing
-    spoils_the_set: bool  # other samples cannot make up for that fault
+    of_vectors: list[Terms] = field(default_factory=list)
+    is_nonfinite: bool = False
+    baseline_fault: str = ""  # why agreeing with the baseline on this sample proves nothing
+    spoils_the_set: bool = False  # other samples cannot make up for that fault
+    fingerprint: Fingerprint | None = None
 
     @property
     def badness(self) -> tuple[float, bool]:
@@ -36,64 +41,117 @@ class Mark:
 
 
 class Judge:
-    """Marks outputs one sample at a time, and sums the marks up in a run. The task is guessed from the first sample."""
+    """Marks outputs one sample at a time. The task is guessed from the first sample."""
 
     def __init__(self, model: Model, spec: Spec) -> None:
         self._model, self._spec = model, spec
         self.reader: Reader | None = None
         self.other_answers: Mapping[str, Array | None] | None = None  # by sample; they replace the baseline's
+        self._last_parts: tuple[Blobs, list[Part]] = {}, []  # all candidates are marked against the same outputs
+        self._last_inputs: tuple[Sample | None, dict[str, Sketch]] = None, {}
+
+    def _reader(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Reader:
+        if self.reader is None:
+            self.reader = reader_for(self._model, sample.arrays, {**outputs, **expected}, self._spec)
+        return self.reader
 
     def answer(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Array | None:
         """Returns what `outputs` say about the sample, or None if they cannot be read as the baseline's are."""
-        if self.reader is None:
-            trusted = {**outputs, **expected}
-            self.reader = reader_for(self._model, sample.arrays, trusted, self._spec.task, self._spec.decoder)
-        return self.reader.answer(sample.arrays, outputs, expected)
+        return self._reader(sample, outputs, expected).answer(sample, outputs, expected)
 
-    def mark(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Mark:
+    def mark(self, sample: Sample, outputs: Blobs, expected: Blobs, unsuppressed: Unsuppressed | None = None) -> Mark:
         """Compares one candidate's outputs with the baseline's. `expected` is empty if there is no baseline."""
-        own = self.answer(sample, outputs, expected)
+        reader, terms = self._reader(sample, outputs, expected), dict[str, Sequence[float]]()
         broken = [blob for blob, values in expected.items() if count_nonfinite(values)]
+        settled, readers = outputs, []
+        if not broken:
+            found, settled = reader.compare(sample, outputs, expected, unsuppressed)
+            terms = dict(found)
         if self.other_answers is None:
-            theirs = None if broken else self.answer(sample, expected, expected)
             readers = vector_readers(self._model, expected)
         else:
-            theirs, readers = self.other_answers.get(sample.name), []
-        assert self.reader
+            own, theirs = reader.answer(sample, outputs, expected), self.other_answers.get(sample.name)
+            terms = {} if own is None or theirs is None else dict(reader.terms(own, theirs))
+        if broken:
+            fault = f'the baseline has NaN or infinity in "{broken[0]}"'
+        else:
+            fault = _emptiness(expected) or reader.fault(terms)
         return Mark(
             sample.name,
-            error=worst_error(outputs, expected, self._model) if outputs.keys() & expected.keys() else None,
-            terms={} if own is None or theirs is None else self.reader.terms(own, theirs),
-            of_vectors=[_terms(reader, sample, outputs, expected) for reader in readers],
+            error=self._error(sample, settled, expected) if outputs.keys() & expected.keys() else None,
+            terms=terms,
+            of_vectors=[vector.compare(sample, outputs, expected)[0] for vector in readers],
             is_nonfinite=any(map(count_nonfinite, outputs.values())),
-            baseline_fault=f'the baseline has NaN or infinity in "{broken[0]}"' if broken else _emptiness(expected),
+            baseline_fault=fault,
             spoils_the_set=bool(broken),
         )
 
-    def scored(self, run: Run, marks: Sequence[Mark]) -> Run:
-        """Returns the run with the errors and metrics of all its marks."""
-        reader, worst = self.reader or Reader(), max(marks, key=lambda mark: mark.badness)
-        terms = [mark.terms for mark in marks]
-        inputs = (InputResult(x.name, x.error, reader.figures([x.terms]) if x.terms else {}) for x in marks)
-        top5, cosine = (_least(marks, key) for key in _OF_VECTORS)
-        return replace(
-            run,
-            output_error=worst.error,
-            unjudged=_why_unjudged(marks),
-            top5_agreement=None if top5 is None else int(top5),
-            embedding_cosine=cosine,
-            task=reader.task,
-            decoder=reader.decoder,
-            metrics=reader.figures(terms) if all(terms) else {},
-            counts=reader.counts(terms) if all(terms) else {},
-            inputs=tuple(inputs),
-            shown_input=worst.name,
+    def _error(self, sample: Sample, outputs: Blobs, expected: Blobs) -> float:
+        """Returns the worst relative error among the outputs and their faint parts."""
+        worst = worst_error(outputs, expected, self._model)
+        for part in self._parts(sample, expected) if 0 < worst < math.inf else ():
+            if part.blob in outputs:
+                gaps = part.cut_from(outputs[part.blob]) - part.cut_from(expected[part.blob])
+                worst = max(worst, math.sqrt(np.square(gaps, dtype=np.float64).sum()) / part.yardstick)
+        return worst
+
+    def _parts(self, sample: Sample, expected: Blobs) -> list[Part]:
+        if self._last_parts[0] is not expected:
+            assert self.reader
+            whole = self.reader.blobs if self.reader.has_one_scale else ()
+            parts = [
+                part
+                for blob, values in expected.items()
+                if blob not in whole and not self._model.producers[blob].chooses_boxes
+                for part in faint_parts(self._model, sample.arrays, blob, values)
+            ]
+            self._last_parts = expected, parts
+        return self._last_parts[1]
+
+    def fingerprint(self, sample: Sample, outputs: Blobs, old: Fingerprint | None = None) -> Fingerprint:
+        """Returns what a later run needs in order to be compared with these outputs. It has the parts of `old`."""
+        reader = self._reader(sample, outputs, outputs)
+        if self._last_inputs[0] is not sample:
+            self._last_inputs = sample, {blob: Sketch.of(values) for blob, values in sample.arrays.items()}
+        if old and old.parts is not None:
+            ours = {twin: blob for blob, twin in twins(list(outputs), list(old.outputs)).items()}
+            parts = [
+                replace(part, blob=ours[part.blob])
+                for part in old.parts
+                if part.blob in ours and outputs[ours[part.blob]].shape == old.outputs[part.blob].shape
+            ]
+        else:
+            parts = self._parts(sample, outputs)
+        summary = reader.summary(sample, outputs)
+        return Fingerprint(
+            self._last_inputs[1],
+            {blob: Sketch.of(values) for blob, values in outputs.items()},
+            tuple(replace(part, sketch=Sketch.of(part.cut_from(outputs[part.blob]))) for part in parts),
+            None if summary is None else tuple(map(tuple, np.nan_to_num(summary).tolist())),
         )
 
 
-def _terms(reader: Reader, sample: Sample, outputs: Blobs, expected: Blobs) -> Terms:
-    own, theirs = (reader.answer(sample.arrays, side, expected) for side in (outputs, expected))
-    return {} if own is None or theirs is None else reader.terms(own, theirs)
+def scored(run: Run, marks: Sequence[Mark], reader: Reader) -> Run:
+    """Returns the run with the errors and metrics of all its marks."""
+    worst, terms = max(marks, key=lambda mark: mark.badness), [mark.terms for mark in marks]
+    reader = reader.for_set(terms) if all(terms) else reader
+    inputs = (InputResult(x.name, x.error, reader.figures([x.terms]) if x.terms else {}, x.fingerprint) for x in marks)
+    top5, cosine = (_least(marks, key) for key in _OF_VECTORS)
+    return replace(
+        run,
+        output_error=worst.error,
+        unjudged=_why_unjudged(marks),
+        top5_agreement=None if top5 is None else int(top5),
+        embedding_cosine=cosine,
+        task=reader.task,
+        decoder=reader.decoder,
+        value_range=reader.value_range,
+        metrics=reader.figures(terms) if all(terms) else {},
+        counts=reader.counts(terms) if all(terms) else {},
+        marginal=int(sum(sum(each.get(MARGINAL, ())) for each in terms)),
+        inputs=tuple(inputs),
+        shown_input=worst.name,
+    )
 
 
 def _least(marks: Sequence[Mark], key: str) -> float | None:

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from ..config import NO_BASELINE, Config
-from ..results.metrics import METRICS
+from ..results.metrics import METRICS, metrics_text
 from ..results.run import HEADLINES, Run
 from ..support.errors import InputError
-from ..support.phrases import did_you_mean
+from ..support.phrases import did_you_mean, listed
 from ..support.units import Unit
 
 DEFAULT_MAX_ERROR = 0.02
@@ -91,6 +91,8 @@ class Verdict:
 
     limit: Limit
     value: float | Unjudged
+    where: str = ""  # who gave the value, if not the run itself, as in "in ncnn 20250503 (ncnn-vulkan)"
+    is_implied: bool = False  # the user did not name the limit, but takes any limit on the outputs to cover it
 
     @property
     def is_judged(self) -> bool:
@@ -103,10 +105,17 @@ class Verdict:
         return self.value <= self.limit.bound if self.limit.at_most else self.value >= self.limit.bound
 
     def __str__(self) -> str:
+        where = f" {self.where}" if self.where else ""
         if isinstance(self.value, Unjudged):
-            return f"{self.limit} could not be judged, so it is not met: {self.value.reason}."
+            return f"{self.limit} could not be judged{where}, so it is not met: {self.value.reason}."
+        if self.is_implied:
+            key = self.limit.key
+            return (
+                f"The answers change seriously{where}, so no limit on accuracy is met: "
+                f"{metrics_text({key: self.value})}. To allow that, give a limit of your own on {key}."
+            )
         value = f"{self.value:,}" if isinstance(self.value, int) else f"{self.value:.6g}"
-        return f"{self.limit} is {'met' if self.met else 'not met'}: it is {value}."
+        return f"{self.limit} is {'met' if self.met else 'not met'}{where}: it is {value}."
 
 
 def limits_of(max_error: float | None, required: Iterable[Limit] = (), key: str = "output_error") -> tuple[Limit, ...]:
@@ -117,9 +126,49 @@ def limits_of(max_error: float | None, required: Iterable[Limit] = (), key: str 
 
 
 def verdicts(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
-    """Holds a run to the limits. Every command and every search goes through here."""
-    figures = figures_of(run)
-    return [limit.judge(figures) for limit in limits]
+    """Holds a run to the limits. Every command and every search goes through here.
+
+    There is a verdict on each limit, and then one on each further thing that speaks against those on the outputs:
+    answers that change seriously, and what ncnn gives in the run's place.
+    """
+    figures, limits = figures_of(run), list(limits)
+    found = [limit.judge(figures) for limit in limits]
+    if not (of_outputs := [limit for limit in limits if limit.is_of_outputs]) or why_unjudged(run):
+        return found
+    found += _implied(run.metrics, of_outputs)
+    for opinion in run.opinions:
+        where = f"in ncnn {opinion.version} ({opinion.config})" if opinion.version else f"under {opinion.config}"
+        failed = dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(f"it did not run: {opinion.failure.rstrip('.')}"))
+        theirs = [limit.judge(failed if opinion.failure else opinion.figures) for limit in of_outputs]
+        theirs += _implied(opinion.figures, of_outputs)
+        missed = {verdict.limit.key for verdict in found if not verdict.met}
+        found += [replace(x, where=where) for x in theirs if not x.met and x.limit.key not in missed]
+    return found
+
+
+def _implied(metrics: Mapping[str, float], limits: Sequence[Limit]) -> list[Verdict]:
+    """Returns a failure for each poor metric that no limit of the user's allows."""
+    named = {limit.key for limit in limits if not limit.at_most}
+    if "embedding_cosine" in named:
+        named.add("cosine")
+    return [
+        Verdict(Limit(key, METRICS[key].fair, at_most=False), value, is_implied=True)
+        for key, value in poor_metrics(metrics).items()
+        if key not in named
+    ]
+
+
+def why_unjudged(run: Run) -> str:
+    """Says why no limit on a run's outputs can hold, whatever its figures are. It is empty if one can."""
+    if run.baseline in ("", NO_BASELINE):
+        return "there is no baseline"
+    if run.misread or run.unjudged:
+        return run.misread or run.unjudged
+    if run.seeded:
+        return "the weights are seeded, not trained ones. Put the .bin beside the graph, or give --weights"
+    if run.unreadable:
+        return f"{listed(list(run.unreadable))} could not be read"
+    return ""
 
 
 def unmet(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
@@ -140,7 +189,7 @@ def figures_of(run: Run) -> Figures:
         figures["flops"] = Unjudged("the input has no shape")
     elif run.info.uncounted:
         figures["flops"] = Unjudged("some layers could not be counted")
-    if reason := "there is no baseline" if run.baseline in ("", NO_BASELINE) else run.unjudged:
+    if reason := why_unjudged(run):
         figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(reason))
     if run.emulated:
         figures |= {key: Unjudged("the times are emulated") for key, unit in KEYS.items() if unit is Unit.MILLISECONDS}
@@ -160,9 +209,9 @@ def number_format(configs: Iterable[Config], is_quantized: bool = False) -> str:
     return max(formats, key=ROUNDING.__getitem__)
 
 
-def is_rounding(figures: Mapping[str, float], format: str) -> bool:
-    """Whether rounding in that format explains the figures that `accuracy_of` gave."""
-    return figures.get("output_error", 0) <= ROUNDING[format]
+def is_rounding(figures: Mapping[str, float], format: str, seeded: bool = False) -> bool:
+    """Whether rounding in that format explains what `accuracy_of` gave. A `seeded` model's answers mean nothing."""
+    return figures.get("output_error", 0) <= ROUNDING[format] and (seeded or not poor_metrics(figures))
 
 
 def hides_ruin(run: Run) -> bool:

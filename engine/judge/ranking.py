@@ -88,8 +88,15 @@ class Ranking:
             if self.has_sizes and point.metrics:  # a size's error says nothing of its answers
                 figures += f"; {metrics_text(point.metrics)}"
             lines.append(f"{_TITLES[name]}: {self.label(point)} ({figures})")
-        if lines:
-            return lines
+        lines = lines or self._why_none()
+        if hinted := [point for point in self.points if point.info.stale_hints]:
+            lines.append(
+                f"The file's shape hints do not fit {format_shape(hinted[0].shape)}, which ruins ncnn's results on "
+                "Vulkan. Before you ship another size, delete them with `layerscope fix` or `optimize`."
+            )
+        return lines
+
+    def _why_none(self) -> list[str]:
         finite = [point for point in self.points if math.isfinite(point.error)]
         if nearest := min(finite, key=lambda point: (len(self.unmet(point)), point.error), default=None):
             return ["No configuration meets the limits.", *(f"{self.label(nearest)}: {x}" for x in self.unmet(nearest))]

@@ -63,7 +63,7 @@ def differences(
 
 
 def _comparable(values: Values, baseline: Values, producer: Layer | None) -> tuple[Values, Values]:
-    if producer and producer.type.endswith("DetectionOutput") and not (values.size % 6 or baseline.size % 6):
+    if producer and producer.chooses_boxes and not (values.size % 6 or baseline.size % 6):
         return aligned(plain(values), plain(baseline), getattr(producer.op, "confidence_threshold", math.inf))
     return values, baseline
 

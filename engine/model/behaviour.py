@@ -65,13 +65,21 @@ class Behaviour:
     winograd: Winograd | None = None
     wrong_column: int | None = None  # of the output, which a fault in ncnn's kernel computes from a wrong cell
     wrong_channels: bool = False  # a fault in its shader reads each channel one value later than the one before
+    half_positions: bool = False  # it computes in fp16 where in its input to read
 
     @property
     def fault(self) -> str:
         """A note on what ncnn gets wrong here, beyond rounding. Empty if nothing."""
         if self.wrong_column:
             return f"a fault in ncnn's fp16 kernel gives wrong values in column {self.wrong_column}"
-        return "a fault in ncnn's 16-bit shader shifts the channels' values" * self.wrong_channels
+        return "a fault in ncnn's 16-bit shader shifts the channels' values" if self.wrong_channels else ""
+
+    @property
+    def known_cause(self) -> str:
+        """A sentence on why the layer is known to diverge in ncnn, other than by its sums. Empty if it is not."""
+        if self.half_positions:
+            return "ncnn computes its positions in fp16, which are coarse beyond a few hundred cells."
+        return f"The cause is known: {self.fault}." if self.fault else ""
 
 
 def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Behaviour:
@@ -88,6 +96,8 @@ def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Beh
     arithmetic = asked and code is not _Code.STORES
     sums = always or (asked and code is _Code.SUMS and _has_float_sums(layer))
     found = Behaviour(on_gpu, narrow, narrow and (on_gpu or not _gives_fp32(layer)), arithmetic, sums)
+    if layer.type == "Interp" and on_gpu and arithmetic:
+        return replace(found, half_positions=True)
     if isinstance(layer.op, Permute) and on_gpu and narrow:
         return replace(found, wrong_channels=_shifts_channels(layer.op, shapes))
     if isinstance(layer.op, ConvolutionDepthWise) and sums and not on_gpu and config.pack != "1":

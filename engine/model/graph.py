@@ -62,6 +62,11 @@ class Layer:
         return [block for block in self.op.weights.values() if isinstance(block, Weights)] if self.op else []
 
     @property
+    def chooses_boxes(self) -> bool:
+        """Whether it is a detection layer, whose output is a row for each box that it has kept."""
+        return self.type.endswith("DetectionOutput")
+
+    @property
     def hints(self) -> dict[str, Shape]:
         """The shapes that a converter noted for its outputs. They are advisory, and may be stale."""
         values = self.params.get(HINTS_ID)

@@ -16,6 +16,7 @@ from .graph import HINTS_ID, Encoding, Layer, Model, Weights
 
 NewWeights = Mapping[str, Constant | Array]
 _NONE: NewWeights = {}
+_MOST_BOXES = 2000
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,15 @@ def with_settings(layer: Layer, weights: NewWeights = _NONE, **settings: Any) ->
     op = kind(params, len(layer.inputs), len(layer.outputs))
     op.weights = _blocks(op, {**(layer.op.weights if layer.op else {}), **weights})
     return replace(layer, params=params, op=op, text="")
+
+
+def without_suppression(model: Model, blob: str, slack: float) -> Model:
+    """Returns the model in which the detection layer of `blob` keeps every box down to `slack` under its threshold."""
+    layer = model.producers[blob]
+    threshold = getattr(layer.op, "confidence_threshold", 0.0)
+    loose: dict[str, Any] = {"confidence_threshold": max(threshold - slack, threshold / 2), "nms_threshold": 1.0}
+    loose |= {name: _MOST_BOXES for name in ("nms_top_k", "keep_top_k") if hasattr(layer.op, name)}
+    return model.rewritten({layer.index: [with_settings(layer, **loose)]})[0]
 
 
 def with_weights(layer: Layer, weights: NewWeights) -> Layer:

@@ -1,5 +1,6 @@
 """Which model to open and what to feed it, as plain data that can be saved or sent to the worker."""
 
+import math
 import os
 import shlex
 import subprocess
@@ -80,6 +81,7 @@ class Spec:
     labels: str | None = None  # a file that names the classes; None: one beside the model
     origin: str | None = None  # the user's model, if `path` is a changed copy of it that is yet to be saved
     contents: tuple[tuple[str, str], ...] = ()  # files with their digests. It does not open if one has changed
+    value_range: tuple[float, float] | None = None  # black and white in a picture output; None: they are guessed
 
     @property
     def all_inputs(self) -> list[InputSpec]:
@@ -120,6 +122,7 @@ class Spec:
             if given.bgr:
                 flags.append(("bgr-for", given.blob))
         flags += [(name, value) for name, value in (("task", self.task), ("decoder", self.decoder)) if value != AUTO]
+        flags.append(("range", ",".join(f"{bound:g}" for bound in self.value_range or ())))
         flags += [("blob", blob) for blob in self.blobs] + [("mask", f"{index}={mask}") for index, mask in self.masks]
         words = ["layerscope", "profile", self.path]
         for name, value in flags:
@@ -156,6 +159,13 @@ def specs_by_blob(
             seed = merged[blob].seed if given.seed is None else given.seed  # 0 is a seed too
             merged[blob] = replace(replace(merged[blob], **stated), seed=seed)
     return merged
+
+
+def checked_range(bounds: Sequence[float]) -> tuple[float, float]:
+    """Returns what is black and what is white in a picture, if `bounds` can be those."""
+    if len(bounds) != 2 or not -math.inf < bounds[0] < bounds[1] < math.inf:
+        raise InputError("A range is the value of black and then the higher one of white, as in 0,255 or -1,1.")
+    return float(bounds[0]), float(bounds[1])
 
 
 def no_such_input(model: HasInputs, name: str) -> InputError:

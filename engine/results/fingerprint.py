@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,37 +30,69 @@ class Sketch:
             part = flat[start : start + _CHUNK]
             padded = np.zeros(part.size + -part.size % _SUMS)
             np.copyto(padded[: part.size], part, where=(finite := np.isfinite(part)))
-            # Unlike NumPy's generators, a hash gives the same bits in every later version.
-            bits = np.frombuffer(hashlib.shake_128(b"%d" % start).digest(padded.size // 8 + 1), np.uint8)
-            signs = 1 - 2 * np.unpackbits(bits, count=padded.size).view(np.int8)
-            sums += (padded * signs).reshape(-1, _SUMS).sum(0)
+            sums += np.einsum("ij,ij->j", padded.reshape(-1, _SUMS), _signs(start)[: padded.size].reshape(-1, _SUMS))
             squares += float(np.einsum("i,i", padded, padded))
             nonfinite += part.size - int(np.count_nonzero(finite))
         return Sketch(values.shape, math.sqrt(squares), tuple(sums[: flat.size].tolist()), nonfinite)
 
-    def distance(self, old: "Sketch") -> float:
-        """About ‖self − old‖ / ‖old‖."""
+    def gap(self, old: "Sketch") -> float:
+        """Estimates ‖self − old‖."""
         if (self.shape, self.nonfinite, len(self.sums)) != (old.shape, old.nonfinite, len(old.sums)):
             return math.inf
-        gap = math.dist(self.sums, old.sums)
+        return math.dist(self.sums, old.sums)
+
+    def distance(self, old: "Sketch") -> float:
+        """Estimates ‖self − old‖ / ‖old‖."""
+        gap = self.gap(old)
         return gap / old.norm if old.norm else math.inf if gap else 0.0
 
 
 @dataclass(frozen=True)
+class Part:
+    """Some slices of an output along one axis, which are judged by themselves."""
+
+    blob: str
+    axis: int
+    runs: tuple[tuple[int, int], ...]  # of neighbouring slices: the first, and one beyond the last
+    yardstick: float  # what its error is relative to: usually its norm in the baseline
+    sketch: Sketch | None = None  # in a fingerprint
+
+    @staticmethod
+    def of(blob: str, axis: int, slices: Array, yardstick: float) -> "Part":
+        runs = np.split(slices, np.flatnonzero(np.diff(slices) > 1) + 1)
+        return Part(blob, axis, tuple((int(run[0]), int(run[-1]) + 1) for run in runs), yardstick)
+
+    def cut_from(self, values: Array) -> Array:
+        return values.take(np.concatenate([np.arange(*run) for run in self.runs]), self.axis)
+
+
+@dataclass(frozen=True)
 class Fingerprint:
-    """Sketches of the inputs and outputs of one inference."""
+    """Sketches of the inputs and outputs of one inference, and what the outputs say."""
 
     inputs: dict[str, Sketch]
     outputs: dict[str, Sketch]
+    parts: tuple[Part, ...] | None = None  # the outputs' faint parts; None if they were not looked for
+    answer: tuple[tuple[float, ...], ...] | None = None  # in short, as the reader of its task gives it
 
-    @staticmethod
-    def of(inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> "Fingerprint":
-        return Fingerprint(*({blob: Sketch.of(x) for blob, x in side.items()} for side in (inputs, outputs)))
+    @property
+    def is_sound(self) -> bool:
+        """Whether equal outputs would prove something: they are finite, and not all empty or zero."""
+        return any(x.norm for x in self.outputs.values()) and not any(x.nonfinite for x in self.outputs.values())
 
-    def distances(self, old: "Fingerprint") -> tuple[float | None, float | None]:
-        """The largest among the inputs, and among the outputs. None if the blobs do not pair, or prove nothing."""
-        sound = any(x.norm for x in old.outputs.values()) and not any(x.nonfinite for x in old.outputs.values())
-        return _worst(self.inputs, old.inputs), _worst(self.outputs, old.outputs) if sound else None
+    def input_distance(self, old: "Fingerprint") -> float | None:
+        """Returns the largest distance among the inputs, or None if they do not pair."""
+        return _worst(self.inputs, old.inputs)
+
+    def output_distance(self, old: "Fingerprint") -> float | None:
+        """Returns the largest distance among the outputs and the parts of `old`, or None if they do not pair."""
+        if (worst := _worst(self.outputs, old.outputs)) is None:
+            return None
+        own = {(part.axis, part.runs, part.yardstick): part.sketch for part in self.parts or ()}
+        for part in old.parts or ():
+            sketch = own.get((part.axis, part.runs, part.yardstick))
+            worst = max(worst, sketch.gap(part.sketch) / part.yardstick if sketch and part.sketch else math.inf)
+        return worst
 
 
 def _worst(new: Mapping[str, Sketch], old: Mapping[str, Sketch]) -> float | None:
@@ -69,6 +102,14 @@ def _worst(new: Mapping[str, Sketch], old: Mapping[str, Sketch]) -> float | None
 
 
 def twins(blobs: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-    """Pairs by name; or by position, if a conversion has renamed them."""
+    """Pairs names. Those that both sides have pair with themselves, and the rest in order, if there are as many."""
     common = {blob: blob for blob in blobs if blob in others}
-    return dict(zip(blobs, others, strict=True)) if len(blobs) == len(others) > len(common) else common
+    rest = [[name for name in side if name not in common] for side in (blobs, others)]
+    return common | dict(zip(*rest, strict=True)) if len(blobs) == len(others) else common
+
+
+@lru_cache(maxsize=64)
+def _signs(start: int) -> Array:
+    """Returns ±1 for each value of a chunk. Unlike NumPy's generators, a hash gives the same in every later version."""
+    bits = np.frombuffer(hashlib.shake_128(b"%d" % start).digest(_CHUNK // 8), np.uint8)
+    return 1 - 2 * np.unpackbits(bits).view(np.int8)

@@ -70,6 +70,7 @@ class ModelInfo:
     input_count: int = 1  # the size of the set
     guesses: tuple[dict[str, Shape], ...] = ()  # the input shapes that were assumed, then others that fit
     cut_at: tuple[str, ...] = ()  # the inputs that are inner blobs of the file's graph
+    stale_hints: tuple[int, ...] = ()  # the layers whose shape hints do not fit these shapes
 
     @property
     def errors(self) -> list[Problem]:
@@ -301,6 +302,7 @@ class InputResult:
     name: str
     output_error: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
+    fingerprint: Fingerprint | None = None  # in a profile
 
 
 @dataclass(frozen=True)
@@ -347,13 +349,16 @@ class Run:
     emulated: bool = False  # some of its steps are emulated, so its times say nothing of a device
     unjudged: str = ""  # why its errors prove nothing, if they do not
     int8_error: float | None = None  # of the outputs of a quantized model, against itself in float
-    fingerprint: Fingerprint | None = None
     conditions: Conditions | None = None  # on a device
     software: bool = False  # its GPU is a software driver
     counts: dict[str, tuple[int, int]] = field(default_factory=dict, hash=False)  # behind each share: part and whole
     unreadable: dict[str, str] = field(default_factory=dict, hash=False)  # by name, why an input was left out
     opinions: tuple[Opinion, ...] = field(default=(), hash=False)
     contents: tuple[tuple[str, str], ...] = ()  # each file that it read, with a digest
+    seeded: bool = False  # the user's model has no weights file, so its errors are not those of a trained one
+    misread: str = ""  # why ncnn would reject the model here, or compute something else from it
+    marginal: int = 0  # answers that rounding has tipped, which the metrics count as kept
+    value_range: tuple[float, float] | None = None  # black and white, for the task "image"
 
     @property
     def time_ms(self) -> float:

@@ -8,6 +8,10 @@ Document = dict[str, Any]
 def upgraded_run(run: Document) -> Document:
     """Returns a saved run as this release would have written it."""
     run = {"software": "software driver" in str(run.get("device")), **run}
+    if fingerprint := run.pop("fingerprint", None):  # a run had only one, of its first input
+        inputs = run.get("inputs") or [{"name": "", "output_error": run.get("output_error")}]
+        if isinstance(inputs, list) and isinstance(inputs[0], dict):
+            run["inputs"] = [inputs[0] | {"fingerprint": fingerprint}, *inputs[1:]]
     if isinstance(run.get("subject"), dict):
         run["subject"] = upgraded_spec(run["subject"])
     return run

@@ -23,7 +23,6 @@ class Original(ABC):
     """Its *tensors* are what blobs are to a model. *Feeds* are a model's inputs under the original's names."""
 
     is_connected = True  # its nodes read each other's tensors
-    may_permute_outputs = True  # a conversion from it may put an output's axes in another order
 
     def __init__(self, graph: Model) -> None:
         self.graph = graph
@@ -88,8 +87,6 @@ class Original(ABC):
 
 class NcnnOriginal(Original):
     """Another ncnn model, computed by the reference."""
-
-    may_permute_outputs = False
 
     def feeds(self, inputs: Blobs) -> dict[str, Array]:
         feeds = super().feeds(inputs)

@@ -10,7 +10,9 @@ from ..config import AUTO_BASELINE, CPU, LOCAL, NO_BASELINE, REFERENCE, Config, 
 from ..formats import content
 from ..formats.load import load
 from ..ir.stored import Stored
-from ..judge.pairing.walk import Pairing, namesakes, pair
+from ..ir.tensor import Array
+from ..judge.pairing.outputs import namesakes, pair_with_outputs, uncovered
+from ..judge.pairing.walk import Pairing
 from ..measure.comparator import Observer, Stream, compare
 from ..model.graph import Model
 from ..model.rewrite import starting_at
@@ -61,6 +63,10 @@ class Baseline:
         """Returns any blobs, on the first sample. A blob that it lacks is left out."""
         return {}
 
+    def unsuppressed(self, blob: str, inputs: Blobs) -> Array | None:
+        """Returns the boxes that its detection layer chose `blob` from, if it can tell."""
+        return None
+
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
         """Returns its values layer by layer, and the names of the workload's blobs that it has."""
         return iter(()), {}
@@ -87,6 +93,9 @@ class Configured(Baseline):
 
     def scan(self, inputs: Blobs, observe: Scanner) -> Blobs:
         return self._runners.run(inputs, observe if self.gives_ranges else None)
+
+    def unsuppressed(self, blob: str, inputs: Blobs) -> Array | None:
+        return self._workload.under(self.config).unsuppressed(blob, inputs)
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
         runner = self._runners.runner(inputs, progress)
@@ -139,18 +148,26 @@ class _File(Baseline):
         known = self._paired_on
         if self.pairing is None or shapes_of(known) != shapes_of(inputs) or (exact and known is not inputs):
             self._paired_on, self.pairing = inputs, self._pair(inputs, progress)
-            lacking = [blob for blob in self._workload.blobs if blob not in self.pairing.twins]
-            self.unjudged = f"{Path(self.name).name} has no twin of {listed(lacking)}" if lacking else ""
+            self.unjudged = self._gap(self.pairing, inputs) or self.unjudged
         return self.pairing
 
+    def _gap(self, pairing: Pairing, inputs: Blobs) -> str:
+        """Says which outputs have no counterpart on the other side, if any have none."""
+        name, workload = Path(self.name).name, self._workload
+        if lacking := [blob for blob in workload.blobs if blob not in pairing.twins]:
+            return f"{name} has no twin of {listed(lacking)}"
+        if not workload.spec.blobs and (left := uncovered(pairing, inputs, workload.blobs)):
+            return f"no output stands for {listed(left)} of {name}. If that is meant, choose the outputs with --blob"
+        return ""
+
     def _pair(self, inputs: Blobs, progress: Progress) -> Pairing:
-        """Pairs blobs by value; or an int8 model's by name, if it is a draft or its values miss an output."""
+        """Pairs blobs by value; or an int8 model's outputs by name, if its inner blobs were rescaled."""
         workload = self._workload
         named = namesakes(workload.model, self._original, inputs, workload.blobs)
         if named and workload.spec.origin:
             return named
-        found = pair(workload.model, self._original, inputs, workload.blobs, progress)
-        return named if named and not found.twins.keys() >= set(workload.blobs) else found
+        found = pair_with_outputs(workload.model, self._original, inputs, workload.blobs, progress)
+        return named if named and (found.rescaled or not found.twins.keys() >= set(workload.blobs)) else found
 
     def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
         twins = {blob: twin for blob, twin in self._pairing(inputs, progress).twins.items() if blob in names}
@@ -165,6 +182,13 @@ class _File(Baseline):
 
     def blobs(self, names: Sequence[str], progress: Progress = silent) -> Blobs:
         return self._twins(names, self._workload.dataset.first.arrays, progress)
+
+    def unsuppressed(self, blob: str, inputs: Blobs) -> Array | None:
+        graph, twin = self._original.graph, self._pairing(inputs, silent).twins[blob].name
+        if not (isinstance(self._original, NcnnOriginal) and graph.producers[twin].chooses_boxes):
+            return None
+        feeds = self._original.feeds(inputs)
+        return Candidate(starting_at(graph, feeds), _QUICK).unsuppressed(twin, feeds)
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
         twins, blobs_of = self._pairing(inputs, progress, exact=True).twins, dict[str, list[str]]()

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from ..config import Config
 from ..ir.tensor import Array, Shape
+from ..judge.answers.reader import TIE
 from ..model.graph import Model
+from ..model.rewrite import without_suppression
 from ..runners.registry import prepare
 from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.progress import Progress, silent
@@ -29,6 +31,11 @@ class Candidate:
         with self.prepare(inputs, progress) as runner:
             progress("Running", 1)
             return runner.run(inputs)
+
+    def unsuppressed(self, blob: str, inputs: Blobs) -> Array:
+        """Returns the boxes that the detection layer of `blob` chooses from, and those just under its threshold."""
+        loose = Candidate(without_suppression(self.model, blob, TIE), self.config, (blob,))
+        return loose.infer(inputs)[blob].reshape(-1, 6)
 
 
 class RunnerPerShape(ExitStack):

@@ -8,9 +8,9 @@ from ..ir.backend import Unavailable
 from ..judge.limits import accuracy_of
 from ..model.behaviour import behaviour
 from ..model.graph import Model
+from ..ops import OPS
 from ..results.run import Opinion, Run
 from ..runners.ncnn.link import Unreachable
-from ..runners.ncnn.masks import unworkable
 from ..runners.ncnn.options import counterpart
 from ..runners.registry import engine
 from ..support.errors import EngineError, Error
@@ -83,11 +83,11 @@ def with_opinions(study: Study, candidate: Candidate, run: Run, progress: Progre
     model, config = candidate.model, candidate.config
     if not needs_opinion(config, study.baseline.config) or run.output_error is None or run.unjudged:
         return run
-    if unworkable(model, config):  # ncnn would misread the masks, and might crash
+    if run.misread:  # its verdict is known, and ncnn might crash
         return run
-    opinions = {
-        x: _opinion(study, replace(candidate, config=x), progress) for x in stand_ins(model, config) if x != config
-    }
+    is_custom = any(layer.type not in OPS for layer in model.layers)  # then only the user's own ncnn can load it
+    others = [_mimicking(config)] if is_custom else stand_ins(model, config)
+    opinions = {x: _opinion(study, replace(candidate, config=x), progress) for x in others if x != config}
     if any(opinion.failure for opinion in opinions.values()) and (mimic := _mimicking(config)) != config:
         opinions[mimic] = _opinion(study, replace(candidate, config=mimic), progress)
     return replace(run, opinions=tuple(opinions.values()))
@@ -96,7 +96,8 @@ def with_opinions(study: Study, candidate: Candidate, run: Run, progress: Progre
 def _opinion(study: Study, candidate: Candidate, progress: Progress) -> Opinion:
     config, spec = candidate.config, study.workload.spec
     known = study.workload.session.opinions.setdefault(candidate.model, {})
-    key = config, candidate.blobs, spec.task, spec.decoder, tuple(map(study.digests.get, study.dataset.names))
+    reading = spec.task, spec.decoder, spec.value_range
+    key = config, candidate.blobs, reading, tuple(map(study.digests.get, study.dataset.names))
     if key not in known:
         activity = "Running in ncnn" if config.traits.is_ncnn else "Mimicking ncnn"
         try:

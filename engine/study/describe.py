@@ -8,6 +8,7 @@ import numpy as np
 from ..ir.tensor import Shape
 from ..model.checks import advised, version_warnings
 from ..model.graph import HINTS_ID, MASK_ID, Layer, Model
+from ..model.hints import hint_warnings, stale_hints
 from ..model.shapes import infer
 from ..results.run import BlobInfo, LayerInfo, ModelInfo, WeightInfo
 from ..support.errors import Problem
@@ -18,6 +19,7 @@ _MOST_VALUES = 64  # shown of one array parameter
 def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Iterable[Problem] = ()) -> ModelInfo:
     inference = infer(model, input_shapes)
     errors, weights = advised(model, input_shapes, inference.problems), (model.uncut or model).weights_path
+    warnings = *version_warnings(model, inference.shapes), *hint_warnings(model, inference.shapes)
     return ModelInfo(
         name=model.name,
         path=str(model.path),
@@ -26,8 +28,9 @@ def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Ite
         blobs={blob: BlobInfo(shape, inference.dtypes[blob]) for blob, shape in inference.shapes.items()},
         inputs=model.inputs,
         outputs=model.outputs,
-        problems=(*model.problems, *errors, *more_problems, *version_warnings(model, inference.shapes)),
+        problems=(*model.problems, *errors, *more_problems, *warnings),
         cut_at=tuple(blob for blob in model.inputs if model.uncut and blob not in model.uncut.inputs),
+        stale_hints=tuple(layer.index for layer in stale_hints(model, inference.shapes)),
     )
 
 

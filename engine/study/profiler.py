@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 
 from ..config import Config
 from ..inputs.dataset import Sample
@@ -15,9 +14,8 @@ from ..measure.extremes import Extremes
 from ..measure.ranges import Ranges
 from ..measure.repeats import Repeats
 from ..measure.step_times import timed_steps
-from ..results.fingerprint import Fingerprint
 from ..results.run import Kind, Run, Step, layer_steps
-from ..runners.runner import Blobs, Runner, shapes_of
+from ..runners.runner import Runner
 from ..support.errors import Error
 from ..support.progress import Progress, portion, silent
 from .baselines import Baseline
@@ -27,7 +25,6 @@ from .probes import Probes, cpu_ms, int8_error, with_int8_error
 from .study import Entry, Study
 
 _LOUD = 256  # from such a peak, a sum inside a layer may leave fp16
-_MOST_TRIES = 16  # samples, in search of one with a detection
 
 
 class Profiler:
@@ -55,21 +52,13 @@ class Profiler:
                 entry.run = replace(entry.run, steps=_timed_rows(entry, runner), allocations=runner.allocations)
                 timed(entry)
                 watch.complete(runner, inputs)
-                entry.run = replace(entry.run, fingerprint=self._fingerprint(runner, watch.first))
+                entry.keeps_fingerprints = True
                 self.probes[entry] = Probes.of(entry.run, self._thorough)
                 self.probes[entry].check_repeats(runner, inputs, watch)
                 if self._is_set and not study.extremes and entry.candidate.config.precision == "fp32":
                     entry.extremes = Extremes(study.workload.model)
             if self._is_set:
                 study.score_all(group, portion(progress, 0.5, 1))
-
-    def _fingerprint(self, runner: Runner, outputs: Blobs) -> Fingerprint:
-        """`outputs` are those of the first input. If nothing is detected there, a later one serves."""
-        inputs, later = self._study.dataset.first.arrays, islice(self._study.dataset, 1, _MOST_TRIES)
-        while not any(values.size for values in outputs.values()) and (following := next(later, None)):
-            if shapes_of(following.arrays) == shapes_of(inputs):
-                inputs, outputs = following.arrays, runner.run(following.arrays)
-        return Fingerprint.of(inputs, outputs)
 
     @cached_property
     def _shown(self) -> Study:
@@ -91,6 +80,8 @@ class Profiler:
         study.free([entry])
         if not self._is_set:
             study.score_one(entry, sample, errors.outputs, errors.expected)
+        if entry.run.marginal:
+            entry.run = _with_settled_boxes(entry, sample.name)
         if extremes:
             entry.run = replace(entry.run, steps=tuple(map(extremes.widened, entry.run.steps, loud.steps)))
         if study.workload.given and entry.run.subject:
@@ -104,7 +95,8 @@ class Profiler:
         entry.run = run = with_opinions(study if self._thorough else self._shown, candidate, run, progress)
         format = number_format([candidate.config, study.baseline.config], run.is_int8)
         for opinion in run.opinions:
-            if is_rounding(accuracy_of(run), format) and not is_rounding(opinion.figures, format):
+            ours, theirs = (is_rounding(x, format, run.seeded) for x in (accuracy_of(run), opinion.figures))
+            if ours and not theirs:
                 probes.walks[opinion.config] = self._walked_under(Config.parse(opinion.config), entry)
         assert entry.timing
         probes.time_alternatives(candidate, run, entry.timing, study.dataset.first.arrays)
@@ -134,6 +126,19 @@ def walked(
     baseline.compare(runner, sample.arrays, observers, progress)
     steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in entry.run.steps)
     return replace(entry.run, steps=steps, shown_input=sample.name), errors
+
+
+def _with_settled_boxes(entry: Entry, name: str) -> Run:
+    """Returns the entry's run, in which no detection layer has more error on that sample than the judge found."""
+    error = next(mark.error for mark in entry.marks if mark.name == name) or 0
+
+    def settled(step: Step) -> Step:
+        if step.kind is not Kind.LAYER or not entry.candidate.model.layers[step.layer_index or 0].chooses_boxes:
+            return step
+        inherited, own = (x and min(x, error) for x in (step.rel_error, step.local_rel_error))
+        return replace(step, rel_error=inherited, local_rel_error=own)
+
+    return replace(entry.run, steps=tuple(map(settled, entry.run.steps)))
 
 
 def _timed_rows(entry: Entry, runner: Runner) -> tuple[Step, ...]:

@@ -9,20 +9,23 @@ from statistics import median
 
 from ..config import Config
 from ..inputs.dataset import Dataset, Sample
-from ..ir.tensor import Array
-from ..judge.judge import Judge, Mark
+from ..ir.tensor import Array, Shape
+from ..judge.against import saved_fingerprint
+from ..judge.answers.reader import Reader
+from ..judge.judge import Judge, Mark, scored
 from ..judge.limits import Limit, verdicts
 from ..measure import sampler
 from ..measure.comparator import Observer
 from ..measure.extremes import Extremes
 from ..results.run import Run
-from ..runners.runner import Blobs, Runner, digest_of
+from ..runners.runner import Blobs, Runner, digest_of, shapes_of
 from ..support.disk_list import DiskBackedList
 from ..support.errors import Error
 from ..support.host import available_bytes
 from ..support.progress import Progress, portion, silent
 from .baselines import Baseline, Configured
 from .candidate import Candidate, RunnerPerShape
+from .misreading import why_misread
 from .workload import Workload
 
 _MOST_RESIDENT_BYTES = 2 << 30
@@ -38,6 +41,8 @@ class Entry:
     marks: list[Mark] = field(default_factory=list)
     timing: sampler.Timing | None = None
     extremes: Extremes | None = None  # if it is set, scoring fills it from the candidate's blobs
+    keeps_fingerprints: bool = False
+    saved: Run | None = None  # an old run, whose fingerprints its own are to be compared with
 
     @property
     def candidate(self) -> Candidate:
@@ -55,6 +60,7 @@ class Study(ExitStack):
         self.extremes: Extremes | None = None  # if it is set, scoring fills it from the baseline's blobs
         self.digests: dict[str, object] = {}  # of each sample that was scored, and of the baseline's outputs for it
         self._repeated = repeated
+        self._shapes: list[dict[str, Shape]] = []  # of the inputs that were scored, each once
         self._stored: dict[tuple[str, ...], Iterable[tuple[Sample, Blobs]]] = {}
 
     def on(self, dataset: Dataset) -> "Study":
@@ -113,6 +119,7 @@ class Study(ExitStack):
             subject=workload.spec if model.source or model.uncut else None,
             baseline=self.baseline.name,
             made_up=self.dataset.is_made_up,
+            seeded=self.workload.model.is_seeded,
         )
 
     def runner(self, entry: Entry) -> Runner:
@@ -188,15 +195,29 @@ class Study(ExitStack):
             for entry in entries:
                 observe = partial(entry.extremes.add, sample.name) if entry.extremes else None
                 outputs = entry.runners.run(sample.arrays, observe)
-                entry.marks.append(self.judge.mark(sample, outputs, expected))
+                self._mark(entry, sample, outputs, expected)
         for entry in entries:
             self._sum_up(entry)
 
     def score_one(self, entry: Entry, sample: Sample, outputs: Blobs, expected: Blobs) -> None:
         """As `score_all`, for a dataset of one sample whose outputs are already known on both sides."""
         self._stored[self.dataset.names] = [self._noted(sample, expected)]
-        entry.marks.append(self.judge.mark(sample, outputs, expected))
+        self._mark(entry, sample, outputs, expected)
         self._sum_up(entry)
+
+    def _mark(self, entry: Entry, sample: Sample, outputs: Blobs, expected: Blobs) -> None:
+        def unsuppressed(blob: str) -> tuple[Array, Array | None, float] | None:
+            layer = entry.candidate.model.producers[blob]
+            if not layer.chooses_boxes:
+                return None
+            ours = entry.candidate.unsuppressed(blob, sample.arrays)
+            return ours, self.baseline.unsuppressed(blob, sample.arrays), getattr(layer.op, "confidence_threshold", 0)
+
+        mark = self.judge.mark(sample, outputs, expected, unsuppressed)
+        if entry.keeps_fingerprints:
+            old = entry.saved and saved_fingerprint(entry.saved, sample.name, len(self.dataset) > 1)
+            mark = replace(mark, fingerprint=self.judge.fingerprint(sample, outputs, old))
+        entry.marks.append(mark)
 
     def walk(self, workload: Workload, config: Config, observe: Observer) -> None:
         """Shows `observe` each layer of a model on every sample, beside the same model in the baseline's precision."""
@@ -214,9 +235,12 @@ class Study(ExitStack):
                         observe(blob, values)
 
     def _sum_up(self, entry: Entry) -> None:
-        run = self.judge.scored(entry.run, entry.marks)
+        run = scored(entry.run, entry.marks, self.judge.reader or Reader())
         entry.run = replace(
-            run, unjudged=self.baseline.unjudged or run.unjudged, unreadable=dict(self.dataset.unreadable)
+            run,
+            unjudged=self.baseline.unjudged or run.unjudged,
+            unreadable=dict(self.dataset.unreadable),
+            misread=why_misread(entry.candidate, self._shapes),
         )
 
     def expectations(self, progress: Progress = silent) -> Iterable[tuple[Sample, Blobs]]:
@@ -238,4 +262,6 @@ class Study(ExitStack):
 
     def _noted(self, sample: Sample, expected: Blobs) -> tuple[Sample, Blobs]:
         self.digests[sample.name] = digest_of(sample.arrays), digest_of(expected)
+        if shapes_of(sample.arrays) not in self._shapes:
+            self._shapes.append(shapes_of(sample.arrays))
         return sample, expected

@@ -12,7 +12,7 @@ from ..inputs.sets import files_of
 from ..ir.tensor import UNKNOWN, Array
 from ..model.checks import resolve_blobs
 from ..model.graph import Model
-from ..model.spec import InputSpec, Spec
+from ..model.spec import AUTO, InputSpec, Spec
 from ..results.run import ModelInfo
 from ..support.progress import Progress, silent
 from .candidate import Candidate
@@ -44,12 +44,15 @@ class Workload:
     @property
     def blobs_before_detections(self) -> tuple[str, ...]:
         """The judged blobs, with each list of detections, which may be empty, replaced by what it is made from."""
-        blobs, pending, known = dict[str, None](), list(self.blobs), self.info.blobs
+        blobs, pending, seen, known = list[str](), list(self.blobs[::-1]), set[str](), self.info.blobs
         while pending:
-            if (blob := pending.pop(0)) in known and UNKNOWN not in known[blob].shape:
-                blobs[blob] = None
+            if (blob := pending.pop()) in seen:
+                continue
+            seen.add(blob)
+            if blob in known and UNKNOWN not in known[blob].shape:
+                blobs.append(blob)
             else:
-                pending[:0] = self.model.producers[blob].inputs
+                pending += self.model.producers[blob].inputs[::-1]
         return tuple(blobs)
 
     @property
@@ -100,6 +103,11 @@ class Workload:
 
     def with_blobs(self, blobs: Sequence[str]) -> "Workload":
         return self.with_spec(replace(self.spec, blobs=tuple(blobs)))
+
+    def before_answers(self) -> "Workload":
+        """Returns the workload that judges plain values, in place of boxes and masks, which may be empty or leap."""
+        blobs = self.blobs_before_detections
+        return self.with_spec(replace(self.spec, blobs=blobs, task="tensor", decoder=AUTO, value_range=None))
 
     def only(self, name: str) -> "Workload":
         """Returns the workload of one sample. Its spec holds the arrays, if they came from Python."""

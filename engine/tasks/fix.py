@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from ..config import NO_BASELINE
+from ..formats.edit import edited
+from ..improve import rewrites
 from ..improve.checking import delivered, measured
 from ..improve.masking import MaskSearch
 from ..improve.outcome import Outcome
 from ..improve.saving import check_destination, drafted, graph_for
 from ..judge.limits import limits_of, verdicts
+from ..model.hints import deleting_hints
 from ..runners.ncnn.options import target
 from ..study.baselines import open_baseline
 from ..study.probes import int8_error, with_int8_error
@@ -17,6 +20,8 @@ from ..support.errors import InputError
 from ..support.phrases import counted
 from ..support.progress import Progress, portion
 from .requests import Fix
+
+_HINTS_DELETED = "The shape hints were deleted, since they do not fit this input."
 
 
 def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
@@ -30,8 +35,8 @@ def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
         raise InputError("There is no error to go by without a baseline.")
     if request.out is not None:
         check_destination(workload, request.out, new_weights=False)
-    source, warnings = graph_for(workload.model, request.out) if workload.model.source else (b"", [])
-    tidied = replace(workload, model=replace(workload.model, source=source), samples=workload.dataset)
+    tidied, warnings = _tidied(workload, request.out)
+    steps = (_HINTS_DELETED,) if workload.info.stale_hints and tidied is not workload else ()
     with Study(tidied, open_baseline(workload, request.baseline), repeated=True) as study:
         search = MaskSearch(study, config, of_outputs, portion(progress, 0, 0.8))
         found = search.find() if study.can_judge(of_outputs) else None
@@ -40,10 +45,11 @@ def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
         changed = tidied.with_model(cured.model)
         if len(cured.model.layers) > len(workload.model.layers):  # a spec can carry masks, but no new layers
             changed = drafted(changed, "fixed")
-        unmasked = tidied.with_model(search.masked({}).model)  # the model's own masks may crash ncnn as they are
+        before = workload if steps and not warnings else tidied
+        unmasked = before.with_model(rewrites.mask(config, {})(before.model).model)  # its own masks may crash ncnn
         outcome = measured(study, unmasked, changed, cured, config, limits, portion(progress, 0.8, 0.95))
         after = with_int8_error(outcome.after, int8_error(workload))
-        outcome = replace(outcome, after=after, verdicts=tuple(verdicts(after, limits)))
+        outcome = replace(outcome, after=after, verdicts=tuple(verdicts(after, limits)), steps=steps)
         if found is not None:
             progress("Verifying in ncnn", 0.95)
             verified, verification = search.verify(found)
@@ -61,3 +67,16 @@ def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
     return delivered(
         replace(outcome, headline=headline, warnings=(*warnings, *outcome.warnings)), workload, request.out
     )
+
+
+def _tidied(workload: Workload, out: str | None) -> tuple[Workload, list[str]]:
+    """Returns the model as its cured file will be read, before any new mask, and warnings about what was changed."""
+    model = workload.model
+    if not model.source:
+        return workload, []
+    source, warnings = graph_for(model, out)
+    if workload.info.stale_hints:
+        source = edited(replace(model, source=source), deleting_hints(model))
+    elif not warnings:
+        return workload, []
+    return drafted(replace(workload, model=replace(model, source=source), samples=workload.dataset), "fixed"), warnings

@@ -83,9 +83,9 @@ def write_pictures(workload: Workload, run: Run, folder: str, progress: Progress
 def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progress) -> Iterator[Sheet]:
     config, path = Config.parse(run.config), workload.spec.labels
     labels = read_labels(Path(path)) if path else labels_beside(Path(workload.spec.origin or workload.spec.path))
-    if run.task == "detect" and "background" in labels.get(0, "").lower():
+    if run.task == "detect" and "background" in labels.get(0, "background").lower():  # its classes count from 1
         labels = {number - 1: label for number, label in labels.items()}
-    spec = replace(workload.spec, task=run.task or AUTO, decoder=run.decoder or AUTO)
+    spec = replace(workload.spec, task=run.task or AUTO, decoder=run.decoder or AUTO, value_range=run.value_range)
     with RunnerPerShape(workload.under(config)) as runners, open_baseline(workload, run.baseline) as baseline:
         for number, name in enumerate(names):
             progress("Drawing", number / len(names))

@@ -1,6 +1,6 @@
 """Profiles configurations as one study: times first, then errors, then findings."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..findings import explained, speed
@@ -49,16 +49,21 @@ def profile(request: Profile, workload: Workload, progress: Progress, interim: I
     runs: dict[int, Run] = {}
     for spec, places in studies.items():
         own = workload if spec == workload.spec else workload.with_spec(spec)
-        runs |= _study(request, own, places, progress, interim)
+        runs |= _study(request, own, places, olds, progress, interim)
     ordered = [runs[place] for place in sorted(runs)]
     notes += [x for run in ordered or logs for x in rulings(run, limits, olds.get(run.config), request.max_slowdown)]
     return Report((*ordered, *logs), rulings=tuple(dict.fromkeys(notes)))
 
 
 def _study(
-    request: Profile, workload: Workload, places: Sequence[int], progress: Progress, interim: Interim
+    request: Profile,
+    workload: Workload,
+    places: Sequence[int],
+    olds: Mapping[str, Run],
+    progress: Progress,
+    interim: Interim,
 ) -> dict[int, Run]:
-    """Returns the finished runs of the configurations at these places of the request."""
+    """Returns the finished runs of the configurations at these places of the request. `olds` are saved runs."""
     configs, baseline = [request.configs[place] for place in places], open_baseline(workload, request.baseline)
     thorough = request.all_probes or bool(request.required or request.saved) or request.max_error is not None
     repeated = thorough and any(needs_opinion(config, baseline.config) for config in configs)
@@ -66,7 +71,7 @@ def _study(
 
     def timed(entry: Entry) -> None:
         waiting.remove(found := next(pair for pair in waiting if pair[0] == entry.candidate.config))
-        entries[entry] = found[1]
+        entries[entry], entry.saved = found[1], olds.get(entry.run.config)
         interim(found[1], _unfinished(entry.run, "unfinished", _TIMES_ONLY, "the comparison has not finished"))
 
     with Study(workload, baseline, repeated) as study:

@@ -10,6 +10,7 @@ from ..improve.quantizer.table import layers_by_table, write_table
 from ..improve.quantizing import Quantizer
 from ..improve.saving import check_destination
 from ..improve.search import Choices
+from ..inputs.dataset import Dataset
 from ..judge.limits import limits_of
 from ..model.graph import Encoding
 from ..model.int8 import products_of
@@ -18,7 +19,7 @@ from ..runners.runner import shapes_of
 from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.files import check_writable
-from ..support.phrases import counted
+from ..support.phrases import counted, listed
 from ..support.progress import Progress, portion
 from .requests import Quantize
 
@@ -40,17 +41,15 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
     repaired = workload.repaired_as(result.model)
     if not products_of(repaired.model):
         raise InputError(f"{workload.model.path}: it has no float Convolution or InnerProduct to quantize.")
-    if repaired.dataset.is_made_up and (table is None or limits):
-        raise InputError("Quantizing needs real inputs, such as --input FOLDER with a few dozen photos.")
-    dataset, kept = (
-        repaired.dataset.distinct(),
-        tuple(dict.fromkeys([*repaired.blobs, *repaired.blobs_before_detections])),
-    )
+    dataset, kept = repaired.dataset, tuple(dict.fromkeys([*repaired.blobs, *repaired.blobs_before_detections]))
+    shaping = held = dataset
+    if table is None or limits:
+        _require_real(dataset)
+        shaping, held = dataset.split_for_judging()
     if table is None:  # a table names the layers as they are
         result = result.then(rewrites.simplify(shapes_of(dataset.first.arrays), kept))
     is_halved = any(block.encoding is Encoding.FP16 for layer in workload.model.layers for block in layer.blocks)
     quantizer = Quantizer(repaired.with_model(result.model), kept, is_halved)
-    shaping, held = dataset.hold_back() if table is None or limits else (dataset, dataset)
     with quantizer.study, study_of_original(workload, repaired, config) as study:
         if table is None:
             quantizer.steps.append(f"Calibrated on {counted(len(shaping), 'input')}; {len(held)} were held back.")
@@ -62,6 +61,8 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
             studies = [study.on(part) for part in (shaping, held) if part]
             floats = quantizer.floats_for(of_outputs, studies, config, portion(progress, 0.4, 0.85))
         result = result.then(lambda _: quantizer.rewrite(floats))
+        if table is None and not held:
+            study.baseline.unjudged = "no input could be held back from the calibration. Give dozens that differ"
         outcome = checked(study.on(held or shaping), result, config, limits, "int8", portion(progress, 0.85, 1))
     headline = "Quantized:" if outcome.reached else f"No int8 model was found that keeps the limits under {config}."
     outcome, warnings = delivered(replace(outcome, headline=headline), workload, request.out), []
@@ -74,3 +75,12 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
         )
         warnings.append(_ONLY_SCALES)
     return replace(outcome, warnings=(*outcome.warnings, *warnings))
+
+
+def _require_real(dataset: Dataset) -> None:
+    """Refuses made-up values, whose ranges are not those that the model will see. An empty cache has none."""
+    if dataset.is_made_up:
+        raise InputError("Quantizing needs real inputs, such as --input FOLDER with a few dozen photos.")
+    if made_up := [blob for blob in dataset.first.made_up if dataset.first.arrays[blob].size]:
+        advice = f"Give each, as in --input {made_up[0]}=FOLDER."
+        raise InputError(f"Quantizing needs real values for every input, and has none for {listed(made_up)}. {advice}")

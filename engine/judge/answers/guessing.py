@@ -7,8 +7,9 @@ import numpy as np
 
 from ...ir.tensor import Array, format_shape
 from ...model.graph import Layer, Model
-from ...model.spec import AUTO
+from ...model.spec import AUTO, Spec
 from ...ops.fused import Activation, Linear
+from ...results.run import Run
 from ...runners.runner import Blobs
 from ...support.errors import InputError
 from ...support.phrases import listed
@@ -29,8 +30,11 @@ _LEAST_SIDE = 16
 _COARSEST_MASK = 8  # a detector's maps are coarser
 
 
-def reader_for(model: Model, inputs: Blobs, outputs: Blobs, task: str = AUTO, decoder: str = AUTO) -> Reader:
-    """Returns the reader of a task. What is `auto` is guessed from `outputs`, which should be the baseline's."""
+def reader_for(model: Model, inputs: Blobs, outputs: Blobs, spec: Spec) -> Reader:
+    """Returns the reader of the spec's task. What is `auto` is guessed from `outputs`, best the baseline's."""
+    task, decoder = "image" if spec.value_range and spec.task == AUTO else spec.task, spec.decoder
+    if spec.value_range and task != "image":
+        raise InputError(f'A range is for the task "image", not "{task}".')
     if decoder != AUTO and task not in (AUTO, "detect"):
         raise InputError(f'A decoder is for the task "detect", not "{task}".')
     if task in (AUTO, "detect") and (found := _detector(model, inputs, outputs, decoder)):
@@ -50,7 +54,12 @@ def reader_for(model: Model, inputs: Blobs, outputs: Blobs, task: str = AUTO, de
             raise InputError(f"{model.path}: {who} the outputs {shapes}. {advice}")
         raise InputError(f'{model.path}: the task "{task}" does not fit the outputs {shapes}.')
     blob = min(fitting, key=lambda blob: guesses[blob] != task)
-    return _READERS[task]((blob,), _last_step(model, blob))
+    return _READERS[task]((blob,), _last_step(model, blob), value_range=spec.value_range)
+
+
+def reader_of_summaries(run: Run) -> Reader:
+    """Returns a reader that can compare the answers in the fingerprints of a run."""
+    return {**_READERS, Detections.task: Detections}.get(run.task, Reader)(value_range=run.value_range)
 
 
 def vector_readers(model: Model, outputs: Blobs) -> list[Reader]:

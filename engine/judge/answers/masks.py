@@ -4,23 +4,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...inputs.dataset import Sample
 from ...ir.tensor import Array
-from .reader import Reader, Terms, planes
+from ...runners.runner import Blobs
+from .reader import TIE, Reader, Terms, Unsuppressed, planes, thinned
 
 _EMPTY, _BROKEN = -1, -2
+_SAVED_SIDE = 48
 
 
 class Mask(Reader):
     """The answer is a class for each pixel: −1 where a mask of one class is empty, and −2 where the values are NaN."""
 
-    task = "segment"
+    task, has_one_scale = "segment", True
 
-    def read(self, values: Array, baseline: Array) -> Array:
+    def read(self, values: Array, baseline: Array, sample: Sample) -> Array:
         scores = planes(values)
         if len(scores) > 1:
             return np.where(np.isnan(scores).any(0), _BROKEN, scores.argmax(0))
         are_shares = self.squashed_by == "Sigmoid" or baseline.min() >= 0
         return np.where(np.isnan(scores[0]), _BROKEN, np.where(scores[0] > (0.5 if are_shares else 0), 0, _EMPTY))
+
+    def compare(
+        self, sample: Sample, outputs: Blobs, expected: Blobs, unsuppressed: Unsuppressed | None = None
+    ) -> tuple[Terms, Blobs]:
+        """A pixel whose scores have all but stayed the same keeps its class, also if they were tied."""
+        own, theirs = (self.answer(sample, side, expected) for side in (outputs, expected))
+        if own is None or theirs is None:
+            return {}, outputs
+        ours, baseline = (planes(side[self.blobs[0]]) for side in (outputs, expected))
+        changed = own != theirs
+        with np.errstate(all="ignore"):
+            is_tie = np.abs(ours[:, changed] - baseline[:, changed]).max(0) <= TIE * baseline.std()
+        own[changed] = np.where(is_tie, theirs[changed], own[changed])
+        is_blank = (theirs == (_EMPTY if len(baseline) == 1 else theirs.flat[0])).all()
+        return {**self.terms(own, theirs), "blank": (float(is_blank),)}, outputs
 
     def terms(self, own: Array, expected: Array) -> Terms:
         """Returns each class's intersection and union in turn. A mask of another size is resized first."""
@@ -31,7 +49,21 @@ class Mask(Reader):
         mine, theirs, both = (np.bincount(x[x >= 0], minlength=classes) for x in (own, expected, own[own == expected]))
         return {"iou": np.column_stack([both, mine + theirs - both]).ravel().tolist()}
 
+    def summary(self, sample: Sample, outputs: Blobs) -> Array | None:
+        mask = self.answer(sample, outputs, outputs)
+        return None if mask is None else thinned(thinned(mask, _SAVED_SIDE).T, _SAVED_SIDE).T
+
+    def terms_of_summaries(self, own: Array, old: Array) -> Terms:
+        is_blank = (old == old.flat[0]).all()
+        return {**self.terms(own.astype(int), old.astype(int)), "blank": (float(is_blank),)}
+
+    def fault(self, terms: Terms) -> str:
+        is_blank = any(terms.get("blank", ()))
+        return "the baseline's mask has no foreground; give an input in which it has" if is_blank else ""
+
     def figures(self, samples: Sequence[Terms]) -> dict[str, float]:
+        if all(map(self.fault, samples)):
+            return {}
         areas = np.zeros(max(len(terms["iou"]) for terms in samples))
         for terms in samples:
             areas[: len(terms["iou"])] += terms["iou"]

@@ -1,16 +1,26 @@
 """The base class of the kinds of answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
+from ...inputs.dataset import Sample
 from ...ir.tensor import Array
 from ...runners.runner import Blobs
 
 Terms = Mapping[str, Sequence[float]]
 """What one sample adds to each metric, by the metric's key."""
+
+Unsuppressed = Callable[[str], tuple[Array, Array | None, float] | None]
+"""Takes the output of a detection layer. Gives the boxes that each side chose from, and the layer's threshold."""
+
+TIE = 0.02
+"""Scores that differ by less than this share of their range are equal but for rounding."""
+
+MARGINAL = "marginal"
+"""The key of the term that counts the answers which rounding has tipped. They count as kept."""
 
 
 @dataclass(frozen=True)
@@ -18,27 +28,55 @@ class Reader:
     """Turns outputs into an answer, and compares two answers. This base class is the task "tensor", which has none."""
 
     task: ClassVar[str] = "tensor"
+    has_one_scale: ClassVar[bool] = False  # so its output has no parts to be judged by themselves
     blobs: tuple[str, ...] = ()  # the outputs that it reads
     squashed_by: str = ""  # the type of the layer that gives their values a range
     decoder: str = ""
+    value_range: tuple[float, float] | None = None  # of a picture: black, and white
 
-    def answer(self, inputs: Blobs, outputs: Blobs, expected: Blobs) -> Array | None:
+    def answer(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Array | None:
         """Returns what `outputs` say, or None if they do not have the form of the baseline's `expected`."""
+        if (pair := self._values(outputs, expected)) is None:
+            return None
+        with np.errstate(all="ignore"):
+            return self.read(*pair, sample)
+
+    def _values(self, outputs: Blobs, expected: Blobs) -> tuple[Array, Array] | None:
+        """Returns both sides of the one output that it reads, if they have one shape."""
         if not self.blobs or not all(blob in outputs and blob in expected for blob in self.blobs):
             return None
         own, theirs = outputs[self.blobs[0]], expected[self.blobs[0]]
-        if own.shape != theirs.shape or not own.size:
-            return None
-        with np.errstate(all="ignore"):
-            return self.read(own, theirs)
+        return (own, theirs) if own.shape == theirs.shape and own.size else None
 
-    def read(self, values: Array, baseline: Array) -> Array:
+    def read(self, values: Array, baseline: Array, sample: Sample) -> Array:
         """Returns the answer in one output. `baseline` is the baseline's same output, which tells the range."""
         return values
+
+    def compare(
+        self, sample: Sample, outputs: Blobs, expected: Blobs, unsuppressed: Unsuppressed | None = None
+    ) -> tuple[Terms, Blobs]:
+        """Compares the answers of both sides. Returns the terms, and the outputs whose error is to be measured."""
+        own, theirs = (self.answer(sample, side, expected) for side in (outputs, expected))
+        return {} if own is None or theirs is None else self.terms(own, theirs), outputs
 
     def terms(self, own: Array, expected: Array) -> Terms:
         """Compares an answer with the baseline's. Returns nothing if they cannot be compared."""
         return {}
+
+    def summary(self, sample: Sample, outputs: Blobs) -> Array | None:
+        """Returns the answer as a table that is small enough to be saved for every input."""
+        return None
+
+    def terms_of_summaries(self, own: Array, old: Array) -> Terms:
+        return self.terms(own, old)
+
+    def fault(self, terms: Terms) -> str:
+        """Says why the baseline's answer is one that a broken model would give too, if it is."""
+        return ""
+
+    def for_set(self, samples: Sequence[Terms]) -> Self:
+        """Returns the reader with what only the whole set can tell, such as a picture's range."""
+        return self
 
     def counts(self, samples: Sequence[Terms]) -> dict[str, tuple[int, int]]:
         """Returns the part and the whole of each metric that is a share of things, such as detections."""
@@ -53,6 +91,11 @@ def summed(samples: Sequence[Terms], key: str) -> tuple[int, int]:
     """Adds up the parts and the wholes of one metric."""
     part, whole = np.sum([terms[key] for terms in samples], axis=0)
     return int(part), int(whole)
+
+
+def thinned(values: Array, most: int) -> Array:
+    """Returns at most `most` rows, at even intervals."""
+    return values[:: -(-len(values) // most) or 1]
 
 
 def planes(values: Array) -> Array:

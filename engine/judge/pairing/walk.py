@@ -12,14 +12,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...ir.tensor import Array, DType, Shape
+from ...ir.tensor import Array, Shape
 from ...measure.difference import difference
 from ...model.evaluate import evaluate
 from ...model.graph import Layer, Model
-from ...model.shapes import infer
 from ...ops.base import Role
-from ...runners.original import NcnnOriginal, Original
-from ...runners.runner import Blobs, shapes_of
+from ...runners.original import Original
+from ...runners.runner import Blobs
 from ...support.errors import ModelError
 from ...support.progress import Progress, silent
 from .candidates import ALIKE, Candidates
@@ -47,17 +46,8 @@ class Pairing:
     errors: dict[int, float] = field(default_factory=dict)  # each layer's own in fp32, by index
     departures: dict[int, Departure] = field(default_factory=dict)
     by_name: bool = False  # only the judged blobs, and whatever their values
-
-
-def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
-    """Pairs an int8 model's outputs by name. `quantize` rescales inner blobs' channels, so those have no twins."""
-    if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
-        return None
-    known = infer(model, shapes_of(inputs))
-    if not all(blob in original.graph.producers and known.dtypes.get(blob) is DType.FLOAT for blob in blobs):
-        return None
-    twins = {blob: Twin(blob, known.shapes[blob], DType.FLOAT.numpy, keeps_shape=True) for blob in blobs}
-    return Pairing(original, twins, by_name=True)
+    rescaled: set[str] = field(default_factory=set)  # the blobs that differ only by a factor for each channel
+    mistaken: dict[str, Twin] = field(default_factory=dict)  # by output: what it equals, though that is not its twin
 
 
 def pair(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], progress: Progress = silent) -> Pairing:
@@ -88,6 +78,16 @@ def pair(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], 
 
 def _only_moved(values: Array, sources: Sequence[Array]) -> bool:
     return any(x.size == values.size and math.isclose(norm(x), norm(values)) for x in sources)
+
+
+def _error_after_rescaling(values: Array, twin: Array) -> float:
+    """Returns the error that is left once each channel has been multiplied by the positive factor that fits best."""
+    if values.shape != twin.shape or values.ndim < 2 or not values.size:
+        return math.inf
+    ours, theirs = (side.reshape(len(side), -1).astype(np.float64) for side in (values, twin))
+    with np.errstate(all="ignore"):
+        factors = np.nan_to_num((ours * theirs).sum(1) / (ours * ours).sum(1)).clip(0)
+        return difference(ours * factors[:, None], theirs).rel_error
 
 
 class _Walk:
@@ -211,6 +211,8 @@ class _Walk:
                 nodes = nodes or (self._original.graph.producers[twin.name],)
                 departure = Departure(layer, error, (own.shape, values.shape), nodes, path if agreed else ())
                 self.found.departures[layer.index] = departure
+                if _error_after_rescaling(own, values) <= self._limits[blob]:
+                    self.found.rescaled.add(blob)
         self._frontier.advance(twin.name for twin in twins.values())
 
     def _repair(self, layer: Layer, chain: Sequence[Layer]) -> bool:
@@ -303,7 +305,8 @@ class _Walk:
         free = [x for x in self._original.outputs(self._feeds) if x not in {twin.name for twin in twins.values()}]
         ours = [blob for blob in dict.fromkeys(judged) if blob in outputs and blob in self.values]
         for blob in filter(twins.__contains__, ours):
-            if twins[blob].axes and not self._original.may_permute_outputs:
+            if twins[blob].axes:  # an app would read its values in the wrong order
+                self.found.mistaken[blob] = twins[blob]
                 self._pair({blob: replace(twins[blob], keeps_shape=True)})
             elif self._original.is_connected and twins[blob].name not in self._original.output_names:
                 last = [x for x in self._frontier.sequels(twins[blob].name, self._ahead()) if x in free]

@@ -1,0 +1,51 @@
+"""Which output of the model stands for which of the original. An app knows them by name, and reads them all."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...ir.tensor import DType
+from ...model.graph import Model
+from ...model.shapes import infer
+from ...runners.original import NcnnOriginal, Original
+from ...runners.runner import Blobs, shapes_of
+from ...support.progress import Progress
+from .twins import Twin
+from .walk import Pairing, pair
+
+
+def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
+    """Pairs an int8 model's outputs by name. `quantize` rescales inner blobs' channels, so those have no twins."""
+    if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
+        return None
+    known = infer(model, shapes_of(inputs))
+    if not all(blob in original.graph.producers and known.dtypes.get(blob) is DType.FLOAT for blob in blobs):
+        return None
+    twins = {blob: Twin(blob, known.shapes[blob], DType.FLOAT.numpy, keeps_shape=True) for blob in blobs}
+    return Pairing(original, twins, by_name=True)
+
+
+def pair_with_outputs(
+    model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], progress: Progress
+) -> Pairing:
+    """Pairs blobs by their values, except that an output whose name both sides have is paired by that."""
+    pairing = pair(model, original, inputs, blobs, progress)
+    theirs = original.outputs(original.feeds(inputs))
+    for blob in blobs:
+        twin = pairing.twins.get(blob)
+        if twin and blob in theirs and twin.name != blob and (blob in model.outputs or not original.is_connected):
+            pairing.mistaken[blob] = twin
+            pairing.twins[blob] = replace(twin, name=blob, split=(), axes=(), keeps_shape=True)
+    return pairing
+
+
+def uncovered(pairing: Pairing, inputs: Blobs, blobs: Sequence[str]) -> list[str]:
+    """Returns the original's outputs that none of `blobs` stands for.
+
+    Saved blobs do not say which of them are outputs. Inputs and inner blobs may be among them, so there any twin does.
+    """
+    original = pairing.original
+    covered = {pairing.twins[blob].name for blob in blobs}
+    if not original.is_connected:
+        covered |= {twin.name for twin in pairing.twins.values()} | inputs.keys()
+    theirs = original.outputs(original.feeds(inputs))
+    return [name for name in theirs if name not in covered and name not in original.graph.inputs]
