@@ -3,6 +3,7 @@
 import numpy as np
 
 import layerscope
+from layerscope.engine.formats.write import write_weights
 from layerscope.engine.ir.tensor import DType
 from layerscope.engine.results.run import BlobInfo, ModelInfo, Run
 
@@ -46,3 +47,9 @@ def point(config, time_ms, error=0.0, peak_bytes=None, shape=(3, 8, 8), **more):
     info = ModelInfo("net", "net.param", "net.bin", (), {"x": BlobInfo(shape, DType.FLOAT)}, ("x",), ())
     figures = {"total_ms": time_ms, "load_ms": 1, "output_error": error, "peak_bytes": peak_bytes}
     return Run(model="net", config=config, device="CPU", info=info, baseline="reference", **figures, **more)
+
+
+def with_weights(path):
+    """Writes the seeded weights of a graph beside it, so that limits on its accuracy can be judged."""
+    write_weights(layerscope.load(path), path.with_suffix(".bin"))
+    return path

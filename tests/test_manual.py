@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from devices.conftest import sshd  # noqa: F401
-from graphs import conv, graph, noise, source, write_graph
+from graphs import conv, graph, noise, source, with_weights, write_graph
 from phones import ARM64, archive, elf
 from PIL import Image
 
@@ -63,7 +63,7 @@ def write_original(model, path):
 @pytest.fixture
 def belongings(tmp_path):
     """The files that the pages expect their reader to have, in the current folder."""
-    write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y")
+    with_weights(write_graph(tmp_path / "net.param", source((3, 8, 8)), conv("conv7", "x", 3, 4), "ReLU relu7 conv7>y"))
     write_original(layerscope.load(tmp_path / "net.param"), tmp_path / "original.onnx")
     (tmp_path / "photos").mkdir()
     for number, name in enumerate(["photo.jpg", *(f"photos/{letter}.jpg" for letter in "abcd")]):

@@ -16,7 +16,7 @@ from layerscope.engine.model.spec import FITS, TASKS
 from layerscope.engine.results.metrics import METRICS
 
 CLASSES = "CustomLayer Decoder EngineError Error InputError Model ModelError Report Runner"
-GUESSED = "task='auto', decoder='auto'"
+GUESSED = "task='auto', decoder='auto', value_range=None"
 JUDGED = "baseline='auto', blobs=None"
 FUNCTIONS = {
     "fix": f"model, inputs=None, config='vulkan,precision=fp16a', *, max_error=0.02, {JUDGED}, shapes=None, "

@@ -20,6 +20,7 @@ from ..study.study import Study
 from ..study.workload import Workload
 from ..support.errors import Error
 from ..support.progress import Progress, portion
+from . import rewrites
 from .outcome import Outcome
 from .saving import discard, drafted
 
@@ -87,20 +88,22 @@ def checked(
         model = replace(model, source=b"", weights_path=None)
     draft = drafted(original.with_model(model), mark)
     is_misread = config.traits.is_ncnn and not study.baseline.config.traits.is_ncnn
+    before = original.with_model(rewrites.repair(original.spec.blobs)(original.model).model) if is_misread else original
     try:
-        outcome = measured(study, draft if is_misread else original, draft, rewritten, config, limits, progress)
+        outcome = measured(study, before, draft, rewritten, config, limits, progress)
     except BaseException:
         discard(draft)
         raise
     warnings = list(outcome.warnings)
     if is_misread:
-        warnings.append("ncnn rejects or misreads the original, so the figures before are those of the new model too.")
+        warnings.append("ncnn rejects or misreads the original, so the figures before are those of its repair.")
     if original.model.is_seeded:
         warnings.append("The written weights are seeded ones: they serve for timing, and are not a trained model's.")
     if not engine(NCNN.name).devices() and not config.traits.is_ncnn:
         warnings.append("To check the written files in real ncnn: pip install ncnn")
     return replace(
         outcome,
+        before=replace(outcome.before, info=original.info),
         verified=config.traits.is_ncnn or None,
         verification="The written files ran in real ncnn." if config.traits.is_ncnn else "Not run in real ncnn.",
         warnings=tuple(warnings),

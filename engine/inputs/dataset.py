@@ -115,7 +115,7 @@ class Dataset:
             if not (likeness := Likeness.of(sample.arrays)).is_blank:
                 by_digest.setdefault(likeness.digest, (sample.name, likeness))
         if not (likenesses := dict(by_digest.values())):
-            raise InputError("Every input is blank. Give ones like those that the model will see.")
+            return self, self.select([])
         originals: list[str] = []
         for name, likeness in likenesses.items():
             if not any(likeness.is_near(likenesses[other]) for other in originals):

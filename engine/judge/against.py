@@ -40,7 +40,7 @@ def rulings(
         if not drifted.unjudged:
             by = format_error(drifted.error)
             yield Ruling(f"{run.config}: the outputs differ from the saved ones by about {by}.")
-        if run.output_error is None or why_unjudged(drifted) == why_unjudged(run) != "":  # nothing more is to be said
+        if run.output_error is None or (why_unjudged(run) and why_unjudged(drifted)):  # one reason is enough
             limits = [limit for limit in limits if limit not in of_outputs]
     yield from (Ruling(f"{run.config}: {verdict}", Severity.ERROR) for verdict in unmet(run, limits))
     if old:
@@ -131,7 +131,7 @@ def _mark(name: str, own: Fingerprint, old: Fingerprint, reader: Reader) -> Mark
         answer = old.answer if error < _ONLY_TIES and reader.task != "image" else own.answer
         terms = reader.terms_of_summaries(np.array(answer), np.array(old.answer))
     fault = reader.fault(terms) if old.is_sound else "they are empty or zero"
-    return Mark(name, error, terms, [terms], baseline_fault=fault)
+    return Mark(name, error, terms, [terms], any(x.nonfinite for x in own.outputs.values()), fault)
 
 
 class SavedRuns:

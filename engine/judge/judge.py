@@ -8,7 +8,7 @@ import numpy as np
 
 from ..inputs.dataset import Sample
 from ..ir.tensor import Array
-from ..measure.difference import worst_error
+from ..measure.difference import differences
 from ..measure.statistics import count_nonfinite
 from ..model.graph import Model
 from ..model.spec import Spec
@@ -88,7 +88,12 @@ class Judge:
 
     def _error(self, sample: Sample, outputs: Blobs, expected: Blobs) -> float:
         """Returns the worst relative error among the outputs and their faint parts."""
-        worst = worst_error(outputs, expected, self._model)
+        assert self.reader
+        errors = {blob: x.rel_error for blob, x in differences(outputs, expected, self._model.producers).items()}
+        for blob in errors.keys() & self.reader.blobs:
+            if 0 < errors[blob] < math.inf and (least := self.reader.least_norm(expected[blob])):
+                errors[blob] *= min(float(np.linalg.norm(expected[blob])) / least, 1)
+        worst = max(errors.values())
         for part in self._parts(sample, expected) if 0 < worst < math.inf else ():
             if part.blob in outputs:
                 gaps = part.cut_from(outputs[part.blob]) - part.cut_from(expected[part.blob])
@@ -148,6 +153,7 @@ def scored(run: Run, marks: Sequence[Mark], reader: Reader) -> Run:
         value_range=reader.value_range,
         metrics=reader.figures(terms) if all(terms) else {},
         counts=reader.counts(terms) if all(terms) else {},
+        nonfinite=any(mark.is_nonfinite for mark in marks),
         marginal=int(sum(sum(each.get(MARGINAL, ())) for each in terms)),
         inputs=tuple(inputs),
         shown_input=worst.name,

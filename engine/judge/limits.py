@@ -27,7 +27,8 @@ _OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE, "i
 KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _METRICS
 """All that a limit can name."""
 
-_OF_THE_OUTPUTS = ("output_error", "mean_error", "top5_agreement", "embedding_cosine", *_METRICS)
+_OF_THE_ANSWERS = ("top5_agreement", "embedding_cosine", *_METRICS)
+_OF_THE_OUTPUTS = ("output_error", "mean_error", *_OF_THE_ANSWERS)
 _DECIMAL = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _SUFFIXES: dict[Unit, dict[str, float]] = {
     Unit.OPERATIONS: _DECIMAL,
@@ -178,7 +179,8 @@ def unmet(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
 def accuracy_of(run: Run) -> dict[str, float]:
     """Returns the measured figures that say how far the outputs are from the baseline's."""
     figures = {key: getattr(run, key) for key in _OF_THE_OUTPUTS if key not in METRICS} | run.metrics
-    return {key: value for key, value in figures.items() if value is not None}
+    lacking = _OF_THE_ANSWERS if run.nonfinite else ()  # a metric may overlook NaN, and an app will not
+    return {key: value for key, value in figures.items() if value is not None and key not in lacking}
 
 
 def figures_of(run: Run) -> Figures:
@@ -189,6 +191,8 @@ def figures_of(run: Run) -> Figures:
         figures["flops"] = Unjudged("the input has no shape")
     elif run.info.uncounted:
         figures["flops"] = Unjudged("some layers could not be counted")
+    if run.nonfinite:
+        figures |= dict.fromkeys(_OF_THE_ANSWERS, Unjudged("the outputs hold NaN or infinity"))
     if reason := why_unjudged(run):
         figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(reason))
     if run.emulated:

@@ -16,9 +16,8 @@ from ..results.fingerprint import Part
 from ..runners.runner import Blobs, shapes_of
 
 _GAP = 8  # between the scales of two groups of slices
-_FAINT = 4  # how many times smaller than the loudest group a part is, at least
 _LEAST_SLICE = 3  # values. The size of fewer is chance
-_MOST_SLICES = 8192
+_LONG_SLICE, _FEW_SLICES = 32, 256  # among many short slices, chance makes some faint
 _NOISE = 1e-5  # of the loudest group. Signed values under this are what is left of a cancellation
 _LEAST_SHARE = 0.02  # scores under this are all alike to a user
 _ONE_DETECTION = 0.25
@@ -34,7 +33,7 @@ def faint_parts(model: Model, inputs: Blobs, blob: str, baseline: Array) -> list
     with np.errstate(all="ignore"):
         if len(axes) == 1:
             return list(_of_a_vector(model, inputs, blob, baseline, axes[0]))
-        longest = min(_MOST_SLICES, baseline.size // _LEAST_SLICE)
+        longest = max(baseline.size // _LONG_SLICE, min(_FEW_SLICES, baseline.size // _LEAST_SLICE))
         return [part for axis in axes if baseline.shape[axis] <= longest for part in _along(blob, baseline, axis)]
 
 
@@ -79,23 +78,25 @@ def _of_a_vector(model: Model, inputs: Blobs, blob: str, values: Array, axis: in
 
 def _faint(blob: str, values: Array, axis: int, groups: Sequence[Array]) -> Iterator[Part]:
     pieces = [(group, values.take(group, axis)) for group in groups if group.size] if len(groups) > 1 else []
-    norms = [math.sqrt(np.square(piece, dtype=np.float64).sum()) for _, piece in pieces]
+    norms = [_norm(piece) for _, piece in pieces]
     scales = [norm / math.sqrt(piece.size) for norm, (_, piece) in zip(norms, pieces, strict=True)]
     for (group, piece), norm, scale in zip(pieces, norms, scales, strict=True):
-        if not (_FAINT * scale <= max(scales) and max(scales) > 0):
+        if not (_GAP * scale <= max(scales) and max(scales) > 0):
             continue
         if piece.min() >= 0 and piece.max() <= 1:
-            yield Part.of(blob, axis, group, _yardstick_of_shares(norm, max(scales)))
+            yield Part.of(blob, axis, group, _yardstick_of_scores(piece) or max(scales))
         elif scale > _NOISE * max(scales):
             yield Part.of(blob, axis, group, norm)
 
 
-def _yardstick_of_shares(norm: float, loudest: float) -> float:
+def _yardstick_of_scores(scores: Array) -> float:
     """Returns what a change in scores is measured against.
 
-    Where nothing is detected, they are all near zero, and rounding changes them by several percent. So they count as
-    one detection, but never as so many times themselves that their loss would pass.
+    Rounding changes those near zero by several percent, which nobody sees. So each counts as more than it is, but
+    never as more than a detection, nor as so much that the loss of all would pass.
     """
-    if not norm:
-        return loudest
-    return max(norm, min(_ONE_DETECTION, _MOST_LENIENCY * norm))
+    return _norm(np.maximum(scores, np.minimum(_MOST_LENIENCY * scores, _ONE_DETECTION)))
+
+
+def _norm(values: Array) -> float:
+    return math.sqrt(np.square(values, dtype=np.float64).sum())

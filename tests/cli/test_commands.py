@@ -9,7 +9,7 @@ import sys
 import asking
 import numpy as np
 import pytest
-from graphs import conv, noise, source, write_graph
+from graphs import conv, noise, source, with_weights, write_graph
 from PIL import Image
 
 import layerscope
@@ -22,7 +22,7 @@ from layerscope.engine.study import describe as describing
 from layerscope.engine.support import process
 
 SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for --seed --blob --mask"
-SPEC_FLAGS += " --fit --antialias --task --decoder"
+SPEC_FLAGS += " --fit --antialias --task --decoder --range"
 PROMISED_FLAGS = {
     "open": f"{SPEC_FLAGS} --sample",
     "devices": "--add --remove --library",
@@ -111,10 +111,12 @@ def test_an_image_is_normalised_as_the_flags_say(command):
 
 def test_profile_reports_in_order_and_enforces_the_error(command, tmp_path):
     files = "--csv p.csv --json p.json --trace p.trace --html p.html"
+    assert "the weights are seeded, not trained" in command("profile net.param --runs 1 --max-error 1")[2]
+    with_weights(tmp_path / "net.param")
     status, out, err = command(f"profile net.param -c cpu,precision=bf16 -c cpu --runs 1 --max-error 1e-4 {files}")
     assert status == 1
     assert "cpu,precision=bf16: output_error<=0.0001 is not met" in err
-    assert out.index("Run 1: net.param (seeded weights), cpu,precision=bf16") < out.index("Run 2:")
+    assert out.index("Run 1: net.param, cpu,precision=bf16") < out.index("Run 2:")
     assert [run.config for run in layerscope.Report.from_json("p.json").runs] == ["cpu,precision=bf16", "cpu"]
     assert len(list(tmp_path.glob("p.*"))) == 4
 
@@ -175,6 +177,7 @@ def test_a_saved_report_guards_the_time(command, tmp_path, old_ms, expected):
 
 @pytest.mark.parametrize(("passed", "expected"), [(True, 0), (None, 0), (False, 1)])
 def test_a_fix_that_fails_in_real_ncnn_exits_1_and_writes_nothing(command, monkeypatch, tmp_path, passed, expected):
+    with_weights(tmp_path / "net.param")
     monkeypatch.setattr(MaskSearch, "verify", lambda *_: (passed, "What ncnn gave."))
     status, out, _ = command("fix net.param -c cpu --max-error 0.01 --out fixed.param")
     assert status == expected

@@ -1,6 +1,7 @@
 """Each fault says what to do, and leaves nothing behind."""
 
 import signal
+import threading
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ from layerscope.engine.runners.ncnn import channel, link, places, protocol, runn
 from layerscope.engine.runners.ncnn.link import Crash
 from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.support.errors import EngineError, InputError
-from layerscope.engine.support.process import Worker
+from layerscope.engine.support.process import Cancelled, Worker
 
 
 def agents(root, earlier=()):
@@ -90,14 +91,14 @@ def test_a_hang_is_ended_on_both_sides(prepared, monkeypatch):
 
 def test_a_lost_connection_is_no_crash(board, sshd, branching, monkeypatch):
     link.disconnect()
-    asking.infer(branching, Config("ncnn", on=board))
+    asking.infer(branching, f"ncnn,on={board}")
     processes = agents(psutil.Process(sshd.process.pid))
     befall(monkeypatch, next(x for x in processes[0].parents() if "sshd" in x.name()).kill)
     with pytest.raises(EngineError, match=r"board was lost.*connected") as caught:
-        asking.infer(branching, Config("ncnn", on=board))
+        asking.infer(branching, f"ncnn,on={board}")
     assert not isinstance(caught.value, Crash)
     assert all_end(processes)
-    assert asking.infer(branching, Config("ncnn", on=board))
+    assert asking.infer(branching, f"ncnn,on={board}")
 
 
 def test_cancelling_ends_an_agent_that_hangs(board, sshd, branching):
@@ -106,7 +107,9 @@ def test_cancelling_ends_an_agent_that_hangs(board, sshd, branching):
         worker.call(tasks.run, branching, Config("ncnn", on=board))
         processes = agents(psutil.Process(sshd.process.pid))
         processes[0].suspend()
-        worker.cancel()
+        threading.Timer(0.5, worker.cancel).start()
+        with pytest.raises(Cancelled):
+            worker.call(tasks.run, branching, Config("ncnn", on=board))
         assert all_end(processes)
 
 

@@ -8,12 +8,12 @@ import time
 from contextlib import suppress
 from itertools import count, takewhile
 
+import asking
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import layerscope
-from tests import asking
 from layerscope.engine.runners.ncnn import link, protocol
 from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.runners.ncnn.protocol import MARK, header, read_reply, read_until

@@ -14,7 +14,7 @@ from layerscope.engine.findings import explained
 from layerscope.engine.findings.evidence import Evidence
 from layerscope.engine.findings.probes import payoff
 from layerscope.engine.inputs.dataset import Sample
-from layerscope.engine.judge.judge import Judge
+from layerscope.engine.judge.judge import Judge, scored
 from layerscope.engine.measure.sampler import Timing
 from layerscope.engine.ops import OPS
 from layerscope.engine.results.run import Importance, Kind
@@ -239,7 +239,7 @@ def test_top5_agreement_applies_to_class_scores_only(tmp_path):
     def shared(blob, own):
         judge = Judge(open_model(case), case)
         mark = judge.mark(Sample("", {}, {}), {blob: own}, {blob: scores})
-        return judge.scored(point("cpu", 1), [mark]).top5_agreement
+        return scored(point("cpu", 1), [mark], judge.reader).top5_agreement
 
     assert shared("fc", np.roll(scores, -2)) == 3
     assert shared("fc", scores * np.nan) == 0

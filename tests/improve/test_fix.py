@@ -8,7 +8,7 @@ import asking
 import numpy as np
 import pytest
 from asking import fix
-from graphs import conv, noise
+from graphs import conv, noise, with_weights
 from troubled import big_product, big_sum, crash_ncnn, hide_ncnn, loud_convolution, need, open_model, saved_model, scale
 
 import layerscope
@@ -83,7 +83,8 @@ def test_the_cheapest_mask_is_preferred(tmp_path, without_ncnn):
 
 @pytest.mark.parametrize("config", [HALF, PHONE])
 def test_on_the_cpu_a_neutral_layer_spares_the_layers_before(tmp_path, config):
-    case, out = overflowing(tmp_path, conv("seeded", "down", 4, 4)), tmp_path / "fixed.param"
+    case, out = overflowing(tmp_path, conv("last", "down", 4, 4)), tmp_path / "fixed.param"
+    with_weights(Path(case.path))
     result = fix(case, config, 0.01, str(out))
     assert [(x.name, x.mask, x.widened) for x in result.masks] == [("up", 3, ("before",)), ("down", 3, ())]
     old, new = (set(Path(path).read_text().splitlines()) for path in (case.path, out))

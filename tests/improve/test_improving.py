@@ -110,7 +110,8 @@ def test_compensation_lowers_the_error_of_sums_of_terms_that_vary_together():
 def test_a_limit_keeps_some_layers_in_float_and_one_out_of_reach_writes_nothing(uneven, tmp_path):
     out, everything = tmp_path / "int8.param", asking.quantize(uneven)
     result = asking.quantize(uneven, str(out), max_error=everything.after.mean_error * 0.7)
-    assert (result.reached, 0 < len(int8_layers(out)) < 5) == (True, True)
+    assert result.reached, result
+    assert 0 < len(int8_layers(out)) < 5
     for limits in ({"max_error": 1e-7}, {"required": [Limit.parse("weight_bytes<=100")]}):
         assert not asking.quantize(uneven, str(tmp_path / "never.param"), **limits).reached
     assert not list(tmp_path.glob("never.*"))

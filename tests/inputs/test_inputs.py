@@ -196,9 +196,9 @@ def test_the_picture_is_in_the_range_that_the_weights_suggest(tmp_path, gain, to
     assert 0 <= picture.min() < top / 2 < picture.max() <= top
 
 
-def test_a_seed_of_zero_in_every_entry_overrides_no_other(tmp_path):
+def test_zero_is_a_seed_like_any_other(tmp_path):
     saved = [InputSpec("x", shape=(3, 16, 16), seed=0), InputSpec(seed=5)]
-    assert specs_by_blob(convolved(tmp_path), saved)["x"].seed == 5
+    assert specs_by_blob(convolved(tmp_path), saved)["x"].seed == 0
     assert "--seed 0" in Spec("net.param", inputs=(InputSpec(seed=0),)).command_line("cpu")
 
 

@@ -62,9 +62,10 @@ def test_an_input_that_is_gone_leaves_its_shape(old, tmp_path):
     assert (gone, tasks.describe(spec).blobs["x"].shape) == (["a.png"], (3, 6, 10))
 
 
-def test_an_older_report_says_that_it_cannot_show_changed_weights(old):
-    (ruling,) = again(replace(old, fingerprint=None))
-    assert ruling.startswith("warning: The saved run holds no fingerprint")
+def test_a_report_without_fingerprints_proves_nothing(old):
+    (ruling,) = again(replace(old, inputs=()))
+    assert ruling.startswith("error: ")
+    assert "keeps too little of its outputs" in ruling
 
 
 def test_a_report_cannot_choose_a_device(old, tmp_path):

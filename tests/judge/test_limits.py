@@ -10,7 +10,7 @@ from graphs import conv, graph, layer_rows, point, source
 import layerscope
 from layerscope import InputError, Report
 from layerscope.engine.inputs.dataset import Sample
-from layerscope.engine.judge.judge import Judge
+from layerscope.engine.judge.judge import Judge, scored
 from layerscope.engine.judge.limits import Limit, Unjudged, figures_of
 from layerscope.engine.judge.ranking import Ranking
 from layerscope.engine.model.graph import Layer, Model
@@ -74,7 +74,7 @@ def why_unjudged(inputs):
     judge = Judge(Model(Path("net.param"), (Layer(0, "Input", "y", (), ("y",)),)), Spec("net.param", task="tensor"))
     sides = [{"y": np.float32(values)} for values in inputs] or [{}]
     marks = [judge.mark(Sample("", {}, {}), side, side) for side in sides]
-    return judge.scored(point("cpu", 1), marks).unjudged
+    return scored(point("cpu", 1), marks, judge.reader).unjudged
 
 
 def test_one_input_with_a_detection_is_enough():

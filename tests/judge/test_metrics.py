@@ -12,7 +12,7 @@ from layerscope.engine.findings.results import findings
 from layerscope.engine.inputs.dataset import Sample
 from layerscope.engine.judge.answers.guessing import reader_for
 from layerscope.engine.judge.decoders import DECODERS
-from layerscope.engine.judge.judge import Judge
+from layerscope.engine.judge.judge import Judge, scored
 from layerscope.engine.measure.difference import worst_error
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.metrics import METRICS
@@ -28,7 +28,7 @@ def tallied(folder, task, *pairs, lines=("Input x >x", "Noop y x>y")):
     judge, marks = Judge(graph(folder, *lines), Spec("net.param", task=task)), []
     for number, sides in enumerate(pairs):
         marks.append(judge.mark(Sample(str(number), INPUTS, {}), *({"y": np.array(x, np.float32)} for x in sides)))
-    return judge.scored(point("cpu", 1), marks)
+    return scored(point("cpu", 1), marks, judge.reader)
 
 
 HALF = np.repeat([[[0.9, 0.1]]], 2, 1)
@@ -43,10 +43,16 @@ EXAMPLES = [
     ("detect", [([DOG, CAT], [CAT, DOG]), ([CAT], [DOG, CAT])], {"detection_recall": 0.75, "detection_precision": 1}),
     ("detect", [([[2, *CAT[1:]]], [CAT])], {"detection_recall": 0, "detection_precision": 0}),
     ("detect", [([], [CAT])], {"detection_recall": 0, "detection_precision": None}),
-    ("detect", [([CAT], []), ([], [])], {}),
+    ("detect", [([CAT], []), ([], [])], {"detection_recall": None, "detection_precision": 0}),
     ("segment", [(HALF, HALF), (np.ones((1, 2, 2)), HALF)], {"iou": 4 / 6}),
     ("segment", [([[[1, 1]], [[0, 0]]], [[[1, 0]], [[0, 1]]])], {"iou": 0.25}),
     ("segment", [(HALF * 0, HALF * 0)], {}),
+    ("segment", [([[[1, 1]], [[0, 0]]], [[[1, 1]], [[0, 0]]])], {}),
+    ("segment", [([[[0.9, 0.499, 0.1]]], [[[0.9, 0.501, 0.1]]])], {"iou": 1}),
+    ("classify", [([5, 5.01, 0], [5.01, 5, 0])], {"top1_agreement": 1}),
+    ("classify", [([0, 0.01, 0], [5.01, 5, 0])], {"top1_agreement": 0}),
+    ("image", [(HALF + 2.55, HALF), (255 * HALF + 2.55, 255 * HALF)], {"psnr_db": 40}),
+    ("image", [(10 * HALF + 0.08, 10 * HALF)], {"psnr_db": 40}),
     ("image", [(HALF + 0.01, HALF)], {"psnr_db": 40}),
     ("image", [(255 * HALF + 2.55, 255 * HALF)], {"psnr_db": 40}),
     ("image", [(2 * HALF - 0.98, 2 * HALF - 1)], {"psnr_db": 40}),
@@ -127,9 +133,9 @@ DECODED = [
 @pytest.mark.parametrize(("name", "arrays", "height"), DECODED)
 def test_each_decoder_is_guessed_and_finds_its_box(tmp_path, name, arrays, height):
     outputs = {str(number): values.astype(np.float32) for number, values in enumerate(arrays)}
-    reader = reader_for(graph(tmp_path, "Input in >0,1,2"), INPUTS, outputs)
+    reader = reader_for(graph(tmp_path, "Input in >0,1,2"), INPUTS, outputs, Spec("net.param"))
     assert reader.decoder == name
-    boxes = reader.answer(INPUTS, outputs, outputs)
+    boxes = reader.answer(Sample("", INPUTS, {}), outputs, outputs)
     np.testing.assert_allclose(
         boxes * [1, 1, 96, 64, 96, 64], [[1, 1, 20, 20 - height / 2, 36, 20 + height / 2]], atol=0.01
     )

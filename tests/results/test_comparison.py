@@ -29,7 +29,7 @@ def times(comparison):
 def test_three_runs_of_three_models_are_matched_by_name_and_then_by_blob():
     assert times(ALL) == [{0: 10, 1: 11, 2: 12, 3: 13}, {0: 20, 1: 21, 3: 22}, {0: 30}]
     assert ALL.layer_indices(MERGED) == {0: 0, 1: 1, 2: 3}
-    assert (ALL.current, ALL.compared, ALL.title) == (ORIGINAL, MERGED, "#1 against #2, #3")
+    assert (ALL.current, ALL.compared, ALL.title) == (ORIGINAL, MERGED, "#1 vs #2, #3")
     assert [ALL.is_related(x) for x in ALL.entries] == [True, True, False]
 
 

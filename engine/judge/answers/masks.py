@@ -1,5 +1,6 @@
 """Segmentation masks."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from .reader import TIE, Reader, Terms, Unsuppressed, planes, thinned
 
 _EMPTY, _BROKEN = -1, -2
 _SAVED_SIDE = 48
+_SMALL_FOREGROUND = 0.05  # of the pixels
 
 
 class Mask(Reader):
@@ -56,6 +58,11 @@ class Mask(Reader):
     def terms_of_summaries(self, own: Array, old: Array) -> Terms:
         is_blank = (old == old.flat[0]).all()
         return {**self.terms(own.astype(int), old.astype(int)), "blank": (float(is_blank),)}
+
+    def least_norm(self, baseline: Array) -> float:
+        """Shares count as a small foreground at least, since rounding changes the few at an edge by a tenth."""
+        are_shares = baseline.min() >= 0 and baseline.max() <= 1
+        return math.sqrt(_SMALL_FOREGROUND * planes(baseline)[0].size) if are_shares else 0
 
     def fault(self, terms: Terms) -> str:
         is_blank = any(terms.get("blank", ()))

@@ -70,6 +70,10 @@ class Reader:
     def terms_of_summaries(self, own: Array, old: Array) -> Terms:
         return self.terms(own, old)
 
+    def least_norm(self, baseline: Array) -> float:
+        """Returns the least that a change in its output is measured against, however near zero that is."""
+        return 0
+
     def fault(self, terms: Terms) -> str:
         """Says why the baseline's answer is one that a broken model would give too, if it is."""
         return ""
