@@ -25,9 +25,9 @@ from .improve.outcome import Outcome
 from .inputs.arrays import as_array
 from .inputs.reading import conform, in_memory, read_picture, without_batch
 from .ir.tensor import Array, Shape
-from .judge.against import SavedRuns
 from .judge.limits import DEFAULT_MAX_ERROR, Limit
 from .judge.ranking import Ranking
+from .judge.saved import SavedRuns
 from .model.decoder import Decoder as Decoder
 from .model.graph import Model as Model
 from .model.rewrite import starting_at

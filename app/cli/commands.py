@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ...engine.config import NCNN, Config, check_baseline
 from ...engine.improve.outcome import Outcome
 from ...engine.inputs.sets import files_of
-from ...engine.judge.against import SavedRuns
+from ...engine.judge.saved import SavedRuns
 from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
 from ...engine.results.exports.page import write_page

@@ -66,14 +66,15 @@ class Headline(View):
                 self.empty.say(title, "Press Run (F5). Then change an option and run again to compare.")
             return
         run = current.run
-        own, against, others = self.state.comparison.title.partition(" against ")
-        self.title.setText(f"Run {own}{' (int8)' * current.is_int8}{against}{others}")
+        others = ", ".join(f"#{entry.number}" for entry in self.state.comparison.entries[1:])
+        own = f"Run #{current.number} (int8)" if current.is_int8 else f"Run #{current.number}"
+        self.title.setText(f"{own} vs {others}" if others else own)
         times = {"Load": run.shown("load_ms"), "first run": run.shown("first_run_ms")}
         other_device = (compared or current).run.device
         lines = {
             self.device: run.device,
             self.conditions: str(run.conditions or ""),
-            self.other_device: "" if other_device == run.device else f"against {other_device}",
+            self.other_device: "" if other_device == run.device else f"vs {other_device}",
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
             self.between: self._between(current, compared) if compared else "",
@@ -171,8 +172,9 @@ def _name(entry: Entry) -> str:
     engine, settings = (entry.config.engine, entry.config.settings()) if entry.config else (entry.run.config, {})
     words = [value if key in ("precision", "storage", "isa") else f"{key}={value}" for key, value in settings.items()]
     masked = ["masked"] if entry.run.subject and entry.run.subject.masks else []
+    int8 = ["int8"] if entry.is_int8 else []
     named = [printable(entry.run.name)] if entry.run.name else []
-    return f"#{entry.number}  " + " · ".join([*named, *["int8"] * entry.is_int8, engine, *words, *masked])
+    return f"#{entry.number}  " + " · ".join([*named, *int8, engine, *words, *masked])
 
 
 def _line(painter: QPainter, area: QRect, font: QFont, colour: str, left: str, right: str) -> None:
@@ -208,7 +210,7 @@ class RunList(View):
         """A software driver is named first, so that a narrow list cannot cut the word off."""
         run = entry.run
         own = distinctions(run, (other.run for other in self.entries))
-        return " · ".join(["software"] * run.software + own + [run.device])
+        return " · ".join(["software", *own, run.device] if run.software else [*own, run.device])
 
     def refresh(self) -> None:
         with QSignalBlocker(self.list):

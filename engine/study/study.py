@@ -77,14 +77,14 @@ class Study(ExitStack):
         return entry.run
 
     def can_judge(self, limits: Sequence[Limit]) -> bool:
-        """Whether the limits could be judged at all, which is tried with the baseline's own outputs."""
+        """Whether any model could be judged by the limits, which is tried with the baseline's own outputs."""
         entry = Entry(
             RunnerPerShape(self.workload.under(self.baseline.config)),
             self._blank_run(self.workload, self.baseline.config),
         )
         entry.marks = [self.judge.mark(sample, expected, expected) for sample, expected in self.expectations()]
         self._sum_up(entry)
-        return all(verdict.is_judged for verdict in verdicts(entry.run, limits))
+        return all(verdict.is_judged for verdict in verdicts(replace(entry.run, misread=""), limits))
 
     def measure(self, workloads: Sequence[Workload], config: Config, seconds: float, progress: Progress) -> list[Run]:
         """Returns a run of each model, with totals and no rows. They are timed in turns."""
@@ -215,7 +215,7 @@ class Study(ExitStack):
 
         mark = self.judge.mark(sample, outputs, expected, unsuppressed)
         if entry.keeps_fingerprints:
-            old = entry.saved and saved_fingerprint(entry.saved, sample.name, len(self.dataset) > 1)
+            old = saved_fingerprint(entry.saved, sample.name, len(self.dataset) > 1) if entry.saved else None
             mark = replace(mark, fingerprint=self.judge.fingerprint(sample, outputs, old))
         entry.marks.append(mark)
 

@@ -7,8 +7,9 @@ from ..findings import explained, speed
 from ..findings.evidence import Evidence
 from ..improve.optimizer import optimized
 from ..ir.backend import OutOfMemory
-from ..judge.against import as_before, rulings
+from ..judge.against import rulings
 from ..judge.limits import limits_of
+from ..judge.saved import as_before
 from ..model.spec import Spec
 from ..results.report import Report, Ruling
 from ..results.run import Finding, Importance, Run

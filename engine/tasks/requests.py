@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from ..config import DEFAULT_BASELINE, Config
 from ..improve.outcome import Outcome
-from ..judge.against import SavedRuns
 from ..judge.limits import Limit
 from ..judge.ranking import Ranking
 from ..model.spec import InputSpec, Spec
@@ -19,6 +18,7 @@ from ..results.run import Run
 from ..support.progress import Progress, silent
 
 if TYPE_CHECKING:
+    from ..judge.saved import SavedRuns
     from ..model.graph import Model
     from ..study.workload import Workload
 
@@ -54,7 +54,7 @@ class Profile(Request):
     baseline: "str | Model" = DEFAULT_BASELINE
     runs: int | None = None  # how many are timed
     all_probes: bool = False
-    saved: SavedRuns | None = None  # a report to compare with
+    saved: "SavedRuns | None" = None  # a report to compare with
     max_slowdown: float | None = None
     logs: Sequence[Run] = ()  # imported runs, which join the report
 

@@ -9,8 +9,9 @@ from PIL import Image
 
 from layerscope import InputError, Report
 from layerscope.app.session import tasks
-from layerscope.engine.judge.against import SavedRuns, as_before, rulings
+from layerscope.engine.judge.against import rulings
 from layerscope.engine.judge.limits import limits_of
+from layerscope.engine.judge.saved import SavedRuns, as_before
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.fingerprint import Sketch
 

@@ -25,6 +25,7 @@ def trained(desk, name="trained.param"):
 def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its_weights(desk):
     graph, weights = trained(desk)
     weights = weights.rename(desk.folder / "other.bin")
+    weights.write_bytes(weights.read_bytes() + bytes(4))  # so that the new weights differ from these
     open_model(desk.session, Spec(str(graph), str(weights)))
     desk.settle()
     desk.session.choose(Config.parse("cpu,fuse=on"))  # unfused, the finding needs the ReLU to take 1% of the time
@@ -44,7 +45,7 @@ def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its
     kept = weights.read_bytes()
     for name, why in {"lone": "would be lost", "other": "reads it", "trained": "reads it"}.items():
         desk.menu("Save Model", desk.folder / f"{name}.param")
-        assert why in desk.notice("error")
+        assert why in desk.notice("error"), name
     assert ((desk.folder / "lone.param").exists(), weights.read_bytes()) == (False, kept)
     desk.menu("Save Model", desk.folder / "old.param")
     assert (desk.folder / "old.bin").read_bytes() == Path(after.subject.weights).read_bytes()
@@ -94,7 +95,7 @@ def test_improving_can_be_cancelled(desk):
 
 
 def test_fix_fp16_first_runs_in_fp16(desk):
-    desk.open()
+    desk.open(trained(desk)[0])
     desk.menu("Fix fp16")
     assert desk.state.current.config.precision == "fp16a"
     assert desk.window.notices.shown["error"].level == "info"

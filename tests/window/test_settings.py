@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
+from saved import holds
 
 from layerscope.app.session.settings import Settings, SettingsFile
 from layerscope.app.widgets.theme import DARK, LIGHT, theme
@@ -15,13 +16,6 @@ SAMPLE = Path(__file__).with_name("settings_format_1.json").read_bytes()
 def settings_from(folder, content):
     (folder / "settings.json").write_bytes(content)
     return SettingsFile(folder / "settings.json")
-
-
-def holds(new, old):
-    """Whether `new` is `old`, perhaps with more keys."""
-    if isinstance(old, list):
-        return len(new) == len(old) and all(map(holds, new, old))
-    return all(holds(new[key], old[key]) for key in old) if isinstance(old, dict) else new == old
 
 
 def test_format_1_is_read_and_written_whole(tmp_path):
