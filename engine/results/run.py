@@ -357,6 +357,7 @@ class Run:
     contents: tuple[tuple[str, str], ...] = ()  # each file that it read, with a digest
     seeded: bool = False  # the user's model has no weights file, so its errors are not those of a trained one
     misread: str = ""  # why ncnn would reject the model here, or compute something else from it
+    busy: bool = False  # other programs disturbed its times, so they are never ranked
     nonfinite: bool = False  # its outputs hold NaN or infinity, on some input
     marginal: int = 0  # answers that rounding has tipped, which the metrics count as kept
     value_range: tuple[float, float] | None = None  # black and white, for the task "image"
