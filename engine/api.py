@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
@@ -44,9 +44,32 @@ from .support.phrases import listed
 from .tasks import requests
 
 Arrays = Mapping[str, ArrayLike]
-Inputs = Arrays | Sequence[Arrays]
 Shapes = Mapping[str, Sequence[int]]
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Images:
+    """A photo, or a folder of photos, to give as `inputs`. Each is read when it is needed, as `read_image` reads it."""
+
+    path: StrPath
+    shape: Sequence[int]
+    mean: ArrayLike = ()
+    norm: ArrayLike = ()
+    bgr: bool = False
+    fit: Fit = "stretch"
+
+    def _spec(self, blob: str) -> InputSpec:
+        _expect(self.path, (str, os.PathLike), "path takes a file's path")
+        if self.fit not in FITS:
+            raise InputError(f"fit takes one of {listed(FITS)}, not {self.fit!r}.")
+        mean, norm = _numbers(self.mean, "mean"), _numbers(self.norm, "norm")
+        file = os.path.abspath(os.path.expanduser(self.path))
+        return InputSpec(blob, file, _shape(blob or "image", self.shape), mean, norm, self.bgr, fit=self.fit)
+
+
+Files = Images | StrPath
+Inputs = Arrays | Sequence[Arrays] | Files | Mapping[str, Files] | Sequence[Files]
 
 
 def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plugin] = ()) -> Model:
@@ -141,11 +164,8 @@ def read_image(
     fit: Fit = "stretch",
 ) -> Array:
     """Reads a picture as a model takes it: upright, of `shape` (CxHxW), and as (pixel − mean) × norm from 0..255."""
-    _expect(path, (str, os.PathLike), "path takes a file's path")
-    if fit not in FITS:
-        raise InputError(f"fit takes one of {listed(FITS)}, not {fit!r}.")
-    given = InputSpec("image", mean=_numbers(mean, "mean"), norm=_numbers(norm, "norm"), bgr=bgr, fit=fit)
-    return read_picture(Path(path), given, _shape("image", shape))
+    given = Images(path, shape, mean, norm, bgr, fit)._spec("image")
+    return read_picture(Path(path), given, given.shape or ())
 
 
 def profile(
@@ -167,13 +187,15 @@ def profile(
 ) -> Report:
     """Measures the configurations in turns. An input that is not given is made up, in its `shapes` or a guessed one.
 
-    A sequence of inputs is a set, which is read an item at a time. The report's `reached` says if the limits hold.
+    A folder or a sequence of inputs is a set, read an item at a time. The report's `reached` says if the limits hold.
     """
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
+    named, optional = requests.configs_and_optional(_names(configs, "configs"))
     return requests.Profile(
         _workload(model, inputs, shapes, blobs, task, decoder, value_range),
-        configs=[_config(config) for config in _names(configs, "configs")],
+        configs=named,
+        optional=optional,
         baseline=_baseline(baseline),
         runs=runs,
         saved=SavedRuns(against) if against else None,
@@ -300,20 +322,48 @@ def _workload(
     if task not in (AUTO, *TASKS):
         raise InputError(f"task takes one of {listed([AUTO, *TASKS])}, not {task!r}.")
     _expect(decoder, str, "decoder takes a name")
-    given = _GivenSet(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)
-    spec = replace(
-        spec_of(given.model), inputs=tuple(given[0]), blobs=_names(blobs, "blobs"), task=task, decoder=decoder
-    )
+    _expect(model, Model, "model takes the result of layerscope.load")
+    given: Sequence[Sequence[InputSpec]] = ()
+    if files := _files(inputs):
+        sized = without_batch(model, _shapes(shapes))
+        first = (*files[0], *(InputSpec(blob, shape=shape) for blob, shape in sized.items()))
+        model = starting_at(model, (each.blob for each in first))
+        spec = replace(spec_of(model), inputs=first, more_inputs=tuple(files[1:]))
+    else:
+        given = _GivenSet(model, inputs if isinstance(inputs, Sequence) else [inputs], shapes)  # type: ignore[arg-type, list-item]
+        model, spec = given.model, replace(spec_of(given.model), inputs=tuple(given[0]))
+    spec = replace(spec, blobs=_names(blobs, "blobs"), task=task, decoder=decoder)
     if value_range is not None:
         spec = replace(spec, value_range=checked_range(_numbers(value_range, "value_range")))
-    return Workload(Session.shared(), given.model, spec, given if len(given) > 1 else ())
+    return Workload(Session.shared(), model, spec, given if len(given) > 1 else ())
+
+
+def _files(inputs: Inputs | None) -> list[tuple[InputSpec, ...]]:
+    """Returns the specs of each input of a set, if `inputs` names files. Arrays beside those are kept in memory."""
+
+    def is_file(value: object) -> bool:
+        return isinstance(value, Images | str | os.PathLike)
+
+    def spec(blob: str, value: Any) -> InputSpec:
+        if isinstance(value, Images):
+            return value._spec(blob)
+        if is_file(value):
+            return InputSpec(blob, os.path.abspath(os.path.expanduser(value)))
+        return in_memory(blob, as_array(value, blob))
+
+    if is_file(inputs):
+        return [(spec("", inputs),)]
+    if isinstance(inputs, Mapping) and any(map(is_file, inputs.values())):
+        return [tuple(spec(blob, value) for blob, value in _by_name(inputs, "inputs").items())]
+    if isinstance(inputs, list | tuple) and inputs and all(map(is_file, inputs)):
+        return [(spec("", value),) for value in inputs]
+    return []
 
 
 class _GivenSet(Sequence[list[InputSpec]]):
     """A caller's inputs, each checked and copied only when it is reached."""
 
     def __init__(self, model: Model, inputs: Sequence[Arrays | None], shapes: Shapes | None) -> None:
-        _expect(model, Model, "model takes the result of layerscope.load")
         if not len(inputs):
             raise InputError("The sequence of inputs is empty.")
         given = _shapes(shapes)

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
+from itertools import product
 from typing import Any
 
 from .support.errors import InputError
@@ -175,6 +176,28 @@ class Config:
                 raise InputError(f'Configuration "{text}": {error}') from None
         return Config(engine, **settings)
 
+    @staticmethod
+    def alternatives(text: str) -> "list[Config]":
+        """Returns every combination that a text such as `vulkan,precision=fp32/fp16s,storage=buffer/image` stands for.
+
+        If there are several, the engine may lack a value in some of them.
+        """
+        engine, *pairs = (part.strip() for part in text.split(","))
+        choices = [(key.strip(), values) for key, _, values in (pair.partition("=") for pair in pairs if pair)]
+        several = {key: values.split("/") for key, values in choices if "/" in values and key != "on"}
+        if not several:
+            return [Config.parse(text)]
+        plain = Config.parse(
+            ",".join([engine, *(pair for pair in pairs if pair.partition("=")[0].strip() not in several)])
+        )
+        try:
+            if len(choices) > len(dict(choices)):
+                raise ValueError("a key is given twice. Join its values with a slash, as in pack=4/8.")
+            lists = [[_alternative(engine, key, value.strip()) for value in values] for key, values in several.items()]
+        except ValueError as error:
+            raise InputError(f'Configuration "{text}": {error}') from None
+        return list(dict.fromkeys(replace(plain, **dict(zip(several, x, strict=True))) for x in product(*lists)))
+
     @property
     def traits(self) -> Traits:
         return ENGINES[self.engine]
@@ -193,6 +216,11 @@ class Config:
     def in_fp16(self) -> "Config":
         """This configuration if it is in fp16 already; otherwise with fp16a, ncnn's default on a phone."""
         return self if self.precision.startswith("fp16") else replace(self, precision="fp16a")
+
+    def why_invalid(self) -> str:
+        """Says which of its values the engine never has, as may be so with one of several alternatives."""
+        lacking = (key for key, value in self.settings().items() if not self.traits.has(key, value))
+        return next((_not_for(self.engine, key, self.settings()[key]) for key in lacking), "")
 
     def settings(self) -> dict[str, str]:
         """The keys that differ from their defaults."""
@@ -249,6 +277,12 @@ def engines_with(key: str, value: object = None) -> list[str]:
     return [name for name, traits in ENGINES.items() if traits.has(key, value)]
 
 
+def _alternative(engine: str, key: str, value: str) -> Any:
+    if ENGINES[engine].has(key) and value in OPTIONS[key].values:
+        return value
+    return _parse_value(engine, key, value)
+
+
 def _parse_value(engine: str, key: str, value: str) -> str | int | None:
     if key not in OPTIONS:
         raise ValueError(_unknown("key", key, tuple(OPTIONS)))
@@ -259,9 +293,7 @@ def _parse_value(engine: str, key: str, value: str) -> str | int | None:
         if value not in option.values:
             raise ValueError(_unknown(key, value, option.values))
         if not ENGINES[engine].has(key, value):
-            raise ValueError(
-                f"{key}={value} does not apply to {engine}, only to {', '.join(engines_with(key, value))}."
-            )
+            raise ValueError(_not_for(engine, key, value))
         return value
     if not option.numbers:
         if not _PLACE.fullmatch(value):
@@ -272,6 +304,10 @@ def _parse_value(engine: str, key: str, value: str) -> str | int | None:
     if not (value.isdecimal() and len(value) < 9 and int(value) in option.numbers):
         raise ValueError(f'{key} takes a number from {option.numbers[0]} to {option.numbers[-1]}, not "{value}".')
     return int(value)
+
+
+def _not_for(engine: str, key: str, value: str) -> str:
+    return f"{key}={value} does not apply to {engine}, only to {', '.join(engines_with(key, value))}."
 
 
 def _unknown(what: str, word: str, known: tuple[str, ...]) -> str:

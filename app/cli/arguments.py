@@ -114,7 +114,8 @@ def _add_config(parser: argparse.ArgumentParser, help: str, **options: Any) -> N
     parser.add_argument("-c", "--config", help=help, **options)
     keys = [f"  {key:10} {option.choices}" for key, option in OPTIONS.items()]
     example = "A configuration is ENGINE[,key=value]..., as in vulkan,precision=fp16s,storage=image."
-    parser.epilog = "\n".join([example, f"  {'ENGINE':10} {', '.join(ENGINES)}", *keys])
+    slash = "For profile and sweep, key=a/b stands for both, and several such keys for every combination."
+    parser.epilog = "\n".join([example, slash, f"  {'ENGINE':10} {', '.join(ENGINES)}", *keys])
 
 
 def _add_repeatable(
@@ -176,6 +177,7 @@ def _add_profile_flags(parser: argparse.ArgumentParser) -> None:
     _add_repeatable(parser, "--import-log", "FILE", "show the log of an ncnn built with NCNN_BENCHMARK as a run")
     add("--all", action="store_true", help="print every step, not only the slowest")
     add("--csv", metavar="FILE", help="write a row for each step of each run")
+    add("--matrix", metavar="FILE", help="write a CSV with a row for each layer, and columns for each run")
     add("--json", metavar="FILE", help="write the whole report, which the window opens")
     add("--trace", metavar="FILE", help="write a trace for Perfetto")
     add("--html", metavar="FILE", help="write a report in one HTML file")
@@ -193,6 +195,7 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     add("--budget", metavar="SECONDS", type=_limit, default=DEFAULT_BUDGET_S, help="how long it may take; default: 60")
     add("--max-error", metavar="E", type=_limit, help="only choose results with an error up to E; exit 1 if none has")
     add("--csv", metavar="FILE", help="write a row for each configuration")
+    add("--matrix", metavar="FILE", help="then profile each, and write a CSV with a row for each layer")
 
 
 def _add_fix_flags(parser: argparse.ArgumentParser) -> None:

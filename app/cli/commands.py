@@ -3,16 +3,19 @@
 import argparse
 import os
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ...engine.config import NCNN, Config, check_baseline
 from ...engine.improve.outcome import Outcome
 from ...engine.inputs.sets import files_of
+from ...engine.judge.advice import advice
+from ...engine.judge.limits import DEFAULT_MAX_ERROR, limits_of
+from ...engine.judge.ranking import Ranking
 from ...engine.judge.saved import SavedRuns
 from ...engine.model.spec import Spec
 from ...engine.results.exports.arrays import write_arrays
+from ...engine.results.exports.matrix import write_matrix
 from ...engine.results.exports.page import write_page
 from ...engine.results.exports.trace import write_trace
 from ...engine.results.report import Report, is_report
@@ -22,15 +25,25 @@ from ...engine.support.files import check_writable, misleading_suffix
 from ...engine.support.process import Worker
 from ...engine.support.units import format_bytes
 from ...engine.tasks.import_log import import_log
-from ...engine.tasks.requests import ExportCase, Fix, Optimize, Profile, Quantize, Sweep, configs_and_places
+from ...engine.tasks.requests import (
+    ExportCase,
+    Fix,
+    Optimize,
+    Profile,
+    Quantize,
+    Sweep,
+    configs_and_optional,
+    configs_and_places,
+)
 from ..session import tasks
 from . import arguments, terminal
+from .runs import print_runs, print_sweep, tell_times
 
 T = TypeVar("T")
 Writers = list[tuple[str | None, Callable[[Report, str], None]]]
 
 _LIMIT_NOT_MET = 1
-_SUFFIXES = {"csv": ".csv", "json": ".json", "trace": ".json", "html": ".html"}
+_SUFFIXES = {"csv": ".csv", "matrix": ".csv", "json": ".json", "trace": ".json", "html": ".html"}
 
 
 class Commands:
@@ -66,7 +79,7 @@ class Commands:
         if table := self._call(tasks.explain_table, self._flags.model):
             terminal.print_scales(*table)
             return 0
-        configs = [Config.parse(text) for text in self._flags.config]
+        configs = [x for x in configs_and_optional(self._flags.config)[0] if not x.why_invalid()]
         spec, model = self._open(self._flags.json, warn=False)
         if self._flags.json:
             Report(models=(model,)).to_json(self._flags.json)
@@ -86,20 +99,23 @@ class Commands:
     def profile(self) -> int:
         flags = self._flags
         saved = SavedRuns(flags.against) if flags.against else None
-        configs = [Config.parse(text) for text in flags.config] or (saved.configs if saved else [])
+        configs, optional = configs_and_optional(flags.config)
+        configs = configs or (saved.configs if saved else [])
         configs = configs or ([] if flags.import_log else [Config()])
         check_baseline(flags.baseline)
         writers: Writers = [
             (flags.csv, Report.to_csv),
+            (flags.matrix, write_matrix),
             (flags.json, Report.to_json),
             (flags.trace, write_trace),
-            (flags.html, partial(write_page, draw=lambda run: self._call(tasks.sheets, run.measured_spec, run))),
+            (flags.html, self._write_page),
         ]
         spec, model = self._open(*(path for path, _ in writers))
         check_writable([path for path, _ in writers], saved.files if saved else [])
         request = Profile(
             spec,
             configs=configs,
+            optional=optional,
             baseline=flags.baseline,
             runs=flags.runs,
             all_probes=flags.all_probes,
@@ -112,7 +128,7 @@ class Commands:
 
         def found_so_far(place: int, run: Run) -> None:
             if place not in runs and not run.imported:
-                terminal.tell_times(run)
+                tell_times(run)
             runs[place] = run
 
         try:
@@ -121,14 +137,16 @@ class Commands:
         finally:  # a stage that fails or is cancelled does not lose those before it
             if runs:
                 finished = Report(tuple(runs[place] for place in sorted(runs)))
-                _deliver(finished, [*writers, (flags.pictures, self._write_pictures)], flags.all)
+                _deliver(
+                    finished, [*writers, (flags.pictures, self._write_pictures)], flags.all, self._advice(finished)
+                )
         for ruling in report.rulings:
             (terminal.warn if ruling.severity is Severity.WARNING else terminal.tell)(ruling.text)
         return 0 if report.reached else _LIMIT_NOT_MET
 
     def sweep(self) -> int:
         flags = self._flags
-        (configs, places), (spec, _) = configs_and_places(flags.config), self._open(flags.csv)
+        (configs, places), (spec, _) = configs_and_places(flags.config), self._open(flags.csv, flags.matrix)
         request = Sweep(
             spec,
             configs=configs,
@@ -142,8 +160,28 @@ class Commands:
         ranking = self._call(request)
         if flags.csv:
             ranking.to_csv(flags.csv)
-        terminal.print_sweep(ranking)
+        print_sweep(ranking)
+        if flags.matrix:
+            write_matrix(self._layers_of(ranking), flags.matrix)
         return 0 if ranking.within() or not ranking.limits else _LIMIT_NOT_MET
+
+    def _layers_of(self, ranking: Ranking) -> Report:
+        """Profiles a sweep's points, since the sweep itself measures only whole models."""
+        configs: dict[Spec, list[Config]] = {}
+        for point in ranking.points:
+            configs.setdefault(point.subject or ranking.spec, []).append(Config.parse(point.config))
+        requests = (Profile(spec, configs=own, baseline=self._flags.baseline) for spec, own in configs.items())
+        return Report(tuple(run for request in requests for run in self._call(request).runs))
+
+    def _advice(self, report: Report) -> str:
+        """Says which run to ship, if there is a choice. Without a limit of the user's, it allows fp16's rounding."""
+        if sum(not run.imported for run in report.runs) < 2:
+            return ""
+        limits = limits_of(self._flags.max_error, self._flags.require) or limits_of(DEFAULT_MAX_ERROR)
+        return str(advice(report.runs, limits))
+
+    def _write_page(self, report: Report, path: str) -> None:
+        write_page(report, path, lambda run: self._call(tasks.sheets, run.measured_spec, run), self._advice(report))
 
     def fix(self) -> int:
         flags = self._flags
@@ -188,7 +226,7 @@ class Commands:
         if flags.model and is_report(flags.model):
             report = Report.from_json(flags.model)
             if report.runs:
-                terminal.print_runs(report.runs, every_step=False)
+                print_runs(report.runs, every_step=False)
             else:
                 for model in report.models:
                     terminal.print_model(model)
@@ -198,7 +236,7 @@ class Commands:
         if model.unshaped_inputs:
             terminal.print_model(model)
         else:
-            terminal.print_runs(self._call(Profile(spec)).runs, every_step=False)
+            print_runs(self._call(Profile(spec)).runs, every_step=False)
         return 0
 
     def _write_pictures(self, report: Report, folder: str) -> None:
@@ -229,7 +267,7 @@ class Commands:
         return spec, model
 
 
-def _deliver(report: Report, writers: Writers, every_step: bool) -> None:
+def _deliver(report: Report, writers: Writers, every_step: bool, advice: str) -> None:
     """Writes the files and prints the tables. A file that cannot be written loses none of the others."""
     failures = []
     for path, write in writers:
@@ -239,7 +277,7 @@ def _deliver(report: Report, writers: Writers, every_step: bool) -> None:
         except InputError as failure:
             failures.append(str(failure))
     try:
-        terminal.print_runs(report.runs, every_step)
+        print_runs(report.runs, every_step, advice)
     finally:
         if failures:
             raise InputError("\n".join(failures))

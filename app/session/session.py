@@ -23,6 +23,8 @@ from .profiling import start_profile
 from .settings import SettingsFile
 from .state import State
 
+_QUICK_MS = 1000  # for one pass over the inputs
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -54,7 +56,9 @@ class Session(QObject):
         self.unavailable: dict[str, str] = {}  # for each engine that cannot run here, the reason
         self.sample_paths: set[str] = set()
         self._on_its_way: Spec | None = None
+        self._rerun_is_due, self._last_baseline = False, DEFAULT_BASELINE
         state.failed.connect(self.report)
+        state.main_lane.busy_changed.connect(self._catch_up)
 
     @property
     def spec(self) -> Spec | None:
@@ -63,6 +67,7 @@ class Session(QObject):
         return waiting if shown and waiting and waiting.path == shown.path else shown
 
     def report(self, error: Error, actions: Mapping[str, Callable[[], object]] = {}) -> None:
+        self._rerun_is_due = False
         if isinstance(error, Cancelled):
             self.state.notified.emit("Cancelled.")
         else:
@@ -85,6 +90,23 @@ class Session(QObject):
         if not (self.state.model and self.state.model.path in self.sample_paths):
             self.settings.config = str(self.config)
         self.config_changed.emit()
+
+    def rerun(self) -> None:
+        """Runs the model under options that the user has just changed, if it has run before and was quick."""
+        state = self.state
+        runs = [x.run for x in state.runs if self.spec and x.run.subject == self.spec and not x.from_report]
+        if not runs or runs[-1].info.is_heavy or runs[-1].time_ms * runs[-1].info.input_count > _QUICK_MS:
+            return
+        if state.main_lane.busy:
+            self._rerun_is_due = state.main_lane.is_running(Profile) or self.config.on != LOCAL
+        elif (runs[-1].config, self._last_baseline) != (str(self.config), self.baseline):
+            self.run()
+
+    def _catch_up(self) -> None:
+        """Makes up for the toggles that came while a run was under way. Only the last one counts."""
+        if self._rerun_is_due and not self.state.main_lane.busy:
+            self._rerun_is_due = False
+            self.rerun()
 
     def choose_baseline(self, baseline: str) -> None:
         self.baseline = baseline
@@ -145,8 +167,14 @@ class Session(QObject):
         if self.state.model and (spec := self.spec):
             if self.state.model.unshaped_inputs and not spec.blobs:
                 self.input_needed.emit()
-            else:
-                self.profile(Profile(spec, configs=[self.config], baseline=self.baseline), then)
+                return
+            request, running = (
+                Profile(spec, configs=[self.config], baseline=self.baseline),
+                self.state.main_lane.running,
+            )
+            self._rerun_is_due, self._last_baseline = False, self.baseline
+            if not (running and running.wanted and running.task == request and then is nothing):  # after a toggle
+                self.profile(request, then)
 
     def profile(self, request: Profile, then: Callable[[], object] = nothing) -> None:
         def profiled(report: Report) -> None:

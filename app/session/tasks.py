@@ -58,10 +58,10 @@ def save_model(spec: Spec, out: str, spared: Sequence[str | None] = (), progress
     return save(opened(spec, progress), out, spared)
 
 
-def errors_on(spec: Spec, run: Run, name: str, progress: Progress = silent) -> Run:
+def errors_on(spec: Spec, run: Run, name: str, baseline: str = "", progress: Progress = silent) -> Run:
     from ...engine.tasks import recheck
 
-    return recheck.errors_on(opened(spec, progress), run, name, progress)
+    return recheck.errors_on(opened(spec, progress), run, name, progress, baseline)
 
 
 def error_between(spec: Spec, config: Config, other: Spec, progress: Progress = silent) -> float:

@@ -7,6 +7,7 @@ from PySide6.QtGui import QColor, QFont, QFontMetrics, QMouseEvent, QPainter
 from PySide6.QtWidgets import QListWidget, QSizePolicy, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from ...engine.results.comparison import Entry
+from ...engine.results.matrix import has_same_inputs
 from ...engine.results.run import HEADLINES, Run
 from ...engine.support.errors import Error
 from ...engine.support.units import Unit, format_error, format_time
@@ -17,6 +18,7 @@ from ..widgets.controls import Index, Placeholder, ShortLabel, View, column, fra
 from ..widgets.figures import agreement_text, distinctions, printable
 from ..widgets.guard import guarded
 from ..widgets.theme import theme, tooltip
+from ..widgets.what_changed import WhatChanged
 
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -40,13 +42,14 @@ class Headline(View):
         self.between, self._betweens = ShortLabel(role="caption"), dict[tuple[Entry, Entry], str]()
         self.shown_input = ShortLabel(role="caption")
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
+        self.what_changed = WhatChanged(session.state)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=8)
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
         heading = column(self.title, self.device, self.conditions, self.other_device)
         remarks = column(self.starting, self.agreement, self.shown_input, self.between, self.disturbance)
-        self.figures = frame(column(heading, grid, remarks, spacing=8, margins=(12, 8, 8, 8)))
+        self.figures = frame(column(heading, grid, self.what_changed, remarks, spacing=8, margins=(12, 8, 8, 8)))
         self.empty = Placeholder()
         self.empty.setFixedHeight(90)
         self.figures.hide()
@@ -63,9 +66,10 @@ class Headline(View):
                 self.empty.say("Working…", job.title.replace(",", ", "))
             else:
                 title = "No run of this model yet" if self.state.runs else "No run yet"
-                self.empty.say(title, "Press Run (F5). Then change an option and run again to compare.")
+                self.empty.say(title, "Press Run (F5). Then change an option to compare.")
             return
         run = current.run
+        self.what_changed.refresh()
         others = ", ".join(f"#{entry.number}" for entry in self.state.comparison.entries[1:])
         own = f"Run #{current.number} (int8)" if current.is_int8 else f"Run #{current.number}"
         self.title.setText(f"{own} vs {others}" if others else own)
@@ -78,7 +82,7 @@ class Headline(View):
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),
             self.agreement: agreement_text(run),
             self.between: self._between(current, compared) if compared else "",
-            self.shown_input: f"The layers' errors are on {run.shown_input}" * (len(run.inputs) > 1),
+            self.shown_input: f"The layers' errors are on {run.shown_input}" if len(run.inputs) > 1 else "",
             self.disturbance: run.disturbance
             or "Throttled: the device held its cores back" * run.throttled
             or "~ Emulated: these are no device's times" * run.emulated,
@@ -119,7 +123,10 @@ class Headline(View):
 
 def _changes(before: Run, run: Run) -> tuple[ChangeText, ...]:
     memory = size_change(before.peak_bytes, run.peak_bytes)
-    return time_change(before, run), memory, error_change(before.output_error, run.output_error)
+    error = error_change(before.output_error, run.output_error)
+    if error.text and not has_same_inputs(run, before):
+        error = ChangeText("other baseline" if run.baseline != before.baseline else "other input")
+    return time_change(before, run), memory, error
 
 
 @guarded

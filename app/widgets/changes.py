@@ -41,13 +41,5 @@ def error_change(old: float | None, new: float | None) -> ChangeText:
     return ChangeText(f"was {format_error(old)}", tone)
 
 
-def memory_of(step: Step) -> int | None:
-    """The weights, outputs and workspace of a step."""
-    weights, outputs, workspace = step.weight_bytes, step.allocated_bytes, step.workspace_bytes
-    if weights is None and outputs is None and workspace is None:
-        return None
-    return (weights or 0) + (outputs or 0) + (workspace or 0)
-
-
 def _signed(amount: float, size: str) -> ChangeText:
     return ChangeText(f"−{size}", "better") if amount < 0 else ChangeText(f"+{size}", "worse")

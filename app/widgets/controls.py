@@ -191,6 +191,27 @@ class ShortLabel(QLabel):
 
 
 @guarded
+class Link(ShortLabel):
+    """A short label that can be clicked, or chosen with the keyboard."""
+
+    def __init__(self, clicked: Callable[[], object]) -> None:
+        super().__init__(role="link", cut=Qt.TextElideMode.ElideRight)
+        self._clicked = clicked
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self._clicked()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
+            self._clicked()
+        else:
+            super().keyPressEvent(event)
+
+
+@guarded
 class ClickableFrame(QFrame):
     """A frame that can be clicked, or chosen with the keyboard."""
 

@@ -50,3 +50,4 @@ class BaselineBox(ChoiceBox):
             folder = os.path.dirname(spec.path) if spec else ""
             chosen = QFileDialog.getOpenFileName(self, "Choose the baseline", folder, _KINDS)[0]
         self._session.choose_baseline(str(chosen or self._session.baseline))
+        self._session.rerun()

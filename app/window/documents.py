@@ -13,8 +13,10 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from ...engine.config import Config
 from ...engine.improve.outcome import Saved
+from ...engine.judge.advice import advice
 from ...engine.model.spec import Spec
 from ...engine.results.case import Case
+from ...engine.results.exports.matrix import write_matrix
 from ...engine.results.report import Report, is_report
 from ...engine.results.run import Run
 from ...engine.runners.ncnn.options import DELETED_BY_TOOLS
@@ -156,6 +158,11 @@ class Documents(QObject):
     def export_csv(self) -> None:
         self._export("CSV table", ".csv", Report.to_csv)
 
+    def export_matrix(self) -> None:
+        """Writes the runs of the shown model side by side, as `--matrix` does."""
+        runs = tuple(entry.run for entry in self.state.runs if self.state.comparison.is_related(entry))
+        self._export("CSV of layers by runs", ".csv", lambda _, path: write_matrix(Report(runs), path))
+
     def export_page(self) -> None:
         from ...engine.results.exports.page import write_page
 
@@ -172,7 +179,11 @@ class Documents(QObject):
                 sheets: list[Sheet] = worker.call(only_at, places, tasks.sheets, spec, run)
                 return sheets
 
-        self._export("HTML report", ".html", partial(write_page, draw=draw))
+        runs = [
+            entry.as_measured for entry in self.state.runs if entry.config and self.state.comparison.is_related(entry)
+        ]
+        text = str(advice(runs, [self.session.limit])) if len(runs) > 1 else ""
+        self._export("HTML report", ".html", partial(write_page, draw=draw, advice=text))
 
     def export_trace(self) -> None:
         from ...engine.results.exports.trace import write_trace

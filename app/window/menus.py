@@ -81,6 +81,7 @@ class Menus(QObject):
         add("Save Runs &As…", partial(documents.save, ask=True), "Ctrl+Shift+S", self._has_runs)
         menu.addMenu(self.export)
         self._add(self.export, "&CSV Table…", documents.export_csv, "Ctrl+E", self._has_runs)
+        self._add(self.export, "Layers by &Runs…", documents.export_matrix, "", self._has_runs)
         self._add(self.export, "&HTML Report…", documents.export_page, "Ctrl+Shift+E", self._has_runs)
         self._add(self.export, "&Perfetto Trace…", documents.export_trace, "", self._has_runs)
         self.export.addSeparator()
@@ -110,7 +111,7 @@ class Menus(QObject):
 
         add("&Run", session.run, "F5", self._has_files)
         add("&Cancel", state.main_lane.cancel, "Shift+F5", lambda: state.main_lane.busy)
-        add("&Sweep…", partial(self.workbench.show_view, "Sweep"), "F7", self._has_files)
+        add("Compare &Options…", partial(self.workbench.show_view, "Compare"), "F7", self._has_files)
         menu.addSeparator()
         on_one_run = [
             add("&Pin or Unpin This Run", lambda: state.toggle_pin(state.current), "Ctrl+P", lambda: state.current),

@@ -86,6 +86,7 @@ class RunOn(ChoiceBox):
     def _choose(self, position: int) -> None:
         if isinstance(target := self.values[position] or self._ask_for_host(), Config):
             run_on(self.session, target)
+            self.session.rerun()
         self.refresh()
 
     def _ask_for_host(self) -> Config | None:

@@ -88,6 +88,7 @@ class Toolbar(QFrame):
         session.choose(moved or replace(session.config, **change))
         if moved:
             session.state.notified.emit(f"Run on is now {moved.engine}, which has {key}={value}.")
+        session.rerun()
 
     def _show_config(self) -> None:
         config, devices = self.session.config, self.session.state.devices

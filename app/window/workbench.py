@@ -30,14 +30,14 @@ from ..widgets.guard import guarded
 
 # The plots load pyqtgraph, which is slow to import, so each is named here and built when it is first shown.
 _PLOTS = {
-    "Sweep": "sweep:SweepView",
+    "Compare": "compare.view:CompareView",
     "Results": "results:ResultsView",
     "Tensors": "tensors.view:TensorView",
     "Totals": "totals:TotalsView",
     "Memory": "memory:MemoryView",
     "Charts": "charts:ChartsView",
 }
-_CENTRE_TABS = ["Graph", "Sweep", "Results", "Tensors"]
+_CENTRE_TABS = ["Graph", "Compare", "Results", "Tensors"]
 _LOWER_TABS = ["Layers", "Totals", "Memory", "Charts"]
 PLOT_MODULES = [f"{plots.__name__}.{path.partition(':')[0]}" for path in _PLOTS.values()]
 _LAYOUT_VERSION = 1
@@ -173,7 +173,7 @@ class Workbench(QMainWindow):
         if name not in _PLOTS:
             return self.graph if name == "Graph" else self.table
         kind: Callable[[object], View] = resolve_name(f"{plots.__name__}.{_PLOTS[name]}")
-        return kind(self.session if name in ("Results", "Sweep") else self.state)
+        return kind(self.session if name in ("Results", "Compare") else self.state)
 
     def _dock(self, name: str, content: QWidget, title: QFrame | None = None) -> QDockWidget:
         dock = QDockWidget(name, self)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..config import Config
 from ..judge.limits import ROUNDING, accuracy_of, is_rounding, number_format
 from ..measure.ranges import HALF_LEAST_NORMAL, HALF_MAX
+from ..results.matrix import NOISE
 from ..results.metrics import METRICS
 from ..results.run import Finding, Importance, Step
 from ..runners.ncnn.masks import choices, full_precision, unworkable
@@ -180,7 +181,7 @@ class _Diagnosis:
         upstream = self._evidence.model.ancestors(self._evidence.layer(step).inputs)
         rows = [self._evidence.layers[layer.index] for layer in upstream]
         source = max(rows, key=lambda row: row.local_rel_error or 0, default=None)
-        if not (source and source.local_rel_error):
+        if not (source and source.local_rel_error and source.local_rel_error > NOISE):
             return ""
         return f" The most error before it is added by {named(source)} ({format_error(source.local_rel_error)})."
 
@@ -209,7 +210,7 @@ class _Diagnosis:
         if not error:
             return Finding("rounding", Importance.ORDINARY, f"The outputs are exactly those of {baseline}.")
         text = f"The outputs are within {format_error(error)} of {baseline}{self._agreement()}."
-        if reassure:
+        if reassure and self.format != "fp32":
             text += f" That is ordinary rounding for {self.format}."
         return Finding("rounding", Importance.ORDINARY, text)
 

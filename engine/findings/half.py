@@ -8,7 +8,7 @@ from ..model.behaviour import behaviour
 from ..results.run import Finding, Importance, Step
 from .evidence import FP16_ENDS, Evidence, also, magnitude, named, peak
 
-_TIGHT_HEADROOM = 4
+_TIGHT_HEADROOM, _VAST_HEADROOM = 4, 64
 _MANY_UNDERFLOWS = 0.1
 
 
@@ -20,8 +20,8 @@ def findings(evidence: Evidence, explained: Container[int | None]) -> Iterator[F
     if over := [(step, narrower) for step, narrower in narrowed if peak(step) > HALF_MAX]:
         if not any(step.layer_index in explained for step in over[0]):
             yield _overflow(evidence, over)
-    elif steps:
-        yield _headroom(max(steps, key=peak))
+    elif steps and peak(loudest := max(steps, key=peak)) * _VAST_HEADROOM > HALF_MAX:
+        yield _headroom(loudest)
     inside = [
         step
         for step in measured

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ..judge.limits import poor_metrics
 from ..model.spec import AUTO
+from ..results.matrix import NOISE
 from ..results.metrics import METRICS
 from ..results.run import Finding, Importance, Run
 from ..support.phrases import counted, listed
@@ -19,7 +20,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     # A seeded model's answers mean nothing, unless the user names a task.
     if run.metrics and (not run.seeded or (spec.task, spec.decoder) != (AUTO, AUTO)):
         yield _results(run, spec.noun)
-    elif len(run.inputs) > 1 and run.output_error:
+    elif len(run.inputs) > 1 and run.error > NOISE:
         text = f'Of {counted(len(run.inputs), spec.noun)}, the layers\' errors are those on "{run.shown_input}".'
         yield Finding("results", Importance.ORDINARY, text)
 
@@ -50,7 +51,7 @@ def _results(run: Run, noun: str) -> Finding:
     if run.marginal:
         verb = "is" if run.marginal == 1 else "are"
         sentences.append(f"{run.marginal:,} {verb} marginal, at a threshold or in a tie, and counted as kept")
-    if is_set and run.output_error:
+    if is_set and run.error > NOISE:
         sentences.append(f'The layers\' errors are those on "{run.shown_input}"')
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
     return Finding(

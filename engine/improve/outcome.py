@@ -3,12 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from html import escape
 from typing import TYPE_CHECKING
 
 from ..config import Mask
 from ..judge.limits import Verdict
 from ..model.spec import Spec
 from ..results.change import before_and_after, time_change
+from ..results.exports.tables import notebook_tables
 from ..results.metrics import metrics_text
 from ..results.run import Run
 from ..support.errors import InputError
@@ -151,3 +153,6 @@ class Outcome:
         return "\n".join([*self.lines(), *self.warnings])
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>{notebook_tables([self.before, self.after])}"

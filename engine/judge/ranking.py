@@ -6,10 +6,12 @@ from typing import Literal
 
 from ..ir.tensor import format_shape
 from ..model.spec import Spec
+from ..results.exports.tables import notebook_tables
 from ..results.metrics import metrics_text
 from ..results.report import write_csv
 from ..results.run import Run
 from ..support.files import StrPath
+from ..support.phrases import counted
 from ..support.units import format_bytes, format_error, format_time
 from .limits import Limit, Verdict, limits_of, poor_metrics, unmet
 
@@ -19,7 +21,7 @@ _COLUMNS = ("config", "device", "time_ms", "load_ms", "peak_bytes", "error", "em
 _TITLES = {"time": "Fastest", "memory": "Least memory", "error": "Most accurate", "size": "Largest"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Ranking:
     """What a sweep returns. Its points are runs that have totals and no rows."""
 
@@ -37,6 +39,12 @@ class Ranking:
             for x in self.points
         )
         write_csv(path, keys, (map(row.get, keys) for row in rows))
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"Sweep of {counted(len(self.points), 'point')}:", *self.lines()])
+
+    def _repr_html_(self) -> str:
+        return notebook_tables(self.points)
 
     def label(self, point: Run) -> str:
         return f"{point.config} at {format_shape(point.shape)}" if self.has_sizes else point.config

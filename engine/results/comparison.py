@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ..config import NO_BASELINE, REFERENCE, Config, names_a_file
 from ..support.errors import InputError
+from .matrix import has_same_photo
 from .run import LayerInfo, ModelInfo, Run, Step, layer_steps
 
 
@@ -63,6 +64,7 @@ class Comparison:
     model: ModelInfo | None = None
     entries: tuple[Entry, ...] = ()
     _steps: WeakKeyDictionary[Entry, dict[int, Step]] = field(default_factory=WeakKeyDictionary, repr=False)
+    _without_errors: WeakKeyDictionary[Entry, dict[int, Step]] = field(default_factory=WeakKeyDictionary, repr=False)
     _related: WeakKeyDictionary[Entry, bool] = field(default_factory=WeakKeyDictionary, repr=False)
 
     def with_model(self, model: ModelInfo | None) -> "Comparison":
@@ -105,7 +107,15 @@ class Comparison:
         return frozenset(x.index for x in model.layers if x.type != "Split" and twins.get(x.index) != _form(x))
 
     def steps(self, entry: Entry | None) -> dict[int, Step]:
-        """Any run's row for each layer that it shares with the model, by the layer's index."""
+        """Returns `matched` rows to set beside the current run's. Errors of another photo or baseline are left out."""
+        if entry is None or self.current is None or has_same_photo(entry.run, self.current.run):
+            return self.matched(entry)
+        if entry not in self._without_errors:
+            self._without_errors[entry] = {at: without_errors(step) for at, step in self.matched(entry).items()}
+        return self._without_errors[entry]
+
+    def matched(self, entry: Entry | None) -> dict[int, Step]:
+        """Returns any run's row for each layer that it shares with the model, by the layer's index."""
         if entry is None or self.model is None:
             return {}
         if entry not in self._steps:
@@ -118,7 +128,7 @@ class Comparison:
 
     def layer_indices(self, entry: Entry) -> dict[int | None, int]:
         """Maps the `layer_index` of a run's steps to the index of the same layer in the model."""
-        return {step.layer_index: layer for layer, step in self.steps(entry).items()}
+        return {step.layer_index: layer for layer, step in self.matched(entry).items()}
 
     def is_related(self, entry: Entry) -> bool:
         """Whether the run is of the model's file, or at least half of the smaller model's layers are in both."""
@@ -130,6 +140,10 @@ class Comparison:
             shared = sum(model.layers[index].type == other.layers[twin].type for index, twin in pairs)
             self._related[entry] = 2 * shared >= min(len(model.layers), len(other.layers))
         return self._related[entry]
+
+
+def without_errors(step: Step) -> Step:
+    return replace(step, max_abs_error=None, rel_error=None, local_rel_error=None, cosine=None, int8_error=None)
 
 
 def _form(layer: LayerInfo) -> tuple[object, ...]:

@@ -20,12 +20,15 @@ import numpy as np
 from ..ir.tensor import UNKNOWN
 from ..support.errors import InputError, Severity
 from ..support.files import StrPath, replacing, write_text
+from ..support.phrases import counted
 from .run import COLUMNS, Kind, ModelInfo, Run, Step
 from .upgrade import upgraded_run
 
 FORMAT = 1
 RUN_COLUMNS = ("run", "model", "config", "device", "step")
 _DERIVED_COLUMNS = ("kernel_size", "stride", "input")
+_LAST_COLUMNS = ("baseline",)
+_MOST_IN_A_REPR = 24
 _PIECES = 10_000  # of JSON that are written at a time
 _INFINITY = sys.float_info.max  # strict JSON has none, and a number still compares as it should
 
@@ -38,7 +41,7 @@ class Ruling:
     severity: Severity | None = None  # an error means that a limit is not met
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """Finished runs, and the files that they are saved as."""
 
@@ -51,17 +54,28 @@ class Report:
         """Whether every limit that the profile was given holds."""
         return not any(ruling.severity is Severity.ERROR for ruling in self.rulings)
 
+    def rows(self) -> list[dict[str, Any]]:
+        """Returns the CSV's rows, one for each step of each run. `pandas.DataFrame` takes them."""
+        heads, rows = _heads(), []
+        for number, run in enumerate(self.runs, 1):
+            for position, step in enumerate(run.steps):
+                cells = _run_cells(number, run, position) | {key: getattr(step, key) for key in COLUMNS}
+                rows.append({head: cells[head] for head in heads} | {"kind": step.kind.value})
+        return rows
+
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each step of each run."""
-        heads = [*RUN_COLUMNS, *COLUMNS]
-        after = heads.index("emulated") + 1  # a column keeps its place when `Step` gains another
-        heads[after:after] = _DERIVED_COLUMNS
-        cells = (
-            _run_cells(number, run, position) | {key: getattr(step, key) for key in COLUMNS}
-            for number, run in enumerate(self.runs, 1)
-            for position, step in enumerate(run.steps)
-        )
-        write_csv(path, heads, ([row[head] for head in heads] for row in cells))
+        write_csv(path, _heads(), (row.values() for row in self.rows()))
+
+    def __repr__(self) -> str:
+        more = [f"… and {len(self.runs) - _MOST_IN_A_REPR} more"] if len(self.runs) > _MOST_IN_A_REPR else []
+        lines = [*map(repr, self.runs[:_MOST_IN_A_REPR]), *more]
+        return "\n  ".join([f"Report of {counted(len(self.runs), 'run')}{':' if lines else ''}", *lines])
+
+    def _repr_html_(self) -> str:
+        from .exports.tables import notebook_tables  # which imports this module
+
+        return notebook_tables(self.runs)
 
     def to_json(self, path: StrPath) -> None:
         """Writes everything, in the form that `from_json` and the window open."""
@@ -109,6 +123,13 @@ class Report:
         return report
 
 
+def _heads() -> list[str]:
+    heads = [*RUN_COLUMNS, *COLUMNS]
+    after = heads.index("emulated") + 1  # a column keeps its place when `Step` gains another
+    heads[after:after] = (*_DERIVED_COLUMNS, *_LAST_COLUMNS)
+    return heads
+
+
 def is_report(path: StrPath) -> bool:
     """Whether the file is meant to be a report rather than a model, whole or not."""
     return Path(path).suffix.lower() == ".json" or _head(path).lstrip(codecs.BOM_UTF8).startswith(b'{"format"')
@@ -142,8 +163,8 @@ def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
     step = run.steps[position]
     is_layer = step.kind is Kind.LAYER and step.layer_index is not None
     parameters = run.info.layers[step.layer_index or 0].parameters if is_layer else {}
-    cells = number, run.model, run.config, run.device, position, *_window(parameters), run.input_name
-    return dict(zip((*RUN_COLUMNS, *_DERIVED_COLUMNS), cells, strict=True))
+    cells = number, run.model, run.config, run.device, position, *_window(parameters), run.input_name, run.baseline
+    return dict(zip((*RUN_COLUMNS, *_DERIVED_COLUMNS, *_LAST_COLUMNS), cells, strict=True))
 
 
 def _row(number: int, run: Run, position: int) -> dict[str, Any]:

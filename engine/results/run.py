@@ -315,7 +315,7 @@ class Opinion:
     failure: str = ""  # why it gave no outputs
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Run:
     """One model under one configuration. A figure that was not measured is None."""
 
@@ -361,6 +361,18 @@ class Run:
     nonfinite: bool = False  # its outputs hold NaN or infinity, on some input
     marginal: int = 0  # answers that rounding has tipped, which the metrics count as kept
     value_range: tuple[float, float] | None = None  # black and white, for the task "image"
+
+    def __repr__(self) -> str:
+        figures = {
+            key: HEADLINES[key].unit.format(self.shown(key)) for key in ("total_ms", "peak_bytes", "output_error")
+        }
+        known = ", ".join(f"{HEADLINES[key].label.lower()} {text}" for key, text in figures.items() if text)
+        return f"<Run of {self.model} on {self.config}: {known}>"
+
+    def _repr_html_(self) -> str:
+        from .exports.tables import notebook_tables  # which imports this module
+
+        return notebook_tables([self])
 
     @property
     def time_ms(self) -> float:

@@ -71,6 +71,16 @@ def _variants(model: Model, device: Device, config: Config, key: str) -> Iterato
                 yield variant
 
 
+def why_lacking(config: Config) -> str:
+    """Says which of a configuration's values its engine or its device lacks. It is empty if there is none."""
+    devices = engine(config.engine).devices_on(config.on)
+    try:
+        next((device for device in devices if device.index == config.device), devices[0]).require(config)
+    except InputError as error:
+        return str(error)
+    return config.why_invalid()
+
+
 def smaller_sizes(model: Model, inputs: Blobs) -> list[list[InputSpec]]:
     """Returns smaller shapes of the picture among `inputs`, in about the same proportions, that the graph allows."""
     shapes, blob = shapes_of(inputs), main_input(inputs) or ""

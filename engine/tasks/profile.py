@@ -13,6 +13,7 @@ from ..judge.saved import as_before
 from ..model.spec import Spec
 from ..results.report import Report, Ruling
 from ..results.run import Finding, Importance, Run
+from ..study.alternatives import why_lacking
 from ..study.baselines import open_baseline
 from ..study.counterpart import needs_opinion
 from ..study.profiler import Profiler
@@ -35,12 +36,17 @@ def profile(request: Profile, workload: Workload, progress: Progress, interim: I
     limits, saved = limits_of(request.max_error, request.required), request.saved
     if request.max_slowdown is not None and not saved:
         raise InputError("--max-slowdown needs --against, the saved report to compare with.")
+    lacking = {config: reason for config in request.optional if (reason := why_lacking(config))}
+    notes = [Ruling(f"{config} is left out: {reason}", Severity.WARNING) for config, reason in lacking.items()]
+    request = replace(request, configs=[config for config in request.configs if config not in lacking])
+    if lacking and not request.configs:
+        raise InputError("\n".join(note.text for note in notes))
     logs = with_speed_findings(workload, request.logs)
     for place, run in enumerate(logs, len(request.configs)):
         interim(place, run)
     names = [str(config) for config in request.configs] or [run.config for run in logs]
     olds = {name: saved.counterpart(workload.info, name) for name in names} if saved else {}
-    studies, notes = dict[Spec, list[int]](), list[Ruling]()
+    studies: dict[Spec, list[int]] = {}
     for place, config in enumerate(request.configs):  # saved runs may have had different inputs
         spec, gone = as_before(workload.spec, workload.info, olds[str(config)]) if saved else (workload.spec, [])
         studies.setdefault(spec, []).append(place)

@@ -1,6 +1,9 @@
-"""Errors that a finished run does not hold: those on another sample, and those against another model."""
+"""Errors that a finished run does not hold: those on another sample, and against another baseline or model."""
+
+from dataclasses import replace
 
 from ..config import Config
+from ..results.comparison import without_errors
 from ..results.run import Run
 from ..study.baselines import open_baseline
 from ..study.candidate import RunnerPerShape
@@ -10,14 +13,22 @@ from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.progress import Progress
 
+_OF_THE_OUTPUTS = ("baseline", "output_error", "metrics", "counts", "inputs", "unjudged", "marginal")
 
-def errors_on(workload: Workload, run: Run, name: str, progress: Progress) -> Run:
-    """Returns the run with its rows' errors on another sample of its set."""
-    if name == run.shown_input:
+
+def errors_on(workload: Workload, run: Run, name: str, progress: Progress, baseline: str = "") -> Run:
+    """Returns the run with its rows' errors on another sample of its set; or with all against another `baseline`."""
+    config, baseline = Config.parse(run.config), baseline or run.baseline
+    if (name, baseline) == (run.shown_input, run.baseline):
         return run
+    if baseline != run.baseline:
+        with Study(workload, open_baseline(workload, baseline)) as study:
+            scored = study.score(workload.under(config), progress)
+        run = replace(run, **{key: getattr(scored, key) for key in _OF_THE_OUTPUTS})
+        run = replace(run, steps=tuple(map(without_errors, run.steps)), opinions=())
     one = workload.only(name)
-    with RunnerPerShape(one.under(Config.parse(run.config))) as runners, open_baseline(one, run.baseline) as baseline:
-        return walked(Entry(runners, run), baseline, one.dataset.first, progress=progress)[0]
+    with RunnerPerShape(one.under(config)) as runners, open_baseline(one, baseline) as opened:
+        return walked(Entry(runners, run), opened, one.dataset.first, progress=progress)[0]
 
 
 def error_between(workload: Workload, config: Config, other: Workload, progress: Progress) -> float:

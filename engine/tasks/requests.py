@@ -3,7 +3,7 @@
 Calling a request performs it. Its task is imported only then, so that the window can build one without the engines.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING
 
@@ -51,6 +51,7 @@ class Profile(Request):
     """Measures each layer's time, memory and error under each configuration."""
 
     configs: Sequence[Config] = (Config(),)
+    optional: Collection[Config] = ()  # those of `configs` that are left out if their device lacks them
     baseline: "str | Model" = DEFAULT_BASELINE
     runs: int | None = None  # how many are timed
     all_probes: bool = False
@@ -141,10 +142,16 @@ class ExportCase:
         return export_case(self, opened(self.subject, progress), progress)
 
 
+def configs_and_optional(texts: Sequence[str]) -> tuple[list[Config], list[Config]]:
+    """Parses what a profile is to run. Also returns those configurations that are only one of several alternatives."""
+    groups = [Config.alternatives(text) for text in texts]
+    return [config for group in groups for config in group], [x for group in groups if len(group) > 1 for x in group]
+
+
 def configs_and_places(texts: Sequence[str]) -> tuple[list[Config], list[Config]]:
     """Parses what a sweep is to try. An engine with no key but `on` is a place, which stands for its combinations."""
     configs, places = list[Config](), list[Config]()
     for text in texts:
         is_place = all(pair.partition("=")[0].strip() == "on" for pair in text.split(",")[1:])
-        (places if is_place else configs).append(Config.parse(text))
+        (places if is_place else configs).extend(Config.alternatives(text))
     return configs, places

@@ -116,7 +116,9 @@ class _Race:
             config, spare_s = min(queue, key=lambda x: spent[x.engine, x.on, x.device]), self._spare_s
             self._report(f"Preparing {config}", _PREPARING * (1 - len(queue) / count))
             queue.remove(config)
-            if layers := unworkable(self._study.workload.model, config):
+            if reason := config.why_invalid():
+                self._failures[config] = InputError(reason)
+            elif layers := unworkable(self._study.workload.model, config):
                 self._failures[config] = InputError(
                     f"31={layers[0].mask} on {layers[0]} does not work in {target(config)} with 16-bit storage. "
                     "Sweep the model without its masks, or fix it for that engine."

@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from .engine.api import (
         CustomLayer,
         Decoder,
+        Images,
         Model,
         Report,
         Runner,
@@ -25,6 +26,7 @@ __all__ = [
     "Decoder",
     "EngineError",
     "Error",
+    "Images",
     "InputError",
     "Model",
     "ModelError",

@@ -13,7 +13,7 @@ from graphs import conv, noise, source, with_weights, write_graph
 from PIL import Image
 
 import layerscope
-from layerscope.app.cli import arguments, terminal
+from layerscope.app.cli import arguments, runs
 from layerscope.app.cli.main import main
 from layerscope.engine.improve.masking import MaskSearch
 from layerscope.engine.model.spec import Spec
@@ -275,7 +275,7 @@ def test_the_remainder_is_no_slow_step_and_a_large_one_is_warned_of(capfd):
     layers = [Step(kind=Kind.LAYER, layer=f"layer{n}", time_ms=1, time_share=0.025) for n in range(20)]
     rest = Step(kind=Kind.OTHER, layer="remainder", engine="cpu", time_ms=20, time_share=0.5)
     info = ModelInfo("net", "net", None, (), {}, (), ())
-    terminal.print_runs([Run(model="net", config="cpu", device="", info=info, steps=(*layers, rest))], False)
+    runs.print_runs([Run(model="net", config="cpu", device="", info=info, steps=(*layers, rest))], False)
     out = capfd.readouterr().out
     assert "These 15 of 20 steps take 38% of the time, and the remainder 50%" in out
     assert ("(other)" in out, "Busy machine? 50%" in out) == (False, True)

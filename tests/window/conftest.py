@@ -169,6 +169,17 @@ def same_on_any_machine(qapp, monkeypatch):
     monkeypatch.setattr(slices, "_SLOW_TURN", math.inf)
 
 
+@pytest.fixture(autouse=True)
+def no_reruns(monkeypatch):
+    """Toggles run nothing, unless a test asks for `reruns`: whether a model is quick depends on the machine."""
+    monkeypatch.setattr("layerscope.app.session.session._QUICK_MS", 0)
+
+
+@pytest.fixture
+def reruns(no_reruns, monkeypatch):
+    monkeypatch.setattr("layerscope.app.session.session._QUICK_MS", math.inf)
+
+
 @pytest.fixture
 def small_slices(same_on_any_machine, monkeypatch):
     """Long work pauses wherever it can, as on a very slow machine."""

@@ -10,9 +10,9 @@ from PySide6.QtGui import QColor
 from ....engine.config import baseline_name
 from ....engine.results.blocks import Block
 from ....engine.results.comparison import Comparison
+from ....engine.results.matrix import memory_of
 from ....engine.results.run import ModelInfo, Step
 from ....engine.support.units import format_bytes, format_error, format_operations, format_time, marked
-from ...widgets.changes import memory_of
 from ...widgets.families import Family, family_of
 from ...widgets.figures import added_time, run_title, signed_time
 from ...widgets.groups import worst

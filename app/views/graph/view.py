@@ -9,11 +9,11 @@ from PySide6.QtGui import QAction, QKeySequence, QResizeEvent, QShortcut
 from PySide6.QtWidgets import QFileDialog, QMenu, QStackedLayout, QToolButton, QWidget
 
 from ....engine.results.blocks import MOST_UNFOLDED, Outline
+from ....engine.results.matrix import memory_of
 from ....engine.results.run import ModelInfo
 from ....engine.support.errors import Error
 from ....engine.support.files import StrPath
 from ...session.state import State
-from ...widgets.changes import memory_of
 from ...widgets.controls import (
     Placeholder,
     View,

@@ -3,6 +3,7 @@
 from collections import Counter
 from heapq import nlargest
 
+from ....engine.results.matrix import NOISE
 from ....engine.results.run import Kind, ModelInfo, Run, Step
 from ....engine.support.units import format_bytes, format_error, format_number, format_time, marked
 from ...widgets.figures import flops_text, printable
@@ -100,7 +101,7 @@ def _peak(page: Page, run: Run) -> None:
 
 
 def _errors(page: Page, run: Run) -> None:
-    if not (steps := _top(run, "local_rel_error")):
+    if not (steps := [step for step in _top(run, "local_rel_error") if (step.local_rel_error or 0) > NOISE]):
         return
     page.section("Layers that add the most error", WIDE_NAME_SHARE)
     for step in steps:

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from ....engine.ir.tensor import Array
+from ....engine.results.matrix import memory_of
 from ....engine.results.run import Step
 from ...session.state import State
-from ...widgets.changes import memory_of
 from ...widgets.controls import row
 from ...widgets.figures import added_time, printable, step_lines
 from ...widgets.legend import Keys

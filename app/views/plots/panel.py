@@ -63,14 +63,16 @@ class Panel(View):
         self._drawing = Slicer(self)
         state.selection_changed.connect(self._selection_changed)
 
-    def assemble(self, body: QBoxLayout, *controls: Part, stacks: bool = False) -> None:
+    def assemble(
+        self, body: QBoxLayout, *controls: Part, stacks: bool = False, beside_key: Sequence[Part] = ()
+    ) -> None:
         """Lays the panel out. With `stacks`, the plots stand above each other if it is tall enough."""
         self._stacking = body if stacks else None
         self._pages.addWidget(self.placeholder)
         self._body = frame(body)
         self._pages.addWidget(self._body)
         self.controls = frame(row(None, *controls))
-        self.setLayout(column(row(self.key, margins=(10, 4, 8, 0)), self._pages))
+        self.setLayout(column(row(self.key, *beside_key, margins=(10, 4, 8, 0), grows=self.key), self._pages))
         self._pages.setCurrentIndex(0)
 
     @property

@@ -10,10 +10,10 @@ import numpy as np
 from PySide6.QtGui import QColor, QResizeEvent
 
 from ....engine.results.comparison import Entry
+from ....engine.results.matrix import memory_of
 from ....engine.results.run import Kind, ModelInfo
 from ....engine.support.units import Unit
 from ...session.state import State
-from ...widgets.changes import memory_of
 from ...widgets.controls import chooser, row
 from ...widgets.families import family_of
 from ...widgets.figures import BETWEEN_LAYERS, printable, run_title

@@ -6,9 +6,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ....engine.ir.tensor import Shape, format_shape
+from ....engine.results.matrix import memory_of
 from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.support.units import Unit, marked
-from ...widgets.changes import ChangeText, error_change, memory_of, size_change, time_change
+from ...widgets.changes import ChangeText, error_change, size_change, time_change
 
 
 class LayerBeforeRun:

@@ -8,6 +8,8 @@ from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
 from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
+from ....engine.results.comparison import without_errors
+from ....engine.results.matrix import has_same_photo
 from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.units import Unit
 from ...session.settings import Settings
@@ -123,7 +125,8 @@ class LayerTable(View):
         runs: dict[int, list[Step]] = {}
         for entry in comparison.entries:
             shown, runs[entry.number] = comparison.layer_indices(entry), []
-            for step in entry.run.steps:
+            is_comparable = has_same_photo(entry.run, comparison.entries[0].run)
+            for step in entry.run.steps if is_comparable else map(without_errors, entry.run.steps):
                 layer = shown.get(step.layer_index)
                 runs[entry.number].append(step if layer == step.layer_index else replace(step, layer_index=layer))
                 yield

@@ -3,8 +3,7 @@
 import base64
 import hashlib
 import io
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
@@ -12,32 +11,28 @@ from typing import TYPE_CHECKING
 
 from ...support.errors import Error
 from ...support.files import StrPath, write_text
-from ...support.units import EMULATED_LEGEND, Unit
+from ...support.units import EMULATED_LEGEND
+from ..matrix import Measure
 from ..metrics import metrics_text, result_text, task_text
 from ..report import Report
-from ..run import COLUMNS, HEADLINES, Column, Run
+from ..run import Run
+from .matrix import errors_caption
+from .tables import heat_map, steps_table, summary_table
 
 if TYPE_CHECKING:
     from .pictures import Sheet
 
 Draw = Callable[[Run], Sequence["Sheet"]]
 
-_KEYS = (
-    *("layer_index", "layer", "type", "shape", "kernel", "precision", "pack", "time_ms", "time_share", "gflops"),
-    *("weight_bytes", "output_bytes", "live_bytes", "rel_error", "local_rel_error", "nonfinite", "note"),
-)
-_WITH_BARS = ("time_ms", "weight_bytes", "output_bytes", "live_bytes")
-_NAMES = {"model": "Model", "config": "Configuration", "device": "Device"}
 
-
-def write_page(report: Report, path: StrPath, draw: Draw = lambda run: ()) -> None:
-    """`draw` gives the pictures of a run's worst inputs."""
+def write_page(report: Report, path: StrPath, draw: Draw = lambda run: (), advice: str = "") -> None:
+    """Writes the page. `draw` gives the pictures of a run's worst inputs, and `advice` says which run to ship."""
     page, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.js"))
-    summary = {key: Column(label, Unit.TEXT, "") for key, label in _NAMES.items()} | HEADLINES
-    rows = [[number, *map(run.shown, summary)] for number, run in enumerate(report.runs, 1)]
     text = Template(page).substitute(
         title=escape(", ".join(dict.fromkeys(run.model for run in report.runs)) or "No runs"),
-        summary=_table({"run": Column("Run", Unit.NUMBER, "")} | summary, rows),
+        advice=f'<p class="advice">{escape(advice)}</p>' if advice else "",
+        summary=summary_table(report.runs),
+        heat_maps=_heat_maps(report.runs),
         runs="\n".join(_section(number, run, draw) for number, run in enumerate(report.runs, 1)),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -45,17 +40,31 @@ def write_page(report: Report, path: StrPath, draw: Draw = lambda run: ()) -> No
     write_text(path, text)
 
 
+def _heat_maps(runs: Sequence[Run]) -> str:
+    """Returns a table of layers by runs for each measure. The first is open."""
+    if len(runs) < 2:
+        return ""
+    maps = [(measure, table) for measure in Measure if (table := heat_map(runs, measure))]
+    parts = [
+        f"<details{' open' if number == 0 else ''}><summary>{measure.value}</summary>{table}</details>"
+        for number, (measure, table) in enumerate(maps)
+    ]
+    return f"<section><h2>The runs side by side</h2><p>{escape(errors_caption(runs))}</p>{''.join(parts)}</section>"
+
+
 def _section(number: int, run: Run, draw: Draw) -> str:
     facts = [f"{run.model} on {run.device}."]
-    facts += [f"Errors are measured against {run.baseline}."] * bool(run.baseline)
-    facts += [f"Task: {task_text(run)}. {metrics_text(run.metrics)}."] * bool(run.metrics)
-    facts += ["The weights are seeded, not trained."] * (run.info.weights_path is None)
-    facts += [f"{EMULATED_LEGEND}."] * run.emulated
+    if run.baseline:
+        facts.append(f"Errors are measured against {run.baseline}.")
+    if run.metrics:
+        facts.append(f"Task: {task_text(run)}. {metrics_text(run.metrics)}.")
+    if run.info.weights_path is None:
+        facts.append("The weights are seeded, not trained.")
+    if run.emulated:
+        facts.append(f"{EMULATED_LEGEND}.")
     findings = "".join(f'<li class="{item.importance}">{escape(item.text)}</li>' for item in run.findings)
-    columns = {key: COLUMNS[key] for key in _KEYS if any(getattr(step, key) not in (None, "", 0) for step in run.steps)}
-    table = _table(columns, [[step.shown(key) for key in columns] for step in run.steps])
     heading = f"<h2>Run {number}: {escape(run.config)}</h2><p>{escape(' '.join(facts))}</p>"
-    return f"<section>{heading}<ul>{findings}</ul>{_worst_inputs(run, draw)}{table}</section>"
+    return f"<section>{heading}<ul>{findings}</ul>{_worst_inputs(run, draw)}{steps_table(run.steps)}</section>"
 
 
 def _worst_inputs(run: Run, draw: Draw) -> str:
@@ -74,29 +83,3 @@ def _worst_inputs(run: Run, draw: Draw) -> str:
             source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
             parts += [f'<figure><img src="{source}" alt="{caption}"><figcaption>{caption}</figcaption></figure>']
     return "".join(parts)
-
-
-def _table(columns: Mapping[str, Column], rows: Sequence[Sequence[object]]) -> str:
-    heads = "".join(
-        f'<th class="{_alignment(column)}" title="{escape(column.help)}"><button>{escape(column.label)}</button></th>'
-        for column in columns.values()
-    )
-    longest = [_largest(row[n] for row in rows) if key in _WITH_BARS else 0 for n, key in enumerate(columns)]
-    body = "\n".join(f"<tr>{''.join(map(_cell, columns.values(), row, longest))}</tr>" for row in rows)
-    return f'<div class="table"><table><thead><tr>{heads}</tr></thead><tbody>\n{body}\n</tbody></table></div>'
-
-
-def _alignment(column: Column) -> str:
-    return "text" if column.unit is Unit.TEXT else "number"
-
-
-def _largest(values: Iterable[object]) -> float:
-    return max((value for value in values if isinstance(value, int | float)), default=0)
-
-
-def _cell(column: Column, value: object, longest: float) -> str:
-    attributes = f'class="{_alignment(column)}"'
-    if isinstance(value, int | float):
-        attributes += f' data-value="{value if math.isfinite(value) else "Infinity"}"'
-        attributes += f' style="--bar:{value / longest:.1%}"' if longest else ""
-    return f"<td {attributes}>{escape(column.unit.format(value))}</td>"

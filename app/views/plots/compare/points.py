@@ -1,6 +1,6 @@
 """The plots of a sweep's points: time against another cost, and a figure against the input's size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import prod
 
@@ -8,19 +8,22 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtGui import QColor
 
-from ....engine.config import ENGINES, Config
-from ....engine.ir.tensor import Array
-from ....engine.judge.ranking import Ranking
-from ....engine.results.metrics import METRICS
-from ....engine.results.run import Run
-from ....engine.support.units import Unit, format_error, format_time
-from ...widgets.figures import agreement_text, shape_text
-from ...widgets.theme import theme, tooltip
-from .axes import ERRORS, LOG_TIMES, NUMBERS, SIZES, Scale, names
-from .plot import Plot, extent, figures, logarithms
+from .....engine.config import ENGINES, Config
+from .....engine.ir.tensor import Array
+from .....engine.judge.ranking import Ranking
+from .....engine.results.matrix import headers
+from .....engine.results.metrics import METRICS
+from .....engine.results.run import Run
+from .....engine.support.units import Unit, format_error, format_time
+from ....widgets.figures import agreement_text, shape_text
+from ....widgets.theme import theme, tooltip
+from ..axes import ERRORS, LOG_TIMES, NUMBERS, SIZES, Scale, names
+from ..plot import Plot, Range, extent, figures, logarithms
 
 _SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
 _RING_SIZE = 19
+_MOST_NAMED = 12  # of more points, only those on the frontier are named
+_NAME_SIZE = 0.4, 0.09  # as shares of a plot
 
 
 def engine_number(point: Run) -> int:
@@ -86,7 +89,18 @@ class Frontier(PointPlot):
             self.dots(self.xs[behind], self.ys[behind], faded, 8, symbol=_SYMBOLS[engine])
             self.dots(self.xs[ahead], self.ys[ahead], colour, 11, symbol=_SYMBOLS[engine], pen=pg.mkPen(palette.text))
         self.dots(self.xs[broken], self.ys[broken], palette.error, 9, symbol="x")
+        self._name(range(len(self.points)) if len(self.points) <= _MOST_NAMED else front, (left, right), span)
         self.frame((left, right), span)
+
+    def _name(self, chosen: Iterable[int], across: Range, up: Range) -> None:
+        """Writes what tells these points from the others beside them, except where it would cover another name."""
+        words, taken = headers(self.points), list[tuple[float, float]]()
+        for at in chosen:
+            x, y = (self.xs[at] - across[0]) / (across[1] - across[0]), (self.ys[at] - up[0]) / (up[1] - up[0])
+            if all(abs(x - other_x) > _NAME_SIZE[0] or abs(y - other_y) > _NAME_SIZE[1] for other_x, other_y in taken):
+                taken.append((x, y))
+                name = " ".join(word for word in words[at] if word and not word.endswith((" auto", " off")))
+                self.note(name, self.xs[at], self.ys[at], (float(x > 0.55), float(y < 0.85)), theme.palette.text)
 
     def _heights(self) -> tuple[Array, tuple[float, float]]:
         """An exact result lies on the floor of the error's axis, and a broken one at its ceiling."""

@@ -1,28 +1,27 @@
-"""Runs the machine's sensible configurations, and plots their time against their error and their memory."""
+"""Plots configurations' time against their error and their memory, and sweeps for more of them or for sizes."""
 
 import math
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QFileDialog, QMenu, QSpinBox, QSplitter, QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QSpinBox, QSplitter, QTreeWidget, QTreeWidgetItem
 
-from ....engine.config import ENGINES, Config
-from ....engine.judge.ranking import Ranking
-from ....engine.results.metrics import metrics_text
-from ....engine.results.run import Run
-from ....engine.runners.ncnn.settings import ncnn_settings
-from ....engine.support.errors import Error
-from ....engine.support.files import write_text
-from ....engine.support.units import Unit, format_error, format_time
-from ....engine.tasks.requests import Profile, Sweep
-from ...session.session import Session
-from ...widgets.controls import button, frame, menu_button, row
-from ...widgets.figures import printable
-from ...widgets.legend import Keys
-from ...widgets.theme import theme, tooltip
-from .panel import Empty, Panel, add_row, plain_table
+from .....engine.config import ENGINES, Config
+from .....engine.judge.ranking import Ranking
+from .....engine.model.spec import Spec
+from .....engine.results.matrix import has_same_inputs
+from .....engine.results.metrics import metrics_text
+from .....engine.results.run import Run
+from .....engine.support.errors import Error
+from .....engine.support.units import Unit, format_error, format_time
+from .....engine.tasks.requests import Profile, Sweep
+from ....session.session import Session
+from ....widgets.controls import button, frame, row
+from ....widgets.figures import printable
+from ....widgets.legend import Keys
+from ....widgets.theme import theme, tooltip
+from ..panel import Empty, Panel, add_row, plain_table
 from .points import BySize, Frontier, configs_of, engine_number
 
 _FIGURES = range(1, 4)  # the table's columns of numbers
@@ -31,43 +30,42 @@ _PROPOSAL = "The proposed size is the fastest that is known to keep the answers.
 
 
 class SweepView(Panel):
-    def __init__(self, session: Session) -> None:
-        super().__init__(state := session.state)
-        self.session = session
-        self.result: Ranking | None = None
+    """Plots the compared `runs` until a sweep has given more points; or with `by_size`, a sweep of the input's size."""
+
+    def __init__(self, session: Session, by_size: bool, runs: Callable[[], list[Run]]) -> None:
+        super().__init__(state := session.state, session.config_changed)
+        self.session, self.by_size, self._runs = session, by_size, runs
+        self.swept: Ranking | None = None
+        self.result: Ranking | None = None  # what is drawn
         self.chosen: Run | None = None
         self._running = False
         self.budget = QSpinBox(minimum=1, maximum=3600, value=30, prefix="Within ", suffix=" s")
         self.budget.setFixedWidth(self.fontMetrics().horizontalAdvance("Within 3600 s") + 44)
         self.budget.setToolTip(tooltip("The time budget. What does not fit in it is listed as skipped."))
-        self.start_button = button(
-            "Sweep", self.start, "primary", "Try every sensible configuration of the toolbar's engine."
-        )
-        tip = "Try smaller inputs under the toolbar's options."
-        self.sizes_button = button("Smaller inputs", lambda: self.start(by_size=True), tip=tip)
-        menu = QMenu(self)
-        menu.addAction("Copy as C++", lambda: self.copy_settings("c++"))
-        menu.addAction("Copy as Python", lambda: self.copy_settings("python"))
-        menu.addAction("Save…", self._save_settings)
-        self.export_button = menu_button("ncnn settings", menu, "The chosen configuration as ncnn's net.opt settings.")
-        self.plots = Frontier("error", self.open), Frontier("peak_bytes", self.open)
-        self.size_plots = [BySize(key, self.open) for key in ("time_ms", "peak_bytes", "")]
+        self.plots: Sequence[Frontier | BySize]
+        if by_size:
+            self.start_button = button("Try smaller inputs", self.start, "primary", "Under the toolbar's options.")
+            self.plots = [BySize(key, self.open) for key in ("time_ms", "peak_bytes", "")]
+        else:
+            tip = "Try every sensible configuration of the toolbar's engine."
+            self.start_button = button("Sweep all options", self.start, tip=tip)
+            self.plots = [Frontier(key, self.open) for key in ("error", "peak_bytes")]
         self.table = QTreeWidget()
         plain_table(self.table, "Configurations")
         self.table.setHeaderLabels(["Configuration", "Time", "Error", "Memory", "Best in"])
         self.table.currentItemChanged.connect(lambda item: self._choose(self._point_of(item)))
         self.table.itemActivated.connect(lambda item: self.open(self._point_of(item)))
         halves = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
-        halves.addWidget(frame(row(*self.plots, *self.size_plots, spacing=0)))
+        halves.addWidget(frame(row(*self.plots, spacing=0)))
         halves.addWidget(self.table)
         halves.setSizes([2000, 1000])
-        self.assemble(row(halves), self.export_button, self.budget, self.sizes_button, self.start_button)
+        self.assemble(row(halves), beside_key=[self.budget, self.start_button])
         state.graph_changed.connect(self._forget)
 
-    def start(self, by_size: bool = False) -> None:
+    def start(self) -> None:
         """Sweeps the toolbar's engine at its place, against its baseline; or smaller sizes under all its options."""
         if (spec := self.session.spec) and not self._running:
-            self._running, config = True, self.session.config
+            self._running, config, by_size = True, self.session.config, self.by_size
             request = Sweep(
                 spec,
                 configs=[config] if by_size else [],
@@ -83,7 +81,7 @@ class SweepView(Panel):
     def show_result(self, result: Ranking) -> None:
         self._running = False
         if self.state.spec and self.state.spec.path == result.spec.path:
-            self.result = result
+            self.swept = result
             self.chosen = result.proposed()
         self.invalidate()
 
@@ -93,26 +91,24 @@ class SweepView(Panel):
         self.state.failed.emit(error)
 
     def _forget(self) -> None:
-        self.result = self.chosen = None
+        self.swept = self.result = self.chosen = None
 
     def draw(self) -> None:
-        model, spec, result = self.state.model, self.state.spec, self.result
+        model, spec = self.state.model, self.state.spec
+        self.result = result = self._ranking()
         unshaped = bool(model and spec and model.unshaped_inputs and not spec.blobs)
         self.start_button.setEnabled(spec is not None and not unshaped and not self._running)
-        self.sizes_button.setEnabled(self.start_button.isEnabled())
-        self.export_button.setEnabled(self.chosen is not None)
         self.need_model()
         if self._running:
             raise Empty("Sweeping…", "The configurations take turns, so that the machine's drift moves them alike.")
         if result is None or not result.points:
-            advice = "Press Sweep to try the sensible configurations of the engine under Run on."
+            advice = "Try smaller inputs, to see what they save and which answers they keep."
+            advice = advice if self.by_size else "Tick options and press Run, or sweep all options of the engine."
             advice = "Give the input's shape first." if unshaped else advice
-            raise Empty("No sweep yet", advice if spec else "Open the model itself: a report cannot be run.")
-        shown = self._plots_of(result)
-        for plot in (*self.plots, *self.size_plots):
-            plot.setVisible(plot in shown)
-        for own in shown:
-            own.draw(result)
+            raise Empty("Nothing to plot yet", advice if spec else "Open the model itself: a report cannot be run.")
+        for plot in self.plots:
+            plot.draw(result)
+        self.table.setVisible(self.swept is not None)  # the heat map has the figures of the compared runs
         with QSignalBlocker(self.table):
             self._fill_table(result)
         self._choose(self.chosen)
@@ -125,14 +121,21 @@ class SweepView(Panel):
             for n, soft in engines
         ]
         broken = ("Not finite" if any(x.error == math.inf for x in result.points) else "", theme.palette.error)
-        stale = "Measured with an earlier input or earlier masks" if result.spec != spec else ""
+        stale = "Measured with an earlier input or earlier masks" if self.swept and result.spec != spec else ""
         emulated = "~ Emulated: not plotted" if any(point.emulated for point in result.points) else ""
         self.key.set(
-            [(stale, None), *keys, broken, ("Outlined: no other is both faster and better", None), (emulated, None)]
+            [(stale, None), *keys, broken, ("Outlined: none is both faster and better", None), (emulated, None)]
         )
 
-    def _plots_of(self, result: Ranking) -> Sequence[Frontier | BySize]:
-        return self.size_plots if result.has_sizes else self.plots
+    def _ranking(self) -> Ranking | None:
+        """Returns the sweep with any other compared runs of its model and input; or else those runs alone."""
+        runs = [] if self.by_size else [run for run in self._runs() if run.time_ms and not run.busy]
+        if self.swept is None:
+            alike = [run for run in runs if has_same_inputs(run, runs[0])]
+            return Ranking(self.state.spec or Spec(""), tuple(alike), limits=(self.session.limit,)) if alike else None
+        first, known = self.swept.points[0], {point.config for point in self.swept.points}
+        more = [x for x in runs if (x.subject, x.baseline) == (first.subject, first.baseline) and x.config not in known]
+        return replace(self.swept, points=(*self.swept.points, *more))
 
     def _fill_table(self, result: Ranking) -> None:
         self.table.clear()
@@ -168,8 +171,7 @@ class SweepView(Panel):
 
     def _choose(self, point: Run | None) -> None:
         self.chosen = point or self.chosen
-        self.export_button.setEnabled(self.chosen is not None)
-        for plot in self._plots_of(self.result) if self.result else ():
+        for plot in self.plots if self.result else ():
             plot.mark(self.chosen)
 
     def open(self, point: Run | None) -> None:
@@ -185,18 +187,3 @@ class SweepView(Panel):
             self.state.show_run(runs[-1])
         elif point.subject and not self.state.main_lane.is_running(Profile):
             self.session.profile(Profile(point.subject, configs=[Config.parse(point.config)], baseline=point.baseline))
-
-    def copy_settings(self, language: Literal["c++", "python"]) -> None:
-        if self.chosen:
-            QGuiApplication.clipboard().setText(ncnn_settings(self.chosen.config, language, self.chosen.device))
-            self.state.notified.emit(f"Copied ncnn's settings for {self.chosen.config}.")
-
-    def _save_settings(self) -> None:
-        path, _ = QFileDialog.getSaveFileName(self, "Save Settings", "ncnn_settings.cpp", "C++ (*.cpp);;Python (*.py)")
-        if path and self.chosen:
-            language: Literal["c++", "python"] = "python" if path.lower().endswith(".py") else "c++"
-            try:
-                write_text(path, ncnn_settings(self.chosen.config, language, self.chosen.device))
-                self.state.notified.emit(f"Wrote {path}.")
-            except Error as error:
-                self.state.failed.emit(error)

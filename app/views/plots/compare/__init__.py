@@ -1,0 +1,1 @@
+"""The Compare view: options side by side, and which of them to ship."""

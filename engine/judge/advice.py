@@ -1,0 +1,138 @@
+"""Says which of several runs to ship, in the task's terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..config import Config
+from ..results.change import change_between
+from ..results.matrix import NOISE, has_same_inputs, headers
+from ..results.metrics import METRICS, metrics_text
+from ..results.run import Run
+from ..support.phrases import counted
+from ..support.units import format_error, format_time
+from .limits import Limit, unmet, why_unjudged
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Advice:
+    headline: str  # one sentence
+    detail: str = ""
+    run: Run | None = None  # the one to ship
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}".strip()
+
+
+def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
+    """Chooses the fastest run that keeps the limits. Real ncnn decides, if at least two of the runs are its."""
+    runs = [run for run in runs if run.time_ms and not run.imported]
+    runs = [run for run in runs if run.shape == runs[0].shape]
+    timed = [run for run in runs if not (run.busy or run.emulated)]
+    if len(timed) < 2:
+        return Advice(_why_not_ranked(runs))
+    in_ncnn = [run for run in timed if Config.parse(run.config).traits.is_ncnn]
+    pool = in_ncnn if len(in_ncnn) > 1 else timed
+    names = dict(zip(map(id, pool), _names(pool), strict=True))
+    judged = [run for run in pool if not why_unjudged(run) and has_same_inputs(run, _plainest(pool))]
+    good = [run for run in judged if not unmet(run, limits)]
+    if judged and not good:
+        nearest = min(judged, key=lambda run: run.error)
+        return Advice(
+            "None of these keeps the limit.", f"The nearest is {names[id(nearest)]}: {unmet(nearest, limits)[0]}"
+        )
+    fastest = min(good or pool, key=lambda run: run.time_ms)
+    tied = [run for run in good or pool if not change_between(fastest, run).clear]
+    best = min(tied, key=lambda run: (max(run.error, NOISE), len(Config.parse(run.config).settings()), run.time_ms))
+    others = [names[id(run)] for run in tied if run is not best]
+    sentences = [f"In speed it ties with {_some(others)}."] if others else []
+    if not judged:
+        reason = why_unjudged(best) or "the runs have different baselines or inputs"
+        headline = f"{names[id(best)]} is the fastest{_speed(best, pool, names)}, but its accuracy cannot be judged."
+        return Advice(headline, " ".join([f"That is because {reason}.", *sentences, *_cautions(best, runs)]))
+    if rejected := [run for run in judged if unmet(run, limits)]:
+        rival = min(rejected, key=lambda run: run.time_ms)
+        is_faster = rival.time_ms < best.time_ms and change_between(best, rival).clear
+        sentences.append(
+            f"{names[id(rival)]} is {'faster, but' if is_faster else 'no faster, and'} {_loss(rival, limits)}."
+        )
+    headline = f"Ship {names[id(best)]}{_speed(best, pool, names)}, and {_kept(best)}."
+    return Advice(headline, " ".join([*sentences, *_cautions(best, runs)]), best)
+
+
+def _why_not_ranked(runs: Sequence[Run]) -> str:
+    if len(runs) < 2:
+        return "Run at least two configurations to see which to ship."
+    if any(run.busy for run in runs):
+        return "Other programs disturbed these times, so they are not ranked. Run again when the machine is quiet."
+    return "These times are emulated, so they are not ranked."
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """Returns names such as "vulkan with fp16s, image"."""
+    names = []
+    for run, words in zip(runs, headers(runs), strict=True):
+        engine = Config.parse(run.config).engine
+        rest = [word for word in words if word and word != engine and not word.endswith(" auto")]
+        names.append(f"{engine} with {' '.join(rest)}" if rest else engine)
+    return names
+
+
+def _some(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        return f"{names[0]}, {names[1]} and {len(names) - 2} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
+def _plainest(runs: Sequence[Run]) -> Run:
+    return min(runs, key=lambda run: len(Config.parse(run.config).settings()))
+
+
+def _speed(best: Run, pool: Sequence[Run], names: dict[int, str]) -> str:
+    """Compares with the plainest run of the same engine; if that is `best`, with the fastest of the others."""
+    engine, others = Config.parse(best.config).engine, [run for run in pool if run is not best]
+    plain = _plainest([run for run in pool if Config.parse(run.config).engine == engine])
+    other = min(others, key=lambda run: run.time_ms) if plain is best else plain
+    if other.time_ms > best.time_ms and change_between(best, other).clear:
+        return f": {other.time_ms / best.time_ms:.1f}× as fast as {names[id(other)].removeprefix(f'{engine} with ')}"
+    return f": it takes {format_time(best.time_ms)}"
+
+
+def _kept(run: Run) -> str:
+    """Returns a clause on how well a run keeps the baseline's answers."""
+    for key, (kept, total) in run.counts.items():
+        if total and (nouns := METRICS[key].counts):
+            if kept < total:
+                return f"{kept:,} of {counted(total, nouns[0])} are kept"
+            return f"all {counted(total, nouns[0])} are kept" if total > 1 else f"the {nouns[0]} is kept"
+    if run.error <= NOISE:
+        return "it is as exact as the baseline"
+    return f"it keeps {metrics_text(run.metrics)}" if run.metrics else f"its error is {format_error(run.error)}"
+
+
+def _loss(run: Run, limits: Sequence[Limit]) -> str:
+    """Returns a clause on why a run misses the limits."""
+    verdict = unmet(run, limits)[0]
+    if verdict.where:
+        return f"it misses the limit {verdict.where}"
+    for key, (kept, total) in run.counts.items():
+        if kept < total:
+            losses = METRICS[key].losses(kept, total)
+            return losses[0].lower() + losses[1:]
+    if verdict.limit.key in run.metrics:
+        return f"it has only {metrics_text({verdict.limit.key: run.metrics[verdict.limit.key]})}"
+    return f"its error is {format_error(run.error)}"
+
+
+def _cautions(best: Run, runs: Sequence[Run]) -> list[str]:
+    cautions = []
+    if not Config.parse(best.config).traits.is_ncnn:
+        cautions.append("These times are of Layerscope's own engine, not of ncnn.")
+    if best.software:
+        cautions.append("A software driver says nothing of a real GPU's speed.")
+    if busy := sum(run.busy for run in runs):
+        cautions.append(f"{counted(busy, 'run')} on a busy machine {'is' if busy == 1 else 'are'} left out.")
+    if best.made_up:
+        cautions.append("The input is made up: try real ones too.")
+    return cautions
