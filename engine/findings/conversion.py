@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
-from math import isclose, prod
+from math import isclose, isfinite, prod
 
 import numpy as np
 
 from ..config import Config
-from ..ir.tensor import Array, format_shape
+from ..ir.tensor import UNKNOWN, Array, format_shape
 from ..judge.limits import DEFAULT_MAX_ERROR, poor_metrics
-from ..judge.pairing.twins import Twin, rounding_of
+from ..judge.pairing.twins import Twin, rounding_of, squeezed
 from ..judge.pairing.walk import Departure, Pairing
 from ..model.graph import Layer, Model
 from ..ops.base import Role
@@ -71,6 +71,7 @@ def _findings(
         text = f"The model and {name} are no twins: only {paired} pair. Is it the right file?{seeded}"
         yield Finding("twins", Importance.SERIOUS, text)
         return
+    yield from _other_shapes(model, run, blobs, pairing)
     rounding = max(map(rounding_of, (*layers, *original.graph.layers)))
     harmful = error is None or error > rounding.of_a_model or bool(poor_metrics(run.metrics))
     mistaken = [_mistaken(model, blob, pairing) for blob in blobs if blob in pairing.mistaken and harmful]
@@ -81,7 +82,7 @@ def _findings(
         text = _departure(model, pairing, departure, "is the first layer that departs" if not at else "also departs")
         if not at:
             how_far = "off by" if harmful else "still within"
-            text += f" The outputs are {how_far} {format_error(error)}." if error else ""
+            text += f" The outputs are {how_far} {format_error(error)}." if error and isfinite(error) else ""
             text += seeded
             if len(departures) > _MOST_DEPARTURES:
                 text += f" In all, {len(departures):,} layers depart."
@@ -99,7 +100,7 @@ def _findings(
     remarks = [f'"{x}" has its axes in another order there.' for x in blobs if x in twins and twins[x].axes]
     ends = [x for x in blobs if x in twins and x in model.outputs and twins[x].name not in original.output_names]
     remarks += [f'The original goes on after output "{x}", which is its "{twins[x].name}".' for x in ends]
-    if unjudged := [blob for blob in blobs if blob not in twins]:
+    if unjudged := [blob for blob in blobs if blob not in twins and blob not in pairing.counterparts]:
         remarks.append(f"It has nothing for {listed(unjudged)}: choose the blobs to judge.")
     elif run.unjudged:
         remarks.append(f"That proves nothing here: {run.unjudged}.")
@@ -115,6 +116,18 @@ def _mistaken(model: Model, blob: str, pairing: Pairing) -> Finding:
     else:
         text = f'Output "{blob}" is not "{blob}" of {name}: it equals "{twin.name}" there.'
     return Finding("diverges", Importance.SERIOUS, text, model.producers[blob].index)
+
+
+def _other_shapes(model: Model, run: Run, blobs: Sequence[str], pairing: Pairing) -> Iterator[Finding]:
+    """Names the outputs whose shapes are not the original's. Extents of 1 do not count."""
+    for blob in blobs:
+        if blob in model.outputs and blob in pairing.counterparts and blob in run.info.blobs:
+            ours, (name, theirs) = run.info.blobs[blob].shape, pairing.counterparts[blob]
+            if UNKNOWN not in ours and squeezed(ours) != squeezed(theirs):
+                text = f'Output "{blob}" has another shape than the original\'s "{name}": '
+                text += f"{format_shape(ours)} in place of {format_shape(theirs)}."
+                importance = Importance.NOTABLE if prod(ours) == prod(theirs) else Importance.SERIOUS
+                yield Finding("twins", importance, text, model.producers[blob].index)
 
 
 def _accumulated(model: Model, run: Run, pairing: Pairing) -> Finding:

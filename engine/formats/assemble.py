@@ -9,6 +9,8 @@ from math import prod
 
 from ..model.graph import MASK_ID, MAX_ELEMENTS, Layer
 from ..ops.base import LayerFault, Op
+from ..ops.expect import TOO_MANY_AXES
+from ..ops.params import ARRAY_KEY
 from ..support.errors import Error, Remedy
 from .records import Notes, Record, quoted
 from .spelling import MASK, misspellings
@@ -16,6 +18,7 @@ from .spelling import MASK, misspellings
 _MOST_GUESSES = 20  # a guess looks at many names, so a graph full of mistakes gets only the first few
 _NEARBY_BLOBS = 200
 _UNCONVERTED = ("aten::", "prim::", "torch.", "Tensor.", "nn.", "F.", "pnnx.")
+_RESHAPING = ("Tensor.reshape", "Tensor.view", "Tensor.permute", "torch.permute", "torch.transpose", "torch.unsqueeze")
 
 
 def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes) -> list[Layer]:
@@ -39,6 +42,7 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
                 fault = record.fault
         else:
             _drop_surplus(record, types[record.type], read, notes)
+            _drop_arrays(record, types[record.type], notes)
             try:
                 key = (record.type, len(record.inputs), len(record.outputs), repr(record.params), record.fault)
                 op = made[key] = copy(made[key]) if key in made else _make_op(record, types[record.type])
@@ -67,6 +71,20 @@ def _drop_surplus(record: Record, type: type[Op], read: Collection[str], notes: 
         del record.inputs[1:], record.outputs[1:]
 
 
+def _drop_arrays(record: Record, type: type[Op], notes: Notes) -> None:
+    """ncnn ignores an array that stands in place of a number, as the axes of an old Squeeze do."""
+    for id, value in [item for item in record.params.items() if isinstance(item[1], tuple)]:
+        param = next((param for param in type.declared().values() if param.id == id), None)
+        if param is None or param.is_array or param.element is str:
+            continue
+        # Without its count, such a list is more likely a decimal comma; and an array of one is read as its number.
+        is_counted = record.line is None or f"{ARRAY_KEY - id}=" in record.text
+        if (is_counted and isinstance(value, tuple) and len(value) != 1) or (record.type == "Squeeze" and id == 0):
+            message = f"{record} has an array for {param}, which is ignored, as ncnn ignores it."
+            notes.warn(message, "An old converter wrote it: delete it, or convert the model again.", record)
+            del record.params[id]
+
+
 def _make_op(record: Record, type: type[Op]) -> Op:
     if record.fault:
         raise record.fault
@@ -83,6 +101,8 @@ def _make_op(record: Record, type: type[Op]) -> Op:
 
 
 def _type_advice(type: str, known: Collection[str]) -> str:
+    if type in _RESHAPING:
+        return f"pnnx left it as it was: it lacked the input shapes, or there are too many axes. {TOO_MANY_AXES}"
     if type.startswith(_UNCONVERTED):
         return "pnnx left this PyTorch operator as it was: give it the input shapes, or supply a plugin."
     by_lower_case = {name.lower(): name for name in known}

@@ -14,6 +14,7 @@ from ..support.errors import InputError
 from ..support.phrases import listed
 
 _NUMERIC = "biuf"
+_BITS_OF_ONE = 0x3F800000  # of the float 1.0. No id or position is that large
 
 
 def map_array(path: Path) -> Array:
@@ -46,12 +47,17 @@ def archived_array(path: Path, name: str) -> Array:
         raise InputError(f"{path}: this is no whole .npz file of numbers. Save it again.") from error
 
 
-def raw_floats(path: Path, shape: Shape) -> Array:
+def raw_array(path: Path, shape: Shape, dtype: DType = DType.FLOAT) -> Array:
+    """Reads a file without a header. For an input of integers, the file's size and values tell how it stores them."""
     with reading(path) as file:
-        if (size := path.stat().st_size) != 4 * prod(shape):
-            needed = f"{format_shape(shape)} in float32 takes {4 * prod(shape):,}"
+        size, count = path.stat().st_size, prod(shape)
+        widths = {4: "<f4"} if dtype is DType.FLOAT else {4: "<i4", 8: "<i8", dtype.numpy.itemsize: dtype.numpy.str}
+        if size % count or size // count not in widths:
+            needed = f"{format_shape(shape)} in {dtype.numpy} takes {dtype.numpy.itemsize * count:,}"
             raise InputError(f"{path}: the file has {size:,} bytes, but {needed}. Give its shape.")
-        return np.fromfile(file, "<f4").reshape(shape)
+        values = np.fromfile(file, widths[size // count]).reshape(shape)
+    holds_floats = values.dtype == "<i4" and np.abs(values, dtype=np.int64).max() >= _BITS_OF_ONE
+    return values.view("<f4") if holds_floats else values
 
 
 def check_extents(shape: Shape, what: str) -> None:
@@ -60,7 +66,7 @@ def check_extents(shape: Shape, what: str) -> None:
     if prod(shape) > MAX_ELEMENTS:
         raise InputError(f"{what} is too large: {format_shape(shape)} is past the limit of {MAX_ELEMENTS:,} values.")
     if len(shape) > MAX_RANK + 1:  # with a batch
-        raise InputError(f"{what} has {len(shape)} axes; a blob has at most {MAX_RANK}.")
+        raise InputError(f"{what} has {len(shape)} axes, but ncnn has at most {MAX_RANK} axes, beside a batch of 1.")
 
 
 def as_array(values: object, what: str) -> Array:

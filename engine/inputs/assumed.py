@@ -9,8 +9,9 @@ from pathlib import Path
 
 from ..formats.content import reading
 from ..ir.tensor import Shape, format_shape
+from ..model.fitting import Size
 from ..model.graph import Model
-from ..model.guess import Guesser, Size, sizes_near, spelt
+from ..model.guess import Guesser, sizes_near, spelt
 from ..model.shapes import EMPTY, fits
 from ..support.errors import InputError, Problem, Severity
 
@@ -26,6 +27,7 @@ class Assumed:
     reason: str = ""  # none if they follow from what the user gave
     guesser: Guesser | None = None  # if other sizes may fit too
     follows_photo: bool = False  # then each photo of a set keeps its own size
+    fits: bool = True
 
     def others(self) -> list[dict[str, Shape]]:
         guesses = islice(self.guesser.each(self.guesser.customary_sizes()), _SIZES_FOR_OTHERS) if self.guesser else ()
@@ -58,7 +60,7 @@ def assume(model: Model, known: Mapping[str, Shape], sized: Mapping[str, Size], 
     if first:
         guess = guesser.best(sizes_near(*first))
     if not guess.fits:
-        return Assumed(guess.shapes, "which gets furthest, though no size that was tried fits")
+        return Assumed(guess.shapes, "which gets furthest, though no size that was tried fits", fits=False)
     reason = "since the photo's own size does not fit" if first else "which the graph allows"
     return Assumed(guess.shapes, reason, guesser)
 

@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import TypeVar
 
 from ..ir.tensor import Array, Shape
-from ..model.checks import needed_inputs
+from ..model.checks import check_request, needed_inputs
 from ..model.graph import Model
 from ..model.shapes import declared_shapes
 from ..model.spec import InputSpec, Spec
 from ..support.errors import InputError, Problem
+from .assumed import Assumed
 from .images import UnreadableImage
 from .likeness import Likeness
-from .reading import assumed_shapes, input_shapes, input_warnings, read_inputs, shape_key
+from .reading import input_warnings, read_inputs, shape_key, shapes_and_assumption
 from .sets import Member, members_of, numbered
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class Outline:
     shapes: dict[str, Shape]
     warnings: tuple[Problem, ...]
     guesses: tuple[dict[str, Shape], ...]  # the shapes that were assumed, then others that fit
+    is_failed_guess: bool = False  # no shapes were found that fit
 
 
 class _Reader:
@@ -52,11 +54,11 @@ class _Reader:
 
     def __init__(self, model: Model, blobs: Sequence[str]) -> None:
         self._model, self._blobs, self._declared = model, blobs, declared_shapes(model)
-        self._known_shapes: dict[object, dict[str, Shape]] = {}
+        self._known_shapes: dict[object, tuple[dict[str, Shape], Assumed]] = {}
 
-    def _shapes(self, member: Member) -> dict[str, Shape]:
+    def _shapes(self, member: Member) -> tuple[dict[str, Shape], Assumed]:
         if (key := shape_key(member.specs, self._declared)) not in self._known_shapes:
-            self._known_shapes[key] = input_shapes(self._model, member.specs)
+            self._known_shapes[key] = shapes_and_assumption(self._model, member.specs)
         return self._known_shapes[key]
 
     @cached_property
@@ -64,17 +66,20 @@ class _Reader:
         return needed_inputs(self._model, self._blobs)
 
     def sample(self, member: Member) -> Sample:
-        arrays = read_inputs(self._model, member.specs, self._needed, self._shapes(member))
+        shapes, assumed = self._shapes(member)
+        arrays = read_inputs(self._model, member.specs, self._needed, shapes)
+        if not assumed.fits:  # a runner would refuse them too, but as if the user had given them
+            check_request(self._model, shapes, self._blobs, guessed=True)
         return Sample(member.name, arrays, {source.blob: source for source in member.specs})
 
     def outline(self, member: Member) -> Outline:
-        shapes, assumed = self._shapes(member), assumed_shapes(self._model, member.specs)
+        shapes, assumed = self._shapes(member)
         warnings = tuple(input_warnings(self._model, member.specs, shapes))
         if not assumed.reason or not assumed.shapes:
             return Outline(shapes, warnings, ())
         others = assumed.others()
         guesses = () if assumed.follows_photo else (assumed.shapes, *others)
-        return Outline(shapes, (assumed.warning(self._model, shapes, others), *warnings), guesses)
+        return Outline(shapes, (assumed.warning(self._model, shapes, others), *warnings), guesses, not assumed.fits)
 
 
 @dataclass(frozen=True, eq=False)

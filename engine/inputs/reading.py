@@ -14,11 +14,12 @@ from ..model.guess import takes_picture
 from ..model.preprocessing import mended
 from ..model.shapes import EMPTY, caches, declared_shapes, fits, infer, input_type, integer_reader, looks_like_hwc
 from ..model.spec import RAW_SUFFIXES, InputSpec, no_such_input, specs_by_blob
+from ..model.states import states
 from ..support.errors import InputError, Problem, Severity
 from ..support.host import available_bytes
 from ..support.phrases import listed
 from . import made_up
-from .arrays import archived_array, as_array, check_extents, converted, map_array, raw_floats
+from .arrays import archived_array, as_array, check_extents, converted, map_array, raw_array
 from .assumed import Assumed, assume
 from .images import MODES, image_size, read_image
 
@@ -28,11 +29,14 @@ _SURELY_FREE = 32 << 20  # asking the system takes as long as reading a small ph
 
 def input_shapes(model: Model, specs: Iterable[InputSpec]) -> dict[str, Shape]:
     """Those that can be known: the given shape, else the array's, else the model's, else an assumed one."""
-    return _shapes(model, specs_by_blob(model, specs))
+    return shapes_and_assumption(model, specs)[0]
 
 
-def assumed_shapes(model: Model, specs: Iterable[InputSpec]) -> Assumed:
-    return _known_and_assumed(model, specs_by_blob(model, specs))[1]
+def shapes_and_assumption(model: Model, specs: Iterable[InputSpec]) -> tuple[dict[str, Shape], Assumed]:
+    """Returns the `input_shapes`, and which of them were assumed and why."""
+    known, assumed = _known_and_assumed(model, specs_by_blob(model, specs))
+    shapes = known | assumed.shapes
+    return {blob: shapes[blob] for blob in model.inputs if blob in shapes}, assumed
 
 
 def read_inputs(
@@ -43,7 +47,7 @@ def read_inputs(
 ) -> dict[str, Array]:
     """The values of the inputs among `needed`, by default of all. `shapes` are their `input_shapes`, if known."""
     by_blob = specs_by_blob(model, specs)
-    shapes = shapes or _shapes(model, by_blob)
+    shapes = shapes or input_shapes(model, by_blob.values())
     wanted = set(model.inputs if needed is None else needed)
     blobs = [blob for blob in model.inputs if blob in wanted]
     if unknown := [blob for blob in blobs if blob not in shapes]:
@@ -56,10 +60,22 @@ def read_inputs(
     shortage = InputError(f"The inputs need {size / 2**30:,.1f} GiB of memory, which is more than there is.")
     if size > _SURELY_FREE and size > available_bytes():
         raise shortage
+    zeros = _left_at_zero(model, by_blob, shapes)
     try:
-        return {blob: _read(model, blob, by_blob[blob], shapes[blob]) for blob in blobs}
+        return {
+            blob: np.zeros(shapes[blob], input_type(model, blob).numpy)
+            if blob in zeros
+            else _read(model, blob, by_blob[blob], shapes[blob])
+            for blob in blobs
+        }
     except MemoryError:
         raise shortage from None
+
+
+def _left_at_zero(model: Model, specs: Mapping[str, InputSpec], shapes: Mapping[str, Shape]) -> list[str]:
+    """Returns the states for which the user gave neither values nor a seed."""
+    unset = {blob for blob, spec in specs.items() if spec.is_made_up and spec.seed is None}
+    return [blob for blob in states(model, shapes) if blob in unset] if unset else []
 
 
 def shape_key(specs: Iterable[InputSpec], declared: Container[str]) -> object:
@@ -83,7 +99,7 @@ def input_warnings(
 ) -> list[Problem]:
     """Where an array is taken in a way that ncnn would not take it, or the preprocessing cannot be what is meant."""
     by_blob = specs_by_blob(model, specs)
-    shapes, problems = shapes or _shapes(model, by_blob), []
+    shapes, problems = shapes or input_shapes(model, by_blob.values()), []
     for blob, spec in by_blob.items():
         unused = [name for name in ("mean", "norm", "bgr", "fit", "antialias") if getattr(spec, name)]
         if spec.file and unused and not any(map(is_image, by_blob.values())):
@@ -101,6 +117,9 @@ def input_warnings(
             if stored.dtype != dtype:
                 message = f'The {stored.dtype} values are converted to {dtype} for input "{blob}".'
                 problems.append(Problem(Severity.WARNING, file, message, "ncnn does not convert them."))
+    if zeros := [blob for blob in _left_at_zero(model, by_blob, shapes) if shapes.get(blob, EMPTY) != EMPTY]:
+        message = f"The state starts at zero: {listed(zeros, 4)}."
+        problems.append(Problem(Severity.WARNING, str(model.path), message, "Give an array to go on from another."))
     return list(dict.fromkeys(problems))
 
 
@@ -137,7 +156,8 @@ def without_batch(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Shape]
     declared = declared_shapes(model)
     best = dict(shapes)
     for blob, shape in shapes.items():
-        if len(shape) > MAX_RANK or (shape[0] == 1 and len(shape) - 1 == len(declared.get(blob, ())) > 0):
+        rank = len(declared.get(blob, ())) or (3 if len(shape) == MAX_RANK and takes_picture(model, blob) else 0)
+        if len(shape) > MAX_RANK or (shape[0] == 1 and len(shape) - 1 == rank > 0):
             best[blob] = _one_sample(blob, shape)
     doubtful = [blob for blob, shape in best.items() if shape == shapes[blob] and len(shape) > 1]
     if not doubtful or fits(model, declared | best):
@@ -181,7 +201,7 @@ def _stored_array(spec: InputSpec) -> Array | None:
 
 
 def _is_raw(spec: InputSpec) -> bool:
-    """Raw floats may start with any bytes, so the name decides."""
+    """Raw values may start with any bytes, so the name decides."""
     return str(spec.file).lower().endswith(RAW_SUFFIXES) and _kind(spec) not in (NPY, IMAGE)
 
 
@@ -189,17 +209,14 @@ def _kind(spec: InputSpec) -> FileKind | None:
     return recognise(read_head(Path(spec.file))) if spec.file else None
 
 
-def _shapes(model: Model, specs: Mapping[str, InputSpec]) -> dict[str, Shape]:
-    known, assumed = _known_and_assumed(model, specs)
-    shapes = known | assumed.shapes
-    return {blob: shapes[blob] for blob in model.inputs if blob in shapes}
-
-
 def _known_and_assumed(model: Model, specs: Mapping[str, InputSpec]) -> tuple[dict[str, Shape], Assumed]:
     arrays = {blob: stored for blob, spec in specs.items() if (stored := _stored_array(spec)) is not None}
     given = {blob: stored.shape for blob, stored in arrays.items()}
     given |= {blob: tuple(spec.shape) for blob, spec in specs.items() if spec.shape}
     declared, sized = declared_shapes(model), {}
+    for blob, spec in specs.items():
+        if blob not in (*given, *declared) and _is_raw(spec) and input_type(model, blob) is DType.INT32:
+            given[blob] = (max(Path(str(spec.file)).stat().st_size // 4, 1),)  # a row of tokens
     for blob, shape in list(given.items()):
         if len(shape) == 2 and blob in arrays:
             given[blob] = arrays[blob].shape if arrays[blob].shape[-2:] == shape else shape
@@ -224,7 +241,7 @@ def _read(model: Model, blob: str, spec: InputSpec, shape: Shape) -> Array:
             return made_up.noise(model, blob, spec.seed or 0, shape)
         levels = made_up.picture(blob, shape)
         return _normalised(levels, made_up.plausible(model, spec, levels), "The made-up picture")
-    stored = raw_floats(Path(spec.file), shape) if _is_raw(spec) else _stored_array(spec)
+    stored = raw_array(Path(spec.file), shape, input_type(model, blob)) if _is_raw(spec) else _stored_array(spec)
     values = read_picture(Path(spec.file), spec, shape) if stored is None else stored.copy()
     return converted(values.reshape(shape), input_type(model, blob), f'{spec.file}: the array for input "{blob}"')
 

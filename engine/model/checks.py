@@ -1,14 +1,13 @@
 """Whether a model can give the blobs that are asked of it, from the input shapes that are given."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from ..ir.tensor import UNKNOWN, Shape
 from ..support.errors import InputError, ModelError, Problem, Remedy, Severity
 from ..support.phrases import counted, did_you_mean, listed
+from .advice import advised
 from .graph import Layer, Model
-from .guess import fitting_near, spelt
-from .shapes import Inference, declared_shapes, fits, infer
+from .shapes import Inference, declared_shapes, infer
 from .spec import no_such_input
 
 
@@ -29,7 +28,7 @@ def needed_inputs(model: Model, blobs: Sequence[str] | None) -> list[str]:
 
 
 def check_request(
-    model: Model, input_shapes: Mapping[str, Shape], blobs: Sequence[str] | None
+    model: Model, input_shapes: Mapping[str, Shape], blobs: Sequence[str] | None, guessed: bool = False
 ) -> tuple[tuple[str, ...], Inference]:
     """The blobs to compute and the shapes of all, or an error that says why there can be no such run."""
     needed = needed_inputs(model, blobs)
@@ -42,7 +41,7 @@ def check_request(
     try:
         _require_sound(model, blobs, inference.problems)
     except ModelError as error:
-        raise ModelError(*advised(model, shapes, error.problems)) from None
+        raise ModelError(*advised(model, shapes, error.problems, guessed)) from None
     return resolve_blobs(model, blobs), inference
 
 
@@ -61,19 +60,6 @@ def require_writable(layers: Iterable[Layer], errors: Iterable[Problem]) -> None
 
     if blocking := list(filter(blocks, errors)):
         raise ModelError(*blocking)
-
-
-def advised(model: Model, shapes: Mapping[str, Shape], errors: Sequence[Problem]) -> list[Problem]:
-    """The errors that these input shapes cause, the first with shapes that fit if some are found."""
-    if not errors or (index := errors[0].layer_index) is None:
-        return list(errors)
-    first, layer, advice = errors[0], model.layers[index], ""
-    if (near := fitting_near(model, shapes)) and fits(model, {**shapes, **near}):
-        advice = f"The model takes {spelt(near, model)}, the nearest fit that was found."
-    elif layer.type == "Concat" and [model.producers[blob].type for blob in layer.inputs] == ["Crop"] * 4:
-        advice = "If these Crops are a Focus that lost its steps in conversion, run `layerscope optimize`."
-        first = replace(first, remedy=Remedy.OPTIMIZE)
-    return [replace(first, advice=f"{first.advice} {advice}".strip()), *errors[1:]]
 
 
 def version_warnings(model: Model, shapes: Mapping[str, Shape]) -> list[Problem]:

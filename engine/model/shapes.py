@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ..ir.tensor import MAX_RANK, UNKNOWN, DType, Shape, format_shape
 from ..ops.base import LayerFault, Op
+from ..ops.expect import TOO_MANY_AXES
 from ..ops.sources import Input
 from ..support.errors import Problem
 from .graph import MAX_ELEMENTS, Layer, Model
@@ -188,7 +189,8 @@ def _shapes_despite_unknowns(op: Op, inputs: Sequence[Shape]) -> list[Shape]:
 def _check(shape: Shape, may_be_unknown: bool = False) -> None:
     known = [extent for extent in shape if not (may_be_unknown and extent == UNKNOWN)]
     if not 1 <= len(shape) <= MAX_RANK:
-        raise LayerFault(f"an output of rank 1 to {MAX_RANK}, without a batch", f"one of rank {len(shape)}")
+        expected, found = f"an output of rank 1 to {MAX_RANK}, without a batch", f"one of rank {len(shape)}"
+        raise LayerFault(expected, found, advice=TOO_MANY_AXES if shape else "")
     if min(known, default=1) < 1:
         raise LayerFault("an output that is not empty", format_shape(shape), advice="Is the input too small?")
     if prod(known) > MAX_ELEMENTS:

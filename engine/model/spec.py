@@ -13,7 +13,7 @@ from ..config import DEFAULT_BASELINE
 from ..ir.tensor import Shape, format_shape
 from ..support.errors import InputError
 from ..support.files import StrPath
-from ..support.phrases import listed
+from ..support.phrases import counted, listed
 
 Fit = Literal["stretch", "letterbox", "crop"]
 FITS: tuple[Fit, ...] = get_args(Fit)
@@ -51,7 +51,34 @@ class InputSpec:
 
     def makes_picture(self, shape: Shape) -> bool:
         """Whether made-up values of `shape` are a picture, and not noise."""
-        return self.seed is None and len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape[1:]) >= _LEAST_PICTURE
+        return self.seed is None and looks_like_picture(shape)
+
+
+def looks_like_picture(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[0] in (1, 3, 4) and min(shape[1:]) >= _LEAST_PICTURE
+
+
+@dataclass(frozen=True)
+class Context:
+    """How many tokens one inference of a language model takes, and how many earlier ones its caches hold."""
+
+    tokens: int
+    past: int
+    caches: tuple[str, ...]
+
+    @property
+    def is_decoding(self) -> bool:
+        """Whether it makes one more token. Otherwise it is a prefill, which reads a prompt."""
+        return self.tokens == 1 and self.past > 0
+
+    @property
+    def length(self) -> int:
+        return self.past if self.is_decoding else self.tokens
+
+    def __str__(self) -> str:
+        if self.is_decoding:
+            return f"decoding after {counted(self.past, 'token')}"
+        return f"a prefill of {counted(self.tokens, 'token')}"
 
 
 class HasInputs(Protocol):

@@ -2,8 +2,17 @@
 
 from math import prod
 
-from ..ir.tensor import Shape, format_shape
+from ..ir.tensor import MAX_RANK, Shape, format_shape
 from .params import LayerFault
+
+TOO_MANY_AXES = (
+    f"ncnn has at most {MAX_RANK} axes, beside the batch: merge two axes in the original model, and export it again."
+)
+
+
+def without_depth(shape: Shape) -> Shape:
+    """Returns `[c,1,h,w]` as `[c,h,w]`, which is how ncnn's layers for images read it, and other shapes as they are."""
+    return (shape[0], *shape[2:]) if len(shape) == MAX_RANK and shape[1] == 1 else shape
 
 
 def expect_rank(shape: Shape, *ranks: int, input: int = 0) -> None:
@@ -14,7 +23,7 @@ def expect_rank(shape: Shape, *ranks: int, input: int = 0) -> None:
 def expect_axis(shape: Shape, axis: int, input: int = 0) -> int:
     """The axis, counted from the outermost."""
     if not -len(shape) <= axis < len(shape):
-        advice = "Axes count from 0, without a batch axis."
+        advice = "Axes count from 0, without a batch axis." if -MAX_RANK <= axis < MAX_RANK else TOO_MANY_AXES
         raise LayerFault(f"an input with an axis {axis}", f"rank {len(shape)}", input, advice)
     return axis % len(shape)
 

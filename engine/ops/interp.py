@@ -10,7 +10,7 @@ from ..ir.primitives import Resample, Taps
 from ..ir.tensor import Array, Constant, DType, Shape, Tensor
 from .base import ANY_TYPE, MANY, LayerFault, Op, param
 from .builder import Builder, lift
-from .expect import expect_rank
+from .expect import expect_rank, without_depth
 from .expression import Expression
 
 
@@ -62,6 +62,7 @@ class Interp(Op):
         return ANY_TYPE if input else (DType.FLOAT,)
 
     def output_shapes(self, x: Shape, *others: Shape) -> list[Shape]:
+        x = without_depth(x)
         expect_rank(x, 1, 2, 3)
         height, width = (1, 1) if len(x) == 1 else x[-2:]
         size: Sequence[float]
@@ -103,6 +104,7 @@ class Interp(Op):
 
     def reference(self, x: Array, *others: Array) -> list[Array]:
         [shape] = self.output_shapes(x.shape, *(other.shape for other in others))
+        x = x.reshape(without_depth(x.shape))
         if x.ndim == 1:
             return [np.broadcast_to(x[:, None, None], shape).copy()]
         for axis in reversed(range(1, x.ndim)) if shape != x.shape else ():
@@ -126,6 +128,7 @@ class Interp(Op):
 
     def lower(self, builder: Builder, x: Tensor, *others: Tensor) -> list[Tensor]:
         [shape] = self.output_shapes(x.shape, *(other.shape for other in others))
+        x = builder.reshape(x, without_depth(x.shape))
         if x.rank == 1:
             return [builder.broadcast(x, (x.size, 1, 1), shape)]
         if shape == x.shape:

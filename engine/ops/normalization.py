@@ -13,7 +13,7 @@ from ..ir.tensor import Array, DType, Shape, Tensor
 from ..support.errors import Remedy
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift, per_outer
-from .expect import expect_axis, expect_channels, expect_rank
+from .expect import expect_axis, expect_channels, expect_rank, without_depth
 from .numeric import largest_sum, outer, softmax
 from .window import Axis, expect_fit, windows
 
@@ -254,7 +254,7 @@ class LRN(Op):
 
     def _windows(self, x: Shape) -> tuple[Shape, list[Axis]]:
         """The blob as planes for a window to slide over, and the window."""
-        channels, height, width = lift(x, 3)
+        channels, height, width = lift(without_depth(x), 3)
         if self.region is Region.ACROSS_CHANNELS:
             return (1, channels, height * width), [self._around(channels), Axis(height * width)]
         return (channels, height, width), [self._around(height), self._around(width)]
@@ -263,7 +263,7 @@ class LRN(Op):
         return Axis(extent, self.size).same(odd_cell_first=True)
 
     def output_shapes(self, x: Shape) -> list[Shape]:
-        expect_rank(x, 1, 2, 3)
+        expect_rank(without_depth(x), 1, 2, 3)
         planes, axes = self._windows(x)
         expect_fit(planes[0], axes)
         return [x]

@@ -2,14 +2,14 @@
 
 from enum import IntEnum
 from itertools import permutations
-from math import prod
+from math import factorial, prod
 
 import numpy as np
 
 from ..ir.tensor import MAX_RANK, Array, Shape, Tensor, format_shape, strides_of
 from .base import LayerFault, Mover, param
 from .builder import Builder, lift, with_extent
-from .expect import expect_axis, expect_rank
+from .expect import TOO_MANY_AXES, expect_axis, expect_rank, without_depth
 from .params import Ints
 
 
@@ -38,7 +38,8 @@ class Permute(_Transposing):
     def transposition(self, x: Shape) -> tuple[Shape, tuple[int, ...], Shape]:
         orders = list(permutations(range(len(x))))
         if len(x) > 1 and self.order >= len(orders):
-            raise LayerFault(f"a rank that has an order {self.order}", f"rank {len(x)}", 0)
+            advice = TOO_MANY_AXES if self.order >= factorial(MAX_RANK) else ""
+            raise LayerFault(f"a rank that has an order {self.order}", f"rank {len(x)}", 0, advice)
         order = orders[self.order if len(x) > 1 else 0]
         return x, order, tuple(x[axis] for axis in order)
 
@@ -69,6 +70,7 @@ class PixelShuffle(_Transposing):
     mode: BlockOrder = param(1)
 
     def transposition(self, x: Shape) -> tuple[Shape, tuple[int, ...], Shape]:
+        x = without_depth(x)
         expect_rank(x, 3)
         side, (channels, rest), (height, width) = self.factor, divmod(x[0], self.factor**2), x[1:]
         if rest:
@@ -92,6 +94,7 @@ class _SpaceToDepth(Mover):
         return x[0], x[1] // self.stride, self.stride, x[2] // self.stride, self.stride
 
     def output_shapes(self, x: Shape) -> list[Shape]:
+        x = without_depth(x)
         expect_rank(x, 3)
         if min(x[1:]) < self.stride:
             raise LayerFault(f"a size of at least {self.stride}x{self.stride}", format_shape(x[1:]), 0)
@@ -99,10 +102,12 @@ class _SpaceToDepth(Mover):
 
     def reference(self, x: Array) -> list[Array]:
         [shape] = self.output_shapes(x.shape)
+        x = x.reshape(without_depth(x.shape))
         whole = x[:, : shape[1] * self.stride, : shape[2] * self.stride]
         return [whole.reshape(self._blocks(x.shape)).transpose(self.order()).reshape(shape)]
 
     def lower(self, builder: Builder, x: Tensor) -> list[Tensor]:
+        x = builder.reshape(x, without_depth(x.shape))
         plane, row, _ = strides_of(x.shape)
         axes = list(zip(self._blocks(x.shape), (plane, row * self.stride, row, self.stride, 1), strict=True))
         extents, strides = zip(*(axes[axis] for axis in self.order()), strict=True)
@@ -159,7 +164,7 @@ class Tile(Mover):
 
     def configure(self) -> None:
         if len(self.repeats) > MAX_RANK:
-            raise self.fault("repeats", f"at most {MAX_RANK} numbers")
+            raise self.fault("repeats", f"at most {MAX_RANK} numbers", TOO_MANY_AXES)
         if not self.repeats and self.tiles < 1:
             raise self.fault("tiles", "at least 1")
         if not self.repeats and self.axis < 0:

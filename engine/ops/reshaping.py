@@ -5,7 +5,7 @@ from math import prod
 from ..ir.tensor import MAX_RANK, Array, Shape, Tensor, format_shape
 from .base import MANY, LayerFault, Mover, param
 from .builder import Builder
-from .expect import expect_axis
+from .expect import TOO_MANY_AXES, expect_axis
 from .expression import Expression, axis_names, named_extents
 from .params import AUTO, Ints
 
@@ -44,7 +44,9 @@ class Reshape(_Reshaping):
         self._expression = Expression(self.shape_expr, self.input_count)
         most = MAX_RANK + (self.output_batch_axis != _NO_BATCH_AXIS)
         if self._expression.length > most:
-            raise self.fault("shape_expr", f"a list of at most {most} extents")
+            raise self.fault("shape_expr", f"a list of at most {most} extents", TOO_MANY_AXES)
+        if not (self._expression.length or any(map(self.is_written, "whdc"))):  # a converter could not spell it
+            raise LayerFault("a shape", "none", advice=f"The original probably has more axes here. {TOO_MANY_AXES}")
 
     @property
     def moves_batch(self) -> bool:
@@ -57,15 +59,16 @@ class Reshape(_Reshaping):
         rank = 1 if self.h == AUTO else 2 if self.c == AUTO else 3 if self.d == AUTO else 4
         return [getattr(self, name) for name in axis_names(rank)]
 
-    def _freeing(self, x: Shape, shape: list[int]) -> str:
-        """The edit, if one of the fixed extents counts the input's cells or positions."""
+    def extent_to_free(self, x: Shape) -> str | None:
+        """Returns the name of the fixed extent that counts the input's cells or positions, if there is one."""
+        if self._expression.length or self.moves_batch or min(shape := self._wanted((x,))) < 1:
+            return None
         cells = (x[0] * x[1], x[-2] * x[-1]) if len(x) > 2 else x
         for extent, name in sorted(zip(shape, axis_names(len(shape)), strict=True), reverse=True):
             freed, rest = divmod(prod(x) * extent, prod(shape))
-            if extent == getattr(self, name) and not rest and any(freed % count == 0 for count in cells if count > 1):
-                id = self.declared()[name].id
-                return f"Write {id}=-1 in place of {id}={extent} to let this layer take any size."
-        return ""
+            if not rest and any(freed % count == 0 for count in cells if count > 1):
+                return name
+        return None
 
     def output_shapes(self, x: Shape, *others: Shape) -> list[Shape]:
         wanted = self._wanted((x, *others))
@@ -83,7 +86,7 @@ class Reshape(_Reshaping):
             expected = f"{'a multiple of ' * (-1 in shape)}{known} values, for the shape {format_shape(tuple(shape))}"
             if -1 in shape:
                 raise LayerFault(expected, prod(x), 0)
-            raise LayerFault(expected, prod(x), 0, self._freeing(x, shape), (known,))
+            raise LayerFault(expected, prod(x), 0, needs=(known,))
         shape = [prod(x) // known if extent == -1 else extent for extent in shape]
         if self.output_batch_axis != _NO_BATCH_AXIS:
             if not -len(shape) <= self.output_batch_axis < len(shape):
@@ -116,7 +119,8 @@ class ExpandDims(_Reshaping):
     def output_shapes(self, x: Shape) -> list[Shape]:
         rank = len(x) + len(self.axes)
         if rank > MAX_RANK:
-            raise LayerFault(f"a result of rank {MAX_RANK} at most", f"rank {len(x)} before {len(self.axes)} more", 0)
+            found = f"rank {len(x)} before {len(self.axes)} more"
+            raise LayerFault(f"a result of rank {MAX_RANK} at most", found, 0, TOO_MANY_AXES)
         added = {axis % rank for axis in self.axes if -rank <= axis < rank}
         if len(added) != len(self.axes):
             raise self.fault("axes", f"different axes of a result of rank {rank}")

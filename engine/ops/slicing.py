@@ -72,9 +72,10 @@ class Slice(Mover):
                 stop = extent if left == 1 else self.indices[index] + extent * (self.indices[index] < 0)
             if not start < stop <= extent:
                 cuts = f"cut at {self.indices}" if self.indices else f"of sizes {self.sizes}"
-                raise LayerFault(
-                    f"an axis {self.axis} that holds {self.output_count} pieces {cuts}", f"{extent} there", 0
-                )
+                is_fixed = not self.indices and AUTO not in self.sizes
+                needs = with_extent(x, self.axis % len(x), sum(self.sizes)) if is_fixed else ()
+                expected = f"an axis {self.axis} that holds {self.output_count} pieces {cuts}"
+                raise LayerFault(expected, f"{extent} there", 0, needs=needs)
             pieces.append((start, stop))
             start = stop
         return pieces

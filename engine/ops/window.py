@@ -85,6 +85,8 @@ class Spatial(Op):
         match x, self.dimensions:
             case (1, channels, width), 1:
                 return channels, width
+            case (channels, 1, height, width), 2:
+                return channels, height, width
             case (channels, height, width), 3:
                 return channels, 1, height, width
         if len(x) != self.dimensions:
@@ -129,10 +131,13 @@ class Window1D(Spatial):
         if min(pads) < 0 < max(pads):
             raise LayerFault("no negative padding beside a positive one", f"the pads {pads}")
 
+    @property
+    def dilations(self) -> Shape:
+        return self.per_axis("dilation_d", "dilation_h", "dilation_w")
+
     def explicit_axes(self, sizes: Shape, kernel: Shape) -> list[Axis]:
-        dilations = self.per_axis("dilation_d", "dilation_h", "dilation_w")
         before, after = ([max(pad, 0) for pad in side] for side in self.pads)
-        return list(map(Axis, sizes, kernel, self.strides, dilations, before, after))
+        return list(map(Axis, sizes, kernel, self.strides, self.dilations, before, after))
 
     def axes(self, x: Shape, kernel: Shape) -> list[Axis]:
         """The windows over the input `x`, which has its channel axis."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..config import ENGINES
 from ..ir.tensor import UNKNOWN, DType, Shape, format_shape
-from ..model.spec import Spec
+from ..model.spec import Context, Spec
 from ..support.errors import Problem, Remedy, Severity
 from ..support.phrases import counted
 from ..support.units import Unit, marked
@@ -71,6 +71,8 @@ class ModelInfo:
     guesses: tuple[dict[str, Shape], ...] = ()  # the input shapes that were assumed, then others that fit
     cut_at: tuple[str, ...] = ()  # the inputs that are inner blobs of the file's graph
     stale_hints: tuple[int, ...] = ()  # the layers whose shape hints do not fit these shapes
+    states: tuple[str, ...] = ()  # the inputs that hold what earlier inferences left
+    context: Context | None = None  # of a language model
 
     @property
     def errors(self) -> list[Problem]:

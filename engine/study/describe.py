@@ -6,19 +6,24 @@ from enum import Enum
 import numpy as np
 
 from ..ir.tensor import Shape
-from ..model.checks import advised, version_warnings
+from ..model.advice import advised
+from ..model.checks import version_warnings
+from ..model.context import context_of
 from ..model.graph import HINTS_ID, MASK_ID, Layer, Model
 from ..model.hints import hint_warnings, stale_hints
 from ..model.shapes import infer
+from ..model.states import states
 from ..results.run import BlobInfo, LayerInfo, ModelInfo, WeightInfo
 from ..support.errors import Problem
 
 _MOST_VALUES = 64  # shown of one array parameter
 
 
-def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Iterable[Problem] = ()) -> ModelInfo:
+def describe(
+    model: Model, input_shapes: Mapping[str, Shape], more_problems: Iterable[Problem] = (), guessed: bool = False
+) -> ModelInfo:
     inference = infer(model, input_shapes)
-    errors, weights = advised(model, input_shapes, inference.problems), (model.uncut or model).weights_path
+    errors, weights = advised(model, input_shapes, inference.problems, guessed), (model.uncut or model).weights_path
     warnings = *version_warnings(model, inference.shapes), *hint_warnings(model, inference.shapes)
     return ModelInfo(
         name=model.name,
@@ -31,6 +36,8 @@ def describe(model: Model, input_shapes: Mapping[str, Shape], more_problems: Ite
         problems=(*model.problems, *errors, *more_problems, *warnings),
         cut_at=tuple(blob for blob in model.inputs if model.uncut and blob not in model.uncut.inputs),
         stale_hints=tuple(layer.index for layer in stale_hints(model, inference.shapes)),
+        states=states(model, input_shapes),
+        context=context_of(model, inference.shapes),
     )
 
 

@@ -64,7 +64,7 @@ class Workload:
     def info(self) -> ModelInfo:
         outline = self.dataset.outline
         shapes = {blob: shape for blob, shape in outline.shapes.items() if blob in self.model.inputs}
-        info = describe(self.model, shapes, outline.warnings)
+        info = describe(self.model, shapes, outline.warnings, outline.is_failed_guess)
         return replace(info, guesses=outline.guesses, input_count=len(self.dataset))
 
     def under(self, config: Config) -> Candidate:

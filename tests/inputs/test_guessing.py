@@ -7,7 +7,7 @@ from PIL import Image
 
 import layerscope
 from layerscope.app.notation import parse_per_channel
-from layerscope.engine.model import guess
+from layerscope.engine.model import fitting
 from layerscope.engine.model.preprocessing import mended
 from layerscope.engine.model.spec import InputSpec, Spec
 
@@ -66,9 +66,9 @@ def test_a_decoders_mask_and_tables_follow_its_sequence_and_caches(tmp_path):
 
 
 def test_a_search_that_finds_nothing_ends_and_says_so(tmp_path, monkeypatch):
-    calls, real = [], guess.output_shapes
+    calls, real = [], fitting.output_shapes
     workload = opened(tmp_path, (X, CONV, "Convolution wrong 1 1 a y 0=1 1=1 6=5"))
-    monkeypatch.setattr(guess, "output_shapes", lambda *given: calls.append(1) or real(*given))
+    monkeypatch.setattr(fitting, "output_shapes", lambda *given: calls.append(1) or real(*given))
     assert "no size that was tried fits" in said(workload)
     assert "The model takes" not in said(workload)
     assert len(calls) < 1500
@@ -156,7 +156,7 @@ def test_numbers_of_another_convention_are_mended(given, meant):
     ("lines", "shape", "advice", "never"),
     [
         (UNET, (3, 75, 101), "The model takes 3x74x100", "-1"),
-        ((X, "Reshape r 1 1 x y 0=6400 1=3"), (3, 60, 80), "Write 0=-1 in place of 0=6400", "1=-1"),
+        ((X, "Reshape r 1 1 x y 0=6400 1=3"), (3, 60, 80), "write 0=-1 in place of 0=6400", "1=-1"),
         ((X, "Reshape r 1 1 x y 0=20 1=20 2=255"), (255, 40, 40), "The model takes 255x20x20", "=-1"),
         ((X, "Slice s 1 2 x a b 0=8"), (16,), "but has 8. An array is written with its count first: -23300=", "(8,)"),
         ((X, "Softmax s 1 1 x y 0=1"), (4, 4), "but has none. An old converter", "False"),

@@ -48,6 +48,7 @@ class Pairing:
     by_name: bool = False  # only the judged blobs, and whatever their values
     rescaled: set[str] = field(default_factory=set)  # the blobs that differ only by a factor for each channel
     mistaken: dict[str, Twin] = field(default_factory=dict)  # by output: what it equals, though that is not its twin
+    counterparts: dict[str, tuple[str, Shape]] = field(default_factory=dict)  # by blob: an output there, and its shape
 
 
 def pair(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], progress: Progress = silent) -> Pairing:
@@ -201,7 +202,10 @@ class _Walk:
         """From here on, the blobs have their twins' values."""
         for blob, twin in twins.items():
             layer, own = self._makers[blob], self.values[blob]
-            self.values[blob] = values = twin.as_blob(tensors[twin.name] if tensors else self._frontier[twin.name])
+            tensor = tensors[twin.name] if tensors else self._frontier[twin.name]
+            self.values[blob] = values = twin.as_blob(tensor)
+            if twin.name in self._original.output_names and not twin.axes:
+                self.found.counterparts[blob] = twin.name, tensor.shape
             path, error = tuple(self._frontier.path(twin.name)), difference(own, values).rel_error
             agreed = blob in self.found.twins and layer.index not in self.found.departures
             self._nodes[blob] = nodes = (*self._nodes.get(blob, ()), *path)
@@ -328,3 +332,5 @@ class _Walk:
                 twin = min(ways, key=lambda way: (way.name != blob, way.error(values, tensors[way.name])))
                 self._pair({blob: twin}, tensors)
                 del tensors[twin.name]
+            elif alone and tensors:
+                self.found.counterparts[blob] = free[0], tensors[free[0]].shape
