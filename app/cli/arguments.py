@@ -22,6 +22,7 @@ _COMMANDS = {
     "open": "open the window on a model or a saved report (the default)",
     "devices": "list the processors, GPUs, phones and other machines to run on, or add a machine",
     "info": "list a model's layers, shapes, FLOPs, weights and problems; or explain a table of int8 scales",
+    "diff": "list the layers that were added, removed or changed between two models",
     "run": "run one inference and save its blobs",
     "profile": "measure each layer's time, memory and error",
     "sweep": "try every sensible configuration, and name the best by time, memory and error",
@@ -81,11 +82,12 @@ def _parser() -> argparse.ArgumentParser:
     }
     commands["open"].add_argument("model", nargs="?", metavar="FILE", help="a model, or a report saved as JSON")
     commands["open"].add_argument("--sample", choices=SAMPLES, help="open a built-in sample, already profiled")
-    for name in _COMMANDS.keys() - {"open", "devices", "sample"}:
+    for name in _COMMANDS.keys() - {"open", "devices", "sample", "diff"}:
         commands[name].add_argument("model", metavar="MODEL", help="a .param or .param.bin, ONNX or TorchScript file")
-    for name in _COMMANDS.keys() - {"devices", "sample"}:
+    for name in _COMMANDS.keys() - {"devices", "sample", "diff"}:
         _add_spec_flags(commands[name])
     _add_devices_flags(commands["devices"])
+    _add_diff_flags(commands["diff"])
     commands["info"].add_argument("--json", metavar="FILE", help="also write it as a report without runs")
     _add_config(commands["info"], "also compute the peak memory under it; repeatable", action="append", default=[])
     commands["run"].add_argument("--out", metavar="FILE.npz", required=True, help="fp32 arrays, keyed by blob name")
@@ -165,6 +167,13 @@ def _add_devices_flags(parser: argparse.ArgumentParser) -> None:
     change.add_argument("--library", metavar="FILE", help="the ncnn that phones run: a libncnn.so, release zip or APK")
     help = "how to reach the machine, as in: --add pi -- ssh pi@board. A shell line is appended as its last argument"
     parser.add_argument("words", nargs="*", metavar="COMMAND", help=help)
+
+
+def _add_diff_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="OLD", help="the earlier model")
+    parser.add_argument("new", metavar="NEW", help="the later one")
+    _add_repeatable(parser, "--plugin", "FILE", "a Python file that defines custom layers")
+    parser.add_argument("--json", metavar="FILE", help="also write the changes, with every renamed layer")
 
 
 def _add_profile_flags(parser: argparse.ArgumentParser) -> None:

@@ -37,6 +37,7 @@ from ...engine.tasks.requests import (
 )
 from ..session import tasks
 from . import arguments, terminal
+from .diffs import print_diff
 from .runs import print_runs, print_sweep, tell_times
 
 T = TypeVar("T")
@@ -89,6 +90,16 @@ class Commands:
             raise ModelError(*model.errors)
         for config in configs:
             terminal.say(f"Peak memory on {config}: {format_bytes(self._call(tasks.planned_bytes, spec, config))}")
+        return 0
+
+    def diff(self) -> int:
+        flags = self._flags
+        old, new = (Spec(path, plugins=tuple(flags.plugin)) for path in (flags.old, flags.new))
+        diff = self._call(tasks.diff, old, new)
+        if flags.json:
+            check_writable([flags.json], [*old.files, *new.files, *diff.weights])
+            diff.to_json(flags.json)
+        print_diff(diff)
         return 0
 
     def run(self) -> int:

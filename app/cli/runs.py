@@ -12,6 +12,7 @@ from ...engine.results.exports.matrix import errors_caption, layer_rows
 from ...engine.results.matrix import NOISE, Measure, has_same_inputs, headers
 from ...engine.results.metrics import METRICS, metrics_text, task_text
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, Run, Step
+from ...engine.results.tokens import token_rate
 from ...engine.runners.ncnn.settings import ncnn_settings
 from ...engine.support.units import EMULATED_LEGEND, Unit, format_bytes, format_time
 from .terminal import console, plain_text, print_table, say, warn
@@ -46,6 +47,8 @@ def print_runs(runs: Sequence[Run], every_step: bool, advice: str = "") -> None:
             _print_steps(run.steps, every_step)
         if run.task not in ("", "tensor"):
             say(" · ".join(filter(None, [f"Task: {task_text(run)}", metrics_text(run.metrics)])))
+        if rate := token_rate(run):
+            say(f"{rate}.")
         if run.disturbance:
             say(f"{run.disturbance}.", "yellow")
         for finding in run.findings:

@@ -23,7 +23,7 @@ from ...engine.support.files import write_stream
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import Unit, format_bytes, format_operations
 
-_PLAIN_SIGNS = {"µ": "u", "×": "x", "∞": "inf", "−": "-", "…": "...", "±": "+-"}
+_PLAIN_SIGNS = {"µ": "u", "×": "x", "∞": "inf", "−": "-", "…": "...", "±": "+-", "→": "->"}
 
 
 def plain_text(value: str, style: str = "") -> Text:

@@ -114,6 +114,8 @@ def _try_change(
         session.improved.emit(notice)
         session.state.select(layer)
 
+    if original := outcome.before.measured_spec:
+        session.differ.note_change(original, outcome.spec, outcome.places)
     session.profile(Profile(outcome.spec, configs=[config], baseline=baseline), profiled)
 
 

@@ -18,6 +18,7 @@ from ...engine.support.process import Cancelled
 from ...engine.tasks.requests import Profile
 from . import tasks
 from .choices import supported
+from .diffing import Differ
 from .jobs import nothing
 from .profiling import start_profile
 from .settings import SettingsFile
@@ -55,6 +56,7 @@ class Session(QObject):
         state.chosen_places.add(self.config.on)  # the user chose it last time
         self.unavailable: dict[str, str] = {}  # for each engine that cannot run here, the reason
         self.sample_paths: set[str] = set()
+        self.differ = Differ(state)
         self._on_its_way: Spec | None = None
         self._rerun_is_due, self._last_baseline = False, DEFAULT_BASELINE
         state.failed.connect(self.report)

@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 
 from ...engine.config import LOCAL
 from ...engine.ir.backend import Device
+from ...engine.model.changes import Diff
 from ...engine.model.spec import Spec
 from ...engine.results.comparison import Comparison, Entry, same_graph
 from ...engine.results.run import LayerInfo, ModelInfo, Run
@@ -129,6 +130,11 @@ class State(QObject):
         self.pinned = tuple(other for other in self.runs if (other in self.pinned) != (other is entry))
         self._show(self.model, self.spec, self.current)
 
+    def show_diff(self, diff: Diff | None) -> None:
+        if diff is not self.comparison.diff:
+            self.comparison = self.comparison.with_diff(diff)
+            self.runs_changed.emit()
+
     def set_devices(self, devices: Iterable[Device]) -> None:
         self.devices = tuple(devices)
         self.devices_changed.emit()
@@ -145,6 +151,8 @@ class State(QObject):
     def _compare(self) -> None:
         """Sets the current run beside the pinned ones, or else beside the last earlier run of a related model."""
         comparison = self.comparison.with_model(self.model)
+        if comparison.diff and not (self.model and self.model.path == comparison.diff.new):
+            comparison = comparison.with_diff(None)
         if not (others := [entry for entry in self.pinned if entry is not self.current]):
             earlier = list(takewhile(lambda entry: entry is not self.current, self.runs))
             others = list(islice(filter(comparison.is_related, reversed(earlier)), 1))

@@ -4,13 +4,14 @@ Arguments and results are plain data. The engine is imported only when a functio
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ...engine.config import ENGINES, Config
 from ...engine.improve.outcome import Saved
 from ...engine.ir.backend import Device, Peaks
-from ...engine.ir.tensor import Array
+from ...engine.ir.tensor import Array, Shape
+from ...engine.model.changes import Diff
 from ...engine.model.spec import Spec
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
@@ -30,6 +31,19 @@ if TYPE_CHECKING:
 
 def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
     return opened(spec, progress).info
+
+
+def diff(old: Spec, new: Spec, places: Mapping[int, Sequence[int]] | None = None, progress: Progress = silent) -> Diff:
+    from ...engine.model.diff import diff
+
+    return diff(opened(old, progress).model, opened(new, progress).model, places, progress)
+
+
+def context_shapes(spec: Spec, length: int, decoding: bool, progress: Progress = silent) -> dict[str, Shape]:
+    from ...engine.model.context import shapes_for
+
+    workload = opened(spec, progress)
+    return shapes_for(workload.model, workload.dataset.outline.shapes, length, decoding)
 
 
 def planned_bytes(spec: Spec, config: Config, progress: Progress = silent) -> int:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QListWidget, QSizePolicy, QStyle, QStyledItemDeleg
 from ...engine.results.comparison import Entry
 from ...engine.results.matrix import has_same_inputs
 from ...engine.results.run import HEADLINES, Run
+from ...engine.results.tokens import token_rate
 from ...engine.support.errors import Error
 from ...engine.support.units import Unit, format_error, format_time
 from ..session import tasks
@@ -39,6 +40,7 @@ class Headline(View):
         self.title = ShortLabel(role="heading", cut=Qt.TextElideMode.ElideRight)
         self.device, self.other_device, self.starting, self.agreement = (ShortLabel(role="caption") for _ in range(4))
         self.conditions = ShortLabel(role="caption")
+        self.rate = ShortLabel(cut=Qt.TextElideMode.ElideRight)
         self.between, self._betweens = ShortLabel(role="caption"), dict[tuple[Entry, Entry], str]()
         self.shown_input = ShortLabel(role="caption")
         self.disturbance = ShortLabel(role="worse", cut=Qt.TextElideMode.ElideRight)
@@ -48,7 +50,7 @@ class Headline(View):
         for position, stretch in enumerate((10, 9, 8)):
             grid.setStretch(position, stretch)
         heading = column(self.title, self.device, self.conditions, self.other_device)
-        remarks = column(self.starting, self.agreement, self.shown_input, self.between, self.disturbance)
+        remarks = column(self.rate, self.starting, self.agreement, self.shown_input, self.between, self.disturbance)
         self.figures = frame(column(heading, grid, self.what_changed, remarks, spacing=8, margins=(12, 8, 8, 8)))
         self.empty = Placeholder()
         self.empty.setFixedHeight(90)
@@ -77,6 +79,7 @@ class Headline(View):
         other_device = (compared or current).run.device
         lines = {
             self.device: run.device,
+            self.rate: token_rate(run),
             self.conditions: str(run.conditions or ""),
             self.other_device: "" if other_device == run.device else f"vs {other_device}",
             self.starting: " · ".join(f"{name} {format_time(ms)}" for name, ms in times.items() if ms is not None),

@@ -131,6 +131,11 @@ class Documents(QObject):
         if path := self._ask_to_read("Choose weights", "ncnn weights (*.bin)"):
             self.session.change(weights=path)
 
+    def compare_with_model(self) -> None:
+        """Asks for an older model, to mark what differs from it. If one is chosen already, it stops that."""
+        differ = self.session.differ
+        differ.choose(None if differ.is_chosen else self._ask_to_read("Choose the older model", f"Models ({_MODELS})"))
+
     def add_plugin(self) -> None:
         title = "Add a plugin (its Python code will be run)"
         if (spec := self.state.spec) and (path := self._ask_to_read(title, "Python files (*.py)")):

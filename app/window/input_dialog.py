@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QItemSelectionModel, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QPixmap
-from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLineEdit, QListWidget, QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLayout, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ...engine.ir.tensor import Shape, format_shape
 from ...engine.model.preprocessing import mended
-from ...engine.model.spec import AUTO, FITS, INPUT_SUFFIXES, TASKS, InputSpec, Spec, specs_by_blob
+from ...engine.model.spec import AUTO, FITS, INPUT_SUFFIXES, TASKS, InputSpec, Spec, looks_like_picture, specs_by_blob
 from ...engine.results.run import ModelInfo
 from ...engine.support.errors import Error, InputError
 from ...engine.support.phrases import counted
 from ..notation import parse_per_channel, parse_shape
 from ..session import tasks
+from ..session.jobs import nothing
 from ..session.session import Session
 from ..widgets.controls import ShortLabel, button, column, form, frame, label, pixmap_of, row, set_role
 from .choice_box import ChoiceBox
+from .context_box import ContextBox
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -57,11 +59,14 @@ class InputDialog(QDialog):
         self.inputs.setAccessibleName("Inputs")
         self.inputs.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
         set_role(self.inputs, "field")
-        self.inputs.addItems(model.inputs)
+        caches = model.context.caches if model.context else ()
+        self._rows = [(blob,) for blob in model.inputs if blob not in caches] + ([caches] if caches else [])
+        self.inputs.addItems([blobs[0] for blobs in self._rows])
+        self.context = ContextBox(model.context) if model.context else None
+        self._after_shapes: Callable[[], object] | None = None  # what waits, while a context's shapes are sought
         self.pattern = QLineEdit(placeholderText="Select by pattern: cache_*")
-        self.file = QLineEdit(placeholderText="None: the values are made up", clearButtonEnabled=True)
+        self.file = QLineEdit(clearButtonEnabled=True)
         self.shape, self.seed = QLineEdit(), QSpinBox(minimum=-1, maximum=2**31 - 1)
-        self.seed.setSpecialValueText("None: a made-up picture, if the shape is an image's")
         self.more = label("", "caption")
         self.fit, self.antialias = ChoiceBox("Fit"), QCheckBox("Antialias (ncnn's resizing does not)")
         self.preset, self.order = ChoiceBox("Preset"), ChoiceBox("Channel order")
@@ -95,6 +100,9 @@ class InputDialog(QDialog):
 
     def apply(self, run: bool = False) -> None:
         """Sends the settings to the worker, and closes the dialog if it accepts them."""
+        if self._after_shapes is not None:
+            self._after_shapes = partial(self.apply, run)
+            return
         if self._faults:
             self.fault.setText("\n".join(self._faults.values()))
             return
@@ -129,7 +137,7 @@ class InputDialog(QDialog):
         start, blobs = self.start.text().split(), tuple(self.blobs.text().split())
         specs = {blob: x for blob, x in self.specs.items() if x != InputSpec(blob) and blob not in self.model.cut_at}
         specs |= {blob: self.specs.get(blob, InputSpec(blob)) for blob in start}
-        inputs = tuple(specs.values())
+        inputs = tuple(replace(x, shape=None) if _is_empty(x.shape) else x for x in specs.values())
         return replace(self.spec, inputs=inputs, blobs=blobs, more_inputs=self.more_inputs, only="")
 
     def _ask_for_preview(self) -> None:
@@ -149,31 +157,54 @@ class InputDialog(QDialog):
         self._name_inputs()
         self._show_spec()
 
+    def _use_context(self, length: int, decoding: bool) -> None:
+        """Has the worker find every input's shape for that context."""
+
+        def answered(shapes: dict[str, Shape] | Error) -> None:
+            waiting, self._after_shapes = self._after_shapes or nothing, None
+            if isinstance(shapes, Error):
+                self._faults["context"] = str(shapes)
+                self.fault.setText(str(shapes))
+                return
+            self.specs |= {blob: replace(self.specs[blob], shape=shape) for blob, shape in shapes.items()}
+            self.fault.clear()
+            self._name_inputs()
+            self._show_spec()
+            waiting()
+
+        self._after_shapes = nothing
+        request = "context", tasks.context_shapes, self.spec, length, decoding
+        self.session.state.ask(*request, done=answered, failed=answered)
+
     def _use_mended(self) -> None:
         if (selected := self._selected()) and (mend := mended(self.specs[selected[0]])):
             self._change(mean=mend[0].mean, norm=mend[0].norm)
             self._show_numbers(mend[0])
 
     def _arrange(self) -> None:
-        fields = form(
-            {
-                "Shape": row(self.shape, self.sizes),
-                "": self.reader,
-                "Image or array": column(
-                    row(self.file, button("Files…", self._browse), button("Folder…", self._browse_folders)), self.more
-                ),
-                "Seed of noise": self.seed,
+        shapes = (self.model.blobs[blob].shape for blob in self.model.inputs if blob in self.model.blobs)
+        takes_images = not self.context or any(map(looks_like_picture, shapes))
+        rows: dict[str, QWidget | QLayout | None] = {}
+        if self.context:
+            rows |= {"Context": self.context, "The selected input": None}
+        browsing = row(self.file, button("Files…", self._browse), button("Folder…", self._browse_folders))
+        rows |= {
+            "Shape": row(self.shape, self.sizes),
+            "": self.reader,
+            "Image or array" if takes_images else "Array": column(browsing, self.more),
+            "Seed of noise": self.seed,
+        }
+        if takes_images:
+            rows |= {
                 "An image becomes (pixel − mean) × norm": None,
                 "Preset": self.preset,
                 "Mean": self.mean,
                 "Norm": self.norm,
                 "Channel order": self.order,
                 "Fit": row(self.fit, self.antialias, None, spacing=12),
-                "What to compute and judge": None,
-                "From": self.start,
-                "To": self.blobs,
-                "Task": self.task,
             }
+        fields = form(
+            rows | {"What to compute and judge": None, "From": self.start, "To": self.blobs, "Task": self.task}
         )
         chooser = frame(column(self.pattern, self.inputs, spacing=6))
         heading = label("What the model gets", "caption")
@@ -187,6 +218,8 @@ class InputDialog(QDialog):
         self.setLayout(column(body, self.fault, buttons, spacing=12, margins=(18,) * 4))
         buttons.setStretchFactor(self.doubt, 100)
         chooser.setVisible(len(self.model.inputs) > 1)
+        self.pattern.setVisible(not self.context)
+        self.picture.setVisible(takes_images)
         self.file.setMinimumWidth(300)
 
     def _connect(self) -> None:
@@ -202,16 +235,19 @@ class InputDialog(QDialog):
         self._redraw.timeout.connect(self._ask_for_preview)
         self.pattern.textEdited.connect(self._select_matching)
         self.inputs.itemSelectionChanged.connect(self._show_spec)
+        if self.context:
+            self.context.chosen.connect(self._use_context)
 
     def _go_to(self, blob: str) -> None:
-        self.inputs.setCurrentRow(self.model.inputs.index(blob), QItemSelectionModel.SelectionFlag.ClearAndSelect)
-        self.shape.setFocus()
+        position = next(position for position, blobs in enumerate(self._rows) if blob in blobs)
+        self.inputs.setCurrentRow(position, QItemSelectionModel.SelectionFlag.ClearAndSelect)
+        (self.context.length if self.context else self.shape).setFocus()
 
     def _selected(self) -> list[str]:
-        return [self.model.inputs[index.row()] for index in self.inputs.selectedIndexes()]
+        return [blob for index in self.inputs.selectedIndexes() for blob in self._rows[index.row()]]
 
     def _select_matching(self, pattern: str) -> None:
-        for position, blob in enumerate(self.model.inputs):
+        for position, (blob, *_) in enumerate(self._rows):
             self.inputs.item(position).setSelected(fnmatchcase(blob, pattern) or blob.startswith(pattern or "\0"))
 
     def _browse(self) -> None:
@@ -245,10 +281,12 @@ class InputDialog(QDialog):
         self._show_choices()
 
     def _name_inputs(self) -> None:
-        for position, (blob, given) in enumerate(self.specs.items()):
+        for position, blobs in enumerate(self._rows):
+            blob, given = blobs[0], self.specs[blobs[0]]
             shape = given.shape or (self.model.blobs[blob].shape if blob in self.model.blobs else None)
             source = format_shape(shape) if shape else Path(given.file).name if given.file else "needs a shape"
-            self.inputs.item(position).setText(f"{blob}: {source}")
+            name = blob if len(blobs) == 1 else counted(len(blobs), "cache")
+            self.inputs.item(position).setText(f"{name}: {'empty' if _is_empty(shape) else source}")
 
     def _show_spec(self) -> None:
         if not (selected := self._selected()):
@@ -256,7 +294,7 @@ class InputDialog(QDialog):
         given = self.specs[selected[0]]
         self.setWindowTitle(f'Input "{selected[0]}"' if len(selected) == 1 else f"{len(selected)} inputs")
         self._faults.clear()
-        self.shape.setText(format_shape(given.shape or ()))
+        self.shape.setText("" if _is_empty(given.shape) else format_shape(given.shape or ()))
         self.reader.setText(_first_reader(self.model, selected[0]))
         self.file.setText(given.file or "")
         with QSignalBlocker(self.seed):
@@ -270,9 +308,10 @@ class InputDialog(QDialog):
         known, text = self.model.blobs.get(given.blob), "CxHxW or HxW; if empty, the file's"
         if known and not (guesses and given.file):
             text = f"{format_shape(known.shape)}, assumed" if guesses else format_shape(known.shape)
-        self.shape.setPlaceholderText(text)
+        is_empty = _is_empty(given.shape or (known.shape if known else None))
+        self.shape.setPlaceholderText("Empty" if is_empty else text)
         self.sizes.offer([("Shapes that fit", None, ""), *((format_shape(x), x, "") for x in guesses)], given.shape)
-        self.sizes.setVisible(len(guesses) > 1)
+        self.sizes.setVisible(len(guesses) > 1 and not self.context)
 
     def _show_numbers(self, given: InputSpec) -> None:
         for key in ("mean", "norm"):
@@ -285,6 +324,11 @@ class InputDialog(QDialog):
         self.preset.offer([("Custom", None, ""), *((name, preset, "") for name, preset in PRESETS.items())], treatment)
         self.order.offer([("RGB", False, ""), ("BGR", True, "")], given.bgr)
         self.seed.setEnabled(not given.file)
+        is_state = given.blob in self.model.states
+        self.file.setPlaceholderText("None: it starts at zero" if is_state else "None: the values are made up")
+        self.seed.setSpecialValueText(
+            "None: zeros" if is_state else "None: a made-up picture, if the shape is an image's"
+        )
         self._show_shapes(given)
         self.fit.offer([(fit.capitalize(), fit, "") for fit in FITS], given.fit or FITS[0])
         self.antialias.setChecked(given.antialias)
@@ -315,6 +359,11 @@ def _first_reader(model: ModelInfo, blob: str) -> str:
             return f'Goes into {layer.type} "{layer.name}"{channels}.'
         copies.update(layer.outputs)
     return ""
+
+
+def _is_empty(shape: Shape | None) -> bool:
+    """Whether it is a cache's shape before the first token. That is the default, and no spec can state it."""
+    return shape is not None and 0 in shape
 
 
 def _as_shape(text: str) -> Shape | None:

@@ -30,7 +30,11 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
     computed: dict[str, bool] = {}  # for each blob that a run can reach, whether it takes any work
     for record in records:
         op, fault, mask = None, None, 0
-        if record.type not in types:
+        if record.type not in types and not record.outputs:
+            message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}, but it makes no blob.'
+            notes.warn(message, "It never runs, and only holds settings. Your app has to register its type.", record)
+            fault = record.fault  # it can be written back, but only if all its parameters were read
+        elif record.type not in types:
             if record.type not in advice:
                 advice[record.type] = _type_advice(record.type, types if len(advice) < _MOST_GUESSES else ())
             message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}.'
@@ -38,8 +42,6 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
             cut = f" To run the model up to here, give --blob {shlex.quote(before)}." if before else ""
             details = advice[record.type] + cut, record, "a known layer type", record.type
             notes.error(message, *details, remedy=Remedy.PLUGIN, breaks_ncnn=False)
-            if not record.outputs:  # it can be written back, but only if all its parameters were read
-                fault = record.fault
         else:
             _drop_surplus(record, types[record.type], read, notes)
             _drop_arrays(record, types[record.type], notes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..ir.tensor import UNKNOWN, Shape
-from ..support.errors import InputError, ModelError, Problem, Remedy, Severity
+from ..support.errors import InputError, ModelError, Problem, Severity
 from ..support.phrases import counted, did_you_mean, listed
 from .advice import advised
 from .graph import Layer, Model
@@ -46,19 +46,9 @@ def check_request(
 
 
 def require_writable(layers: Iterable[Layer], errors: Iterable[Problem]) -> None:
-    """Raises `ModelError` with those of `errors` that stop these layers from being written.
-
-    An unknown type does not if the layer has no outputs. It never runs, and only holds settings for a program to read.
-    """
-    by_index = {layer.index: layer for layer in layers}
-
-    def blocks(error: Problem) -> bool:
-        if error.layer_index is None:
-            return True
-        layer = by_index.get(error.layer_index)
-        return layer is not None and (bool(layer.outputs) or error.remedy is not Remedy.PLUGIN)
-
-    if blocking := list(filter(blocks, errors)):
+    """Raises `ModelError` with those of `errors` that stop these layers from being written."""
+    indices = {None, *(layer.index for layer in layers)}
+    if blocking := [error for error in errors if error.layer_index in indices]:
         raise ModelError(*blocking)
 
 

@@ -6,9 +6,10 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from ..config import NO_BASELINE, REFERENCE, Config, names_a_file
+from ..model.changes import Diff
 from ..support.errors import InputError
 from .matrix import has_same_photo
-from .run import LayerInfo, ModelInfo, Run, Step, layer_steps
+from .run import ModelInfo, Run, Step, layer_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,7 @@ class Comparison:
 
     model: ModelInfo | None = None
     entries: tuple[Entry, ...] = ()
+    diff: Diff | None = None  # from an older model to `model`
     _steps: WeakKeyDictionary[Entry, dict[int, Step]] = field(default_factory=WeakKeyDictionary, repr=False)
     _without_errors: WeakKeyDictionary[Entry, dict[int, Step]] = field(default_factory=WeakKeyDictionary, repr=False)
     _related: WeakKeyDictionary[Entry, bool] = field(default_factory=WeakKeyDictionary, repr=False)
@@ -73,6 +75,10 @@ class Comparison:
 
     def with_entries(self, entries: Iterable[Entry]) -> "Comparison":
         return replace(self, entries=tuple(entries))
+
+    def with_diff(self, diff: Diff | None) -> "Comparison":
+        """Runs of the older model are then matched by the diff's pairs of layers."""
+        return Comparison(self.model, self.entries, diff)
 
     @property
     def current(self) -> Entry | None:
@@ -97,15 +103,6 @@ class Comparison:
     def compared_steps(self) -> dict[int, Step]:
         return self.steps(self.compared)
 
-    @cached_property
-    def changed_layers(self) -> frozenset[int]:
-        """The layers that the compared run's model lacks or has in another form, if that is a related file."""
-        model, entry = self.model, self.compared
-        if not (model and entry) or model.path == entry.run.info.path or not self.is_related(entry):
-            return frozenset()
-        twins = {index: _form(entry.run.info.layers[at]) for index, at in match_layers(model, entry.run.info).items()}
-        return frozenset(x.index for x in model.layers if x.type != "Split" and twins.get(x.index) != _form(x))
-
     def steps(self, entry: Entry | None) -> dict[int, Step]:
         """Returns `matched` rows to set beside the current run's. Errors of another photo or baseline are left out."""
         if entry is None or self.current is None or has_same_photo(entry.run, self.current.run):
@@ -121,8 +118,9 @@ class Comparison:
         if entry not in self._steps:
             own = entry.layer_steps
             if not same_graph(self.model, entry.run.info):
-                pairs = match_layers(self.model, entry.run.info).items()
-                own = {index: own[twin] for index, twin in pairs if twin in own}
+                exact = self.diff if self.diff and self.diff.old == entry.run.info.path else None
+                pairs = exact.pairs if exact else match_layers(self.model, entry.run.info)
+                own = {index: own[twin] for index, twin in pairs.items() if twin in own}
             self._steps[entry] = own
         return self._steps[entry]
 
@@ -144,11 +142,6 @@ class Comparison:
 
 def without_errors(step: Step) -> Step:
     return replace(step, max_abs_error=None, rel_error=None, local_rel_error=None, cosine=None, int8_error=None)
-
-
-def _form(layer: LayerInfo) -> tuple[object, ...]:
-    """With its outputs, since a layer that the next one was merged into writes that one's blob."""
-    return layer.type, layer.parameters, layer.outputs, [block.shape for block in layer.weights]
 
 
 def same_graph(first: ModelInfo | None, second: ModelInfo | None) -> bool:

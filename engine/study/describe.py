@@ -1,22 +1,18 @@
 """From a model to the plain description that views draw."""
 
 from collections.abc import Iterable, Mapping
-from enum import Enum
-
-import numpy as np
 
 from ..ir.tensor import Shape
 from ..model.advice import advised
 from ..model.checks import version_warnings
 from ..model.context import context_of
-from ..model.graph import HINTS_ID, MASK_ID, Layer, Model
+from ..model.graph import Layer, Model
 from ..model.hints import hint_warnings, stale_hints
+from ..model.settings import settings_of, spelt_setting
 from ..model.shapes import infer
 from ..model.states import states
 from ..results.run import BlobInfo, LayerInfo, ModelInfo, WeightInfo
 from ..support.errors import Problem
-
-_MOST_VALUES = 64  # shown of one array parameter
 
 
 def describe(
@@ -42,29 +38,16 @@ def describe(
 
 
 def _describe_layer(layer: Layer, flops: int | None) -> LayerInfo:
-    numbered = {str(id): value for id, value in layer.params.items() if id not in (HINTS_ID, MASK_ID)}
-    settings = (layer.op and layer.op.settings()) or numbered
     return LayerInfo(
         layer.index,
         layer.type,
         layer.name,
         layer.inputs,
         layer.outputs,
-        {name: _spell(value) for name, value in settings.items()},
+        {name: spelt_setting(value) for name, value in settings_of(layer).items()},
         tuple(WeightInfo(block.name, block.shape, block.encoding.value, block.file_bytes) for block in layer.blocks),
         flops,
         layer.mask,
         layer.line,
         layer.text,
     )
-
-
-def _spell(value: object) -> str:
-    if isinstance(value, Enum):
-        return value.name.lower().replace("_", " ")
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, tuple):
-        more = f", … ({len(value)} values)" if len(value) > _MOST_VALUES else ""
-        return ", ".join(map(_spell, value[:_MOST_VALUES])) + more
-    return f"{value:.7g}" if isinstance(value, float | np.floating) else str(value)

@@ -37,7 +37,9 @@ def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its
     assert desk.state.comparison.compared.run.info == before.info
     assert (len(after.info.layers), after.output_error < 1e-5) == (4, True)
     assert desk.session.baseline == after.baseline == str(Path(after.subject.path).with_name("original.param"))
-    assert [after.info.layers[index].name for index in desk.bench.graph.scene.changed] == ["conv"]
+    [(index, changes)] = desk.bench.graph.scene.changes.items()
+    assert after.info.layers[index].name == "conv"
+    assert list(map(str, changes)) == ["activation_type none → relu", 'removed ReLU "relu"']
     assert desk.notice("masks").startswith("Optimized")
 
     for name in ("lone.bin", "other.param", "old.param", "old.bin"):

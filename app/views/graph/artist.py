@@ -1,5 +1,6 @@
 """Paints a scene on the screen or into a file, with less detail the further it is zoomed out."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -7,6 +8,7 @@ from itertools import pairwise
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPolygonF
 
+from ....engine.model.changes import Edit
 from ....engine.results.blocks import INPUT
 from ....engine.results.run import Kind
 from ....engine.support.errors import Severity
@@ -90,6 +92,11 @@ def draw_badge(painter: QPainter, text: str, colour: str, right: float, y: float
     painter.drawRoundedRect(box, 7, 7)
     draw_text(painter, box, text, theme.palette.on_accent, 9, True, _CENTRE)
     return width
+
+
+def edit_colour(edit: Edit) -> str:
+    palette = theme.palette
+    return {Edit.ADDED: palette.categories[2], Edit.REMOVED: palette.worse}.get(edit, palette.accent)
 
 
 def _curve(route: Sequence[Point]) -> QPainterPath:
@@ -184,6 +191,8 @@ class Artist:
             layer = self.diagram.cards[card].layer
             if layer in self.scene.problems or layer in self.scene.masked:
                 self._outline(painter, card, self.problem_colour(layer) or self.palette.better, zoom, 1)
+            elif changes := self.scene.changes.get(layer):
+                self._outline(painter, card, edit_colour(changes[0].edit), zoom, 1)
         if self.focus.layer is not None:
             self._outline(painter, self.diagram.card_of[self.focus.layer], self.palette.accent, zoom, 3)
 
@@ -306,8 +315,11 @@ class Artist:
             right -= draw_badge(painter, "!", alarm, right, box.top() - 1) + 2
         if layer in self.scene.nonfinite:
             right -= draw_badge(painter, "NaN/∞", self.palette.error, right, box.top() - 2) + 2
-        if layer in self.scene.changed:
-            right -= draw_badge(painter, "changed", self.palette.accent, right, box.top() - 2) + 2
+        edits = Counter(change.edit for change in self.scene.changes.get(layer, ()))
+        for edit in filter(edits.__contains__, reversed(Edit)):
+            is_counted = layer in self.diagram.blocks or edit is Edit.REMOVED
+            text = f"{edits[edit]:,} {edit}" if is_counted else edit
+            right -= draw_badge(painter, text, edit_colour(edit), right, box.top() - 2) + 2
         if layer in self.scene.masked:
             text = "masks" if layer in self.diagram.blocks else f"mask {self.scene.model.layers[layer].mask}"
             draw_badge(painter, text, self.palette.better, right, box.top() - 2)

@@ -1,12 +1,13 @@
 """Lists the entries of the graph's legend."""
 
 from functools import partial
+from os.path import basename
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter
 
 from ....engine.results.run import Kind
-from ...widgets.figures import BETWEEN_LAYERS
+from ...widgets.figures import BETWEEN_LAYERS, printable
 from ...widgets.legend import Keys
 from ...widgets.theme import theme
 from .artist import draw_badge, draw_mark
@@ -24,6 +25,7 @@ def legend_keys(scene: Scene) -> Keys:
         (colouring.note, None),
         *((name, partial(_mark, kind)) for kind, name in BETWEEN_LAYERS.items() if kind in kinds),
         ("Problem" if scene.problems else "", _problem),
+        (f"Since {printable(basename(scene.diff.old))}: {scene.diff.summary}" if scene.diff else "", None),
     ]
 
 

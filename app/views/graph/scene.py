@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ....engine.improve.outcome import mask_effect
+from ....engine.model.changes import Diff, LayerChange
 from ....engine.results.comparison import Comparison
 from ....engine.results.run import Kind, ModelInfo, Step
 from ....engine.support.errors import Problem
@@ -41,7 +42,8 @@ class Scene:
     marks: dict[int, list[Step]] = field(default_factory=dict)  # by link: the conversions and transfers on it
     masked: set[int] = field(default_factory=set)
     nonfinite: set[int] = field(default_factory=set)
-    changed: frozenset[int] = frozenset()  # the layers that differ from those of the compared run's model
+    diff: Diff | None = None
+    changes: dict[int, list[LayerChange]] = field(default_factory=dict)  # of the diff, by the layer on the card
 
     def link_width(self, link: int) -> float:
         thickest = _THICKEST / 2 if self.diagram.is_overview else _THICKEST
@@ -59,6 +61,7 @@ class Scene:
             lines = [f"{len(block.layers):,} of the {block.place}"]
             lines += _shortened([f"{count:,} {printable(name)}" for name, count in types.most_common()])
             lines += _shortened([problem.message for problem in self.problems.get(card.layer, ())])
+            lines += _shortened([printable(f"{x.name}: {x.edit}") for x in self.changes.get(card.layer, ())])
             return tooltip(*lines, "Double-click to open it.", title=printable(block.name))
         layer = self.model.layers[card.layer]
         lines = [f"{printable(layer.type)}, layer {layer.index}"]
@@ -66,8 +69,7 @@ class Scene:
         lines.append(f"FLOPs: {format_operations(layer.flops)}" if layer.flops else "")
         if card.layer in self.steps:
             lines += step_lines(self.steps[card.layer], self.before.get(card.layer))
-        if card.layer in self.changed:
-            lines.append("Changed from the compared run's model")
+        lines += _shortened([printable(str(change)) for change in self.changes.get(card.layer, ())])
         if layer.mask:
             lines.append(f"Mask {layer.mask}: runs {mask_effect(layer.mask)}")
         lines += _shortened([f"{problem.message} {problem.advice}" for problem in self.problems.get(card.layer, ())])
@@ -102,7 +104,9 @@ def compose(comparison: Comparison, model: ModelInfo, diagram: Diagram, mode: Mo
     scene = Scene(model, diagram, colouring, comparison.current_steps, comparison.compared_steps)
     scene.masked = {diagram.stand_in(layer.index) for layer in model.layers if layer.mask}
     scene.nonfinite = {diagram.stand_in(layer) for layer, step in scene.steps.items() if step.nonfinite}
-    scene.changed = frozenset(map(diagram.stand_in, comparison.changed_layers))
+    scene.diff = comparison.diff
+    for layer, changes in scene.diff.by_layer.items() if scene.diff else ():
+        scene.changes.setdefault(diagram.stand_in(layer), []).extend(changes)
     for problem in model.problems:
         if problem.layer_index in diagram.card_of and problem.layer_index is not None:
             scene.problems.setdefault(diagram.stand_in(problem.layer_index), []).append(problem)

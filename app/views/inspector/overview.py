@@ -3,11 +3,13 @@
 from collections import Counter
 from heapq import nlargest
 
+from ....engine.model.changes import Diff
 from ....engine.results.matrix import NOISE
 from ....engine.results.run import Kind, ModelInfo, Run, Step
 from ....engine.support.units import format_bytes, format_error, format_number, format_time, marked
 from ...widgets.figures import flops_text, printable
 from ...widgets.groups import by_stage
+from .differences import add_differences
 from .page import MOST_ROWS, WIDE_NAME_SHARE, Page, add_blobs, producers_of
 
 _RANKED = 3
@@ -15,14 +17,17 @@ _MOST_STAGED = 3000  # layers; dividing more would stall the window after each r
 _LONGEST_NAME = 18
 
 
-def overview_page(model: ModelInfo, run: Run | None) -> Page:
+def overview_page(model: ModelInfo, run: Run | None, diff: Diff | None = None) -> Page:
     page = Page()
+    if diff:
+        add_differences(page, diff)
     if run:
         _slowest(page, run)
         if len(model.layers) <= _MOST_STAGED:
             _slowest_stages(page, run)
         _peak(page, run)
         _errors(page, run)
+    if run or diff:
         page.section("Model")
     page.pair("Layers", format_number(len(model.layers)))
     page.pair("FLOPs", flops_text(model) or ("needs an input shape" if model.unshaped_inputs else "unknown"))

@@ -69,9 +69,10 @@ def _toned(text: str, tone: str) -> str:
     return f"<span style='color:{getattr(theme.palette, tone)}'>{escape(brief)}</span>"
 
 
-def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mapping[str, WeightSummary] | str) -> Page:
+def add_layer(
+    page: Page, state: State, model: ModelInfo, layer: LayerInfo, weights: Mapping[str, WeightSummary] | str
+) -> None:
     """`weights` may instead say why there are no statistics. A block's histogram is the image `weights:POSITION`."""
-    page = Page()
     for problem in [problem for problem in model.problems if problem.layer_index == layer.index][:MOST_ROWS]:
         page.line(f"{problem.message} {problem.advice}", problem.severity.value)
     _figures(page, state, layer)
@@ -89,7 +90,6 @@ def layer_page(state: State, model: ModelInfo, layer: LayerInfo, weights: Mappin
     if layer.text:
         page.section("In the file" if layer.line is None else f"Line {layer.line} of the file")
         page.code(layer.text)
-    return page
 
 
 def producers_of(model: ModelInfo) -> dict[str, int]:

@@ -13,8 +13,9 @@ from ...session.session import Session
 from ...widgets.controls import Fetcher, ShortLabel, View, column, frame, icon_button, menu_button, row
 from ...widgets.guard import guarded
 from ...widgets.theme import theme
+from .differences import add_layer_differences
 from .overview import overview_page
-from .page import layer_page
+from .page import Page, add_layer
 
 _PRESETS = {
     0: "No mask",
@@ -63,7 +64,7 @@ class Inspector(View):
         self.setLayout(column(frame(header, "tabs"), self.text))
 
     def refresh(self) -> None:
-        model, layer = self.state.model, self.state.layer
+        model, layer, diff = self.state.model, self.state.layer, self.state.comparison.diff
         scrolled = self.text.verticalScrollBar().value() if self.state.selected == self._shown_layer else 0
         self._shown_layer = self.state.selected
         self.mask_button.setVisible(layer is not None)
@@ -85,9 +86,12 @@ class Inspector(View):
                 if isinstance(weights, dict) and (summary := weights.get(block.name)):
                     kind, name = QTextDocument.ResourceType.ImageResource, QUrl(f"weights:{position}")
                     self.text.document().addResource(kind, name, self._histogram(summary))
-            page = layer_page(self.state, model, layer, weights)
+            page = Page()
+            if diff:
+                add_layer_differences(page, diff, layer.index)
+            add_layer(page, self.state, model, layer, weights)
         else:
-            page = overview_page(model, self.state.current.run if self.state.current else None)
+            page = overview_page(model, self.state.current.run if self.state.current else None, diff)
         self.text.setHtml(page.html())
         self.text.verticalScrollBar().setValue(scrolled)
 

@@ -11,6 +11,8 @@ from ....engine.results.run import COLUMNS, Kind, LayerInfo, ModelInfo, Step
 from ....engine.support.units import Unit, marked
 from ...widgets.changes import ChangeText, error_change, size_change, time_change
 
+DIFFERENCE = "difference"
+
 
 class LayerBeforeRun:
     """Stands in for a `Step` before any run. Making 10,000 real steps would stall the window."""
@@ -37,6 +39,7 @@ class Row(NamedTuple):
     step: Step | LayerBeforeRun
     before: Step | None = None  # the same layer in the compared run
     beside: Mapping[int, Step] = {}  # and in each of several, by the run's number
+    difference: str | None = None  # from an older model
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,14 @@ def _all_columns() -> dict[str, TableColumn]:
 
 
 class _Columns(dict[str, TableColumn]):
-    """The columns by key. A key such as "time_ms#2", which `side_by_side` makes, gives that column for run 2."""
+    """The columns that the user chooses from, by key, and others that come by themselves.
+
+    A key such as "time_ms#2", which `side_by_side` makes, gives that column for run 2.
+    """
 
     def __missing__(self, key: str) -> TableColumn:
+        if key == DIFFERENCE:
+            return TableColumn("Difference", Unit.TEXT, "From the older model", attrgetter("difference"))
         figure, number = key.split("#")
         own, run = self[figure], int(number)
 

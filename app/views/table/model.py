@@ -144,12 +144,14 @@ class StepTable(QAbstractTableModel):
 
     def _is_listed(self, row: Row) -> bool:
         step = row.step
-        return step.type != "Split" or step.kind is not Kind.LAYER or step.layer_index == self._shown_split
+        is_split = step.type == "Split" and step.kind is Kind.LAYER
+        return not is_split or step.layer_index == self._shown_split or bool(row.difference)
 
     def _matches(self, row: Row) -> bool:
         step = row.step
         kind = "" if step.kind is Kind.LAYER else step.kind
-        text = f"{step.layer} {step.type} {step.output} {step.kernel} {step.engine} {kind} {step.note}".casefold()
+        text = f"{step.layer} {step.type} {step.output} {step.kernel} {step.engine} {kind} {step.note}"
+        text = f"{text} {row.difference or ''}".casefold()
         return all(word in text for word in self._words)
 
 

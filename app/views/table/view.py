@@ -8,6 +8,7 @@ from PySide6.QtCore import QItemSelectionModel, QRectF, Qt
 from PySide6.QtGui import QAction, QColor, QGuiApplication, QKeySequence, QPainter, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
+from ....engine.model.changes import Diff
 from ....engine.results.comparison import without_errors
 from ....engine.results.matrix import has_same_photo
 from ....engine.results.run import Kind, ModelInfo, Step
@@ -19,7 +20,16 @@ from ...widgets.groups import WAYS, WAYS_EXPLAINED, groups_of
 from ...widgets.guard import guarded
 from ...widgets.slices import Sliced, Slicer
 from ...widgets.theme import theme, tooltip
-from .columns import KNOWN_BEFORE_A_RUN, TABLE_COLUMNS, USUAL_COLUMNS, LayerBeforeRun, Row, menu_group, side_by_side
+from .columns import (
+    DIFFERENCE,
+    KNOWN_BEFORE_A_RUN,
+    TABLE_COLUMNS,
+    USUAL_COLUMNS,
+    LayerBeforeRun,
+    Row,
+    menu_group,
+    side_by_side,
+)
 from .model import StepTable, alignment
 from .totals import grouped
 
@@ -110,6 +120,9 @@ class LayerTable(View):
         else:
             rows = [Row(LayerBeforeRun(state.model, layer)) for layer in state.model.layers] if state.model else []
             keys = [key for key in KNOWN_BEFORE_A_RUN if key in chosen or key in ("flops", "weight_bytes")]
+        if diff := state.comparison.diff:
+            rows = [_with_difference(line, diff) for line in rows]
+            keys.insert(sum(key in ("layer_index", "layer", "type") for key in keys), DIFFERENCE)
         self._summing.cancel()
         if state.model and self.grouping.currentIndex():
             self._summing.start(self._summed(state.model, rows, keys), lambda summed: self._fill(*summed))
@@ -210,10 +223,12 @@ class LayerTable(View):
     def _measure_columns(self) -> None:
         measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
         some = [*rows[:_ROWS_MEASURED], *rows[:: max(1, len(rows) // _ROWS_MEASURED)]]
-        widest = 2 * _WIDEST if self.grouping.currentIndex() else _WIDEST
         for key in self.table.keys:
+            widest = 2 * _WIDEST if self.grouping.currentIndex() or key == DIFFERENCE else _WIDEST
             item = TABLE_COLUMNS[key]
-            if key == "time_change":
+            if key == DIFFERENCE:
+                texts = sorted(filter(None, (line.difference for line in rows)), key=len)[-4:]
+            elif key == "time_change":
                 texts = ["no clear change"]
             elif item.unit in _WIDEST_FIGURES:
                 texts = [("+" if item.compares else "") + _WIDEST_FIGURES[item.unit]]
@@ -233,7 +248,7 @@ class LayerTable(View):
                 widths["note"] = max(_NARROWEST_NOTE, widths["note"] + spare)
             after_figures = takewhile(lambda key: TABLE_COLUMNS[key].unit is Unit.TEXT, reversed(keys))
             lacking = room - sum(widths.values()) + sum(widths[key] for key in after_figures)
-            yielding, spare = [key for key in yielding if key in _NAMES], min(lacking, 0)
+            yielding, spare = [key for key in yielding if key in (*_NAMES, DIFFERENCE)], min(lacking, 0)
         growth = min(max(1 + spare / max(1, sum(widths[key] for key in yielding)), _LEAST_GROWTH), _MOST_GROWTH)
         for section, key in enumerate(keys):
             self.grid.setColumnWidth(section, int(widths[key] * (growth if key in yielding else 1)))
@@ -279,6 +294,12 @@ class LayerTable(View):
 def _with_runs(line: Row, runs: dict[int, dict[int, Step]]) -> Row:
     index = line.step.layer_index if line.step.kind is Kind.LAYER else None
     return line._replace(beside={n: steps[index] for n, steps in runs.items() if index is not None and index in steps})
+
+
+def _with_difference(line: Row, diff: Diff) -> Row:
+    index = line.step.layer_index if line.step.kind is Kind.LAYER else None
+    changes = None if index is None else diff.by_layer.get(index)
+    return line._replace(difference="; ".join(map(str, changes))) if changes else line
 
 
 def _has_values(key: str, rows: list[Row]) -> bool:
