@@ -3,21 +3,20 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import import_module
 
 from ...engine.ir.tensor import Shape
-from ...engine.results.blocks import Outline, find_blocks
+from ...engine.model.blocks import Outline, find_blocks
 from ...engine.results.run import LayerInfo, ModelInfo
 from .families import Family, family_of
 from .figures import shape_text
-from .slices import Sliced, in_thread
+from .slices import Sliced
 
 _RESIZING = (Family.CONVOLUTION, Family.DEPTHWISE, Family.POOLING)
 _NEW_SIZE = 1.7  # the ratio of areas from which a map begins a new stage
 _SEPARATORS = "/._"  # of a name's parts, the strongest first
 WAYS = ("type", "block", "role", "stage", "name")
-WAYS_EXPLAINED = """Block: a repeated part of the model, as on a card of the graph's overview.
-Role: attention, MLP, backbone or heads.
+WAYS_EXPLAINED = """Block: a card of the graph's overview.
+Role: attention, MLP, backbone, neck or heads.
 Stage: a stretch of layers that work on maps of about one size.
 Name: the first part of a layer's name, such as fire2 of fire2/expand."""
 
@@ -98,8 +97,7 @@ def groups_of(model: ModelInfo, way: str) -> Sliced[list[str]]:
 
 
 def outline_of(model: ModelInfo) -> Sliced[Outline]:
-    yield from in_thread(import_module, "networkx")  # the import would stall the window
-    return (yield from find_blocks(model))
+    return find_blocks(model)
 
 
 def worst(errors: Iterable[float]) -> float:

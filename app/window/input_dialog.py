@@ -326,9 +326,8 @@ class InputDialog(QDialog):
         self.seed.setEnabled(not given.file)
         is_state = given.blob in self.model.states
         self.file.setPlaceholderText("None: it starts at zero" if is_state else "None: the values are made up")
-        self.seed.setSpecialValueText(
-            "None: zeros" if is_state else "None: a made-up picture, if the shape is an image's"
-        )
+        made_up = "noise of seed 0" if self.context else "a made-up picture, if the shape is an image's"
+        self.seed.setSpecialValueText(f"None: {'zeros' if is_state else made_up}")
         self._show_shapes(given)
         self.fit.offer([(fit.capitalize(), fit, "") for fit in FITS], given.fit or FITS[0])
         self.antialias.setChecked(given.antialias)

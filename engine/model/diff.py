@@ -138,8 +138,8 @@ def _values(old: Weights, new: Weights) -> Iterator[Detail]:
         if not (count := np.count_nonzero(differs)):
             return
         at = np.unravel_index(np.argmax(np.where(differs, np.abs(second - first), 0)), first.shape)
-    note = f"the largest change; {count:,} of {counted(first.size, 'value')} differ"
-    yield Detail(f"{old.name}[{','.join(map(str, at))}]", f"{first[at]:.6g}", f"{second[at]:.6g}", note)
+    note = f"the largest change, at {','.join(map(str, at))}; {count:,} of {counted(first.size, 'value')} differ"
+    yield Detail(old.name, f"{first[at]:.7g}", f"{second[at]:.7g}", note)
 
 
 def _nearest_kept(match: Match) -> dict[int, int]:

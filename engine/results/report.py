@@ -7,7 +7,7 @@ import io
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
@@ -162,8 +162,9 @@ def _run_cells(number: int, run: Run, position: int) -> dict[str, Any]:
     """The cells of a step's row that do not come from its own fields."""
     step = run.steps[position]
     is_layer = step.kind is Kind.LAYER and step.layer_index is not None
-    parameters = run.info.layers[step.layer_index or 0].parameters if is_layer else {}
-    cells = number, run.model, run.config, run.device, position, *_window(parameters), run.input_name, run.baseline
+    layer = run.info.layers[step.layer_index or 0] if is_layer else None
+    window = ["x".join(layer.per_axis(name)) if layer else "" for name in ("kernel", "stride")]
+    cells = number, run.model, run.config, run.device, position, *window, run.input_name, run.baseline
     return dict(zip((*RUN_COLUMNS, *_DERIVED_COLUMNS, *_LAST_COLUMNS), cells, strict=True))
 
 
@@ -178,13 +179,6 @@ def _step(row: Any) -> Step:
         row = {key: sys.intern(x) if isinstance(x, str) else x for key, x in row.items()}
         row["shapes"] = _shapes(row.get("shape"))
     return msgspec.convert(row, Step)
-
-
-def _window(parameters: Mapping[str, str]) -> list[str]:
-    """The kernel's size and its stride, outermost extent first. Global and adaptive pooling have neither."""
-    whole = "yes" in (parameters.get("global_pooling"), parameters.get("adaptive"))
-    keys = [[f"{name}_{axis}" for axis in "dhw"] for name in ("kernel", "stride")]
-    return ["x".join(parameters[key] for key in axes if key in parameters and not whole) for axes in keys]
 
 
 def _plain(value: Any, arrays: Sequence[bytes] = ()) -> Any:

@@ -50,6 +50,12 @@ class LayerInfo:
     def weight_bytes(self) -> int:
         return sum(block.bytes for block in self.weights)
 
+    def per_axis(self, name: str) -> list[str]:
+        """Returns its kernel, stride or dilation, outermost extent first. Global and adaptive pooling have none."""
+        if "yes" in (self.parameters.get("global_pooling"), self.parameters.get("adaptive")):
+            return []
+        return [self.parameters[key] for axis in "dhw" if (key := f"{name}_{axis}") in self.parameters]
+
 
 @dataclass(frozen=True)
 class BlobInfo:

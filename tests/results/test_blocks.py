@@ -4,8 +4,8 @@ import random
 import pytest
 
 from layerscope.app.session import tasks
+from layerscope.engine.model.blocks import find_blocks
 from layerscope.engine.model.spec import Spec
-from layerscope.engine.results.blocks import find_blocks
 from layerscope.engine.results.run import LayerInfo, ModelInfo
 
 

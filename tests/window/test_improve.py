@@ -39,7 +39,7 @@ def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its
     assert desk.session.baseline == after.baseline == str(Path(after.subject.path).with_name("original.param"))
     [(index, changes)] = desk.bench.graph.scene.changes.items()
     assert after.info.layers[index].name == "conv"
-    assert list(map(str, changes)) == ["activation_type none → relu", 'removed ReLU "relu"']
+    assert list(map(str, changes)) == ["activation identity → relu", 'removed ReLU "relu"']
     assert desk.notice("masks").startswith("Optimized")
 
     for name in ("lone.bin", "other.param", "old.param", "old.bin"):

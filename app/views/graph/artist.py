@@ -8,13 +8,13 @@ from itertools import pairwise
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPolygonF
 
+from ....engine.model.blocks import INPUT
 from ....engine.model.changes import Edit
-from ....engine.results.blocks import INPUT
 from ....engine.results.run import Kind
 from ....engine.support.errors import Severity
 from ...widgets.figures import printable
 from ...widgets.theme import ink_on, mix, theme
-from .diagram import TAG_GAP, Area, Diagram
+from .diagram import CAPTION_HEIGHT, TAG_GAP, Area, Diagram
 from .layout import Point
 from .scene import Focus, Scene
 
@@ -137,6 +137,7 @@ class Artist:
         """Paints what lies in `area`. The painter must already use the diagram's coordinates."""
         area = area.grown(REACH)
         cards, links = self.diagram.cards_in(area), self.diagram.links_in(area)
+        self.draw_sections(painter)
         if zoom < TITLES or len(cards) > _MOST_DETAILED:
             self.sketch(painter, cards, links, zoom)
         else:
@@ -146,6 +147,15 @@ class Artist:
                 self.draw_links(painter, links, zoom)
                 self.draw_labels(painter, links, zoom)
             self.draw_cards(painter, cards, zoom)
+
+    def draw_sections(self, painter: QPainter) -> None:
+        for name, area in self.diagram.sections:
+            box = rectangle(area)
+            painter.setPen(_NO_PEN)
+            painter.setBrush(mix(self.palette.canvas, self.palette.muted, 0.09))
+            painter.drawRoundedRect(box, 2 * _RADIUS, 2 * _RADIUS)
+            heading = QRectF(box.left() + 12, box.top() + 3, box.width() - 24, 18)
+            draw_text(painter, heading, name.capitalize(), self.palette.muted, 13, bold=True)
 
     def solid_colour(self, card: int) -> QColor:
         layer, output = self.diagram.cards[card]
@@ -291,14 +301,19 @@ class Artist:
         if layer.index == self.focus.layer:
             self._outline(painter, card, palette.accent, zoom, 3)
         inner = box.adjusted(_PADDING, 0, -_PADDING, 0)
-        title, name = (block.name, block.place) if block else (layer.type, layer.name)
+        title, name = layer.type, layer.name
+        if block:
+            title, name = block.name, block.place if block.name == block.kind else block.kind
         if zoom >= LABELS:
             outputs = self.scene.model.layers[block.layers[-1]].outputs[:1] if block else layer.outputs
             shape = self.scene.shape_of(outputs[0]) if outputs and not (block and block.kind == INPUT) else ""
             shape += ", …" if shape and len(outputs) > 1 else ""
             quiet = mix(ink, fill, 0.24)
-            self._draw_row(painter, inner.adjusted(0, 4, 0, -19), title, colouring.figure(layer.index), ink, True)
-            self._draw_row(painter, inner.adjusted(0, 20, 0, -4), name, shape, quiet, False)
+            line = QRectF(inner.left(), inner.top() + 4, inner.width(), 17)
+            self._draw_row(painter, line, title, colouring.figure(layer.index), ink, True)
+            if caption := self.diagram.captions.get(layer.index):
+                draw_text(painter, line.translated(0, CAPTION_HEIGHT + 1), caption, ink, 11)
+            self._draw_row(painter, line.translated(0, box.height() - 24.5), name, shape, quiet, False)
         else:
             figure = colouring.figure(layer.index) if colouring.is_scale else ""
             draw_text(painter, inner, figure or title, ink, 22, align=_CENTRE)

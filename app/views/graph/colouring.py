@@ -8,7 +8,7 @@ from enum import Enum
 from PySide6.QtGui import QColor
 
 from ....engine.config import baseline_name
-from ....engine.results.blocks import Block
+from ....engine.model.blocks import Block
 from ....engine.results.comparison import Comparison
 from ....engine.results.matrix import memory_of
 from ....engine.results.run import ModelInfo, Step

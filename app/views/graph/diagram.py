@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ....engine.ir.tensor import Array
-from ....engine.results.blocks import MOST_READERS, Block
+from ....engine.model.blocks import Block
 from ....engine.results.run import ModelInfo
 from ....engine.support.phrases import counted
 from ...widgets.slices import Sliced
+from .captions import caption
 from .layout import Box, Point, Wire, arrange, assign_rows, tangling_wires
-from .layout_columns import arrange_in_columns
+from .layout_columns import HEADING, arrange_in_columns
 
 if TYPE_CHECKING:
     import networkx as nx
 
 CARD_HEIGHT = 40
+CAPTION_HEIGHT = 14  # what a card gains for a layer's kernel, stride and activation
 PILL_HEIGHT = 22
 TAG_HEIGHT = 15
 TAG_GAP = 14  # between a card and its tags
@@ -27,9 +29,11 @@ MOST_TAGS = 4  # on one side of a card
 _LETTER_WIDTH = 6.8  # an estimate: the painter elides what does not fit
 _SHAPE_ROOM = 96
 _MARGIN, _OVERVIEW_MARGIN = 40, 12
-_BLOCK_WIDTH = 220
+_FIGURE_ROOM = 76
+_NARROWEST_BLOCK, _WIDEST_BLOCK = 200, 290
+_SECTION_MARGIN = 9
+_MOST_READERS = 4  # in an overview, the links of a blob with more are faint
 _MOST_IN_OVERVIEW = 36  # cards
-_MOST_PILLS = 3  # while blocks are folded, more outputs than this share one card
 
 
 class Area(NamedTuple):
@@ -86,6 +90,8 @@ class Diagram:
     card_of: dict[int, int] = field(default_factory=dict)  # by layer; a folded Split has its source's
     blocks: dict[int, Block] = field(default_factory=dict)  # the folded ones, by the layer that stands for each
     is_overview: bool = False  # laid out to fill the pane
+    captions: dict[int, str] = field(default_factory=dict)  # by layer, for the cards that have one
+    sections: list[tuple[str, Area]] = field(default_factory=list)  # an overview's backbone, neck and heads
     faint: set[int] = field(default_factory=set)  # an overview's links of a blob that many cards read
     tags: dict[int, list[Tag]] = field(default_factory=dict)  # by card
     areas: list[Area] = field(default_factory=list)  # of the cards
@@ -163,21 +169,26 @@ def build(
     diagram, order = Diagram(), list[int]()
     for block in blocks:
         if not block.is_layer and block.span not in opened:
-            diagram.blocks[max(block.layers, key=lambda layer: model.layers[layer].weight_bytes)] = block
+            diagram.blocks[block.typical] = block
         order += block.layers
         yield
     yield from _add_cards_and_links(diagram, model, folded, order if diagram.blocks else range(len(model.layers)))
+    width = _block_width(diagram.blocks.values()) if diagram.blocks else _card_width(model)
     if diagram.blocks and len(diagram.cards) <= _MOST_IN_OVERVIEW:
-        diagram.is_overview, boxes = True, [_box(card, _BLOCK_WIDTH, ()) for card in diagram.cards]
-        layout = arrange_in_columns(boxes, [Wire(link.source, link.target, 0) for link in diagram.links], pane)
+        diagram.is_overview, boxes = True, [_box(diagram, card, width, ()) for card in diagram.cards]
+        section_of = {layer: block.section for block in blocks for layer in block.layers}
+        sections = [blocks[-1].section if card.output else section_of[card.layer] for card in diagram.cards]
+        wires = [Wire(link.source, link.target, 0) for link in diagram.links]
+        layout = arrange_in_columns(boxes, wires, pane, sections)
         diagram.routes = dict(enumerate(layout.routes))
         readers = Counter(link.blobs[0] for link in diagram.links)
         sources = Counter(link.target for link in diagram.links)
         for at, (source, target, blobs, _) in enumerate(diagram.links):
             crowd = sources[target] if diagram.cards[target].output else readers[blobs[0]]
-            if crowd > MOST_READERS and target != source + 1:
+            if crowd > _MOST_READERS and target != source + 1:
                 diagram.faint.add(at)
         yield from _store_areas(diagram, boxes, layout.centres)
+        _add_sections(diagram, sections)
         return diagram
     forward: dict[int, Wire] = {}
     bundles: dict[tuple[int, str], int] = {}
@@ -191,9 +202,9 @@ def build(
     yield from _add_tags(diagram, [index for index in range(len(diagram.links)) if index not in drawn])
     placed = {wire.source for wire in drawn.values()} | {wire.target for wire in forward.values()}
     rows = [row if card in placed else 0 for card, row in enumerate(rows)]
-    width, boxes = _BLOCK_WIDTH if diagram.blocks else _card_width(model), []
+    boxes = []
     for index, card in enumerate(diagram.cards):
-        boxes.append(_box(card, width, diagram.tags.get(index, ())))
+        boxes.append(_box(diagram, card, width, diagram.tags.get(index, ())))
         yield
     layout = yield from arrange(boxes, rows, list(drawn.values()))
     diagram.routes = dict(zip(drawn, layout.routes, strict=True))
@@ -231,10 +242,12 @@ def _add_cards_and_links(
         else:
             card, blobs, splits = add(Card(stand_ins.get(layer.index, layer.index)), layer.inputs), (), ()
         diagram.card_of[layer.index] = card
+        if layer.index not in stand_ins and (text := caption(layer)):
+            diagram.captions[layer.index] = text
         origins.update((blob, Link(card, card, (*blobs, blob), splits)) for blob in layer.outputs)
         yield
     pills = [(blob, [blob]) for blob in model.outputs if blob in origins]
-    if diagram.blocks and len(pills) > _MOST_PILLS:
+    if diagram.blocks and len(pills) > 1:  # they share a card
         pills = [(counted(len(pills), "output"), [blob for blob, _ in pills])]
     for name, outputs in pills:
         add(Card(diagram.cards[origins[outputs[-1]].source].layer, name), outputs)
@@ -270,12 +283,17 @@ def _card_width(model: ModelInfo) -> float:
     return 2 * round(min(max(usual * _LETTER_WIDTH + _SHAPE_ROOM, 170), 250) / 2)
 
 
-def _box(card: Card, width: float, tags: Sequence[Tag]) -> Box:
+def _block_width(blocks: Iterable[Block]) -> float:
+    longest = max(len(block.name) for block in blocks)
+    return 2 * round(min(max(longest * _LETTER_WIDTH + _FIGURE_ROOM, _NARROWEST_BLOCK), _WIDEST_BLOCK) / 2)
+
+
+def _box(diagram: Diagram, card: Card, width: float, tags: Sequence[Tag]) -> Box:
     left, right = (
         max((tag.width + TAG_GAP for tag in tags if tag.incoming is incoming), default=0) for incoming in (True, False)
     )
     if card.output is None:
-        return Box(width, CARD_HEIGHT, left, right)
+        return Box(width, CARD_HEIGHT + (CAPTION_HEIGHT if card.layer in diagram.captions else 0), left, right)
     return Box(min(max(len(card.output) * _LETTER_WIDTH + 28, 76), width), PILL_HEIGHT, left, right)
 
 
@@ -295,6 +313,16 @@ def _store_areas(diagram: Diagram, boxes: Sequence[Box], centres: Sequence[Point
         everything = np.vstack([diagram.card_areas + beside, diagram.link_areas])
         corners = np.nanmin(everything[:, :2], axis=0).tolist() + np.nanmax(everything[:, 2:], axis=0).tolist()
         diagram.bounds = Area(*corners).grown(_OVERVIEW_MARGIN if diagram.is_overview else _MARGIN)
+
+
+def _add_sections(diagram: Diagram, names: Sequence[str]) -> None:
+    """Gives each named section an area behind its cards, with room for its name. `names` are by card."""
+    top, bottom = diagram.bounds.top - HEADING + _OVERVIEW_MARGIN, diagram.bounds.bottom
+    for name in filter(None, dict.fromkeys(names)):
+        areas = [area for area, own in zip(diagram.areas, names, strict=True) if own == name]
+        left, right = min(area.left for area in areas), max(area.right for area in areas)
+        diagram.sections.append((name, Area(left - _SECTION_MARGIN, top - 4, right + _SECTION_MARGIN + 2, bottom - 4)))
+        diagram.bounds = diagram.bounds._replace(top=top - 8)
 
 
 def _overlapping(areas: Array, area: Area) -> list[int]:

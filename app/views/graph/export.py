@@ -68,6 +68,7 @@ def _paint(scene: Scene, legend: Legend, device: QPaintDevice, width: float, sca
         painter.translate(_MARGIN, _MARGIN)
         legend.draw(painter, inner := width - 2 * _MARGIN)
         painter.translate(inner / 2 - diagram.bounds.centre[0], legend.height_at(inner) - diagram.bounds.top)
+        artist.draw_sections(painter)
         passes = [(artist.draw_links, links), (artist.draw_labels, links), (artist.draw_cards, cards)]
         if scale < TITLES:
             passes = [

@@ -58,7 +58,7 @@ class Scene:
             return tooltip("An output of the model", self.shape_of(card.output), title=printable(card.output))
         if block := self.diagram.blocks.get(card.layer):
             types = Counter(self.model.layers[layer].type for layer in block.layers)
-            lines = [f"{len(block.layers):,} of the {block.place}"]
+            lines = [block.place if block.name == block.kind else f"{block.kind}, {block.place}"]
             lines += _shortened([f"{count:,} {printable(name)}" for name, count in types.most_common()])
             lines += _shortened([problem.message for problem in self.problems.get(card.layer, ())])
             lines += _shortened([printable(f"{x.name}: {x.edit}") for x in self.changes.get(card.layer, ())])

@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction, QKeySequence, QResizeEvent, QShortcut
 from PySide6.QtWidgets import QFileDialog, QMenu, QStackedLayout, QToolButton, QWidget
 
-from ....engine.results.blocks import MOST_UNFOLDED, Outline
+from ....engine.model.blocks import MOST_UNFOLDED, Outline
 from ....engine.results.matrix import memory_of
 from ....engine.results.run import ModelInfo
 from ....engine.support.errors import Error

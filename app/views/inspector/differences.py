@@ -2,24 +2,29 @@
 
 from os.path import basename
 
-from ....engine.model.changes import Diff, Edit
+from ....engine.model.changes import Diff, Edit, LayerChange
 from ...widgets.figures import printable
-from .page import MOST_ROWS, WIDE_NAME_SHARE, Page
+from .page import MOST_ROWS, Page
 
-_LONGEST_NAME = 20
+_NAME_SHARE = 48
+_LONGEST_NAME, _LONGEST_CHANGE = 20, 40
 
 
 def add_differences(page: Page, diff: Diff) -> None:
-    page.section(f"Since {basename(diff.old)}", WIDE_NAME_SHARE)
+    page.section(f"Since {basename(diff.old)}", _NAME_SHARE)
     page.line(f"{diff.summary.capitalize()}.")
     for change in diff.listed[:MOST_ROWS]:
-        what = (
-            ", ".join(x.what.partition("[")[0] for x in change.details) if change.edit is Edit.CHANGED else change.edit
-        )
-        page.pair(printable(change.name, _LONGEST_NAME), what, link=f"layer:{change.near}")
+        page.pair(printable(change.name, _LONGEST_NAME), _brief(change), link=f"layer:{change.near}")
     page.more(len(diff.listed))
     for note in diff.notes:
         page.line(note)
+
+
+def _brief(change: LayerChange) -> str:
+    if change.edit is not Edit.CHANGED:
+        return change.edit
+    text = str(change)
+    return text if len(text) <= _LONGEST_CHANGE else ", ".join(detail.what for detail in change.details)
 
 
 def add_layer_differences(page: Page, diff: Diff, layer: int) -> None:

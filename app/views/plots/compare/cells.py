@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PySide6.QtGui import QColor
 
-from .....engine.results.blocks import Block, Outline
+from .....engine.model.blocks import Block, Outline
 from .....engine.results.change import change_between
 from .....engine.results.comparison import Comparison, Entry
 from .....engine.results.matrix import Measure

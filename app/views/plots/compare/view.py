@@ -6,7 +6,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMenu, QStackedWidget
 
 from .....engine.judge.advice import Advice, advice
-from .....engine.results.blocks import Outline
+from .....engine.model.blocks import Outline
 from .....engine.results.comparison import Entry
 from .....engine.results.matrix import NOISE, Measure, headers
 from .....engine.results.run import ModelInfo, Run
