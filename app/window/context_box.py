@@ -16,7 +16,8 @@ class ContextBox(QWidget):
 
     def __init__(self, context: Context) -> None:
         super().__init__()
-        self.length = QSpinBox(minimum=1, maximum=_MOST_TOKENS, suffix=" tokens", keyboardTracking=False)
+        self.length = QSpinBox(minimum=1, maximum=_MOST_TOKENS, suffix=" tokens")
+        self.length.setKeyboardTracking(False)
         self.length.setAccessibleName("Context length")
         self.length.setStepType(QSpinBox.StepType.AdaptiveDecimalStepType)
         self.phase, self.meaning = ChoiceBox("Prefill or decoding", 8), label("", "caption")

@@ -66,7 +66,7 @@ def _is_crossing(layer: Layer) -> bool:
 
 def _grown(model: Model) -> dict[str, tuple[str, int]]:
     """Returns, for each cache that grows, the blob that it becomes and the axis of the tokens."""
-    grown = {}
+    grown: dict[str, tuple[str, int]] = {}
     for layer in _cached_attention(model):
         if not _is_crossing(layer):
             grown |= {cache: (new, -2) for cache, new in zip(layer.inputs[-2:], layer.outputs[1:], strict=True)}

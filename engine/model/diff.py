@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 import numpy as np
 
 from ..ir.tensor import format_shape
+from ..ops.base import LayerFault
 from ..support.phrases import counted, listed
 from ..support.progress import Progress, portion, silent
 from .changes import Detail, Diff, Edit, LayerChange
@@ -61,12 +62,17 @@ def _checksum(block: Weights) -> int | None:
 
 def _written(layer: Layer) -> dict[str, str]:
     """Returns the parameters that the file gives, other than at their defaults."""
-    op = layer.op
-    return {
-        name: spelt_setting(value)
-        for name, value in settings_of(layer).items()
-        if name not in _IMPLIED and not (op and name in op.declared() and value == op.default_of(op.declared()[name]))
-    }
+    settings = settings_of(layer).items()
+    return {name: spelt_setting(x) for name, x in settings if name not in _IMPLIED and not _is_default(layer, name, x)}
+
+
+def _is_default(layer: Layer, name: str, value: object) -> bool:
+    if layer.op is None or name not in layer.op.declared():
+        return False
+    try:
+        return bool(value == layer.op.default_of(layer.op.declared()[name]))
+    except LayerFault:  # it has no default that works
+        return False
 
 
 def _details(match: Match, before: Side, after: Side, old: Layer, new: Layer) -> Iterator[Detail]:

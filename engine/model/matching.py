@@ -68,7 +68,23 @@ def match_by_places(old: Model, new: Model, places: Mapping[int, Sequence[int]])
         layer = old.layers[index]
         if heirs := [new.layers[at] for at in indices if at not in match.old_of]:
             match.add(layer, max(heirs, key=lambda heir: (heir.name == layer.name, heir.type == layer.type)))
+    # A rewrite drops every Split, and makes new ones where they are needed.
+    old_splits, new_splits = _lone_splits(old, match.new_of), _lone_splits(new, match.old_of)
+    for (writer, output), split in old_splits.items():
+        if heir := new_splits.get((match.new_of.get(writer, -1), output)):
+            match.add(split, heir)
     return match
+
+
+def _lone_splits(model: Model, matched: Mapping[int, int]) -> dict[tuple[int, int], Layer]:
+    """Returns the unmatched Splits, by the index of the matched layer that they copy and the number of its output."""
+    traced, splits = _traced(model, matched), {}
+    for layer in model.layers:
+        if layer.type == "Split" and layer.index not in matched and layer.inputs:
+            blob = traced.get(layer.inputs[0], layer.inputs[0])
+            if writer := model.producers.get(blob):
+                splits[writer.index, writer.outputs.index(blob)] = layer
+    return splits
 
 
 def best_match(old: Side, new: Side) -> Match:
@@ -122,10 +138,11 @@ class _Matcher:
     def pair_by_contents(self) -> None:
         """Begins with the layers whose weights are unique and with the inputs, and spreads to their neighbours."""
         old, new = self._old.model, self._new.model
-        weighted = [[layer for layer in model.layers if layer.blocks] for model in (old, new)]
+        olds, news = ([layer for layer in model.layers if layer.blocks] for model in (old, new))
         for key in (_whole, _form):
-            self._pair(*weighted, key=key, only_unique=True)
-        self._pair(*([layer for layer in model.layers if layer.type == "Input"] for model in (old, new)), key=_type)
+            self._pair(olds, news, key, only_unique=True)
+        olds, news = ([layer for layer in model.layers if layer.type == "Input"] for model in (old, new))
+        self._pair(olds, news, _type)
         spread = self._spread_exactly(0)
         for reach, key in ((_FURTHEST, _whole), (1, _form), (_FURTHEST, _form), (1, _type)):
             for pair in self._pairs:  # it grows meanwhile

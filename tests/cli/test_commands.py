@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import asking
 import numpy as np
@@ -27,6 +28,7 @@ PROMISED_FLAGS = {
     "open": f"{SPEC_FLAGS} --sample",
     "devices": "--add --remove --library",
     "info": f"{SPEC_FLAGS} --json -c --config",
+    "diff": "--json --plugin",
     "run": f"{SPEC_FLAGS} -c --config --out",
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all --all-probes "
     "--csv --json --trace --html --against --max-slowdown --require --pictures",
@@ -93,6 +95,18 @@ def test_info_says_what_shape_it_assumed_and_fails_on_a_wrong_one(command):
     status, out, err = command("info bare.param --shape 5x8x8")
     assert (status, "Convolution" in out) == (2, True)
     assert 'bare.param:4: Convolution "a" expects 3 input channels' in err
+
+
+def test_diff_prints_and_saves_the_changes_and_spares_the_models(command):
+    write_graph(Path("old.param"), "Input x >x", "ReLU kept x>a", "ReLU [red]act a>y")
+    write_graph(Path("new.param"), "Input x >x", "ReLU kept x>a", "ReLU [red]act a>y 0=0.1")
+    status, out, _ = command("diff old.param new.param --json d.json")
+    assert status == 0
+    assert out.splitlines()[:2] == ['~ ReLU "[red]act" (layer 2) changed', "    slope: 0 → 0.1"]
+    [change] = json.loads(Path("d.json").read_text())["changes"]
+    assert change["details"] == [{"what": "slope", "old": "0", "new": "0.1", "note": ""}]
+    assert command("diff old.param new.param --json old.param")[0] == 2
+    assert "no layer differs" in command("diff old.param old.param")[1]
 
 
 def test_run_writes_the_blobs_that_are_asked_for(command):

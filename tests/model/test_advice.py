@@ -98,6 +98,12 @@ def test_a_depth_of_one_and_the_old_squeeze_run_as_in_ncnn(tmp_path, line, confi
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+def test_a_layer_that_only_holds_settings_is_no_error(tmp_path):
+    workload = opened(tmp_path, ("SherpaMetaData meta > 0=2", source((3, 4, 4)), "ReLU r x>y"))
+    assert not workload.info.errors
+    np.testing.assert_equal(in_ncnn(workload.model, x := noise((3, 4, 4))), np.maximum(x, 0))
+
+
 def test_a_grey_picture_still_loses_its_batch(tmp_path):
     assert opened(tmp_path, (X, conv("c", "x", 1, 4)), InputSpec(shape=(1, 1, 8, 8))).info.blobs["x"].shape == (1, 8, 8)
 

@@ -92,3 +92,15 @@ def test_published_models_open_as_a_few_legible_cards(desk, shared, name):
     assert len(areas) <= 30
     assert canvas.zoom >= 0.75
     assert all(canvas.visible.holds(*area[:2]) and canvas.visible.holds(*area[2:]) for area in areas)
+
+
+def test_cards_show_kernels_and_an_overview_names_its_sections(graph, tmp_path):
+    lines = [f"Convolution c{n} b{n} > b{n + 1}" for n in range(44)]
+    info = model("Input x > b0", *lines, "Convolution boxes b44 > boxes", "Convolution scores b44 > scores")
+    settings = {"kernel_w": "3", "kernel_h": "1", "stride_w": "2", "stride_h": "2", "activation": "leaky relu"}
+    info = with_layer(info, 1, parameters=settings, type="Deconvolution")
+    diagram = graph.show(info).diagram
+    assert {"1×3, stride 2, leaky ReLU", "Backbone", "Heads"} <= set(graph.texts(tmp_path))
+    areas = dict(diagram.sections)
+    assert areas["backbone"].right < areas["heads"].left
+    assert areas["heads"].holds(*diagram.areas[diagram.card_of[45]].centre)

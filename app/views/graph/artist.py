@@ -8,7 +8,6 @@ from itertools import pairwise
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPainterPath, QPen, QPolygonF
 
-from ....engine.model.blocks import INPUT
 from ....engine.model.changes import Edit
 from ....engine.results.run import Kind
 from ....engine.support.errors import Severity
@@ -121,6 +120,8 @@ class Shapes:
     def anchor(self, link: int) -> Point:
         """Returns the position of a link's label and marks: just before its target, where links do not overlap."""
         (x0, y0), (x1, y1) = self.diagram.routes[link][-2:]
+        if self.diagram.is_overview:  # whose rows are close, and whose links all end upright
+            return x1, y1 - 12
         return (x1, y1 - 18) if abs(x1 - x0) < 0.01 else ((x0 + x1) / 2, (y0 + y1) / 2)
 
 
@@ -306,7 +307,7 @@ class Artist:
             title, name = block.name, block.place if block.name == block.kind else block.kind
         if zoom >= LABELS:
             outputs = self.scene.model.layers[block.layers[-1]].outputs[:1] if block else layer.outputs
-            shape = self.scene.shape_of(outputs[0]) if outputs and not (block and block.kind == INPUT) else ""
+            shape = self.scene.shape_of(outputs[0]) if outputs and not (block and layer.type == "Input") else ""
             shape += ", …" if shape and len(outputs) > 1 else ""
             quiet = mix(ink, fill, 0.24)
             line = QRectF(inner.left(), inner.top() + 4, inner.width(), 17)

@@ -27,6 +27,7 @@ TAG_HEIGHT = 15
 TAG_GAP = 14  # between a card and its tags
 MOST_TAGS = 4  # on one side of a card
 _LETTER_WIDTH = 6.8  # an estimate: the painter elides what does not fit
+_BOLD_LETTER_WIDTH = 7.7
 _SHAPE_ROOM = 96
 _MARGIN, _OVERVIEW_MARGIN = 40, 12
 _FIGURE_ROOM = 76
@@ -285,7 +286,7 @@ def _card_width(model: ModelInfo) -> float:
 
 def _block_width(blocks: Iterable[Block]) -> float:
     longest = max(len(block.name) for block in blocks)
-    return 2 * round(min(max(longest * _LETTER_WIDTH + _FIGURE_ROOM, _NARROWEST_BLOCK), _WIDEST_BLOCK) / 2)
+    return 2 * round(min(max(longest * _BOLD_LETTER_WIDTH + _FIGURE_ROOM, _NARROWEST_BLOCK), _WIDEST_BLOCK) / 2)
 
 
 def _box(diagram: Diagram, card: Card, width: float, tags: Sequence[Tag]) -> Box:
@@ -322,7 +323,8 @@ def _add_sections(diagram: Diagram, names: Sequence[str]) -> None:
         areas = [area for area, own in zip(diagram.areas, names, strict=True) if own == name]
         left, right = min(area.left for area in areas), max(area.right for area in areas)
         diagram.sections.append((name, Area(left - _SECTION_MARGIN, top - 4, right + _SECTION_MARGIN + 2, bottom - 4)))
-        diagram.bounds = diagram.bounds._replace(top=top - 8)
+    if diagram.sections:
+        diagram.bounds = diagram.bounds._replace(top=top - 8, left=diagram.bounds.left - _SECTION_MARGIN)
 
 
 def _overlapping(areas: Array, area: Area) -> list[int]:

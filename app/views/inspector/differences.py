@@ -6,6 +6,7 @@ from ....engine.model.changes import Diff, Edit, LayerChange
 from ...widgets.figures import printable
 from .page import MOST_ROWS, Page
 
+_MOST_LISTED = 6
 _NAME_SHARE = 48
 _LONGEST_NAME, _LONGEST_CHANGE = 20, 40
 
@@ -13,9 +14,10 @@ _LONGEST_NAME, _LONGEST_CHANGE = 20, 40
 def add_differences(page: Page, diff: Diff) -> None:
     page.section(f"Since {basename(diff.old)}", _NAME_SHARE)
     page.line(f"{diff.summary.capitalize()}.")
-    for change in diff.listed[:MOST_ROWS]:
+    for change in diff.listed[:_MOST_LISTED]:
         page.pair(printable(change.name, _LONGEST_NAME), _brief(change), link=f"layer:{change.near}")
-    page.more(len(diff.listed))
+    if len(diff.listed) > _MOST_LISTED:
+        page.line(f"and {len(diff.listed) - _MOST_LISTED:,} more, in the Layers table")
     for note in diff.notes:
         page.line(note)
 

@@ -224,7 +224,8 @@ class LayerTable(View):
         measure, rows = self.fontMetrics().horizontalAdvance, self.table.all_rows
         some = [*rows[:_ROWS_MEASURED], *rows[:: max(1, len(rows) // _ROWS_MEASURED)]]
         for key in self.table.keys:
-            widest = 2 * _WIDEST if self.grouping.currentIndex() or key == DIFFERENCE else _WIDEST
+            is_wide = self.grouping.currentIndex() or (key == DIFFERENCE and not self.state.current)
+            widest = 2 * _WIDEST if is_wide else _WIDEST
             item = TABLE_COLUMNS[key]
             if key == DIFFERENCE:
                 texts = sorted(filter(None, (line.difference for line in rows)), key=len)[-4:]

@@ -6,6 +6,6 @@ that it reads, so folding any of them leaves a graph without cycles.
 """
 
 from .folding import find_blocks
-from .outline import INPUT, MOST_UNFOLDED, Block, Outline
+from .outline import MOST_UNFOLDED, Block, Outline
 
-__all__ = ["INPUT", "MOST_UNFOLDED", "Block", "Outline", "find_blocks"]
+__all__ = ["MOST_UNFOLDED", "Block", "Outline", "find_blocks"]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...support.phrases import counted
 from . import kinds
 from .groups import Group, joined, one_period, repeated
 from .naming import Names, outline_from
@@ -27,7 +26,7 @@ def find_blocks(model: DescribedModel) -> Pausing[Outline]:
     names, units = Names(nodes), (yield from units_of(nodes))
     inputs = [Group(INPUT, [unit]) for unit in units if unit.kind == INPUT]
     if len(inputs) > _MOST_INPUTS:
-        inputs = [Group(INPUT, units[: len(inputs)], title=counted(len(inputs), "input layer"))]
+        inputs = [Group(INPUT, units[: len(inputs)], title="inputs")]
     sections, endings = dict[str, list[Group]](), list[Group]()
     for name, members in sections_of(units).items():
         members = [unit for unit in members if unit.kind != INPUT]

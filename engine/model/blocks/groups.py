@@ -68,7 +68,11 @@ def joined(parts: Sequence[Group]) -> Group:
     group = Group(largest[0], units, parts, counts[largest[0]])
     if len(sizes) > 1:
         title = " + ".join(kind.removesuffix(" block") for kind in sizes if kind in largest)
-        return replace(group, title=title if len(sizes) == len(largest) else f"{title} + …", is_mixed=True)
+        if len(sizes) > len(largest):
+            title += " + …"
+        elif counts[largest[0]] == counts[largest[1]] > 1:
+            title = f"{group.count} × ({title})"
+        return replace(group, title=title, is_mixed=True)
     resizing = next((unit.resizing for unit in units if unit.resizing and unit.kind != group.kind), 0)
     if resizing and not any(unit.resizing and unit.kind == group.kind for unit in units):
         way = "upsample" if resizing > 0 else "downsample"
