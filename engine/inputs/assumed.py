@@ -34,11 +34,12 @@ class Assumed:
         return list(islice((x.shapes for x in guesses if x.fits and x.shapes != self.shapes), _MOST_OTHERS))
 
     def warning(self, model: Model, shapes: Mapping[str, Shape], others: list[dict[str, Shape]]) -> Problem:
-        empty = " The caches are empty, as in a prefill." * (EMPTY in shapes.values())
+        empty = " The caches are empty, as in a prefill." if EMPTY in shapes.values() else ""
         message = f"Assumed the input {spelt(self.shapes, model)}, {self.reason}.{empty}"
         first = next(blob for blob in model.inputs if blob in self.shapes)
         sizes = ", ".join(format_shape(other[first]) for other in others if first in other)
-        also = f"Also possible{f' for {first}' * (len(self.shapes) > 1)}: {sizes}. " * bool(sizes)
+        whose = f" for {first}" if len(self.shapes) > 1 else ""
+        also = f"Also possible{whose}: {sizes}. " if sizes else ""
         return Problem(Severity.WARNING, str(model.path), message, f"{also}Give the shape that your app uses.")
 
 
@@ -56,7 +57,7 @@ def assume(model: Model, known: Mapping[str, Shape], sized: Mapping[str, Size], 
     if first and (guess.fits or not photos):
         if len(guess.shapes) > len({*sized, *photos}):
             return Assumed(guess.shapes, "to go with the given size")
-        return Assumed(guess.shapes, "the photo's own size" * bool(photos), follows_photo=bool(photos))
+        return Assumed(guess.shapes, "the photo's own size" if photos else "", follows_photo=bool(photos))
     if first:
         guess = guesser.best(sizes_near(*first))
     if not guess.fits:

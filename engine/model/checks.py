@@ -59,7 +59,7 @@ def version_warnings(model: Model, shapes: Mapping[str, Shape]) -> list[Problem]
         is_known = all(UNKNOWN not in shapes.get(blob, (UNKNOWN,)) for blob in (*layer.inputs, *layer.outputs))
         if layer.op and is_known and (text := layer.op.version_warning(*(shapes[blob] for blob in layer.inputs))):
             found.append((layer, text))
-    more = f" So it is with {counted(len(found) - 1, 'more layer')}." * (len(found) > 1)
+    more = f" So it is with {counted(len(found) - 1, 'more layer')}." if len(found) > 1 else ""
     advice = "Check the version in your app: an older one gives other values."
     return [
         Problem(Severity.WARNING, str(model.path), f"{x} {text}.{more}", advice, x.line, x.offset, x.index, x.name)

@@ -32,7 +32,9 @@ def expect_channels(shape: Shape, count: int, input: int = 0) -> None:
     if shape[0] != count:
         channels_last = len(shape) == 3 and shape[-1] == count
         advice = "It seems to be in HWC order; put the channels first (CHW)." if channels_last else ""
-        raise LayerFault(f"{count} input channel{'s' * (count != 1)}", shape[0], input, advice, (count, *shape[1:]))
+        raise LayerFault(
+            "1 input channel" if count == 1 else f"{count} input channels", shape[0], input, advice, (count, *shape[1:])
+        )
 
 
 def expect_extent(shape: Shape, axis: int, extent: int, what: str, input: int = 0) -> None:

@@ -58,7 +58,7 @@ class Gemm(WithMatrices):
         self._operands = 2 - self.constant_a - self.constant_b
         self.expect_inputs(self._operands, self._operands + (not self.constant_c))
         self._stores_c = self.constant_c and self.c_layout is not BiasLayout.NONE
-        for name in "mk" * self.constant_a + "nk" * self.constant_b:
+        for name in ("mk" if self.constant_a else "") + ("nk" if self.constant_b else ""):
             if getattr(self, name) < 1:
                 raise self.fault(name, "at least 1 for a stored matrix")
         if self._stores_c and min(self._stored_c_shape()) < 1:

@@ -83,9 +83,9 @@ class Reshape(_Reshaping):
             raise LayerFault("positive extents, of which one may be -1", "x".join(map(str, wanted)))
         known = abs(prod(shape))
         if prod(x) % known if -1 in shape else prod(x) != known:
-            expected = f"{'a multiple of ' * (-1 in shape)}{known} values, for the shape {format_shape(tuple(shape))}"
+            expected = f"{known} values, for the shape {format_shape(tuple(shape))}"
             if -1 in shape:
-                raise LayerFault(expected, prod(x), 0)
+                raise LayerFault(f"a multiple of {expected}", prod(x), 0)
             raise LayerFault(expected, prod(x), 0, needs=(known,))
         shape = [prod(x) // known if extent == -1 else extent for extent in shape]
         if self.output_batch_axis != _NO_BATCH_AXIS:

@@ -300,3 +300,9 @@ def test_a_photo_in_a_folder_of_inputs_is_not_replaced(command, tmp_path):
     Image.new("RGB", (8, 8)).save("photos/a.png")
     status, _, err = command("profile net.param --input photos --html photos/a.png")
     assert (status, "this command reads it" in err) == (2, True)
+
+
+def test_a_decoders_time_is_also_given_in_tokens_a_second(command):
+    write_graph(Path("llm.param"), "Input x >x", "Input kv >k,v", "MultiHeadAttention a x,k,v>y,k2,v2 0=8 1=2 2=64 7=1")
+    _, out, _ = command("profile llm.param --shape x=1x8 --shape [kv]=2x30x4 --runs 1")
+    assert re.search(r"[\d,.]+ tokens/s, decoding after 30 tokens\.", out)

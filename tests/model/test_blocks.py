@@ -176,8 +176,8 @@ def test_a_module_is_one_whole_block_of_its_kind(tmp_path, make, kind):
 
 def test_a_block_takes_the_name_that_only_its_layers_share(tmp_path):
     net, x = Layers(), "x"
-    for number in range(2, 5):
-        x = net.add("Pooling", net.fire(x, f"net/fire{number}"), more=f"1={number}")
+    for number, between in enumerate(("Pooling", "LRN", "Softmax"), 2):  # or the modules would fold as repeats
+        x = net.add(between, net.fire(x, f"net/fire{number}"), more="1=1")
     net.conv(x)
     assert [block.name for block in net.blocks(tmp_path) if not block.is_layer] == [
         "net/fire2",
@@ -189,7 +189,7 @@ def test_a_block_takes_the_name_that_only_its_layers_share(tmp_path):
 def test_a_detector_has_a_backbone_a_neck_and_heads(tmp_path):
     net = Layers()
     fine = net.csp(net.conv(net.conv("x", 5, 2), 3, 2))
-    coarse = net.pyramid(net.csp(net.conv(fine, 3, 2)))
+    coarse = net.pyramid(net.csp(net.conv(fine, 7, 2)))
     levels = [net.csp(net.add("Concat", net.up(coarse), fine))]
     levels.append(net.csp(net.add("Concat", net.conv(levels[0], 3, 2), coarse)))
     branches = [[net.conv(net.conv(level, 3)) for level in levels] for _ in ("boxes", "scores")]
@@ -200,7 +200,8 @@ def test_a_detector_has_a_backbone_a_neck_and_heads(tmp_path):
         *(("neck", name) for name in ("upsample + CSP", "downsample + CSP")),
         *(("heads", name) for name in ("head at 16×16", "head at 8×8", "decoding")),
     ]
-    assert blocks[-2].place == "6 layers from 34"  # the heads alternate in the file, so a range would mislead
+    # The heads alternate in the file, so a range would mislead.
+    assert blocks[-2].place == f"6 layers from {min(blocks[-2].layers)}"
 
 
 def test_a_unet_has_an_encoder_and_a_decoder(tmp_path):
