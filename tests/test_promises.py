@@ -15,7 +15,7 @@ from layerscope.engine.judge.limits import KEYS
 from layerscope.engine.model.spec import FITS, TASKS
 from layerscope.engine.results.metrics import METRICS
 
-CLASSES = "CustomLayer Decoder EngineError Error InputError Model ModelError Report Runner"
+CLASSES = "CustomLayer Decoder EngineError Error Images InputError Model ModelError Report Runner"
 GUESSED = "task='auto', decoder='auto', value_range=None"
 JUDGED = "baseline='auto', blobs=None"
 FUNCTIONS = {
@@ -40,8 +40,10 @@ METHODS = {
     "CustomLayer.weight_shapes": "self",
     "Decoder.accepts": "self, outputs, height, width",
     "Decoder.decode": "self, outputs, height, width",
+    "Images": "path, shape, mean=(), norm=(), bgr=False, fit='stretch'",
     "Model.with_masks": "self, masks",
     "Report.from_json": "path",
+    "Report.rows": "self",
     "Report.to_csv": "self, path",
     "Report.to_json": "self, path",
     "Runner.__enter__": "self",

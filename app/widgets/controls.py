@@ -194,8 +194,8 @@ class ShortLabel(QLabel):
 class Link(ShortLabel):
     """A short label that can be clicked, or chosen with the keyboard."""
 
-    def __init__(self, clicked: Callable[[], object]) -> None:
-        super().__init__(role="link", cut=Qt.TextElideMode.ElideRight)
+    def __init__(self, clicked: Callable[[], object], cut: Qt.TextElideMode = Qt.TextElideMode.ElideMiddle) -> None:
+        super().__init__(role="link", cut=cut)
         self._clicked = clicked
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)

@@ -23,7 +23,7 @@ class WhatChanged(QFrame):
 
     def __init__(self, state: State) -> None:
         super().__init__()
-        self._state, grid = state, QGridLayout(self)
+        self._state, self._grid = state, (grid := QGridLayout(self))
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setHorizontalSpacing(8)
         grid.setVerticalSpacing(0)
@@ -31,7 +31,6 @@ class WhatChanged(QFrame):
         self.links = {title: [Link(partial(self._select, title, at)) for at in range(_RANKED)] for title in _TITLES}
         self._titles = {title: label(title, "caption") for title in _TITLES}
         for position, title in enumerate(_TITLES):
-            grid.setColumnStretch(position, 1)
             grid.addWidget(self._titles[title], 0, position)
             for line, link in enumerate(self.links[title], 1):
                 link.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
@@ -54,7 +53,8 @@ class WhatChanged(QFrame):
     def _show(self, title: str, amounts: Mapping[int, float], text: Callable[[float], str]) -> None:
         steps = self._state.comparison.current_steps
         self.ranked[title] = [x for x in nlargest(_RANKED, amounts, key=amounts.__getitem__) if amounts[x] > 0]
-        self._titles[title].setEnabled(bool(self.ranked[title]))
+        self._titles[title].setVisible(bool(self.ranked[title]))
+        self._grid.setColumnStretch(_TITLES.index(title), 1 if self.ranked[title] else 0)
         for at, link in enumerate(self.links[title]):
             link.setVisible(at < len(self.ranked[title]))
             if at < len(self.ranked[title]):

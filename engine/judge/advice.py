@@ -9,7 +9,7 @@ from ..results.matrix import NOISE, has_same_inputs, headers
 from ..results.metrics import METRICS, metrics_text
 from ..results.run import Run
 from ..support.phrases import counted
-from ..support.units import format_error, format_time
+from ..support.units import format_error
 from .limits import Limit, unmet, why_unjudged
 
 _MOST_NAMED = 3
@@ -45,19 +45,22 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
     fastest = min(good or pool, key=lambda run: run.time_ms)
     tied = [run for run in good or pool if not change_between(fastest, run).clear]
     best = min(tied, key=lambda run: (max(run.error, NOISE), len(Config.parse(run.config).settings()), run.time_ms))
-    others = [names[id(run)] for run in tied if run is not best]
-    sentences = [f"In speed it ties with {_some(others)}."] if others else []
+    engine = Config.parse(best.config).engine
+    short = {run: name.removeprefix(f"{engine} with ") for run, name in names.items()}
+    ties = _some([short[id(run)] for run in tied if run is not best])
+    gain = _gain(best, pool, short)
+    speed = gain or (f"in speed it ties with {ties}" if ties else "")
+    sentences = [f"In speed it ties with {ties}."] if ties and gain else []
     if not judged:
         reason = why_unjudged(best) or "the runs have different baselines or inputs"
-        headline = f"{names[id(best)]} is the fastest{_speed(best, pool, names)}, but its accuracy cannot be judged."
-        return Advice(headline, " ".join([f"That is because {reason}.", *sentences, *_cautions(best, runs)]))
+        headline = f"The fastest is {names[id(best)]}: {speed}." if speed else f"The fastest is {names[id(best)]}."
+        return Advice(headline, " ".join([*sentences, f"Accuracy cannot be judged: {reason}.", *_cautions(best, runs)]))
     if rejected := [run for run in judged if unmet(run, limits)]:
         rival = min(rejected, key=lambda run: run.time_ms)
         is_faster = rival.time_ms < best.time_ms and change_between(best, rival).clear
-        sentences.append(
-            f"{names[id(rival)]} is {'faster, but' if is_faster else 'no faster, and'} {_loss(rival, limits)}."
-        )
-    headline = f"Ship {names[id(best)]}{_speed(best, pool, names)}, and {_kept(best)}."
+        verdict = "faster, but" if is_faster else "no faster, and"
+        sentences.append(f"{short[id(rival)]} is {verdict} {_loss(rival, limits)}.")
+    headline = f"Ship {names[id(best)]}: {', and '.join(filter(None, (speed, _kept(best))))}."
     return Advice(headline, " ".join([*sentences, *_cautions(best, runs)]), best)
 
 
@@ -74,7 +77,7 @@ def _names(runs: Sequence[Run]) -> list[str]:
     names = []
     for run, words in zip(runs, headers(runs), strict=True):
         engine = Config.parse(run.config).engine
-        rest = [word for word in words if word and word != engine and not word.endswith(" auto")]
+        rest = [word for word in words if word and word != engine and not word.endswith((" auto", " off"))]
         names.append(f"{engine} with {' '.join(rest)}" if rest else engine)
     return names
 
@@ -82,21 +85,21 @@ def _names(runs: Sequence[Run]) -> list[str]:
 def _some(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMED:
         return f"{names[0]}, {names[1]} and {len(names) - 2} more"
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def _plainest(runs: Sequence[Run]) -> Run:
     return min(runs, key=lambda run: len(Config.parse(run.config).settings()))
 
 
-def _speed(best: Run, pool: Sequence[Run], names: dict[int, str]) -> str:
-    """Compares with the plainest run of the same engine; if that is `best`, with the fastest of the others."""
+def _gain(best: Run, pool: Sequence[Run], names: dict[int, str]) -> str:
+    """Says how much faster `best` is than its engine's plainest run; or if it is that run, than the next fastest."""
     engine, others = Config.parse(best.config).engine, [run for run in pool if run is not best]
     plain = _plainest([run for run in pool if Config.parse(run.config).engine == engine])
     other = min(others, key=lambda run: run.time_ms) if plain is best else plain
     if other.time_ms > best.time_ms and change_between(best, other).clear:
-        return f": {other.time_ms / best.time_ms:.1f}× as fast as {names[id(other)].removeprefix(f'{engine} with ')}"
-    return f": it takes {format_time(best.time_ms)}"
+        return f"{other.time_ms / best.time_ms:.1f}× as fast as {names[id(other)]}"
+    return ""
 
 
 def _kept(run: Run) -> str:

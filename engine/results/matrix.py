@@ -19,7 +19,7 @@ NOISE = 1e-5
 """An error under this is the last bits of fp32, and not worth ranking."""
 
 _TELLING_VALUES = ("precision", "storage", "isa", "conv")  # they need no key beside them
-_COLDEST, _HOTTEST = -5, -1  # powers of ten, of an error
+_COLDEST, _HOTTEST = -4, -1  # powers of ten, of an error
 
 
 class Measure(Enum):

@@ -31,8 +31,8 @@ PROMISED_FLAGS = {
     "diff": "--json --plugin",
     "run": f"{SPEC_FLAGS} -c --config --out",
     "profile": f"{SPEC_FLAGS} -c --config --baseline --max-error --runs --import-log --all --all-probes "
-    "--csv --json --trace --html --against --max-slowdown --require --pictures",
-    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --smaller --csv --require",
+    "--csv --matrix --json --trace --html --against --max-slowdown --require --pictures",
+    "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --smaller --csv --matrix --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",
     "optimize": f"{SPEC_FLAGS} -c --config --max-error --out --weights-as",
     "quantize": f"{SPEC_FLAGS} -c --config --max-error --out --require --table --write-table",

@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 import pytest
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
+from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QAbstractButton, QFileDialog, QLabel, QMessageBox
 from window import made_up
 
@@ -73,6 +74,12 @@ class Desk:
 
     def open(self, path=None):
         self.menu("Open", path or self.write())
+
+    def drop(self, path):
+        dropped, keys = QMimeData(), (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier)
+        dropped.setUrls([QUrl.fromLocalFile(str(path))])
+        self.window.dropEvent(QDropEvent(QPointF(99, 99), Qt.DropAction.CopyAction, dropped, *keys))
+        self.settle()
 
     def click(self, target, within=None):
         """Clicks a widget, or the visible button with this text."""

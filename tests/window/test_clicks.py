@@ -3,8 +3,7 @@
 import csv
 
 import pytest
-from PySide6.QtCore import QMimeData, QPointF, Qt, QTimer, QUrl
-from PySide6.QtGui import QDropEvent
+from PySide6.QtCore import QPoint, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
 from layerscope.app.views.graph.colouring import Mode
@@ -51,10 +50,8 @@ def quick_hand(qapp):
 def test_from_a_dropped_model_to_its_times_a_comparison_and_the_csv(desk):
     if not desk.has_vulkan():
         pytest.skip("no Vulkan driver")
-    mouse, bar, dropped = Mouse(desk), desk.toolbar, QMimeData()
-    dropped.setUrls([QUrl.fromLocalFile(str(desk.write()))])
-    keys = Qt.MouseButton.LeftButton, Qt.KeyboardModifier.NoModifier
-    desk.window.dropEvent(QDropEvent(QPointF(99, 99), Qt.DropAction.CopyAction, dropped, *keys))
+    mouse, bar = Mouse(desk), desk.toolbar
+    desk.drop(desk.write())
     assert mouse.count() == 0
     assert (desk.bench.graph.mode, desk.state.current.run.config) == (Mode.TIME, "cpu")
     assert desk.column("time_ms")[desk.column("layer").index("conv")]
@@ -71,3 +68,31 @@ def test_from_a_dropped_model_to_its_times_a_comparison_and_the_csv(desk):
     assert mouse.count() == 2
     with (desk.folder / "both.csv").open(encoding="utf-8-sig") as file:
         assert {row["config"] for row in csv.DictReader(file)} == set(configs)
+
+
+def test_two_clicks_show_fp16_beside_fp32_and_what_changed(desk, reruns):
+    mouse = Mouse(desk)
+    desk.drop(desk.write())
+    mouse.pick(desk.toolbar.boxes["precision"], "fp16s")
+    assert mouse.count() == 2
+    assert [entry.config.precision for entry in desk.state.comparison.entries] == ["fp16s", "fp32"]
+    changed = desk.bench.headline.what_changed
+    assert len(changed.ranked["Least accurate"]) == 3
+    desk.click(changed.links["Least accurate"][0])
+    assert desk.state.selected == changed.ranked["Least accurate"][0]
+
+
+def test_five_clicks_show_every_precision_in_both_storages(desk):
+    if not desk.has_vulkan():
+        pytest.skip("there is no Vulkan driver")
+    mouse, tabs = Mouse(desk), desk.bench.centre.tabs
+    desk.drop(desk.write())
+    mouse.click(tabs, tabs.tabRect(1).center())
+    desk.settle()
+    picks = desk.bench.centre.currentWidget().picks
+    for box in (picks.boxes["storage"]["image"], picks.boxes["precision"]["fp16p"], picks.boxes["precision"]["bf16"]):
+        mouse.click(box, QPoint(6, box.height() // 2))
+    mouse.click(picks.run_button)
+    assert mouse.count() == 5
+    found = {(x.config.precision, x.config.storage) for x in desk.state.runs if x.config.engine == "vulkan"}
+    assert found == {(x, storage) for x in picks.boxes["precision"] for storage in ("buffer", "image")}

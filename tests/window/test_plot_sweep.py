@@ -18,10 +18,26 @@ POINTS = (
 )
 
 
+def plots(desk, by_size=False):
+    compare = desk.show("Compare")
+    compare.show_box.setCurrentText("Input sizes" if by_size else "Trade-off")
+    desk.settle()
+    return compare.plots[by_size]
+
+
+def test_the_compared_runs_are_plotted_with_their_names(desk):
+    desk.open()
+    runs = [desk.run(precision=precision) for precision in ("fp32", "bf16")]
+    errors = plots(desk).plots[0]
+    assert list(errors.points) == [run for run in runs if not run.busy]
+    names = {item.toPlainText() for item in errors.getPlotItem().items if isinstance(item, pg.TextItem)}
+    assert names == {"fp32", "bf16"} or any(run.busy for run in runs)
+
+
 def test_a_sweep_runs_and_lists_every_configuration(desk):
     desk.open()
-    view = desk.show("Sweep")
-    assert "Press Sweep" in view.placeholder.advice.text()
+    view = plots(desk)
+    assert "sweep all options" in view.placeholder.advice.text()
     view.budget.setValue(1)
     desk.click(view.start_button)
     assert view.result.points
@@ -32,7 +48,7 @@ def test_a_sweep_runs_and_lists_every_configuration(desk):
 
 def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_exported(desk, tmp_path):
     desk.open()
-    view, contents = desk.show("Sweep"), asking.profile(desk.state.spec, "cpu", runs=1).contents
+    view, contents = plots(desk), asking.profile(desk.state.spec, "cpu", runs=1).contents
     view.show_result(
         Ranking(
             desk.state.spec,
@@ -53,10 +69,11 @@ def test_the_frontier_is_marked_a_point_opens_its_run_and_its_settings_are_expor
         click(desk.qtbot, memory, memory.xs[2], memory.ys[2])
         desk.settle()
         assert [entry.run.config for entry in desk.state.runs] == ["cpu,precision=bf16"]
-    view.copy_settings("python")
+    compare = desk.show("Compare")
+    compare.copy_settings("python")
     assert "net.opt.use_bf16_storage = True" in QGuiApplication.clipboard().text()
     desk.will_choose(tmp_path / "settings.cpp")
-    view.export_button.menu().actions()[-1].trigger()
+    compare.settings_button.menu().actions()[-1].trigger()
     assert "net.opt.use_bf16_storage = true;" in (tmp_path / "settings.cpp").read_text()
 
 
@@ -68,7 +85,7 @@ def test_the_proposed_size_is_the_fastest_that_is_known_to_keep_the_answers(desk
         own = spec if size == 32 else replace(spec, inputs=(InputSpec(shape=(3, size, size)),))
         metrics = {} if recall is None else {"detection_recall": recall, "detection_precision": 1}
         points.append(point("cpu", size, 0, 100, (3, size, size), subject=own, metrics=metrics))
-    view = desk.show("Sweep")
+    view = plots(desk, by_size=True)
     view.show_result(Ranking(spec, tuple(points), has_sizes=True))
     desk.settle()
     assert (view.chosen.shape[1], view.table.currentItem().text(4).endswith("proposed")) == (side, True)
@@ -77,11 +94,11 @@ def test_the_proposed_size_is_the_fastest_that_is_known_to_keep_the_answers(desk
 def test_smaller_inputs_are_plotted_and_a_point_opens_its_size(desk):
     desk.open(desk.write("Input data 0 1 data 0=32 1=32 2=3", "ReLU relu 1 1 data out"))
     desk.run()
-    view = desk.show("Sweep")
+    view = plots(desk, by_size=True)
     view.budget.setValue(view.budget.maximum())  # so that no machine is slow enough to skip a size
-    desk.click(view.sizes_button)
-    memory = view.size_plots[1]
-    assert (memory.isVisible(), view.plots[0].isVisible(), list(memory.ys)) == (True, False, sorted(memory.ys))
+    desk.click(view.start_button)
+    memory = view.plots[1]
+    assert list(memory.ys) == sorted(memory.ys)
     assert view.chosen.shape == (3, 32, 32)  # its outputs have no meaning by which to judge another size
     view.open(memory.points[0])
     desk.settle()

@@ -91,7 +91,7 @@ class Cells:
         if self.measure is Measure.TIME and any(x.busy or x.emulated for x in (run, anchor.run)):
             return Cell(text, is_faint=True, tip="Times that are emulated, or from a busy machine, are not compared.")
         if entry is anchor or not old:
-            return Cell(text, None if row is WHOLE else self._heated(value, whole / 3))
+            return Cell(text, None if row is WHOLE else self._heated(min(value, whole / 3), whole * 2 / 3))
         if value == old:
             return Cell("same", is_faint=True, tip=text)
         if self.measure is Measure.TIME and value and not change_between(*self._timed(row, anchor, entry)).clear:
@@ -131,4 +131,4 @@ class Cells:
 def _change(ratio: float) -> str:
     if ratio >= 2:
         return f"{ratio:.1f}×" if ratio < 100 else f"{ratio:.0f}×"
-    return f"{ratio - 1:+.0%}".replace("-", "−")
+    return f"{ratio - 1:+.0%}".replace("-", "−") if abs(ratio - 1) >= 0.005 else "0%"

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtGui import QColor
+from PySide6.QtGui import QColor, QFontMetrics
 
 from .....engine.config import ENGINES, Config
 from .....engine.ir.tensor import Array
@@ -23,7 +23,7 @@ from ..plot import Plot, Range, extent, figures, logarithms
 _SYMBOLS = "ostdp"  # by engine, so that colour is not all that tells them apart
 _RING_SIZE = 19
 _MOST_NAMED = 12  # of more points, only those on the frontier are named
-_NAME_SIZE = 0.4, 0.09  # as shares of a plot
+_AXIS = 45  # pixels
 
 
 def engine_number(point: Run) -> int:
@@ -94,13 +94,22 @@ class Frontier(PointPlot):
 
     def _name(self, chosen: Iterable[int], across: Range, up: Range) -> None:
         """Writes what tells these points from the others beside them, except where it would cover another name."""
-        words, taken = headers(self.points), list[tuple[float, float]]()
+        words, taken = headers(self.points), list[tuple[float, float, float]]()
+        metrics = QFontMetrics(self.small_font)
+        width, height = max(self.width() - _AXIS, 1), max(self.height() - _AXIS, 1)
         for at in chosen:
-            x, y = (self.xs[at] - across[0]) / (across[1] - across[0]), (self.ys[at] - up[0]) / (up[1] - up[0])
-            if all(abs(x - other_x) > _NAME_SIZE[0] or abs(y - other_y) > _NAME_SIZE[1] for other_x, other_y in taken):
-                taken.append((x, y))
-                name = " ".join(word for word in words[at] if word and not word.endswith((" auto", " off")))
-                self.note(name, self.xs[at], self.ys[at], (float(x > 0.55), float(y < 0.85)), theme.palette.text)
+            name = " ".join(word for word in words[at] if word and not word.endswith((" auto", " off")))
+            x = width * (self.xs[at] - across[0]) / (across[1] - across[0])
+            y = height * (self.ys[at] - up[0]) / (up[1] - up[0])
+            length = metrics.horizontalAdvance(name) + 10
+            for to_left, above in ((0, 1), (1, 1), (0, 0), (1, 0)):
+                left, bottom = x - to_left * length, y - (1 - above) * metrics.height()
+                fits = 0 <= left <= width - length and 0 <= bottom <= height - metrics.height()
+                near = (other for other in taken if abs(other[2] - bottom) < metrics.height())
+                if fits and all(left >= end or left + length <= start for start, end, _ in near):
+                    taken.append((left, left + length, bottom))
+                    self.note(name, self.xs[at], self.ys[at], (to_left, above), theme.palette.text)
+                    break
 
     def _heights(self) -> tuple[Array, tuple[float, float]]:
         """An exact result lies on the floor of the error's axis, and a broken one at its ceiling."""

@@ -132,7 +132,7 @@ class CompareView(View):
             error, entry, index, name = worst
             self._worst, under = (entry, index), " ".join(filter(None, names[entry]))
             self.worst.setText(
-                f"{printable(name, 60)} suffers most: it adds an error of {format_error(error)} with {under}."
+                f'"{printable(name, 60)}" suffers most: with {under}, it adds an error of {format_error(error)}.'
             )
 
     def _found_outline(self, outline: Outline) -> None:

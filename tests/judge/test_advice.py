@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+from graphs import point
+
+from layerscope.engine.judge.advice import advice
+from layerscope.engine.judge.limits import limits_of
+from layerscope.engine.results.run import Opinion
+
+LIMITS = limits_of(0.02)
+
+
+def timed(config, time_ms, error=1e-7, kept=41, **more):
+    samples = tuple(time_ms * factor for factor in (0.99, 1, 1.01))
+    metrics, counts = {"detection_recall": kept / 41}, {"detection_recall": (kept, 41)}
+    return point(config, time_ms, error, samples_ms=samples, metrics=metrics, counts=counts, **more)
+
+
+FULL, HALF = timed("ncnn-vulkan", 14), timed("ncnn-vulkan,precision=fp16s", 10, 2e-3)
+LOSSY = timed("ncnn-vulkan,precision=fp16a", 10, 0.05, kept=38)
+
+
+def test_the_fastest_run_that_keeps_the_limit_is_advised_in_the_tasks_terms():
+    found = advice([FULL, HALF, LOSSY], LIMITS)
+    assert found.run is HALF
+    assert found.headline == "Ship ncnn-vulkan with fp16s: 1.4× as fast as fp32, and all 41 detections are kept."
+    assert found.detail == "fp16a is no faster, and 3 of 41 detections are lost."
+
+
+def test_real_ncnn_decides_where_it_is_there():
+    ours = [timed("vulkan", 5), timed("vulkan,precision=fp16s", 1, 2e-3)]
+    assert advice([*ours, FULL, HALF], LIMITS).run is HALF
+    assert advice([*ours, FULL], LIMITS).run is ours[1]
+    assert "Layerscope's own engine" in advice(ours, LIMITS).detail
+
+
+def test_a_tie_is_called_one_and_goes_to_the_more_accurate():
+    found = advice([timed("ncnn-vulkan,precision=fp16s", 13.5, 2e-3), FULL], LIMITS)
+    assert found.run is FULL
+    assert "in speed it ties with fp16s" in found.headline
+
+
+def test_a_run_that_ncnn_gets_wrong_is_not_advised():
+    opinion = Opinion("ncnn-vulkan,precision=fp16s", "20250503", {"output_error": 0.3})
+    found = advice([timed("vulkan", 5), timed("vulkan,precision=fp16s", 1, 2e-3, opinions=(opinion,))], LIMITS)
+    assert found.run.config == "vulkan"
+    assert "fp16s is faster, but it misses the limit in ncnn 20250503" in found.detail
+
+
+def test_nothing_is_advised_on_what_proves_nothing():
+    assert advice([replace(run, seeded=True) for run in (FULL, HALF)], LIMITS).run is None
+    assert advice([FULL, replace(HALF, busy=True)], LIMITS).run is None
+    assert advice([FULL, replace(HALF, emulated=True)], LIMITS).run is None
+    assert advice([LOSSY, replace(LOSSY, config="ncnn")], LIMITS).headline == "None of these keeps the limit."
+    assert advice([FULL, replace(HALF, baseline="ncnn-vulkan,precision=fp16s")], LIMITS).run is FULL
