@@ -79,6 +79,17 @@ def window_(window):
     window.workbench.graph.colour_by(Mode.TIME)
 
 
+def compare(window):
+    run(window, Spec(str(with_weights("residual", "net.param"))))
+    view = window.workbench.show_view("Compare")
+    settle(window)
+    view.picks.boxes["storage"]["image"].click()
+    for engine, box in view.picks.boxes["engine"].items():
+        if box.isChecked() != (engine == "vulkan"):
+            box.click()
+    view.run()
+
+
 def slow(window):
     run(window, Spec(str(write_sample("mobile"))), "cpu,threads=1")
     window.workbench.findings.toggle_ordinary()
@@ -139,7 +150,8 @@ def guard(window):
 
 
 SCENES = {
-    scene.__name__.rstrip("_"): scene for scene in (window_, slow, overflow, device, conversion, quantized, guard)
+    scene.__name__.rstrip("_"): scene
+    for scene in (window_, compare, slow, overflow, device, conversion, quantized, guard)
 }
 
 

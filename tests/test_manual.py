@@ -27,7 +27,9 @@ from layerscope.engine.runners.ncnn.android import build
 
 ROOT = Path(__file__).parent.parent
 PAGES = [path.relative_to(ROOT).as_posix() for path in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])]
-JOBS = "find-what-is-slow cure-fp16 profile-on-a-phone check-a-conversion smaller-and-faster guard-in-ci"
+JOBS = (
+    "compare-options find-what-is-slow cure-fp16 profile-on-a-phone check-a-conversion smaller-and-faster guard-in-ci"
+)
 GUIDES = [f"docs/{job}.md" for job in JOBS.split()]
 TRANSLATED = {"README.zh-CN.md": "README.md", "docs/cure-fp16.zh-CN.md": "docs/cure-fp16.md"}
 # The first keeps the test short, and the second keeps the machine's load out of it.

@@ -119,9 +119,12 @@ def _mark(name: str, own: Fingerprint, old: Fingerprint, reader: Reader) -> Mark
         fault = "the saved run keeps too little of an output that has parts. Save it anew"
         return Mark(name, None, {}, baseline_fault=fault, spoils_the_set=True)
     terms: Terms = {}
-    if own.answer is not None and old.answer is not None:
+    further: list[Terms] = []
+    if own.answer is not None and old.answer is not None and len(own.further_answers) == len(old.further_answers):
         # At so small an error, an answer can have changed only by a tie. A picture has no ties.
-        answer = old.answer if error < _ONLY_TIES and reader.task != "image" else own.answer
-        terms = reader.terms_of_summaries(np.array(answer), np.array(old.answer))
+        new = old if error < _ONLY_TIES and reader.task != "image" else own
+        pairs = zip((new.answer, *new.further_answers), (old.answer, *old.further_answers), strict=True)
+        terms, *further = (reader.terms_of_summaries(np.array(ours), np.array(theirs)) for ours, theirs in pairs)
     fault = reader.fault(terms) if old.is_sound else "they are empty or zero"
-    return Mark(name, error, terms, [terms], any(x.nonfinite for x in own.outputs.values()), fault)
+    is_nonfinite = any(sketch.nonfinite for sketch in own.outputs.values())
+    return Mark(name, error, terms, [terms, *further], is_nonfinite, fault, further=further)

@@ -12,10 +12,10 @@ from ..measure.difference import differences
 from ..measure.statistics import count_nonfinite
 from ..model.graph import Model
 from ..model.spec import Spec
-from ..results.fingerprint import Fingerprint, Part, Sketch, twins
+from ..results.fingerprint import Fingerprint, Part, Sketch, Table, twins
 from ..results.run import InputResult, Run
 from ..runners.runner import Blobs
-from .answers.guessing import reader_for, vector_readers
+from .answers.guessing import further_readers, reader_for, vector_readers
 from .answers.reader import MARGINAL, Reader, Terms, Unsuppressed
 from .parts import faint_parts
 
@@ -34,6 +34,7 @@ class Mark:
     baseline_fault: str = ""  # why agreeing with the baseline on this sample proves nothing
     spoils_the_set: bool = False  # other samples cannot make up for that fault
     fingerprint: Fingerprint | None = None
+    further: Sequence[Terms] = ()  # of each other output of the task's kind
 
     @property
     def badness(self) -> tuple[float, bool]:
@@ -46,13 +47,16 @@ class Judge:
     def __init__(self, model: Model, spec: Spec) -> None:
         self._model, self._spec = model, spec
         self.reader: Reader | None = None
+        self._further: list[Reader] = []
         self.other_answers: Mapping[str, Array | None] | None = None  # by sample; they replace the baseline's
         self._last_parts: tuple[Blobs, list[Part]] = {}, []  # all candidates are marked against the same outputs
         self._last_inputs: tuple[Sample | None, dict[str, Sketch]] = None, {}
 
     def _reader(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Reader:
         if self.reader is None:
-            self.reader = reader_for(self._model, sample.arrays, {**outputs, **expected}, self._spec)
+            trusted = {**outputs, **expected}
+            self.reader = reader_for(self._model, sample.arrays, trusted, self._spec)
+            self._further = further_readers(self._model, sample.arrays, trusted, self.reader)
         return self.reader
 
     def answer(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Array | None:
@@ -84,6 +88,7 @@ class Judge:
             is_nonfinite=any(map(count_nonfinite, outputs.values())),
             baseline_fault=fault,
             spoils_the_set=bool(broken),
+            further=[other.compare(sample, outputs, expected)[0] for other in self._further if terms],
         )
 
     def _error(self, sample: Sample, outputs: Blobs, expected: Blobs) -> float:
@@ -127,18 +132,24 @@ class Judge:
             ]
         else:
             parts = self._parts(sample, outputs)
-        summary = reader.summary(sample, outputs)
+        answer, *further = (_saved(each.summary(sample, outputs)) for each in (reader, *self._further))
         return Fingerprint(
             self._last_inputs[1],
             {blob: Sketch.of(values) for blob, values in outputs.items()},
             tuple(replace(part, sketch=Sketch.of(part.cut_from(outputs[part.blob]))) for part in parts),
-            None if summary is None else tuple(map(tuple, np.nan_to_num(summary).tolist())),
+            answer,
+            tuple(each or () for each in further),
         )
+
+
+def _saved(summary: Array | None) -> Table | None:
+    return None if summary is None else tuple(map(tuple, np.nan_to_num(summary).tolist()))
 
 
 def scored(run: Run, marks: Sequence[Mark], reader: Reader) -> Run:
     """Returns the run with the errors and metrics of all its marks."""
     worst, terms = max(marks, key=lambda mark: mark.badness), [mark.terms for mark in marks]
+    metrics, counts = _worst_figures(reader, [terms, *zip(*(mark.further for mark in marks), strict=False)])
     reader = reader.for_set(terms) if all(terms) else reader
     inputs = (InputResult(x.name, x.error, reader.figures([x.terms]) if x.terms else {}, x.fingerprint) for x in marks)
     top5, cosine = (_least(marks, key) for key in _OF_VECTORS)
@@ -151,13 +162,23 @@ def scored(run: Run, marks: Sequence[Mark], reader: Reader) -> Run:
         task=reader.task,
         decoder=reader.decoder,
         value_range=reader.value_range,
-        metrics=reader.figures(terms) if all(terms) else {},
-        counts=reader.counts(terms) if all(terms) else {},
+        metrics=metrics,
+        counts=counts,
         nonfinite=any(mark.is_nonfinite for mark in marks),
         marginal=int(sum(sum(each.get(MARGINAL, ())) for each in terms)),
         inputs=tuple(inputs),
         shown_input=worst.name,
     )
+
+
+def _worst_figures(
+    reader: Reader, outputs: Sequence[Sequence[Terms]]
+) -> tuple[dict[str, float], dict[str, tuple[int, int]]]:
+    """Returns the metrics and the counts of the output that fares worst. None, unless all could be compared."""
+    if not all(map(all, outputs)):
+        return {}, {}
+    found = [(reader.figures(terms), reader.counts(terms)) for terms in outputs]
+    return min(found, key=lambda each: min(each[0].values(), default=math.inf))
 
 
 def _least(marks: Sequence[Mark], key: str) -> float | None:

@@ -13,6 +13,8 @@ from ..ir.tensor import Array, Shape
 _SUMS = 61  # a distance is then right to about 9%. A prime, so that no row or channel falls into one sum
 _CHUNK = _SUMS * 4096
 
+Table = tuple[tuple[float, ...], ...]
+
 
 @dataclass(frozen=True)
 class Sketch:
@@ -73,7 +75,8 @@ class Fingerprint:
     inputs: dict[str, Sketch]
     outputs: dict[str, Sketch]
     parts: tuple[Part, ...] | None = None  # the outputs' faint parts; None if they were not looked for
-    answer: tuple[tuple[float, ...], ...] | None = None  # in short, as the reader of its task gives it
+    answer: Table | None = None  # in short, as the reader of its task gives it
+    further_answers: tuple[Table, ...] = ()  # those of the other outputs of that kind
 
     @property
     def is_sound(self) -> bool:

@@ -200,7 +200,8 @@ def test_crossings_and_conversions_are_costed(tmp_path):
     assert f"With its transfers and conversions, that takes {1 + len(caused)}.00 ms" in crossing.text
     conversions = sum(step.kind is Kind.CONVERT for step in run.steps)
     assert f"in {conversions} steps" in about(run, "conversion")[0][1].text
-    assert about(profile(case, "vulkan"), "payoff")
+    run = profile(case, "vulkan")
+    assert bool(about(run, "payoff")) != run.software
 
 
 def test_the_gpu_pays_off_when_its_lead_covers_its_late_start(tmp_path):

@@ -105,7 +105,7 @@ def test_emulated_times_are_saved_marked_and_never_compared(tmp_path):
     assert [row.emulated for row in layer_rows(emulated).values()] == [False, True]
     with open(tmp_path / "r.csv", encoding="utf-8-sig") as file:
         assert [(x["run"], x["layer"]) for x in csv.DictReader(file) if x["emulated"] == "True"] == [("1", "a")]
-    summary, first, second = (tmp_path / "r.html").read_text("utf-8").split("<section>")
+    summary, _, first, second = (tmp_path / "r.html").read_text("utf-8").split("<section>")
     assert [">~" in part for part in (summary, first, second)] == [True, True, False]
     change = change_between(replace(real, samples_ms=(1e6,) * 3), emulated)
     assert (change.clear, change.text) == (False, "emulated")

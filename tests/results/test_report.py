@@ -25,7 +25,7 @@ from layerscope.engine.support.units import Unit
 PROMISED_COLUMNS = """run model config device step kind layer_index layer type output shape engine kernel precision pack
 storage time_ms time_min_ms time_p95_ms time_share flops gflops weight_bytes output_bytes workspace_bytes live_bytes
 max_abs_error rel_error local_rel_error cosine nonfinite note headroom underflow_share saturated_share
-int8_error emulated kernel_size stride input""".split()  # noqa: SIM905
+int8_error emulated kernel_size stride input baseline""".split()  # noqa: SIM905
 NAMES = ["=1+1", "@SUM(A1)", "-2+3", "<img/src=x/onerror=alert(1)>", '卷积,"a"']
 
 
@@ -125,7 +125,7 @@ def test_names_are_text_in_the_html(report, tmp_path):
     write_page(Report((*report.runs, hostile)), tmp_path / "out.html")
     parser.feed((tmp_path / "out.html").read_text("utf-8"))
     assert set(NAMES) <= set(texts)
-    assert (tags.count("img"), tags.count("script"), tags.count("table")) == (0, 1, 4)
+    assert (tags.count("img"), tags.count("script"), tags.count("table")) == (0, 1, 8)
 
 
 def test_the_trace_lays_the_steps_end_to_end(report, tmp_path):

@@ -95,9 +95,10 @@ def test_nothing_asks_for_a_run_while_one_is_under_way_or_after_it(desk):
     desk.open()
     desk.bench.graph.jumps[0].trigger()
     assert "Press Run" in desk.window.statusBar().currentMessage()
+    desk.choose(precision="bf16")
     desk.session.run()
     desk.bench.headline.refresh()
-    assert desk.texts(desk.bench.headline) == "Working…\nProfiling on cpu"
+    assert desk.texts(desk.bench.headline) == "Working…\nProfiling on cpu, precision=bf16"
     desk.settle()
     assert not desk.window.statusBar().currentMessage()
     assert "The input is made up" in desk.inspected()

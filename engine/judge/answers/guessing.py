@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Container
+from dataclasses import replace
 
 import numpy as np
 
@@ -55,6 +56,18 @@ def reader_for(model: Model, inputs: Blobs, outputs: Blobs, spec: Spec) -> Reade
         raise InputError(f'{model.path}: the task "{task}" does not fit the outputs {shapes}.')
     blob = min(fitting, key=lambda blob: guesses[blob] != task)
     return _READERS[task]((blob,), _last_step(model, blob), value_range=spec.value_range)
+
+
+def further_readers(model: Model, inputs: Blobs, outputs: Blobs, reader: Reader) -> list[Reader]:
+    """Returns a reader for each other output of `reader`'s kind, such as a second head of a classifier."""
+    if len(reader.blobs) != 1 or not reader.has_one_scale:
+        return []
+    shape = outputs[reader.blobs[0]].shape
+    return [
+        replace(reader, blobs=(blob,), squashed_by=_last_step(model, blob))
+        for blob, values in outputs.items()
+        if blob not in reader.blobs and (values.shape == shape or _guess(model, blob, values, inputs) == reader.task)
+    ]
 
 
 def reader_of_summaries(run: Run) -> Reader:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PySide6.QtGui import QColor
 
-from .....engine.model.blocks import Block, Outline
+from .....engine.model.blocks import MOST_UNFOLDED, Block, Outline
 from .....engine.results.change import change_between
 from .....engine.results.comparison import Comparison, Entry
 from .....engine.results.matrix import Measure
@@ -62,7 +62,8 @@ def rows_of(model: ModelInfo, outline: Outline, opened: set[range], measure: Mea
                 elif block.span in opened:
                     yield from layer_rows(block.layers, depth + 1)
 
-    rows = [WHOLE, *block_rows(outline.blocks, 0)]
+    is_small = len(model.layers) <= MOST_UNFOLDED
+    rows = [WHOLE, *(layer_rows(range(len(model.layers)), 0) if is_small else block_rows(outline.blocks, 0))]
     return [*rows, BETWEEN] if measure is Measure.TIME else rows
 
 

@@ -29,6 +29,7 @@ class Heading:
     is_current: bool
 
 
+@guarded
 class _Model(QAbstractTableModel):
     def __init__(self, parent: QTableView) -> None:
         super().__init__(parent)
