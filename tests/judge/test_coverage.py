@@ -182,6 +182,14 @@ def test_a_pictures_range_follows_the_preprocessing_and_the_flag(tmp_path):
         layerscope.profile(model, value_range=(1, 0))
 
 
+def test_a_mask_without_a_foreground_cannot_be_judged(tmp_path):
+    inputs = {"x": noise((1, 16, 16)) - 20}
+    shares, logits = (model_of(tmp_path, "Input x >x", f"{last} y x>y", name=last) for last in ("Sigmoid", "Noop"))
+    assert "no foreground" in objections(layerscope.profile(shares, inputs, runs=1, task="segment", max_error=1))
+    assert layerscope.profile(logits, inputs, runs=1, task="segment", max_error=1).reached
+    assert not layerscope.profile(logits, inputs, runs=1, task="segment", require="iou>=0").reached
+
+
 def test_copies_and_blank_photos_are_not_held_back(tmp_path):
     model, folder = model_of(tmp_path, source(SHAPE), conv("y", "x", 3, 4)), photos(tmp_path, 4)
     for seed in range(4):
@@ -205,7 +213,7 @@ def test_a_second_fix_writes_the_new_weights(tmp_path):
     path = with_weights(write_graph(tmp_path / "net.param", source(SHAPE), conv("y", "x", 3, 4)))
     for seed in (1, 2):
         path.with_suffix(".bin").write_bytes(weights := bytes(4) + noise(108 + 4, seed).tobytes())
-        assert asking.fix(Spec(str(path), task="tensor"), "cpu", 0.01, str(tmp_path / "fixed.param")).reached
+        assert asking.fix(Spec(str(path)), "cpu", 0.01, str(tmp_path / "fixed.param")).reached
         assert (tmp_path / "fixed.bin").read_bytes() == weights
 
 

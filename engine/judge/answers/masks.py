@@ -40,7 +40,7 @@ class Mask(Reader):
             is_tie = np.abs(ours[:, changed] - baseline[:, changed]).max(0) <= TIE * baseline.std()
         own[changed] = np.where(is_tie, theirs[changed], own[changed])
         is_blank = (theirs == (_EMPTY if len(baseline) == 1 else theirs.flat[0])).all()
-        return {**self.terms(own, theirs), "blank": (float(is_blank),)}, outputs
+        return {**self.terms(own, theirs), "blank": (float(is_blank), float(_are_shares(baseline)))}, outputs
 
     def terms(self, own: Array, expected: Array) -> Terms:
         """Returns each class's intersection and union in turn. A mask of another size is resized first."""
@@ -57,22 +57,26 @@ class Mask(Reader):
 
     def terms_of_summaries(self, own: Array, old: Array) -> Terms:
         is_blank = (old == old.flat[0]).all()
-        return {**self.terms(own.astype(int), old.astype(int)), "blank": (float(is_blank),)}
+        return {**self.terms(own.astype(int), old.astype(int)), "blank": (float(is_blank), 0)}
 
     def least_norm(self, baseline: Array) -> float:
         """Shares count as a small foreground at least, since rounding changes the few at an edge by a tenth."""
-        are_shares = baseline.min() >= 0 and baseline.max() <= 1
-        return math.sqrt(_SMALL_FOREGROUND * planes(baseline)[0].size) if are_shares else 0
+        return math.sqrt(_SMALL_FOREGROUND * planes(baseline)[0].size) if _are_shares(baseline) else 0
 
     def fault(self, terms: Terms) -> str:
-        is_blank = any(terms.get("blank", ()))
+        """Logits can be compared without a foreground. Shares cannot, since all that is background looks alike."""
+        is_blank = all(terms.get("blank", (0,)))
         return "the baseline's mask has no foreground; give an input in which it has" if is_blank else ""
 
     def figures(self, samples: Sequence[Terms]) -> dict[str, float]:
-        if all(map(self.fault, samples)):
+        if all(terms.get("blank", (0,))[0] for terms in samples):
             return {}
         areas = np.zeros(max(len(terms["iou"]) for terms in samples))
         for terms in samples:
             areas[: len(terms["iou"])] += terms["iou"]
         shared, union = areas.reshape(-1, 2).T
         return {"iou": float((shared[union > 0] / union[union > 0]).mean())} if union.any() else {}
+
+
+def _are_shares(values: Array) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 1)
