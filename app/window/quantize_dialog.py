@@ -1,21 +1,21 @@
-"""Asks on which inputs to quantize, and how much accuracy must be kept."""
+"""Asks which photos to calibrate on, and how much accuracy must be kept."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QDialog, QDoubleSpinBox, QWidget
 
 from ...engine.judge.limits import Limit
 from ...engine.results.metrics import METRICS
-from ...engine.support.phrases import counted
 from ...engine.support.units import Unit
 from ...engine.tasks.requests import Quantize
 from ..session import improving
 from ..session.session import Session
 from ..widgets.controls import button, column, form, label, row
+from ..widgets.figures import set_size_text
 
 _MEAN_ERROR, _USUAL_ERROR = "mean_error", 0.05
-_PLAINLY = {"detection_recall": "Detections kept", "detection_precision": "Detections that are not new"}
+_PLAIN_LABELS = {"detection_recall": "Detections kept", "detection_precision": "Detections that are not new"}
 _SCALES = {Unit.SHARE: (" %", 100, 100, 1), Unit.DECIBELS: (" dB", 1, 100, 1), Unit.COSINE: ("", 1, 1, 4)}
-"""The suffix, the factor, the largest number and the decimals."""
+"""How the spin box shows each unit: its suffix, factor, largest number and decimals."""
 
 
 class QuantizeDialog(QDialog):
@@ -32,17 +32,17 @@ class QuantizeDialog(QDialog):
         task = current.run.task if current else ""
         for key, metric in METRICS.items():
             if task in ("", metric.task):
-                self.limit.addItem(f"{_PLAINLY.get(key, metric.label)}, at least", key)
+                self.limit.addItem(f"{_PLAIN_LABELS.get(key, metric.label)}, at least", key)
         self.limit.addItem("Mean error of the outputs, at most", _MEAN_ERROR)
         self.start_button = button("Quantize", self.accept, "primary")
         self.start_button.setDefault(True)
         inputs = row(self.inputs, button("Choose…", session.input_needed.emit), grows=self.inputs)
         purpose = (
-            "The int8 scales are measured on these inputs, so give them the mean and norm that your program uses. "
+            "The int8 scales are measured on these photos, so give them the mean and norm that your program uses. "
             "If you set a limit, as many layers stay in float as are needed to meet it."
         )
         buttons = row(None, button("Cancel", self.reject), self.start_button)
-        fields = form({"Inputs": inputs, "Limit": row(self.limit, self.bound, grows=self.limit)})
+        fields = form({"Calibrate on": inputs, "Limit": row(self.limit, self.bound, grows=self.limit)})
         self.setLayout(column(label(purpose, wrap=True), fields, buttons, spacing=14, margins=(18,) * 4))
         self.setMinimumWidth(500)
         self.limit.currentIndexChanged.connect(self._show_bound)
@@ -55,7 +55,7 @@ class QuantizeDialog(QDialog):
         model, spec = self.session.state.model, self.session.state.spec
         real = bool(spec and not all(given.is_made_up for given in spec.all_inputs))
         advice = "None yet. Choose a folder with a few dozen photos."
-        self.inputs.setText(counted(model.input_count, "input") if model and real else advice)
+        self.inputs.setText(set_size_text(model, spec) if model and spec and real else advice)
         self.start_button.setEnabled(real)
 
     def _scale(self) -> tuple[str, int, int, int]:

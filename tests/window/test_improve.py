@@ -66,7 +66,7 @@ def test_quantizing_needs_inputs_and_is_measured_against_the_original(desk, reac
         np.save(folder / f"{number}.npy", values.astype(np.float32))
     desk.session.use(replace(desk.state.spec, inputs=(InputSpec(file=str(folder)),)))
     desk.settle()
-    assert dialog.inputs.text() == "8 inputs"
+    assert dialog.inputs.text() == "8 arrays"
     dialog.limit.setCurrentIndex(dialog.limit.findData("mean_error"))
     dialog.bound.setValue(10 if reachable else 0)
     desk.click("Quantize", dialog)
