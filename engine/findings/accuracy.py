@@ -1,4 +1,4 @@
-"""Where a run leaves its baseline, whose fault that is, and whether it is more than rounding."""
+"""Findings on where a run differs from its baseline, why, and whether that is more than rounding."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Findin
         return
     for finding in diagnosis.findings(reassure=not (wrong_in_ncnn or evidence.run.misread)):
         in_half = evidence.config == evidence.config.in_fp16
-        yield replace(finding, text=_after(whom(evidence.config), finding.text)) if in_half else finding
+        yield replace(finding, text=_prefixed(whom(evidence.config), finding.text)) if in_half else finding
     yield from _broken_baseline(evidence)
     misread = unworkable(evidence.model, evidence.config)
     if doubtful := [evidence.layers[layer.index] for layer in misread if layer.index in evidence.layers]:
@@ -35,23 +35,21 @@ def findings(evidence: Evidence, wrong_in_ncnn: bool = False) -> Iterator[Findin
 
 
 def opinions(evidence: Evidence) -> Iterator[Finding]:
-    """Says what ncnn, or its imitation, gives beside a run of ours. Where only ncnn is wrong, it names the layer."""
+    """Reports how ncnn, or our imitation of it, did on the same model. If only ncnn is wrong, it names the layer."""
     ours = _Diagnosis(evidence)
     for opinion in evidence.run.opinions:
         who, error = whom(Config.parse(opinion.config), opinion.version), opinion.figures.get("output_error", 0)
         if opinion.failure:
             yield Finding("ncnn", Importance.NOTABLE, f"{who}, the model did not run: {opinion.failure}")
         elif walk := evidence.probes.walks.get(opinion.config):
-            theirs = replace(
-                walk, output_error=error, metrics={x: opinion.figures[x] for x in opinion.figures.keys() & METRICS}
-            )
+            metrics = {key: opinion.figures[key] for key in opinion.figures.keys() & METRICS}
+            theirs = replace(walk, output_error=error, metrics=metrics)
             cause = next(_Diagnosis(replace(evidence, run=theirs)).findings())
             text = f"{who}, the outputs are wrong: their error is {format_error(error)}. {cause.text}"
             yield Finding("ncnn", Importance.SERIOUS, text, cause.layer_index, fixable=True)
         elif not is_rounding(opinion.figures, ours.format, evidence.run.seeded):
-            yield Finding(
-                "ncnn", Importance.NOTABLE, f"{who}, the outputs are wrong too: their error is {format_error(error)}."
-            )
+            text = f"{who}, the outputs are wrong too: their error is {format_error(error)}."
+            yield Finding("ncnn", Importance.NOTABLE, text)
         else:
             text = f"{who}, the outputs are within {format_error(error)} of {evidence.run.baseline}."
             if ours.reaches_outputs:
@@ -60,7 +58,7 @@ def opinions(evidence: Evidence) -> Iterator[Finding]:
                 yield Finding("ncnn", Importance.ORDINARY, text)
 
 
-def _after(opening: str, text: str) -> str:
+def _prefixed(opening: str, text: str) -> str:
     return f"{opening}, {'t' + text[1:] if text.startswith('The ') else text}"
 
 
@@ -95,7 +93,7 @@ class _Diagnosis:
         return Finding(topic, self._importance, text + harmless, step.layer_index, self._fixable)
 
     def nonfinite_origin(self) -> Step | None:
-        """Returns the first layer whose NaN or infinity reaches a judged blob; failing that, the first that has any."""
+        """Returns the first layer whose NaN or infinity reaches a judged blob, or else the first that has any."""
         model, layers = self._evidence.model, self._evidence.layers
         bad = {
             index: step for index, step in layers.items() if step.nonfinite and not bad_input.is_bad_in_baseline(step)
@@ -131,8 +129,7 @@ class _Diagnosis:
         return (step.local_rel_error or 0) > (self._limit if self._is_quantized(step) else self._float_limit)
 
     def _unstorable(self, step: Step) -> bool:
-        out_of_range = peak(step) > HALF_MAX or 0 < peak(step) < HALF_LEAST_NORMAL
-        return out_of_range and self._in_half
+        return self._in_half and (peak(step) > HALF_MAX or 0 < peak(step) < HALF_LEAST_NORMAL)
 
     def own_error(self, step: Step) -> Finding:
         error = format_error(step.local_rel_error or 0)
@@ -222,7 +219,7 @@ class _Diagnosis:
 
 
 def _stale_hints(evidence: Evidence) -> Iterator[Finding]:
-    """On the CPU the model's warning is enough, since ncnn ignores the hints there."""
+    """Reports shape hints that do not fit the input, for a run on a GPU. On the CPU, ncnn ignores them."""
     run = evidence.run
     if run.info.stale_hints and evidence.config.on_gpu:
         text = "The file's shape hints do not fit this input, so ncnn's results on Vulkan are wrong, in fp32 too."
@@ -235,7 +232,7 @@ def _stale_hints(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _broken_baseline(evidence: Evidence) -> Iterator[Finding]:
-    """Reports NaN or infinity in the outputs of both sides. Inside a model they may be meant, as in a mask."""
+    """Reports NaN or infinity that the baseline's outputs have too. In inner blobs they may be intended."""
     if any(map(bad_input.is_bad_in_baseline, evidence.judged)):
         step = next(filter(bad_input.is_bad_in_baseline, evidence.layers.values()))
         text = (

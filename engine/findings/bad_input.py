@@ -1,4 +1,4 @@
-"""Values that no engine is bound to treat alike. They are named before a kernel or a driver is blamed."""
+"""Findings on NaN, infinite and subnormal values in inputs and weights, which engines may treat differently."""
 
 from collections.abc import Iterator
 
@@ -17,17 +17,18 @@ _TELLING_SHARE = 1e-6  # of the squares of a block: an error of 0.001
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    """Infinity in an input may be meant, as in an attention mask, so it is serious only if something goes wrong."""
+    """Reports NaN or infinity in an input. It is serious only if it does harm, since attention masks use infinity."""
     if bad := [step for step in evidence.layers.values() if step.type == "Input" and is_bad_in_baseline(step)]:
         harms = any(step.nonfinite or step.rel_error == np.inf for step in evidence.judged)
         count = counted(bad[0].nonfinite or 0, "NaN or infinite value")
         text = f'The input "{bad[0].output}" holds {count}.{also(bad)}'
-        text += " Check how it was made, and its mean and norm." * harms
+        if harms:
+            text += " Check how it was made, and its mean and norm."
         yield Finding("input", Importance.SERIOUS if harms else Importance.ORDINARY, text, bad[0].layer_index)
 
 
 def cause(evidence: Evidence, step: Step) -> str:
-    """A sentence, if what the layer was given explains its error."""
+    """Returns a sentence if the layer's inputs or weights explain its error, or else ""."""
     parents = evidence.parents(step)
     if any(map(is_bad_in_baseline, parents)):
         return "Its input already holds NaN or infinity, which engines treat differently: mend that first."
@@ -49,7 +50,7 @@ def cause(evidence: Evidence, step: Step) -> str:
 
 
 def is_bad_in_baseline(step: Step) -> bool:
-    """Whether the baseline has the step's NaN or infinity too, as a finite error shows. Inputs are always shared."""
+    """Whether the step has NaN or infinity that the baseline has too, as a finite error or an Input implies."""
     return bool(step.nonfinite) and (step.type == "Input" or step.rel_error not in (None, np.inf))
 
 

@@ -1,4 +1,4 @@
-"""Where a model departs from another file, and how. These findings replace those that would blame an engine."""
+"""Findings on where a model differs from the file that it came from. They replace those that blame an engine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -27,12 +27,12 @@ _FOLDED = ("BatchNorm", "BatchNormalization", "Scale")  # converters multiply th
 
 
 def restated(model: Model, run: Run, blobs: Sequence[str], pairing: Pairing) -> Run:
-    """`run` with its unpaired layers marked, and with findings that know that its baseline is another file."""
+    """Returns the run with its findings rewritten for a baseline that is another file, and unpaired layers noted."""
     layers, name = model.ancestors(blobs), pairing.original.graph.path.name
-    lone = {layer.index for layer in layers if not any(blob in pairing.twins for blob in layer.outputs)}
+    unpaired_layers = {layer.index for layer in layers if not any(blob in pairing.twins for blob in layer.outputs)}
     steps = tuple(
         replace(step, note="; ".join(filter(None, (step.note, f"no twin in {name}"))))
-        if step.kind is Kind.LAYER and step.layer_index in lone and not pairing.by_name
+        if step.kind is Kind.LAYER and step.layer_index in unpaired_layers and not pairing.by_name
         else step
         for step in run.steps
     )
@@ -42,7 +42,7 @@ def restated(model: Model, run: Run, blobs: Sequence[str], pairing: Pairing) -> 
 
 
 def _holds(finding: Finding, run: Run, pairing: Pairing) -> bool:
-    """An engine is to blame only for a layer's error that the files' own difference does not explain."""
+    """Whether a finding still holds, which it does not if the difference between the two files explains it."""
     if finding.layer_index in pairing.departures and (finding.fixable or finding.topic in ("diverges", "nonfinite")):
         return False
     if finding.topic != "diverges":
@@ -177,7 +177,7 @@ def _named(nodes: Sequence[Layer]) -> str:
 
 
 def _parameters(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterator[str]:
-    """A sentence for each parameter that differs from that of the node which shares the most with the layer."""
+    """Yields a sentence for each parameter of the layer that differs from that of the most similar node."""
     assert layer.op is not None
     names, alike = layer.op.declared().keys(), [x for x in reversed(nodes) if x.op is None or x.type == layer.type]
     theirs = max(map(original.settings, alike), key=lambda settings: len(names & settings.keys()), default={})
@@ -201,16 +201,16 @@ def _spelt(value: object) -> str:
 
 
 def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterator[str]:
-    """A sentence for each block that differs from all the nodes' weights of its size, in any order of axes."""
+    """Yields a sentence for each block of weights that matches none of the nodes' weights, in any order of axes."""
     assert layer.op is not None
     if any(node.type in _FOLDED for node in nodes[1:]):
         return
     names = [name for node in nodes for name in (*node.inputs, *node.outputs) if name in original.constants]
-    theirs = [*original.run({}, names).values(), *(_real(node, x.name) for node in nodes for x in node.blocks)]
+    theirs = [*original.run({}, names).values(), *(_dequantized(node, x.name) for node in nodes for x in node.blocks)]
     for block in layer.op.blocks():
         if block.role in (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE, Role.PACKED):
             continue
-        ours = _real(layer, block.name)
+        ours = _dequantized(layer, block.name)
         plain = Twin("", ours.shape, ours.dtype)
         errors = [
             way.error(ours, x)
@@ -224,8 +224,8 @@ def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterat
         yield "It computes in int8"
 
 
-def _real(layer: Layer, block: str) -> Array:
-    """A block's values, with a kernel in int8 scaled back to real numbers."""
+def _dequantized(layer: Layer, block: str) -> Array:
+    """Returns a block's values, with int8 weights scaled back to real numbers."""
     assert layer.op is not None
     values = layer.op.read(block)
     if values.dtype == np.int8 and "weight_scale" in layer.op.weights:

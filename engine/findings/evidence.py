@@ -18,12 +18,12 @@ from ..support.units import format_time, marked
 FP16_ENDS = f"and fp16 ends at {HALF_MAX:.0f}."
 
 _NOTABLE_SHARE = 0.05
-"""Of a run's time. What costs less is not worth a change to the model."""
+"""The share of a run's time below which a cost is not worth a change to the model."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """All that the findings of one run may read."""
+    """Everything that is known of one run, from which its findings are drawn."""
 
     workload: Workload
     run: Run
@@ -60,13 +60,13 @@ class Evidence:
         return self.model.layers[step.layer_index]
 
     def behaviour(self, step: Step) -> Behaviour:
-        """Returns what ncnn does with the layer on a phone: in the run's fp16, or else in ncnn's default."""
+        """Returns how ncnn runs the layer on a phone, in the run's kind of fp16 or else in ncnn's default."""
         layer, blobs = self.layer(step), self.run.info.blobs
         shapes = [blobs[blob].shape for blob in layer.inputs] if blobs.keys() >= {*layer.inputs} else []
         return behaviour(layer, self.config.in_fp16, shapes)
 
     def parents(self, step: Step) -> list[Step]:
-        """Returns the rows that feed this one. In place of a fused layer, it returns that layer's parents."""
+        """Returns the rows of the layers that feed this one. A fused layer is replaced by its own parents."""
         parents, pending, seen = [], list(self.layer(step).inputs[::-1]), set[int]()
         while pending:
             layer = self.model.producers[pending.pop()]
@@ -85,7 +85,7 @@ def named(step: Step) -> str:
 
 
 def also(steps: Sequence[Step]) -> str:
-    """Returns a closing sentence on the rest of `steps`, after the first has been described."""
+    """Returns a sentence that says that the same holds for the steps after the first, or "" if there are none."""
     if len(steps) < 3:
         return "".join(f" The same holds for {named(step)}." for step in steps[1:])
     return f" The same holds for {counted(len(steps) - 1, 'more layer')}, such as {named(steps[1])}."

@@ -1,4 +1,4 @@
-"""Quantized layers: their scales, what they clip, and what they cost in accuracy."""
+"""Findings on quantized layers: their scales, what they clip, and what they cost in accuracy."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     mismatch = next(_mismatches(evidence), None) if (error or 0) > _NOTABLE_ERROR else None
     if error is not None:
         yield _as_a_whole(error, mismatch)
-    faults = [(step, *fault) for index, step in evidence.layers.items() for fault in _odd(evidence.model.layers[index])]
+    faults = [(step, *fault) for step in steps for fault in _bad_scales(evidence.layer(step))]
     for importance in Importance:
         if alike := [(step, text) for step, weight, text in faults if weight is importance]:
             step, text = alike[0]
@@ -46,8 +46,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     if ranked := sorted((step for step in steps if step.int8_error), key=lambda step: -(step.int8_error or 0)):
         ranking = ", then ".join(f"{named(step)} ({format_error(step.int8_error or 0)})" for step in ranked[:_RANKED])
         much = (ranked[0].int8_error or 0) > _MUCH_DAMAGE
-        advice = " Leave the first out of the calibration table to keep it in float." * (much and not mismatch)
-        text = f"int8 does the most damage at {ranking}, each against the same layer in fp32.{advice}"
+        text = f"int8 does the most damage at {ranking}, each against the same layer in fp32."
+        if much and not mismatch:
+            text += " Leave the first out of the calibration table to keep it in float."
         yield Finding("int8-damage", Importance.NOTABLE if much else Importance.ORDINARY, text, ranked[0].layer_index)
 
 
@@ -56,17 +57,18 @@ def _as_a_whole(error: float, mismatch: tuple[Step, str] | None) -> Finding:
     importance = Importance.NOTABLE if error > _NOTABLE_ERROR else Importance.ORDINARY
     importance = Importance.SERIOUS if error > RUINED else importance
     if mismatch is None:
-        advice = " Calibrate again on inputs like this one, or keep the layers that do the most damage in float."
-        return Finding("int8-whole", importance, text + advice * (error > RUINED))
+        if error > RUINED:
+            text += " Calibrate again on inputs like this one, or keep the layers that do the most damage in float."
+        return Finding("int8-whole", importance, text)
     step, fault = mismatch
     advice = "Give this input the mean and norm of the calibration, or calibrate again with those of this input."
     return Finding("int8-whole", importance, f"{text} {named(step)} {fault}. {advice}", step.layer_index)
 
 
 def _mismatches(evidence: Evidence) -> Iterator[tuple[Step, str]]:
-    """The layers whose scale was made for values of quite another size, each with the rest of a sentence."""
-    for index, step in evidence.layers.items():
-        op = evidence.model.layers[index].op
+    """Yields each layer whose input is far from the range that it was calibrated for, with a phrase that says so."""
+    for step in evidence.layers.values():
+        op = evidence.layer(step).op
         if isinstance(op, Linear) and op.quantizes and (top := max(map(peak, evidence.parents(step)), default=0)):
             scale = float(op.read("input_scale").item())
             clips = top * scale > INT8_LIMIT and (step.saturated_share or 0) > _RUINOUS_SATURATION
@@ -75,8 +77,8 @@ def _mismatches(evidence: Evidence) -> Iterator[tuple[Step, str]]:
                 yield step, f"was calibrated for values up to {most}, and gets {magnitude(top)}"
 
 
-def _odd(layer: Layer) -> Iterator[tuple[Importance, str]]:
-    """The rest of a sentence for each of the layer's blocks of scales that has zero, infinite or wild ones."""
+def _bad_scales(layer: Layer) -> Iterator[tuple[Importance, str]]:
+    """Yields an importance and a phrase for each block of scales that has zero, infinite or implausible values."""
     assert layer.op is not None
     for block in layer.op.blocks():
         if block.role not in _SCALES:

@@ -1,4 +1,4 @@
-"""What a finding is worth when the user gave no input."""
+"""Qualifies the findings that rest on a made-up input."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ _FROM_VALUES = {
     *("rounding", "diverges", "nonfinite", "results", "ncnn", "winograd-overflow"),
     *("headroom", "underflow", "accumulator", "int8-saturation", "int8-damage", "int8-whole", "unjudged"),
 }
-"""The topics that another input could overturn."""
+"""The topics of the findings that another input could overturn."""
 
 
 def qualified(finding: Finding, evidence: Evidence) -> Finding:
@@ -17,7 +17,10 @@ def qualified(finding: Finding, evidence: Evidence) -> Finding:
 
 
 def marked(finding: Finding, run: Run, holds: bool = False) -> Finding:
-    """Notes a made-up input, and tones a serious finding down, unless it `holds` for any or the weights are seeded."""
+    """Adds a note to the finding if the run's input was made up.
+
+    A serious finding is also toned down, unless it `holds` for any input or the weights are seeded.
+    """
     if not run.made_up:
         return finding
     if finding.importance is not Importance.SERIOUS or not run.info.weights_path or holds:
@@ -27,7 +30,7 @@ def marked(finding: Finding, run: Run, holds: bool = False) -> Finding:
 
 
 def _holds(finding: Finding, evidence: Evidence) -> bool:
-    """A layer that is wrong by itself in fp32 is so whatever it is fed."""
+    """Whether the finding would hold for any input, as it does for a layer that is wrong by itself in fp32."""
     step = evidence.layers.get(finding.layer_index or 0)
     exact = evidence.config.precision == "fp32" and not any(x.int8_error for x in evidence.layers.values())
     return finding.topic == "diverges" and exact and step is not None and bool(step.local_rel_error)

@@ -1,4 +1,4 @@
-"""What the errors mean for the model's task, and which inputs were left out."""
+"""Findings on what the errors mean for the model's task, and on inputs that could not be read."""
 
 from collections.abc import Iterator
 
@@ -54,6 +54,5 @@ def _results(run: Run, noun: str) -> Finding:
     if is_set and run.error > NOISE:
         sentences.append(f'The layers\' errors are those on "{run.shown_input}"')
     importance = Importance.NOTABLE if changed else Importance.ORDINARY
-    return Finding(
-        "results", Importance.SERIOUS if poor_metrics(run.metrics) else importance, ". ".join(sentences) + "."
-    )
+    importance = Importance.SERIOUS if poor_metrics(run.metrics) else importance
+    return Finding("results", importance, ". ".join(sentences) + ".")

@@ -1,4 +1,4 @@
-"""How every change ends: it is run beside the original, held to the limits, and only then saved or offered."""
+"""Runs a changed model beside its original, holds it to the limits, and saves it only if they are met."""
 
 import os
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _TIMING_SECONDS = 1.5
 
 
 def target_config(config: Config | None) -> Config:
-    """Returns the user's configuration. Without one it is real ncnn on the CPU, wherever that is installed."""
+    """Returns the user's configuration, or by default ncnn on the CPU, or `cpu` if ncnn is not installed."""
     return config or Config((NCNN if engine(NCNN.name).devices() else CPU).name)
 
 
@@ -50,7 +50,7 @@ def study_of_original(original: Workload, repaired: Workload, config: Config) ->
     return Study(original, Configured(original, exact), repeated=True)
 
 
-def measured(
+def measure_change(
     study: Study,
     original: Workload,
     changed: Workload,
@@ -79,10 +79,10 @@ def measured(
     )
 
 
-def checked(
+def check_as_draft(
     study: Study, rewritten: Rewritten, config: Config, limits: Sequence[Limit], mark: str, progress: Progress
 ) -> Outcome:
-    """As `measured`, for a model with new weights. It is written as a draft first, so that its very bytes are run."""
+    """Writes a model with new weights as a draft, and measures the draft beside the original."""
     original, model = study.workload, rewritten.model
     if rewritten.steps or original.model.is_seeded:  # otherwise the new files are the old ones, byte for byte
         model = replace(model, source=b"", weights_path=None)
@@ -90,7 +90,7 @@ def checked(
     is_misread = config.traits.is_ncnn and not study.baseline.config.traits.is_ncnn
     before = original.with_model(rewrites.repair(original.spec.blobs)(original.model).model) if is_misread else original
     try:
-        outcome = measured(study, before, draft, rewritten, config, limits, progress)
+        outcome = measure_change(study, before, draft, rewritten, config, limits, progress)
     except BaseException:
         discard(draft)
         raise
@@ -110,7 +110,7 @@ def checked(
     )
 
 
-def delivered(outcome: Outcome, original: Workload, out: str | None) -> Outcome:
+def deliver(outcome: Outcome, original: Workload, out: str | None) -> Outcome:
     """Saves a model that reached its limits to `out`. Without `out`, its draft stays for the user to save later."""
     changed = outcome.workload
     assert changed
@@ -130,7 +130,7 @@ def delivered(outcome: Outcome, original: Workload, out: str | None) -> Outcome:
 
 
 def _as_baseline(original: Workload, draft: Workload) -> str:
-    """Returns the original's path. A baseline is named by its graph, so it is copied if its weights lie elsewhere."""
+    """Returns a path that opens the original as a baseline. It is a copy if the weights are not beside the graph."""
     model = original.model
     if model.source and model.weights_path in (None, *weights_beside(model.path)):
         return str(model.path.absolute())

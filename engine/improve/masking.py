@@ -1,4 +1,4 @@
-"""Searches for the masks that cure a configuration, here and in ncnn, and verifies them."""
+"""Searches for the layer masks that bring a configuration within its limits, and verifies them in ncnn."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,7 +28,10 @@ _MOST_LAYER_TRIALS = 100_000
 
 
 class MaskSearch:
-    """Searches on the chosen engine, then adds what each stand-in for ncnn needs, and drops what none of them does."""
+    """Finds the masks that bring a configuration within the limits, on its own engine and in ncnn.
+
+    It searches on the chosen engine first, and then adds what ncnn and its imitations need.
+    """
 
     def __init__(self, study: Study, config: Config, limits: Sequence[Limit], progress: Progress) -> None:
         self._study, self._model, self._config = study, study.workload.model, config
@@ -46,12 +49,14 @@ class MaskSearch:
 
     @property
     def inferences(self) -> int:
-        return (sum(len(trials.runs) for trials in self._all) + _WALK_INFERENCES * self._walks) * len(
-            self._study.dataset
-        )
+        passes = sum(len(trials.runs) for trials in self._all) + _WALK_INFERENCES * self._walks
+        return passes * len(self._study.dataset)
 
     def find(self) -> Choices | None:
-        """Returns None if no masks reach the limits on the chosen engine. Whether they hold in ncnn is for `verify`."""
+        """Returns masks that meet the limits on the chosen engine, or None.
+
+        `verify` tells whether they hold in ncnn.
+        """
         if (masks := self._extended({}, [self.own])) is None:
             return None
         self._own_masks = masks
@@ -65,7 +70,7 @@ class MaskSearch:
         return min(map(dict, self.own.runs), key=lambda masks: self.own.run(masks).error, default={})
 
     def _extended(self, start: Choices, engines: list[Trials]) -> Choices | None:
-        """Returns `start` with what it takes to pass on the last of `engines` too, or None if nothing does."""
+        """Returns `start` plus the masks that are needed to pass on all `engines`, or None if none are found."""
         halved = [replace(x, bound=x.bound / _MARGIN) for x in self.own.limits if x.key == "output_error"]
 
         def passes(masks: Choices) -> bool:
@@ -88,7 +93,7 @@ class MaskSearch:
         return None
 
     def _suspects(self, config: Config, masks: Choices) -> list[int]:
-        """Returns the old model's layers that run, those with the largest own error first."""
+        """Returns the indices of the original's layers that run, those with the largest own error first."""
         self._walks += 1
         masked, errors = self.masked(masks), dict[int, float]()
         old = {places[-1]: index for index, places in masked.places.items()}
@@ -105,11 +110,9 @@ class MaskSearch:
         masked, found = self.masked(masks), []
         for index, places in masked.places.items():
             *new, layer = (masked.model.layers[place] for place in places)
-            if new or layer.mask != self._model.layers[index].mask:
-                for_ncnn = (
-                    layer.mask != self._model.layers[index].mask | self._own_masks.get(index, 0)
-                    or index not in self._own_masks
-                )
+            old_mask = self._model.layers[index].mask
+            if new or layer.mask != old_mask:
+                for_ncnn = index not in self._own_masks or layer.mask != old_mask | self._own_masks[index]
                 widened = tuple(x.inputs[0] for x in new)
                 found.append(MaskedLayer(layer.index, layer.type, layer.name, layer.mask, for_ncnn, widened))
         return tuple(found)

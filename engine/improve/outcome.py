@@ -70,7 +70,7 @@ class Saved:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """A changed model, measured beside its original. Printing it gives what the command would."""
+    """A changed model, measured beside its original. It prints as the command's output does."""
 
     headline: str  # what was done, or why nothing could be
     before: Run
@@ -92,7 +92,7 @@ class Outcome:
 
     @property
     def reached(self) -> bool:
-        """Whether every limit holds, and nothing speaks against that in ncnn. Only then can the model be saved."""
+        """Whether every limit holds and ncnn did not reject the model. Only then can it be saved."""
         return self.verified is not False and all(verdict.met for verdict in self.verdicts)
 
     @property

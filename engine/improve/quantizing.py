@@ -24,8 +24,8 @@ from .quantizer.layers import with_layers
 from .quantizer.thresholds import CALIBRATORS
 from .search import Choices, Search, Trials
 
-Twins = dict[int, tuple[Layer, Layer]]
-"""By index, a layer in float and in int8."""
+Versions = dict[int, tuple[Layer, Layer]]
+"""Each quantizable layer in float and in int8, by index."""
 
 _RANKING_INPUTS = 6
 _ENGINE = Config(CPU.name)
@@ -38,61 +38,67 @@ _STEPS: dict[str, list[dict[str, object]]] = {
 
 
 class Quantizer:
-    """Call `calibrate` or set `twins`, then `floats_for` if there are limits, and then `rewrite`."""
+    """Builds the int8 version of one model.
+
+    Call `calibrate` or set `versions`, then `choose_floats` if there are limits, and then `rewrite`.
+    """
 
     def __init__(self, workload: Workload, kept: tuple[str, ...], is_halved: bool) -> None:
-        """`kept` are the blobs that must stay in float. With `is_halved`, float layers are stored in fp16."""
+        """Starts from a float model. The `kept` blobs stay in float; `is_halved` stores float weights in fp16."""
         self._model, self._kept, self._is_halved = workload.model, kept, is_halved
         self._inference = infer(self._model, shapes_of(workload.dataset.first.arrays))
         # Choices are made on our own engine, and on blobs that change smoothly, which detections do not.
         self._workload = replace(workload.before_answers(), samples=workload.dataset)
         self.study = Study(self._workload, Configured(self._workload, _ENGINE), repeated=True)
         self.calibration, self.recipe = Calibration(self._model, self._inference.shapes, kept), Recipe()
-        self.twins: Twins = {}
+        self.versions: Versions = {}
         self.steps: list[str] = []
 
     def calibrate(self, dataset: Dataset, progress: Progress) -> None:
-        """Measures the blobs' ranges, and keeps each further step that helps on samples which it has not seen yet."""
+        """Measures the blobs' ranges, then tries each refinement and keeps those that lower the error.
+
+        That error is taken on a part of `dataset` whose ranges are added only afterwards.
+        """
         seen, unseen = dataset.hold_back()
         self._observe(seen, portion(progress, 0, 0.3))
-        steering = unseen or seen
-        least = self._error(self.calibration.layers(self.recipe), steering)
+        deciding = unseen or seen
+        least = self._error(self.calibration.layers(self.recipe), deciding)
         self.steps.append(f"Thresholds by {self.recipe.calibrator}: the mean error is {format_error(least)}.")
         for number, (name, variants) in enumerate(_STEPS.items()):
             progress(f"Trying: {name.lower()}", 0.3 + 0.6 * number / len(_STEPS))
             start = self.recipe
             for variant in variants:
                 recipe = replace(start, **variant)  # type: ignore[arg-type]
-                if (error := self._error(self.calibration.layers(recipe), steering)) < least:
+                if (error := self._error(self.calibration.layers(recipe), deciding)) < least:
                     least, self.recipe = error, recipe
             self.steps.append(f"{name}: {'no gain' if self.recipe is start else f'kept, {format_error(least)}'}.")
         self._observe(unseen, portion(progress, 0.9, 1))
-        self.twins = self.calibration.layers(self.recipe)
+        self.versions = self.calibration.layers(self.recipe)
 
     def _observe(self, dataset: Dataset, progress: Progress) -> None:
         self.study.on(dataset).stream(
             self._workload.under(_ENGINE), self.calibration.add, lambda _, share: progress("Calibrating", share)
         )
 
-    def _error(self, twins: Twins, dataset: Dataset, floats: Container[int] = ()) -> float:
-        candidate = replace(self._workload.under(_ENGINE), model=self._mixed(twins, floats))
+    def _error(self, versions: Versions, dataset: Dataset, floats: Container[int] = ()) -> float:
+        candidate = replace(self._workload.under(_ENGINE), model=self._mixed(versions, floats))
         return self.study.on(dataset).score(candidate).mean_error or 0
 
-    def _mixed(self, twins: Twins, floats: Container[int]) -> Model:
-        layers = {index: in_float if index in floats else in_int8 for index, (in_float, in_int8) in twins.items()}
+    def _mixed(self, versions: Versions, floats: Container[int]) -> Model:
+        layers = {index: in_float if index in floats else in_int8 for index, (in_float, in_int8) in versions.items()}
         return with_layers(self._model, layers, self._kept)
 
     def rewrite(self, floats: Choices) -> Rewritten:
-        """Returns the model with all its twins in int8 but `floats`."""
-        model, layers = self._mixed(self.twins, floats), self._model.layers
-        count = f"{len(self.twins) - len(floats)} of {len(products_of(self._model))}"
+        """Returns the model with every quantizable layer in int8, except those in `floats`."""
+        model, layers = self._mixed(self.versions, floats), self._model.layers
+        count = f"{len(self.versions) - len(floats)} of {len(products_of(self._model))}"
         sentence = f"{count} convolutions and inner products are in int8."
         if floats:
             sentence += f" In float: {listed([layers[index].name for index in floats])}."
         model = with_encoding(model, Encoding.FP16) if self._is_halved else model
         return Rewritten(model, Rewritten.unchanged(model).places, (*self.steps, sentence))
 
-    def floats_for(
+    def choose_floats(
         self, limits: Sequence[Limit], studies: Sequence[Study], config: Config, progress: Progress
     ) -> Choices:
         """Returns the layers that must stay in float for the limits to hold in each of `studies`, taken in turn."""
@@ -109,13 +115,13 @@ class Quantizer:
         return floats
 
     def _ranked(self, dataset: Dataset, progress: Progress) -> list[int]:
-        """Returns the layers in the order in which they are worth keeping in float."""
+        """Returns the layers' indices, with those that are most worth keeping in float first."""
         flops, worth = self._inference.flops, {}
-        mean_flops = np.mean([flops.get(index, 0) for index in self.twins])
+        mean_flops = np.mean([flops.get(index, 0) for index in self.versions])
         few = dataset.select(dataset.names[:: -(-len(dataset) // _RANKING_INPUTS)])
-        for number, index in enumerate(self.twins):
-            progress("Measuring each layer's damage", number / len(self.twins))
-            damage = self._error(self.twins, few, self.twins.keys() - {index})
+        for number, index in enumerate(self.versions):
+            progress("Measuring each layer's damage", number / len(self.versions))
+            damage = self._error(self.versions, few, self.versions.keys() - {index})
             # Independent errors add as squares. A float layer costs its arithmetic, and conversions on both sides.
             worth[index] = damage**2 / (flops.get(index, 0) + mean_flops)
         return sorted(worth, key=lambda index: -worth[index])

@@ -1,4 +1,4 @@
-"""The rewrites that the commands are made of. Each function returns one, to pass to `Rewritten.then`."""
+"""The rewrites that `fix`, `optimize` and `quantize` apply to a model through `Rewritten.then`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,9 +29,8 @@ def simplify(shapes: Mapping[str, Shape], kept: Sequence[str]) -> Rewrite:
 
 
 def halve_weights(model: Model) -> Rewritten:
-    return Rewritten(
-        with_encoding(model, Encoding.FP16), Rewritten.unchanged(model).places, ("The weights are stored in fp16.",)
-    )
+    halved = with_encoding(model, Encoding.FP16)
+    return Rewritten(halved, Rewritten.unchanged(model).places, ("The weights are stored in fp16.",))
 
 
 def mask(config: Config, masks: Masks) -> Rewrite:

@@ -1,4 +1,4 @@
-"""The one way to write a changed model: so that ncnn loads it, its weights lie beside it, and no file is lost."""
+"""Writes a changed model so that ncnn loads it, its weights lie beside it, and no other file is lost."""
 
 import filecmp
 import os
@@ -28,9 +28,9 @@ _MOST_DRAFT_BYTES = 1 << 30
 
 
 def check_destination(workload: Workload, out: str, new_weights: bool, spared: Iterable[str | None] = ()) -> None:
-    """Refuses a name that a graph cannot have, or with which a file would be lost. `spared` must not be replaced.
+    """Raises `InputError` if `out` is no name for a graph, or if saving there would destroy a file that is needed.
 
-    The user names only the graph, so the weights beside it are replaced only together with their own graph.
+    `spared` lists more such files. Existing weights beside `out` are replaced only together with their own graph.
     """
     graph, beside, own = Path(out), weights_beside(Path(out))[0], workload.model.weights_path
     if not graph.name.lower().endswith((".param", ".param.bin")) and (new_weights or graph.suffix.lower() == ".bin"):
@@ -73,7 +73,7 @@ def save(workload: Workload, out: str, spared: Iterable[str | None] = ()) -> Sav
 
 
 def graph_for(model: Model, out: str | None) -> tuple[bytes, list[str]]:
-    """Returns the bytes that a file named `out` gets, and warnings about how they differ from the model's own."""
+    """Returns the graph's bytes to write to `out`, and warnings about how they differ from the original file's."""
     given = masked_source(model)
     source = repaired(given, model.path)
     if out and source.startswith(BINARY_MAGIC) and Path(out).suffix.lower() == ".param":
@@ -118,7 +118,7 @@ def _drafts() -> Path:
 
 
 def _trim_drafts(in_use: Container[Path]) -> None:
-    """Removes the oldest drafts, once all together take too much room."""
+    """Removes the oldest drafts when all of them together take too much room."""
     total = 0
     with suppress(OSError):  # another window may be trimming too
         for folder in sorted(_drafts().iterdir(), key=os.path.getmtime, reverse=True):

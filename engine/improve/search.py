@@ -1,4 +1,4 @@
-"""Finds the cheapest set of per-layer choices that the judge passes, in few trials."""
+"""Finds, in few trials, the cheapest per-layer choices (masks, or layers kept in float) that meet the limits."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from ..study.study import Study
 from ..support.progress import Progress
 
 Choices = Mapping[int, int]
-"""By layer index, what is chosen for it, as flags, such as the bits of a mask."""
+"""The flags chosen for each layer, by its index. For `fix` they are the bits of a mask."""
 
 Test = Callable[[Choices], bool]
 
@@ -21,7 +21,7 @@ _GROWTH = 4
 
 @dataclass
 class Trials:
-    """Scores the models that choices lead to, under one configuration. It tries no set of choices twice."""
+    """Builds and scores the model for each set of choices, under one configuration. The runs are cached."""
 
     study: Study
     config: Config
@@ -48,16 +48,17 @@ class Trials:
 
 @dataclass
 class Search:
-    """Adds choices until a test passes, and then drops those that it can do without."""
+    """Adds choices until a test passes, and then drops those that are not needed."""
 
     options: Sequence[Choices]  # the cheapest first. Each holds the layers that it would change
     passes: Test
     may_trim: Callable[[], bool]  # once this is false, what passes is returned as it is
 
     def extended(self, start: Choices, suspects: Sequence[int]) -> Choices | None:
-        """Returns `start` with the cheapest option that passes on few of `suspects`, or None if no option does.
+        """Returns `start` plus the cheapest option that passes, applied to as few of `suspects` as possible.
 
-        The likeliest suspects come first. A poor order costs trials in proportion to the logarithm of their number.
+        It returns None if no option passes. Put the likeliest suspects first; a poor order costs only a few more
+        trials.
         """
         if self.passes(start):
             return start
@@ -84,7 +85,10 @@ class Search:
         return chosen(self._needed([], suspects[:count], passes))
 
     def _needed(self, kept: list[int], group: list[int], passes: Callable[[list[int]], bool]) -> list[int]:
-        """Returns the part of `group` that `kept` needs, which fails alone and passes with all (QuickXplain)."""
+        """Returns a minimal part of `group` that passes together with `kept`, by the QuickXplain algorithm.
+
+        `kept` must fail alone, and pass with the whole group.
+        """
         if len(group) == 1 or not self.may_trim():
             return group
         head, tail = group[: len(group) // 2], group[len(group) // 2 :]
@@ -94,7 +98,7 @@ class Search:
         return tail if self.may_trim() and passes(kept + tail) else self._needed(kept + tail, head, passes) + tail
 
     def _pruned(self, choices: Choices) -> Choices:
-        """Drops or cheapens choices until none can be. Errors can cancel, so one pass does not prove that."""
+        """Drops or cheapens every choice that it can. It repeats until nothing changes, since errors can cancel."""
         while True:
             before = choices
             for index in sorted(choices, reverse=True):

@@ -84,7 +84,7 @@ class _Reader:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Named samples. It serves any model with the same inputs as the one that it was made for."""
+    """Named samples, which suit any model with the same inputs as the one that they were made for."""
 
     names: tuple[str, ...]
     member: Callable[[str], Member]  # gives the files or the arrays of the sample with that name
@@ -111,7 +111,7 @@ class Dataset:
         return self if tuple(names) == self.names else replace(self, names=tuple(names))
 
     def split_for_judging(self) -> "tuple[Dataset, Dataset]":
-        """Returns the samples that may shape a model, and some that can then judge it, since none is like those.
+        """Splits the samples into those to calibrate on, and a few unlike them that are held back to judge the result.
 
         Blank samples and exact copies are left out, as are near copies of those that are held back.
         """
@@ -125,12 +125,14 @@ class Dataset:
         for name, likeness in likenesses.items():
             if not any(likeness.is_near(likenesses[other]) for other in originals):
                 originals.append(name)
-        held = self.select(originals).hold_back()[1].names or tuple(originals[1:][-1:])
+        held = self.select(originals).hold_back()[1].names
+        if not held and len(originals) > 1:
+            held = (originals[-1],)
         rest = [name for name, x in likenesses.items() if not any(x.is_near(likenesses[other]) for other in held)]
         return self.select(rest), self.select(held)
 
     def hold_back(self) -> "tuple[Dataset, Dataset]":
-        """Returns the samples that are left, and those that are held back: every fourth, or fewer in a large set."""
+        """Splits off every fourth sample, or fewer in a large set. Returns the rest, and those that were split off."""
         stride = max(_LEAST_STRIDE, -(-len(self) // _MOST_HELD))
         held = self.names[stride - 1 :: stride]
         return self.select([name for name in self.names if name not in held]), self.select(held)
@@ -157,7 +159,7 @@ class Dataset:
         return all(len(sample.made_up) == len(sample.arrays) for sample in self)
 
     def _each(self, read: Callable[[Member], T]) -> Iterator[T]:
-        """Reads each sample. A damaged image, or a folder's file that does not fit, is passed over unless all are."""
+        """Reads each sample, skipping damaged images and a folder's unfit files. It raises only if none can be read."""
         first_fault, found = None, False
         for member in map(self.member, self.names):
             try:

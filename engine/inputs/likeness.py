@@ -1,4 +1,4 @@
-"""Enough of a sample to tell its copies, also one that was saved again in another quality."""
+"""Recognises copies among samples, even a photo that was saved again at another quality."""
 
 import zlib
 from collections.abc import Mapping
@@ -8,14 +8,14 @@ import numpy as np
 
 from ..ir.tensor import Array
 
-_STRETCHES = 1024
+_BLOCKS = 1024
 _NEAR = 0.03  # of a photo's contrast
 
 
 @dataclass(frozen=True, eq=False)
 class Likeness:
     digest: object  # equal for exact copies
-    means: list[Array]  # for each array, those of its stretches of neighbouring values
+    means: list[Array]  # for each array, the means of its blocks of neighbouring values
     is_blank: bool  # every channel has one value throughout
 
     @staticmethod
@@ -24,7 +24,7 @@ class Likeness:
         digest = tuple((values.shape, zlib.crc32(values.ravel().data)) for values in arrays)
         means = []
         for values in arrays:
-            length = -(-values.size // _STRETCHES)
+            length = -(-values.size // _BLOCKS)
             means.append(values.ravel()[: values.size // length * length].reshape(-1, length).mean(1, dtype=float))
         channels = [x.reshape(len(x) if x.ndim == 3 and x.size > len(x) else 1, -1) for x in arrays if x.size > 1]
         return Likeness(digest, means, bool(channels) and not any(np.ptp(x, axis=1).any() for x in channels))

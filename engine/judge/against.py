@@ -24,7 +24,10 @@ _ONLY_TIES = 2e-3
 def rulings(
     run: Run, limits: Sequence[Limit], old: Run | None = None, max_slowdown: float | None = None
 ) -> Iterator[Ruling]:
-    """Holds a run to the limits. Those on the outputs must hold against the baseline, and against `old`."""
+    """Yields the messages from holding a run to the limits, and from comparing it with the saved run `old`.
+
+    Limits on the outputs must hold both against the baseline and against `old`.
+    """
     of_outputs = [limit for limit in limits if limit.is_of_outputs]
     if old and of_outputs:
         drifted = _against_saved(run, old)
@@ -37,17 +40,17 @@ def rulings(
             limits = [limit for limit in limits if limit not in of_outputs]
     yield from (Ruling(f"{run.config}: {verdict}", Severity.ERROR) for verdict in unmet(run, limits))
     if old:
-        yield from _on_time(run, old, max_slowdown)
+        yield from _time_rulings(run, old, max_slowdown)
 
 
-def _on_time(run: Run, old: Run, limit: float | None) -> Iterator[Ruling]:
+def _time_rulings(run: Run, old: Run, limit: float | None) -> Iterator[Ruling]:
     if run.model != old.model:
         yield Ruling(f"The saved run of {run.config} is of another model, {old.model}.", Severity.WARNING)
     if run.device != old.device and not run.imported:
         yield Ruling(f"The saved run of {run.config} was measured on {old.device}.", Severity.WARNING)
     now, before = (marked(x.time_ms, x.emulated) for x in (run, old))
     times = f"{run.config}: {format_time(now)} against {format_time(before)}"
-    if reason := _difference(run, old) or ("the times are emulated" if run.emulated or old.emulated else ""):
+    if reason := _why_incomparable(run, old) or ("the times are emulated" if run.emulated or old.emulated else ""):
         severity = Severity.WARNING if limit is None else Severity.ERROR
         yield Ruling(f"{times}, which could not be judged: {reason}.", severity)
     elif limit is not None and not Limit("slowdown", limit).judge({"slowdown": now / before}).met:
@@ -56,7 +59,7 @@ def _on_time(run: Run, old: Run, limit: float | None) -> Iterator[Ruling]:
         yield Ruling(f"{times}: {now / before:.2f}×.")
 
 
-def _difference(run: Run, old: Run) -> str:
+def _why_incomparable(run: Run, old: Run) -> str:
     """Says what makes two runs incomparable, if anything does."""
     now, before = _shapes(run), _shapes(old)
     if sorted(now) != sorted(before):
@@ -67,23 +70,23 @@ def _difference(run: Run, old: Run) -> str:
 
 
 def _shapes(run: Run) -> list[str]:
-    """Returns the inputs' shapes. A log does not have those, so the first shape that it has stands in."""
+    """Returns the inputs' shapes. An imported log lacks those, so it gives the first shape that it records."""
     if run.imported:
         return [step.shape for step in run.steps if step.kind is Kind.LAYER and step.pack and step.shape][:1]
     return [format_shape(run.info.blobs[blob].shape) for blob in run.info.inputs if blob in run.info.blobs]
 
 
 def saved_fingerprint(old: Run, name: str, is_set: bool) -> Fingerprint | None:
-    """Returns what a saved run keeps of the input with this name. Single inputs pair whatever they are called."""
+    """Returns a saved run's fingerprint for the input `name`. If both runs have one input, the name is ignored."""
     if not is_set and len(old.inputs) == 1:
         return old.inputs[0].fingerprint
     return next((result.fingerprint for result in old.inputs if result.name == name), None)
 
 
 def _against_saved(run: Run, old: Run) -> Run:
-    """Returns the run with the errors and metrics that it has if the outputs of `old` are its baseline."""
+    """Returns the run with its errors and metrics measured against the outputs of `old`."""
     run, reader = replace(run, baseline="the saved outputs", opinions=()), reader_of_summaries(old)
-    if reason := _difference(run, old) or _lacking(run, old):
+    if reason := _why_incomparable(run, old) or _why_not_covered(run, old):
         return replace(run, unjudged=reason)
     marks = []
     for result in run.inputs:
@@ -97,8 +100,8 @@ def _against_saved(run: Run, old: Run) -> Run:
     return drifted
 
 
-def _lacking(run: Run, old: Run) -> str:
-    """Says why the saved outputs do not cover the run's, if they do not."""
+def _why_not_covered(run: Run, old: Run) -> str:
+    """Says why the run's outputs cannot be compared with the saved ones, or returns ""."""
     if not (run.inputs and all(result.fingerprint for result in run.inputs)):
         return "the run has no outputs"
     if not (old.inputs and all(result.fingerprint for result in old.inputs)):
@@ -125,6 +128,6 @@ def _mark(name: str, own: Fingerprint, old: Fingerprint, reader: Reader) -> Mark
         new = old if error < _ONLY_TIES and reader.task != "image" else own
         pairs = zip((new.answer, *new.further_answers), (old.answer, *old.further_answers), strict=True)
         terms, *further = (reader.terms_of_summaries(np.array(ours), np.array(theirs)) for ours, theirs in pairs)
-    fault = reader.fault(terms) if old.is_sound else "they are empty or zero"
+    fault = reader.fault(terms) if old.is_usable else "they are empty or zero"
     is_nonfinite = any(sketch.nonfinite for sketch in own.outputs.values())
     return Mark(name, error, terms, [terms, *further], is_nonfinite, fault, further=further)

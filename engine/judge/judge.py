@@ -17,14 +17,14 @@ from ..results.run import InputResult, Run
 from ..runners.runner import Blobs
 from .answers.guessing import further_readers, reader_for, vector_readers
 from .answers.reader import MARGINAL, Reader, Terms, Unsuppressed
-from .parts import faint_parts
+from .parts import faint_parts, norm_of
 
 _OF_VECTORS = ("top5_agreement", "embedding_cosine")  # they are fields of a run, and stand beside any task's metrics
 
 
 @dataclass(frozen=True)
 class Mark:
-    """How one candidate did on one sample. It holds no arrays."""
+    """The error and the metrics' terms of one candidate on one sample. It holds no arrays."""
 
     name: str
     error: float | None
@@ -42,7 +42,7 @@ class Mark:
 
 
 class Judge:
-    """Marks outputs one sample at a time. The task is guessed from the first sample."""
+    """Compares outputs with the baseline's, one sample at a time. The task is guessed from the first sample."""
 
     def __init__(self, model: Model, spec: Spec) -> None:
         self._model, self._spec = model, spec
@@ -60,7 +60,7 @@ class Judge:
         return self.reader
 
     def answer(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Array | None:
-        """Returns what `outputs` say about the sample, or None if they cannot be read as the baseline's are."""
+        """Decodes `outputs` into scores, boxes, a mask or a picture. Returns None if they do not fit the task."""
         return self._reader(sample, outputs, expected).answer(sample, outputs, expected)
 
     def mark(self, sample: Sample, outputs: Blobs, expected: Blobs, unsuppressed: Unsuppressed | None = None) -> Mark:
@@ -92,7 +92,7 @@ class Judge:
         )
 
     def _error(self, sample: Sample, outputs: Blobs, expected: Blobs) -> float:
-        """Returns the worst relative error among the outputs and their faint parts."""
+        """Returns the worst relative error of any output, or of any small-valued part of one (see `parts.py`)."""
         assert self.reader
         errors = {blob: x.rel_error for blob, x in differences(outputs, expected, self._model.producers).items()}
         for blob in errors.keys() & self.reader.blobs:
@@ -102,7 +102,7 @@ class Judge:
         for part in self._parts(sample, expected) if 0 < worst < math.inf else ():
             if part.blob in outputs:
                 gaps = part.cut_from(outputs[part.blob]) - part.cut_from(expected[part.blob])
-                worst = max(worst, math.sqrt(np.square(gaps, dtype=np.float64).sum()) / part.yardstick)
+                worst = max(worst, norm_of(gaps) / part.yardstick)
         return worst
 
     def _parts(self, sample: Sample, expected: Blobs) -> list[Part]:
@@ -119,7 +119,7 @@ class Judge:
         return self._last_parts[1]
 
     def fingerprint(self, sample: Sample, outputs: Blobs, old: Fingerprint | None = None) -> Fingerprint:
-        """Returns what a later run needs in order to be compared with these outputs. It has the parts of `old`."""
+        """Sums up the outputs so that a later run can be compared with them. Given `old`, it uses the same parts."""
         reader = self._reader(sample, outputs, outputs)
         if self._last_inputs[0] is not sample:
             self._last_inputs = sample, {blob: Sketch.of(values) for blob, values in sample.arrays.items()}
@@ -187,7 +187,10 @@ def _least(marks: Sequence[Mark], key: str) -> float | None:
 
 
 def _emptiness(expected: Blobs) -> str:
-    """Says what the baseline's outputs lack, if they are missing, empty or zero. Any broken run could equal those."""
+    """Says why the baseline's outputs are useless, if they are missing, empty or zero.
+
+    A broken run could match those.
+    """
     if not expected:
         return "the baseline has none of the judged blobs"
     if not any(values.size for values in expected.values()):
@@ -196,7 +199,7 @@ def _emptiness(expected: Blobs) -> str:
 
 
 def _why_unjudged(marks: Sequence[Mark]) -> str:
-    """Says why the errors of a set prove nothing. One sample on which the baseline has an answer is enough."""
+    """Says why the errors on a set prove nothing, or returns "". One sample with a usable baseline is enough."""
     if spoilt := [mark for mark in marks if mark.spoils_the_set]:
         return spoilt[0].baseline_fault
     return marks[0].baseline_fault if all(mark.baseline_fault for mark in marks) else ""

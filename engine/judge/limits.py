@@ -1,4 +1,4 @@
-"""The only code that compares a figure with a limit, such as `flops<=1e9`. What cannot be judged is not met."""
+"""Holds figures to limits such as `flops<=1e9`; no other code does. A limit that cannot be judged is not met."""
 
 import math
 import re
@@ -16,7 +16,7 @@ DEFAULT_MAX_ERROR = 0.02
 """A limit for the outputs that ordinary half-precision rounding stays under."""
 
 ROUNDING = {"fp32": 1e-3, "fp16": DEFAULT_MAX_ERROR, "bf16": 0.1, "int8": 0.15}
-"""The most error that is put down to rounding. In int8, the least change tips values to the next level, and spreads."""
+"""The largest error that counts as rounding, by number format. In int8, tiny changes tip values to the next level."""
 
 RUINED = 0.5
 """An int8 model that differs from itself in float by more than this has a wrong calibration."""
@@ -25,7 +25,7 @@ _METRICS = {key: metric.unit for key, metric in METRICS.items()}
 _OF_A_RUN = {key: column.unit for key, column in HEADLINES.items()}
 _OF_A_RUN |= {"top5_agreement": Unit.NUMBER, "embedding_cosine": Unit.COSINE, "int8_error": Unit.ERROR}
 KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _METRICS
-"""All that a limit can name."""
+"""The figures that a limit can name, with their units."""
 
 _OF_THE_ANSWERS = ("top5_agreement", "embedding_cosine", *_METRICS)
 _OF_THE_OUTPUTS = ("output_error", "mean_error", *_OF_THE_ANSWERS)
@@ -43,7 +43,7 @@ _GRAMMAR = re.compile(r"\s*(\w+)\s*(<=|>=|≤|≥)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?
 
 @dataclass(frozen=True)
 class Unjudged:
-    """Stands in place of a figure that would prove nothing."""
+    """Replaces a figure that is missing or cannot be trusted, and says why."""
 
     reason: str  # a clause, such as "the baseline's outputs hold NaN"
 
@@ -127,10 +127,10 @@ def limits_of(max_error: float | None, required: Iterable[Limit] = (), key: str 
 
 
 def verdicts(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
-    """Holds a run to the limits. Every command and every search goes through here.
+    """Returns a verdict on each limit for a run. Every command and every search goes through here.
 
-    There is a verdict on each limit, and then one on each further thing that speaks against those on the outputs:
-    answers that change seriously, and what ncnn gives in the run's place.
+    A limit on the outputs can add further failures: for answers that change seriously, and for ncnn's results if those
+    miss the limit.
     """
     figures, limits = figures_of(run), list(limits)
     found = [limit.judge(figures) for limit in limits]
@@ -148,7 +148,7 @@ def verdicts(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
 
 
 def _implied(metrics: Mapping[str, float], limits: Sequence[Limit]) -> list[Verdict]:
-    """Returns a failure for each poor metric that no limit of the user's allows."""
+    """Returns a failed verdict for each poor metric on which the user has set no limit."""
     named = {limit.key for limit in limits if not limit.at_most}
     if "embedding_cosine" in named:
         named.add("cosine")
@@ -160,7 +160,7 @@ def _implied(metrics: Mapping[str, float], limits: Sequence[Limit]) -> list[Verd
 
 
 def why_unjudged(run: Run) -> str:
-    """Says why no limit on a run's outputs can hold, whatever its figures are. It is empty if one can."""
+    """Says why the run's accuracy cannot be judged, or returns "" if it can."""
     if run.baseline in ("", NO_BASELINE):
         return "there is no baseline"
     if run.misread or run.unjudged:
@@ -184,7 +184,7 @@ def accuracy_of(run: Run) -> dict[str, float]:
 
 
 def figures_of(run: Run) -> Figures:
-    """Returns each figure that a limit can name, or the reason why it would prove nothing."""
+    """Returns each figure that a limit can name, with `Unjudged` in place of any that cannot be trusted."""
     figures: dict[str, float | Unjudged | None] = {key: getattr(run, key) for key in _OF_A_RUN}
     figures |= accuracy_of(run) | {"flops": run.info.flops, "weight_bytes": run.info.weight_bytes}
     if run.info.unshaped_inputs:
@@ -214,10 +214,10 @@ def number_format(configs: Iterable[Config], is_quantized: bool = False) -> str:
 
 
 def is_rounding(figures: Mapping[str, float], format: str, seeded: bool = False) -> bool:
-    """Whether rounding in that format explains what `accuracy_of` gave. A `seeded` model's answers mean nothing."""
+    """Whether these figures from `accuracy_of` are mere rounding in `format`. If `seeded`, metrics are ignored."""
     return figures.get("output_error", 0) <= ROUNDING[format] and (seeded or not poor_metrics(figures))
 
 
 def hides_ruin(run: Run) -> bool:
-    """Whether int8 has ruined the model, which still agrees with its baseline because that is the same model."""
+    """Whether int8 has ruined the model although its error is small, because the baseline is in int8 too."""
     return (run.int8_error or 0) > max(RUINED, 2 * run.error) and not run.made_up

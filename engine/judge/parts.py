@@ -1,7 +1,7 @@
-"""Finds the faint parts of an output, such as scores in 0..1 beside boxes in pixels.
+"""Finds the faint parts of an output: those with small values, such as scores in 0..1 beside boxes in pixels.
 
-An error of the whole would not notice if such a part were lost, so each is judged by itself too. They are told from
-the baseline's values, since the graph under test may be the broken one.
+The error of the whole would not show the loss of such a part, so each is also judged separately. They are found in the
+baseline's values, since the graph under test may be the broken one.
 """
 
 import math
@@ -16,7 +16,7 @@ from ..results.fingerprint import Part
 from ..runners.runner import Blobs, shapes_of
 
 _GAP = 8  # between the scales of two groups of slices
-_LEAST_SLICE = 3  # values. The size of fewer is chance
+_LEAST_SLICE = 3  # values. With fewer, a slice may be faint by chance
 _LONG_SLICE, _FEW_SLICES = 32, 256  # among many short slices, chance makes some faint
 _NOISE = 1e-5  # of the loudest group. Signed values under this are what is left of a cancellation
 _LEAST_SHARE = 0.02  # scores under this are all alike to a user
@@ -38,7 +38,7 @@ def faint_parts(model: Model, inputs: Blobs, blob: str, baseline: Array) -> list
 
 
 def _is_rectified(values: Array) -> bool:
-    """Whether it is a feature map after a ReLU. Its nearly dead channels are no parts, and rounding changes them."""
+    """Whether the values look like a feature map after a ReLU, whose nearly dead channels must not count as parts."""
     if values.ndim < 3 or len(values) <= _MOST_CHANNELS or values.min() < 0:
         return False
     return bool(np.count_nonzero(values) < 0.9 * values.size)
@@ -54,14 +54,14 @@ def _along(blob: str, values: Array, axis: int) -> Iterator[Part]:
 
 
 def _clusters(members: Array, scales: Array) -> list[Array]:
-    """Sorts the members by their scale, and parts them wherever that leaps."""
+    """Sorts the members by their scale, and splits them into groups wherever the scale jumps."""
     ordered = members[np.argsort(scales[members], kind="stable")]
     leaps = np.flatnonzero(scales[ordered[1:]] >= _GAP * scales[ordered[:-1]]) + 1
     return [np.sort(group) for group in np.split(ordered, leaps) if group.size]
 
 
 def _of_a_vector(model: Model, inputs: Blobs, blob: str, values: Array, axis: int) -> Iterator[Part]:
-    """Single values have no scale. So a vector is parted only by its Concat, or by a wide gap above its shares."""
+    """Finds a vector's faint parts: values in 0..1 far below the rest, or else the inputs of its Concat."""
     flat = values.ravel()
     are_shares = (flat >= 0) & (flat <= 1)
     if are_shares.any() and (np.abs(flat[~are_shares]) >= _GAP).all():
@@ -78,7 +78,7 @@ def _of_a_vector(model: Model, inputs: Blobs, blob: str, values: Array, axis: in
 
 def _faint(blob: str, values: Array, axis: int, groups: Sequence[Array]) -> Iterator[Part]:
     pieces = [(group, values.take(group, axis)) for group in groups if group.size] if len(groups) > 1 else []
-    norms = [_norm(piece) for _, piece in pieces]
+    norms = [norm_of(piece) for _, piece in pieces]
     scales = [norm / math.sqrt(piece.size) for norm, (_, piece) in zip(norms, pieces, strict=True)]
     for (group, piece), norm, scale in zip(pieces, norms, scales, strict=True):
         if not (_GAP * scale <= max(scales) and max(scales) > 0):
@@ -90,13 +90,13 @@ def _faint(blob: str, values: Array, axis: int, groups: Sequence[Array]) -> Iter
 
 
 def _yardstick_of_scores(scores: Array) -> float:
-    """Returns what a change in scores is measured against.
+    """Returns the norm that an error in these scores is divided by.
 
-    Rounding changes those near zero by several percent, which nobody sees. So each counts as more than it is, but
-    never as more than a detection, nor as so much that the loss of all would pass.
+    Rounding changes scores near zero by several percent, which nobody sees. So small scores are enlarged, but not
+    beyond that of a weak detection, nor so much that losing them all would pass.
     """
-    return _norm(np.maximum(scores, np.minimum(_MOST_LENIENCY * scores, _ONE_DETECTION)))
+    return norm_of(np.maximum(scores, np.minimum(_MOST_LENIENCY * scores, _ONE_DETECTION)))
 
 
-def _norm(values: Array) -> float:
+def norm_of(values: Array) -> float:
     return math.sqrt(np.square(values, dtype=np.float64).sum())

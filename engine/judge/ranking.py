@@ -1,7 +1,7 @@
 """Ranks the runs of a sweep within the user's limits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..ir.tensor import format_shape
@@ -23,7 +23,7 @@ _TITLES = {"time": "Fastest", "memory": "Least memory", "error": "Most accurate"
 
 @dataclass(frozen=True, repr=False)
 class Ranking:
-    """What a sweep returns. Its points are runs that have totals and no rows."""
+    """The result of a sweep. Each point is a run with totals but no per-layer rows."""
 
     spec: Spec
     points: tuple[Run, ...]  # the fastest first, and emulated ones last
@@ -53,12 +53,12 @@ class Ranking:
     def metric_keys(self) -> list[str]:
         return list(dict.fromkeys(key for point in self.points for key in point.metrics))
 
-    def unmet(self, point: Run, max_error: float | None = None) -> list[Verdict]:
-        return unmet(point, limits_of(max_error, self.limits))
+    def unmet(self, point: Run) -> list[Verdict]:
+        return unmet(point, self.limits)
 
-    def within(self, max_error: float | None = None) -> list[Run]:
+    def within(self) -> list[Run]:
         """Returns the points that give finite outputs and meet the limits."""
-        return [point for point in self.points if math.isfinite(point.error) and not self.unmet(point, max_error)]
+        return [point for point in self.points if math.isfinite(point.error) and not self.unmet(point)]
 
     def frontier(self, axis: Axis) -> list[Run]:
         """Returns the points that no other beats in both time and `axis`, the fastest first."""
@@ -71,7 +71,7 @@ class Ranking:
 
     def best(self, max_error: float | None = None) -> dict[str, Run]:
         """Returns the winners by "time", "memory" and "error" among the points within the limits, if there are any."""
-        points = self.within(max_error)
+        points = replace(self, limits=limits_of(max_error, self.limits)).within()
         rankings = {"time": _by_time(points)}
         if self.has_sizes:
             rankings["size"] = sorted(points, key=lambda point: -math.prod(point.shape))
@@ -80,9 +80,12 @@ class Ranking:
             rankings["error"] = sorted(points, key=lambda point: point.error)
         return {name: ranking[0] for name, ranking in rankings.items() if ranking}
 
-    def proposed(self, max_error: float | None = None) -> Run | None:
-        """Returns the fastest point within the limits. At another size, it must be known to keep the answers."""
-        for point in _by_time(self.within(max_error)):
+    def proposed(self) -> Run | None:
+        """Returns the fastest point within the limits.
+
+        One at another input size counts only if its metrics are good.
+        """
+        for point in _by_time(self.within()):
             if not self.has_sizes or point.subject == self.spec or (point.metrics and not poor_metrics(point.metrics)):
                 return point
         return None

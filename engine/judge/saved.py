@@ -1,4 +1,4 @@
-"""The runs of a saved report, and how to measure them again."""
+"""Reads the runs of a saved report, and works out how to measure them again."""
 
 import os
 from dataclasses import fields, replace
@@ -36,7 +36,7 @@ class SavedRuns:
         return configs
 
     def counterpart(self, model: ModelInfo, config: str) -> Run:
-        """Returns the last run in this configuration, of a model with this name if there is one."""
+        """Returns the last saved run with this configuration, preferring one of a model with the same name."""
         if not (alike := [run for run in reversed(self._runs) if run.config == config]):
             held = listed([run.config for run in self._runs]) or "no run"
             raise InputError(f'{self.path}: there is no timed run of "{config}". The report holds {held}.')
@@ -44,7 +44,7 @@ class SavedRuns:
 
 
 def as_before(spec: Spec, model: ModelInfo, old: Run) -> tuple[Spec, list[str]]:
-    """Returns `spec` with the inputs and blobs of `old` wherever it names none, and the old files that are gone."""
+    """Fills in the inputs and blobs that `spec` leaves open from the saved run. Also returns its missing files."""
     was = old.subject or Spec(old.info.path)
     gone = list(dict.fromkeys(x.file for x in was.all_inputs if x.file and not os.path.exists(x.file)))
     given, earlier = specs_by_blob(model, spec.inputs), specs_by_blob(old.info, was.inputs)

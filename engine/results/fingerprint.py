@@ -1,4 +1,4 @@
-"""A few numbers for each blob, from which its distance to another can be told without keeping either."""
+"""Sums up a blob in a few numbers, from which its distance to another blob can be estimated later."""
 
 import hashlib
 import math
@@ -18,7 +18,7 @@ Table = tuple[tuple[float, ...], ...]
 
 @dataclass(frozen=True)
 class Sketch:
-    """Each value goes into one of `sums` with a fixed, random sign, which keeps distances on average."""
+    """A few sums that stand for an array. Each value joins one with a fixed random sign, which preserves distances."""
 
     shape: Shape
     norm: float
@@ -51,7 +51,7 @@ class Sketch:
 
 @dataclass(frozen=True)
 class Part:
-    """Some slices of an output along one axis, which are judged by themselves."""
+    """Some slices of an output along one axis, whose error is measured separately."""
 
     blob: str
     axis: int
@@ -70,7 +70,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Sketches of the inputs and outputs of one inference, and what the outputs say."""
+    """Sketches of the inputs and outputs of one inference, with a summary of its answer."""
 
     inputs: dict[str, Sketch]
     outputs: dict[str, Sketch]
@@ -79,16 +79,16 @@ class Fingerprint:
     further_answers: tuple[Table, ...] = ()  # those of the other outputs of that kind
 
     @property
-    def is_sound(self) -> bool:
-        """Whether equal outputs would prove something: they are finite, and not all empty or zero."""
+    def is_usable(self) -> bool:
+        """Whether the outputs are worth comparing with: they are finite, and not all empty or zero."""
         return any(x.norm for x in self.outputs.values()) and not any(x.nonfinite for x in self.outputs.values())
 
     def input_distance(self, old: "Fingerprint") -> float | None:
-        """Returns the largest distance among the inputs, or None if they do not pair."""
+        """Returns the largest distance of any input from that of `old`, or None if their names cannot be paired."""
         return _worst(self.inputs, old.inputs)
 
     def output_distance(self, old: "Fingerprint") -> float | None:
-        """Returns the largest distance among the outputs and the parts of `old`, or None if they do not pair."""
+        """Returns the largest distance of any output or part from that of `old`, or None if they cannot be paired."""
         if (worst := _worst(self.outputs, old.outputs)) is None:
             return None
         own = {(part.axis, part.runs, part.yardstick): part.sketch for part in self.parts or ()}
@@ -105,7 +105,7 @@ def _worst(new: Mapping[str, Sketch], old: Mapping[str, Sketch]) -> float | None
 
 
 def twins(blobs: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-    """Pairs names. Those that both sides have pair with themselves, and the rest in order, if there are as many."""
+    """Pairs two lists of names: equal names first, and then the rest in order if the lists are equally long."""
     common = {blob: blob for blob in blobs if blob in others}
     rest = [[name for name in side if name not in common] for side in (blobs, others)]
     return common | dict(zip(*rest, strict=True)) if len(blobs) == len(others) else common

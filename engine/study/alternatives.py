@@ -23,9 +23,9 @@ _STEPS = (32, 64, 16, 8, 4, 2, 1)  # that a side is a multiple of, the most cust
 
 
 def configs_to_try(model: Model, places: Sequence[Config] = (), progress: Progress = silent) -> list[Config]:
-    """Returns each precision of each device, then each of those with one other key changed, the most telling first.
+    """Returns the configurations for a sweep: each precision on each device, then those with one more key changed.
 
-    Without `places`, they are those of our own engines.
+    The keys that matter most come first. Without `places`, it covers our own engines.
     """
     ranked: list[tuple[int, Config]] = []
     for place in places or (Config(CPU.name), Config(VULKAN.name)):

@@ -15,7 +15,7 @@ from ..support.progress import Progress, silent
 
 @dataclass(frozen=True)
 class Candidate:
-    """One of the things that a study runs."""
+    """A model under a configuration, which is what a study runs."""
 
     model: Model
     config: Config
@@ -33,7 +33,7 @@ class Candidate:
             return runner.run(inputs)
 
     def unsuppressed(self, blob: str, inputs: Blobs) -> Array:
-        """Returns the boxes that the detection layer of `blob` chooses from, and those just under its threshold."""
+        """Returns a detection layer's boxes before non-maximum suppression, with those just under its threshold."""
         loose = Candidate(without_suppression(self.model, blob, TIE), self.config, (blob,))
         return loose.infer(inputs)[blob].reshape(-1, 6)
 
@@ -44,15 +44,14 @@ class RunnerPerShape(ExitStack):
     def __init__(self, candidate: Candidate) -> None:
         super().__init__()
         self.candidate = candidate
-        self._prepared: list[tuple[dict[str, Shape], Runner]] = []
+        self._prepared: list[tuple[dict[str, Shape], Runner]] = []  # at most one; `close` empties it
 
     def runner(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
         """Returns a runner that fits `inputs`."""
         if not self._prepared or self._prepared[0][0] != shapes_of(inputs):
             self.close()
-            self._prepared.append(
-                (shapes_of(inputs), self.enter_context(self.candidate.prepare(inputs, progress, timed)))
-            )
+            runner = self.enter_context(self.candidate.prepare(inputs, progress, timed))
+            self._prepared.append((shapes_of(inputs), runner))
             self.callback(self._prepared.clear)
         return self._prepared[0][1]
 

@@ -1,4 +1,4 @@
-"""From a model to the plain description that views draw."""
+"""Turns a model into the plain description that views draw."""
 
 from collections.abc import Iterable, Mapping
 

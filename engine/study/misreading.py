@@ -1,4 +1,4 @@
-"""Whether ncnn would compute something else from a model's files than our engines do, whatever the values are."""
+"""Finds faults in a model's files that make ncnn reject it, or compute something other than our engines do."""
 
 from collections.abc import Iterable, Mapping
 
@@ -11,7 +11,7 @@ from .candidate import Candidate
 
 
 def why_misread(candidate: Candidate, input_shapes: Iterable[Mapping[str, Shape]]) -> str:
-    """Returns a clause on why ncnn rejects or misreads the candidate at any of these shapes. Empty if it does not."""
+    """Says why ncnn rejects or misreads the candidate at any of these shapes, or returns "" if it does not."""
     model, config = candidate.model, candidate.config
     if problem := next((x for x in (model.uncut or model).problems if x.breaks_ncnn), None):
         return f"ncnn rejects or misreads the file, which `layerscope optimize` repairs. {problem.message.rstrip('.')}"

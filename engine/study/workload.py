@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    """A `Spec` that has been opened."""
+    """An opened model with its dataset and the blobs to judge."""
 
     session: "Session"
     model: Model
@@ -38,12 +38,12 @@ class Workload:
 
     @property
     def blobs(self) -> tuple[str, ...]:
-        """The judged blobs."""
+        """The blobs whose error counts: those that the spec names, or else the model's outputs."""
         return resolve_blobs(self.model, self.spec.blobs)
 
     @property
     def blobs_before_detections(self) -> tuple[str, ...]:
-        """The judged blobs, with each list of detections, which may be empty, replaced by what it is made from."""
+        """The judged blobs, with each list of detections replaced by the blobs that it is computed from."""
         blobs, pending, seen, known = list[str](), list(self.blobs[::-1]), set[str](), self.info.blobs
         while pending:
             if (blob := pending.pop()) in seen:
@@ -75,24 +75,19 @@ class Workload:
         return self.under(config).infer(self.dataset.first.arrays, progress)
 
     def with_model(self, model: Model) -> "Workload":
-        """Returns a changed model on the same samples. Its spec keeps the shapes that were assumed for this one."""
-        gone = set(self.model.inputs) - set(model.inputs)
-        assumed = (
-            InputSpec(blob, shape=shape) for guess in self.dataset.outline.guesses[:1] for blob, shape in guess.items()
-        )
+        """Returns the workload with a changed model and the same samples. Assumed input shapes become explicit."""
+        gone, guesses = set(self.model.inputs) - set(model.inputs), self.dataset.outline.guesses
+        assumed = [InputSpec(blob, shape=shape) for blob, shape in guesses[0].items()] if guesses else []
         inputs = tuple(given for given in dict.fromkeys([*self.spec.inputs, *assumed]) if given.blob not in gone)
         masks = dict(self.spec.masks)
         if len(model.layers) == len(self.model.layers):
-            masks |= {
-                new.index: new.mask
-                for old, new in zip(self.model.layers, model.layers, strict=True)
-                if new.mask != old.mask
-            }
+            pairs = zip(self.model.layers, model.layers, strict=True)
+            masks |= {new.index: new.mask for old, new in pairs if new.mask != old.mask}
         spec = replace(self.spec, inputs=inputs, masks=tuple(sorted(masks.items())))
         return replace(self, model=model, spec=spec, samples=self.dataset)
 
     def repaired_as(self, model: Model) -> "Workload":
-        """Returns a repaired model on samples of its own, since this one may be too broken to tell their shapes."""
+        """Returns the workload with a repaired model. Its samples are read anew, as their shapes may now be known."""
         gone = set(self.model.inputs) - set(model.inputs)
         inputs = tuple(given for given in self.spec.inputs if given.blob not in gone)
         return replace(self, model=model, spec=replace(self.spec, inputs=inputs), samples=None)
@@ -105,7 +100,7 @@ class Workload:
         return self.with_spec(replace(self.spec, blobs=tuple(blobs)))
 
     def before_answers(self) -> "Workload":
-        """Returns the workload that judges plain values, in place of boxes and masks, which may be empty or leap."""
+        """Returns a workload that compares plain tensors, not boxes or masks, which can be empty or change abruptly."""
         blobs = self.blobs_before_detections
         return self.with_spec(replace(self.spec, blobs=blobs, task="tensor", decoder=AUTO, value_range=None))
 

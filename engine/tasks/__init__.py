@@ -1,1 +1,1 @@
-"""What a user asks of a model. The window, the command line and the API all call these."""
+"""One task for each thing that a user can ask of a model. The window, the command line and the API share them."""

@@ -31,11 +31,10 @@ _TITLE = "A minimal case, written by Layerscope"
 
 
 def export_case(request: ExportCase, workload: Workload, progress: Progress) -> Case:
-    """Writes the case. Its layers get the values that the baseline gives them, so any difference is their own."""
-    parsed, first, last, out = request.config, request.first, request.last, request.out
-    against, graph = open_baseline(workload, request.baseline), Path(out)
-    model = workload.model
-    if against.name == NO_BASELINE:
+    """Writes the case's files. Its inputs come from the baseline, so any error arises in the layers themselves."""
+    config, first, last, out = request.config, request.first, request.last, request.out
+    baseline, graph, model = open_baseline(workload, request.baseline), Path(out), workload.model
+    if baseline.name == NO_BASELINE:
         raise InputError("A case holds the right outputs, so it needs a baseline.")
     if not 0 <= first <= last < len(model.layers):
         raise InputError(f"{model.path}: the layers are numbered 0 to {len(model.layers) - 1}, not {first} to {last}.")
@@ -54,15 +53,15 @@ def export_case(request: ExportCase, workload: Workload, progress: Progress) -> 
     weights, answers, note = weights_beside(graph)[0], graph.with_suffix(".expected.npz"), graph.with_suffix(".txt")
     files = [graph, weights, *arrays.values(), answers, note]
     check_writable(files, workload.files)
-    _refuse_strangers(files[1:], note)
+    _refuse_overwriting(files[1:], note)
 
     progress("Computing the inputs", 0.1)
-    ends = [blob for blob in made if not any(blob in layer.inputs for layer in layers)] if against.files else []
-    found = dict(against.blobs([*fed, *ends]))
+    ends = [blob for blob in made if not any(blob in layer.inputs for layer in layers)] if baseline.files else []
+    found = dict(baseline.blobs([*fed, *ends]))
     if unpaired := [blob for blob in ends if blob not in found]:
-        raise InputError(f'{against.name}: blob "{unpaired[0]}" has no twin there. End the case at another layer.')
+        raise InputError(f'{baseline.name}: blob "{unpaired[0]}" has no twin there. End the case at another layer.')
     if unpaired := [blob for blob in fed if blob not in found]:
-        found |= workload.with_blobs(unpaired).infer(against.config)
+        found |= workload.with_blobs(unpaired).infer(baseline.config)
     values = {blob: found[blob].astype(inference.dtypes.get(blob, DType.FLOAT).numpy) for blob in fed}
     if empty := [blob for blob in fed if not values[blob].size]:
         raise InputError(f'{model.path}: blob "{empty[0]}" is empty for this input, so it cannot feed a case.')
@@ -76,34 +75,34 @@ def export_case(request: ExportCase, workload: Workload, progress: Progress) -> 
     specs = tuple(InputSpec(blob, str(path)) for blob, path in arrays.items())
     case = Spec(str(graph), plugins=workload.spec.plugins, inputs=specs)
     written = workload.session.open(case)
-    expected = {blob: found[blob] for blob in ends} or written.infer(against.config)
+    expected = {blob: found[blob] for blob in ends} or written.infer(baseline.config)
     write_arrays(answers, expected)
-    error = worst_error(written.infer(parsed), expected, written.model)
-    flags = str(parsed), str(answers) if against.files else against.name
+    error = worst_error(written.infer(config), expected, written.model)
+    flags = str(config), str(answers) if baseline.files else baseline.name
     nearby = replace(case, path=graph.name, inputs=tuple(InputSpec(blob, path.name) for blob, path in arrays.items()))
     lines = [
         _TITLE,
         "",
         f"From {model.path.name}: {', '.join(map(str, layers[:8]))}{', …' if len(layers) > 8 else ''}.",
-        f"Under {parsed}, the relative L2 error against {os.path.basename(against.name)} is {format_error(error)}.",
+        f"Under {config}, the relative L2 error against {os.path.basename(baseline.name)} is {format_error(error)}.",
         f"{answers.name} holds the right outputs, by blob name.",
         "",
         nearby.command_line(flags[0], os.path.basename(flags[1])),
         "",
-        ncnn_settings(str(parsed), "c++"),
+        ncnn_settings(str(config), "c++"),
     ]
     write_text(note, "\n".join(lines))
     return Case(
         files=tuple(map(str, files)),
         layers=tuple(layer.index for layer in layers),
-        config=str(parsed),
+        config=str(config),
         error=error,
         command=case.command_line(*flags),
     )
 
 
 def _with_quantizers(model: Model, layers: list[Layer], inference: Inference) -> tuple[list[Layer], list[str]]:
-    """Returns the layers and their inputs. An Input cannot be int8, so what makes such a blob comes along."""
+    """Returns the layers and their input blobs, adding the layers that make int8 inputs, which an Input cannot give."""
     while True:
         made = {blob for layer in layers for blob in layer.outputs}
         fed = list(dict.fromkeys(blob for layer in layers for blob in layer.inputs if blob not in made))
@@ -113,8 +112,8 @@ def _with_quantizers(model: Model, layers: list[Layer], inference: Inference) ->
         layers = sorted([*layers, *makers], key=lambda layer: layer.index)
 
 
-def _refuse_strangers(companions: Sequence[Path], note: Path) -> None:
-    """Refuses to replace the files beside the graph, which the user did not name, unless they are an earlier case's."""
+def _refuse_overwriting(companions: Sequence[Path], note: Path) -> None:
+    """Raises `InputError` if any of `companions` exists already, unless it belongs to an earlier case."""
     if note.is_file():
         with note.open("rb") as file:
             if file.read(len(_TITLE)) == _TITLE.encode():

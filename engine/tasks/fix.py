@@ -1,11 +1,11 @@
-"""Cures a configuration with the fewest and cheapest masks."""
+"""Brings a configuration within its limits with the fewest and cheapest layer masks."""
 
 from dataclasses import replace
 
 from ..config import NO_BASELINE
 from ..formats.edit import edited
 from ..improve import rewrites
-from ..improve.checking import delivered, measured
+from ..improve.checking import deliver, measure_change
 from ..improve.masking import MaskSearch
 from ..improve.outcome import Outcome
 from ..improve.saving import check_destination, drafted, graph_for
@@ -47,7 +47,7 @@ def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
             changed = drafted(changed, "fixed")
         before = workload if steps and not warnings else tidied
         unmasked = before.with_model(rewrites.mask(config, {})(before.model).model)  # its own masks may crash ncnn
-        outcome = measured(study, unmasked, changed, cured, config, limits, portion(progress, 0.8, 0.95))
+        outcome = measure_change(study, unmasked, changed, cured, config, limits, portion(progress, 0.8, 0.95))
         after = with_int8_error(outcome.after, int8_error(workload))
         outcome = replace(outcome, after=after, verdicts=tuple(verdicts(after, limits)), steps=steps)
         if found is not None:
@@ -59,18 +59,16 @@ def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
     if not outcome.reached:
         headline = f"No cure was found for {target(config)}."
     elif masked:
-        headline = (
-            f"Masked {counted(len(masked), 'layer')} for {target(config)}, found in {search.inferences} inferences:"
-        )
+        count = counted(len(masked), "layer")
+        headline = f"Masked {count} for {target(config)}, found in {search.inferences} inferences:"
     else:
         headline = "No mask is needed."
-    return delivered(
-        replace(outcome, headline=headline, warnings=(*warnings, *outcome.warnings)), workload, request.out
-    )
+    outcome = replace(outcome, headline=headline, warnings=(*warnings, *outcome.warnings))
+    return deliver(outcome, workload, request.out)
 
 
 def _tidied(workload: Workload, out: str | None) -> tuple[Workload, list[str]]:
-    """Returns the model as its cured file will be read, before any new mask, and warnings about what was changed."""
+    """Returns the workload with its graph repaired and stale shape hints deleted, as it will be saved, and warnings."""
     model = workload.model
     if not model.source:
         return workload, []

@@ -1,4 +1,4 @@
-"""A run's results as pictures. A run keeps no outputs, so they are computed again."""
+"""Draws a run's results as pictures. A run keeps no outputs, so they are computed again."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -51,7 +51,7 @@ def thumbnails(workload: Workload, names: Sequence[str]) -> dict[str, Image.Imag
 
 
 def preview(workload: Workload, blob: str) -> tuple[Image.Image | None, str]:
-    """Draws an input as the model gets it, from black to white with its first channel as red, and adds a caption."""
+    """Returns a picture of an input as the model gets it, and a caption. The first channel is drawn as red."""
     if (values := workload.dataset.first.arrays.get(blob)) is None or not values.size:
         return None, ""
     low, high = finite_range(values)
@@ -90,11 +90,8 @@ def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progres
         for number, name in enumerate(names):
             progress("Drawing", number / len(names))
             sample, judge = workload.dataset.select([name]).first, Judge(workload.model, spec)
-            (photo, given), outputs, expected = (
-                _photo(sample, SIDE),
-                runners.run(sample.arrays),
-                baseline.expected(sample.arrays),
-            )
+            photo, given = _photo(sample, SIDE)
+            outputs, expected = runners.run(sample.arrays), baseline.expected(sample.arrays)
             trusted = {**outputs, **expected}
             own, theirs = (judge.answer(sample, side, trusted) for side in (outputs, trusted))
             if own is None or theirs is None or judge.reader is None:
@@ -105,7 +102,10 @@ def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progres
 
 
 def _photo(sample: Sample, side: int) -> tuple[Image.Image, InputSpec]:
-    """Returns the picture to draw on. It shows what the model's input does, but is never stretched."""
+    """Returns the picture to draw results on, and its source.
+
+    It is cropped or padded as the input is, but unstretched.
+    """
     inputs = sample.arrays
     blob = main_input(inputs) or next(iter(inputs), "")
     given = sample.sources.get(blob, InputSpec())

@@ -1,4 +1,4 @@
-"""The log of an ncnn built with NCNN_BENCHMARK, as runs of the model that it timed."""
+"""Turns the log of an ncnn that was built with NCNN_BENCHMARK into runs."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,10 @@ _ROUNDING_MS = 0.005
 
 
 def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> list[Run]:
-    """Returns a run for each series of loops. Layers are matched by name and type, and findings list the rest."""
+    """Returns a run for each series of inferences in the log.
+
+    Findings list the layers that do not match the model's.
+    """
     progress("Reading the log", 0)
     log = Sorter(model, read_log(path))
     if not log.series:
@@ -79,7 +82,7 @@ def _run(series: Series, model: ModelInfo, file: str) -> Run:
 
 
 def _suffixes(kept: Sequence[Series], runs: Sequence[Run]) -> Iterator[str]:
-    """Gives for each series the end of its run's name: the facts in which it differs from the others on its engine."""
+    """Yields a suffix for each run's name, such as its shape, that tells it from the other runs on its engine."""
     facts, seen = list(map(_facts, kept)), Counter[tuple[str, ...]]()
     for own, run in zip(facts, runs, strict=True):
         others = [theirs for theirs, other in zip(facts, runs, strict=True) if other.config == run.config]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..improve import rewrites
-from ..improve.checking import checked, delivered, study_of_original, target_config
+from ..improve.checking import check_as_draft, deliver, study_of_original, target_config
 from ..improve.outcome import Outcome
 from ..improve.saving import check_destination
 from ..judge.limits import ROUNDING, limits_of, number_format, unmet
@@ -15,7 +15,7 @@ from .requests import Optimize
 
 
 def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outcome:
-    """Without a limit of the user's on the outputs, the new model may differ from the old only by rounding."""
+    """Repairs and simplifies the model. Unless the user limits the error, it may change only by rounding."""
     config, limits = target_config(request.config), limits_of(request.max_error, request.required)
     if request.out is not None:
         check_destination(workload, request.out, new_weights=True)
@@ -29,7 +29,7 @@ def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outco
     if request.halve_weights:
         result = result.then(rewrites.halve_weights)
     with study_of_original(workload, repaired, config) as study:
-        outcome = checked(study, result, config, limits, "optimized", portion(progress, 0.2, 1))
+        outcome = check_as_draft(study, result, config, limits, "optimized", portion(progress, 0.2, 1))
         if not any(limit.is_of_outputs for limit in limits):
             assert outcome.workload
             exact = study.baseline.config
@@ -43,4 +43,4 @@ def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outco
         headline = f"The optimized model misses its limits under {config}."
     else:
         headline = "Optimized:" if result.steps else "No rule applies to this model."
-    return delivered(replace(outcome, headline=headline), workload, request.out)
+    return deliver(replace(outcome, headline=headline), workload, request.out)

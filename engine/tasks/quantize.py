@@ -1,9 +1,9 @@
-"""Makes an int8 model, and judges it on inputs that did not shape it."""
+"""Makes an int8 model, and judges it on inputs that it was not calibrated on."""
 
 from dataclasses import replace
 
 from ..improve import rewrites
-from ..improve.checking import checked, delivered, study_of_original, target_config
+from ..improve.checking import check_as_draft, deliver, study_of_original, target_config
 from ..improve.outcome import Outcome
 from ..improve.quantizer.calibration import Recipe
 from ..improve.quantizer.table import layers_by_table, write_table
@@ -31,7 +31,7 @@ _ONLY_SCALES = (
 
 
 def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outcome:
-    """With limits on the outputs, as many layers stay in float as those need."""
+    """Calibrates and quantizes the model, keeping as many layers in float as the limits on the outputs need."""
     config, table = target_config(request.config), request.table
     limits = limits_of(request.max_error, request.required, key="mean_error")
     if request.out is not None:
@@ -42,34 +42,36 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
     if not products_of(repaired.model):
         raise InputError(f"{workload.model.path}: it has no float Convolution or InnerProduct to quantize.")
     dataset, kept = repaired.dataset, tuple(dict.fromkeys([*repaired.blobs, *repaired.blobs_before_detections]))
-    shaping = held = dataset
+    calibrating = held = dataset
     if table is None or limits:
         _require_real(dataset)
-        shaping, held = dataset.split_for_judging()
+        calibrating, held = dataset.split_for_judging()
     if table is None:  # a table names the layers as they are
         result = result.then(rewrites.simplify(shapes_of(dataset.first.arrays), kept))
     is_halved = any(block.encoding is Encoding.FP16 for layer in workload.model.layers for block in layer.blocks)
     quantizer = Quantizer(repaired.with_model(result.model), kept, is_halved)
     with quantizer.study, study_of_original(workload, repaired, config) as study:
         if table is None:
-            quantizer.steps.append(f"Calibrated on {counted(len(shaping), 'input')}; {len(held)} were held back.")
-            quantizer.calibrate(shaping, portion(progress, 0, 0.4))
+            quantizer.steps.append(f"Calibrated on {counted(len(calibrating), 'input')}; {len(held)} were held back.")
+            quantizer.calibrate(calibrating, portion(progress, 0, 0.4))
         else:
-            quantizer.twins = layers_by_table(result.model, table)
+            quantizer.versions = layers_by_table(result.model, table)
         floats: Choices = {}
         if of_outputs := [limit for limit in limits if limit.is_of_outputs]:
-            studies = [study.on(part) for part in (shaping, held) if part]
-            floats = quantizer.floats_for(of_outputs, studies, config, portion(progress, 0.4, 0.85))
+            studies = [study.on(part) for part in (calibrating, held) if part]
+            floats = quantizer.choose_floats(of_outputs, studies, config, portion(progress, 0.4, 0.85))
         result = result.then(lambda _: quantizer.rewrite(floats))
         if table is None and not held:
             study.baseline.unjudged = "no input could be held back from the calibration. Give dozens that differ"
-        outcome = checked(study.on(held or shaping), result, config, limits, "int8", portion(progress, 0.85, 1))
+        outcome = check_as_draft(
+            study.on(held or calibrating), result, config, limits, "int8", portion(progress, 0.85, 1)
+        )
     headline = "Quantized:" if outcome.reached else f"No int8 model was found that keeps the limits under {config}."
-    outcome, warnings = delivered(replace(outcome, headline=headline), workload, request.out), []
+    outcome, warnings = deliver(replace(outcome, headline=headline), workload, request.out), []
     if table is None and not held:
         warnings.append(_TOO_FEW)
     if outcome.reached and request.table_out:
-        plain = quantizer.twins if table else quantizer.calibration.layers(Recipe(quantizer.recipe.calibrator))
+        plain = quantizer.versions if table else quantizer.calibration.layers(Recipe(quantizer.recipe.calibrator))
         write_table(
             request.table_out, [in_int8 for index, (_, in_int8) in sorted(plain.items()) if index not in floats]
         )
@@ -78,7 +80,7 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
 
 
 def _require_real(dataset: Dataset) -> None:
-    """Refuses made-up values, whose ranges are not those that the model will see. An empty cache has none."""
+    """Raises `InputError` if an input is made up, since its range would mislead. Empty inputs are allowed."""
     if dataset.is_made_up:
         raise InputError("Quantizing needs real inputs, such as --input FOLDER with a few dozen photos.")
     if made_up := [blob for blob in dataset.first.made_up if dataset.first.arrays[blob].size]:

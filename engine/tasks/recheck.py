@@ -1,4 +1,4 @@
-"""Errors that a finished run does not hold: those on another sample, and against another baseline or model."""
+"""Measures further errors for a finished run: on another sample, or against another baseline or model."""
 
 from dataclasses import replace
 

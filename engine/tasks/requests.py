@@ -26,11 +26,11 @@ DEFAULT_FIX_CONFIG = "vulkan,precision=fp16a"
 DEFAULT_BUDGET_S = 60.0
 
 Interim = Callable[[int, Run], object]
-"""Takes a run's place in the report, and the run as far as it has got."""
+"""A callback for unfinished results. It takes a run's index in the report, and the run so far."""
 
 
 def opened(subject: "Spec | Workload", progress: Progress = silent) -> "Workload":
-    """Opens a spec in this process's session. A script's model is open already."""
+    """Opens a spec in this process's session. A workload is returned as it is."""
     from ..study.session import Session
 
     return Session.shared().open(subject, progress) if isinstance(subject, Spec) else subject
@@ -38,7 +38,7 @@ def opened(subject: "Spec | Workload", progress: Progress = silent) -> "Workload
 
 @dataclass(frozen=True)
 class Request:
-    """What all commands that judge a model take."""
+    """The model and the limits, which every command that judges a model takes."""
 
     subject: "Spec | Workload"
     _: KW_ONLY

@@ -1,4 +1,4 @@
-"""Tasks that fetch a tensor and its counterpart, and sum them up in the worker so that the window only draws."""
+"""Fetches a tensor and the one to compare it with, and sums them up in the worker so that the window only draws."""
 
 import os
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ MOST_VALUES = 1 << 24  # that travel to the window; of a larger tensor, the firs
 
 
 class NoTwin(InputError):
-    """Another file has nothing to compare a blob with."""
+    """Raised if the baseline is another file that has no tensor to compare a blob with."""
 
 
 class BlobSource(NamedTuple):
@@ -112,7 +112,7 @@ def summarize(values: Array, other: Array | None, remark: str = "") -> Inspectio
 
 
 def gap(values: Array, other: Array) -> Array:
-    """Returns `values − other`: 0 for equal NaN or infinity, and infinite where only one side has it."""
+    """Returns `values − other`. It is 0 where both have the same NaN or infinity, and infinite where only one has."""
     with np.errstate(invalid="ignore", over="ignore"):
         gaps = np.subtract(values, other, dtype=np.float32)
     same = (values == other) | (np.isnan(values) & np.isnan(other))

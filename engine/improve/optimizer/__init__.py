@@ -19,7 +19,7 @@ from .rules import RULES, Rule, Stage
 
 @dataclass(frozen=True)
 class Optimized:
-    """A rewritten model. Without `changes` it is the model that was given, which is written as the file that it was."""
+    """A rewritten model. If there are no `changes`, it is the very model that was given."""
 
     model: Model
     places: dict[int, range]  # for each old layer's index, those of the layers in its place
@@ -43,7 +43,7 @@ def repaired(model: Model, blobs: Sequence[str] = ()) -> Optimized:
 
 
 def optimized(model: Model, shapes: Mapping[str, Shape], blobs: Sequence[str] = ()) -> Optimized:
-    """Merges and drops layers. `shapes` are the inputs' at one size; the result serves all sizes of the same ranks.
+    """Merges and drops layers. `shapes` gives the inputs one size, but the result is right at every size.
 
     Raises `ModelError` if the model cannot give `blobs`, by default its outputs, at that size.
     """
@@ -77,7 +77,7 @@ def _finished(model: Model, draft: Draft, changes: Counter[str]) -> Optimized:
 
 
 def _without_hints(model: Model, changes: Counter[str]) -> Model:
-    """Drops the shape hints, which are wrong at any other size, and counts that. An Input's become its parameters."""
+    """Drops the shape hints, which fit only one size, and counts that. An Input keeps its shape as parameters."""
     declared, layers = declared_shapes(model), {}
     for layer in model.layers:
         if HINTS_ID in layer.params and layer.op:

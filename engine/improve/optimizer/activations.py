@@ -27,7 +27,7 @@ _Candidate = tuple[str, dict[str, float]]  # a layer's type and parameters
 
 
 def is_backwards(layer: Layer) -> bool:
-    """Whether it is a ramp that does not rise, or a Clip whose limits are crossed.
+    """Whether the layer is a HardSigmoid that does not rise, or a Clip whose minimum is above its maximum.
 
     ncnn's kernels disagree on those: some clamp, and others compare with thresholds. So no rule rewrites or makes one.
     """
@@ -37,7 +37,10 @@ def is_backwards(layer: Layer) -> bool:
 
 @rule("A spelt-out activation became one layer", Stage.RECOGNISE)
 def spelt_out(draft: Draft, layer: Layer) -> bool:
-    """Exporters order the same steps in many ways, so a function is known by its values and not by its spelling."""
+    """Replaces a run of pointwise layers with the one activation that it computes.
+
+    Exporters order the same steps in many ways, so the function is recognised by its values.
+    """
     for source, region in _regions(draft, layer):
         ramps = tuple((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))
         probes, candidates, expected = _candidates(ramps)
@@ -50,7 +53,7 @@ def spelt_out(draft: Draft, layer: Layer) -> bool:
 
 
 def _regions(draft: Draft, last: Layer) -> Iterator[tuple[str, list[Layer]]]:
-    """The runs of pointwise layers, in order, that end in `last` and read just one blob from outside."""
+    """Yields each run of pointwise layers that ends in `last` and reads only one outside blob, with that blob."""
     region, sources = [last], set(last.inputs)
     while region[0].op and region[0].type in _POINTWISE and not is_backwards(region[0]) and len(region) <= _MOST_SPELT:
         if len(sources) == 1 and len(region) > 1 and any(len(x.inputs) > 1 or x.type == "Clip" for x in region):
@@ -73,7 +76,10 @@ def _values(region: list[Layer], source: str, probes: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _candidates(own_ramps: tuple[tuple[float, float], ...]) -> tuple[Array, list[_Candidate], Array]:
-    """The probes, the layers that a region with these alphas and betas may spell, and a row of values for each."""
+    """Returns test values, the activations that a region might compute, and the results of each on those values.
+
+    `own_ramps` holds the alpha and beta of each HardSigmoid in the region.
+    """
     ramps = [(1 / 6, 0.5), *own_ramps]
     probes = np.concatenate([_PROBES, *((_ALONG_RAMP - beta) / alpha for alpha, beta in ramps)])
     candidates: list[_Candidate] = [("Swish", {}), ("Mish", {}), ("GELU", {}), ("GELU", {"fast": 1})]

@@ -19,7 +19,7 @@ from .rules import Stage, rule
 
 @dataclass(frozen=True)
 class Affine:
-    """x·scale + shift, with one value or one for each entry of the outer axis."""
+    """The function x·scale + shift. Each has one value, or one for each entry of the outer axis."""
 
     source: str
     scale: Array
@@ -102,7 +102,7 @@ def into_earlier(draft: Draft, layer: Layer) -> bool:
 
 @rule("A batch norm, product or sum went into the layer after it", Stage.MERGE_FORWARD)
 def into_later(draft: Draft, host: Layer) -> bool:
-    """A shift cannot pass padding, which adds cells that were never shifted."""
+    """Folds a scale and shift into the weights of the next layer. A shift cannot be moved past padding."""
     op = _float_product(host)
     if not isinstance(op, Convolution | ConvolutionDepthWise | InnerProduct):
         return False
@@ -131,7 +131,7 @@ def into_later(draft: Draft, host: Layer) -> bool:
 
 @rule("Products and sums in a row became one layer", Stage.LAST_RESORT)
 def chain(draft: Draft, layer: Layer) -> bool:
-    """BatchNorm is the one such layer that ncnn runs in fp16 on every engine."""
+    """Merges two affine layers into a BinaryOp, or else a BatchNorm, which ncnn runs in fp16 on every engine."""
     if (second := as_affine(draft, layer)) is None or (earlier := _source_of(draft, layer, second)) is None:
         return False
     if (first := as_affine(draft, earlier)) is None:

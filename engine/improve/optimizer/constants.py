@@ -1,4 +1,4 @@
-"""Rules for what does not depend on the inputs."""
+"""Rules that compute constants in advance, or turn them into parameters."""
 
 from dataclasses import replace
 from math import prod

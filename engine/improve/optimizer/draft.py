@@ -1,4 +1,4 @@
-"""A graph being rewritten. Splits only give second names here, so that a rule sees who really reads a blob."""
+"""The graph that the rules change. Its Splits are taken out, so that a rule sees which layers really read a blob."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ _WIDENING = Mask.FP16_STORAGE | Mask.BF16 | Mask.VULKAN
 
 
 def kept_layers(model: Model, outputs: Collection[str]) -> list[Layer]:
-    """The layers that stay when a model is cut at `outputs`: all of them, if its own outputs are among those.
+    """Returns the layers that stay when a model is cut at `outputs`: all, if those include its own outputs.
 
     A cut spares layers without blobs, from which a program reads settings, and unread inputs, which it may feed.
     """
@@ -31,7 +31,7 @@ def _is_split(layer: Layer) -> bool:
 class Draft:
     """A graph that rules change in place, without its Splits. Inputs and `outputs` keep their names.
 
-    A layer's `index` stays that of the model's layer whose place it has.
+    Each layer has the `index` of the original layer that it replaces.
     """
 
     def __init__(self, model: Model, outputs: Sequence[str], extents: Mapping[str, Extents] | None = None) -> None:
@@ -48,12 +48,9 @@ class Draft:
         splits = [layer for layer in layers if _is_split(layer)]
         missing = sum(len(set(readers)) > 1 for readers in self._readers.values())
         self._split_count = len(splits) + missing
-        self._changes = Counter(
-            {
-                "A layer that the chosen blobs do not need was dropped": len(model.layers) - len(layers),
-                "A missing Split was added": missing,
-            }
-        )
+        self._changes: Counter[str] = Counter()
+        self._changes["A layer that the chosen blobs do not need was dropped"] = len(model.layers) - len(layers)
+        self._changes["A missing Split was added"] = missing
         for split in self.layers():
             if _is_split(split):
                 self._dissolve(split)
@@ -72,7 +69,7 @@ class Draft:
         self._put([split], aliases)
 
     def layers(self) -> Iterator[Layer]:
-        """In order. The draft may be changed meanwhile."""
+        """Yields the layers in order. The draft may be changed meanwhile."""
         for place in self._places.values():
             yield from (layer for layer in list(place) if layer in place)
 
@@ -93,7 +90,7 @@ class Draft:
         return source if len(self._readers[blob]) == len(source.outputs) == 1 and blob not in self._kept else None
 
     def extents(self, blob: str) -> Extents:
-        """What holds of the blob's shape for every input."""
+        """Returns what is known of the blob's shape, whatever the size of the inputs."""
         return self._extents.get(blob, ())
 
     def rank(self, blob: str) -> int:
@@ -117,7 +114,7 @@ class Draft:
         return name
 
     def swap(self, old: Sequence[Layer], new: Sequence[Layer]) -> bool:
-        """Refuses, and returns False, where that would lose a mask."""
+        """Replaces the `old` layers with the `new`. If that would lose a mask, it changes nothing and returns False."""
         masks = [layer.mask for layer in old if layer.type != "MemoryData"]
         if any(mask & ~layer.mask for mask in masks for layer in new) or self._guards_a_mask(old):
             return False
@@ -125,7 +122,7 @@ class Draft:
         return True
 
     def bypass(self, layer: Layer) -> bool:
-        """Removes a layer that only hands on its first input, unless it has a mask or its name cannot be kept."""
+        """Removes a layer that only hands on its input. Returns False if that would lose a mask or an output's name."""
         source, blob = layer.inputs[0], layer.outputs[0]
         if layer.mask or self._guards_a_mask([layer]) or (blob in self._kept and not self.is_private(source, [layer])):
             return False
@@ -138,7 +135,7 @@ class Draft:
         return True
 
     def _guards_a_mask(self, layers: Sequence[Layer]) -> bool:
-        """An unmasked layer before a masked one may be there to give it fp32 blobs."""
+        """Whether one of `layers` feeds a masked layer, which may depend on it for fp32 blobs."""
         return any(
             reader.mask & _WIDENING & ~layer.mask
             for layer in layers
@@ -167,7 +164,7 @@ class Draft:
                 self._readers[blob].append(layer)
 
     def drop_unread(self) -> None:
-        """Drops the layers whose readers the rules have removed. A program still feeds an Input, so those stay."""
+        """Drops the layers whose outputs nothing reads any more. Inputs stay, since a program still feeds them."""
         for layer in reversed(list(self.layers())):
             is_read = any(self._readers[blob] or blob in self._outputs for blob in layer.outputs)
             if layer.outputs and layer.type != "Input" and not is_read:
@@ -176,7 +173,7 @@ class Draft:
                     self._changes["A layer that nothing reads any more was dropped"] += 1
 
     def finished(self) -> tuple[Model, dict[int, range], Counter[str]]:
-        """The model with its Splits, where each old layer went, and the changes that were no rule's."""
+        """Returns the model with Splits put back, where each old layer went, and the changes that no rule counted."""
         places: dict[int, list[Layer]] = {index: [] for index in self._places}
         copies: dict[str, Iterator[str]] = {}
         for layer in self.layers():
@@ -192,12 +189,12 @@ class Draft:
         return model, new_places, self._changes + Counter({"A needless Split was dropped": dropped})
 
     def _needs_split(self, blob: str) -> bool:
-        """ncnn lets one layer read a blob twice, so that gets a Split only if it had one."""
+        """Whether the blob needs a Split. If one layer reads it twice, which ncnn allows, only an old Split is kept."""
         readers = self._readers[blob]
         return len(readers if blob in self._splits else set(readers)) > 1
 
     def _split(self, maker: Layer, blob: str) -> Layer:
-        """A Split for the blob's readers. It has the name and mask of the model's own, if there was one."""
+        """Returns a Split for the blob's readers, with the name and mask of the original's Split if there was one."""
         aliases = [reader.outputs[0] for reader in self._readers[blob] if _is_split(reader)]
         old, count = self._splits.get(blob), len(self._readers[blob]) - len(aliases)
         names = [name for name in (old.outputs if old else ()) if name not in self._kept][:count]

@@ -1,7 +1,7 @@
-"""What a graph's parameters prove about its shapes, for inputs of every size.
+"""Works out what is certain about each blob's shape, whatever the size of the inputs.
 
-An input keeps its rank, and each of its extents is an unknown. They are followed through the layers. Where a layer's
-effect is not spelt out here, its extents are new unknowns, so a gap costs a merge and never gives a wrong model.
+An input keeps its rank, and each of its extents is an unknown that is followed through the layers. A layer that is not
+handled here gives new unknowns, which may prevent a merge but never gives a wrong model.
 """
 
 from collections import Counter
@@ -40,7 +40,7 @@ _serials = count()
 
 
 class Extent(NamedTuple):
-    """A number times any unknowns. Equal ones are equal for every input; different ones may be equal for some."""
+    """The length of one axis, as a number times some unknowns. Extents that differ may still be equal at some size."""
 
     factor: int
     unknowns: tuple[int, ...] = ()
@@ -58,7 +58,7 @@ ONE = Extent(1)
 
 
 def proven_extents(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Extents]:
-    """The extents of every blob. `shapes` are those at any one size, and give the values of what is fixed."""
+    """Returns the extents of every blob. `shapes` are the blobs' shapes at any one input size."""
     found: dict[str, Extents] = {}
     growing = caches(model)  # empty at first, and then of another rank
     for layer in model.layers:
@@ -79,7 +79,7 @@ def proven_extents(model: Model, shapes: Mapping[str, Shape]) -> dict[str, Exten
 
 
 def _output(layer: Layer, number: int, inputs: Sequence[Extents], before: Shape, after: Shape) -> Extents:
-    """The extents of a layer's nth output. At the one known size, it makes the shape `after` of `before`."""
+    """Returns the extents of a layer's nth output. `before` and `after` are its input and output shapes at one size."""
     op, x = layer.op, inputs[0]
     assert op is not None
     if layer.type in _KEEP_SHAPE or type(op).output_shapes is Op.output_shapes:
@@ -145,7 +145,7 @@ def _quotient(whole: Extent, part: Extent) -> Extent:
 
 
 def _resized(x: Extents, after: Shape, unchanged: Sequence[bool]) -> Extents:
-    """For a layer that computes each extent from the same one of its input. `unchanged` says which it hands on."""
+    """Returns the extents after a layer that resizes each axis separately. `unchanged` marks the axes that it keeps."""
     return tuple(
         Extent(value) if extent.fixed else extent if is_same else _unknown()
         for extent, value, is_same in zip(x, after, unchanged, strict=True)
@@ -153,7 +153,10 @@ def _resized(x: Extents, after: Shape, unchanged: Sequence[bool]) -> Extents:
 
 
 def _windowed(x: Extents, before: Shape, after: Shape, strides: Shape) -> Extents:
-    """A window with a stride of 1 adds a constant to an extent, so it keeps every size if it keeps one."""
+    """Returns the extents after a sliding window.
+
+    With a stride of 1, an axis that is kept at one size is kept at all.
+    """
     return _resized(x, after, [step == 1 and a == b for a, b, step in zip(before, after, strides, strict=True)])
 
 
@@ -166,7 +169,7 @@ def _filtered(op: Filter, x: Extents, before: Shape, after: Shape) -> Extents:
 
 
 def _pooled(op: Pooling1D, x: Extents, before: Shape, after: Shape) -> Extents:
-    """Of the axes after the channels."""
+    """Returns the extents of a pooling's output, without the channels."""
     if op.global_pooling:
         return ()
     if op.adaptive:
@@ -176,7 +179,10 @@ def _pooled(op: Pooling1D, x: Extents, before: Shape, after: Shape) -> Extents:
 
 
 def _dense(op: InnerProduct, x: Extents) -> Extents:
-    """A matrix is taken row by row if its width fits, and is flattened otherwise."""
+    """Returns the extents of an InnerProduct's output.
+
+    It takes a matrix by rows if the width fits, or else flattens.
+    """
     if len(x) == 2 and x[1].fixed is None:
         return ()
     rows = x[:1] if len(x) == 2 and x[1].fixed == op.num_input else ()
@@ -194,7 +200,7 @@ def _reshaped(op: Reshape, x: Extents, rank: int) -> Extents:
 
 
 def _moved(op: Op, x: Extents) -> Extents:
-    """For a layer that reorders, adds or drops axes. It is shown a number for each axis, to see where they go."""
+    """Returns the extents after a layer that reorders, adds or drops axes. Each axis is traced by a unique length."""
     marks = tuple(1 if extent == ONE else axis + 2 for axis, extent in enumerate(x))
     (moved,) = op.output_shapes(marks)
     (least,) = op.output_shapes(tuple(mark if extent.fixed else 1 for mark, extent in zip(marks, x, strict=True)))

@@ -58,7 +58,7 @@ def permutes(draft: Draft, layer: Layer) -> bool:
 
 @rule("A needless change of shape was dropped")
 def reshapes(draft: Draft, layer: Layer) -> bool:
-    """Drops a change of shape whose reader would do the same without it."""
+    """Drops a change of shape if the layer that reads it would give the same result without it."""
     for position in range(len(layer.inputs)):
         earlier = draft.sole_source(layer, position)
         if earlier and _only_reshapes(earlier) and _ignores(draft, layer, position, earlier.inputs[0]):

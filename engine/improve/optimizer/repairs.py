@@ -17,7 +17,7 @@ _OPEN_END = 1 << 20
 
 @rule("An old Softmax or Reduction got today's axes", Stage.REPAIR)
 def old_axes(draft: Draft, layer: Layer) -> bool:
-    """An old Softmax only lacks its flag, but an old Reduction counted the batch among its axes."""
+    """Updates an old Softmax, which only lacks a flag, or an old Reduction, which counted the batch as an axis."""
     if layer.op is not None:
         return False
     axes = layer.params.get(3)
@@ -34,7 +34,7 @@ def old_axes(draft: Draft, layer: Layer) -> bool:
 
 @rule("Crops that had lost their step became a Focus", Stage.REPAIR)
 def stepless_crops(draft: Draft, layer: Layer) -> bool:
-    """An old converter dropped the step of x[::2, ::2] and its three kin, after which they cannot be joined."""
+    """Replaces four Crops and their Concat with a Focus, where an old converter dropped the step of x[::2, ::2]."""
     if layer.type != "Concat" or layer.params.get(0, 0) != 0 or len(layer.inputs) != len(_FOCUS_CORNERS):
         return False
     sources, corners = zip(*(_cropped(draft, blob) for blob in layer.inputs), strict=True)
@@ -44,7 +44,7 @@ def stepless_crops(draft: Draft, layer: Layer) -> bool:
 
 
 def _cropped(draft: Draft, blob: str) -> tuple[str, tuple[int, int]]:
-    """The blob that Crops without an end have cut this one from, and the row and column at which it starts there."""
+    """Follows open-ended Crops back from `blob`. Returns their source, and the row and column where the cut starts."""
     starts = [0, 0, 0]
     while isinstance(op := (crop := draft.producer(blob)).op, Crop) and len(op.starts) == len(op.axes) > 0:
         if not (all(end == AUTO or end >= _OPEN_END for end in op.ends) and set(op.axes) <= {1, 2}):
@@ -57,7 +57,10 @@ def _cropped(draft: Draft, blob: str) -> tuple[str, tuple[int, int]]:
 
 @rule("YoloV5Focus is spelt with built-in layers", Stage.REPAIR)
 def focus(draft: Draft, layer: Layer) -> bool:
-    """Reorg gives the same quarters with the middle two swapped, which a convolution after it can undo for nothing."""
+    """Replaces YoloV5Focus with a Reorg, which gives the same quarters with the middle two swapped.
+
+    The weights of a following convolution undo the swap at no cost. Without one, two Permutes do.
+    """
     if layer.type != "YoloV5Focus":
         return False
     reader, *_ = draft.readers(layer.outputs[0]) or [layer]

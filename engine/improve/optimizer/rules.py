@@ -1,4 +1,4 @@
-"""How a function becomes a rule of `optimize`.
+"""The registry of the rules of `optimize`.
 
 A rule looks at one layer and those before it, changes the draft, and returns whether it did.
 """
@@ -13,7 +13,7 @@ Rule = Callable[[Draft, Layer], bool]
 
 
 class Stage(Enum):
-    """Each stage is applied until nothing changes, and then the next. Within one, rules must work in any order."""
+    """The order in which rules apply. Each stage runs until nothing changes; its rules must work in any order."""
 
     REPAIR = auto()  # what it takes to run at all; shapes are not known yet
     RECOGNISE = auto()  # constants and spelt-out activations, before their products and sums go into other layers
@@ -26,7 +26,7 @@ RULES: dict[Stage, dict[Rule, str]] = {stage: {} for stage in Stage}
 
 
 def rule(sentence: str, stage: Stage = Stage.SIMPLIFY) -> Callable[[Rule], Rule]:
-    """`sentence` tells the user what was done, without a full stop."""
+    """Returns a decorator that registers a rule. `sentence` tells the user what was done, without a full stop."""
 
     def register(function: Rule) -> Rule:
         RULES[stage][function] = sentence

@@ -1,4 +1,4 @@
-"""Rules that give a layer the type, or the padding, with which ncnn runs it best."""
+"""Rules that replace a layer with a type that ncnn runs faster, or merge padding into a convolution."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from .rules import rule
 
 @rule("A mean became global pooling")
 def mean(draft: Draft, layer: Layer) -> bool:
-    """For a mean over the height and the width, taken at once or one after the other."""
+    """Replaces a mean over the height and the width, taken in one layer or in two, with global pooling."""
     if not (axes := _mean_axes(draft, layer)):
         return False
     old = [layer]

@@ -1,4 +1,4 @@
-"""From the statistics of a model's blobs to its layers in int8."""
+"""Computes a model's int8 layers from statistics of its blobs."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ class Recipe:
 
 
 class Calibration:
-    """Give `add` the float model's blobs for each input, then ask for `layers`."""
+    """Collects statistics of a float model's blobs through `add`, and makes int8 layers from them with `layers`."""
 
     def __init__(self, model: Model, shapes: Mapping[str, Shape], kept: Sequence[str]) -> None:
         self._model, self._shapes, self._ops = model, shapes, products_of(model)
@@ -49,7 +49,7 @@ class Calibration:
             self._statistics[index].add(values)
 
     def layers(self, recipe: Recipe) -> dict[int, tuple[Layer, Layer]]:
-        """By index, each product in float and in int8. Either fits with any choice among the others."""
+        """Returns each quantizable layer in float and in int8, by index. The two kinds can be mixed freely."""
         factors, layers = self._factors(recipe.equalising), {}
         for readers in self._readers.values():
             scaled = {index: self._scaled(index, factors) for index in readers}
@@ -59,14 +59,14 @@ class Calibration:
         return layers
 
     def _families_of(self, index: int) -> tuple[Array, Array]:
-        """The families of a product's input channels, and those of its output channels."""
+        """Returns the family of each input channel of a layer, and that of each output channel."""
         layer, op = self._model.layers[index], self._ops[index]
         if layer.inputs[0] in self._shapes and is_by_channel(op, self._shapes[layer.inputs[0]]):
             return self._families[layer.inputs[0]], self._families[layer.outputs[0]]
         return np.full(self._statistics[index].channels, FIXED), np.full(op.num_output, FIXED)
 
     def _factors(self, equalising: float) -> Array:
-        """Each family's factor. No channel grows beyond the largest that any of its readers already gets."""
+        """Returns the factor that each family of channels is scaled by. No channel outgrows the largest in its blob."""
         factors = np.full(1 + max(int(numbers.max(initial=0)) for numbers in self._families.values()), np.inf)
         for index, seen in self._statistics.items():
             room = (seen.largest.max() + 1e-30) / (seen.largest + 1e-30)
@@ -77,7 +77,7 @@ class Calibration:
         return np.where(np.isfinite(factors), factors, 1)
 
     def _scaled(self, index: int, factors: Array) -> tuple[Layer, Array]:
-        """The float layer between scaled blobs, and the factors of its input's channels."""
+        """Returns the float layer with its weights adjusted to the scaled channels, and its input channels' factors."""
         layer, op, groups = self._model.layers[index], self._ops[index], self._statistics[index].groups
         gains, own = (factors[numbers] for numbers in self._families_of(index))
         if (gains == 1).all() and (own == 1).all():
@@ -93,9 +93,9 @@ class Calibration:
             op, seen = self._ops[index], self._statistics[index]
             grouped = seen.groups, op.num_output // seen.groups, seen.channels // seen.groups, -1
             kernel = op.read("weight").reshape(grouped)
-            matters = np.square(kernel, dtype=np.float64).sum((1, 3)).ravel() / gains**2
+            importance = np.square(kernel, dtype=np.float64).sum((1, 3)).ravel() / gains**2
             channels, bins = np.nonzero(seen.counts)
-            parts.append((MAGNITUDES[bins] * gains[channels], seen.counts[channels, bins], matters[channels]))
+            parts.append((MAGNITUDES[bins] * gains[channels], seen.counts[channels, bins], importance[channels]))
             largest = max(largest, float((seen.largest * gains).max()))
         magnitudes, counts, weights = map(np.concatenate, zip(*parts, strict=True))
         return CALIBRATORS[calibrator](magnitudes, counts, weights, largest) if largest else float(INT8_LIMIT)

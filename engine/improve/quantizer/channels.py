@@ -1,4 +1,4 @@
-"""Which channels of a model can be scaled together, with the weights on both sides making up for it.
+"""Groups a model's channels into families, each of which can be scaled by one factor that the weights undo.
 
 int8 has one scale for a whole blob, so a channel with a small range gets few steps unless it is scaled up.
 """
@@ -26,7 +26,7 @@ _JOINS = {BinaryKind.ADD, BinaryKind.SUBTRACT, BinaryKind.MAX, BinaryKind.MIN}
 def families(
     model: Model, shapes: Mapping[str, Shape], products: Mapping[int, Linear], kept: Sequence[str]
 ) -> dict[str, Array]:
-    """For each blob whose shape is known, a number for each channel. Those with one number share their factor."""
+    """Returns the family number of each channel, by blob. The channels of one family must share their factor."""
     numbers: dict[str, Array] = {}
     joined: nx.utils.UnionFind[int] = nx.utils.UnionFind()
     unused = FIXED + 1
@@ -34,8 +34,8 @@ def families(
         sources, outputs = [numbers.get(blob, np.zeros(0, int)) for blob in layer.inputs], None
         if all(min(shapes.get(blob, (0,))) > 0 for blob in (*layer.inputs, *layer.outputs)):
             if (op := products.get(layer.index)) and is_by_channel(op, shapes[layer.inputs[0]]):
-                free = op.activation in _PROPORTIONAL
-                outputs, unused = [free * (unused + np.arange(op.num_output))], unused + op.num_output
+                new, unused = unused + np.arange(op.num_output), unused + op.num_output
+                outputs = [new if op.activation in _PROPORTIONAL else np.full_like(new, FIXED)]
             elif _joins(layer, shapes):
                 for alike in zip(*sources, strict=True):
                     joined.union(*alike)
@@ -52,7 +52,7 @@ def families(
 
 
 def is_by_channel(op: Linear, x: Shape) -> bool:
-    """An InnerProduct of a matrix, or of a flattened image, does not take the outer axis for its channels."""
+    """Whether the layer takes the outer axis of `x` as channels. An InnerProduct of a matrix or image does not."""
     return len(x) == op.weights["weight"].rank - 1
 
 

@@ -1,4 +1,4 @@
-"""How ncnn wants an int8 layer written."""
+"""Builds int8 layers in the form that ncnn expects."""
 
 from collections.abc import Mapping
 
@@ -25,7 +25,7 @@ def weight_limit(layer: Layer) -> int:
 
 
 def weight_scales(layer: Layer) -> Array:
-    """One for each output channel, or in a grouped convolution for each group."""
+    """Returns the int8 scales of the weights: one for each output channel, or each group of a grouped convolution."""
     op = layer.op
     assert isinstance(op, Linear)
     count = op.group if isinstance(op, ConvolutionDepthWise) else op.num_output
@@ -41,7 +41,7 @@ def in_int8(layer: Layer, kernel: Array, scales: Array, input_scale: float, bias
 
 
 def with_layers(model: Model, layers: Mapping[int, Layer], kept: tuple[str, ...]) -> Model:
-    """The model with `layers` in it. A convolution that only int8 ones read, at one scale, gives them int8."""
+    """Returns the model with `layers` put in. An int8 convolution outputs int8 if all its readers take one scale."""
     changed = {index: [layer] for index, layer in layers.items()}
     for index, layer in layers.items():
         if _input_scale(layer) and len(scales := _scales_read(model, layer.outputs[0], layers, kept)) == 1:
@@ -58,7 +58,7 @@ def _input_scale(layer: Layer) -> float | None:
 
 
 def _scales_read(model: Model, blob: str, layers: Mapping[int, Layer], kept: tuple[str, ...]) -> set[float | None]:
-    """None stands for a reader that wants floats."""
+    """Returns the input scales of the layers that read a blob, with None for any that needs floats."""
     scales: set[float | None] = {None} if blob in kept else set()
     for reader in model.consumers.get(blob, ()):
         if reader.type == "Split":

@@ -8,10 +8,10 @@ _DAMPING = 0.002  # of the mean variance; it keeps terms that calibration seldom
 
 
 def compensated(weights: Array, limit: int, covariance: Array, noise: float) -> Array:
-    """`weights` are `[group, output, term]`, in steps of 1. `noise` is the variance that rounding adds to a term.
+    """Rounds weights one term at a time, and lets the remaining terms make up for each rounding error.
 
-    Terms are rounded one at a time, the liveliest first, and those still to come make up for each one's error as far
-    as they vary with it.
+    `weights` are `[group, output, term]`, already scaled to int8's range. The term that varies most goes first. `noise`
+    is the variance that quantizing the input adds to a term.
     """
     variances = np.einsum("gii->gi", covariance)
     order = np.argsort(variances.mean(0), kind="stable")

@@ -1,4 +1,4 @@
-"""What calibration keeps of a layer's input. Its size does not depend on how many inputs it has seen."""
+"""Statistics of a layer's input for calibration. Their size does not grow with the number of samples."""
 
 from math import prod
 
@@ -20,10 +20,13 @@ _MOST_TERMS = 2304  # of a sum whose terms' covariance is kept
 
 
 class InputStatistics:
-    """A *term* is one of the values that an output sums: a channel at a tap."""
+    """A histogram of each input channel of a layer, and the mean and covariance of its terms.
+
+    A *term* is one of the values that an output sums: one channel at one position of the kernel.
+    """
 
     def __init__(self, op: Linear) -> None:
-        self._op, self._dice = op, np.random.default_rng(0)
+        self._op, self._random = op, np.random.default_rng(0)
         shape, self.groups = op.weights["weight"].shape, getattr(op, "group", 1)
         self.channels, terms = self.groups * shape[1], prod(shape[1:])
         self.counts = np.zeros((self.channels, _BINS), np.float32)
@@ -40,7 +43,7 @@ class InputStatistics:
         else:
             x = x.reshape(-1, self.channels).T
             covered = x[:, :, None]
-        rows, columns = np.unravel_index(self._some(prod(covered.shape[-2:]), _MOST_WINDOWS), covered.shape[-2:])
+        rows, columns = np.unravel_index(self._pick(prod(covered.shape[-2:]), _MOST_WINDOWS), covered.shape[-2:])
         terms = covered[..., rows, columns].reshape(*self._sums.shape, -1)
         if not self._windows:
             self._origin = terms.mean(2)
@@ -51,22 +54,22 @@ class InputStatistics:
             self._products += terms @ terms.swapaxes(1, 2)
         magnitudes = np.abs(x.reshape(self.channels, -1))
         self.largest = np.maximum(self.largest, magnitudes.max(1))
-        counted = np.ascontiguousarray(magnitudes[:, self._some(magnitudes.shape[1], _MOST_COUNTED)])
+        counted = np.ascontiguousarray(magnitudes[:, self._pick(magnitudes.shape[1], _MOST_COUNTED)])
         bins = ((counted.view(np.int32) >> _SHIFT) - _FIRST).clip(0, _BINS - 1)
         bins += np.arange(self.channels, dtype=np.int32)[:, None] * _BINS
         self.counts += np.bincount(bins.ravel(), minlength=self.counts.size).reshape(self.counts.shape)
 
-    def _some(self, count: int, most: int) -> Array:
-        return np.arange(count) if count <= most else np.sort(self._dice.choice(count, most, replace=False))
+    def _pick(self, count: int, most: int) -> Array:
+        return np.arange(count) if count <= most else np.sort(self._random.choice(count, most, replace=False))
 
     @property
     def mean(self) -> Array:
-        """`[group, term]`."""
+        """The mean of each term, as `[group, term]`."""
         return self._origin + self._sums / self._windows
 
     @property
     def covariance(self) -> Array | None:
-        """`[group, term, term]`."""
+        """The covariance of the terms, as `[group, term, term]`, or None if there are too many."""
         if self._products is None:
             return None
         offset = self._sums / self._windows

@@ -1,4 +1,4 @@
-"""The tables of ncnn2table: `NAME_param_0 s0 s1 …` for a layer's weights, and `NAME s` for its input."""
+"""Reads and writes ncnn2table's files: `NAME_param_0 s0 s1 …` scales a layer's weights, and `NAME s` its input."""
 
 import re
 from collections.abc import Iterable
@@ -30,7 +30,7 @@ class Row:
 
     @property
     def fault(self) -> str:
-        """Why the scales are wild, if they are."""
+        """Says what is wrong with the scales, or is empty if they are plausible."""
         scales = self.scales
         if not (np.isfinite(scales) & (scales > 0)).all():
             cause = "a channel's weights are all zero" if self.block is not None else "its input was zero, or huge"
@@ -76,7 +76,7 @@ def write_table(path: StrPath, layers: Iterable[Layer]) -> None:
 
 
 def layers_by_table(model: Model, path: StrPath) -> dict[int, tuple[Layer, Layer]]:
-    """By index, in float and in int8, the layers that have both their lines. The others stay in float."""
+    """Returns each layer that the table gives weight and input scales for, in float and in int8, by index."""
     products = products_of(model)
     by_name = {model.layers[index].name: model.layers[index] for index in products}
     rows, names = {(row.layer, row.block): row for row in read_table(path)}, {layer.name for layer in model.layers}
@@ -102,7 +102,7 @@ def layers_by_table(model: Model, path: StrPath) -> dict[int, tuple[Layer, Layer
 
 
 def explained(path: StrPath) -> tuple[list[tuple[object, ...]], list[str]]:
-    """For each layer its name, its count of weight scales and the largest input that it keeps; and warnings."""
+    """Returns a row for each layer (name, number of weight scales, largest unclipped input), and warnings."""
     rows = read_table(path)
     weights = {row.layer: row.scales.size for row in rows if row.block == 0}
     tops = {row.layer: INT8_LIMIT / float(row.scales[0] or np.nan) for row in rows if row.block is None}

@@ -13,7 +13,7 @@ Calibrator = Callable[[Array, Array, Array, float], float]
 
 
 def _least_squares(magnitudes: Array, counts: Array, weights: Array, largest: float) -> float:
-    """A lower threshold rounds more finely, and clips more."""
+    """Returns the threshold with the least squared error. A lower one rounds more finely, but clips more."""
     candidates = largest * np.geomspace(1 / 16, 1, 33)
     weighted = counts * weights
     errors = [

@@ -1,1 +1,1 @@
-"""Finds the tensors of another file that stand for a model's blobs."""
+"""Pairs a model's blobs with their twins: the tensors that hold the same values in another file, the original."""

@@ -1,4 +1,4 @@
-"""Which of an original's tensors could be the twin of one blob."""
+"""Finds which of an original's tensors could be the twin of one blob."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +16,10 @@ _MOST_TRIES = 6  # of each kind of substitute
 
 @dataclass(frozen=True)
 class Candidates:
-    """The search for one blob's twin. `ahead` maps tensors to their distances, as `Frontier.within` returns."""
+    """Searches the original's tensors for one blob's twin.
+
+    In its methods, `ahead` maps the tensors to search to their distances, as `Frontier.within` returns them.
+    """
 
     frontier: Frontier
     blob: str
@@ -28,7 +31,10 @@ class Candidates:
         return Twin(name, self.values.shape, self.values.dtype, self.scale)
 
     def comparable(self, name: str) -> bool:
-        """An int8 tensor of the original compares only with an int8 blob, since its scale is not known."""
+        """Whether the tensor can be compared with the blob.
+
+        An int8 tensor, whose scale is unknown, needs an int8 blob.
+        """
         dtype = self.frontier.facts(name).dtype
         return dtype is not None and (dtype != "int8" or self.values.dtype == dtype)
 
@@ -36,7 +42,10 @@ class Candidates:
         return squeezed(self.frontier.facts(name).shape) != squeezed(self.values.shape)
 
     def ranked(self, names: Iterable[str], within: float = ALIKE) -> list[tuple[float, Twin]]:
-        """The tensors of the blob's size, each in its best order, by rough error. Some beyond `within` are left out."""
+        """Returns the tensors of the blob's size with their estimated errors, the closest first.
+
+        Each is taken in the order of axes that fits best. Those whose error must exceed `within` may be left out.
+        """
         ranked, own = [], norm(self.values)
         for name in names:
             shape, dtype, theirs = self.frontier.facts(name)
@@ -52,7 +61,7 @@ class Candidates:
         return sorted(ranked, key=lambda x: x[0])
 
     def equal(self, ahead: Mapping[str, int]) -> Twin | None:
-        """The nearest tensor, if it differs from the blob only by rounding."""
+        """Returns the tensor that equals the blob up to rounding, or None."""
         near = [twin for rough, twin in self.ranked(ahead, self.limit) if rough <= max(10 * self.limit, 0.05)]
         errors = {twin: twin.error(self.values, self.frontier[twin.name]) for twin in near}
         most = min(self.limit, 1.01 * min(errors.values(), default=0) + 1e-7)
@@ -64,7 +73,7 @@ class Candidates:
         return min((twin for twin in near if errors[twin] <= most), key=preference, default=None)
 
     def substitutes(self, names: Sequence[str], ahead: Mapping[str, int]) -> list[Twin]:
-        """What the blob may be meant to be: the nearest and the most alike, then those of another shape."""
+        """Returns the tensors that a faulty blob may be meant to equal: near or similar ones, then other shapes."""
         ranked = self.ranked(names)
         nearest = sorted(ranked, key=lambda x: (x[0] > ALIKE, ahead[x[1].name], x[0]))[:_MOST_TRIES]
         best = [twin for _, twin in (*nearest, *ranked[:2])]

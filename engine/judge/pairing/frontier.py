@@ -1,4 +1,4 @@
-"""The part of an original that lies just ahead of what has been paired. Only its tensors are held."""
+"""Computes an original a few nodes ahead of what has been paired, and keeps only those tensors in memory."""
 
 import heapq
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from ...runners.runner import Blobs
 from .twins import squeezed
 
 NEAR = 4
-"""So many nodes ahead are computed whatever their size."""
+"""How many nodes ahead are always computed, however large their tensors are."""
 
 _MOST_BYTES = 1 << 30
 
@@ -48,7 +48,7 @@ class Frontier:
         return self._facts[name]
 
     def within(self, steps: int) -> dict[str, int]:
-        """The tensors that are so many nodes ahead at most, or are read by those nodes, each with its distance."""
+        """Returns the distance of each tensor at most `steps` nodes ahead, including those that these nodes read."""
         if not self._original.is_connected:
             return {name: int(name not in self._behind) for name in self._graph.producers}
         graph, constants = self._graph, self._original.constants
@@ -70,7 +70,7 @@ class Frontier:
         return {name: distance for name, distance in found.items() if graph.producers[name].type != "Split"}
 
     def path(self, name: str) -> list[Layer]:
-        """The nodes ahead that lead to a tensor, in order, without those that only give constants or copies."""
+        """Returns the nodes not yet passed that lead to a tensor, in order, leaving out constants and Splits."""
         constants = self._original.constants
         return [node for node in self._ancestors([name]) if node.type != "Split" and node.outputs[0] not in constants]
 
@@ -83,8 +83,8 @@ class Frontier:
                 stack += node.inputs
         return [nodes[index] for index in sorted(nodes)]
 
-    def sequels(self, name: str, ahead: Iterable[str]) -> list[str]:
-        """Those of the tensors `ahead` that are a function of this one alone, with no kernel: an activation, say."""
+    def derived_from(self, name: str, ahead: Iterable[str]) -> list[str]:
+        """Returns the tensors in `ahead` that come from this one alone without a kernel, as by an activation."""
         found, constants = {name: None}, self._original.constants
         ahead = set(ahead)
         for node in self._ancestors(ahead):
@@ -96,13 +96,13 @@ class Frontier:
         return [x for x in found if x in ahead]
 
     def advance(self, names: Iterable[str]) -> None:
-        """Leaves these tensors behind, with all that lead to them, and forgets those that no node ahead reads."""
+        """Marks these tensors and their ancestors as passed, and frees those that no later node reads."""
         self._behind.update(y for node in self._ancestors(names) for y in node.outputs)
         for name in [name for name in self._held if name in self._behind and self._is_spent(name)]:
             del self._held[name]
 
     def _is_spent(self, name: str) -> bool:
-        """A Split's input stands for its outputs."""
+        """Whether all nodes that read the tensor have been passed, also those that read it through a Split."""
         readers = self._graph.consumers.get(name, ())
         return bool(readers) and all(
             y in self._behind and (node.type != "Split" or self._is_spent(y)) for node in readers for y in node.outputs

@@ -1,4 +1,4 @@
-"""Which output of the model stands for which of the original. An app knows them by name, and reads them all."""
+"""Pairs the model's outputs with the original's. Names count here, since an app reads outputs by name."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,10 @@ from .walk import Pairing, pair
 
 
 def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
-    """Pairs an int8 model's outputs by name. `quantize` rescales inner blobs' channels, so those have no twins."""
+    """Pairs an int8 model's outputs with the original's by name, or returns None if that does not apply.
+
+    Inner blobs are left unpaired, because `quantize` rescales their channels.
+    """
     if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
         return None
     known = infer(model, shapes_of(inputs))
@@ -27,7 +30,7 @@ def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[s
 def pair_with_outputs(
     model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], progress: Progress
 ) -> Pairing:
-    """Pairs blobs by their values, except that an output whose name both sides have is paired by that."""
+    """Pairs blobs by their values, but pairs an output by its name if both files have that name."""
     pairing = pair(model, original, inputs, blobs, progress)
     theirs = original.outputs(original.feeds(inputs))
     for blob in blobs:
@@ -39,9 +42,9 @@ def pair_with_outputs(
 
 
 def uncovered(pairing: Pairing, inputs: Blobs, blobs: Sequence[str]) -> list[str]:
-    """Returns the original's outputs that none of `blobs` stands for.
+    """Returns the original's outputs that are not the twin of any of `blobs`.
 
-    Saved blobs do not say which of them are outputs. Inputs and inner blobs may be among them, so there any twin does.
+    A file of saved arrays may also hold inputs and inner blobs, so there the twin of any blob counts.
     """
     original = pairing.original
     covered = {pairing.twins[blob].name for blob in blobs}

@@ -1,4 +1,4 @@
-"""A blob's twin in another file: how its axes may lie, and how far rounding may take it."""
+"""Describes a blob's twin in another file, and how much the two may differ by rounding."""
 
 import math
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def rounding_of(layer: Layer) -> Rounding:
 
 @dataclass(frozen=True)
 class Twin:
-    """The original's tensor `name`, and how it takes the form of the blob."""
+    """A tensor of the original, with the reshaping and conversion that make it comparable with a blob."""
 
     name: str
     shape: Shape  # the blob's
@@ -70,13 +70,13 @@ class Twin:
         return difference(values, self.as_blob(tensor)).rel_error
 
     def rough_error(self, values: Array, tensor: Array) -> float:
-        """From a sample, for a tensor of the blob's size."""
+        """Estimates the error from a sample of the values. The tensor must have the blob's size."""
         places = (_SAMPLES * values.size).astype(np.intp) if values.size > _SAMPLES.size else slice(None)
         view = tensor.reshape(self.split).transpose(self.axes) if self.axes else tensor
         return difference(values.flat[places], self._converted(view.flat[places])).rel_error
 
     def permutations(self, tensor: Shape) -> Iterator["Twin"]:
-        """Of the tensor's axes; and of the blob's, in case the tensor has some of them merged."""
+        """Yields this twin with each other order of the tensor's axes, and of the blob's if their extents differ."""
         theirs, ours = squeezed(tensor), squeezed(self.shape)
         for axes in _orders(theirs):
             yield replace(self, split=theirs, axes=axes)

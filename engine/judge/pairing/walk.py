@@ -1,8 +1,8 @@
 """Finds each blob's twin in an original, and the layers that depart from it.
 
-The model is walked in order, in fp32, and each layer is given the twins of its inputs. So its output is that of the
-original again after a fault. A blob that matches no tensor stays open: it may be one that the original lacks. It has
-departed if a later layer matches only once the blob is replaced by a tensor, which is then its twin.
+The model is walked in order, in fp32, and each layer is given the twins of its inputs, so a fault does not spread. A
+layer whose output matches no tensor stays *open*, since the original may simply lack that blob. It has departed if a
+later layer matches only once the blob is replaced by some tensor, which is then its twin.
 """
 
 import math
@@ -25,9 +25,9 @@ from .candidates import ALIKE, Candidates
 from .frontier import NEAR, Frontier, norm
 from .twins import INT8, NO_KERNEL, Twin, rounding_of
 
-_REACHES = (NEAR, 16, 64)  # in nodes, tried in turn: one layer can stand for a whole block of attention
+_REACHES = (NEAR, 16, 64)  # nodes to look ahead, tried in turn: a layer can equal a whole attention block
 _MOST_OPEN = 4  # layers in a row; then the first is guessed, or has no twin
-_PATIENCE = 4  # after so many open layers in a row are given up or guessed, the models differ everywhere
+_MOST_FAILURES = 4  # after so many open layers in a row are given up or guessed, the models differ everywhere
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Pairing:
     twins: dict[str, Twin] = field(default_factory=dict)
     errors: dict[int, float] = field(default_factory=dict)  # each layer's own in fp32, by index
     departures: dict[int, Departure] = field(default_factory=dict)
-    by_name: bool = False  # only the judged blobs, and whatever their values
+    by_name: bool = False  # only the judged blobs were paired, by name and not by value
     rescaled: set[str] = field(default_factory=set)  # the blobs that differ only by a factor for each channel
     mistaken: dict[str, Twin] = field(default_factory=dict)  # by output: what it equals, though that is not its twin
     counterparts: dict[str, tuple[str, Shape]] = field(default_factory=dict)  # by blob: an output there, and its shape
@@ -99,8 +99,8 @@ class _Walk:
         self._frontier = Frontier(original, self._feeds)
         self._makers = {blob: layer for layer in layers for blob in layer.outputs}
         self._open: dict[int, Layer] = {}
-        self._movers: dict[int, Layer] = {}  # they agree whatever they are given, and so confirm nothing
-        self._confirmed: set[str] = set()  # by a layer that reads them, and agrees
+        self._movers: dict[int, Layer] = {}  # layers that only move values, so that their match proves nothing
+        self._confirmed: set[str] = set()  # blobs whose reader matched the original
         self._limits: dict[str, float] = {}
         self._scales: dict[str, float] = {}  # of int8 blobs
         self._nodes: dict[str, tuple[Layer, ...]] = {}
@@ -127,11 +127,14 @@ class _Walk:
             return
         self._open[layer.index] = layer
         first, *rest = *chain, layer
-        if sum(bool(x.inputs) for x in (first, *rest)) >= (1 if self._failures >= _PATIENCE else _MOST_OPEN):
+        if sum(bool(x.inputs) for x in (first, *rest)) >= (1 if self._failures >= _MOST_FAILURES else _MOST_OPEN):
             self._settle(first, rest)
 
     def _computed(self, layers: Sequence[Layer], replaced: Blobs) -> Blobs:
-        """The last layer's outputs. Empty if twins of another shape do not fit the layers."""
+        """Runs `layers` with some blobs `replaced`.
+
+        Returns the last one's outputs, or nothing if a shape does not fit.
+        """
         values = {**self.values, **replaced}
         with suppress(ModelError, ValueError, LookupError):
             for layer in layers:
@@ -152,13 +155,13 @@ class _Walk:
             scales += [float(layer.op.read(x.name).flat[0]) for x in layer.op.blocks() if x.role is Role.BLOB_SCALE]
         for blob in layer.outputs:
             is_int8 = self.values[blob].dtype == np.int8
-            self._limits[blob] = max(limit, INT8.of_a_layer * is_int8)
+            self._limits[blob] = max(limit, INT8.of_a_layer) if is_int8 else limit
             if is_int8 and scales:
                 self._scales[blob] = scales[-1]
 
     @staticmethod
     def _before(layers: Sequence[Layer], among: dict[int, Layer]) -> list[Layer]:
-        """The layers of `among` that lead to `layers` without passing through any outside `among`, in order."""
+        """Returns the ancestors of `layers` that are reached through layers of `among` alone, in the model's order."""
         wanted, found = {blob for layer in layers for blob in layer.inputs}, []
         for index in sorted(among, reverse=True):
             if wanted.intersection(among[index].outputs):
@@ -171,14 +174,15 @@ class _Walk:
         return Candidates(self._frontier, blob, values, self._limits[blob], self._scales.get(blob, 1))
 
     def _ahead(self) -> dict[str, int]:
-        return self._frontier.within(_REACHES[1 if self._failures >= _PATIENCE else -1])
+        return self._frontier.within(_REACHES[1 if self._failures >= _MOST_FAILURES else -1])
 
     def _match(self, layer: Layer, chain: Sequence[Layer]) -> bool:
         found: dict[str, Twin] = {}
-        for reach in _REACHES[: 2 if self._failures >= _PATIENCE else None]:
+        for reach in _REACHES[: 2 if self._failures >= _MOST_FAILURES else None]:
             ahead = self._frontier.within(reach)
             for blob in [blob for blob in layer.outputs if blob not in found]:
-                found |= {blob: twin} if (twin := self._candidates(blob).equal(ahead)) else {}
+                if twin := self._candidates(blob).equal(ahead):
+                    found[blob] = twin
             if len(found) == len(layer.outputs) or not self._original.is_connected:
                 break
         if not found:
@@ -199,7 +203,7 @@ class _Walk:
         return len(found) == len(layer.outputs)
 
     def _pair(self, twins: dict[str, Twin], tensors: Blobs | None = None) -> None:
-        """From here on, the blobs have their twins' values."""
+        """Records the twins and any departure, and gives the blobs their twins' values for the rest of the walk."""
         for blob, twin in twins.items():
             layer, own = self._makers[blob], self.values[blob]
             tensor = tensors[twin.name] if tensors else self._frontier[twin.name]
@@ -220,7 +224,10 @@ class _Walk:
         self._frontier.advance(twin.name for twin in twins.values())
 
     def _repair(self, layer: Layer, chain: Sequence[Layer]) -> bool:
-        """Looks for a blob that, replaced by a tensor, makes the layer agree: an open one first, and the earliest."""
+        """Looks for an earlier blob that makes the layer match when it is replaced by a tensor of the original.
+
+        Open blobs are tried first, and then the earliest. Returns whether one was found.
+        """
         ahead, twins = self._ahead(), self.found.twins
         sized = (self._candidates(blob).ranked(ahead) for blob in self._unpaired(layer))
         if not (self._original.is_connected or any(sized)):
@@ -262,34 +269,39 @@ class _Walk:
         return [blob for blob in layer.outputs if blob not in self.found.twins]
 
     def _substitutes(self, blob: str, ahead: dict[str, int]) -> list[Twin]:
-        """For a blob that has a twin, what the original does to that next. For an open one, any tensor ahead."""
+        """Returns the tensors to try in a blob's place: those that follow its twin, or any ahead if it has none."""
         if (twin := self.found.twins.get(blob)) and self._original.is_connected:
-            names = self._frontier.sequels(twin.name, ahead)[: _REACHES[1]]
+            names = self._frontier.derived_from(twin.name, ahead)[: _REACHES[1]]
         else:
             is_constant = not self._makers[blob].inputs
             names = sorted((name for name in ahead if bool(ahead[name]) != is_constant), key=ahead.__getitem__)
         return [other for other in self._candidates(blob).substitutes(names, ahead) if other != twin]
 
     def _guess(self, layer: Layer, among: Container[str] | None = None) -> bool:
-        """Pairs with a tensor that is alike, or that a node of the layer's type makes next. Its namesake goes first."""
+        """Pairs a layer that matches nothing with its likeliest tensors, and returns whether there were any.
+
+        A tensor qualifies by similar values, or by coming from the next node of the same type. One with the blob's name
+        wins.
+        """
         ahead, found, nodes = self._ahead(), dict[str, Twin](), self._original.graph.producers
         for blob in self._unpaired(layer):
             candidates, shape = self._candidates(blob), self.values[blob].shape
             names = [name for name in ahead if (ahead[name] or not layer.inputs) and (among is None or name in among)]
-            likewise = [
+            same_type = [
                 name
                 for name in names
                 if (nodes[name].type, ahead[name]) == (layer.type, 1)
                 and (name == blob or self._frontier.facts(name).shape == shape)
             ]
             if not self._original.is_connected:
-                names = likewise = [blob] * (blob in ahead)
+                names = same_type = [blob] if blob in ahead else []
             guesses = [twin for error, twin in candidates.ranked(names) if error < ALIKE]
-            guesses += map(candidates.twin, filter(candidates.comparable, likewise))
+            guesses += map(candidates.twin, filter(candidates.comparable, same_type))
             if guesses:
                 found[blob] = min(guesses, key=lambda twin: twin.name != blob)
         self._pair(found)
-        self._failures += bool(found)
+        if found:
+            self._failures += 1
         return bool(found)
 
     def _settle(self, first: Layer, rest: Sequence[Layer]) -> None:
@@ -297,11 +309,11 @@ class _Walk:
         if self._guess(first):
             for again in rest:
                 self.visit(again)
-        else:
-            self._failures += self._original.is_connected
+        elif self._original.is_connected:
+            self._failures += 1
 
     def finish(self, judged: Sequence[str], outputs: Sequence[str]) -> None:
-        """The model's outputs pair with the original's that are left, however far off they are."""
+        """Settles the open layers, and pairs the remaining outputs with the original's, however much they differ."""
         while self._open:
             first, *rest = (self._open[index] for index in sorted(self._open))
             self._settle(first, rest)
@@ -313,7 +325,7 @@ class _Walk:
                 self.found.mistaken[blob] = twins[blob]
                 self._pair({blob: replace(twins[blob], keeps_shape=True)})
             elif self._original.is_connected and twins[blob].name not in self._original.output_names:
-                last = [x for x in self._frontier.sequels(twins[blob].name, self._ahead()) if x in free]
+                last = [x for x in self._frontier.derived_from(twins[blob].name, self._ahead()) if x in free]
                 for _, twin in self._candidates(blob).ranked(last)[:1]:
                     self._pair({blob: twin})
         if not (left := [blob for blob in ours if blob not in twins]):
