@@ -22,7 +22,7 @@ from ..support.units import format_error
 from .quantizer.calibration import Calibration, Recipe
 from .quantizer.layers import with_layers
 from .quantizer.thresholds import CALIBRATORS
-from .search import Choices, Search, Trials
+from .search import Choices, Search, Test, Trials
 
 Versions = dict[int, tuple[Layer, Layer]]
 """Each quantizable layer in float and in int8, by index."""
@@ -102,16 +102,14 @@ class Quantizer:
         self, limits: Sequence[Limit], studies: Sequence[Study], config: Config, progress: Progress
     ) -> Choices:
         """Returns the layers that must stay in float for the limits to hold in each of `studies`, taken in turn."""
-        order = self._ranked(studies[0].dataset, portion(progress, 0, 0.5))
+        order, searching = self._ranked(studies[0].dataset, portion(progress, 0, 0.5)), portion(progress, 0.5, 1)
         floats: Choices = {}
-        option = dict.fromkeys(order[:-1], 1)  # with the last in float too, nothing would be quantized
         for study in studies:
-            trials = Trials(study, config, self.rewrite, limits, portion(progress, 0.5, 1))
             if study.can_judge(limits):
-                others = [index for index in order if index not in floats]
-                # Trimming the list would fit it to these few samples.
-                found = Search([option], trials.passes, may_trim=lambda: False).extended(floats, others)
-                floats = option if found is None else found
+                start, passes = floats, Trials(study, config, self.rewrite, limits, searching).passes
+                floats = _more_floats(start, order, passes)
+                if study is not studies[0] and not passes(floats):  # a layer that ranked as harmless may clip here
+                    floats = _more_floats(start, self._ranked(study.dataset, searching), passes)
         return floats
 
     def _ranked(self, dataset: Dataset, progress: Progress) -> list[int]:
@@ -125,3 +123,12 @@ class Quantizer:
             # Independent errors add as squares. A float layer costs its arithmetic, and conversions on both sides.
             worth[index] = damage**2 / (flops.get(index, 0) + mean_flops)
         return sorted(worth, key=lambda index: -worth[index])
+
+
+def _more_floats(floats: Choices, order: Sequence[int], passes: Test) -> Choices:
+    """Adds layers to `floats`, in `order`, until the test passes or only one layer is left in int8."""
+    others = [index for index in order if index not in floats]
+    option = dict.fromkeys(others[:-1], 1)
+    # Trimming the list would fit it to these few samples.
+    found = Search([option], passes, may_trim=lambda: False).extended(floats, others)
+    return {**floats, **option} if found is None else found

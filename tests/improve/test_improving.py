@@ -117,6 +117,21 @@ def test_a_limit_keeps_some_layers_in_float_and_one_out_of_reach_writes_nothing(
     assert not list(tmp_path.glob("never.*"))
 
 
+def test_a_layer_that_clips_only_on_the_held_back_inputs_can_stay_in_float(tmp_path):
+    lines = "Slice s x>u,v -23300=2,4,4", conv("a", "u", 4, 4, 1), conv("b", "v", 4, 4, 1), "Concat y a,b>y"
+    spec = saved_model(tmp_path, noise(SHAPE), *lines, weights=[FP32_TAG, noise(16), np.zeros(4, np.float32)] * 2)
+    (tmp_path / "inputs").mkdir()
+    for seed in range(8):
+        values = noise(SHAPE, seed).copy()
+        if seed % 4 != 3:
+            values[4:] *= 0.01
+        np.save(tmp_path / "inputs" / f"{seed}.npy", values)
+    spec = replace(spec, inputs=(InputSpec(file=str(tmp_path / "inputs")),), task="tensor")
+    result = asking.quantize(spec, str(tmp_path / "int8.param"), config="cpu", max_error=0.1)
+    assert result.reached, result
+    assert int8_layers(tmp_path / "int8.param").keys() == {"a"}
+
+
 def test_quantizing_needs_real_inputs(uneven):
     with pytest.raises(layerscope.InputError, match="--input FOLDER"):
         asking.quantize(replace(uneven, inputs=()))
