@@ -28,10 +28,7 @@ _MOST_LAYER_TRIALS = 100_000
 
 
 class MaskSearch:
-    """Finds the masks that bring a configuration within the limits, on its own engine and in ncnn.
-
-    It searches on the chosen engine first, and then adds what ncnn and its imitations need.
-    """
+    """Finds the masks that meet the limits on the chosen engine, and adds those that ncnn or its imitation needs."""
 
     def __init__(self, study: Study, config: Config, limits: Sequence[Limit], progress: Progress) -> None:
         self._study, self._model, self._config = study, study.workload.model, config
@@ -53,10 +50,7 @@ class MaskSearch:
         return passes * len(self._study.dataset)
 
     def find(self) -> Choices | None:
-        """Returns masks that meet the limits on the chosen engine, or None.
-
-        `verify` tells whether they hold in ncnn.
-        """
+        """Returns masks that meet the limits on the chosen engine, or None. `verify` checks them in ncnn."""
         if (masks := self._extended({}, [self.own])) is None:
             return None
         self._own_masks = masks

@@ -38,10 +38,7 @@ _STEPS: dict[str, list[dict[str, object]]] = {
 
 
 class Quantizer:
-    """Builds the int8 version of one model.
-
-    Call `calibrate` or set `versions`, then `choose_floats` if there are limits, and then `rewrite`.
-    """
+    """Builds an int8 model. Call `calibrate` or set `versions`, then `choose_floats` if needed, then `rewrite`."""
 
     def __init__(self, workload: Workload, kept: tuple[str, ...], is_halved: bool) -> None:
         """Starts from a float model. The `kept` blobs stay in float; `is_halved` stores float weights in fp16."""
@@ -55,10 +52,7 @@ class Quantizer:
         self.steps: list[str] = []
 
     def calibrate(self, dataset: Dataset, progress: Progress) -> None:
-        """Measures the blobs' ranges, then tries each refinement and keeps those that lower the error.
-
-        That error is taken on a part of `dataset` whose ranges are added only afterwards.
-        """
+        """Measures the blobs' ranges, and keeps each refinement that lowers the error on samples set aside for that."""
         seen, unseen = dataset.hold_back()
         self._observe(seen, portion(progress, 0, 0.3))
         deciding = unseen or seen

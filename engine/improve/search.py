@@ -55,10 +55,9 @@ class Search:
     may_trim: Callable[[], bool]  # once this is false, what passes is returned as it is
 
     def extended(self, start: Choices, suspects: Sequence[int]) -> Choices | None:
-        """Returns `start` plus the cheapest option that passes, applied to as few of `suspects` as possible.
+        """Returns `start` plus the cheapest option that passes, on as few of `suspects` as possible, or None.
 
-        It returns None if no option passes. Put the likeliest suspects first; a poor order costs only a few more
-        trials.
+        Put the likeliest suspects first. A poor order costs trials in proportion to the logarithm of their number.
         """
         if self.passes(start):
             return start
@@ -85,10 +84,7 @@ class Search:
         return chosen(self._needed([], suspects[:count], passes))
 
     def _needed(self, kept: list[int], group: list[int], passes: Callable[[list[int]], bool]) -> list[int]:
-        """Returns a minimal part of `group` that passes together with `kept`, by the QuickXplain algorithm.
-
-        `kept` must fail alone, and pass with the whole group.
-        """
+        """Returns a minimal part of `group` that passes with `kept`, given that the whole does (QuickXplain)."""
         if len(group) == 1 or not self.may_trim():
             return group
         head, tail = group[: len(group) // 2], group[len(group) // 2 :]

@@ -24,10 +24,7 @@ _ONLY_TIES = 2e-3
 def rulings(
     run: Run, limits: Sequence[Limit], old: Run | None = None, max_slowdown: float | None = None
 ) -> Iterator[Ruling]:
-    """Yields the messages from holding a run to the limits, and from comparing it with the saved run `old`.
-
-    Limits on the outputs must hold both against the baseline and against `old`.
-    """
+    """Yields the messages from holding a run to the limits, both against its baseline and against the saved `old`."""
     of_outputs = [limit for limit in limits if limit.is_of_outputs]
     if old and of_outputs:
         drifted = _against_saved(run, old)

@@ -187,10 +187,7 @@ def _least(marks: Sequence[Mark], key: str) -> float | None:
 
 
 def _emptiness(expected: Blobs) -> str:
-    """Says why the baseline's outputs are useless, if they are missing, empty or zero.
-
-    A broken run could match those.
-    """
+    """Says why the baseline's outputs prove nothing if they are missing, empty or zero, or else returns ""."""
     if not expected:
         return "the baseline has none of the judged blobs"
     if not any(values.size for values in expected.values()):

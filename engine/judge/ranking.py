@@ -81,10 +81,7 @@ class Ranking:
         return {name: ranking[0] for name, ranking in rankings.items() if ranking}
 
     def proposed(self) -> Run | None:
-        """Returns the fastest point within the limits.
-
-        One at another input size counts only if its metrics are good.
-        """
+        """Returns the fastest point within the limits. One of another size counts only if its metrics are good."""
         for point in _by_time(self.within()):
             if not self.has_sizes or point.subject == self.spec or (point.metrics and not poor_metrics(point.metrics)):
                 return point

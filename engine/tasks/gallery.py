@@ -102,10 +102,7 @@ def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progres
 
 
 def _photo(sample: Sample, side: int) -> tuple[Image.Image, InputSpec]:
-    """Returns the picture to draw results on, and its source.
-
-    It is cropped or padded as the input is, but unstretched.
-    """
+    """Returns the picture to draw results on, cropped or padded like the input but not stretched, and its source."""
     inputs = sample.arrays
     blob = main_input(inputs) or next(iter(inputs), "")
     given = sample.sources.get(blob, InputSpec())

@@ -24,10 +24,7 @@ _ROUNDING_MS = 0.005
 
 
 def import_log(path: StrPath, model: ModelInfo, progress: Progress = silent) -> list[Run]:
-    """Returns a run for each series of inferences in the log.
-
-    Findings list the layers that do not match the model's.
-    """
+    """Returns a run for each series of inferences in the log. Findings list the layers that match none."""
     progress("Reading the log", 0)
     log = Sorter(model, read_log(path))
     if not log.series:

@@ -17,7 +17,7 @@ _OF_THE_OUTPUTS = ("baseline", "output_error", "metrics", "counts", "inputs", "u
 
 
 def errors_on(workload: Workload, run: Run, name: str, progress: Progress, baseline: str = "") -> Run:
-    """Returns the run with its rows' errors on another sample of its set; or with all against another `baseline`."""
+    """Returns the run with its layers' errors on the sample `name`. Another `baseline` replaces all its errors."""
     config, baseline = Config.parse(run.config), baseline or run.baseline
     if (name, baseline) == (run.shown_input, run.baseline):
         return run

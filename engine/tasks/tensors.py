@@ -10,7 +10,7 @@ from ..config import Config
 from ..ir.layouts import Element, narrow, widen
 from ..ir.tensor import Array, Shape
 from ..measure.difference import difference
-from ..measure.statistics import count_nonfinite, finite_chunks, finite_range
+from ..measure.statistics import count_nonfinite, finite_chunks
 from ..model.spec import Spec
 from ..support.errors import InputError
 from ..support.files import replacing
@@ -59,12 +59,10 @@ Source = BlobSource | WeightSource
 
 @dataclass(frozen=True)
 class Side:
-    """One tensor, summed up. Its range and its histogram are of the finite values."""
+    """One tensor's values with their statistics. The histogram leaves out NaN and infinity."""
 
     shape: Shape
     values: Array
-    low: float
-    high: float
     histogram: Array  # of the magnitudes other than zero
     zeros: int
     nonfinite: int
@@ -126,4 +124,4 @@ def _side(values: Array) -> Side:
         histogram += np.histogram(exponents, len(histogram), (EXPONENTS[0], EXPONENTS[-1]))[0]
     kept = values[: max(MOST_VALUES * len(values) // values.size, 1)]
     zeros = values.size - int(np.count_nonzero(values))
-    return Side(values.shape, kept, *finite_range(values), histogram, zeros, count_nonfinite(values))
+    return Side(values.shape, kept, histogram, zeros, count_nonfinite(values))

@@ -21,7 +21,7 @@ def test_a_summary_finds_the_worst_channel_and_elements():
     assert found.per_channel.tolist() == [0, 0.25, np.inf]
     assert found.worst.tolist() == [11, 8, 5]
     side = found.first
-    assert (side.low, side.high, side.zeros, side.nonfinite, side.histogram.sum()) == (0, 1.5, 1, 2, 9)
+    assert (side.zeros, side.nonfinite, side.histogram.sum()) == (1, 2, 9)
 
 
 def test_a_summary_says_what_it_leaves_out(monkeypatch):
@@ -30,7 +30,7 @@ def test_a_summary_says_what_it_leaves_out(monkeypatch):
         summarize(np.ones((0, 6)), None)
     monkeypatch.setattr(tensors, "MOST_VALUES", 12)
     found = summarize(np.arange(-128, -110, dtype=np.int8).reshape(3, 6), None)
-    assert ("first 2 of 3" in found.remark, found.per_channel.tolist(), found.first.high) == (True, [128, 122], -111)
+    assert ("first 2 of 3" in found.remark, found.per_channel.tolist()) == (True, [128, 122])
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,6 @@ def test_without_a_run_the_reference_gives_the_values_or_the_reason(desk):
     desk.open(desk.write("Input data 0 1 data 0=4 1=4 2=2", "ReLU relu 1 1 data relu", "Odd odd 1 1 relu odd"))
     view = open_tensors(desk, "relu")
     assert [part.title.text() for part in view.maps.maps if part.isVisible()] == ["reference"]
-    assert view.inspection.first.low == 0
+    assert view.inspection.first.values.min() == 0
     open_tensors(desk, "odd")
     assert (view.is_empty, "Odd" in view.placeholder.advice.text()) == (True, True)

@@ -37,10 +37,7 @@ def is_backwards(layer: Layer) -> bool:
 
 @rule("A spelt-out activation became one layer", Stage.RECOGNISE)
 def spelt_out(draft: Draft, layer: Layer) -> bool:
-    """Replaces a run of pointwise layers with the one activation that it computes.
-
-    Exporters order the same steps in many ways, so the function is recognised by its values.
-    """
+    """Replaces pointwise layers with the one activation that gives the same values, however they are arranged."""
     for source, region in _regions(draft, layer):
         ramps = tuple((x.op.alpha, x.op.beta) for x in region if isinstance(x.op, HardSigmoid))
         probes, candidates, expected = _candidates(ramps)
@@ -76,10 +73,7 @@ def _values(region: list[Layer], source: str, probes: Array) -> Array:
 
 @lru_cache(maxsize=64)
 def _candidates(own_ramps: tuple[tuple[float, float], ...]) -> tuple[Array, list[_Candidate], Array]:
-    """Returns test values, the activations that a region might compute, and the results of each on those values.
-
-    `own_ramps` holds the alpha and beta of each HardSigmoid in the region.
-    """
+    """Returns test values, the activations that a region with these HardSigmoids may equal, and their results."""
     ramps = [(1 / 6, 0.5), *own_ramps]
     probes = np.concatenate([_PROBES, *((_ALONG_RAMP - beta) / alpha for alpha, beta in ramps)])
     candidates: list[_Candidate] = [("Swish", {}), ("Mish", {}), ("GELU", {}), ("GELU", {"fast": 1})]

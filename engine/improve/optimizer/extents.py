@@ -153,10 +153,7 @@ def _resized(x: Extents, after: Shape, unchanged: Sequence[bool]) -> Extents:
 
 
 def _windowed(x: Extents, before: Shape, after: Shape, strides: Shape) -> Extents:
-    """Returns the extents after a sliding window.
-
-    With a stride of 1, an axis that is kept at one size is kept at all.
-    """
+    """Returns the extents after a sliding window. With stride 1, an axis kept at one size is kept at every size."""
     return _resized(x, after, [step == 1 and a == b for a, b, step in zip(before, after, strides, strict=True)])
 
 
@@ -179,10 +176,7 @@ def _pooled(op: Pooling1D, x: Extents, before: Shape, after: Shape) -> Extents:
 
 
 def _dense(op: InnerProduct, x: Extents) -> Extents:
-    """Returns the extents of an InnerProduct's output.
-
-    It takes a matrix by rows if the width fits, or else flattens.
-    """
+    """Returns an InnerProduct's output extents. It takes a matrix by rows if the width fits, or else flattens it."""
     if len(x) == 2 and x[1].fixed is None:
         return ()
     rows = x[:1] if len(x) == 2 and x[1].fixed == op.num_input else ()

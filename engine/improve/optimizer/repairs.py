@@ -57,10 +57,7 @@ def _cropped(draft: Draft, blob: str) -> tuple[str, tuple[int, int]]:
 
 @rule("YoloV5Focus is spelt with built-in layers", Stage.REPAIR)
 def focus(draft: Draft, layer: Layer) -> bool:
-    """Replaces YoloV5Focus with a Reorg, which gives the same quarters with the middle two swapped.
-
-    The weights of a following convolution undo the swap at no cost. Without one, two Permutes do.
-    """
+    """Replaces YoloV5Focus with a Reorg. The next convolution's weights, or two Permutes, put its quarters in order."""
     if layer.type != "YoloV5Focus":
         return False
     reader, *_ = draft.readers(layer.outputs[0]) or [layer]

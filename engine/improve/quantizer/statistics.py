@@ -20,10 +20,7 @@ _MOST_TERMS = 2304  # of a sum whose terms' covariance is kept
 
 
 class InputStatistics:
-    """A histogram of each input channel of a layer, and the mean and covariance of its terms.
-
-    A *term* is one of the values that an output sums: one channel at one position of the kernel.
-    """
+    """Statistics of a layer's input, by channel and by *term*: one channel at one position of the kernel."""
 
     def __init__(self, op: Linear) -> None:
         self._op, self._random = op, np.random.default_rng(0)

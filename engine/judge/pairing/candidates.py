@@ -16,10 +16,7 @@ _MOST_TRIES = 6  # of each kind of substitute
 
 @dataclass(frozen=True)
 class Candidates:
-    """Searches the original's tensors for one blob's twin.
-
-    In its methods, `ahead` maps the tensors to search to their distances, as `Frontier.within` returns them.
-    """
+    """Searches the original for one blob's twin. The methods take `ahead` from `Frontier.within`."""
 
     frontier: Frontier
     blob: str
@@ -31,10 +28,7 @@ class Candidates:
         return Twin(name, self.values.shape, self.values.dtype, self.scale)
 
     def comparable(self, name: str) -> bool:
-        """Whether the tensor can be compared with the blob.
-
-        An int8 tensor, whose scale is unknown, needs an int8 blob.
-        """
+        """Whether the tensor can be compared with the blob. One in int8 has no known scale, so needs an int8 blob."""
         dtype = self.frontier.facts(name).dtype
         return dtype is not None and (dtype != "int8" or self.values.dtype == dtype)
 

@@ -14,10 +14,7 @@ from .walk import Pairing, pair
 
 
 def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
-    """Pairs an int8 model's outputs with the original's by name, or returns None if that does not apply.
-
-    Inner blobs are left unpaired, because `quantize` rescales their channels.
-    """
+    """Pairs only an int8 model's outputs, by name, since `quantize` rescales inner blobs. Other models give None."""
     if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
         return None
     known = infer(model, shapes_of(inputs))

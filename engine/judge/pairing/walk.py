@@ -131,10 +131,7 @@ class _Walk:
             self._settle(first, rest)
 
     def _computed(self, layers: Sequence[Layer], replaced: Blobs) -> Blobs:
-        """Runs `layers` with some blobs `replaced`.
-
-        Returns the last one's outputs, or nothing if a shape does not fit.
-        """
+        """Runs `layers` with some blobs `replaced`. Returns the last one's outputs, or none if a shape is wrong."""
         values = {**self.values, **replaced}
         with suppress(ModelError, ValueError, LookupError):
             for layer in layers:
@@ -224,10 +221,7 @@ class _Walk:
         self._frontier.advance(twin.name for twin in twins.values())
 
     def _repair(self, layer: Layer, chain: Sequence[Layer]) -> bool:
-        """Looks for an earlier blob that makes the layer match when it is replaced by a tensor of the original.
-
-        Open blobs are tried first, and then the earliest. Returns whether one was found.
-        """
+        """Looks for an earlier blob whose replacement by a tensor of the original makes the layer match."""
         ahead, twins = self._ahead(), self.found.twins
         sized = (self._candidates(blob).ranked(ahead) for blob in self._unpaired(layer))
         if not (self._original.is_connected or any(sized)):
@@ -278,11 +272,7 @@ class _Walk:
         return [other for other in self._candidates(blob).substitutes(names, ahead) if other != twin]
 
     def _guess(self, layer: Layer, among: Container[str] | None = None) -> bool:
-        """Pairs a layer that matches nothing with its likeliest tensors, and returns whether there were any.
-
-        A tensor qualifies by similar values, or by coming from the next node of the same type. One with the blob's name
-        wins.
-        """
+        """Pairs an unmatched layer with a similar tensor, or that of the next node of its type. An equal name wins."""
         ahead, found, nodes = self._ahead(), dict[str, Twin](), self._original.graph.producers
         for blob in self._unpaired(layer):
             candidates, shape = self._candidates(blob), self.values[blob].shape
