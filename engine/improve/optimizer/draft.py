@@ -15,7 +15,7 @@ _WIDENING = Mask.FP16_STORAGE | Mask.BF16 | Mask.VULKAN
 def kept_layers(model: Model, outputs: Collection[str]) -> list[Layer]:
     """Returns the layers that stay when a model is cut at `outputs`: all, if those include its own outputs.
 
-    A cut spares layers without blobs, from which a program reads settings, and unread inputs, which it may feed.
+    Layers without blobs stay, since a program may read settings from them. So do unread inputs, which it may feed.
     """
     wanted = {*outputs, *(blob for blob in model.inputs if blob not in model.consumers)}
     if wanted.issuperset(model.outputs):
@@ -94,7 +94,7 @@ class Draft:
         return self._extents.get(blob, ())
 
     def rank(self, blob: str) -> int:
-        """The blob's rank for every input, or 0 if that is not certain."""
+        """Returns the blob's rank, or 0 if that may change with the size of the inputs."""
         return len(self.extents(blob))
 
     def fixed_shape(self, blob: str) -> tuple[int | None, ...]:
@@ -102,7 +102,7 @@ class Draft:
         return tuple(extent.fixed for extent in self.extents(blob))
 
     def same_shape(self, first: str, second: str) -> bool:
-        """Whether two blobs have one shape for every input."""
+        """Whether two blobs have equal shapes, whatever the size of the inputs."""
         return self.rank(first) > 0 and self.extents(first) == self.extents(second)
 
     def unused_name(self, stem: str) -> str:

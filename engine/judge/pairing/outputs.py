@@ -41,7 +41,7 @@ def pair_with_outputs(
 def uncovered(pairing: Pairing, inputs: Blobs, blobs: Sequence[str]) -> list[str]:
     """Returns the original's outputs that are not the twin of any of `blobs`.
 
-    A file of saved arrays may also hold inputs and inner blobs, so there the twin of any blob counts.
+    A file of saved arrays does not mark its outputs, so there an array counts as covered if any blob is paired with it.
     """
     original = pairing.original
     covered = {pairing.twins[blob].name for blob in blobs}
