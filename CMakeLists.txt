@@ -6,3 +6,4 @@ set(NATIVE_DIR layerscope/_native)
 
 add_subdirectory(engine/simd)
 add_subdirectory(engine/shaders)
+add_subdirectory(engine/runners/ncnn/tracer)

@@ -4,7 +4,8 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes
 
-NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f)
+TRACER := engine/runners/ncnn/tracer
+NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f) $(wildcard $(TRACER)/*.[ch] $(TRACER)/*.txt)
 # A test that hangs fails with every thread's stack. Unlike a timer in Python, this needs no interpreter lock.
 WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")

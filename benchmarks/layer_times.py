@@ -50,6 +50,13 @@ class Here(Transport):
         return Launch(f"LD_PRELOAD=../clock.so ../agent {shlex.quote(str(self._library))} 2>>../log")
 
 
+def build_agent(folder: Path, cpu_time: bool = False) -> None:
+    """Builds what `Here` starts, for the folders inside `folder`."""
+    subprocess.run(["cc", "-O2", "-ffreestanding", SOURCE, "-o", folder / "agent", "-ldl", "-pthread"], check=True)
+    clock = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "clock.so"]
+    subprocess.run(clock, input=CPU_CLOCK if cpu_time else "", text=True, check=True)
+
+
 def compare(path: str, shape: Shape, processes: int, log: Path) -> str:
     model = layerscope.load(path)
     (blob,) = (layer.outputs[0] for layer in model.layers if layer.type == "Input")
@@ -92,9 +99,7 @@ def main() -> None:
     print("|---|---:|---:|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        subprocess.run(["cc", "-O2", "-ffreestanding", SOURCE, "-o", folder / "agent", "-ldl", "-pthread"], check=True)
-        clock = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "clock.so"]
-        subprocess.run(clock, input=CPU_CLOCK * flags.cpu_time, text=True, check=True)
+        build_agent(folder, flags.cpu_time)
         with patch.object(link, "transport_for", lambda on: Here(on, folder / on, libraries[on].resolve())):
             for path, _, shape in (model.rpartition(":") for model in flags.models):
                 print(compare(path, tuple(map(int, shape.split("x"))), flags.processes, folder / "log"), flush=True)

@@ -50,7 +50,7 @@ VULKAN = Traits(
 NCNN = Traits(
     "ncnn",
     "real ncnn, on the CPU",
-    (*_TUNING, "threads", "on", "cores"),
+    (*_TUNING, "threads", "on", "cores", "version"),
     _CPU_LACKS,
     is_ncnn=True,
     falls_back_to=REFERENCE,
@@ -58,7 +58,7 @@ NCNN = Traits(
 NCNN_VULKAN = Traits(
     "ncnn-vulkan",
     "real ncnn, on the GPU",
-    (*_TUNING, "device", "on"),
+    (*_TUNING, "storage", "device", "on", "version"),
     _GPU_LACKS,
     on_gpu=True,
     is_ncnn=True,
@@ -98,9 +98,12 @@ class Option:
     @property
     def choices(self) -> str:
         """What the key takes, as text for help and error messages."""
+        if self.numbers == _RELEASES:
+            return "auto, or a release from devices --ncnn"
         return ", ".join(self.values) or ("auto, or a number" if self.numbers else _PLACES)
 
 
+_RELEASES = range(2020_01_01, 2100_01_01)
 _PLACES = "local, adb, adb:SERIAL, ssh:HOST, or a name from devices --add"
 # An address can pass neither for an option nor for shell code. Those of wireless phones hold blanks and brackets.
 _PLACE = re.compile(rf"adb:[\w\[][\w.@:%+\[\]() -]{{0,255}}|[a-z]+:\w[\w.@:%+-]{{0,255}}|{DEVICE_NAME}")
@@ -124,10 +127,10 @@ class Config:
     pack: str = _option(
         "Packing",
         "How many channels are interleaved. auto: whatever is fastest; a number: the widest packing up to it that "
-        "divides a blob's outer extent. On Vulkan, 8 applies only to ncnn from before 2025.",
+        "divides a blob's outer extent. On Vulkan, ncnn has 8 up to version 20250503.",
         "auto 1 4 8 16",
     )
-    storage: str = _option("Storage", "Where blobs live. Images apply only to ncnn from before 2025.", "buffer image")
+    storage: str = _option("Storage", "Where blobs live. ncnn has images up to version 20250503.", "buffer image")
     conv: str = _option(
         "Convolution",
         "The convolution algorithm, where a layer allows it.",
@@ -158,6 +161,9 @@ class Config:
         "auto: on for fp16a on the CPU.",
         "auto on off",
     )
+    version: int | None = _option(
+        "ncnn version", "Which release of ncnn runs on this machine; auto: the installed one.", numbers=_RELEASES
+    )
     mask: Mask = Mask(0)  # noqa: RUF009 - a flag is immutable. Set by `for_layer`; not a key.
 
     @staticmethod
@@ -172,7 +178,7 @@ class Config:
                 if key in settings:
                     raise ValueError(f"{key} is given twice.")
                 settings[key] = _parse_value(engine, key, value)
-            except ValueError as error:
+            except (ValueError, InputError) as error:
                 raise InputError(f'Configuration "{text}": {error}') from None
         return Config(engine, **settings)
 
@@ -283,6 +289,13 @@ def _alternative(engine: str, key: str, value: str) -> Any:
     return _parse_value(engine, key, value)
 
 
+def parse_release(text: str) -> int:
+    """Returns the date that names a release of ncnn, as in 20240820 or 1.0.20240820."""
+    if not (found := re.fullmatch(r"(?:1\.0\.)?(20[2-9][0-9]{5})", text)):
+        raise InputError(f'A version of ncnn is the date of its release, such as 20240820, not "{text}".')
+    return int(found[1])
+
+
 def _parse_value(engine: str, key: str, value: str) -> str | int | None:
     if key not in OPTIONS:
         raise ValueError(_unknown("key", key, tuple(OPTIONS)))
@@ -301,6 +314,8 @@ def _parse_value(engine: str, key: str, value: str) -> str | int | None:
         return value
     if value == "auto":
         return None
+    if option.numbers == _RELEASES:
+        return parse_release(value)
     if not (value.isdecimal() and len(value) < 9 and int(value) in option.numbers):
         raise ValueError(f'{key} takes a number from {option.numbers[0]} to {option.numbers[-1]}, not "{value}".')
     return int(value)

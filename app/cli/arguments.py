@@ -20,7 +20,7 @@ from ..notation import parse_number, parse_per_channel, parse_shape
 
 _COMMANDS = {
     "open": "open the window on a model or a saved report (the default)",
-    "devices": "list the processors, GPUs, phones and other machines to run on, or add a machine",
+    "devices": "list the processors, GPUs, phones and other machines to run on, or add a machine or an ncnn",
     "info": "list a model's layers, shapes, FLOPs, weights and problems; or explain a table of int8 scales",
     "diff": "list the layers that were added, removed or changed between two models",
     "run": "run one inference and save its blobs",
@@ -165,6 +165,7 @@ def _add_devices_flags(parser: argparse.ArgumentParser) -> None:
     change.add_argument("--add", metavar="NAME", help="add a machine, to run on with -c ncnn,on=NAME")
     change.add_argument("--remove", metavar="NAME", help="forget a machine that was added")
     change.add_argument("--library", metavar="FILE", help="the ncnn that phones run: a libncnn.so, release zip or APK")
+    change.add_argument("--ncnn", metavar="VERSION", help="download a release of ncnn, to run with version=VERSION")
     help = "how to reach the machine, as in: --add pi -- ssh pi@board. A shell line is appended as its last argument"
     parser.add_argument("words", nargs="*", metavar="COMMAND", help=help)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...engine.config import NCNN, Config, check_baseline
+from ...engine.config import CPU, LOCAL, NCNN, Config, check_baseline, parse_release
 from ...engine.improve.outcome import Outcome
 from ...engine.inputs.sets import files_of
 from ...engine.judge.advice import advice
@@ -54,8 +54,9 @@ class Commands:
         self._worker, self._flags = worker, flags
 
     def devices(self) -> int:
-        from ...engine.runners.ncnn import places
+        from ...engine.runners.ncnn import places, versions
         from ...engine.runners.ncnn.android import library
+        from ...engine.runners.ncnn.devices import add_release
 
         flags = self._flags
         if flags.add is not None:
@@ -67,9 +68,13 @@ class Commands:
             places.remove(flags.remove)
         elif flags.library is not None:
             terminal.say(f"Phones will run {' and '.join(map(str, library.remember(flags.library)))}.")
+        elif flags.ncnn is not None:
+            terminal.say(self._call(add_release, parse_release(flags.ncnn)))
         else:
             terminal.print_devices(self._call(tasks.devices), self._call(tasks.unavailable))
             terminal.print_places(self._call(tasks.places))
+            for version in versions.added():
+                terminal.say(f"version={version}: an added release of ncnn", "bold")
         return 0
 
     def sample(self) -> int:

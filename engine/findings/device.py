@@ -7,7 +7,7 @@ from .evidence import Evidence
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    run, traits = evidence.run, evidence.config.traits
+    run = evidence.run
     if run.throttled:
         text = (
             "The device was throttled: heat or a power setting held its cores below their highest frequency. "
@@ -20,9 +20,6 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             "other cores and clocks, and it shares them with the camera and the screen."
         )
         yield Finding("shell", Importance.ORDINARY, text)
-    if traits.is_ncnn and traits.on_gpu:
-        text = (
-            "On Vulkan, ncnn tells neither its layers' times nor the GPU's memory. For the times, build it with "
-            "NCNN_BENCHMARK and import its log."
-        )
+    if run.unclocked:
+        text = f"Only the whole run is timed: {run.unclocked}."
         yield Finding("untimed", Importance.ORDINARY, text)

@@ -66,6 +66,8 @@ def sample(
     progress("Timing", 0)
     first_ms = first_ms or [runner.timed(inputs) for runner in runners]
     timings = [Timing(time, emulated=runner.emulated) for runner, time in zip(runners, first_ms, strict=True)]
+    for runner in runners if per_step else ():
+        runner.prepare_clocks(inputs)
     if per_step and not runs and len(runners) == 1 and _sample_if_slow(runners[0], inputs, timings[0], progress):
         return timings
     warm_ms = _warm_up(runners, inputs, per_step, _WARM_UP_MS * min(seconds / SECONDS, 1))

@@ -122,6 +122,10 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
+RECORDING, WAITING, UNPLACED = "recording", "waiting", "unplaced"
+"""The `layer` of those rows of the kind OTHER that ncnn has on Vulkan, beside the remainder."""
+
+
 @dataclass(frozen=True)
 class Column:
     label: str
@@ -175,6 +179,7 @@ class Step:
     saturated_share: float | None = _column("Saturated", Unit.SHARE, "The share of values that int8 clips at ±127")
     int8_error: float | None = _column("int8 error", Unit.ERROR, "The layer in int8 against the same layer in fp32")
     emulated: bool = _column("Emulated", Unit.FLAG, "Whether the step gives another machine's values, but not its time")
+    dispatches: int | None = _column("Dispatches", Unit.NUMBER, "How many shaders ncnn launched for it on the GPU")
 
     # Saved in the JSON, but not columns.
     samples_ms: tuple[float, ...] = ()
@@ -369,6 +374,8 @@ class Run:
     nonfinite: bool = False  # its outputs hold NaN or infinity, on some input
     marginal: int = 0  # answers that rounding has tipped, which the metrics count as kept
     value_range: tuple[float, float] | None = None  # black and white, for the task "image"
+    shaders_ms: float | None = None  # the part of `load_ms` in which the GPU's driver compiled ncnn's shaders
+    unclocked: str = ""  # why its layers have no times, if they have none
 
     def __repr__(self) -> str:
         figures = {

@@ -48,6 +48,8 @@ class Runner(ABC):
     steps: tuple[Step, ...]  # without times and errors; a `layer` row for each of `layers`
     peak_bytes: int | None = None
     load_ms = 0.0
+    shaders_ms: float | None = None
+    unclocked = ""  # why its steps get no times, if they get none
     watch: Callable[[Blobs], None] | None = None  # is given the outputs of `timed`, unless they stay on a device
     allocations: tuple[Allocation, ...] = ()
 
@@ -59,6 +61,9 @@ class Runner(ABC):
     @abstractmethod
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         """One inference, to new fp32 arrays. `times_ms` receives each step's time, or NaN where there is no clock."""
+
+    def prepare_clocks(self, inputs: Blobs) -> None:  # noqa: B027 - most runners need nothing
+        """Does what must precede a run with `times_ms`. It may run the model, and add to `steps`."""
 
     def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
         """The milliseconds of one inference, by the clock of the machine that runs it."""

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir.tensor import Array
+from ..ir.timestamps import are_credible, elapsed_ms
 from .api import Handle, ffi, raw, vk
-from .capabilities import Capabilities
 from .commands import HOST, SHADERS, Commands
 from .context import Scope
 from .ordering import BoundDispatch, submits, waves
-
-_CLOCK_SLACK = 1.05  # the two clocks may differ so much
 
 
 class Recording:
@@ -60,22 +58,8 @@ class Recording:
         result = raw.vkGetQueryPoolResults(context.device, self._queries, 0, len(ticks), len(data), data, 8, flags)
         if result:
             context.check(result, "reading timestamps")
-        elapsed = elapsed_ms(ticks, context.adapter.capabilities)
+        capabilities = context.adapter.capabilities
+        elapsed = elapsed_ms(ticks, capabilities.timestamp_bits, capabilities.timestamp_ns)
         if not are_credible(elapsed[np.array(self._owners[1:]) >= 0], wall_ms):
             return np.full(launches, np.nan)
         return np.bincount(np.add(self._owners[1:], 1), elapsed, launches + 1)[1:]
-
-
-def are_credible(times_ms: Array, wall_ms: float) -> bool:
-    """Steps take no longer than the host waited for them, and few take no time at all. Before macOS 15, Apple's GPUs
-    take all timestamps at the end of the work."""
-    return bool(times_ms.sum() <= _CLOCK_SLACK * wall_ms and 2 * np.count_nonzero(times_ms) > len(times_ms))
-
-
-def elapsed_ms(ticks: Array, capabilities: Capabilities) -> Array:
-    """The times between neighbouring timestamps, whose counter may wrap. No barrier orders the stamps themselves, so
-    one may lie a little before the last: that counts as no time, not as a full turn of the counter."""
-    largest = np.uint64(2**capabilities.timestamp_bits - 1)
-    differences = np.diff(ticks) & largest
-    differences[differences > largest // 2] = 0
-    return np.asarray(differences * (capabilities.timestamp_ns / 1e6))

@@ -13,6 +13,7 @@ from harness import chain, conv, expected, graph
 import layerscope
 from layerscope.engine import vulkan
 from layerscope.engine.config import Config
+from layerscope.engine.ir.timestamps import elapsed_ms
 from layerscope.engine.runners.registry import prepare
 from layerscope.engine.support.errors import InputError
 from layerscope.engine.vulkan import loader
@@ -176,11 +177,8 @@ def test_a_queue_without_timestamps_gives_no_times(pretend):
     assert np.isnan(timed_run(SMALL)).all()
 
 
-def test_timestamps_may_wrap_or_step_back(adapter):
-    from layerscope.engine.vulkan.recording import elapsed_ms
-
-    capabilities = replace(adapter.capabilities, timestamp_bits=36, timestamp_ns=1e3)
-    assert list(elapsed_ms(np.uint64([2**36 - 1000, 2000, 3000, 2999]), capabilities)) == [3, 1, 0]
+def test_timestamps_may_wrap_or_step_back():
+    assert list(elapsed_ms(np.uint64([2**36 - 1000, 2000, 3000, 2999]), bits=36, tick_ns=1e3)) == [3, 1, 0]
 
 
 @pytest.mark.parametrize("fault", ["all at the end", "a wrong period"])
@@ -191,7 +189,7 @@ def test_timestamps_that_cannot_be_right_give_no_times(fault, pretend, adapter, 
     if fault == "a wrong period":
         pretend(timestamp_ns=adapter.capabilities.timestamp_ns * 1e6)
     else:
-        monkeypatch.setattr(recording, "elapsed_ms", lambda ticks, _: np.eye(len(ticks) - 1)[0] / 1000)
+        monkeypatch.setattr(recording, "elapsed_ms", lambda ticks, *_: np.eye(len(ticks) - 1)[0] / 1000)
     assert np.isnan(timed_run(SMALL)).all()
 
 

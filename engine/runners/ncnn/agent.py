@@ -19,7 +19,10 @@ from typing import Any, BinaryIO
 
 DONE, FAILED, UNSUPPORTED, MISSING = range(4)
 BEGIN, END, HOLD, FEED, GIVE, STEP, FINISH, FETCH = range(8)
-REQUESTS = ("", "has", "gpus", "cores", "read", "memory", "net", "option", "graph", "weights", "run", "free")
+REQUESTS = ["", "has", "gpus", "cores", "read", "memory", "net", "option", "graph", "weights", "run", "free"]
+REQUESTS += ["tracer", "trace"]
+TRACING, NO_LOADER, NOT_USED = range(3)
+NO_IMAGE = -100
 NOTHING = (0,) * 7
 
 
@@ -43,6 +46,8 @@ class Agent:
     def __init__(self, ncnn: Any) -> None:
         self.ncnn = ncnn
         self.slots: dict[int, Slot] = {}
+        self.library: Any = None  # the tracer
+        self.is_tracing = False
 
     def has(self, data: bytes) -> tuple[Any, ...]:
         return ([self.ncnn.create_layer(data) is not None],)
@@ -95,14 +100,12 @@ class Agent:
 
     def weights(self, path: bytes, net: int) -> tuple[Any, ...]:
         loading = self.slots[net].net
-        if path and not os.path.exists(path):
-            raise Refusal(MISSING)
-        if path and not os.path.isabs(path):
-            os.utime(path)
+        if path:
+            use_file(path)
         source = (path.decode() if os.name == "nt" else path) or self.ncnn.DataReaderFromEmpty()
         started = now()
         status, time = loading.load_model(source), now() - started
-        return ([status, time, *(layer.support_vulkan for layer in ([] if status else loading.layers()))],)
+        return ([status, time, *map(abilities, [] if status else loading.layers())],)
 
     def run(self, data: bytes, net: int, place: int, *numbers: int) -> tuple[Any, ...]:
         slot, rest, empty, blob_type = self.slots[net], memoryview(data), -1, self.ncnn.Mat
@@ -112,6 +115,8 @@ class Agent:
         actions = [numbers[start : start + 7] for start in range(0, len(numbers), 7)]
         for act, blob, dims, w, h, d, c in actions:
             status, layout, mat = 0, NOTHING, blob_type()
+            if self.is_tracing:
+                self.library.tracer_mark()
             started = now()
             if act >= STEP and blob != empty:
                 status = extractor.extract(blob, mat, int(act == STEP))
@@ -124,6 +129,8 @@ class Agent:
                     extractor.set_light_mode(bool(blob))
             elif act == FEED:
                 status = extractor.input(blob, slot.held[blob].clone())
+            elif act == GIVE and not dims:
+                status = extractor.input(blob, mat)
             elif act in (HOLD, GIVE):
                 size = w * h * d * c * (1 if dims < 0 else 4)
                 shape = ((), (w,), (h, w), (c, h, w), (c, d, h, w))[abs(dims)]
@@ -133,6 +140,8 @@ class Agent:
                 else:
                     status = extractor.input(blob, value)
             time = now() - started
+            if status == NO_IMAGE and not mat.empty():  # with images, ncnn says so of every blob that the CPU made
+                status = 0
             empty = blob if act >= STEP and mat.empty() else -1
             if act >= STEP and empty < 0:
                 layout = mat.dims, mat.w, mat.h, mat.d, mat.c, mat.elemsize, mat.elempack
@@ -154,6 +163,52 @@ class Agent:
         for owner in (slot.held, slot.net, *slot.pools):
             owner.clear()
         return ([],)
+
+    def tracer(self, path: bytes) -> tuple[Any, ...]:
+        create = getattr(self.ncnn, "create_gpu_instance", None)
+        if not create or "driver_path" not in create.__doc__:  # which holds its signature
+            raise Refusal(UNSUPPORTED)
+        use_file(path)
+        library = ctypes.CDLL(os.fsdecode(path))
+        if not library.tracer_open_vulkan():
+            return ([NO_LOADER],)
+        # ncnn cannot spell every path on Windows, which finds a library that is already loaded by its name alone.
+        create(os.path.basename(path) if os.name == "nt" else path)
+        if not library.tracer_is_used():
+            return ([NOT_USED],)
+        library.tracer_stop.restype = ctypes.c_size_t
+        self.library = library
+        return ([TRACING],)
+
+    def trace(self, data: bytes, detail: int, code: int, *numbers: int) -> tuple[Any, ...]:
+        if not self.library or self.is_tracing:
+            raise Refusal(UNSUPPORTED)
+        events = ctypes.POINTER(ctypes.c_int64)()
+        self.library.tracer_start(detail)
+        self.is_tracing = True
+        try:
+            integers, *parts = self.serve(code, data, *numbers)
+        finally:
+            self.is_tracing = False
+            count = self.library.tracer_stop(ctypes.byref(events))
+        return ([*integers, *events[:count], count], *parts)
+
+    def serve(self, code: int, data: bytes, *numbers: int) -> Any:
+        if not 0 < code < len(REQUESTS):
+            raise Refusal(UNSUPPORTED)
+        return getattr(self, REQUESTS[code])(data, *numbers)
+
+
+def use_file(path: bytes) -> None:
+    """Refuses a missing file. One in the device's folder counts as recently used."""
+    if not os.path.exists(path):
+        raise Refusal(MISSING)
+    if not os.path.isabs(path):
+        os.utime(path)
+
+
+def abilities(layer: Any) -> int:
+    return int(layer.support_vulkan + 2 * getattr(layer, "support_image_storage", False))
 
 
 def dense(mat: Any) -> bytes:
@@ -194,6 +249,7 @@ def main() -> None:
     requests, output = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     output.write(b"\0layerscope\0")
+    sys.path[:0] = filter(None, sys.argv[1:])  # the folder of another release
     try:
         import ncnn
     except ImportError as error:
@@ -207,9 +263,7 @@ def main() -> None:
         code, count, size = struct.unpack("<III", header)
         numbers, data = struct.unpack(f"<{count}q", requests.read(8 * count)), requests.read(size)
         try:
-            if not 0 < code < len(REQUESTS):
-                raise Refusal(UNSUPPORTED)
-            reply(output, DONE, *getattr(agent, REQUESTS[code])(data, *numbers))
+            reply(output, DONE, *agent.serve(code, data, *numbers))
         except Refusal as refusal:
             reply(output, refusal.args[0], [])
         except Exception as error:

@@ -8,14 +8,17 @@ from ...config import LOCAL, NCNN, NCNN_VULKAN, OPTIONS, Config
 from ...ir.backend import Device, Unavailable
 from ...support.errors import InputError
 from ...support.progress import Progress, silent
+from . import versions
 from .link import Link, connect
 from .net import Net
 from .options import ncnn_options
 from .protocol import Act, Action, Code, Status
+from .tracer.installing import why_untraced
 
 _SOFTWARE = 3  # of `GpuInfo.type`
 _MOST_GPUS = 16
 _PROBE = b"7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y\n"
+_DROPPED = {"storage=image": "use_image_storage", "pack=8": "use_shader_pack8"}
 _GPU_NEEDS = {
     "fp16p": ("use_fp16_packed",),
     "fp16s": ("use_fp16_storage",),
@@ -24,9 +27,21 @@ _GPU_NEEDS = {
 }
 
 
-def devices(on_gpu: bool, on: str = LOCAL, progress: Progress = silent) -> list[Device]:
+def devices(on_gpu: bool, on: str = LOCAL, progress: Progress = silent, version: int | None = None) -> list[Device]:
     """ncnn's default first. Raises `Unavailable` if there is none."""
-    return _devices(connect(Config(NCNN.name, on=on), progress), on_gpu)
+    return _devices(connect(Config(NCNN.name, on=on, version=version), progress), on_gpu)
+
+
+def add_release(version: int, progress: Progress = silent) -> str:
+    """Downloads a release unless it is there, and tries it. Returns a sentence on how to use it."""
+    versions.add(version, progress)
+    devices(on_gpu=False, version=version)
+    cpu, gpu = (Config(traits.name, version=version) for traits in (NCNN, NCNN_VULKAN))
+    try:
+        devices(on_gpu=True, version=version)
+    except Unavailable as reason:
+        return f"Added. Profile in it with: -c {cpu}\n{reason}"
+    return f"Added. Profile in it with: -c {cpu} or -c {gpu}"
 
 
 def device_for(link: Link, config: Config) -> Device:
@@ -49,7 +64,7 @@ def _devices(link: Link, on_gpu: bool) -> list[Device]:
     if on_gpu not in link.known:
         link.known[on_gpu] = _gpus(link) if on_gpu else [_cpu(link)]
     if not link.known[on_gpu]:
-        whose = f"ncnn on {link.transport.label}" if link.remote else "The installed ncnn package"
+        whose = f"ncnn on {link.transport.label}" if link.remote else f"ncnn {link.version}"
         raise Unavailable(
             f"{whose} finds no Vulkan device. It needs a build with Vulkan, and the GPU's Vulkan driver or a software "
             "one such as Mesa's lavapipe."
@@ -98,16 +113,34 @@ def _stored(link: Link, precision: str) -> tuple[int, int]:
 
 
 def _gpus(link: Link) -> list[Device]:
+    why_untraced(link)  # installs the tracer, which ncnn takes only before it first looks for GPUs
     reply = link.ask(Code.GPUS)
     if reply.status is not Status.DONE:
-        return []
+        if link.remote:
+            return []
+        raise Unavailable(f"The wheel of ncnn {link.version} has no Vulkan. Use -c ncnn, or another version.")
     listed = enumerate(zip(reply.lines[:_MOST_GPUS], reply.numbers[1:], strict=False))
     found = [_gpu(link, index, name, kind == _SOFTWARE) for index, (name, kind) in listed]
     return sorted(found, key=lambda device: device.index != reply.numbers[0])
 
 
+def _why_dropped(link: Link) -> str:
+    last = versions.LAST_WITH_IMAGES
+    reason = f"the last ncnn that has it is {last}"
+    if link.remote:
+        return reason
+    return f"{reason}. Add that with `layerscope devices --ncnn {last}`, and choose version={last}"
+
+
 def _gpu(link: Link, index: int, name: str, software: bool) -> Device:
-    lacks = {f"pack={n}": "ncnn packs by 4 on Vulkan" for n in OPTIONS["pack"].values if n not in ("auto", "4")}
+    lacks = {f"pack={n}": "ncnn packs by 4 on Vulkan" for n in OPTIONS["pack"].values if n not in ("auto", "4", "8")}
+    for setting, option in _DROPPED.items():
+        with closing(Net(link, Config.parse(f"{NCNN_VULKAN.name},{setting}"), index)) as net:
+            net.load_graph(_PROBE)
+            if (value := net.option(option)) is None:
+                lacks[setting] = _why_dropped(link)
+            elif not value:
+                lacks[setting] = "ncnn does not use it on this device"
     for precision, options in _GPU_NEEDS.items():
         with closing(Net(link, Config(NCNN_VULKAN.name, precision), index)) as net:
             net.load_graph(_PROBE)  # which switches off what the device cannot do

@@ -11,8 +11,9 @@ from typing import Any
 
 from ...config import LOCAL, Config
 from ...ir.backend import Unavailable
-from ...support.errors import EngineError, Error
+from ...support.errors import EngineError, Error, InputError
 from ...support.progress import Progress, silent
+from .linux import Local
 from .options import POWERSAVE
 from .places import transport_for
 from .protocol import MARK, NETS, VERSION, Code, Ended, Reply, Status, header, read_reply, read_until
@@ -161,7 +162,9 @@ class Link:
 
 
 def connect(config: Config, progress: Progress = silent) -> Link:
-    transport = transport_for(config.on)
+    if config.version and config.on != LOCAL:
+        raise InputError(f"version chooses an ncnn on this machine, but {config.on} runs its own. Leave version out.")
+    transport = Local(config.version) if config.version else transport_for(config.on)
     key = os.getpid(), transport.identity, config.cores
     if not ((link := _links.get(key)) and link.alive and link.free_nets):
         if config.on != LOCAL:

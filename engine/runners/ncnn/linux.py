@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ...config import LOCAL
 from ...ir.backend import Unavailable
+from . import versions
 from .channel import Channel
+from .tracer.build import shipped_tracer
 from .transport import CONNECT_SECONDS, Launch, Transport
 
 _AGENT = Path(__file__).with_name("agent.py")
@@ -63,14 +65,24 @@ def ssh(on: str) -> Command:
 class Local(Command):
     """A child process, which needs no shell and reads the weights where they lie."""
 
-    def __init__(self) -> None:
-        super().__init__(LOCAL, [sys.executable, "-P"])
+    def __init__(self, version: int | None = None) -> None:
+        self._release = versions.folder_of(version) if version else None
+        super().__init__(LOCAL, [sys.executable, "-P", str(_AGENT)])
         self.label = "ncnn's process"
-        if find_spec("ncnn") is None:
+        if not self._release and find_spec("ncnn") is None:
             raise Unavailable("The ncnn package is not installed. Add it with: pip install ncnn")
 
+    @property
+    def identity(self) -> Hashable:
+        return self.on, self._release
+
     def start(self) -> Channel:
-        return Channel(self.command(str(_AGENT)), CONNECT_SECONDS, may_prompt=False)
+        return Channel(self.command(str(self._release or "")), CONNECT_SECONDS, may_prompt=False)
+
+    def tracer(self, machine: str) -> Path:
+        return shipped_tracer()
 
     def advice(self, said: str) -> str:
+        if self._release:
+            return f"If this happens again, delete {self._release}, and add that release again or choose another."
         return "If this happens again, reinstall the package with: pip install --force-reinstall ncnn"

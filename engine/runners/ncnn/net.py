@@ -1,6 +1,7 @@
 """A network in an agent's ncnn."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import fsencode
 from pathlib import Path
 
@@ -12,14 +13,21 @@ from ...support.progress import Progress, silent
 from .link import Link
 from .options import ncnn_options
 from .protocol import Act, Action, Code, Reply, Result, Status, decode, encode
+from .tracer.events import Detail, Event, split_events
+from .tracer.installing import why_untraced
 from .transport import stored_name
+
+ON_VULKAN, TAKES_IMAGES = 1, 2
+"""The bits of a layer's entry in `Net.abilities`."""
 
 
 class Net:
     def __init__(self, link: Link, config: Config, gpu: int = 0) -> None:
         self.link, self._slot = link, link.free_nets.pop()
         self.work_s = 0.0  # how long the slowest of devices may take to load or run it
-        self.load_ms, self.on_vulkan, self._open = 0.0, tuple[int, ...](), True
+        self.load_ms, self.abilities, self._open = 0.0, tuple[int, ...](), True
+        self.is_traced = config.on_gpu and not why_untraced(link)
+        self.loading: list[Event] = []  # what the tracer saw while the weights were loaded
         link.ask(Code.NET, [self._slot, gpu if config.on_gpu else -1])
         threads = link.cores.get(config.cores) or self.option("num_threads") or 1
         if not link.remote:
@@ -43,14 +51,15 @@ class Net:
         """Whether ncnn takes them. A device is sent them only if it does not have them."""
         link = self.link
         path = fsencode(stored_name(weights) if link.remote else weights.absolute()) if weights else b""
-        reply = link.ask(Code.WEIGHTS, [self._slot], path, work_s=self.work_s)
+        detail = Detail.MEMORY if self.is_traced else None
+        reply, self.loading = self._ask(Code.WEIGHTS, [self._slot], [path], detail)
         if reply.status is Status.MISSING and weights and link.remote:
             progress(f"Sending the weights to {link.transport.label}", 0)
             link.transport.store(weights)
-            reply = link.ask(Code.WEIGHTS, [self._slot], path, work_s=self.work_s)
+            reply, self.loading = self._ask(Code.WEIGHTS, [self._slot], [path], detail)
         if reply.status is Status.MISSING:
             raise EngineError(f"{weights}: the weights are gone. Open the model again.")
-        self.on_vulkan = reply.numbers[2:]
+        self.abilities = reply.numbers[2:]
         return self._loaded(reply)
 
     def _loaded(self, reply: Reply) -> bool:
@@ -59,8 +68,26 @@ class Net:
         return not refused
 
     def run(self, actions: Sequence[Action], extractor: int = 0) -> tuple[float, list[Result]]:
+        return self.traced_run(actions, extractor, None)[:2]
+
+    def traced_run(
+        self, actions: Sequence[Action], extractor: int, detail: Detail | None
+    ) -> tuple[float, list[Result], list[Event]]:
+        """Returns the milliseconds, the results, and the tracer's events unless `detail` is None."""
         numbers, parts = encode(actions)
-        return decode(actions, self.link.ask(Code.RUN, [self._slot, extractor, *numbers], *parts, work_s=self.work_s))
+        reply, events = self._ask(Code.RUN, [self._slot, extractor, *numbers], parts, detail)
+        return *decode(actions, reply), events
+
+    def _ask(
+        self, code: Code, numbers: Sequence[int], parts: Sequence[bytes | memoryview], detail: Detail | None
+    ) -> tuple[Reply, list[Event]]:
+        if detail is None:
+            return self.link.ask(code, numbers, *parts, work_s=self.work_s), []
+        reply = self.link.ask(Code.TRACE, [detail, code, *numbers], *parts, work_s=self.work_s)
+        if reply.status is not Status.DONE:
+            return reply, []
+        inner, events = split_events(reply.numbers)
+        return replace(reply, numbers=inner), events
 
     def end(self, extractor: int) -> None:
         if self._open:

@@ -24,6 +24,11 @@ def ncnn_options(config: Config) -> dict[str, bool | int]:
         options["use_bf16_packed"] = True
     if config.pack == "1" and not config.on_gpu:  # ncnn's Vulkan layers ignore it
         options["use_packing_layout"] = False
+    if config.on_gpu and config.traits.is_ncnn:  # our engine's are not carried over, since today's ncnn lacks them
+        if config.storage == "image":
+            options["use_image_storage"] = True
+        if config.pack == "8":
+            options["use_shader_pack8"] = True
     if config.conv in _WINOGRADS:
         options |= {f"use_{name}_convolution": name == config.conv for name in _WINOGRADS}
     elif config.conv != "auto":
@@ -39,9 +44,10 @@ def counterpart(config: Config) -> Config:
     """The nearest configuration of real ncnn."""
     pack = "1" if config.pack == "1" and not config.on_gpu else "auto"
     engine = (NCNN_VULKAN if config.on_gpu else NCNN).name
-    device = config.device if config.engine == engine else None  # each engine numbers devices in its own way
-    kept = {key: getattr(config, key) for key in ("precision", "conv", "threads", "on", "cores")}
-    return Config(engine, pack=pack, device=device, **kept)
+    kept = {key: getattr(config, key) for key in ("precision", "conv", "threads", "on", "cores", "version")}
+    if config.on_gpu and config.engine == engine:  # our engine numbers devices otherwise, and has more layouts
+        return Config(engine, pack=config.pack, storage=config.storage, device=config.device, **kept)
+    return Config(engine, pack=pack, **kept)
 
 
 def whom(config: Config, version: str = "") -> str:

@@ -22,7 +22,7 @@ _HEADER = struct.Struct("<III")
 _RESULT_NUMBERS = 9
 _TYPES = {1: np.int8, 2: np.float16, 4: np.float32}
 
-Code = IntEnum("Code", "HAS GPUS CORES READ MEMORY NET OPTION GRAPH WEIGHTS RUN FREE")
+Code = IntEnum("Code", "HAS GPUS CORES READ MEMORY NET OPTION GRAPH WEIGHTS RUN FREE TRACER TRACE")
 Status = IntEnum("Status", "DONE FAILED UNSUPPORTED MISSING", start=0)
 Act = IntEnum("Act", "BEGIN END HOLD FEED GIVE STEP FINISH FETCH", start=0)
 
@@ -64,7 +64,7 @@ class Reply:
 class Action(NamedTuple):
     act: Act
     blob: int = 0
-    value: Array | None = None  # of HOLD and GIVE
+    value: Array | None = None  # of HOLD and GIVE; without one, GIVE forgets the blob on the host
 
 
 class Result(NamedTuple):

@@ -2,11 +2,12 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,9 +28,12 @@ from .caches import Primers, hides_caches, plain_caches
 from .devices import device_for, has_layer
 from .files import files_of
 from .link import Crash, connect
-from .net import Net
-from .protocol import EXTRACTORS, Act, Action, Result
+from .net import ON_VULKAN, TAKES_IMAGES, Net
+from .protocol import EXTRACTORS, Act, Action, Garbled, Result
 from .sensors import Reading, memory, sensors
+from .tracer.clocks import GpuClocks, Traced, why_not_credible
+from .tracer.events import Detail, Event, activities, held_bytes, pipelines_of, shaders_ms
+from .tracer.installing import why_untraced
 
 WALK_BYTES = 256 << 20
 """How much an extractor may gather in a walk before a new one carries on from the blobs that are still needed."""
@@ -40,17 +44,41 @@ Order = tuple[Act, str, Array | None]
 """An action on a blob that goes by its name."""
 
 
+class _Route(NamedTuple):
+    """How to go through one inference."""
+
+    layers: Sequence[Layer]
+    taking: Act  # what is done with the wanted blobs
+    stepped: Container[int]  # the layers that are asked for one by one
+    detail: Detail | None = None  # of the trace, if there is one
+    forgets: bool = False  # the host's copies of the stepped layers' outputs are dropped, lest they fill its memory
+
+
+@dataclass
+class _Walk:
+    """What one inference gave."""
+
+    known: dict[str, Array]  # the blobs that the host has seen
+    total_ms: float = 0
+    spent: dict[int, float] = field(default_factory=dict)  # the milliseconds of the layers that were asked for
+    stored: dict[int, Result] = field(default_factory=dict)  # their first outputs, as ncnn stores them
+    events: list[Event] = field(default_factory=list)
+    traced: list[Traced] = field(default_factory=list)
+
+
 class NcnnRunner(Runner):
     """A layer type that ncnn does not have is computed by its reference, between two parts of one inference."""
 
     def __init__(self, request: Request, progress: Progress = silent) -> None:
-        self._model, self._config = model, config = request.model, request.config
+        model = self._model = request.model
+        self._config = request.config
         self.blobs, self._inference = check_request(model, request.shapes, request.blobs)
         self.layers = model.ancestors(self.blobs)
         self.inputs = tuple(blob for layer in self.layers if layer.type == "Input" for blob in layer.outputs)
         self._primers = Primers(model, self.layers, self._inference.shapes)
         self._extractors = cycle(range(1, EXTRACTORS))  # of streams
-        self._weighs = request.timed and not config.on_gpu  # a process does not see the GPU's memory
+        self._weighs = request.timed
+        self._clocks: GpuClocks | None = None
         self._load(progress)
         self.steps, self._layouts_known = tuple(self._rows()), False
 
@@ -67,7 +95,7 @@ class NcnnRunner(Runner):
             )
         self._before = sensors(link, config.cores).read() if link.remote else None
         self._held: dict[str, Array] = {}
-        empty = memory(link) if self._weighs else None
+        empty = memory(link) if self._weighs and not config.on_gpu else None
         self._net = net = Net(link, config, self.device.index)
         net.work_s = sum(self._inference.flops.values()) / _SLOWEST_FLOPS + len(model.layers) * config.on_gpu
         net.work_s += sum(block.size for layer in model.layers for block in layer.blocks) / _SLOWEST_LOADING
@@ -82,7 +110,13 @@ class NcnnRunner(Runner):
             net.close()
             raise Crash(f"{model.path}: {error}") if isinstance(error, Crash) else error from None
         self.load_ms, self._numbers = net.load_ms, files.numbers
-        self._off_vulkan = {b for blobs, on in zip(files.outputs, net.on_vulkan, strict=False) if not on for b in blobs}
+        self.shaders_ms = shaders_ms(net.loading) if net.is_traced else None
+        pairs = zip(files.outputs, net.abilities, strict=False)
+        abilities = {model.producers[b].index: able for blobs, able in pairs for b in blobs if b in model.producers}
+        self._off_vulkan = {index for index, able in abilities.items() if not able & ON_VULKAN}
+        self._hidden: set[int] = set()  # with images, ncnn cannot extract what a layer leaves in a buffer
+        if config.storage == "image":
+            self._hidden = {index for index, able in abilities.items() if not able & TAKES_IMAGES} - self._off_vulkan
 
     def _revive(self) -> None:
         """Another model may have crashed the agent that they shared."""
@@ -105,97 +139,144 @@ class NcnnRunner(Runner):
                 note = "ncnn has no such layer type" + "; computed here, and left out of the time" * self.remote
                 row = replace(row, engine="reference", kernel="numpy", precision="fp32", note=note)
             elif self._config.on_gpu and layer.type != "Input":
-                if layer.outputs[0] in self._off_vulkan:
+                if layer.index in self._off_vulkan:
                     row = replace(row, engine=self._config.fallback().engine, note="ncnn runs it on the CPU")
                 else:
-                    row = replace(row, precision=self._config.for_layer(layer.mask).precision)
+                    storage = "buffer" if layer.index in self._hidden else self._config.storage
+                    row = replace(row, precision=self._config.for_layer(layer.mask).precision, storage=storage)
             yield row
 
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         self._held = {}  # the caller may have changed the same arrays
-        results = self._infer(inputs, Act.FETCH, times_ms)[1]
+        results = self._infer(inputs, Act.FETCH, times_ms).known
         return {blob: results[blob].astype(np.float32, copy=blob in inputs) for blob in self.blobs}
 
     def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
         if not self.watch or self.remote or self._loaded_bytes is not None:  # fetching would count as its memory
-            return self._infer(inputs, Act.FINISH, times_ms)[0]
-        total, known = self._infer(inputs, Act.FETCH, times_ms)
-        self.watch({blob: known[blob].astype(np.float32, copy=False) for blob in self.blobs})
-        return total
+            return self._infer(inputs, Act.FINISH, times_ms).total_ms
+        walk = self._infer(inputs, Act.FETCH, times_ms)
+        self.watch({blob: walk.known[blob].astype(np.float32, copy=False) for blob in self.blobs})
+        return walk.total_ms
 
-    def _infer(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> tuple[float, dict[str, Array]]:
-        """The first inference also measures the memory."""
+    def prepare_clocks(self, inputs: Blobs) -> None:
+        """On Vulkan, learns each layer's dispatches from a survey, and the rows from one clocked run."""
+        if not self._config.on_gpu or self._clocks or self.unclocked:
+            return
+        self._hold(inputs)
+        if not self._net.is_traced:
+            self.unclocked = why_untraced(self._net.link)
+            return
+        fed = (layer.index for layer in self.layers if layer.type == "Input")
+        clocks = GpuClocks(self._model, self.layers, self.blobs, {*fed, *self._foreign, *self._off_vulkan})
+        each = {layer.index for layer in self.layers} - self._hidden
+        survey = self._walk(inputs, _Route(clocks.order, Act.FINISH, each, Detail(0), forgets=True))
+        clocks.learn(survey.traced, self._hidden)
+        clocked = self._walk(inputs, _Route(clocks.order, Act.FINISH, clocks.on_host, Detail.TIMESTAMPS))
+        self.unclocked = why_not_credible(clocked.traced)
+        if not self.unclocked:
+            self._clocks, self.steps = clocks, tuple(clocks.rows(self.steps, clocked.traced, self._config.engine))
+
+    def _hold(self, inputs: Blobs) -> None:
+        """Gives the agent those inputs that it does not have."""
         self._revive()
         if new := {blob: inputs[blob] for blob in self.inputs if self._held.get(blob) is not inputs[blob]}:
             self._perform(self._giving(new, Act.HOLD))
             self._held |= new
+
+    def _infer(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> _Walk:
+        self._hold(inputs)
+        infer = self._infer_on_gpu if self._config.on_gpu else self._infer_on_cpu
+        return infer(inputs, taking, times_ms)
+
+    def _infer_on_cpu(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> _Walk:
+        """The first inference also measures the memory."""
         loaded, self._loaded_bytes = self._loaded_bytes, None
         idle = None if loaded is None else memory(self._net.link)
-        # ncnn's Vulkan timestamps need a build of its own, and a submit for each layer would be no measure.
-        clocked = times_ms is not None and not self._config.on_gpu
-        total, spent, known = self._walk(inputs, taking, clocked)
+        stepped = () if times_ms is None else range(len(self._model.layers))
+        walk = self._walk(inputs, _Route(self.layers, taking, stepped))
         if loaded is not None and idle and (busy := memory(self._net.link)):
             self.peak_bytes = max(loaded, 0) + max(busy[1] - idle[0], 0)
         if times_ms is not None:
-            times_ms[:] = [spent.get(layer.index, 0) for layer in self.layers] if clocked else np.nan
-        return total, known
+            times_ms[:] = [walk.spent.get(layer.index, 0) for layer in self.layers]
+            if not self._layouts_known:
+                pairs = zip(self.steps, self.layers, strict=True)
+                self.steps = tuple(self._as_stored(row, layer, walk.stored.get(layer.index)) for row, layer in pairs)
+                self._layouts_known = True
+        return walk
 
-    def _walk(self, inputs: Blobs, taking: Act, clocked: bool) -> tuple[float, dict[int, float], dict[str, Array]]:
-        """The milliseconds of the whole and of each layer, and the blobs that the host has seen.
+    def _infer_on_gpu(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> _Walk:
+        """The first inference without clocks also measures the GPU's memory."""
+        if times_ms is not None and (clocks := self._clocks):
+            walk = self._walk(inputs, _Route(clocks.order, taking, clocks.on_host, Detail.TIMESTAMPS))
+            times_ms[:] = clocks.times_ms(self.steps, walk.traced)
+            for position, row in enumerate(self.steps):
+                if row.kind is Kind.LAYER and row.layer_index in self._foreign:
+                    times_ms[position] = walk.spent[row.layer_index]
+            return walk
+        weighs = self._weighs and self._net.is_traced and self.peak_bytes is None
+        walk = self._walk(inputs, _Route(self.layers, taking, (), Detail.MEMORY if weighs else None))
+        if weighs:
+            self.peak_bytes = held_bytes([*self._net.loading, *walk.events])
+        if times_ms is not None:
+            times_ms[:] = np.nan
+        return walk
 
-        Asking for a blob runs only what is missing, so asking for each in order times one layer at a time.
-        """
-        total, known = 0.0, dict(inputs)
-        spent: dict[int, float] = {}
-        stored: dict[int, Result] = {}
+    def _walk(self, inputs: Blobs, route: _Route) -> _Walk:
+        """Runs one inference. Asking for a blob runs only what is missing, so asking for each times one layer."""
+        walk = _Walk(dict(inputs))
+        known, primers = walk.known, self._primers
         orders: list[Order] = [(Act.BEGIN, "light", None)]
-
-        def flush() -> float:
-            elapsed, results = self._perform(orders)
-            for (act, blob, _), result in zip(orders, results, strict=True):
-                if act is Act.FETCH:
-                    known[blob] = self._value(blob, result)
-                elif act in (Act.STEP, Act.FEED):
-                    index = self._model.producers[blob].index
-                    spent[index], stored[index] = spent.get(index, 0) + result.ms, result
-            orders.clear()
-            return elapsed
-
-        primers = self._primers
         if primers.inputs:
             orders += [(Act.FEED, blob, None) for blob in (*primers.inputs, *primers.queries)]
             self._perform(orders + [(Act.STEP, blob, None) for blob in primers.outputs])
-            orders.clear()
-        for layer in self.layers:
+            orders = []
+        for layer in route.layers:
             if layer.type == "Input":
                 fed = (blob for blob in layer.outputs if inputs[blob].size and blob not in primers.inputs)
                 orders += [(Act.FEED, blob, None) for blob in fed if blob in self._numbers]
             elif layer.index in self._foreign:
                 orders += [(Act.FETCH, blob, None) for blob in dict.fromkeys(layer.inputs) if blob not in known]
-                total += flush()
+                self._advance(walk, orders, route.detail)
                 started, outputs = perf_counter(), self._evaluate(layer, known)
-                spent[layer.index] = math.nan if self.remote else (perf_counter() - started) * 1000
-                total += 0 if self.remote else spent[layer.index]
+                walk.spent[layer.index] = math.nan if self.remote else (perf_counter() - started) * 1000
+                walk.total_ms += 0 if self.remote else walk.spent[layer.index]
                 known |= outputs
-                orders += self._giving(outputs)
+                orders = self._giving(outputs)
             else:
-                orders += self._asking(layer, taking, clocked, known)
-        orders.append((Act.END, "", None))
-        total += flush()
-        for layer in filter(self._shows_caches, self.layers) if taking is Act.FETCH else ():
+                orders += self._asking(layer, route, known)
+        self._advance(walk, [*orders, (Act.END, "", None)], route.detail)
+        for layer in filter(self._shows_caches, self.layers) if route.taking is Act.FETCH else ():
             known |= plain_caches(layer, known)
-        if clocked and not self._layouts_known:
-            pairs = zip(self.steps, self.layers, strict=True)
-            self.steps = tuple(self._as_stored(row, layer, stored.get(layer.index)) for row, layer in pairs)
-            self._layouts_known = True
-        return total, spent, known
+        return walk
 
-    def _asking(self, layer: Layer, taking: Act, clocked: bool, known: Blobs) -> list[Order]:
+    def _advance(self, walk: _Walk, orders: Sequence[Order], detail: Detail | None) -> None:
+        """Carries out `orders`, and adds what they give to `walk`."""
+        elapsed, results, events = self._perform(orders, detail=detail)
+        walk.total_ms += elapsed
+        walk.events += events
+        for (act, blob, _), result in zip(orders, results, strict=True):
+            if act is Act.FETCH:
+                walk.known[blob] = self._value(blob, result)
+            elif act in (Act.STEP, Act.FEED):
+                index = self._model.producers[blob].index
+                walk.spent[index], walk.stored[index] = walk.spent.get(index, 0) + result.ms, result
+        if detail is not None:
+            if len(seen := activities(events, pipelines_of(self._net.loading))) != len(orders):
+                raise Garbled
+            walk.traced += [Traced(*x[:2], result.ms, y) for x, result, y in zip(orders, results, seen, strict=True)]
+
+    def _asking(self, layer: Layer, route: _Route, known: Blobs) -> list[Order]:
         """What runs a layer, and takes those of its outputs that are wanted."""
         orders: list[Order] = []
+        taking, first = route.taking, layer.outputs[0]
         if taking is Act.FETCH and self._shows_caches(layer):
             orders += [(taking, blob, None) for blob in (*layer.inputs[1:3], *layer.inputs[-2:]) if blob not in known]
-        orders += [(Act.STEP, layer.outputs[0], None)] * clocked
+        if layer.index in route.stepped:
+            orders.append((Act.STEP, first, None))
+            # With images, any layer may fall back to the CPU, and then the host has the only copy.
+            has_gpu_copy = layer.index not in self._off_vulkan and self._config.storage == "buffer"
+            if route.forgets and has_gpu_copy and first not in self.blobs:
+                orders.append((Act.GIVE, first, None))
         hidden = layer.outputs[1:] if hides_caches(layer) else ()
         return orders + [(Act.FINISH if y in hidden else taking, y, None) for y in layer.outputs if y in self.blobs]
 
@@ -214,9 +295,13 @@ class NcnnRunner(Runner):
         self._revive()
         values, done_with, extractor = dict(inputs), last_reads(self.layers), next(self._extractors)
         orders: list[Order] = [(Act.BEGIN, "", None)]
-        gathered = 0
+        gathered = 0.0
         try:
             for layer in self.layers:
+                if layer.index in self._hidden:  # it runs with the layer that reads it
+                    yield layer, {}
+                    gathered = -math.inf  # a new extractor could not be given its outputs
+                    continue
                 if gathered > WALK_BYTES:
                     live = {blob: values[blob] for blob in values if self._model.producers[blob].index < layer.index}
                     orders, gathered = [(Act.BEGIN, "", None), *self._giving(live)], 0
@@ -233,6 +318,8 @@ class NcnnRunner(Runner):
             self._net.end(extractor)
 
     def alone(self, layer: Layer, given: Blobs) -> Blobs:
+        if layer.index in self._hidden:
+            return {}
         may_be_empty = [layer.inputs[number] for number in layer.op.cache_inputs] if layer.op else []
         if not all(blob in given and (given[blob].size or blob in may_be_empty) for blob in self.needs(layer)):
             return {}
@@ -271,18 +358,20 @@ class NcnnRunner(Runner):
         fetched = {blob: self._value(blob, x) for blob, x in zip(blobs, results[len(first) :], strict=False)}
         return dict.fromkeys(layer.outputs, fetched[blobs[0]]) if is_split else fetched | plain
 
-    def _perform(self, orders: Sequence[Order], extractor: int = 0) -> tuple[float, list[Result]]:
+    def _perform(
+        self, orders: Sequence[Order], extractor: int = 0, detail: Detail | None = None
+    ) -> tuple[float, list[Result], list[Event]]:
         """BEGIN takes "light" for light mode. Without it, an extractor frees nothing."""
         path = self._model.path
         actions = [Action(act, bool(x) if act <= Act.END else self._number(x), value) for act, x, value in orders]
         try:
-            elapsed, results = self._net.run(actions, extractor)
+            elapsed, results, events = self._net.traced_run(actions, extractor, detail)
         except Crash as crash:
             raise Crash(f"{path}: {crash}") from None
         if results and results[-1].status:
             layer = self._model.producers.get(orders[len(results) - 1][1], "its start")
             raise EngineError(f"{path}: ncnn failed at or before {layer} ({self._net.link.last_words()}).")
-        return elapsed, results
+        return elapsed, results, events
 
     def _value(self, blob: str, result: Result) -> Array:
         if result.value is None:

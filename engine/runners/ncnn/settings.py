@@ -6,7 +6,8 @@ from typing import Literal
 from ...config import Config
 from .options import DELETED_BY_TOOLS, POWERSAVE, ncnn_options
 
-_OURS_ONLY = ("weights", "storage", "isa")
+_OURS_ONLY = ("weights", "isa")
+_LAYOUTS = {"storage": ("use_image_storage",), "pack": ("use_packing_layout", "use_shader_pack8")}
 _CPP_ONLY = {"coopmat": "use_cooperative_matrix", "shared": "use_shader_local_memory"}  # the Python package lacks them
 _GPU_BY_NAME = {
     "c++": "for (int i = 0; i < ncnn::get_gpu_count(); i++)\n"
@@ -32,7 +33,8 @@ def ncnn_settings(config: str, language: Literal["c++", "python"], device: str =
     lines += [f"net.opt.{name} = {value if python else str(value).lower()}{end}" for name, value in options.items()]
     if parsed.cores in POWERSAVE:
         lines.append(f"{scope}set_cpu_powersave({POWERSAVE[parsed.cores]}){end}  {comment} on the thread that extracts")
-    lacking = [*_OURS_ONLY, *(_CPP_ONLY if python else ()), *["pack"] * ("use_packing_layout" not in options)]
+    lacking = [*_OURS_ONLY, *(_CPP_ONLY if python else ())]
+    lacking += [key for key, names in _LAYOUTS.items() if not any(name in options for name in names)]
     if parsed.device is not None and parsed.traits.is_ncnn:
         lines.append(f"net.set_vulkan_device({parsed.device}){end}")
     elif parsed.device is not None and device:  # we number GPUs the best first, and ncnn as the driver lists them

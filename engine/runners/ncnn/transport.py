@@ -14,6 +14,7 @@ from ...ir.backend import Unavailable
 from ...support.files import stamp
 from .channel import Channel
 from .protocol import CHUNK, Ended, read_until
+from .tracer.build import linux_tracer
 
 CONNECT_SECONDS = 30
 FOLDER_BYTES, FOLDER_FILES = 2 << 30, 100
@@ -55,6 +56,10 @@ class Transport(ABC):
     @abstractmethod
     def launch(self) -> Launch:
         """Sends the device whatever its agent needs."""
+
+    def tracer(self, machine: str) -> Path:
+        """Returns the tracer's library for an agent that runs on `machine`."""
+        return linux_tracer(machine)
 
     def advice(self, said: str) -> str:
         """What to do about a command that failed, and `said` this on standard error."""

@@ -12,8 +12,9 @@ from pathlib import Path
 from ....ir.backend import Unavailable
 from ....support.files import stamp
 from ..protocol import printable
+from ..tracer.build import tracer_for
 from ..transport import Launch, Place, Transport
-from .build import agent_for
+from .build import ABIS, agent_for
 from .library import NAME_ONE, RELEASE, Library, read_libraries, remembered
 
 LIST_SECONDS = 8  # adb may have to start its server first
@@ -69,6 +70,10 @@ class Adb(Transport):
                 (file := Path(folder, str(number))).write_bytes(code)
                 names.append(self.store(file))
         return Launch(" ".join(f"{self.folder}/{name}" for name in names))
+
+    def tracer(self, machine: str) -> Path:
+        arm64, armv7 = ABIS
+        return tracer_for((armv7 if machine == "armv7l" else arm64).target)
 
     def advice(self, said: str) -> str:
         known = (advice for words, advice in _ADVICE.items() if re.search(words, said))

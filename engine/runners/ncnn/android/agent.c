@@ -4,7 +4,9 @@
 
 enum { VERSION = 1, NETS = 256, EXTRACTORS = 16, MOST_INTEGERS = 1 << 22, MOST_FILE_BYTES = 4096 };
 enum { DONE, FAILED, UNSUPPORTED, NO_FILE };
-enum { HAS = 1, GPUS, CORES, READ, MEMORY, NET, OPTION, GRAPH, WEIGHTS, RUN, FREE };
+enum { HAS = 1, GPUS, CORES, READ, MEMORY, NET, OPTION, GRAPH, WEIGHTS, RUN, FREE, TRACER, TRACE };
+enum { TRACING, NO_LOADER, NOT_USED };
+enum { NO_IMAGE = -100 };
 enum { BEGIN, END, HOLD, FEED, GIVE, STEP, FINISH, FETCH };
 
 typedef struct {
@@ -36,6 +38,11 @@ static struct {
 } request, reply;
 static Slot slots[NETS];
 static int output;
+static struct {
+  _Bool is_used, is_open;
+  void (*start)(int), (*mark)(void);
+  size_t (*stop)(const int64_t**);
+} tracer;
 
 static _Noreturn void out_of_memory(void) {
   write(2, "out of memory\n", 14);
@@ -144,7 +151,9 @@ static void replace(void** object, void* with, void (*destroy)(void*)) {
 static void extract(void* extractor, const Action* action, Result* result, Buffer* fetched) {
   void* mat = ncnn.mat_create();
   result->status = ncnn.extract(extractor, action->blob, mat, action->kind == STEP);
-  if (!result->status && ncnn.mat_get_data(mat) && ncnn.mat_get_cstep(mat) && ncnn.mat_get_c(mat)) {
+  _Bool has_values = ncnn.mat_get_data(mat) && ncnn.mat_get_cstep(mat) && ncnn.mat_get_c(mat);
+  if (result->status == NO_IMAGE && has_values) result->status = 0;  // ncnn says so of every blob that the CPU made
+  if (!result->status && has_values) {
     result->dims = ncnn.mat_get_dims(mat), result->w = ncnn.mat_get_w(mat), result->h = ncnn.mat_get_h(mat);
     result->d = ncnn.mat_get_d(mat), result->c = ncnn.mat_get_c(mat);
     result->elemsize = ncnn.mat_get_elemsize(mat), result->elempack = ncnn.mat_get_elempack(mat);
@@ -161,7 +170,9 @@ static const char* act(Slot* slot, void** extractor, const Action* action, Resul
   void* mat = NULL;
   if (action->kind < BEGIN || action->kind > FETCH) return "no such action";
   if (action->kind > HOLD && !*extractor) return "no extractor in this slot";
-  if ((action->kind == HOLD || action->kind == GIVE) && !(mat = take_value(action, left)))
+  if (action->kind == GIVE && !action->dims)
+    mat = ncnn.mat_create();
+  else if ((action->kind == HOLD || action->kind == GIVE) && !(mat = take_value(action, left)))
     return "a value does not fit";
   switch (action->kind) {
     case BEGIN:
@@ -200,6 +211,7 @@ static int run(Slot* slot, const int64_t* integers, size_t count) {
   const Action* action = (const Action*)(integers + 2);
   int64_t started = now(), last = started;
   for (; done < actions && !fault && !(done && result[-1].status); done++, action++, result++) {
+    if (tracer.is_open) tracer.mark();
     // Asked again, ncnn would take an empty blob for one that is not yet computed.
     _Bool again = done && action->kind >= STEP && action[-1].kind >= STEP && action[-1].blob == action->blob;
     if (!again || result[-1].dims) fault = act(slot, &slot->extractors[integers[1]], action, result, &left, &fetched);
@@ -243,14 +255,23 @@ static int load_graph(Wrapper* net, _Bool binary) {
   return DONE;
 }
 
+// Returns whether the file exists. One in the device's folder counts as recently used.
+static _Bool use_file(const char* path) {
+  if (access(path, 0)) return 0;
+  if (*path != '/') utimes(path, NULL);
+  return 1;
+}
+
 static int load_weights(Wrapper* net, const char* path) {
-  if (*path && access(path, 0)) return NO_FILE;
-  if (*path && *path != '/') utimes(path, NULL);
+  if (*path && !use_file(path)) return NO_FILE;
   int64_t started = now(), status = ncnn.net_load_model(net, *path ? path : "/dev/null");
   put_integer(status), put_integer(now() - started);
   void*** layers = ncnn.layers(net->object);  // a std::vector, which starts with its first and last address
-  for (void** layer = layers[0]; !status && layer != layers[1]; layer++)
-    put_integer(ncnn.layer_get_support_vulkan(&(Wrapper){*layer}));
+  for (void** layer = layers[0]; !status && layer != layers[1]; layer++) {
+    Wrapper wrapper = {*layer};
+    _Bool takes_images = ncnn.takes_images && ncnn.takes_images(&wrapper);
+    put_integer(ncnn.layer_get_support_vulkan(&wrapper) + 2 * takes_images);
+  }
   return DONE;
 }
 
@@ -281,9 +302,43 @@ static int report_memory(void) {
   return DONE;
 }
 
-static int serve(uint32_t code, const int64_t* integers, size_t count, const char* text) {
+static int load_tracer(const char* path) {
+  if (!ncnn.create_gpu_instance) return UNSUPPORTED;
+  if (!use_file(path)) return NO_FILE;
+  void* library = dlopen(path, RTLD_LAZY);
+  if (!library) return fail(dlerror());
+  int (*open_vulkan)(void) = dlsym(library, "tracer_open_vulkan"), (*is_used)(void) = dlsym(library, "tracer_is_used");
+  tracer.start = dlsym(library, "tracer_start"), tracer.mark = dlsym(library, "tracer_mark");
+  tracer.stop = dlsym(library, "tracer_stop");
+  if (!open_vulkan || !is_used || !tracer.start || !tracer.mark || !tracer.stop) return fail("this is no tracer");
+  _Bool has_loader = open_vulkan();
+  if (has_loader) ncnn.create_gpu_instance(path);
+  tracer.is_used = is_used();
+  put_integer(tracer.is_used ? TRACING : has_loader ? NOT_USED : NO_LOADER);
+  return DONE;
+}
+
+static int serve(int64_t code, const int64_t* integers, size_t count, const char* text);
+
+static int trace(const int64_t* integers, size_t count, const char* text) {
+  if (count < 2) return fail("too few integers");
+  if (!tracer.is_used || tracer.is_open) return UNSUPPORTED;
+  const int64_t* events;
+  tracer.start(integers[0]), tracer.is_open = 1;
+  int code = serve(integers[1], integers + 2, count - 2, text);
+  size_t size = tracer.stop(&events);
+  tracer.is_open = 0;
+  if (code != DONE) return code;
+  memcpy(grow(&reply.integers, size * sizeof *events), events, size * sizeof *events);
+  put_integer(size);
+  return DONE;
+}
+
+static int serve(int64_t code, const int64_t* integers, size_t count, const char* text) {
   static const size_t NEEDED[] = {[CORES] = 1,   [NET] = 2, [OPTION] = 2, [GRAPH] = 2,
                                   [WEIGHTS] = 1, [RUN] = 2, [FREE] = 1};
+  if (code == TRACER) return load_tracer(text);
+  if (code == TRACE) return trace(integers, count, text);
   if (code < HAS || code > FREE) return UNSUPPORTED;
   if (count < NEEDED[code]) return fail("too few integers");
   if (code >= NET && (integers[0] < 0 || integers[0] >= NETS)) return fail("no such slot");

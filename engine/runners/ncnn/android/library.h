@@ -71,6 +71,8 @@ typedef struct {
 static struct {
   void* library;
   _Bool has_vulkan;
+  int (*create_gpu_instance)(const char* driver);  // since 20240102
+  int (*takes_images)(Wrapper*);                   // until 20250503
   C_FUNCTIONS(DECLARE) CPP_FUNCTIONS(DECLARE_CPP) VULKAN_FUNCTIONS(DECLARE_CPP)
 } ncnn;
 
@@ -82,6 +84,8 @@ static const char* open_ncnn(char** paths) {
     if (!(ncnn.library = dlopen(*paths, RTLD_LAZY))) return dlerror();
   VULKAN_FUNCTIONS(FIND_CPP)
   ncnn.has_vulkan = !missing;
+  ncnn.create_gpu_instance = dlsym(ncnn.library, "_ZN4ncnn19create_gpu_instanceEPKc");
+  ncnn.takes_images = dlsym(ncnn.library, "ncnn_layer_get_support_image_storage");
   missing = NULL;
   C_FUNCTIONS(FIND)
   CPP_FUNCTIONS(FIND_CPP) snprintf(reason, sizeof reason, "the library does not export %s", missing ? missing : "");
@@ -98,6 +102,7 @@ static const struct {
              {"use_packing_layout", -13},       {"use_winograd23_convolution", 3}, {"use_winograd43_convolution", 4},
              {"use_winograd63_convolution", 5}};
 enum { BLOCKTIME_OFFSET = -28, DEFAULT_BLOCKTIME = 20, DENORMALS_OFFSET = -4, DEFAULT_DENORMALS = 3 };
+enum { IMAGES_OFFSET = -7, OLD_PACK8_OFFSET = -12 };
 
 // NULL unless two neighbours have their defaults, which shows that the layout is the known one.
 static char* find_flag(char* option, const char* name) {
@@ -109,6 +114,11 @@ static char* find_flag(char* option, const char* name) {
   if (anchor[BLOCKTIME_OFFSET] != DEFAULT_BLOCKTIME || anchor[DENORMALS_OFFSET] != DEFAULT_DENORMALS) return NULL;
   for (size_t i = 0; i < sizeof FLAGS / sizeof *FLAGS; i++)
     if (!strcmp(name, FLAGS[i].name)) return anchor + FLAGS[i].offset;
+  if (!ncnn.takes_images) return NULL;  // a build's version is the day on which it was made, so that cannot tell
+  if (!strcmp(name, "use_image_storage")) return anchor + IMAGES_OFFSET;
+  // The change that moved this flag behind `lightmode` also removed that function.
+  if (!strcmp(name, "use_shader_pack8"))
+    return dlsym(ncnn.library, "_ZNK4ncnn7GpuInfo22support_subgroup_basicEv") ? anchor + OLD_PACK8_OFFSET : option + 1;
   return NULL;
 }
 
