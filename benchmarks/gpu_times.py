@@ -21,7 +21,7 @@ from layer_times import Here, build_agent
 
 import layerscope
 from layerscope.engine.config import Config
-from layerscope.engine.results.run import RECORDING, UNPLACED, WAITING, Kind, Step
+from layerscope.engine.results.run import RECORDING, SETUP, UNPLACED, WAITING, Kind, Step
 from layerscope.engine.runners.ncnn import link
 from layerscope.engine.runners.ncnn.protocol import Code
 from layerscope.engine.runners.ncnn.transport import Transport
@@ -72,7 +72,7 @@ def compare(argument: str, config: Config, others: list[link.Link], turns: int, 
             clocked = [ours.timed(inputs, row) for _ in range(2)][1]
             totals.append([clocked, *([runner.timed(inputs) for _ in range(2)][1] for runner in runners)])
     (clocked, unclocked, *_), medians = np.median(totals, axis=0), np.median(rows, axis=0)
-    host = sum(ms for x, ms in zip(ours.steps, medians, strict=True) if x.layer in (RECORDING, WAITING))
+    host = sum(ms for x, ms in zip(ours.steps, medians, strict=True) if x.layer in (SETUP, RECORDING, WAITING))
     cells = [
         Path(path).parent.name,
         sum(step.dispatches or 0 for step in ours.steps),

@@ -122,7 +122,7 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
-RECORDING, WAITING, UNPLACED = "recording", "waiting", "unplaced"
+SETUP, RECORDING, WAITING, UNPLACED = "setup", "recording", "waiting", "unplaced"
 """The `layer` of those rows of the kind OTHER that ncnn has on Vulkan, beside the remainder."""
 
 

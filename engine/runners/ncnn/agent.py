@@ -56,7 +56,8 @@ class Agent:
         if not hasattr(self.ncnn, "get_gpu_count"):
             raise Refusal(UNSUPPORTED)
         infos = [self.ncnn.get_gpu_info(index) for index in range(self.ncnn.get_gpu_count())]
-        names = "\n".join(info.device_name() for info in infos).encode()
+        has_names = hasattr(self.ncnn.GpuInfo, "device_name")  # since 2024
+        names = "\n".join(info.device_name() if has_names else f"GPU {n}" for n, info in enumerate(infos)).encode()
         return [self.ncnn.get_default_gpu_index(), *(info.type() for info in infos)], names
 
     def cores(self, data: bytes, mode: int) -> tuple[Any, ...]:

@@ -37,6 +37,8 @@ def check_loads(model: Model, config: Config) -> str:
         return ""  # the runner is given these very bytes
     if len(custom) > _MOST_TYPES or not find_spec("ncnn"):
         return f"loading custom layers takes the ncnn package on this machine, and at most {_MOST_TYPES} types"
+    if config.version:
+        return "loading custom layers takes the installed ncnn package, not an added version"
     with Worker() as worker:
         if worker.call(_refuses, masked_source(model), model.weights_path, custom):
             raise EngineError("ncnn rejects the file. `layerscope info` lists its problems.")

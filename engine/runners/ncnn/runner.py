@@ -88,7 +88,12 @@ class NcnnRunner(Runner):
         self.device = device_for(link, config)
         progress("Loading in ncnn", 0)
         self._foreign = {layer.index for layer in model.layers if not has_layer(link, layer.type)}
-        if link.remote and (cut := {x.type for x in self.layers if x.index in self._foreign} & set(TYPES.values())):
+        cut = {layer.type for layer in self.layers if layer.index in self._foreign} & set(TYPES.values())
+        if cut and config.version:
+            raise Unavailable(
+                f"{model.path}: ncnn {link.version} has no {listed(sorted(cut))}. Choose a later version."
+            )
+        if cut and link.remote:
             raise Unavailable(
                 f"{model.path}: {self.device.name} was built without {listed(sorted(cut))}. "
                 "Use a full build of ncnn, or one with those layer types."

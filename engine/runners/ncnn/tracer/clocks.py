@@ -10,13 +10,14 @@ import numpy as np
 
 from ....ir.timestamps import are_credible
 from ....model.graph import Layer, Model
-from ....results.run import RECORDING, UNPLACED, WAITING, Kind, Step
+from ....results.run import RECORDING, SETUP, UNPLACED, WAITING, Kind, Step
 from ..protocol import Act
 from .events import Activity, Command
 from .placing import Surveyed, place
 
 _NOTES = {
-    RECORDING: "the host prepares blobs and commands for the GPU",
+    SETUP: "the host makes and frees the extractor, and each extraction's command buffer",
+    RECORDING: "the host allocates blobs and records the layers' commands",
     WAITING: "the host submits and waits, beyond the time that the GPU works",
     UNPLACED: "GPU work that could not be tied to a layer",
 }
@@ -130,8 +131,9 @@ class GpuClocks:
             tally.add((Kind.OTHER, UNPLACED) if owner is None else (command.kind, owner), command)
         waited_ms = sum(x.activity.waited_ms for x in run)
         tally.ms[Kind.OTHER, WAITING] = _at_least_zero(waited_ms - _gpu_ms(run).sum())
-        on_the_host = sum(x.ms - x.activity.clocks_ms for x in run) - sum(tally.ms.values())
-        tally.ms[Kind.OTHER, RECORDING] = _at_least_zero(on_the_host)
+        tally.ms[Kind.OTHER, RECORDING] = _at_least_zero(sum(x.activity.recorded_ms for x in run))
+        without_clocks = sum(x.ms - x.activity.clocks_ms for x in run)
+        tally.ms[Kind.OTHER, SETUP] = _at_least_zero(without_clocks - sum(tally.ms.values()))
         tally.ms.update({(Kind.LAYER, index): math.nan for index in missed | self._inseparable})
         return tally
 

@@ -54,6 +54,7 @@ class Activity:
     """What happened during one action of the protocol."""
 
     commands: list[Command] = field(default_factory=list)
+    recorded_ms: float = 0  # from when a command buffer is ready until its submit, less the uploads' staging
     waited_ms: float = 0  # from each submit until its fence
     download_ms: float | None = None  # the host's copy out of the GPU's memory, if there was one
     cpu_ms: float | None = None  # the last layer's time, if that ran on the CPU
@@ -98,10 +99,11 @@ def activities(events: Sequence[Event], layers_pipelines: Mapping[int, int]) -> 
     events = [event for event in events if event.what not in _MEMORY_EVENTS]
     found: list[Activity] = []
     times = iter(_gpu_times(events))
-    staging_ms, submitted, is_download = None, events[0], False
+    staging_ms, ready, submitted, is_download = None, None, events[0], False
     for last, event in pairwise([events[0], *events]):
         if event.what == What.MARK:
             found.append(Activity())
+            ready = None
         if not found:
             raise Garbled
         activity, since_last = found[-1], _between(last, event)
@@ -113,12 +115,16 @@ def activities(events: Sequence[Event], layers_pipelines: Mapping[int, int]) -> 
                 staging_ms = None
             case What.FROM_HOST:
                 staging_ms = since_last
+                activity.recorded_ms -= since_last
+            case What.READY:
+                ready = ready or event
             case What.TO_HOST:
                 is_download = True
                 if last.what == What.DISPATCH and activity.commands[-1].kind is Kind.CONVERT:
                     activity.commands[-1].kind = Kind.DOWNLOAD
             case What.SUBMIT:
-                submitted = event
+                activity.recorded_ms += _between(ready or event, event)
+                ready, submitted = None, event
             case What.WAITED:
                 activity.waited_ms += _between(submitted, event)
             case What.RELEASE if last.what == What.READY:  # nothing was recorded since
