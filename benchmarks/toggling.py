@@ -14,7 +14,7 @@ def main(on: str, path: str, shape: str) -> None:
     model = layerscope.load(path)
     shapes = dict.fromkeys(model.inputs, tuple(map(int, shape.split("x"))))
     seconds: dict[str, list[float]] = {"local": [], on: []}
-    for pack in ["auto", "1"] * 3:
+    for pack in ["auto", "1"] * 6:
         for place, times in seconds.items():
             started = time.perf_counter()
             layerscope.profile(model, configs=f"ncnn,threads=1,pack={pack},on={place}", shapes=shapes)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ...engine.config import CPU, LOCAL, NCNN, Config, check_baseline, parse_release
+from ...engine.config import NCNN, Config, check_baseline, parse_release
 from ...engine.improve.outcome import Outcome
 from ...engine.inputs.sets import files_of
 from ...engine.judge.advice import advice

@@ -46,6 +46,7 @@ class Agent:
     def __init__(self, ncnn: Any) -> None:
         self.ncnn = ncnn
         self.slots: dict[int, Slot] = {}
+        self.kept: dict[int, Any] = {}  # values for all nets, by negative keys
         self.library: Any = None  # the tracer
         self.is_tracing = False
 
@@ -129,15 +130,17 @@ class Agent:
                     extractor = slot.extractors[place] = slot.net.create_extractor()
                     extractor.set_light_mode(bool(blob))
             elif act == FEED:
-                status = extractor.input(blob, slot.held[blob].clone())
+                status = extractor.input(blob, (self.kept[w] if w < 0 else slot.held[blob]).clone())
             elif act == GIVE and not dims:
                 status = extractor.input(blob, mat)
+            elif act == HOLD and not dims:
+                (self.kept if blob < 0 else slot.held).pop(blob, None)
             elif act in (HOLD, GIVE):
                 size = w * h * d * c * (1 if dims < 0 else 4)
                 shape = ((), (w,), (h, w), (c, h, w), (c, d, h, w))[abs(dims)]
                 value, rest = blob_type(rest[:size].cast("b" if dims < 0 else "f", shape)).clone(), rest[size:]
                 if act == HOLD:
-                    slot.held[blob] = value
+                    (self.kept if blob < 0 else slot.held)[blob] = value
                 else:
                     status = extractor.input(blob, value)
             time = now() - started

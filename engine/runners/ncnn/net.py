@@ -10,6 +10,7 @@ from ...formats.binary import BINARY_MAGIC
 from ...support.errors import EngineError
 from ...support.host import default_threads
 from ...support.progress import Progress, silent
+from .kept import kept_by
 from .link import Link
 from .options import ncnn_options
 from .protocol import Act, Action, Code, Reply, Result, Status, decode, encode
@@ -26,6 +27,7 @@ class Net:
         self.link, self._slot = link, link.free_nets.pop()
         self.work_s = 0.0  # how long the slowest of devices may take to load or run it
         self.load_ms, self.abilities, self._open = 0.0, tuple[int, ...](), True
+        self._user = 0  # its number for `Kept`
         self.is_traced = config.on_gpu and not why_untraced(link)
         self.loading: list[Event] = []  # what the tracer saw while the weights were loaded
         link.ask(Code.NET, [self._slot, gpu if config.on_gpu else -1])
@@ -67,16 +69,23 @@ class Net:
         self.load_ms += max(nanoseconds, 0) / 1e6
         return not refused
 
-    def run(self, actions: Sequence[Action], extractor: int = 0) -> tuple[float, list[Result]]:
-        return self.traced_run(actions, extractor, None)[:2]
-
-    def traced_run(
-        self, actions: Sequence[Action], extractor: int, detail: Detail | None
+    def run(
+        self, actions: Sequence[Action], extractor: int = 0, detail: Detail | None = None, keeps: bool = False
     ) -> tuple[float, list[Result], list[Event]]:
-        """Returns the milliseconds, the results, and the tracer's events unless `detail` is None."""
+        """Returns the milliseconds, the results, and the tracer's events unless `detail` is None.
+
+        If it `keeps`, a device holds on to the values that it is given, and is not sent those that it has.
+        """
+        first: list[Action] = []
+        if keeps and self.link.remote:
+            kept = kept_by(self.link)
+            self._user = self._user or kept.new_user()
+            first, actions = kept.shortened(actions, self._user)
+        actions = [*first, *actions]
         numbers, parts = encode(actions)
         reply, events = self._ask(Code.RUN, [self._slot, extractor, *numbers], parts, detail)
-        return *decode(actions, reply), events
+        elapsed, results = decode(actions, reply)
+        return elapsed, results[len(first) :], events
 
     def _ask(
         self, code: Code, numbers: Sequence[int], parts: Sequence[bytes | memoryview], detail: Detail | None

@@ -64,7 +64,8 @@ class Reply:
 class Action(NamedTuple):
     act: Act
     blob: int = 0
-    value: Array | None = None  # of HOLD and GIVE; without one, GIVE forgets the blob on the host
+    value: Array | None = None  # of HOLD and GIVE; without one, they forget what they had
+    key: int = 0  # of FEED, if it takes a value that the agent keeps for all nets
 
 
 class Result(NamedTuple):
@@ -117,10 +118,10 @@ def _exactly(read: Read, size: int) -> bytearray:
 def encode(actions: Sequence[Action]) -> tuple[list[int], list[memoryview]]:
     numbers: list[int] = []
     parts = []
-    for act, blob, value in actions:
+    for act, blob, value, key in actions:
         numbers += act, blob
         if value is None:
-            numbers += 0, 0, 0, 0, 0
+            numbers += 0, key, 0, 0, 0
             continue
         w, h, d, c = [*value.shape[::-1], 1, 1, 1][:4]
         numbers += -value.ndim if value.itemsize == 1 else value.ndim, w, h, *((c, d) if value.ndim == 3 else (d, c))
@@ -135,6 +136,8 @@ def decode(actions: Sequence[Action], reply: Reply) -> tuple[float, list[Result]
         if len(numbers := reply.numbers[start : start + _RESULT_NUMBERS]) < _RESULT_NUMBERS:
             raise Garbled
         status, time, dims, w, h, d, c, size, pack = numbers
+        if status and action.act is Act.HOLD:  # which does not call ncnn
+            raise Garbled
         if not 0 <= time <= total or not 0 <= dims <= 4 or (dims and not 0 < min(w, h, d, c, size, pack) <= 2**31):
             raise Garbled
         shape, value = ((0,), (w,), (h, w), (c, h, w), (c, d, h, w))[dims], None

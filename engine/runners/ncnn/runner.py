@@ -2,7 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
@@ -22,6 +23,7 @@ from ...model.liveness import last_reads
 from ...results.run import Conditions, Kind, Step
 from ...support.errors import EngineError, InputError
 from ...support.phrases import listed
+from ...support.prefetch import prefetched
 from ...support.progress import Progress, silent
 from ..runner import Blobs, Request, Runner
 from .caches import Primers, hides_caches, plain_caches
@@ -38,6 +40,7 @@ from .tracer.installing import why_untraced
 WALK_BYTES = 256 << 20
 """How much an extractor may gather in a walk before a new one carries on from the blobs that are still needed."""
 
+_ALONE = 0  # the extractor that lasts for one request; the others serve streams
 _SLOWEST_FLOPS, _SLOWEST_LOADING = 1e8, 1e6  # a second's operations, and weights
 
 Order = tuple[Act, str, Array | None]
@@ -77,7 +80,8 @@ class NcnnRunner(Runner):
         self.inputs = tuple(blob for layer in self.layers if layer.type == "Input" for blob in layer.outputs)
         self._primers = Primers(model, self.layers, self._inference.shapes)
         self._extractors = cycle(range(1, EXTRACTORS))  # of streams
-        self._weighs = request.timed
+        self._prefetcher = ThreadPoolExecutor(1)
+        self._weighs, self._has_run = request.timed, False
         self._clocks: GpuClocks | None = None
         self._load(progress)
         self.steps, self._layouts_known = tuple(self._rows()), False
@@ -191,7 +195,9 @@ class NcnnRunner(Runner):
     def _infer(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> _Walk:
         self._hold(inputs)
         infer = self._infer_on_gpu if self._config.on_gpu else self._infer_on_cpu
-        return infer(inputs, taking, times_ms)
+        walk = infer(inputs, taking, times_ms)
+        self._has_run = True
+        return walk
 
     def _infer_on_cpu(self, inputs: Blobs, taking: Act, times_ms: Array | None) -> _Walk:
         """The first inference also measures the memory."""
@@ -256,7 +262,8 @@ class NcnnRunner(Runner):
 
     def _advance(self, walk: _Walk, orders: Sequence[Order], detail: Detail | None) -> None:
         """Carries out `orders`, and adds what they give to `walk`."""
-        elapsed, results, events = self._perform(orders, detail=detail)
+        # A custom layer gives the same in each run. The first keeps nothing, since that would count as its memory.
+        elapsed, results, events = self._perform(orders, detail=detail, keeps=self._has_run)
         walk.total_ms += elapsed
         walk.events += events
         for (act, blob, _), result in zip(orders, results, strict=True):
@@ -266,7 +273,7 @@ class NcnnRunner(Runner):
                 index = self._model.producers[blob].index
                 walk.spent[index], walk.stored[index] = walk.spent.get(index, 0) + result.ms, result
         if detail is not None:
-            if len(seen := activities(events, pipelines_of(self._net.loading))) != len(orders):
+            if len(seen := activities(events, pipelines_of(self._net.loading))[-len(orders) :]) != len(orders):
                 raise Garbled
             walk.traced += [Traced(*x[:2], result.ms, y) for x, result, y in zip(orders, results, seen, strict=True)]
 
@@ -298,6 +305,10 @@ class NcnnRunner(Runner):
 
     def stream(self, inputs: Blobs) -> Iterator[tuple[Layer, Blobs]]:
         self._revive()
+        # A device sends the next layer's outputs while the caller measures these.
+        return prefetched(self._stream(inputs), self._prefetcher) if self.remote else self._stream(inputs)
+
+    def _stream(self, inputs: Blobs) -> Generator[tuple[Layer, Blobs], None, None]:
         values, done_with, extractor = dict(inputs), last_reads(self.layers), next(self._extractors)
         orders: list[Order] = [(Act.BEGIN, "", None)]
         gathered = 0.0
@@ -331,7 +342,7 @@ class NcnnRunner(Runner):
         if (outputs := self._on_the_host(layer, given)) is not None:
             return outputs
         self._revive()
-        return self._fetch([(Act.BEGIN, "", None), *self._giving(given)], layer, given, 0, (Act.END, "", None))
+        return self._fetch([(Act.BEGIN, "", None), *self._giving(given)], layer, given, _ALONE)
 
     def _on_the_host(self, layer: Layer, known: Blobs) -> dict[str, Array] | None:
         """The outputs of a layer that ncnn need not be asked for; None for any other layer."""
@@ -355,22 +366,28 @@ class NcnnRunner(Runner):
             if blob in self._numbers and array.size
         ]
 
-    def _fetch(self, first: list[Order], layer: Layer, known: Blobs, extractor: int, *last: Order) -> dict[str, Array]:
-        """A layer's outputs, in one request that also carries out the orders `first` and `last`."""
+    def _fetch(self, first: list[Order], layer: Layer, known: Blobs, extractor: int) -> dict[str, Array]:
+        """Returns a layer's outputs, from one request that begins with the orders `first`."""
         plain, is_split = plain_caches(layer, known) if hides_caches(layer) else {}, layer.type == "Split"
         blobs = layer.outputs[:1] if is_split else [blob for blob in layer.outputs if blob not in plain]
-        results = self._perform([*first, *((Act.FETCH, blob, None) for blob in blobs), *last], extractor)[1]
+        orders: list[Order] = [*first, *((Act.FETCH, blob, None) for blob in blobs)]
+        if extractor == _ALONE:
+            orders.append((Act.END, "", None))
+        results = self._perform(orders, extractor, keeps=extractor == _ALONE)[1]
         fetched = {blob: self._value(blob, x) for blob, x in zip(blobs, results[len(first) :], strict=False)}
         return dict.fromkeys(layer.outputs, fetched[blobs[0]]) if is_split else fetched | plain
 
     def _perform(
-        self, orders: Sequence[Order], extractor: int = 0, detail: Detail | None = None
+        self, orders: Sequence[Order], extractor: int = 0, detail: Detail | None = None, keeps: bool = False
     ) -> tuple[float, list[Result], list[Event]]:
-        """BEGIN takes "light" for light mode. Without it, an extractor frees nothing."""
+        """Carries out `orders`. If it `keeps`, a device holds on to the values that it is given, for the next runner.
+
+        BEGIN takes "light" for light mode. Without it, an extractor frees nothing.
+        """
         path = self._model.path
         actions = [Action(act, bool(x) if act <= Act.END else self._number(x), value) for act, x, value in orders]
         try:
-            elapsed, results, events = self._net.traced_run(actions, extractor, detail)
+            elapsed, results, events = self._net.run(actions, extractor, detail, keeps)
         except Crash as crash:
             raise Crash(f"{path}: {crash}") from None
         if results and results[-1].status:
@@ -413,4 +430,5 @@ class NcnnRunner(Runner):
         return sensors(self._net.link, self._config.cores).cool_down(seconds) if self.remote else 0
 
     def close(self) -> None:
+        self._prefetcher.shutdown()  # or its last request might reach the next net in this slot
         self._net.close()

@@ -37,6 +37,7 @@ static struct {
   Buffer integers, bytes;
 } request, reply;
 static Slot slots[NETS];
+static Buffer kept;  // of Values for all nets, by negative keys
 static int output;
 static struct {
   _Bool is_used, is_open;
@@ -137,8 +138,13 @@ static void put_value(void* mat) {
 }
 
 static void** held(Slot* slot, int64_t blob) {
-  EACH(Value, value, slot->held) if (value->blob == blob) return &value->mat;
-  Value* added = grow(&slot->held, sizeof(Value));
+  Buffer* values = blob < 0 ? &kept : &slot->held;
+  Value* added = NULL;
+  EACH(Value, value, *values) {
+    if (value->blob == blob) return &value->mat;
+    if (!value->mat) added = value;
+  }
+  if (!added) added = grow(values, sizeof(Value));
   added->blob = blob, added->mat = NULL;
   return &added->mat;
 }
@@ -170,9 +176,8 @@ static const char* act(Slot* slot, void** extractor, const Action* action, Resul
   void* mat = NULL;
   if (action->kind < BEGIN || action->kind > FETCH) return "no such action";
   if (action->kind > HOLD && !*extractor) return "no extractor in this slot";
-  if (action->kind == GIVE && !action->dims)
-    mat = ncnn.mat_create();
-  else if ((action->kind == HOLD || action->kind == GIVE) && !(mat = take_value(action, left)))
+  if (action->kind == GIVE && !action->dims) mat = ncnn.mat_create();
+  if ((action->kind == HOLD || action->kind == GIVE) && action->dims && !(mat = take_value(action, left)))
     return "a value does not fit";
   switch (action->kind) {
     case BEGIN:
@@ -186,7 +191,7 @@ static const char* act(Slot* slot, void** extractor, const Action* action, Resul
       replace(held(slot, action->blob), mat, ncnn.mat_destroy);
       break;
     case FEED:
-      if (!(mat = *held(slot, action->blob))) return "no value is held for this blob";
+      if (!(mat = *held(slot, action->w < 0 ? action->w : action->blob))) return "no value is held for this blob";
       mat = ncnn.mat_clone(mat, NULL);
       __attribute__((fallthrough));
     case GIVE:
