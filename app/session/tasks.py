@@ -135,9 +135,9 @@ def devices(progress: Progress = silent) -> list[Device]:
 
 
 def devices_on(config: Config, progress: Progress = silent) -> list[Device]:
-    from ...engine.runners.registry import engine
+    from ...engine.runners.registry import devices_for
 
-    return engine(config.engine).devices_on(config.on, progress)
+    return devices_for(config, progress)
 
 
 def places(progress: Progress = silent) -> list[Place]:

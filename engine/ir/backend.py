@@ -32,6 +32,7 @@ class Device:
     emulated: bool = False  # it gives another machine's values, but not its times
     on: str = LOCAL  # where it is
     cores: int = 0  # of a device other than this machine
+    version: int | None = None  # the value of the key `version` that chooses it
 
     def require(self, config: Config) -> None:
         for key, value in config.settings().items():

@@ -374,6 +374,7 @@ class Run:
     nonfinite: bool = False  # its outputs hold NaN or infinity, on some input
     marginal: int = 0  # answers that rounding has tipped, which the metrics count as kept
     value_range: tuple[float, float] | None = None  # black and white, for the task "image"
+    ncnn_version: str = ""  # of the real ncnn that ran, as it names itself
     shaders_ms: float | None = None  # the part of `load_ms` in which the GPU's driver compiled ncnn's shaders
     unclocked: str = ""  # why its layers have no times, if they have none
 

@@ -29,8 +29,8 @@ class Engine(ABC):
     def devices(self) -> list[Device]:
         """The best first; none if the engine cannot run here."""
 
-    def devices_on(self, on: str, progress: Progress = silent) -> list[Device]:
-        """Those of a value of the key `on`, which it connects to. Raises `Unavailable` if there is none."""
+    def devices_on(self, on: str, progress: Progress = silent, version: int | None = None) -> list[Device]:
+        """Returns those for the keys `on` and `version`, and connects to them. Raises `Unavailable` if there is none."""
         if not (found := self.devices()):
             raise Unavailable(self.why_unavailable())
         return found
@@ -83,8 +83,8 @@ class _Ncnn(Engine):
         except Unavailable:
             return []
 
-    def devices_on(self, on: str, progress: Progress = silent) -> list[Device]:
-        return ncnn_devices(self.traits.on_gpu, on, progress)
+    def devices_on(self, on: str, progress: Progress = silent, version: int | None = None) -> list[Device]:
+        return ncnn_devices(self.traits.on_gpu, on, progress, version)
 
     def prepare(self, request: Request, progress: Progress) -> Runner:
         return NcnnRunner(request, progress)
@@ -108,6 +108,11 @@ def register(new: Engine) -> None:
 
 def engine(name: str) -> Engine:
     return _REGISTRY[name]
+
+
+def devices_for(config: Config, progress: Progress = silent) -> list[Device]:
+    """Returns the devices of a configuration's engine, place and version. Raises `Unavailable` if there is none."""
+    return engine(config.engine).devices_on(config.on, progress, config.version)
 
 
 def prepare(

@@ -11,7 +11,7 @@ from ..model.graph import Model
 from ..model.shapes import fits
 from ..model.spec import InputSpec
 from ..runners.ncnn.masks import may_use_winograd
-from ..runners.registry import engine
+from ..runners.registry import devices_for, engine
 from ..runners.runner import Blobs, shapes_of
 from ..support.errors import InputError
 from ..support.progress import Progress, silent
@@ -29,7 +29,7 @@ def configs_to_try(model: Model, places: Sequence[Config] = (), progress: Progre
     """
     ranked: list[tuple[int, Config]] = []
     for place in places or (Config(CPU.name), Config(VULKAN.name)):
-        found = engine(place.engine).devices_on(place.on, progress) if places else engine(place.engine).devices()
+        found = devices_for(place, progress) if places else engine(place.engine).devices()
         for device in [device for device in found if not device.software] or found[:1]:
             ranked += _combinations(model, device, named=len(found) > 1)
         if place.on != LOCAL and not place.on_gpu:
@@ -40,7 +40,7 @@ def configs_to_try(model: Model, places: Sequence[Config] = (), progress: Progre
 
 
 def _combinations(model: Model, device: Device, named: bool) -> Iterator[tuple[int, Config]]:
-    plain = Config(device.engine, device=device.index if named else None, on=device.on)
+    plain = Config(device.engine, device=device.index if named else None, on=device.on, version=device.version)
     plain = replace(plain, fuse="on") if plain.traits.has("fuse") else plain
     for config in [plain, *_variants(model, device, plain, "precision")]:
         yield 0, config

@@ -12,7 +12,7 @@ from ..ops import OPS
 from ..results.run import Opinion, Run
 from ..runners.ncnn.link import Unreachable
 from ..runners.ncnn.options import counterpart
-from ..runners.registry import engine
+from ..runners.registry import devices_for, engine
 from ..support.errors import EngineError, Error
 from ..support.progress import Progress, silent
 from .candidate import Candidate
@@ -22,7 +22,7 @@ from .study import Study
 def why_not_here(config: Config) -> str:
     """Says why this machine cannot run a configuration of ncnn, if it cannot."""
     try:
-        devices = engine(config.engine).devices_on(LOCAL)
+        devices = devices_for(replace(config, on=LOCAL))
     except (Unreachable, EngineError):
         return ""  # it is installed and dies, which running it will report
     except Unavailable as reason:
@@ -61,12 +61,12 @@ def _mimicking(config: Config) -> Config:
         return config
     near = counterpart(config)
     device = None if config.traits.is_ncnn else config.device
-    return replace(near, engine=(VULKAN if config.on_gpu else CPU).name, device=device, mimic="on")
+    return replace(near, engine=(VULKAN if config.on_gpu else CPU).name, device=device, mimic="on", version=None)
 
 
 def version_of(config: Config) -> str:
     """Returns the version of the real ncnn behind a configuration. It is empty for our own engines."""
-    return engine(config.engine).devices_on(config.on)[0].details["ncnn"] if config.traits.is_ncnn else ""
+    return devices_for(config)[0].details["ncnn"] if config.traits.is_ncnn else ""
 
 
 def needs_opinion(config: Config, baseline: Config) -> bool:

@@ -90,8 +90,8 @@ class Probes:
             self._time_without_winograd(candidate, run, inputs)
         with suppress(Error, MemoryError):
             if config.on_gpu and not run.emulated and self.allows("when the GPU overtakes the CPU", cpu_ms(run, _RUNS)):
-                on_cpu = replace(candidate, config=Config(config.fallback().engine, fuse=config.fuse, on=config.on))
-                with on_cpu.prepare(inputs, timed=True) as runner:
+                on_cpu = Config(config.fallback().engine, fuse=config.fuse, on=config.on, version=config.version)
+                with replace(candidate, config=on_cpu).prepare(inputs, timed=True) as runner:
                     (theirs,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
                 own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
                 self.rival = Rival(runner.load_ms + theirs.first_run_ms, theirs, own)

@@ -103,7 +103,9 @@ class Study(ExitStack):
             device=runner.device.name,
             software=runner.device.software,
             emulated=runner.emulated,
+            ncnn_version=runner.device.details.get("ncnn", ""),
             load_ms=runner.load_ms,
+            shaders_ms=runner.shaders_ms,
             first_run_ms=runner.timed(inputs),
             contents=workload.session.contents([*workload.files, *self.baseline.files]),
         )

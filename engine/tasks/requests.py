@@ -149,9 +149,9 @@ def configs_and_optional(texts: Sequence[str]) -> tuple[list[Config], list[Confi
 
 
 def configs_and_places(texts: Sequence[str]) -> tuple[list[Config], list[Config]]:
-    """Parses what a sweep is to try. An engine with no key but `on` is a place, which stands for its combinations."""
+    """Parses what a sweep is to try. An engine with only `on` or `version` is a place: all its combinations."""
     configs, places = list[Config](), list[Config]()
     for text in texts:
-        is_place = all(pair.partition("=")[0].strip() == "on" for pair in text.split(",")[1:])
+        is_place = all(pair.partition("=")[0].strip() in ("on", "version") for pair in text.split(",")[1:])
         (places if is_place else configs).extend(Config.alternatives(text))
     return configs, places

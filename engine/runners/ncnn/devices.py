@@ -18,7 +18,9 @@ from .tracer.installing import why_untraced
 _SOFTWARE = 3  # of `GpuInfo.type`
 _MOST_GPUS = 16
 _PROBE = b"7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y\n"
-_DROPPED = {"storage=image": "use_image_storage", "pack=8": "use_shader_pack8"}
+DROPPED = {"storage=image": "use_image_storage", "pack=8": "use_shader_pack8"}
+"""The settings that ncnn has dropped from Vulkan, with their fields of `ncnn::Option`."""
+
 _GPU_NEEDS = {
     "fp16p": ("use_fp16_packed",),
     "fp16s": ("use_fp16_storage",),
@@ -76,7 +78,8 @@ def _device(link: Link, engine: str, index: int, name: str, lacks: dict[str, str
     name = f"ncnn {link.version} on {name}{', software driver' * software}{', emulated' * link.emulated}"
     lacks = _without_switches(link, Config(engine), index) | lacks
     details, cores = {"ncnn": link.version}, link.cores["all"] if link.remote else 0
-    return Device(engine, index, name, software, details, lacks, link.emulated, link.transport.on, cores)
+    on, version = link.transport.on, link.transport.version
+    return Device(engine, index, name, software, details, lacks, link.emulated, on, cores, version)
 
 
 def _without_switches(link: Link, plain: Config, index: int) -> dict[str, str]:
@@ -134,7 +137,7 @@ def _why_dropped(link: Link) -> str:
 
 def _gpu(link: Link, index: int, name: str, software: bool) -> Device:
     lacks = {f"pack={n}": "ncnn packs by 4 on Vulkan" for n in OPTIONS["pack"].values if n not in ("auto", "4", "8")}
-    for setting, option in _DROPPED.items():
+    for setting, option in DROPPED.items():
         with closing(Net(link, Config.parse(f"{NCNN_VULKAN.name},{setting}"), index)) as net:
             net.load_graph(_PROBE)
             if (value := net.option(option)) is None:

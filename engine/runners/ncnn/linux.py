@@ -68,13 +68,13 @@ class Local(Command):
     def __init__(self, version: int | None = None) -> None:
         self._release = versions.folder_of(version) if version else None
         super().__init__(LOCAL, [sys.executable, "-P", str(_AGENT)])
-        self.label = "ncnn's process"
+        self.label, self.version = "ncnn's process", version
         if not self._release and find_spec("ncnn") is None:
             raise Unavailable("The ncnn package is not installed. Add it with: pip install ncnn")
 
     @property
     def identity(self) -> Hashable:
-        return self.on, self._release
+        return self.on, self.version, self._release
 
     def start(self) -> Channel:
         return Channel(self.command(str(self._release or "")), CONNECT_SECONDS, may_prompt=False)

@@ -145,7 +145,9 @@ class NcnnRunner(Runner):
                 flops=self._inference.flops.get(layer.index),
             ).shaped(shapes)
             if layer.index in self._foreign:
-                note = "ncnn has no such layer type" + "; computed here, and left out of the time" * self.remote
+                note = "ncnn has no such layer type"
+                if self.remote:
+                    note += "; computed here, and left out of the time"
                 row = replace(row, engine="reference", kernel="numpy", precision="fp32", note=note)
             elif self._config.on_gpu and layer.type != "Input":
                 if layer.index in self._off_vulkan:
@@ -168,13 +170,20 @@ class NcnnRunner(Runner):
         return walk.total_ms
 
     def prepare_clocks(self, inputs: Blobs) -> None:
-        """On Vulkan, learns each layer's dispatches from a survey, and the rows from one clocked run."""
+        """On Vulkan, finds the rows and their dispatches. If that fails, `unclocked` says why."""
         if not self._config.on_gpu or self._clocks or self.unclocked:
             return
         self._hold(inputs)
         if not self._net.is_traced:
             self.unclocked = why_untraced(self._net.link)
             return
+        try:
+            self._survey(inputs)
+        except EngineError as error:  # asking for each blob takes paths through ncnn that a whole run does not
+            self.unclocked = f"running the layers one by one failed. {str(error).rstrip('.')}"
+
+    def _survey(self, inputs: Blobs) -> None:
+        """Learns each layer's dispatches from a run that stops after each, and the rows from one clocked run."""
         fed = (layer.index for layer in self.layers if layer.type == "Input")
         clocks = GpuClocks(self._model, self.layers, self.blobs, {*fed, *self._foreign, *self._off_vulkan})
         each = {layer.index for layer in self.layers} - self._hidden
@@ -183,7 +192,7 @@ class NcnnRunner(Runner):
         clocked = self._walk(inputs, _Route(clocks.order, Act.FINISH, clocks.on_host, Detail.TIMESTAMPS))
         self.unclocked = why_not_credible(clocked.traced)
         if not self.unclocked:
-            self._clocks, self.steps = clocks, tuple(clocks.rows(self.steps, clocked.traced, self._config.engine))
+            self._clocks, self.steps = clocks, tuple(clocks.rows(self.steps, clocked.traced, self._config))
 
     def _hold(self, inputs: Blobs) -> None:
         """Gives the agent those inputs that it does not have."""

@@ -40,6 +40,7 @@ class Launch:
 
 class Transport(ABC):
     folder = '"${XDG_CACHE_HOME:-$HOME/.cache}"/layerscope/device'  # as a word of the device's shell
+    version: int | None = None  # of ncnn, if the configuration has chosen one
 
     def __init__(self, on: str) -> None:
         self.on = self.label = on

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....config import Config
 from ....ir.timestamps import are_credible
 from ....model.graph import Layer, Model
 from ....results.run import RECORDING, SETUP, UNPLACED, WAITING, Kind, Step
@@ -16,11 +17,12 @@ from .events import Activity, Command
 from .placing import Surveyed, place
 
 _NOTES = {
-    SETUP: "the host makes and frees the extractor, and each extraction's command buffer",
+    SETUP: "the host makes and frees the extractor and its command buffers, and unpacks the outputs",
     RECORDING: "the host allocates blobs and records the layers' commands",
     WAITING: "the host submits and waits, beyond the time that the GPU works",
     UNPLACED: "GPU work that could not be tied to a layer",
 }
+_FELL_BACK = "ncnn falls back to the CPU at this size"
 
 Key = tuple[Kind, int | str | None]
 """A row: its kind, and its layer's index or else its name."""
@@ -78,9 +80,9 @@ class GpuClocks:
                 self._inseparable.add(layer.index)
             self._survey += [Surveyed(x, layer.index if is_alone else None) for x in commands.get(layer.index, ())]
 
-    def rows(self, layer_rows: Iterable[Step], run: Sequence[Traced], engine: str) -> Iterator[Step]:
+    def rows(self, layer_rows: Iterable[Step], run: Sequence[Traced], config: Config) -> Iterator[Step]:
         """Yields the layers' rows among those for the other work of a clocked run."""
-        tally = self._tally(run)
+        tally, engine = self._tally(run), config.engine
 
         def row_for(key: Key, layer: Layer, blobs: Iterable[str] = (), note: str = "") -> list[Step]:
             named = Step(kind=key[0], layer_index=layer.index, layer=layer.name, engine=engine, note=note)
@@ -91,6 +93,8 @@ class GpuClocks:
             index = layer.index
             download = row_for((Kind.DOWNLOAD, index), layer, tally.downloaded[index])
             if index in self.on_host:
+                if row.engine == engine and layer.type != "Input":  # only the survey has shown it
+                    row = replace(row, engine=config.fallback().engine, precision="", storage="", note=_FELL_BACK)
                 yield from (*download, row)
                 continue
             yield from row_for((Kind.UPLOAD, index), layer, filter(self._is_on_host, layer.inputs))
