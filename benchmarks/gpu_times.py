@@ -26,12 +26,23 @@ from layerscope.engine.runners.ncnn import link
 from layerscope.engine.runners.ncnn.protocol import Code
 from layerscope.engine.runners.ncnn.transport import Transport
 from layerscope.engine.runners.registry import prepare
+from layerscope.engine.runners.runner import Blobs, Runner
+
+SETTLING_MS = 25
 
 
 def untraced(transport: Transport) -> link.Link:
     agent = link.Link(transport)
     agent.known[Code.TRACER] = "it was left out"
     return agent
+
+
+def settled_ms(runner: Runner, inputs: Blobs, row: np.ndarray | None = None) -> float:
+    """Times one run after some others, since a GPU is slow to turn from one process to another."""
+    spent_ms = 0.0
+    while spent_ms < SETTLING_MS:
+        spent_ms += runner.timed(inputs, row)
+    return runner.timed(inputs, row)
 
 
 def shares_apart(steps: tuple[Step, ...], medians: np.ndarray, log: str) -> str:
@@ -68,9 +79,7 @@ def compare(argument: str, config: Config, others: list[link.Link], turns: int, 
             peer.timed(inputs)
         log.write_bytes(b"")
         for row in rows:
-            # Each runs twice, since a GPU is slow to turn from one process to another.
-            clocked = [ours.timed(inputs, row) for _ in range(2)][1]
-            totals.append([clocked, *([runner.timed(inputs) for _ in range(2)][1] for runner in runners)])
+            totals.append([settled_ms(ours, inputs, row), *(settled_ms(runner, inputs) for runner in runners)])
     (clocked, unclocked, *_), medians = np.median(totals, axis=0), np.median(rows, axis=0)
     host = sum(ms for x, ms in zip(ours.steps, medians, strict=True) if x.layer in (SETUP, RECORDING, WAITING))
     cells = [

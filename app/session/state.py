@@ -43,6 +43,7 @@ class State(QObject):
         self.selected: int | None = None  # an index into `model.layers`
         self.devices: tuple[Device, ...] = ()
         self.places: tuple[Place, ...] = ()
+        self.versions: tuple[int, ...] = ()  # the releases of ncnn that the user has added
         self.chosen_places = {LOCAL}  # by the user; no job connects to any other, even if a report names it
         self.unsaved = False
         self.main_lane = Lane(worker, self, self.chosen_places, newest_only=False)
@@ -142,6 +143,11 @@ class State(QObject):
     def set_places(self, places: Iterable[Place]) -> None:
         if (found := tuple(places)) != self.places:
             self.places = found
+            self.devices_changed.emit()
+
+    def set_versions(self, versions: Iterable[int]) -> None:
+        if (found := tuple(versions)) != self.versions:
+            self.versions = found
             self.devices_changed.emit()
 
     def close(self) -> None:

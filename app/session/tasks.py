@@ -16,6 +16,7 @@ from ...engine.model.spec import Spec
 from ...engine.results.report import Report
 from ...engine.results.run import ModelInfo, Run
 from ...engine.runners.ncnn import places as ncnn_places
+from ...engine.runners.ncnn import versions as ncnn_versions
 from ...engine.runners.ncnn.transport import Place
 from ...engine.samples import write_sample
 from ...engine.support.progress import Progress, silent
@@ -142,6 +143,16 @@ def devices_on(config: Config, progress: Progress = silent) -> list[Device]:
 
 def places(progress: Progress = silent) -> list[Place]:
     return ncnn_places.places()
+
+
+def versions(progress: Progress = silent) -> list[int]:
+    return ncnn_versions.added()
+
+
+def add_version(version: int, progress: Progress = silent) -> list[int]:
+    """Downloads a release of ncnn, and returns all that have been added."""
+    ncnn_versions.add(version, progress)
+    return ncnn_versions.added()
 
 
 def unavailable(progress: Progress = silent) -> dict[str, str]:

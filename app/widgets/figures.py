@@ -107,6 +107,8 @@ def distinctions(run: Run, others: Iterable[Run]) -> list[str]:
 def step_title(step: Step) -> str:
     if step.kind is Kind.LAYER:
         return printable(step.layer)
+    if step.kind is Kind.OTHER:  # such as the host's recording, or the remainder
+        return printable(step.layer.capitalize())
     return printable(f"{BETWEEN_LAYERS[step.kind]} of {step.output}" if step.output else BETWEEN_LAYERS[step.kind])
 
 

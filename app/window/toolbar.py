@@ -12,7 +12,8 @@ from PySide6.QtWidgets import QFrame, QLayout, QMenu, QWidget, QWidgetAction
 from ...engine.config import OPTIONS
 from ...engine.model.spec import InputSpec, specs_by_blob
 from ...engine.support.errors import InputError
-from ..session.choices import device_of, elsewhere, why_not_option, why_not_value
+from ..session.choices import device_of, elsewhere, engine_title, why_not_option, why_not_value
+from ..session.devices import offer_older_ncnn
 from ..session.session import Session
 from ..widgets.controls import button, column, form, frame, icon, label, literal, menu_button, row, set_role
 from ..widgets.figures import printable, set_size_text, shape_text
@@ -22,7 +23,7 @@ from .choice_box import REMARK, ChoiceBox
 from .limit_box import LimitBox
 from .run_on import RunOn
 
-_IN_RUN_ON = ("device", "on")
+_IN_RUN_ON = ("device", "on", "version")
 _IN_THE_BAR = ("precision", "pack", "storage")
 _WIDEST_MODEL, _WIDEST_INPUT = 120, 160
 _NARROWEST_DEVICE, _WIDEST_DEVICE = 150, 330
@@ -84,10 +85,12 @@ class Toolbar(QFrame):
     def _choose(self, key: str, position: int) -> None:
         session, value = self.session, self.boxes[key].values[position]
         change: dict[str, Any] = {key: value}
-        moved = elsewhere(session.config, session.state.devices, key, value)
+        moved, was_ncnn = elsewhere(session.config, session.state.devices, key, value), session.config.traits.is_ncnn
         session.choose(moved or replace(session.config, **change))
         if moved:
-            session.state.notified.emit(f"Run on is now {moved.engine}, which has {key}={value}.")
+            session.state.notified.emit(f"Run on is now {engine_title(moved)}, which has {key}={value}.")
+        if moved and was_ncnn:
+            offer_older_ncnn(session, f"{key}={value}")
         session.rerun()
 
     def _show_config(self) -> None:
@@ -100,7 +103,7 @@ class Toolbar(QFrame):
             why = {value: refusal or why_not_value(config, devices, key, value) for _, value in values}
             box.offer([(text, x, "" if x in moves or x == current else why[x]) for text, x in values], current)
             for value, moved in moves.items():
-                box.setItemData(box.values.index(value), f"switches to {moved.engine}", REMARK)
+                box.setItemData(box.values.index(value), f"switches to {engine_title(moved)}", REMARK)
             box.setEnabled(bool(moves) or not refusal)
             box.setToolTip(tooltip(refusal, OPTIONS[key].help))
         changed = [f"{key}={x}" for key, x in config.settings().items() if key not in (*_IN_RUN_ON, *_IN_THE_BAR)]

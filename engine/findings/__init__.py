@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..results.run import Finding, Importance, Run
-from . import accuracy, bad_input, conversion, device, half, int8, made_up, probes, results, speed
+from . import accuracy, bad_input, conversion, device, gpu, half, int8, made_up, probes, results, speed, versions
 from .evidence import Evidence
 
 
@@ -17,6 +17,7 @@ def explained(evidence: Evidence) -> Run:
     found += half.findings(evidence, blamed)
     for module in (int8, results, probes, speed, device):
         found += module.findings(evidence)
+    found = [versions.qualified(finding, evidence) for finding in (*found, *gpu.findings(evidence.run))]
     qualified = (made_up.qualified(finding, evidence) for finding in found)
     run = replace(evidence.run, findings=tuple(sorted(qualified, key=Finding.rank)))
     return conversion.restated(evidence.model, run, evidence.blobs, evidence.pairing) if evidence.pairing else run

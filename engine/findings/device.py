@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..results.run import Finding, Importance
-from .evidence import Evidence
+from ..results.run import UNPLACED, Finding, Importance, Kind
+from .evidence import Evidence, by_cost, cost_of
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -23,3 +23,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     if run.unclocked:
         text = f"Only the whole run is timed: {run.unclocked}."
         yield Finding("untimed", Importance.ORDINARY, text)
+    if unplaced := [step for step in run.steps if step.kind is Kind.OTHER and step.layer == UNPLACED]:
+        text = (
+            f"Some of the GPU's work could not be tied to a layer: {cost_of(unplaced)}. "
+            "The layers that it may belong to have no time."
+        )
+        yield Finding("unplaced", by_cost(unplaced), text)

@@ -43,8 +43,8 @@ def _crossings(evidence: Evidence) -> Finding | None:
     moves = [
         row
         for row in evidence.run.steps
-        if row.kind is not Kind.LAYER and row.output in model.producers
-        if (blob := source_of(model, row.output)) in made or (blob in moved and row.layer_index in served)
+        if row.kind is not Kind.LAYER
+        if not _sources(model, row).isdisjoint(made | moved if row.layer_index in served else made)
     ]
     if not traits.on_gpu and share_of(strays + moves) < _WORTH_MENTION:
         return None
@@ -54,6 +54,12 @@ def _crossings(evidence: Evidence) -> Finding | None:
     if step.time_ms is not None:
         text += f" {'With its transfers and conversions, that' if moves else 'That'} takes {cost_of(strays + moves)}."
     return Finding("crossing", by_cost(strays + moves), text, step.layer_index, saves_ms=_time_of(strays + moves))
+
+
+def _sources(model: Model, row: Step) -> set[str]:
+    """Returns the blobs that a transfer or a conversion moves, as they are named before any Split."""
+    blobs = [row.output] if row.output in model.producers else row.output.split(";")
+    return {source_of(model, blob) for blob in blobs if blob in model.producers}
 
 
 def _conversions(evidence: Evidence) -> Finding | None:

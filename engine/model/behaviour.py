@@ -23,6 +23,9 @@ from ..ops.reduction import Reduction, ReductionKind
 from .graph import Layer
 from .winograd import WINOGRADS, Winograd
 
+DESCRIBED_VERSION = "1.0.20261020"
+"""The ncnn whose source this table was read from."""
+
 
 class _Code(Enum):
     """What one engine's code for a layer does when fp16 is on."""

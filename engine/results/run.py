@@ -376,6 +376,7 @@ class Run:
     value_range: tuple[float, float] | None = None  # black and white, for the task "image"
     ncnn_version: str = ""  # of the real ncnn that ran, as it names itself
     shaders_ms: float | None = None  # the part of `load_ms` in which the GPU's driver compiled ncnn's shaders
+    dispatch_ms: float | None = None  # the GPU's time for one of ncnn's dispatches that has next to no work
     unclocked: str = ""  # why its layers have no times, if they have none
 
     def __repr__(self) -> str:

@@ -30,7 +30,7 @@ class Engine(ABC):
         """The best first; none if the engine cannot run here."""
 
     def devices_on(self, on: str, progress: Progress = silent, version: int | None = None) -> list[Device]:
-        """Returns those for the keys `on` and `version`, and connects to them. Raises `Unavailable` if there is none."""
+        """Connects, and returns those for the keys `on` and `version`. Raises `Unavailable` if there is none."""
         if not (found := self.devices()):
             raise Unavailable(self.why_unavailable())
         return found

@@ -48,8 +48,9 @@ class Runner(ABC):
     steps: tuple[Step, ...]  # without times and errors; a `layer` row for each of `layers`
     peak_bytes: int | None = None
     load_ms = 0.0
-    shaders_ms: float | None = None
-    unclocked = ""  # why its steps get no times, if they get none
+    shaders_ms: float | None = None  # this and the next two are as in `Run`
+    dispatch_ms: float | None = None
+    unclocked = ""
     watch: Callable[[Blobs], None] | None = None  # is given the outputs of `timed`, unless they stay on a device
     allocations: tuple[Allocation, ...] = ()
 

@@ -50,7 +50,7 @@ class Profiler:
             for entry, watch in zip(group, watches, strict=True):
                 runner = study.runner(entry)
                 entry.run = replace(entry.run, steps=_timed_rows(entry, runner), allocations=runner.allocations)
-                entry.run = replace(entry.run, unclocked=runner.unclocked)
+                entry.run = replace(entry.run, dispatch_ms=runner.dispatch_ms, unclocked=runner.unclocked)
                 timed(entry)
                 watch.complete(runner, inputs)
                 entry.keeps_fingerprints = True

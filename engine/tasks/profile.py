@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..findings import explained, speed
+from ..findings import explained, speed, versions
 from ..findings.evidence import Evidence
 from ..improve.optimizer import optimized
 from ..ir.backend import OutOfMemory
@@ -107,7 +107,7 @@ def _study(
             runs = short | runs
     if profiler.failures:  # the others have reached the caller as interim results
         raise profiler.failures[0]
-    return runs
+    return dict(zip(runs, versions.side_by_side(list(runs.values())), strict=True))
 
 
 def _with_progress(entries: Collection[Entry], progress: Progress) -> Iterator[tuple[Entry, Progress]]:

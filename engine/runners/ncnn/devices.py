@@ -11,16 +11,13 @@ from ...support.progress import Progress, silent
 from . import versions
 from .link import Link, connect
 from .net import Net
-from .options import ncnn_options
+from .options import DROPPED, ncnn_options
 from .protocol import Act, Action, Code, Status
 from .tracer.installing import why_untraced
 
 _SOFTWARE = 3  # of `GpuInfo.type`
 _MOST_GPUS = 16
 _PROBE = b"7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y\n"
-DROPPED = {"storage=image": "use_image_storage", "pack=8": "use_shader_pack8"}
-"""The settings that ncnn has dropped from Vulkan, with their fields of `ncnn::Option`."""
-
 _GPU_NEEDS = {
     "fp16p": ("use_fp16_packed",),
     "fp16s": ("use_fp16_storage",),

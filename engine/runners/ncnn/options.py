@@ -7,6 +7,9 @@ DELETED_BY_TOOLS = "ncnnoptimize and ncnn2int8 delete masks, so run them first a
 POWERSAVE = {"little": 1, "big": 2}
 """For `set_cpu_powersave`, by the key `cores`."""
 
+DROPPED = {"storage=image": "use_image_storage", "pack=8": "use_shader_pack8"}
+"""The settings that ncnn has dropped from Vulkan, with their fields of `ncnn::Option`."""
+
 _WINOGRADS = ("winograd23", "winograd43", "winograd63")
 
 

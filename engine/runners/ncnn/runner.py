@@ -28,6 +28,7 @@ from ...support.progress import Progress, silent
 from ..runner import Blobs, Request, Runner
 from .caches import Primers, hides_caches, plain_caches
 from .devices import device_for, has_layer
+from .dispatch import dispatch_ms
 from .files import files_of
 from .link import Crash, connect
 from .net import ON_VULKAN, TAKES_IMAGES, Net
@@ -192,6 +193,7 @@ class NcnnRunner(Runner):
         clocked = self._walk(inputs, _Route(clocks.order, Act.FINISH, clocks.on_host, Detail.TIMESTAMPS))
         self.unclocked = why_not_credible(clocked.traced)
         if not self.unclocked:
+            self.dispatch_ms = dispatch_ms(self._net.link, self.device.index)
             self._clocks, self.steps = clocks, tuple(clocks.rows(self.steps, clocked.traced, self._config))
 
     def _hold(self, inputs: Blobs) -> None:
