@@ -8,7 +8,7 @@ from layerscope.engine.runners.ncnn import places
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # ncnn's threads would spin against the other tests
 os.environ.setdefault("GALLIVM_PERF", "nopt")  # lavapipe then compiles in two thirds of the time
-pytest_plugins = ["phones", "replay"]
+pytest_plugins = ["phones", "releases", "replay"]
 
 
 @pytest.fixture(scope="session")

@@ -92,14 +92,15 @@ VALUES = {
     "on": "local adb adb:R58M12 ssh:pi@board my-board",
     "cores": "auto big little all",
     "mimic": "auto on off",
+    "version": "auto 20240820",
 }
 # Each engine's keys, and those of their values that it has never had.
 ENGINE_KEYS = {
     "cpu": ("precision pack conv weights fuse reuse mimic isa threads", "fp16p"),
     "vulkan": ("precision pack conv weights fuse reuse mimic storage device coopmat shared", "16 winograd63"),
     "reference": ("", ""),
-    "ncnn": ("precision pack conv threads on cores", "fp16p"),
-    "ncnn-vulkan": ("precision pack conv device on", "16 winograd63"),
+    "ncnn": ("precision pack conv threads on cores version", "fp16p"),
+    "ncnn-vulkan": ("precision pack conv device on storage version", "16 winograd63"),
 }
 
 

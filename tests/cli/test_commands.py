@@ -26,7 +26,7 @@ SPEC_FLAGS = "--weights --plugin --input --shape --mean --norm --bgr --bgr-for -
 SPEC_FLAGS += " --fit --antialias --task --decoder --range"
 PROMISED_FLAGS = {
     "open": f"{SPEC_FLAGS} --sample",
-    "devices": "--add --remove --library",
+    "devices": "--add --remove --library --ncnn",
     "info": f"{SPEC_FLAGS} --json -c --config",
     "diff": "--json --plugin",
     "run": f"{SPEC_FLAGS} -c --config --out",

@@ -79,13 +79,13 @@ def test_memory_is_that_of_the_model_whatever_ran_before(on, tmp_path):
     assert all(0.9 < peak(side) < 2.5 for side in (256, 128))
 
 
-def test_vulkan_has_the_total_and_the_blobs_and_says_what_it_lacks(board, branching):
+def test_vulkan_has_times_memory_and_blobs_through_sshd(board, branching):
     if not engine("ncnn-vulkan").devices():
         pytest.skip("ncnn finds no Vulkan device")
     run = asking.profile(branching, f"ncnn-vulkan,on={board}", "reference", runs=1)
-    assert all(row.rel_error < 1e-4 and row.time_ms is None for row in layer_rows(run).values())
-    assert run.total_ms > 0
-    assert {"untimed", "payoff"} <= topics(run)
+    assert all(row.rel_error < 1e-4 and row.time_ms >= 0 for row in layer_rows(run).values())
+    assert min(run.total_ms, run.peak_bytes, layer_rows(run)["a"].time_ms) > 0
+    assert "payoff" in topics(run)
 
 
 def test_a_custom_layer_is_computed_here_and_left_out_of_the_devices_time(on, tmp_path):

@@ -91,7 +91,7 @@ def test_rows_are_those_of_the_csv(model, tmp_path):
     with (tmp_path / "rows.csv").open(encoding="utf-8-sig") as file:
         written = list(csv.DictReader(file))
     assert [list(row) for row in report.rows()] == [list(row) for row in written]
-    assert list(written[0].items())[-1] == ("baseline", "cpu,pack=1")
+    assert written[0]["baseline"] == "cpu,pack=1"
 
 
 def test_photos_serve_as_inputs_by_their_paths(model, tmp_path):

@@ -25,7 +25,7 @@ from layerscope.engine.support.units import Unit
 PROMISED_COLUMNS = """run model config device step kind layer_index layer type output shape engine kernel precision pack
 storage time_ms time_min_ms time_p95_ms time_share flops gflops weight_bytes output_bytes workspace_bytes live_bytes
 max_abs_error rel_error local_rel_error cosine nonfinite note headroom underflow_share saturated_share
-int8_error emulated kernel_size stride input baseline""".split()  # noqa: SIM905
+int8_error emulated kernel_size stride input baseline dispatches""".split()  # noqa: SIM905
 NAMES = ["=1+1", "@SUM(A1)", "-2+3", "<img/src=x/onerror=alert(1)>", '卷积,"a"']
 
 

@@ -50,7 +50,7 @@ def check_every_blob(branching, monkeypatch, config, walk_bytes):
     rows = layer_rows(run).values()
     assert all(row.rel_error < 1e-4 and row.local_rel_error < 1e-4 for row in rows)
     assert layer_rows(run)["relu"].rel_error > layer_rows(run)["relu"].local_rel_error == 0
-    assert {row.time_ms is None for row in rows} == {config == "ncnn-vulkan"}
+    assert all(row.time_ms >= 0 for row in rows)
     assert min(run.load_ms, run.total_ms) > 0
 
 
