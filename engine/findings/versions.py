@@ -64,7 +64,7 @@ def _changes(old: Run, new: Run) -> Iterator[Finding]:
 def _values(old: Run, new: Run, pairs: _Pairs, between: str) -> Finding | None:
     """Both have their errors against one baseline, so their values lie at least as far apart as those do."""
     rounding = ROUNDING[number_format([Config.parse(new.config)], new.is_int8)]
-    distance = new.fingerprint.distances(old.fingerprint)[1] if new.fingerprint and old.fingerprint else None
+    distance = _output_distance(old, new)
     outputs = f" The outputs differ by about {format_error(distance)}." if distance else ""
     for before, after in pairs:
         if change := _change_of_error(before, after, rounding):
@@ -80,6 +80,18 @@ def _values(old: Run, new: Run, pairs: _Pairs, between: str) -> Finding | None:
         return Finding("version-values", Importance.ORDINARY, text, step.layer_index)
     change = f"changed only by rounding, about {format_error(distance)}" if distance else "did not change"
     return Finding("version-values", Importance.ORDINARY, f"{between}, the outputs {change}.")
+
+
+def _output_distance(old: Run, new: Run) -> float | None:
+    """Estimates how far the outputs lie apart, at worst over the inputs. None if equal ones would prove nothing."""
+    pairs = ((before.fingerprint, after.fingerprint) for before, after in zip(old.inputs, new.inputs, strict=False))
+    distances = (
+        after.outputs[blob].distance(sketch)
+        for before, after in pairs
+        if before and after and before.is_sound
+        for blob, sketch in before.outputs.items()
+    )
+    return max(distances, default=None)
 
 
 def _change_of_error(before: Step, after: Step, rounding: float) -> str:

@@ -17,7 +17,6 @@ import layerscope
 from layerscope.engine.runners.ncnn import link, protocol
 from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.runners.ncnn.protocol import MARK, header, read_reply, read_until
-from tests import asking
 
 NUMBERS = st.lists(st.integers(-(2**63), 2**63 - 1), max_size=20)
 EDGES = [0, 1, -1, 2, 3, 4, 5, 8, 255, 2**31 - 1, 2**31, 2**32, 2**62, 2**63 - 1, -(2**63)]

@@ -12,8 +12,8 @@ from layerscope.engine.findings import explained, gpu, versions
 from layerscope.engine.findings.evidence import Evidence
 from layerscope.engine.measure.step_times import with_times
 from layerscope.engine.model.behaviour import DESCRIBED_VERSION
-from layerscope.engine.results.fingerprint import Fingerprint
-from layerscope.engine.results.run import RECORDING, SETUP, WAITING, Importance, Kind, Step
+from layerscope.engine.results.fingerprint import Fingerprint, Sketch
+from layerscope.engine.results.run import RECORDING, SETUP, WAITING, Importance, InputResult, Kind, Step
 
 
 def layer(index, **fields):
@@ -71,10 +71,10 @@ def test_emulated_times_and_other_engines_get_none():
 
 def release(version, errors=(0, 0, 0), times_ms=(1, 1, 1), output=1.0, config="ncnn"):
     steps = [layer(index, rel_error=error, nonfinite=0) for index, error in enumerate(errors)]
-    fingerprint = Fingerprint.of({}, {"y": np.full(4, output)})
+    result = InputResult("photo", fingerprint=Fingerprint({}, {"y": Sketch.of(np.full(4, output))}))
     figures = {"steps": tuple(with_times(steps, [[ms] * 5 for ms in times_ms])), "samples_ms": (sum(times_ms),) * 5}
     name = f"{config},version={version}"
-    return point(name, sum(times_ms), ncnn_version=f"1.0.{version}", fingerprint=fingerprint, **figures)
+    return point(name, sum(times_ms), ncnn_version=f"1.0.{version}", inputs=(result,), **figures)
 
 
 def changes(**new):

@@ -253,7 +253,7 @@ def main() -> None:
     requests, output = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     output.write(b"\0layerscope\0")
-    sys.path[:0] = filter(None, sys.argv[1:])  # the folder of another release
+    sys.path[:0] = sys.argv[1:]  # the folder of another release
     try:
         import ncnn
     except ImportError as error:

@@ -77,7 +77,8 @@ class Local(Command):
         return self.on, self.version, self._release
 
     def start(self) -> Channel:
-        return Channel(self.command(str(self._release or "")), CONNECT_SECONDS, may_prompt=False)
+        command = self.command(str(self._release)) if self._release else list(self._words)
+        return Channel(command, CONNECT_SECONDS, may_prompt=False)
 
     def tracer(self, machine: str) -> Path:
         return shipped_tracer()
