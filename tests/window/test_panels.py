@@ -58,7 +58,7 @@ def test_every_option_has_a_control_and_each_refusal_a_reason(desk):
     desk.open()
     desk.session.unavailable["ncnn"] = "Install it."
     desk.state.set_devices([Device("cpu", 0, "Chip"), PLAIN_GPU])
-    assert set(OPTIONS) == {*desk.toolbar.boxes, "on", "device"}
+    assert set(OPTIONS) == {*desk.toolbar.boxes, "on", "device", "version"}
     assert not desk.toolbar.boxes["cores"].isEnabled()
     assert "only to vulkan" in desk.toolbar.boxes["storage"].toolTip()
     for key, text, reason in [("cores", "big", "only to ncnn"), ("engine", "ncnn", "Install it.")]:
