@@ -1,8 +1,7 @@
 """What changes from one version of ncnn to another, and which version a finding is true of."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from ..config import Config
 from ..judge.limits import ROUNDING, number_format
@@ -35,20 +34,16 @@ def qualified(finding: Finding, evidence: Evidence) -> Finding:
     return replace(finding, text=f"{finding.text} {caveat}")
 
 
-def side_by_side(runs: Sequence[Run]) -> list[Run]:
-    """Returns the runs of one study. Of those that differ only in ncnn's version, each says what the last changed."""
-    alike: dict[Config, list[int]] = {}
-    for place, run in enumerate(runs):
-        if run.ncnn_version:
-            alike.setdefault(replace(Config.parse(run.config), version=None), []).append(place)
-    result = list(runs)
-    for places in alike.values():
-        for earlier, later in pairwise(sorted(places, key=lambda place: runs[place].ncnn_version)):
-            old, new = runs[earlier], runs[later]
-            if old.ncnn_version != new.ncnn_version:
-                found = sorted((*_changes(old, new), *new.findings), key=Finding.rank)
-                result[later] = replace(new, findings=tuple(found))
-    return result
+def with_changes(run: Run, others: Iterable[Run]) -> Run:
+    """Adds what has changed since the next older version, if one of the study's `others` differs only in that."""
+    older = (x for x in others if "" < x.ncnn_version < run.ncnn_version and _any_version(x) == _any_version(run))
+    if old := max(older, key=lambda other: other.ncnn_version, default=None):
+        return replace(run, findings=tuple(sorted((*_changes(old, run), *run.findings), key=Finding.rank)))
+    return run
+
+
+def _any_version(run: Run) -> Config:
+    return replace(Config.parse(run.config), version=None)
 
 
 def _changes(old: Run, new: Run) -> Iterator[Finding]:

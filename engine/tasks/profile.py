@@ -94,7 +94,7 @@ def _study(
                 evidence = Evidence(
                     workload, entry.run, baseline.config, baseline.pairing, profiler.probes[entry], mergeable
                 )
-                runs[entries[entry]] = explained(evidence)
+                runs[entries[entry]] = versions.with_changes(explained(evidence), (x.run for x in entries))
                 if len(configs) > 1:
                     interim(entries[entry], runs[entries[entry]])
         except (MemoryError, OutOfMemory, TooLarge):
@@ -107,7 +107,7 @@ def _study(
             runs = short | runs
     if profiler.failures:  # the others have reached the caller as interim results
         raise profiler.failures[0]
-    return dict(zip(runs, versions.side_by_side(list(runs.values())), strict=True))
+    return runs
 
 
 def _with_progress(entries: Collection[Entry], progress: Progress) -> Iterator[tuple[Entry, Progress]]:

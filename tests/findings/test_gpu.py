@@ -78,7 +78,7 @@ def release(version, errors=(0, 0, 0), times_ms=(1, 1, 1), output=1.0, config="n
 
 
 def changes(**new):
-    _, run = versions.side_by_side([release(20240820), release(20250503, **new)])
+    run = versions.with_changes(release(20250503, **new), [release(20240820)])
     return {finding.topic: finding for finding in run.findings}
 
 
@@ -111,7 +111,9 @@ def test_the_first_and_the_largest_change_in_time_are_named():
 
 def test_only_runs_that_differ_in_nothing_else_are_compared():
     runs = [release(20250503), release(20240820, config="ncnn,pack=1"), release(20240102), release(20240102)]
-    assert [bool(run.findings) for run in versions.side_by_side(runs)] == [True, False, False, False]
+    assert [bool(versions.with_changes(run, runs).findings) for run in runs] == [True, False, False, False]
+    for finding in versions.with_changes(runs[0], [*runs, release(20230223)]).findings:
+        assert finding.text.startswith("From ncnn 1.0.20240102 to 1.0.20250503")
 
 
 @pytest.mark.parametrize(("ran", "has_caveat"), [("1.0.20240820", True), (DESCRIBED_VERSION, False), ("", False)])

@@ -11,7 +11,7 @@ from PySide6.QtGui import QColor, QResizeEvent
 
 from ....engine.results.comparison import Entry
 from ....engine.results.matrix import memory_of
-from ....engine.results.run import Kind, ModelInfo
+from ....engine.results.run import RECORDING, SETUP, UNPLACED, WAITING, Kind, ModelInfo
 from ....engine.support.units import Unit
 from ...session.state import State
 from ...widgets.controls import chooser, row
@@ -32,6 +32,7 @@ _KEY_AND_AXIS = 46  # pixels
 _NAMED_MEMBERS = 3
 _REMAINDER_EXPLAINED = "Time that lies in no step, such as waiting for the device."
 _UNGROUPED = {kind: f"({BETWEEN_LAYERS.get(kind, 'Not in this model').lower()})" for kind in Kind}
+_OF_NCNN = {name: f"({name})" for name in (SETUP, RECORDING, WAITING, UNPLACED)}
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,8 @@ class TotalsView(Panel):
                 group = step.type
             elif not by_type and layer is not None:
                 group = self._groups[layer]
+            elif step.kind is Kind.OTHER and step.layer in _OF_NCNN:
+                group = _OF_NCNN[step.layer]
             else:
                 group = _UNGROUPED[step.kind]
             yield group, layer, self._quantity.figure(step)
@@ -151,7 +154,7 @@ class TotalsView(Panel):
             colour = family_of(total.name).colour
         else:
             colour = palette.categorical(2)
-        is_leftover = len(total.groups) > 1 or total.name in _UNGROUPED.values()
+        is_leftover = len(total.groups) > 1 or total.name in (*_UNGROUPED.values(), *_OF_NCNN.values())
         return mix(colour, palette.surface, 0.5) if is_leftover else colour
 
     def _draw_bars(self) -> None:

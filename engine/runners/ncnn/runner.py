@@ -150,8 +150,10 @@ class NcnnRunner(Runner):
                 if self.remote:
                     note += "; computed here, and left out of the time"
                 row = replace(row, engine="reference", kernel="numpy", precision="fp32", note=note)
-            elif self._config.on_gpu and layer.type != "Input":
-                if layer.index in self._off_vulkan:
+            elif self._config.on_gpu:
+                if layer.type == "Input":
+                    row = replace(row, note="the host copies the input into a new Mat")
+                elif layer.index in self._off_vulkan:
                     row = replace(row, engine=self._config.fallback().engine, note="ncnn runs it on the CPU")
                 else:
                     storage = "buffer" if layer.index in self._hidden else self._config.storage
