@@ -147,3 +147,14 @@ def test_what_ncnn_has_dropped_runs_in_the_last_release_that_has_it(last_with_im
     assert layer_rows(run)["c"].storage == ("image" if setting == "storage=image" else "buffer")
     option = "use_image_storage" if setting == "storage=image" else "use_shader_pack8"
     assert f"net.opt.{option} = true;" in ncnn_settings(run.config, "c++")
+
+
+def test_a_layer_without_images_and_its_reader_are_left_unplaced(last_with_images, tmp_path):
+    prior = "PriorBox prior l,r>prior -23300=1,4.0 7=0 9=-233 10=-233 11=-233.0 12=-233.0 13=0.5"
+    lines = ["ReLU first x>first", "Split s first>l,r", prior, "AbsVal reader prior>reader", "TanH last reader>last"]
+    run = asking.profile(saved_model(tmp_path, noise((4, 6, 6)), *lines), f"{last_with_images},storage=image", runs=1)
+    rows = layer_rows(run)
+    assert run.output_error < 1e-5
+    assert rows["prior"].storage == "buffer"
+    assert [name for name, row in rows.items() if row.time_ms is None] == ["prior", "reader"]
+    assert "unplaced" in {finding.topic for finding in run.findings}

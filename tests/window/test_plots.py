@@ -223,6 +223,14 @@ def test_totals_by_type(qtbot, two_runs):
     assert [total.amount for total in view.totals] == [13000, 500]
 
 
+def test_totals_keep_the_hosts_work_apart_from_the_remainder(qtbot, state):
+    plain_run = run(forked())
+    others = [Step(kind=Kind.OTHER, layer=name, time_ms=ms) for name, ms in (("recording", 30), ("remainder", 20))]
+    state.add_runs([replace(plain_run, steps=(*plain_run.steps, *others))])
+    view = shown(qtbot, TotalsView(state))
+    assert [(total.name, total.amount) for total in view.totals[:2]] == [("(recording)", 30), ("(remainder)", 20)]
+
+
 def test_totals_by_name_count_a_conversion_to_the_part_that_it_serves(qtbot, state):
     info = forked()
     for index, name in {STEM: "body/stem", RIGHT: "body/pool", SUM: "head/sum"}.items():
