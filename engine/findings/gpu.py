@@ -19,8 +19,9 @@ def findings(run: Run) -> Iterator[Finding]:
     yield from filter(None, (host, _transfers(run), _small_layers(run, others[RECORDING]), _shaders(run)))
 
 
-def _importance(share: float) -> Importance:
-    return Importance.NOTABLE if share >= _NOTABLE else Importance.ORDINARY
+def _importance(share: float, run: Run) -> Importance:
+    """A software driver's shares say little of a GPU's, so they are no reason to change the model."""
+    return Importance.NOTABLE if share >= _NOTABLE and not run.software else Importance.ORDINARY
 
 
 def _dispatches(run: Run) -> int:
@@ -36,7 +37,7 @@ def _host(setup: Step, recording: Step, waiting: Step, run: Run) -> Finding | No
         f"up, {recording_time} recording {_dispatches(run):,} dispatches, and {waiting_time} submitting and waiting. "
         "Fewer layers, fewer outputs, or more work in each inference would lower that share."
     )
-    return Finding("host", _importance(share), text)
+    return Finding("host", _importance(share, run), text)
 
 
 def _transfers(run: Run) -> Finding | None:
@@ -48,7 +49,7 @@ def _transfers(run: Run) -> Finding | None:
         f"Uploads and downloads take {cost_of(steps)}. The costliest is the {step.kind} for {named(step)}, "
         f"at {format_time(step.time_ms or 0)}."
     )
-    return Finding("transfer", _importance(share), text, step.layer_index)
+    return Finding("transfer", _importance(share, run), text, step.layer_index)
 
 
 def _small_layers(run: Run, recording: Step) -> Finding | None:
@@ -70,7 +71,7 @@ def _small_layers(run: Run, recording: Step) -> Finding | None:
         f"A dispatch takes the host {format_time(record_ms)} to record, and the GPU {format_time(launch_ms)} even "
         f"without work. For these layers that is {format_time(overhead_ms)}, {share:.0%} of the run."
     )
-    return Finding("dispatch", _importance(share), text, step.layer_index, saves_ms=overhead_ms)
+    return Finding("dispatch", _importance(share, run), text, step.layer_index, saves_ms=overhead_ms)
 
 
 def _shaders(run: Run) -> Finding | None:

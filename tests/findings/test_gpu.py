@@ -40,6 +40,10 @@ def test_a_run_that_is_mostly_the_hosts_says_so():
     assert finding.importance is Importance.NOTABLE
 
 
+def test_on_a_software_driver_that_is_ordinary():
+    assert of_gpu(traced([3, 1], host_ms=(3, 2, 1), software=True))["host"].importance is Importance.ORDINARY
+
+
 def test_a_run_of_large_layers_gets_no_finding():
     assert not of_gpu(traced([30, 30, 30, 30], host_ms=(1, 1, 1), download_ms=1, dispatch_ms=0.01, shaders_ms=0.01))
 
