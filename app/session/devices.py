@@ -29,6 +29,20 @@ def find_devices(session: Session) -> None:
     state.ask("unavailable", tasks.unavailable, done=session.unavailable.update, failed=nothing)
     state.ask("devices", tasks.devices, done=found)
     find_places(state)
+    session.config_changed.connect(lambda: _find_devices_of_version(session))
+
+
+def _find_devices_of_version(session: Session) -> None:
+    """Learns what the chosen version of ncnn can do on both its engines, if that is not known."""
+    state, version = session.state, session.config.version
+
+    def found(devices: list[Device]) -> None:
+        if devices:
+            state.set_devices([*(x for x in state.devices if x.version != version), *devices])
+            session.choose(session.config)
+
+    if version and not any(device.version == version for device in state.devices):
+        state.ask("version", tasks.devices_of, version, done=found, failed=nothing)
 
 
 def find_places(state: State) -> None:

@@ -100,7 +100,8 @@ class Session(QObject):
         if not runs or runs[-1].info.is_heavy or runs[-1].time_ms * runs[-1].info.input_count > _QUICK_MS:
             return
         if state.main_lane.busy:
-            self._rerun_is_due = state.main_lane.is_running(Profile) or self.config.on != LOCAL
+            is_connecting = self.config.on != LOCAL or self.config.version is not None
+            self._rerun_is_due = state.main_lane.is_running(Profile) or is_connecting
         elif (runs[-1].config, self._last_baseline) != (str(self.config), self.baseline):
             self.run()
 

@@ -5,11 +5,12 @@ Arguments and results are plain data. The engine is imported only when a functio
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ...engine.config import ENGINES, Config
+from ...engine.config import ENGINES, Config, engines_with
 from ...engine.improve.outcome import Saved
-from ...engine.ir.backend import Device, Peaks
+from ...engine.ir.backend import Device, Peaks, Unavailable
 from ...engine.ir.tensor import Array, Shape
 from ...engine.model.changes import Diff
 from ...engine.model.spec import Spec
@@ -139,6 +140,15 @@ def devices_on(config: Config, progress: Progress = silent) -> list[Device]:
     from ...engine.runners.registry import devices_for
 
     return devices_for(config, progress)
+
+
+def devices_of(version: int, progress: Progress = silent) -> list[Device]:
+    """Returns the processors and GPUs of a release of ncnn; none if it has not been added."""
+    found = []
+    for name in engines_with("version"):
+        with suppress(Unavailable):
+            found += devices_on(Config(name, version=version))
+    return found
 
 
 def places(progress: Progress = silent) -> list[Place]:

@@ -73,7 +73,7 @@ def _variants(model: Model, device: Device, config: Config, key: str) -> Iterato
 
 def why_lacking(config: Config) -> str:
     """Says which of a configuration's values its engine or its device lacks. It is empty if there is none."""
-    devices = engine(config.engine).devices_on(config.on)
+    devices = devices_for(config)
     try:
         next((device for device in devices if device.index == config.device), devices[0]).require(config)
     except InputError as error:

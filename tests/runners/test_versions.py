@@ -136,6 +136,22 @@ def test_a_cure_is_verified_in_the_chosen_version(index, tmp_path):
     assert outcome.verification.startswith("Verified in ncnn 1.0.20240820")
 
 
+def test_alternatives_leave_out_what_each_version_lacks(last_with_images, case, tmp_path):
+    words = [
+        "-c",
+        f"{last_with_images}/auto,storage=buffer/image",
+        "--runs",
+        "1",
+        "--json",
+        str(tmp_path / "runs.json"),
+    ]
+    assert main(["profile", case.path, *words]) == 0
+    runs = layerscope.Report.from_json(tmp_path / "runs.json").runs
+    images = "ncnn-vulkan,storage=image,version=20250503"
+    assert [run.config for run in runs] == [last_with_images, images, "ncnn-vulkan"]
+    assert {"version-values", "version-time"} <= {finding.topic for finding in runs[-1].findings}
+
+
 @pytest.mark.parametrize("setting", ["storage=image", "pack=8"])
 def test_what_ncnn_has_dropped_runs_in_the_last_release_that_has_it(last_with_images, case, setting):
     with pytest.raises(layerscope.InputError, match=f"{setting} is not available.*last ncnn that has it is 20250503"):

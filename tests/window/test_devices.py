@@ -89,6 +89,7 @@ def own_workers(index, desk):
 
 @pytest.mark.usefixtures("own_workers")
 def test_a_version_fails_to_download_is_tried_again_and_runs(index, desk, monkeypatch):
+    need("ncnn-vulkan")
     desk.open()
     desk.choose(engine="cpu")
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("20240820", True))
@@ -99,6 +100,7 @@ def test_a_version_fails_to_download_is_tried_again_and_runs(index, desk, monkey
     index.publish(20240820)
     desk.click("Try again")
     assert desk.toolbar.run_on.currentText() == "Version 20240820 · ncnn"
+    assert {device.engine for device in desk.state.devices if device.version} == {"ncnn", "ncnn-vulkan"}
     assert desk.run().ncnn_version == "1.0.20240820"
     assert desk.run(on="This machine · ncnn").config == "ncnn"
 

@@ -69,7 +69,7 @@ class SweepView(Panel):
             request = Sweep(
                 spec,
                 configs=[config] if by_size else [],
-                places=[] if by_size else [Config(config.engine, on=config.on)],
+                places=[] if by_size else [Config(config.engine, on=config.on, version=config.version)],
                 baseline=self.session.baseline,
                 budget_s=self.budget.value(),
                 smaller=by_size,
