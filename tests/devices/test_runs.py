@@ -85,7 +85,7 @@ def test_vulkan_has_times_memory_and_blobs_through_sshd(board, branching):
     run = asking.profile(branching, f"ncnn-vulkan,on={board}", "reference", runs=1)
     assert all(row.rel_error < 1e-4 and row.time_ms >= 0 for row in layer_rows(run).values())
     assert min(run.total_ms, run.peak_bytes, layer_rows(run)["a"].time_ms) > 0
-    assert "payoff" in topics(run)
+    assert "untimed" not in topics(run)
 
 
 def test_a_custom_layer_is_computed_here_and_left_out_of_the_devices_time(on, tmp_path):
