@@ -83,7 +83,7 @@ def _output_distance(old: Run, new: Run) -> float | None:
     distances = (
         after.outputs[blob].distance(sketch)
         for before, after in pairs
-        if before and after and before.is_sound
+        if before and after and before.is_usable
         for blob, sketch in before.outputs.items()
     )
     return max(distances, default=None)
