@@ -143,7 +143,7 @@ class Commands:
         runs: dict[int, Run] = {}
 
         def found_so_far(place: int, run: Run) -> None:
-            if place not in runs and not run.imported:
+            if place not in runs and not run.imported and (len(configs) == 1 or run.info.is_heavy):
                 tell_times(run)
             runs[place] = run
 

@@ -38,6 +38,7 @@ def tell_times(run: Run) -> None:
 def print_runs(runs: Sequence[Run], every_step: bool, advice: str = "") -> None:
     """Prints each run's findings. The layers of several runs share one table, unless they are logs."""
     is_matrix = len(runs) > 1 and not all(run.imported for run in runs)
+    said: set[tuple[str, int | None]] = set()  # advice on speed is given once, though it holds for several runs
     for number, run in enumerate(runs, 1):
         seeded = "" if run.info.weights_path else " (seeded weights)"
         say(f"Run {number}: {run.model}{seeded}, {run.config} on {run.device}", "bold")
@@ -52,8 +53,10 @@ def print_runs(runs: Sequence[Run], every_step: bool, advice: str = "") -> None:
         if run.disturbance:
             say(f"{run.disturbance}.", "yellow")
         for finding in run.findings:
-            if every_step or not is_matrix or finding.importance is not Importance.ORDINARY:
+            is_repeated = finding.saves_ms is not None and (finding.topic, finding.layer_index) in said
+            if every_step or not is_matrix or not (is_repeated or finding.importance is Importance.ORDINARY):
                 say(f"- {finding.text}", _STYLES[finding.importance])
+                said.add((finding.topic, finding.layer_index))
         say()
     if is_matrix:
         _print_matrix(runs, every_step)

@@ -53,7 +53,9 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
     sentences = [f"In speed it ties with {ties}."] if ties and gain else []
     if not judged:
         reason = why_unjudged(best) or "the runs have different baselines or inputs"
-        headline = f"The fastest is {names[id(best)]}: {speed}." if speed else f"The fastest is {names[id(best)]}."
+        headline = f"The fastest is {names[id(best)]}: {gain}." if gain else f"The fastest is {names[id(best)]}."
+        if ties and not gain:
+            headline = f"It is a tie: {names[id(best)]} is as fast as {ties}."
         return Advice(headline, " ".join([*sentences, f"Accuracy cannot be judged: {reason}.", *_cautions(best, runs)]))
     if rejected := [run for run in judged if unmet(run, limits)]:
         rival = min(rejected, key=lambda run: run.time_ms)

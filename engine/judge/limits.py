@@ -166,7 +166,7 @@ def why_unjudged(run: Run) -> str:
     if run.misread or run.unjudged:
         return run.misread or run.unjudged
     if run.seeded:
-        return "the weights are seeded, not trained ones. Put the .bin beside the graph, or give --weights"
+        return "the weights are seeded, not trained ones. Put the .bin beside the graph"
     if run.unreadable:
         return f"{listed(list(run.unreadable))} could not be read"
     return ""

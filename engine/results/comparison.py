@@ -95,6 +95,10 @@ class Comparison:
         numbers = [f"#{entry.number}" for entry in self.entries]
         return " vs ".join(filter(None, (*numbers[:1], ", ".join(numbers[1:]))))
 
+    @cached_property
+    def _is_comparable(self) -> dict[Entry, bool]:
+        return {entry: has_same_photo(entry.run, self.entries[0].run) for entry in self.entries}
+
     @property
     def current_steps(self) -> dict[int, Step]:
         return self.steps(self.current)
@@ -105,7 +109,7 @@ class Comparison:
 
     def steps(self, entry: Entry | None) -> dict[int, Step]:
         """Returns `matched` rows to set beside the current run's. Errors of another photo or baseline are left out."""
-        if entry is None or self.current is None or has_same_photo(entry.run, self.current.run):
+        if entry is None or entry is self.current or self._is_comparable.get(entry, True):
             return self.matched(entry)
         if entry not in self._without_errors:
             self._without_errors[entry] = {at: without_errors(step) for at, step in self.matched(entry).items()}

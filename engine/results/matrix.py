@@ -146,5 +146,5 @@ def _is_fed_alike(run: Run, other: Run) -> bool:
 def identical_note(runs: Iterable[Run]) -> str:
     """Returns a caution if equal results among these runs come from our kernels, since ncnn's need not agree."""
     if any(not (run.imported or Config.parse(run.config).traits.is_ncnn) for run in runs):
-        return "Identical holds of Layerscope's own kernels: ncnn's may sum in another order."
+        return "What is identical on Layerscope's own kernels may differ slightly in ncnn."
     return ""

@@ -1,6 +1,7 @@
 """The rows of the heat map, and what each cell says."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ from ....widgets.theme import mix, theme
 
 _STRONG_SHARE = 0.08  # of the whole model's cost. A change of so much has the full colour
 _PALEST, _STRONGEST = 0.1, 0.7
+_LEAST_CHANGE = 0.005
 _IDLE_TYPES = ("Split", "Input")
 
 
@@ -52,11 +54,14 @@ def rows_of(model: ModelInfo, outline: Outline, opened: set[range], measure: Mea
                 yield Row(printable(layer.name), (layer.index,), depth, kind=layer.type)
 
     def block_rows(blocks: Sequence[Block], depth: int) -> Iterator[Row]:
+        counts, seen = Counter(block.name for block in blocks), Counter[str]()
         for block in blocks:
+            seen[block.name] += 1
+            name = printable(block.name if counts[block.name] == 1 else f"{block.name} {seen[block.name]}")
             if block.is_layer:
                 yield from layer_rows(block.layers, depth)
             elif any(model.layers[index].type not in _IDLE_TYPES for index in block.layers):
-                yield Row(printable(block.name), block.layers, depth, block.span, block.span in opened, block.place)
+                yield Row(name, block.layers, depth, block.span, block.span in opened, block.place)
                 if block.span in opened and block.parts:
                     yield from block_rows(block.parts, depth + 1)
                 elif block.span in opened:
@@ -93,8 +98,8 @@ class Cells:
             return Cell(text, is_faint=True, tip="Times that are emulated, or from a busy machine, are not compared.")
         if entry is anchor or not old:
             return Cell(text, None if row is WHOLE else self._heated(min(value, whole / 3), whole * 2 / 3))
-        if value == old:
-            return Cell("same", is_faint=True, tip=text)
+        if abs(value / old - 1) < _LEAST_CHANGE and self.measure is Measure.MEMORY:
+            return Cell("same" if value == old else "0%", is_faint=True, tip=text)
         if self.measure is Measure.TIME and value and not change_between(*self._timed(row, anchor, entry)).clear:
             return Cell("tie" if row is WHOLE else _change(value / old), is_faint=True, tip=f"{text}: no clear change")
         strength = abs(math.log2(value / old)) if row is WHOLE else abs(value - old) / (_STRONG_SHARE * whole or old)
@@ -132,4 +137,4 @@ class Cells:
 def _change(ratio: float) -> str:
     if ratio >= 2:
         return f"{ratio:.1f}×" if ratio < 100 else f"{ratio:.0f}×"
-    return f"{ratio - 1:+.0%}".replace("-", "−") if abs(ratio - 1) >= 0.005 else "0%"
+    return f"{ratio - 1:+.0%}".replace("-", "−") if abs(ratio - 1) >= _LEAST_CHANGE else "0%"

@@ -29,6 +29,7 @@ from .sweep import SweepView
 
 _MEASURES = list(Measure)
 _PLOTS = {"Trade-off": False, "Input sizes": True}  # whether each is by size
+_FEW_BLOCKS = 2
 _COST_CAPTION = "Each column is set against the one with the blue flag. Grey changes are within the noise."
 
 Language = Literal["c++", "python"]
@@ -126,7 +127,7 @@ class CompareView(View):
             for index, step in self.state.comparison.matched(entry).items()
             if step.local_rel_error and step.local_rel_error > NOISE and step.type not in ("Split", "Input")
         )
-        worst = max(own, key=lambda found: found[0], default=None)
+        worst = max(own, key=lambda found: (found[1] is self.state.current, found[0]), default=None)
         self.worst.setVisible(worst is not None)
         if worst:
             error, entry, index, name = worst
@@ -137,6 +138,8 @@ class CompareView(View):
 
     def _found_outline(self, outline: Outline) -> None:
         self._outline = outline
+        if len(folded := [block.span for block in outline.blocks if block.parts]) <= _FEW_BLOCKS:
+            self._opened.update(folded)  # or a decoder would be one row
         self.invalidate()
 
     def _forget_graph(self) -> None:
