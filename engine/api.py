@@ -73,7 +73,7 @@ Inputs = Arrays | Sequence[Arrays] | Files | Mapping[str, Files] | Sequence[File
 
 
 def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plugin] = ()) -> Model:
-    """Opens a .param or .param.bin file; with the extra `convert`, also ONNX and TorchScript.
+    """Opens a .param or .param.bin file, or its folder; with the extra `convert`, also ONNX and TorchScript.
 
     The weights are `weights`, else the .bin beside the graph, else seeded. `plugins` are `CustomLayer` or `Decoder`
     classes, or Python files that define some. A broken model raises `ModelError`. One that only has layers of unknown

@@ -265,7 +265,8 @@ OPTIONS: dict[str, Option] = {item.name: item.metadata["option"] for item in fie
 def names_a_file(baseline: str) -> bool:
     """Whether the text of a baseline is a path, as opposed to a configuration or a word."""
     first = baseline.partition(",")[0].strip()
-    return first not in (*ENGINES, AUTO_BASELINE, NO_BASELINE) and any(sign in first for sign in "./\\")
+    is_path = any(sign in first for sign in "./\\") or os.path.isdir(first)
+    return first not in (*ENGINES, AUTO_BASELINE, NO_BASELINE) and is_path
 
 
 def baseline_name(baseline: str) -> str:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from ...engine.config import CPU, DEFAULT_BASELINE, ENGINES, OPTIONS
+from ...engine.formats.folders import model_path
 from ...engine.judge.decoders import DECODERS
 from ...engine.judge.limits import Limit
 from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec, checked_range
@@ -83,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     commands["open"].add_argument("model", nargs="?", metavar="FILE", help="a model, or a report saved as JSON")
     commands["open"].add_argument("--sample", choices=SAMPLES, help="open a built-in sample, already profiled")
     for name in _COMMANDS.keys() - {"open", "devices", "sample", "diff"}:
-        commands[name].add_argument("model", metavar="MODEL", help="a .param or .param.bin, ONNX or TorchScript file")
+        commands[name].add_argument("model", metavar="MODEL", help="an ncnn, ONNX or TorchScript file, or its folder")
     for name in _COMMANDS.keys() - {"devices", "sample", "diff"}:
         _add_spec_flags(commands[name])
     _add_devices_flags(commands["devices"])
@@ -100,8 +101,8 @@ def _parser() -> argparse.ArgumentParser:
     _add_case_flags(commands["case"])
     for name in ("profile", "sweep", "fix", "case"):
         help = (
-            "what errors are measured against: a configuration, another model (.param, .onnx), an .npz of expected "
-            "blobs, or none; default: auto, which is the same model in fp32"
+            "what errors are measured against: a configuration, another model (.param, .onnx), an app's dump "
+            "(.npz, .npy, .raw), or none; default: auto, which is the same model in fp32"
         )
         commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
     for name in ("profile", "sweep", "fix", "quantize"):
@@ -270,7 +271,15 @@ def spec_of(flags: argparse.Namespace) -> Spec:
         *([InputSpec(antialias=True)] if flags.antialias else []),
     )
     more = tuple(map(tuple, sets))
-    given = flags.model, flags.weights, tuple(flags.plugin), inputs, tuple(flags.blob), tuple(flags.mask), more
+    given = (
+        model_path(flags.model),
+        flags.weights,
+        tuple(flags.plugin),
+        inputs,
+        tuple(flags.blob),
+        tuple(flags.mask),
+        more,
+    )
     return Spec(*given, task=flags.task, decoder=flags.decoder, value_range=flags.range)
 
 

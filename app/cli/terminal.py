@@ -16,6 +16,7 @@ from rich.text import Text
 from ...engine.config import ENGINES, OPTIONS
 from ...engine.ir.backend import Device
 from ...engine.ir.tensor import format_shape
+from ...engine.model.metadata import METADATA_FILE
 from ...engine.results.run import COLUMNS, LayerInfo, ModelInfo
 from ...engine.runners.ncnn.transport import Place
 from ...engine.support.errors import Error, InputError, Problem, Severity
@@ -153,6 +154,8 @@ def print_model(model: ModelInfo) -> None:
     say(f"\n{model.name}: {len(model.layers):,} layers{work}, {weights}", "bold")
     for title, blobs in (("Inputs", model.inputs), ("Outputs", model.outputs)):
         say(f"{title}: " + ", ".join(f"{blob} ({shape})" for blob, shape in zip(blobs, shapes(blobs), strict=True)))
+    if model.metadata:
+        say(f"{METADATA_FILE}: {model.metadata}")
     if model.unshaped_inputs:
         say("The graph does not tell its input's shape. For shapes and FLOPs give one with --shape, channels first.")
 

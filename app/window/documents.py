@@ -12,6 +12,7 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from ...engine.config import Config
+from ...engine.formats.folders import graphs_in, model_path
 from ...engine.improve.outcome import Saved
 from ...engine.judge.advice import advice
 from ...engine.model.spec import Spec
@@ -69,6 +70,12 @@ class Documents(QObject):
             self.open(path)
 
     def open(self, path: str, run: bool = False) -> None:
+        if os.path.isdir(path):
+            try:
+                path = model_path(path)
+            except Error as error:
+                self.session.report(error)
+                return
         if is_report(path):
             self.unsaved.replace_model(partial(self.open_report, path))
         else:
@@ -81,11 +88,11 @@ class Documents(QObject):
         self.unsaved.replace_model(partial(open_model, self.session, spec, run))
 
     def drop(self, paths: list[str]) -> None:
-        """Opens dropped files. Photos, arrays, folders, weights and logs go to the model that is already open."""
+        """Opens dropped files. Photos, arrays, their folders, weights and logs go to the model that is already open."""
         weights = [path for path in paths if path.lower().endswith(".bin") and not path.lower().endswith(".param.bin")]
         others = [path for path in paths if path not in weights]
         suffix = Path(others[0]).suffix.lower() if others else ""
-        inputs = [path for path in others if path.lower().endswith(OFFERED_SUFFIXES) or os.path.isdir(path)]
+        inputs = [path for path in others if _is_input(path)]
         if self.state.spec and not others:
             self.session.change(weights=weights[0])
         elif self.state.spec and inputs:
@@ -285,12 +292,17 @@ class Documents(QObject):
             done(future.result())
 
 
+def _is_input(path: str) -> bool:
+    """Whether a dropped path is a photo, an array, or a folder that holds no model."""
+    return not graphs_in(path) if os.path.isdir(path) else path.lower().endswith(OFFERED_SUFFIXES)
+
+
 def _would_be_converted(path: Path) -> bool:
     from ...engine.formats.content import read_head
     from ...engine.formats.convert import is_convertible
 
     try:
-        return path.is_file() and is_convertible(path, read_head(path))
+        return path.is_dir() or (path.is_file() and is_convertible(path, read_head(path)))
     except Error:
         return True
 

@@ -13,6 +13,7 @@ from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QCheckBox, QDialog, QFileDialog, QLayout, QLineEdit, QListWidget, QSpinBox, QWidget
 
 from ...engine.ir.tensor import Shape, format_shape
+from ...engine.model.metadata import METADATA_FILE, as_exported
 from ...engine.model.preprocessing import mended
 from ...engine.model.spec import AUTO, FITS, INPUT_SUFFIXES, TASKS, InputSpec, Spec, looks_like_picture, specs_by_blob
 from ...engine.results.run import ModelInfo
@@ -270,6 +271,8 @@ class InputDialog(QDialog):
 
     def _use_preset(self, position: int) -> None:
         if isinstance(preset := self.preset.values[position], InputSpec):
+            if self.model.metadata and not preset.norm:  # or the export's norm would apply
+                preset = replace(preset, norm=(1,))
             self._change(mean=preset.mean, norm=preset.norm, bgr=preset.bgr)
             self._show_numbers(preset)
 
@@ -320,7 +323,10 @@ class InputDialog(QDialog):
 
     def _show_choices(self) -> None:
         given = self.specs[selected[0]] if (selected := self._selected()) else InputSpec()
-        treatment = InputSpec(mean=given.mean, norm=given.norm, bgr=given.bgr)
+        given = as_exported(given, self.model.metadata)
+        self.norm.setPlaceholderText(f"1/255, as {METADATA_FILE} implies" if self.model.metadata else "1")
+        norm = () if given.norm == (1,) else tuple(float(f"{number:.7g}") for number in given.norm)
+        treatment = InputSpec(mean=given.mean, norm=norm, bgr=given.bgr)
         self.preset.offer([("Custom", None, ""), *((name, preset, "") for name, preset in PRESETS.items())], treatment)
         self.order.offer([("RGB", False, ""), ("BGR", True, "")], given.bgr)
         self.seed.setEnabled(not given.file)

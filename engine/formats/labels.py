@@ -1,15 +1,16 @@
 """The names of a model's classes: a text file with one on each line, or the metadata.yaml of an Ultralytics export."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
-import yaml
-
+from ..model.metadata import METADATA_FILE
 from ..support.errors import InputError
 from .content import reading
 from .text import encoding_of
 
-_BESIDE = ("metadata.yaml", "labels.txt", "classes.txt", "synset_words.txt", "*.names")
+_LIST = "list of labels, with one on each line"
+_BESIDE = (METADATA_FILE, "labels.txt", "classes.txt", "synset_words.txt", "*.names")
 _MOST_BYTES = 8 << 20
 _WORDNET_ID = re.compile(r"^n\d{8}\s+(?=\S)")
 # A number, then a sign or only blanks, then a name. The braces and the last comma are those of a printed dictionary.
@@ -19,6 +20,17 @@ _LEAST_DISTINCT = 0.75  # the share of names that differ; a list may repeat a fe
 
 class NotUnicode(InputError):
     """A file of labels is in some code page, so its names could only be guessed."""
+
+
+class BadYaml(InputError):
+    """A file cannot be parsed as YAML."""
+
+    def __init__(self, path: Path, line: int) -> None:
+        super().__init__(path, line)
+        self.path, self.line = path, line
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}: the file is not valid YAML."
 
 
 def labels_beside(model: Path) -> dict[int, str]:
@@ -35,21 +47,36 @@ def labels_beside(model: Path) -> dict[int, str]:
 
 def read_labels(path: Path) -> dict[int, str]:
     """Reads the names by class id. That is a line's place in the file, unless the lines start with their ids."""
-    text = _read_text(path)
     if path.suffix.lower() in (".yaml", ".yml"):
-        return _from_yaml(path, text)
-    lines = [_unquoted(line) for line in text.rstrip().splitlines()]
+        return _from_yaml(path)
+    lines = [_unquoted(line) for line in read_text(path, _LIST).rstrip().splitlines()]
     names = _by_own_ids(lines) or dict(enumerate(lines))
     return {id: _WORDNET_ID.sub("", name).split(", ")[0] for id, name in names.items()}
 
 
-def _read_text(path: Path) -> str:
+def read_yaml(path: Path, strict: bool = False) -> dict[object, object]:
+    """Reads the top-level fields of a YAML file. All values are text, so that the class "no" stays a word."""
+    text = read_text(path, "YAML text", strict)
+    import yaml  # slow to import, and most models have no such file
+
+    try:
+        fields = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise BadYaml(path, mark.line + 1 if mark else 1) from None
+    return fields if isinstance(fields, dict) else {}
+
+
+def read_text(path: Path, kind: str, strict: bool = True) -> str:
+    """Reads a small text file of that `kind`, in any Unicode. If it is `strict`, a code page raises `NotUnicode`."""
     with reading(path) as file:
         data = file.read(_MOST_BYTES + 1)
     mark, codec = encoding_of(data)
     text = data[len(mark) :].decode(codec, "replace")
     if len(data) > _MOST_BYTES or "\0" in text or not text.strip():
-        raise InputError(f"{path}: this is no list of labels, with one on each line.")
+        raise InputError(f"{path}: this is no {kind}.")
+    if not strict:
+        return text
     try:
         return data[len(mark) :].decode(codec)
     except UnicodeDecodeError as error:
@@ -74,12 +101,11 @@ def _by_own_ids(lines: list[str]) -> dict[int, str]:
     return names if count_classes and len(set(names.values())) >= _LEAST_DISTINCT * len(names) else {}
 
 
-def _from_yaml(path: Path, text: str) -> dict[int, str]:
-    try:
-        names = yaml.load(text, yaml.BaseLoader)["names"]  # all as text, so that the class "no" stays a word
-        pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
-        if pairs and not isinstance(names, str) and all(isinstance(name, str) for _, name in pairs):
-            return {int(number): name for number, name in pairs}
-    except (yaml.YAMLError, LookupError, TypeError, ValueError, RecursionError):
-        pass
+def _from_yaml(path: Path) -> dict[int, str]:
+    names = read_yaml(path, strict=True).get("names")
+    if isinstance(names, list):
+        names = {str(number): name for number, name in enumerate(names)}
+    if names and isinstance(names, dict) and all(isinstance(name, str) for name in names.values()):
+        with suppress(ValueError):
+            return {int(number): name for number, name in names.items()}
     raise InputError(f'{path}: the file has no list of classes under "names".')

@@ -17,6 +17,8 @@ from . import content
 from .assemble import assemble
 from .binary import BINARY_MAGIC, parse_binary
 from .convert import convert, is_convertible, spell_inputs
+from .folders import model_path
+from .metadata import with_metadata
 from .plugins import Plugin, plugin_types
 from .records import MAX_GRAPH_BYTES, Graph, Notes, Record, refusal
 from .seeded import seed_weights
@@ -31,13 +33,13 @@ def load(
     progress: Callable[[str], None] = lambda activity: None,
     inputs: Iterable[InputSpec] = (),
 ) -> Model:
-    """Opens a .param or .param.bin file, or an ONNX or TorchScript file through pnnx.
+    """Opens a .param or .param.bin file, an ONNX or TorchScript file through pnnx, or a folder with one of those.
 
     The weights are `weights`, else the .bin beside the graph, else seeded. `plugins` are `CustomLayer` classes, or
     Python files that define some. `progress` is told what a conversion is doing, and the shapes of `inputs` guide it.
     Raises `ModelError` only if nothing can be shown; otherwise the model's `problems` say what is wrong.
     """
-    graph_path, weights_path = Path(path), None if weights is None else Path(weights)
+    graph_path, weights_path = Path(model_path(path)), None if weights is None else Path(weights)
     plugins = list(plugins)
     custom, decoders = plugin_types(plugins)
     types = {**OPS, **custom}
@@ -45,7 +47,8 @@ def load(
     head = content.read_head(graph_path)
     if not is_convertible(graph_path, head):
         _check_is_graph(graph_path, head, weights_path)
-        return replace(_load_graph(graph_path, weights_path, types), plugins=known, decoders=decoders)
+        model = with_metadata(_load_graph(graph_path, weights_path, types), graph_path.parent)
+        return replace(model, plugins=known, decoders=decoders)
     model = _load_converted(
         lambda shapes: _load_graph(convert(graph_path, shapes, progress), weights_path, types),
         [spec for spec in inputs if spec.shape],

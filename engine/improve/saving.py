@@ -17,6 +17,7 @@ from ..formats.edit import masked_source, repaired
 from ..formats.load import load, records_of, weights_beside
 from ..formats.write import format_text, write_model
 from ..model.graph import Model
+from ..model.metadata import METADATA_FILE
 from ..runners.ncnn.masks import unworkable
 from ..runners.ncnn.options import DELETED_BY_TOOLS, target
 from ..study.workload import Workload
@@ -69,6 +70,8 @@ def save(workload: Workload, out: str, spared: Iterable[str | None] = ()) -> Sav
         with replacing_pair(graph, beside) as (file, copy), model.weights_path.open("rb") as original:
             file.write(source)
             shutil.copyfileobj(original, copy)
+    if model.metadata and model.metadata.task and not (is_stream(graph) or (graph.parent / METADATA_FILE).exists()):
+        warnings.append(f"Copy {METADATA_FILE} beside it, which tells the model's task and preprocessing.")
     return Saved(out, str(weights) if weights else None, (*warnings, *_mask_warnings(model)))
 
 
@@ -105,7 +108,7 @@ def drafted(workload: Workload, mark: str) -> Workload:
     spec = replace(
         workload.spec, path=str(graph), weights=os.path.abspath(weights) if weights else None, masks=(), origin=origin
     )
-    return replace(workload, model=load(graph, weights, model.plugins), spec=spec)
+    return replace(workload, model=replace(load(graph, weights, model.plugins), metadata=model.metadata), spec=spec)
 
 
 def discard(draft: Workload) -> None:

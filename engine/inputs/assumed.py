@@ -1,30 +1,25 @@
 """The shapes that are assumed where none is given: from an exporter's files beside the model, or from the graph."""
 
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
-from ..formats.content import reading
+from ..formats.pnnx_script import script_beside, script_shapes
 from ..ir.tensor import Shape, format_shape
 from ..model.fitting import Size
 from ..model.graph import Model
 from ..model.guess import Guesser, sizes_near, spelt
+from ..model.metadata import METADATA_FILE
 from ..model.shapes import EMPTY, fits
-from ..support.errors import InputError, Problem, Severity
+from ..support.errors import Problem, Severity
 
-_MOST_BYTES = 1 << 20
 _MOST_OTHERS, _SIZES_FOR_OTHERS = 3, 12
-_IMAGE_SIZE = re.compile(r"^imgsz:[\s\[-]*(\d{1,5})\b(?:[\s,-]+(\d{1,5})\b)?", re.MULTILINE)
-_EXAMPLE = re.compile(r"(\w+) = torch\.rand(?:int\(\d+, )?\(((?:\d{1,9}(?:, ?)?)+)[)d]")
 
 
 @dataclass(frozen=True)
 class Assumed:
     shapes: dict[str, Shape] = field(default_factory=dict)
-    reason: str = ""  # none if they follow from what the user gave
+    reason: str = ""  # none if they follow from what the user gave, or an export prescribes them
     guesser: Guesser | None = None  # if other sizes may fit too
     follows_photo: bool = False  # then each photo of a set keeps its own size
     fits: bool = True
@@ -67,24 +62,13 @@ def assume(model: Model, known: Mapping[str, Shape], sized: Mapping[str, Size], 
 
 
 def _noted_beside(model: Model, known: Mapping[str, Shape], pictures: Mapping[str, Size | None]) -> Iterator[Assumed]:
-    """What Ultralytics and pnnx noted of the export, if it fits. Their files are searched as text, and never run."""
-    script = model.path.parent / (re.sub(r"([._]ncnn)?\.param.*", "", model.path.name) + "_ncnn.py")
-    metadata, others = model.path.parent / "metadata.yaml", Guesser(model, known, pictures)
-    if size := _IMAGE_SIZE.search(_text(metadata)):
-        guess = Guesser(model, known, pictures).best([(int(size[1]), int(size[2] or size[1]))])
-        if guess.fits and any(x[-1] == int(size[2] or size[1]) for x in guess.shapes.values()):
-            yield Assumed(guess.shapes, f"as {metadata.name} says", others)
-    text, shapes = _text(script), {}
-    for blob, extents in _EXAMPLE.findall(text):
-        batch = re.search(rf"\b{blob}\.squeeze\((\d)\)", text)
-        axes = enumerate(map(int, re.findall(r"\d+", extents)))
-        if blob in model.inputs and blob not in known:
-            shapes[blob] = tuple(extent for axis, extent in axes if not (batch and axis == int(batch[1]))) or (1,)
+    """Gives what Ultralytics and pnnx noted of the export, if it fits."""
+    metadata, others = model.metadata, Guesser(model, known, pictures)
+    if metadata and metadata.size:
+        guess = Guesser(model, known, pictures).best([metadata.size])
+        if guess.fits and any(shape[-1] == metadata.size[1] for shape in guess.shapes.values()):
+            yield Assumed(guess.shapes, "" if metadata.task else f"as {METADATA_FILE} says", others)
+    script = script_beside(model.path)
+    shapes = {blob: shape for blob, shape in script_shapes(script).items() if blob in set(model.inputs) - set(known)}
     if shapes and fits(model, {**known, **shapes}):
         yield Assumed(shapes, f"as {script.name} says", others)
-
-
-def _text(path: Path) -> str:
-    with suppress(InputError), reading(path) as file:
-        return file.read(_MOST_BYTES).decode(errors="replace")
-    return ""

@@ -8,6 +8,7 @@ from typing import TypeVar
 from ..ir.tensor import Array, Shape
 from ..model.checks import check_request, needed_inputs
 from ..model.graph import Model
+from ..model.metadata import as_exported
 from ..model.shapes import declared_shapes
 from ..model.spec import InputSpec, Spec
 from ..support.errors import InputError, Problem
@@ -98,7 +99,10 @@ class Dataset:
         if given:
             numbers = {numbered(number + 1): number for number in range(len(given))}
             return Dataset(tuple(numbers), lambda name: Member(name, tuple(given[numbers[name]])), reader)
-        members = {member.name: member for member in members_of(model, spec.inputs, spec.more_inputs)}
+        members = {
+            member.name: replace(member, specs=tuple(as_exported(each, model.metadata) for each in member.specs))
+            for member in members_of(model, spec.inputs, spec.more_inputs)
+        }
         if spec.only and spec.is_from_memory:  # a report keeps one sample of a set from Python, under its name there
             members = {spec.only: replace(next(iter(members.values())), name=spec.only)}
         whole = Dataset(tuple(members), members.__getitem__, reader)

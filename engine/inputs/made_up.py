@@ -1,24 +1,19 @@
 """Values for an input that has no file: a picture if it has an image's shape, and otherwise noise."""
 
 import zlib
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from ..ir.tensor import Array, Shape
-from ..model.evaluate import evaluate
 from ..model.graph import Model
 from ..model.shapes import input_type, integer_reader
 from ..model.spec import InputSpec
-from ..ops.base import LayerFault
-from ..support.errors import Error, InputError
+from ..support.errors import InputError
+from .scale import is_drowned
 
 _PATCHES = 240
 _LEAST_RADIUS, _MOST_RADIUS = 0.02, 0.4  # of the picture's sides
-_PROBE_SIDE = 32
-_FAINT = 0.07
-_SCALERS = ("BatchNorm", "GroupNorm", "InstanceNorm", "Scale")
 
 
 def noise(model: Model, blob: str, seed: int, shape: Shape) -> Array:
@@ -60,26 +55,4 @@ def plausible(model: Model, spec: InputSpec, levels: Array) -> InputSpec:
     if model.weights_path is None:  # seeded weights are made for a spread of 1
         return replace(spec, mean=(127.5,), norm=(1 / 50,))
     # 0..1 lies inside every usual range, but a model that was trained on 0..255 may see only its own biases.
-    drowned = 0 < _first_response(model, spec.blob, levels / np.float32(255)) < _FAINT
-    return spec if drowned else replace(spec, norm=(1 / 255,))
-
-
-def _first_response(model: Model, blob: str, pixels: Array) -> float:
-    """How much the first convolution's result varies over the picture, as a share of its size. 0 if that is unknown."""
-    step = max(min(pixels.shape[1:]) // _PROBE_SIDE, 1)
-    known = {blob: np.ascontiguousarray(pixels[:, ::step, ::step][:, :_PROBE_SIDE, :_PROBE_SIDE])}
-    convolved = None
-    with suppress(Error, LayerFault):
-        for layer in model.layers:
-            if not (layer.op and layer.inputs and known.keys() >= set(layer.inputs)):
-                continue
-            if convolved is not None and layer.type not in _SCALERS:
-                break
-            inputs = [known[name] for name in layer.inputs]
-            layer.op.output_shapes(*(x.shape for x in inputs))
-            known.update(zip(layer.outputs, evaluate(model, layer, inputs), strict=False))
-            if convolved is not None or layer.type.startswith("Convolution"):
-                convolved = known[layer.outputs[0]]
-    if convolved is None or not (np.isfinite(convolved).all() and convolved.any()):
-        return 0.0
-    return float(convolved.reshape(len(convolved), -1).std(1).mean() / np.abs(convolved).mean())
+    return spec if is_drowned(model, spec.blob, levels / np.float32(255)) else replace(spec, norm=(1 / 255,))

@@ -22,6 +22,7 @@ from . import made_up
 from .arrays import archived_array, as_array, check_extents, converted, map_array, raw_array
 from .assumed import Assumed, assume
 from .images import MODES, image_size, read_image
+from .scale import PROBE_SIDE, wrong_scale
 
 _MOST_TRIES = 8  # inputs whose leading 1 is tried alone as a batch
 _SURELY_FREE = 32 << 20  # asking the system takes as long as reading a small photo
@@ -109,6 +110,8 @@ def input_warnings(
             meant, why = mend
             flags = (f"--{x} {','.join(map(str, getattr(meant, x)))}" for x in ("mean", "norm") if getattr(meant, x))
             problems.append(Problem(Severity.WARNING, str(model.path), why, f"Did you mean {' '.join(flags)}?"))
+        elif is_image(spec) and blob in shapes:
+            problems += _scale_warnings(model, spec, shapes[blob])
         if (stored := _stored_array(spec)) is not None:
             file, dtype = str(spec.file), input_type(model, blob).numpy
             if len(stored.shape) > len(shapes[blob]):
@@ -121,6 +124,16 @@ def input_warnings(
         message = f"The state starts at zero: {listed(zeros, 4)}."
         problems.append(Problem(Severity.WARNING, str(model.path), message, "Give an array to go on from another."))
     return list(dict.fromkeys(problems))
+
+
+def _scale_warnings(model: Model, spec: InputSpec, shape: Shape) -> list[Problem]:
+    """Warns of photos on the wrong scale. A made-up picture stands in for them, since a photo may be flat or dark."""
+    if model.weights_path is None or (model.metadata and model.metadata.task) or shape[:-2] not in ((1,), (3,), (4,)):
+        return []
+    if found := wrong_scale(model, spec, made_up.picture("", (shape[0], PROBE_SIDE, PROBE_SIDE))):
+        advice = f"Give your app's mean and norm, likely --norm {found[1]}."
+        return [Problem(Severity.WARNING, str(model.path), found[0], advice)]
+    return []
 
 
 def conform(model: Model, blob: str, array: object, shape: Shape | None = None) -> Array:

@@ -10,6 +10,7 @@ from ..ir.tensor import Constant, Shape, format_shape
 from ..ops.base import LayerFault, Op, ParamValue
 from ..support.errors import Problem, Severity
 from .decoder import Decoder
+from .metadata import Metadata
 
 HINTS_ID = 30
 MASK_ID = 31
@@ -124,6 +125,7 @@ class Model:
     decoders: Mapping[str, type[Decoder]] = field(default_factory=dict)  # its plugins', by name
     converted_from: Path | None = None  # the ONNX or TorchScript file that was opened
     uncut: "Model | None" = field(default=None, repr=False)  # the whole model, if this one starts at inner blobs
+    metadata: Metadata | None = None  # what its exporter wrote beside it
 
     @property
     def name(self) -> str:

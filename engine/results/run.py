@@ -13,6 +13,7 @@ from typing import Any
 
 from ..config import ENGINES
 from ..ir.tensor import UNKNOWN, DType, Shape, format_shape
+from ..model.metadata import Metadata
 from ..model.spec import Context, Spec
 from ..support.errors import Problem, Remedy, Severity
 from ..support.phrases import counted
@@ -75,6 +76,7 @@ class ModelInfo:
     problems: tuple[Problem, ...] = ()
     input_count: int = 1  # the size of the set
     guesses: tuple[dict[str, Shape], ...] = ()  # the input shapes that were assumed, then others that fit
+    metadata: Metadata | None = None  # an export's, if it is applied
     cut_at: tuple[str, ...] = ()  # the inputs that are inner blobs of the file's graph
     stale_hints: tuple[int, ...] = ()  # the layers whose shape hints do not fit these shapes
     states: tuple[str, ...] = ()  # the inputs that hold what earlier inferences left
@@ -352,6 +354,8 @@ class Run:
     embedding_cosine: float | None = None  # its cosine similarity to the baseline's, if it gives an embedding
     task: str = ""  # as given, or as guessed
     decoder: str = ""  # for the task "detect"
+    box_extras: str = ""  # what else it tells of each box: "masks", "keypoints" or "angles"
+    task_guessed: bool = False  # neither the user nor an export's metadata named the task
     metrics: dict[str, float] = field(default_factory=dict, hash=False)  # over the set; those that could be judged
     inputs: tuple[InputResult, ...] = field(default=(), hash=False)
     shown_input: str = ""  # the name of the one whose errors the steps hold: as measured, the worst

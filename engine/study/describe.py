@@ -30,6 +30,7 @@ def describe(
         inputs=model.inputs,
         outputs=model.outputs,
         problems=(*model.problems, *errors, *more_problems, *warnings),
+        metadata=model.metadata if model.metadata and model.metadata.task else None,
         cut_at=tuple(blob for blob in model.inputs if model.uncut and blob not in model.uncut.inputs),
         stale_hints=tuple(layer.index for layer in stale_hints(model, inference.shapes)),
         states=states(model, input_shapes),

@@ -8,9 +8,12 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from ..formats.edit import changed_masks
+from ..formats.folders import model_path
 from ..formats.load import load, weights_beside
+from ..formats.metadata import with_metadata
 from ..ir.stored import StoredBlobs
 from ..model.graph import Model
+from ..model.metadata import METADATA_FILE
 from ..model.rewrite import starting_at
 from ..model.spec import Spec
 from ..results.run import Opinion
@@ -44,11 +47,13 @@ class Session:
         for path, old in spec.contents:
             if self.digest(path) not in (old, ""):
                 raise InputError(f"{path} has changed since this run was measured. Run the model again.")
+        spec = replace(spec, path=model_path(spec.path))
         key = _model_key(spec)
         if self._opened is None or self._opened[0] != key:
             progress("Opening", 0)
             self._opened = self._masked = None
-            self._opened = key, load(spec.path, spec.weights, spec.plugins, lambda text: progress(text, 0), spec.inputs)
+            loaded = load(spec.path, spec.weights, spec.plugins, lambda text: progress(text, 0), spec.inputs)
+            self._opened = key, with_metadata(loaded, Path(spec.origin).parent) if spec.origin else loaded
         whole = self._opened[1]
         model = starting_at(whole, (given.blob for given in spec.all_inputs))
         gone = set(whole.inputs) - set(model.inputs)
@@ -89,5 +94,6 @@ def _model_key(spec: Spec) -> object:
     """Returns a value that is equal for specs that open as the same model, masks aside, until its files change."""
     beside = weights_beside(Path(spec.path)) if Path(spec.path).name else []
     files: list[str | Path] = [spec.path, *spec.plugins, *([spec.weights] if spec.weights else beside)]
+    files.append(Path(spec.origin or spec.path).parent / METADATA_FILE)
     shapes = [(given.blob, given.shape) for given in spec.inputs if given.shape]  # they guide a conversion
     return shapes, [(os.path.abspath(file), stamp(file)) for file in files]

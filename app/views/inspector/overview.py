@@ -35,6 +35,9 @@ def overview_page(model: ModelInfo, run: Run | None, diff: Diff | None = None) -
     producers = producers_of(model)
     add_blobs(page, "Inputs", model, model.inputs, producers)
     add_blobs(page, "Outputs", model, model.outputs, producers)
+    if model.metadata:
+        page.section("From its metadata")
+        page.line(str(model.metadata), "text")
     page.section("Layer types")
     types = Counter(layer.type for layer in model.layers)
     for name, count in types.most_common(MOST_ROWS):

@@ -1,0 +1,30 @@
+"""Reads the inputs' shapes from the Python script that pnnx writes beside a model. The script is never run."""
+
+import re
+from pathlib import Path
+
+from ..ir.tensor import Shape
+from ..support.errors import InputError
+from .labels import read_text
+
+_EXAMPLE = re.compile(r"(\w+) = torch\.rand(?:int\(\d+, )?\(((?:\d{1,9}(?:, ?)?)+)[)d]")
+
+
+def script_beside(graph: Path) -> Path:
+    """Returns where pnnx puts the script of a graph: net_ncnn.py for net.ncnn.param."""
+    return graph.parent / (re.sub(r"([._]ncnn)?\.param.*", "", graph.name) + "_ncnn.py")
+
+
+def script_shapes(script: Path) -> dict[str, Shape]:
+    """Returns the shape of each example input, without its batch axis. It is empty if there is no such script."""
+    try:
+        text = read_text(script, "script", strict=False)
+    except InputError:
+        return {}
+    shapes = {}
+    for blob, extents in _EXAMPLE.findall(text):
+        # pnnx squeezes the batch axis out until 20260526, and names it since.
+        batch = re.search(rf"\b{blob}\.(?:squeeze\(|numpy\(\), batch_index=)(\d{{1,3}})", text)
+        axes = enumerate(map(int, re.findall(r"\d+", extents)))
+        shapes[blob] = tuple(extent for axis, extent in axes if not (batch and axis == int(batch[1]))) or (1,)
+    return shapes
