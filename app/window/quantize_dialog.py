@@ -31,7 +31,7 @@ class QuantizeDialog(QDialog):
         self.limit.addItem("None: all layers in int8", "")
         task = current.run.task if current else ""
         for key, metric in METRICS.items():
-            if task in ("", metric.task):
+            if task in ("", metric.task) or (current and key in current.run.metrics):
                 self.limit.addItem(f"{_PLAIN_LABELS.get(key, metric.label)}, at least", key)
         self.limit.addItem("Mean error of the outputs, at most", _MEAN_ERROR)
         self.start_button = button("Quantize", self.accept, "primary")

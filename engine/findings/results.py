@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..judge.limits import poor_metrics
+from ..model.metadata import METADATA_FILE
 from ..model.spec import AUTO
 from ..results.matrix import NOISE
 from ..results.metrics import METRICS
@@ -17,6 +18,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         count = f"{len(run.unreadable):,} of {counted(len(run.unreadable) + len(run.inputs), spec.noun)}"
         text = f"{count} could not be read: {listed(list(run.unreadable))}. {next(iter(run.unreadable.values()))}"
         yield Finding("inputs", Importance.NOTABLE, text)
+    if run.info.metadata:
+        text = f"{METADATA_FILE} is applied where you gave nothing else: {run.info.metadata}."
+        yield Finding("metadata", Importance.ORDINARY, text)
     # A seeded model's answers mean nothing, unless the user names a task.
     if run.metrics and (not run.seeded or (spec.task, spec.decoder) != (AUTO, AUTO)):
         yield _results(run, spec.noun)

@@ -11,6 +11,7 @@ from .text import encoding_of
 
 _LIST = "list of labels, with one on each line"
 _BESIDE = (METADATA_FILE, "labels.txt", "classes.txt", "synset_words.txt", "*.names")
+_DICTIONARIES = ("*keys*.txt", "*dict*.txt", "*char*.txt", "*alphabet*.txt", "*vocab*.txt", "labels.txt")
 _MOST_BYTES = 8 << 20
 _WORDNET_ID = re.compile(r"^n\d{8}\s+(?=\S)")
 # A number, then a sign or only blanks, then a name. The braces and the last comma are those of a printed dictionary.
@@ -52,6 +53,32 @@ def read_labels(path: Path) -> dict[int, str]:
     lines = [_unquoted(line) for line in read_text(path, _LIST).rstrip().splitlines()]
     names = _by_own_ids(lines) or dict(enumerate(lines))
     return {id: _WORDNET_ID.sub("", name).split(", ")[0] for id, name in names.items()}
+
+
+def dictionary_beside(model: Path, classes: int) -> dict[int, str]:
+    """Reads the first file beside a recogniser that has a character for each of its classes, but for the blank."""
+    named = (path for pattern in _DICTIONARIES for path in sorted(model.parent.glob(pattern)))
+    for path in named:
+        try:
+            characters = read_dictionary(path, classes)
+        except NotUnicode:
+            raise
+        except InputError:
+            continue
+        if abs(len(characters) - classes) <= 1:
+            return characters
+    return {}
+
+
+def read_dictionary(path: Path, classes: int) -> dict[int, str]:
+    """Reads a recogniser's characters, one on each line or all on one. Quotes, digits and blanks are characters too."""
+    lines = re.split(r"\r\n|\n|\r", read_text(path, "dictionary, with a character on each line").rstrip("\r\n"))
+    characters = list(lines[0]) if len(lines) == 1 else lines
+    if len(characters) == classes and (len(characters[0]) != 1 or characters[0] == "#"):  # it lists the blank
+        characters = characters[1:]
+    if len(characters) == classes - 2:  # PaddleOCR adds a space
+        characters.append(" ")
+    return dict(enumerate(characters))
 
 
 def read_yaml(path: Path, strict: bool = False) -> dict[object, object]:

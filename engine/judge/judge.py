@@ -161,6 +161,8 @@ def scored(run: Run, marks: Sequence[Mark], reader: Reader) -> Run:
         embedding_cosine=cosine,
         task=reader.task,
         decoder=reader.decoder,
+        box_extras=reader.extras.value,
+        task_guessed=reader.is_guess,
         value_range=reader.value_range,
         metrics=metrics,
         counts=counts,

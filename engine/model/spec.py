@@ -18,7 +18,7 @@ from ..support.phrases import counted, listed
 Fit = Literal["stretch", "letterbox", "crop"]
 FITS: tuple[Fit, ...] = get_args(Fit)
 AUTO = "auto"
-TASKS = ("classify", "embed", "detect", "segment", "image", "tensor")
+TASKS = ("classify", "embed", "detect", "segment", "keypoints", "text", "image", "tensor")
 INPUT_SUFFIXES = (".npy", ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 RAW_SUFFIXES = (".raw", ".bin")
 ARRAY_SUFFIXES = (".npy", ".npz", *RAW_SUFFIXES)

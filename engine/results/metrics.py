@@ -36,19 +36,26 @@ METRICS = {
     "detection_recall": Metric("detect", "Recall", Unit.SHARE, 0.9, ("detection", "is lost", "are lost")),
     "detection_precision": Metric("detect", "Precision", Unit.SHARE, 0.9, ("detection", "is new", "are new")),
     "iou": Metric("segment", "IoU", Unit.SHARE, 0.9),
+    "keypoint_agreement": Metric(
+        "keypoints", "Keypoints kept", Unit.SHARE, 0.9, ("keypoint", "has moved or is lost", "have moved or are lost")
+    ),
+    "text_agreement": Metric("text", "Text agreement", Unit.SHARE, 0.9, ("character", "differs", "differ")),
     "psnr_db": Metric("image", "PSNR", Unit.DECIBELS, 30),
 }
 
 
 def task_text(run: Run) -> str:
-    return f"{run.task} ({run.decoder})" if run.decoder else run.task
+    """Returns a phrase such as "detect with masks (yolov8), guessed"."""
+    extras = f" with {run.box_extras}" if run.box_extras else ""
+    decoder = f" ({run.decoder})" if run.decoder else ""
+    return f"{run.task}{extras}{decoder}{', guessed' if run.task_guessed else ''}"
 
 
 def worst_first(run: Run) -> list[InputResult]:
     """Returns the run's inputs, ordered by their least metric, and among equals by their error."""
 
     def rank(result: InputResult) -> tuple[float, float]:
-        least = min(result.metrics.values(), default=1 if run.task in ("classify", "detect") else math.inf)
+        least = min(result.metrics.values(), default=1 if run.counts else math.inf)
         return least, -(result.output_error or 0)
 
     return sorted(run.inputs, key=rank)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..config import Config
-from ..formats.labels import labels_beside, read_labels
+from ..formats.labels import dictionary_beside, labels_beside, read_dictionary, read_labels
 from ..inputs.dataset import Sample
 from ..inputs.images import MODES, image_size, read_image
 from ..inputs.reading import is_image
@@ -17,7 +17,7 @@ from ..ir.tensor import format_shape
 from ..judge.answers.reader import main_input
 from ..judge.judge import Judge
 from ..measure.statistics import finite_range
-from ..model.spec import AUTO, InputSpec
+from ..model.spec import AUTO, InputSpec, Spec
 from ..results.exports.pictures import SIDE, Painter, Picture, Sheet
 from ..results.metrics import worst_first
 from ..results.run import Run
@@ -81,10 +81,7 @@ def write_pictures(workload: Workload, run: Run, folder: str, progress: Progress
 
 
 def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progress) -> Iterator[Sheet]:
-    config, path = Config.parse(run.config), workload.spec.labels
-    labels = read_labels(Path(path)) if path else labels_beside(Path(workload.spec.origin or workload.spec.path))
-    if run.task == "detect" and "background" in labels.get(0, "background").lower():  # its classes count from 1
-        labels = {number - 1: label for number, label in labels.items()}
+    config, labels = Config.parse(run.config), None
     spec = replace(workload.spec, task=run.task or AUTO, decoder=run.decoder or AUTO, value_range=run.value_range)
     with RunnerPerShape(workload.under(config)) as runners, open_baseline(workload, run.baseline) as baseline:
         for number, name in enumerate(names):
@@ -97,8 +94,21 @@ def _drawn(workload: Workload, run: Run, names: Sequence[str], progress: Progres
             if own is None or theirs is None or judge.reader is None:
                 yield Sheet(name, {"input": Picture(photo)})
             else:
+                if labels is None:
+                    labels = _labels(workload.spec, run.task, trusted[judge.reader.blobs[0]].shape[-1])
                 pictures = Painter(photo, labels, given.bgr).paint(judge.reader.task, own, theirs)
                 yield Sheet(name, pictures if expected.keys() >= set(judge.reader.blobs) else {"run": pictures["run"]})
+
+
+def _labels(spec: Spec, task: str, width: int) -> dict[int, str]:
+    """Returns the names of the classes, or the characters of a recogniser whose output is that wide."""
+    chosen, model = Path(spec.labels) if spec.labels else None, Path(spec.origin or spec.path)
+    if task == "text":
+        return read_dictionary(chosen, width) if chosen else dictionary_beside(model, width)
+    labels = read_labels(chosen) if chosen else labels_beside(model)
+    if task == "detect" and "background" in labels.get(0, "background").lower():  # its classes count from 1
+        return {number - 1: label for number, label in labels.items()}
+    return labels
 
 
 def _photo(sample: Sample, side: int) -> tuple[Image.Image, InputSpec]:

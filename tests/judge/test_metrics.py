@@ -137,7 +137,7 @@ def test_each_decoder_is_guessed_and_finds_its_box(tmp_path, name, arrays, heigh
     assert reader.decoder == name
     boxes = reader.answer(Sample("", INPUTS, {}), outputs, outputs)
     np.testing.assert_allclose(
-        boxes * [1, 1, 96, 64, 96, 64], [[1, 1, 20, 20 - height / 2, 36, 20 + height / 2]], atol=0.01
+        boxes["box"] * [1, 1, 96, 64, 96, 64], [[1, 1, 20, 20 - height / 2, 36, 20 + height / 2]], atol=0.01
     )
 
 

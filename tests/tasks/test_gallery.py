@@ -7,6 +7,7 @@ from PIL import Image, ImageColor
 
 from layerscope import InputError
 from layerscope.engine.formats.labels import labels_beside, read_labels
+from layerscope.engine.model.boxes import records
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.exports.pictures import KEPT, LOST, NEW, Painter
 from layerscope.engine.tasks.gallery import sheets, write_pictures
@@ -39,7 +40,7 @@ def test_a_file_without_labels_is_refused(tmp_path, content):
 
 def test_kept_lost_and_new_boxes_are_drawn_where_they_lie():
     kept, lost, new = ([0, 0.9, left, 0.5, left + 0.2, 0.9] for left in (0.1, 0.4, 0.7))
-    pictures = PAINTER.paint("detect", np.array([new, kept]), np.array([kept, lost]))
+    pictures = PAINTER.paint("detect", records(box=np.array([new, kept])), records(box=np.array([kept, lost])))
     edges = {kind: [x.image.getpixel((left, 150)) for left in (41, 161, 281)] for kind, x in pictures.items()}
     kept, lost, new, none = map(ImageColor.getrgb, (KEPT, LOST, NEW, "black"))
     assert edges == {"baseline": [kept, lost, none], "run": [kept, none, new], "difference": [none, lost, new]}

@@ -31,6 +31,7 @@ from ...widgets.controls import (
     column,
     frame,
     icon_button,
+    label,
     pixmap_of,
     row,
     set_role,
@@ -72,10 +73,15 @@ class ResultsView(Panel):
         self.decoder_box = chooser("Decoder", (), nothing, "How the outputs become boxes.")
         self.task_box.textActivated.connect(lambda task: self._rerun(task=task, decoder=AUTO))
         self.decoder_box.textActivated.connect(lambda decoder: self._rerun(task="detect", decoder=decoder))
-        self.labels_button = button("Labels…", self._choose_labels, tip="Class names: a text file or a metadata.yaml")
+        self.guess = label("guessed", "caption")
+        self.guess.setToolTip(tooltip("The task is guessed from the graph and its outputs. Choose one if it is wrong."))
+        tip = "Class names in a text file or a metadata.yaml, or a recogniser's dictionary"
+        self.labels_button = button("Labels…", self._choose_labels, tip=tip)
         self.export_button = icon_button("export", "Save all the pictures as PNG…", self._export)
         body = column(self.pictures, self.waiting, self.inputs, spacing=4, margins=(8, 4, 8, 6))
-        self._task_controls = frame(row(self.task_box, self.decoder_box, self.labels_button, self.export_button))
+        self._task_controls = frame(
+            row(self.task_box, self.decoder_box, self.guess, self.labels_button, self.export_button)
+        )
         self.assemble(body, self._task_controls)
 
     def draw(self) -> None:
@@ -116,7 +122,8 @@ class ResultsView(Panel):
         self.task_box.setCurrentText(run.task)
         self.decoder_box.setCurrentText(run.decoder)
         self.decoder_box.setVisible(run.task == "detect")
-        self.labels_button.setVisible(run.task in ("classify", "detect", "segment"))
+        self.labels_button.setVisible(run.task in ("classify", "detect", "segment", "text"))
+        self.guess.setVisible(run.task_guessed)
         for control in (self.task_box, self.decoder_box, self.labels_button, self.export_button):
             control.setEnabled(spec is not None)
 

@@ -64,7 +64,7 @@ def _is_covered(rows: Array, others: Array) -> Array:
 def _any_overlaps(rows: Array, others: Array) -> Array:
     """Returns the overlaps whatever the classes, since some detection layers suppress across them."""
     without_class = [0, 1, 1, 1, 1, 1]
-    return overlaps(rows * without_class, others * without_class)
+    return overlaps(rows[:, :6] * without_class, others[:, :6] * without_class)
 
 
 def _has_twin(rows: Array, others: Array, any_class: bool = False) -> Array:
@@ -74,7 +74,7 @@ def _has_twin(rows: Array, others: Array, any_class: bool = False) -> Array:
 
 def _distances(rows: Array, others: Array, any_class: bool) -> Array:
     """Returns how far each row is from each of the others, where 1 is the most that rounding explains."""
-    slack = _OF_ITS_SIDE * np.abs(rows[:, 4:] - rows[:, 2:4]).max(1, keepdims=True) + _OF_THE_INPUT
+    slack = _OF_ITS_SIDE * np.abs(rows[:, 4:6] - rows[:, 2:4]).max(1, keepdims=True) + _OF_THE_INPUT
     distances = np.abs(rows[:, 1:2] - others[:, 1]) / TIE
     for corner in range(2, 6):
         distances = np.maximum(distances, np.abs(rows[:, corner, None] - others[:, corner]) / slack)

@@ -78,5 +78,11 @@ class Mask(Reader):
         return {"iou": float((shared[union > 0] / union[union > 0]).mean())} if union.any() else {}
 
 
+def look_like_regions(values: Array) -> bool:
+    """Whether the planes are logits of which one clearly wins at most pixels, and mostly the same as beside them."""
+    best, margins = values.argmax(0), values.max(0) - np.median(values, 0)
+    return bool(np.median(margins) > 2 and np.median(values.max(0)) > 0 and np.mean(best[1:] == best[:-1]) > 0.8)
+
+
 def _are_shares(values: Array) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...inputs.dataset import Sample
 from ...ir.tensor import Array
+from ...model.boxes import Extras
 from ...runners.runner import Blobs
 
 Terms = Mapping[str, Sequence[float]]
@@ -32,6 +33,8 @@ class Reader:
     blobs: tuple[str, ...] = ()  # the outputs that it reads
     squashed_by: str = ""  # the type of the layer that gives their values a range
     decoder: str = ""
+    extras: Extras = Extras.NONE  # of a detector's boxes
+    is_guess: bool = False  # nobody named the task
     value_range: tuple[float, float] | None = None  # of a picture: black, and white
 
     def answer(self, sample: Sample, outputs: Blobs, expected: Blobs) -> Array | None:
@@ -92,9 +95,17 @@ class Reader:
 
 
 def summed(samples: Sequence[Terms], key: str) -> tuple[int, int]:
-    """Adds up the parts and the wholes of one metric."""
-    part, whole = np.sum([terms[key] for terms in samples], axis=0)
+    """Adds up the parts and the wholes of one metric. A sample that lacks it adds nothing."""
+    part, whole = np.sum([terms.get(key, (0, 0)) for terms in samples], axis=0)
     return int(part), int(whole)
+
+
+def is_tie(own: Array, expected: Array) -> Array:
+    """Returns for each row whether the best columns of both sides have all but the same score on both sides."""
+    rivals = np.column_stack([own.argmax(1), expected.argmax(1)])
+    scores = np.hstack([np.take_along_axis(side, rivals, 1) for side in (own, expected)])
+    with np.errstate(all="ignore"):
+        return np.asarray(np.ptp(scores, axis=1) <= TIE * (expected.max(1) - expected.mean(1)))
 
 
 def thinned(values: Array, most: int) -> Array:
@@ -113,3 +124,9 @@ def main_input(inputs: Blobs) -> str | None:
     """Returns the input that takes the photo, if one can."""
     images = [blob for blob, values in inputs.items() if values.ndim == 3 and len(values) in (1, 3, 4)]
     return max(images, key=lambda blob: inputs[blob].size, default=None)
+
+
+def picture_size(inputs: Blobs) -> tuple[int, int]:
+    """Returns the height and width of the input that takes the photo, or ones if there is none."""
+    blob = main_input(inputs)
+    return (1, 1) if blob is None else (inputs[blob].shape[1], inputs[blob].shape[2])

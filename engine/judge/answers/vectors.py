@@ -9,7 +9,7 @@ from ...inputs.dataset import Sample
 from ...ir.tensor import Array
 from ...measure.difference import difference
 from ...runners.runner import Blobs
-from .reader import MARGINAL, TIE, Reader, Terms, summed, thinned
+from .reader import MARGINAL, Reader, Terms, is_tie, summed, thinned
 
 TOP = 5
 
@@ -29,7 +29,7 @@ class Classes(Reader):
             return {}
         finite = np.isfinite(own).all(1)
         same = (own.argmax(1) == expected.argmax(1)) & finite
-        tipped = _is_tie(own, expected) & finite & ~same
+        tipped = is_tie(own, expected) & finite & ~same
         shared = len(np.intersect1d(_best(own[:1]), _best(expected[:1]))) if finite.all() else 0
         return {
             "top1_agreement": (int((same | tipped).sum()), len(expected)),
@@ -82,11 +82,3 @@ def score_rows(values: Array) -> Array:
 
 def _best(scores: Array) -> Array:
     return np.argsort(-scores, axis=1, kind="stable")[:, :TOP]
-
-
-def _is_tie(own: Array, expected: Array) -> Array:
-    """Returns for each row whether the best classes of both sides have all but the same score on both sides."""
-    rivals = np.column_stack([own.argmax(1), expected.argmax(1)])
-    scores = np.hstack([np.take_along_axis(side, rivals, 1) for side in (own, expected)])
-    with np.errstate(all="ignore"):
-        return np.asarray(np.ptp(scores, axis=1) <= TIE * (expected.max(1) - expected.mean(1)))

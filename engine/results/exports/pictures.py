@@ -1,13 +1,16 @@
 """Draws two answers and their difference, for the window, the HTML report and PNG files alike."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ...ir.tensor import Array
-from ...model.boxes import paired
+from ...model.boxes import CONFIDENT, counterparts, covered, inside, stay
+from ...model.ctc import BLANK, BROKEN, collapsed, edit_distance
 from ...support.phrases import counted
 
 SIDE = 720
@@ -19,7 +22,13 @@ _CLASSES = np.array(
 )
 _NAN = (255, 0, 255)
 _LETTER = SIDE // 24
-_MOST_BOXES, _MOST_CLASSES = 100, 5
+_MOST_BOXES, _MOST_TAGS, _MOST_CLASSES = 100, 8, 5
+_AROUND = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)])
+_COCO_POINTS, _MANY_POINTS = 17, 50
+_FACE, _TRUNK = ((0, 1), (0, 2), (1, 3), (2, 4)), ((5, 6), (5, 11), (6, 12), (11, 12))
+_LIMBS = (*_FACE, *_TRUNK, *((joint, joint + 2) for joint in (5, 6, 7, 8, 11, 12, 13, 14)))
+# Fonts with Chinese, Japanese and Korean: of Linux, Windows and macOS. The last has only the European scripts.
+_WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "msyh.ttc", "Hiragino Sans GB.ttc", "DejaVuSans.ttf")
 
 
 @dataclass(frozen=True)
@@ -75,15 +84,48 @@ class Painter:
         return pictures
 
     def detect(self, own: Array, expected: Array) -> list[Picture]:
-        pairs = paired(own, expected)
-        lost, new = np.delete(expected, list(pairs.values()), 0), np.delete(own, list(pairs), 0)
-        changes = (lost, LOST, "lost: "), (new, NEW, "new: ")
-        sides = [
-            ([(expected[list(pairs.values())], KEPT, ""), changes[0]], counted(len(expected), "detection")),
-            ([(own[list(pairs)], KEPT, ""), changes[1]], counted(len(own), "detection")),
-        ]
-        sides += [(list(changes), f"{len(lost)} lost, {len(new)} new")]
-        return [Picture(self._boxed(groups, dimmed=number == 2), note) for number, (groups, note) in enumerate(sides)]
+        """Draws the boxes with their angles, masks or keypoints. The difference has only what is lost, new or moved."""
+        pairs, fields = counterparts(own, expected), own.dtype.names or ()
+        ours, theirs = own[list(pairs)], expected[list(pairs.values())]
+        lost, new = np.delete(expected, list(pairs.values())), np.delete(own, list(pairs))
+        pictures = []
+        for kept, changed, colour, prefix in ((theirs, lost, LOST, "lost: "), (ours, new, NEW, "new: ")):
+            image = self._photo.copy()
+            if "mask" in fields:
+                for number, record in enumerate(np.concatenate([kept, changed])[:_MOST_BOXES]):
+                    _tint(image, instance_mask(record, image.size), tuple(_CLASSES[number % len(_CLASSES)]), 130)
+            self._draw_boxes(image, kept, KEPT)
+            self._draw_boxes(image, changed, colour, prefix)
+            pictures.append(Picture(image, counted(len(kept) + len(changed), "detection")))
+        image, note = self._canvas(dimmed=True)[0], f"{len(lost)} lost, {len(new)} new"
+        if "mask" in fields:
+            for pair in zip(ours[:_MOST_BOXES], theirs, strict=False):
+                _tint(image, instance_mask(pair[0], image.size) != instance_mask(pair[1], image.size), LOST, 255)
+        elif "points" in fields:
+            note += f", {counted(_draw_moves(image, ours, theirs), 'keypoint')} moved"
+        self._draw_boxes(image, lost, LOST, "lost: ")
+        self._draw_boxes(image, new, NEW, "new: ")
+        return [*pictures, Picture(image, note)]
+
+    def keypoints(self, own: Array, expected: Array) -> list[Picture]:
+        pictures = []
+        for (points,) in (expected["points"], own["points"]):
+            image = self._photo.copy()
+            _draw_points(image, points, KEPT)
+            confident = np.count_nonzero(points[:, 2] >= CONFIDENT)
+            pictures.append(Picture(image, f"{confident:,} of {counted(len(points), 'keypoint')} found"))
+        image = self._canvas(dimmed=True)[0]
+        return [*pictures, Picture(image, f"{counted(_draw_moves(image, own, expected), 'keypoint')} moved")]
+
+    def text(self, own: Array, expected: Array) -> list[Picture]:
+        """Writes what is read under the photo, and marks the steps that read it. The difference marks those changed."""
+        pictures, edits = [], edit_distance(collapsed(own), collapsed(expected))
+        for steps in (expected, own):
+            characters = [self._character(int(index)) for index in collapsed(steps)]
+            words = "".join(characters) if self._labels else " ".join(characters)
+            pictures.append(Picture(self._captioned(steps != BLANK, KEPT, words), words or "No text"))
+        note = f"{counted(edits, 'character')} changed"
+        return [*pictures, Picture(self._captioned(own != expected, LOST, "", dimmed=True), note)]
 
     def segment(self, own: Array, expected: Array) -> list[Picture]:
         binary = min(own.min(), expected.min()) == -1 or max(own.max(), expected.max()) < 1
@@ -120,16 +162,41 @@ class Painter:
         )
         return image, ImageDraw.Draw(image)
 
-    def _boxed(self, groups: Iterable[tuple[Array, str, str]], dimmed: bool) -> Image.Image:
-        image, draw = self._canvas(dimmed)
-        for rows, colour, prefix in groups:
-            for label, score, *corners in rows[np.argsort(-rows[:, 1])[:_MOST_BOXES]][::-1]:
-                box = np.sort(np.reshape(corners, (2, 2)).clip(0, 1), 0) * np.subtract(image.size, 1)
-                draw.rectangle(box.ravel().tolist(), outline=colour, width=6 if prefix else 4)
-                _tag(
-                    draw, (box[0, 0], box[0, 1] - _LETTER * 1.3), f"{prefix}{self._label(label)} ({score:.2f})", colour
-                )
+    def _character(self, index: int) -> str:
+        """Returns a character from the dictionary, or else its number."""
+        return "\ufffd" if index == BROKEN else self._labels.get(index, f"#{index}")
+
+    def _captioned(self, marked: Array, colour: str, words: str, dimmed: bool = False) -> Image.Image:
+        """Returns the photo above a strip with a mark for some of its steps, and a line of text."""
+        photo = self._canvas(dimmed)[0]
+        image = Image.new("RGB", (photo.width, photo.height + 3 * _LETTER), "white")
+        image.paste(photo)
+        draw, step = ImageDraw.Draw(image), photo.width / len(marked)
+        for at in np.flatnonzero(marked):
+            draw.rectangle((at * step, photo.height, (at + 1) * step, photo.height + _LETTER / 2), colour)
+        room = (photo.width - 16) / max(draw.textlength(words, _font(words, _LETTER)), 1)
+        font = _font(words, max(int(_LETTER * min(room, 1.6)), 8))
+        draw.text((photo.width / 2, photo.height + 1.75 * _LETTER), words, "black", font, "mm")
         return image
+
+    def _draw_boxes(self, image: Image.Image, found: Array, colour: str, prefix: str = "") -> None:
+        """Draws the best of some records. Only the very best get a label, or labels would hide the photo."""
+        draw, fields, scale = ImageDraw.Draw(image), found.dtype.names or (), np.subtract(image.size, 1)
+        best = found[np.argsort(-found["box"][:, 1])[:_MOST_BOXES]]
+        for rank, record in reversed(list(enumerate(best))):
+            (label, score), corners = record["box"][:2], record["box"][2:].reshape(2, 2)
+            if "axes" in fields:
+                outline = np.nan_to_num(corners.mean(0) + _AROUND @ record["axes"].reshape(2, 2)).clip(-1, 2) * scale
+                draw.line(np.vstack([outline, outline[:2]]).ravel().tolist(), colour, 6 if prefix else 4, "curve")
+                left, top = outline[outline[:, 1].argmin()]
+            else:
+                box = np.sort(corners.clip(0, 1), 0) * scale
+                draw.rectangle(box.ravel().tolist(), outline=colour, width=6 if prefix else 4)
+                left, top = box[0]
+            if "points" in fields:
+                _draw_points(image, record["points"], colour)
+            if rank < _MOST_TAGS:
+                _tag(draw, (left, top - _LETTER * 1.3), f"{prefix}{self._label(label)} ({score:.2f})", colour)
 
     def _overlaid(self, colours: Array, opacity: Array, dimmed: bool = False) -> Image.Image:
         """A mask that is finer than the photo enlarges it, so that no pixel is lost."""
@@ -141,13 +208,66 @@ class Painter:
         return image
 
 
+def instance_mask(record: Array, size: tuple[int, int]) -> Array:
+    """Returns the pixels that a detection covers, in a picture of that width and height."""
+    mask = np.zeros(size[::-1], bool)
+    mask[np.ix_(*inside(record["box"], mask.shape))] = covered(record, mask.shape)
+    return mask
+
+
+def _tint(image: Image.Image, mask: Array, colour: str | tuple[int, ...], opacity: int) -> None:
+    image.paste(colour, mask=Image.fromarray(mask * np.uint8(opacity)))
+
+
+def _pixels(image: Image.Image, points: Array) -> Array:
+    """Returns where keypoints lie in the picture. Those that are far outside, or NaN, lie just outside."""
+    return np.asarray(np.nan_to_num(points[..., :2], nan=-1).clip(-1, 2) * image.size)
+
+
+def _around(centre: Array, radius: int) -> list[float]:
+    return [*(centre - radius), *(centre + radius)]
+
+
+def _draw_points(image: Image.Image, points: Array, colour: str) -> None:
+    """Draws the confident keypoints, and the limbs between them if they are COCO's."""
+    draw, places, shown = ImageDraw.Draw(image), _pixels(image, points), points[:, 2] >= CONFIDENT
+    for limb in _LIMBS if len(points) == _COCO_POINTS else ():
+        if shown[list(limb)].all():
+            draw.line(places[list(limb)].ravel().tolist(), colour, 4)
+    for place in places[shown]:
+        draw.ellipse(_around(place, 7 if len(points) < _MANY_POINTS else 5), "white", "black", 2)
+
+
+def _draw_moves(image: Image.Image, own: Array, expected: Array) -> int:
+    """Draws a line from each keypoint that has moved to its new place, and returns how many have."""
+    draw, moved = ImageDraw.Draw(image), (expected["points"][..., 2] >= CONFIDENT) & ~stay(own, expected)
+    for old, new in zip(_pixels(image, expected["points"][moved]), _pixels(image, own["points"][moved]), strict=True):
+        draw.line([*old, *new], LOST, 4)
+        draw.ellipse(_around(old, 6), KEPT)
+        draw.ellipse(_around(new, 6), LOST)
+    return int(moved.sum())
+
+
+def _font(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Returns Pillow's own font; or, for text that it lacks, one of the system's."""
+    return _system_font(size) if not text.isascii() else ImageFont.load_default(size)
+
+
+@cache
+def _system_font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    for name in _WIDE_FONTS:
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
 def _from_levels(pixels: Array) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(pixels.round(), np.uint8))
 
 
 def _tag(draw: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, colour: str) -> None:
     """Dark text on a label that stays inside the picture."""
-    font = ImageFont.load_default(_LETTER)
+    font = _font(text, _LETTER)
     width = draw.textlength(text, font) + 10
     left, top = max(min(corner[0], draw.im.size[0] - width), 0), max(corner[1], 0)
     draw.rectangle((left, top, left + width, top + _LETTER * 1.3), colour)
