@@ -12,7 +12,7 @@ from ..widgets.figures import printable
 from ..widgets.theme import tooltip
 from .choice_box import ChoiceBox
 
-_KINDS = "Models and saved blobs (*.onnx *.param *.param.bin *.npz);;All files (*)"
+_KINDS = "Models and saved blobs (*.onnx *.param *.param.bin *.npz *.npy *.raw);;All files (*)"
 _WIDEST = 170
 
 

@@ -8,8 +8,7 @@ from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QInputDialog, QMainWindow, QMenu, QMessageBox
 
-from ...engine.results.exports.calls import ncnn_calls
-from ...engine.runners.ncnn.settings import ncnn_settings
+from ...engine.runners.ncnn.settings import ncnn_program
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
 from ..session import improving
@@ -175,8 +174,7 @@ class Menus(QObject):
 
     def _copy_as_cpp(self) -> None:
         if self.state.current and (run := self.state.current.run).subject:
-            settings = ncnn_settings(run.config, "c++", run.device)
-            QApplication.clipboard().setText(settings + ncnn_calls(run.info, run.subject))
+            QApplication.clipboard().setText(ncnn_program(run, run.subject))
             self.state.notified.emit("Copied ncnn's calls, with this run's options, blob names and preprocessing.")
 
     def _remove_run(self) -> None:

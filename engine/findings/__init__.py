@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..results.run import Finding, Importance, Run
-from . import accuracy, bad_input, conversion, device, gpu, half, int8, made_up, probes, results, speed, versions
+from . import accuracy, app, bad_input, conversion, device, gpu, half, int8, made_up, probes, results, speed, versions
 from .evidence import Evidence
 
 
@@ -20,4 +20,6 @@ def explained(evidence: Evidence) -> Run:
     found = [versions.qualified(finding, evidence) for finding in (*found, *gpu.findings(evidence.run))]
     qualified = (made_up.qualified(finding, evidence) for finding in found)
     run = replace(evidence.run, findings=tuple(sorted(qualified, key=Finding.rank)))
-    return conversion.restated(evidence.model, run, evidence.blobs, evidence.pairing) if evidence.pairing else run
+    if evidence.pairing is None:
+        return run
+    return app.restated(evidence, conversion.restated(evidence.model, run, evidence.blobs, evidence.pairing))

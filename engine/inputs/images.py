@@ -64,8 +64,13 @@ def image_size(path: Path) -> tuple[int, int]:
         return (width, height) if is_turned else (height, width)
 
 
-def read_image(path: Path, shape: Shape, fit: Fit | None = None, antialias: bool = False) -> Array:
-    """Upright and resized, as floats from 0 to 255 of `shape`, CxHxW. Only four channels keep alpha."""
+def read_image(
+    path: Path, shape: Shape, fit: Fit | None = None, antialias: bool = False, without_stride: bool = False
+) -> Array:
+    """Upright and resized, as floats from 0 to 255 of `shape`, CxHxW. Only four channels keep alpha.
+
+    `without_stride` imitates an app that crops by a pointer alone, and so reads on past the end of each row.
+    """
     channels, height, width = shape
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
@@ -73,7 +78,11 @@ def read_image(path: Path, shape: Shape, fit: Fit | None = None, antialias: bool
     rows, columns = pixels.shape[:2]
     if fit == "crop":
         scale = max(height / rows, width / columns)
-        pixels = pixels[_middle(rows, height / scale), _middle(columns, width / scale)]
+        down, across = _middle(rows, height / scale), _middle(columns, width / scale)
+        onwards = pixels.reshape(rows * columns, -1)[down.start * columns + across.start :]
+        pixels = pixels[down, across]
+        if without_stride:
+            pixels = onwards[: len(pixels) * pixels.shape[1]].reshape(pixels.shape)
     scale = min(height / rows, width / columns)
     inner = _middle(height, rows * scale), _middle(width, columns * scale)
     size = [part.stop - part.start for part in inner] if fit == "letterbox" else [height, width]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from ..ir.tensor import Array, format_shape
+from ..formats.content import reading
+from ..ir.tensor import Array, Shape, format_shape
 from ..model.graph import Layer, Model
 from ..support.errors import InputError
 from .original import Original
@@ -68,6 +69,13 @@ class OnnxOriginal(Original):
         """With 0 for an extent that is free."""
         return [max(extent.dim_value, 0) for extent in self._inputs[name].shape.dim]
 
+    def input_shapes(self, blobs: Sequence[str]) -> dict[str, Shape]:
+        """Inputs pair as in `feeds`. A batch that is free counts as 1."""
+        free = iter(name for name in self._inputs if name not in blobs)
+        names = {blob: blob if blob in self._inputs else next(free, "") for blob in blobs}
+        declared = {blob: self._declared(name) for blob, name in names.items() if name}
+        return {blob: (x[0] or 1, *x[1:]) for blob, x in declared.items() if x and all(x[1:])}
+
     def _fits(self, name: str, values: Array) -> bool:
         declared = self._declared(name)
         return len(declared) == values.ndim and all(a in (0, b) for a, b in zip(declared, values.shape, strict=True))
@@ -99,11 +107,25 @@ class OnnxOriginal(Original):
             return outputs
 
     def _weights(self, tensor: Any) -> Array:
-        copy = onnx.TensorProto()
-        if tensor.external_data:  # which reading would store in the tensor for good
-            copy.CopyFrom(tensor)
-        values: Array = numpy_helper.to_array(copy if tensor.external_data else tensor, str(self._path.parent))
+        """External data is read here, since onnx refuses a linked file, and model caches are made of links."""
+        if tensor.external_data:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            location = PurePath(entries["location"])
+            if location.anchor or ".." in location.parts:
+                raise InputError(f'its weights lie outside its folder, in "{location}"')
+            with reading(self._path.parent / location) as file:
+                file.seek(int(entries.get("offset", 0)))
+                data = file.read(int(entries.get("length", -1)))
+            tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+        values: Array = numpy_helper.to_array(tensor)
         return values
+
+    @cached_property
+    def _has_links(self) -> bool:
+        """Whether a file of external data is a link, which ONNX Runtime may refuse too."""
+        entries = (entry for x in self._sources for entry in getattr(x, "external_data", ()))
+        files = {self._path.parent / entry.value for entry in entries if entry.key == "location"}
+        return any(file.is_symlink() or (file.is_file() and file.stat().st_nlink > 1) for file in files)
 
     def _alone(self, source: Any, node: Layer, inputs: Sequence[Array]) -> tuple[bytes, list[str]]:
         """A model of one node, and the names of its inputs."""
@@ -128,7 +150,7 @@ class OnnxOriginal(Original):
     def run(self, feeds: Blobs, names: Sequence[str]) -> Blobs:
         """In one call, if only the file's own inputs and outputs are involved."""
         as_declared = feeds.keys() == self._inputs.keys() and all(self._fits(*feed) for feed in feeds.items())
-        if not (names and as_declared and set(names) <= set(self.output_names)):
+        if not (names and as_declared and set(names) <= set(self.output_names)) or self._has_links:
             return super().run(feeds, names)
         with self._explained("run"):
             return dict(zip(names, self._whole.run(list(names), feeds), strict=True))

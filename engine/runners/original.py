@@ -3,13 +3,13 @@
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..ir.tensor import Array
+from ..ir.tensor import Array, Shape
 from ..model.checks import check_request
 from ..model.evaluate import evaluate
 from ..model.graph import Layer, Model
@@ -37,6 +37,10 @@ class Original(ABC):
     def wording(self, node: Layer) -> str:
         """Its parameters as its file has them."""
         return " ".join(node.text.split()[4 + len(node.inputs) + len(node.outputs) :])
+
+    def input_shapes(self, blobs: Sequence[str]) -> dict[str, Shape]:
+        """Returns the shapes that the file itself has for a model's inputs, perhaps with a batch or channels last."""
+        return {}
 
     def feeds(self, inputs: Blobs) -> dict[str, Array]:
         """Inputs pair by name, and the rest in order. A name may also be an inner tensor's, which cuts the graph."""
@@ -98,10 +102,34 @@ class NcnnOriginal(Original):
         return evaluate(self.graph, node, inputs)
 
 
-class SavedBlobs(Original):
-    """An .npz file. Each array is a node without inputs, and is read when it is wanted."""
+class _Arrays(Original):
+    """Blobs that were saved. Each is a node without inputs."""
 
     is_connected = False
+
+    def __init__(self, path: Path, names: Iterable[str]) -> None:
+        super().__init__(Model(path, tuple(Layer(at, "Array", name, (), (name,)) for at, name in enumerate(names))))
+
+    def input_shapes(self, blobs: Sequence[str]) -> dict[str, Shape]:
+        return shapes_of(self.run({}, [blob for blob in blobs if blob in self.graph.producers]))
+
+    def feeds(self, inputs: Blobs) -> dict[str, Array]:
+        return {}
+
+
+class DumpedBlobs(_Arrays):
+    """The arrays of a file that has been read."""
+
+    def __init__(self, path: Path, arrays: Blobs) -> None:
+        super().__init__(path, arrays)
+        self._arrays = arrays
+
+    def evaluate(self, node: Layer, inputs: Sequence[Array]) -> Sequence[Array]:
+        return [self._arrays[node.name]]
+
+
+class SavedBlobs(_Arrays):
+    """An .npz file. An array is read when it is wanted."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -109,16 +137,13 @@ class SavedBlobs(Original):
             names = [member.removesuffix(".npy") for member in archive.namelist() if member.endswith(".npy")]
         if not names:
             raise InputError(f"{path}: the archive holds no arrays. Write it with numpy.savez or `layerscope run`.")
-        super().__init__(Model(path, tuple(Layer(at, "Array", name, (), (name,)) for at, name in enumerate(names))))
+        super().__init__(path, names)
 
     def _opened(self) -> zipfile.ZipFile:
         try:
             return zipfile.ZipFile(self._path)
         except (zipfile.BadZipFile, OSError) as error:
             raise InputError(f"{self._path}: the .npz file is truncated or damaged. Save it again.") from error
-
-    def feeds(self, inputs: Blobs) -> dict[str, Array]:
-        return {}
 
     def evaluate(self, node: Layer, inputs: Sequence[Array]) -> Sequence[Array]:
         try:

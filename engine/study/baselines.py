@@ -2,27 +2,32 @@
 
 import os
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
 from ..config import AUTO_BASELINE, CPU, LOCAL, NO_BASELINE, REFERENCE, Config, names_a_file
 from ..formats import content
+from ..formats.folders import model_path
 from ..formats.load import load
 from ..ir.stored import Stored
-from ..ir.tensor import Array
+from ..ir.tensor import MAX_RANK, Array
 from ..judge.pairing.outputs import namesakes, pair_with_outputs, uncovered
 from ..judge.pairing.walk import Pairing
 from ..measure.comparator import Observer, Stream, compare
 from ..model.graph import Model
 from ..model.rewrite import starting_at
-from ..runners.original import NcnnOriginal, Original, SavedBlobs
+from ..model.shapes import declared_shapes, fits, looks_like_hwc
+from ..model.spec import InputSpec, specs_by_blob
+from ..runners.original import DumpedBlobs, NcnnOriginal, Original, SavedBlobs
 from ..runners.runner import Blobs, Runner, Scanner, digest_of, shapes_of
 from ..support.errors import InputError
 from ..support.host import available_bytes
 from ..support.phrases import listed
 from ..support.progress import Progress, portion, silent
 from .candidate import Candidate, RunnerPerShape
+from .dumps import npy_dump, raw_dump
 from .workload import Workload
 
 _PREPARING = 0.15  # of the progress
@@ -236,18 +241,43 @@ def open_baseline(workload: Workload, baseline: str | Model, quick: bool = False
     return (_QuickFile if quick and isinstance(original, NcnnOriginal) else _File)(workload, original)
 
 
+def sized_like(workload: Workload, baseline: str | Model) -> Workload:
+    """Returns the workload with the input shapes of an ONNX or .npz baseline, where it would otherwise assume some."""
+    if not (isinstance(baseline, str) and names_a_file(baseline)):
+        return workload
+    model, spec, path = workload.model, workload.spec, Path(baseline).expanduser()
+    declared, given = declared_shapes(model), specs_by_blob(model, spec.inputs)
+    unsized = [blob for blob, x in given.items() if not (blob in declared or x.shape or x.npy or x.names_an_array)]
+    if not unsized or workload.given or not path.is_file():
+        return workload
+    if content.recognise(content.read_head(path)) not in (content.ONNX, content.ZIP):
+        return workload
+    shapes = {}
+    for blob, shape in _original(path, workload).input_shapes(model.inputs).items():
+        shape = shape[1:] if len(shape) > 1 and shape[0] == 1 and len(shape) != 3 else shape
+        if blob in unsized and 0 < len(shape) <= MAX_RANK and all(shape):
+            shapes[blob] = (shape[2], *shape[:2]) if looks_like_hwc(shape) else shape
+    for choice in (shapes, {blob: shape[1:] if shape[0] == 1 else shape for blob, shape in shapes.items()}):
+        if choice and all(choice.values()) and fits(model, declared | choice):
+            added = (InputSpec(blob, shape=shape) for blob, shape in choice.items())
+            return workload.with_spec(replace(spec, inputs=(*spec.inputs, *added)))
+    return workload
+
+
 def _has_onnx_runtime() -> bool:
     return all(map(find_spec, ("onnx", "onnxruntime")))
 
 
 def _original(path: Path, workload: Workload) -> Original:
+    path = Path(model_path(path))
     kind = content.recognise(content.read_head(path))
-    if kind is content.NPY:
-        raise InputError(f"{path}: one array does not say which blob it is. Save it as numpy.savez(FILE, BLOB=array).")
-    if kind is content.ZIP:
+    is_raw = path.suffix.lower() == ".raw" and kind not in (content.NPY, content.ZIP)
+    if is_raw or kind in (content.NPY, content.ZIP):
         if len(workload.dataset) > 1:
             raise InputError(f"{path}: saved blobs belong to one input, not to a set.")
-        return SavedBlobs(path)
+        if kind is content.ZIP:
+            return SavedBlobs(path)
+        return DumpedBlobs(path, (raw_dump if is_raw else npy_dump)(path, workload))
     if kind is not content.ONNX:
         return NcnnOriginal(load(path, plugins=workload.spec.plugins))
     if not _has_onnx_runtime():

@@ -20,6 +20,7 @@ from ..runners.runner import Blobs, Runner, digest_of
 from ..support.errors import Error
 from ..support.host import default_threads
 from ..support.units import format_error
+from .app_mistakes import Diagnosis
 from .candidate import Candidate
 from .workload import Workload
 
@@ -59,6 +60,7 @@ class Probes:
     unrepeatable: Unrepeatable | None = None
     winograd_saves_ms: float | None = None  # 0 if the change is not clear
     rival: Rival | None = None
+    app: Diagnosis | None = None  # if the baseline is a dump
     walks: dict[str, Run] = field(default_factory=dict)  # by configuration: the layers' errors where ncnn is wrong
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from ..config import Config
 from ..inputs.dataset import Sample
@@ -18,6 +18,7 @@ from ..results.run import Kind, Run, Step, layer_steps
 from ..runners.runner import Runner
 from ..support.errors import Error
 from ..support.progress import Progress, portion, silent
+from .app_mistakes import INFERENCES, Diagnosis, diagnose
 from .baselines import Baseline
 from .candidate import RunnerPerShape
 from .counterpart import with_opinions
@@ -35,6 +36,7 @@ class Profiler:
         self._study, self._runs, self._thorough = study, runs, thorough
         self._is_set = len(study.dataset) > 1
         self.probes: dict[Entry, Probes] = {}
+        self._app: Diagnosis | None = None
         self.failures: list[Error] = []  # of the configurations that could not be entered
         if self._is_set and study.baseline.gives_ranges:
             study.extremes = Extremes(study.workload.model)
@@ -99,6 +101,11 @@ class Profiler:
             ours, theirs = (is_rounding(x, format, run.seeded) for x in (accuracy_of(run), opinion.figures))
             if ours and not theirs:
                 probes.walks[opinion.config] = self._walked_under(Config.parse(opinion.config), entry)
+        if (pairing := study.baseline.pairing) and not pairing.original.is_connected:
+            if self._app is None:
+                may_search = partial(probes.allows, "the usual mistakes of an app", cpu_ms(run, INFERENCES))
+                self._app = diagnose(study.workload, pairing.original, may_search, progress)
+            probes.app = self._app
         assert entry.timing
         probes.time_alternatives(candidate, run, entry.timing, study.dataset.first.arrays)
 

@@ -29,11 +29,16 @@ Interim = Callable[[int, Run], object]
 """A callback for unfinished results. It takes a run's index in the report, and the run so far."""
 
 
-def opened(subject: "Spec | Workload", progress: Progress = silent) -> "Workload":
-    """Opens a spec in this process's session. A workload is returned as it is."""
+def opened(subject: "Spec | Workload", progress: Progress = silent, baseline: "str | Model" = "") -> "Workload":
+    """Opens a spec in this process's session, or takes a workload as it is. A `baseline` may give its shapes."""
     from ..study.session import Session
 
-    return Session.shared().open(subject, progress) if isinstance(subject, Spec) else subject
+    workload = Session.shared().open(subject, progress) if isinstance(subject, Spec) else subject
+    if not baseline:
+        return workload
+    from ..study.baselines import sized_like
+
+    return sized_like(workload, baseline)
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Profile(Request):
     def __call__(self, progress: Progress = silent, interim: Interim = lambda *_: None) -> Report:
         from .profile import profile
 
-        return profile(self, opened(self.subject, progress), progress, interim)
+        return profile(self, opened(self.subject, progress, self.baseline), progress, interim)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +84,7 @@ class Sweep(Request):
     def __call__(self, progress: Progress = silent) -> Ranking:
         from .sweep import sweep
 
-        return sweep(self, opened(self.subject, progress), progress)
+        return sweep(self, opened(self.subject, progress, self.baseline), progress)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +98,7 @@ class Fix(Request):
     def __call__(self, progress: Progress = silent) -> Outcome:
         from .fix import fix
 
-        return fix(self, opened(self.subject, progress), progress)
+        return fix(self, opened(self.subject, progress, self.baseline), progress)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +144,7 @@ class ExportCase:
     def __call__(self, progress: Progress = silent) -> Case:
         from .case import export_case
 
-        return export_case(self, opened(self.subject, progress), progress)
+        return export_case(self, opened(self.subject, progress, self.baseline), progress)
 
 
 def configs_and_optional(texts: Sequence[str]) -> tuple[list[Config], list[Config]]:

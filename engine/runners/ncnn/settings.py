@@ -4,6 +4,9 @@ import json
 from typing import Literal
 
 from ...config import Config
+from ...model.spec import Spec
+from ...results.exports.calls import ncnn_source
+from ...results.run import Run
 from .options import DELETED_BY_TOOLS, POWERSAVE, ncnn_options
 
 _OURS_ONLY = ("weights", "isa")
@@ -17,8 +20,16 @@ _GPU_BY_NAME = {
 }
 
 
-def ncnn_settings(config: str, language: Literal["c++", "python"], device: str = "") -> str:
-    """Source code that sets up an `ncnn::Net` as near to `config` as ncnn allows. `device` is the run's."""
+def ncnn_program(run: Run, spec: Spec) -> str:
+    """Returns a C++ file that does in ncnn what the run did."""
+    from ...formats.binary import TYPES  # it brings every layer type along, and the window starts without those
+
+    settings = ncnn_settings(run.config, "c++", run.device, declares=False)
+    return ncnn_source(run.info, spec, settings, TYPES.values())
+
+
+def ncnn_settings(config: str, language: Literal["c++", "python"], device: str = "", declares: bool = True) -> str:
+    """Returns source code that sets up an `ncnn::Net` as near to `config` as ncnn allows. `device` is the run's."""
     parsed, python = Config.parse(config), language == "python"
     comment, scope, end = ("#", "ncnn.", "") if python else ("//", "ncnn::", ";")
     settings = parsed.settings()
@@ -29,7 +40,9 @@ def ncnn_settings(config: str, language: Literal["c++", "python"], device: str =
         options["num_threads"] = f"{scope}get_physical_cpu_count()"  # ncnn's default is the big cores alone
     if parsed.cores != "auto" and not parsed.threads:
         options["num_threads"] = f"{scope}get_{f'{parsed.cores}_'.removeprefix('all_')}cpu_count()"
-    lines = [f"{comment} {parsed}. Set these before load_param.", "net = ncnn.Net()" if python else "ncnn::Net net;"]
+    lines = [f"{comment} {parsed}. Set these before load_param."]
+    if declares:
+        lines.append("net = ncnn.Net()" if python else "ncnn::Net net;")
     lines += [f"net.opt.{name} = {value if python else str(value).lower()}{end}" for name, value in options.items()]
     if parsed.cores in POWERSAVE:
         lines.append(f"{scope}set_cpu_powersave({POWERSAVE[parsed.cores]}){end}  {comment} on the thread that extracts")
