@@ -66,7 +66,7 @@ test-cross: system-test system-cross .venv/tools
 
 test-devices: system-test .venv/tools
 	scripts/host-ncnn build/ncnn
-	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --quiet $(WATCHDOG) -m exhaustive -k agent \
+	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --quiet $(WATCHDOG) -m exhaustive -k "agent or copied" \
 		tests/runners/test_ncnn.py tests/devices
 
 test-sanitizers: system-test .venv/tools

@@ -269,10 +269,9 @@ class Commands:
             return self._worker.call(task, *values, progress=progress, **options)
 
     def _open(self, *outputs: str | None, warn: bool = True) -> tuple[Spec, ModelInfo]:
-        spec = arguments.spec_of(self._flags)
-        model = self._call(tasks.describe, spec)
+        spec, flags = arguments.spec_of(self._flags), vars(self._flags)
+        model = self._call(tasks.describe, spec, flags.get("baseline", ""))
         terminal.warn_of(model.problems if warn else ())
-        flags = vars(self._flags)
         read = [*files_of(spec), model.weights_path, flags.get("against"), *flags.get("import_log", [])]
         if os.path.isfile(baseline := flags.get("baseline", "")):  # and its weights
             read += [baseline, Path(baseline.removesuffix(".bin")).with_suffix(".bin"), f"{baseline}.data"]

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from ...engine.tasks.tensors import Inspection, Source
 
 
-def describe(spec: Spec, progress: Progress = silent) -> ModelInfo:
-    return opened(spec, progress).info
+def describe(spec: Spec, baseline: str = "", progress: Progress = silent) -> ModelInfo:
+    return opened(spec, progress, baseline).info
 
 
 def diff(old: Spec, new: Spec, places: Mapping[int, Sequence[int]] | None = None, progress: Progress = silent) -> Diff:

@@ -187,7 +187,8 @@ class Feeder:
 
 def cstep(values: Array) -> int:
     """Returns how many floats apart the channels of a Mat with these values lie."""
-    return -(-values[0].size // _FLOATS_ALIGNED) * _FLOATS_ALIGNED if values.ndim > 2 else values[0].size
+    plane = values.size // len(values)
+    return -(-plane // _FLOATS_ALIGNED) * _FLOATS_ALIGNED if values.ndim > 2 else plane
 
 
 def read_across(values: Array, dumped: Array) -> Array:

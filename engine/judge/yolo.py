@@ -15,7 +15,7 @@ import numpy as np
 from ..ir.tensor import Array
 from ..model.boxes import Extras
 from ..model.decoder import Outputs
-from .grids import are_corners, are_shares, box_rows, cells, distances, sigmoid, strides_for
+from .grids import are_shares, box_rows, cells, distances, sigmoid, strides_for
 
 if TYPE_CHECKING:
     from ..model.graph import Layer, Model
@@ -47,9 +47,9 @@ class Layout:
 def layout_of(model: "Model", outputs: Outputs, height: int, width: int, box_width: int) -> Layout | None:
     """Returns the layout of these outputs, if they are decoded, or raw with `box_width` values for a box."""
     metadata = model.metadata if model.metadata and model.metadata.has_boxes else None
-    prototypes = [blob for blob, x in outputs.items() if _are_prototypes(x, height, width) and len(outputs) > 1]
-    tables = {blob: x for blob, x in outputs.items() if blob not in prototypes}
-    if len(prototypes) > 1 or len(tables) not in (1, 2) or any(x.ndim != 2 for x in tables.values()):
+    planes = next((blob for blob, x in outputs.items() if len(outputs) > 1 and _are_prototypes(x, height, width)), "")
+    tables = {blob: x for blob, x in outputs.items() if blob != planes}
+    if len(tables) not in (1, 2) or any(x.ndim != 2 for x in tables.values()):
         return None
     for blob in sorted(tables, key=lambda blob: -tables[blob].size):
         for columns_first in (True, False):
@@ -57,11 +57,12 @@ def layout_of(model: "Model", outputs: Outputs, height: int, width: int, box_wid
             if not (strides := strides_for(len(table), height, width, least=1 if metadata else 2)):
                 continue
             second = next((other for other in tables if other != blob), "")
-            start = Layout(blob, box_width, 0, strides, columns_first, False, Extras.NONE, second)
-            start = replace(start, prototypes="".join(prototypes))
-            found = _decoded(model, start, table) if columns_first and not second else None
-            if (found := found or _raw(model, start, table, outputs)) and (found := _extended(model, found, outputs)):
-                return found
+            start = Layout(blob, box_width, 0, strides, columns_first, second_table=second, prototypes=planes)
+            coefficients = len(outputs[planes]) if planes and not second else 0
+            found = _decoded(model, start, table, coefficients) if columns_first and not second else None
+            found = found or _raw(model, start, table, coefficients)
+            if found and (whole := _extended(model, found, outputs)):
+                return whole
     return None
 
 
@@ -71,26 +72,26 @@ def _are_prototypes(values: Array, height: int, width: int) -> bool:
     return values.ndim == 3 or values.shape[1:] == (math.prod(sides),)
 
 
-def _decoded(model: "Model", start: Layout, table: Array) -> Layout | None:
+def _decoded(model: "Model", start: Layout, table: Array, coefficients: int) -> Layout | None:
     """Counts the classes as the metadata or the graph does; failing those, as the columns that hold scores."""
     if table.shape[1] <= 4 or are_shares(table[:, :4]):
         return None
-    shares = ((table[:, 4:] >= 0) & (table[:, 4:] <= 1.01) | np.isnan(table[:, 4:])).all(0)
-    leading = int(np.argmin([*shares, False]))
+    last = table.shape[1] - coefficients
+    leading = next((at for at in range(4, last) if not are_shares(table[:, at])), last) - 4
     squashed = next((x for x in _sources(model, start.table) if x.type == "Sigmoid"), None)
     in_graph = [x.params.get(0) for x in _sources(model, squashed.inputs[0])][-1:] if squashed else []
     counts = [model.metadata.classes if model.metadata else 0, *in_graph, leading]
     classes = next((count for count in counts if isinstance(count, int) and 0 < count <= leading), 0)
     if not classes:
         return None
-    return replace(start, box_width=4, classes=classes, strides=(), has_corners=are_corners(table[:, :4]))
+    has_corners = bool((table[:, 2:4] > table[:, :2]).all())  # as from a head that needs no suppression
+    return replace(start, box_width=4, classes=classes, strides=(), has_corners=has_corners)
 
 
-def _raw(model: "Model", start: Layout, table: Array, outputs: Outputs) -> Layout | None:
+def _raw(model: "Model", start: Layout, table: Array, coefficients: int) -> Layout | None:
     """4 distances and 80 logits are as wide as 64 bins and 20, so the graph tells them apart, or else the values."""
-    coefficients = len(outputs[start.prototypes]) if start.prototypes and not start.second_table else 0
     classes = table.shape[1] - start.box_width - coefficients
-    if classes < 1 or are_shares(table[:, 0]) or are_shares(table[:, start.box_width :][:, :classes]):
+    if classes < 1 or are_shares(table[:, :5]) or are_shares(table[:, start.box_width :][:, :classes]):
         return None
     widths = [x.params.get(0) for x in _sources(model, start.table) if x.type == "Convolution"]
     if widths and widths[0] != table.shape[1]:
@@ -103,11 +104,9 @@ def _raw(model: "Model", start: Layout, table: Array, outputs: Outputs) -> Layou
 
 def _extended(model: "Model", layout: Layout, outputs: Outputs) -> Layout | None:
     """Returns the layout with the meaning of the values beyond the scores, or None if they have no known one."""
-    if layout.second_table and len(_cell_rows(layout, outputs[layout.table])) != len(
-        _cell_rows(layout, outputs[layout.second_table])
-    ):
-        return None
     extras = _extra_values(layout, outputs)
+    if len(extras) != len(_cell_rows(layout, outputs[layout.table])):
+        return None
     count, named = extras.shape[1], model.metadata.keypoints if model.metadata else None
     if layout.prototypes:
         return replace(layout, extras=Extras.MASKS) if count == len(outputs[layout.prototypes]) else None

@@ -1,5 +1,6 @@
 """Looks for the mistake that explains why an app's dump differs from what the model should be given, or gives."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from ..judge.limits import DEFAULT_MAX_ERROR
 from ..measure.difference import difference, worst_error
 from ..runners.original import Original
 from ..runners.runner import Blobs
+from ..support.errors import ModelError
 from ..support.progress import Progress
 from .candidate import RunnerPerShape
 from .workload import Workload
@@ -78,7 +80,10 @@ def diagnose(workload: Workload, dump: Original, may_search: Callable[[], bool],
 
         def error_of(feeding: Feeding) -> float:
             progress("Trying the usual mistakes of an app", len(across_with) / len(feedings))
-            left, across_with[feeding] = errors({blob: feeder.values(feeding)})
+            try:
+                left, across_with[feeding] = errors({blob: feeder.values(feeding)})
+            except ModelError:  # a layer may refuse such values, and then the app did not feed them
+                return math.inf
             return left
 
         if (best := _best(feedings, error_of, error)) is None:
@@ -152,7 +157,7 @@ def _best(
         if len(feeding.slips) > 1 and min(errors.values(), default=1) <= _ROUNDING * _CLEARLY:
             break
         errors[feeding] = error_of(feeding)
-    least = max(min(errors.values(), default=np.inf), _ROUNDING)
+    least = max(min(errors.values(), default=math.inf), _ROUNDING)
     rivals = _simplest(x for x, error in errors.items() if error <= _CLEARLY * least)
     if len({(x.slips, x.fit, x.numbers) for x in rivals}) != 1:
         return None

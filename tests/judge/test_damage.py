@@ -1,5 +1,7 @@
 """No damaged model passes, whatever its task, its baseline and its limit; and the undamaged one does."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
@@ -39,12 +41,41 @@ def boxes_and_scores(x):
     return np.vstack([CELLS.T, 1 / (1 + np.exp(-logits))])
 
 
+def with_keypoints(x):
+    """Each box has two keypoints beside it."""
+    beside = np.vstack([CELLS.T[:2] + 3, np.full(len(CELLS), 0.9), CELLS.T[:2] - 3, np.full(len(CELLS), 0.8)])
+    return np.vstack([boxes_and_scores(x), beside])
+
+
+def with_angles(x):
+    """The boxes are long, so that their angles matter."""
+    table = boxes_and_scores(x)
+    table[2] *= 5
+    return np.vstack([table, 1.1 + np.arange(len(CELLS)) % 2])
+
+
+def heat_maps(x):
+    places = np.argsort(x[:, 4::8, 4::8].ravel())[:9] % 64
+    return np.kron(np.eye(64)[places].reshape(9, 8, 8), np.outer([0.5, 1], [0.5, 1]))
+
+
+def text_scores(x):
+    """Logits for a line of 16 steps, every other of which is a blank."""
+    characters = 1 + (x[0, 4::8, 4] * 11).astype(int)
+    return 8 * np.eye(12)[np.column_stack([characters, 0 * characters]).ravel()] - 1
+
+
 # What each kind of model computes, and the limit in its task's own terms.
 TASKS = {
     "classify": (lambda x: projected(x, 12), "top1_agreement>=0.9"),
     "embed": (lambda x: projected(x, 64), "cosine>=0.99"),
     "detect": (boxes_and_scores, "detection_recall>=0.9"),
     "segment": (lambda x: 8 * x - 4, "iou>=0.95"),
+    "keypoints": (lambda x: (projected(x, 20) / 4 + 0.5).clip(0, 1), "keypoint_agreement>=0.9"),
+    "keypoints in heat maps": (heat_maps, "keypoint_agreement>=0.9"),
+    "detect with keypoints": (with_keypoints, "keypoint_agreement>=0.9"),
+    "detect with angles": (with_angles, "detection_recall>=0.9"),
+    "text": (text_scores, "text_agreement>=0.9"),
     "image": (lambda x: x.clip(0, 1), "psnr_db>=35"),
     "tensor": (lambda x: np.vstack([500 * x[0, ::8, ::16].T, x[1, ::8, ::32].T / 100]), "output_error<=0.1"),
 }
@@ -74,6 +105,10 @@ HARMLESS = {
     "embed": {"halved"},
     "detect": {"rolled"},
     "segment": {"halved", "raised"},
+    "keypoints in heat maps": {"halved", "raised"},
+    "detect with keypoints": {"rolled"},
+    "detect with angles": {"rolled"},
+    "text": {"halved", "raised", "channels swapped"},
 }
 
 
@@ -105,6 +140,7 @@ def constant_onnx(path, outputs):
 
 def guard(folder, task, kind, good):
     """Returns a function that tells whether a model passes a limit against this kind of baseline."""
+    task = task.split()[0]
     inputs, options = PHOTOS[2:] if kind in ("npz", "onnx") else PHOTOS, {"runs": 1, "task": task}
     with layerscope.prepare(good) as runner:
         outputs = runner.run(PHOTOS[2])
@@ -137,8 +173,10 @@ def guard(folder, task, kind, good):
 KINDS = ("configuration", "model", "npz", "onnx", "report")
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    ("task", "kind"),
+    [(task, kind) for task in TASKS for kind in KINDS if " " not in task or kind in ("configuration", "report")],
+)
 def test_no_damage_passes_and_the_sound_model_does(tmp_path, task, kind):
     good = model_of(tmp_path, task, name="good")
     passes, limits = guard(tmp_path, task, kind, good), ("output_error<=0.02", TASKS[task][1])
@@ -152,6 +190,32 @@ def test_no_damage_passes_and_the_sound_model_does(tmp_path, task, kind):
         if passes(model_of(tmp_path, task, damage), limit)
     ]
     assert passed == []
+
+
+def masker(folder, damage=None, name="net"):
+    """Returns a detector with masks, whose coefficients or prototypes may be damaged."""
+
+    class Head(layerscope.CustomLayer):
+        def output_shapes(self, x):
+            return [(8, len(CELLS)), (2, 32, 32)]
+
+        def forward(self, x):
+            parts = {"coefficients": np.ones((2, len(CELLS))) * [[2], [-1]], "prototypes": noise((2, 32, 32))}
+            if damage:
+                parts[damage[0]] = DAMAGES[damage[1]](parts[damage[0]], x)
+            table = np.vstack([boxes_and_scores(x), parts["coefficients"]])
+            return [table.astype(np.float32), parts["prototypes"].astype(np.float32)]
+
+    return layerscope.load(write_graph(folder / f"{name}.param", source(SHAPE), "Head y x>y,z"), plugins=[Head])
+
+
+@pytest.mark.parametrize("kind", ["configuration", "report"])
+def test_no_damage_to_masks_passes_though_the_boxes_are_kept(tmp_path, kind):
+    good = masker(tmp_path, name="good")
+    passes, limits = guard(tmp_path, "detect", kind, good), ("output_error<=0.02", "iou>=0.9")
+    assert all(passes(good, limit, "cpu,precision=fp16s,threads=1") for limit in limits)
+    damages = product(("coefficients", "prototypes"), ("zeroed", "negated", "channels swapped", "one NaN", "noise"))
+    assert [(damage, x) for damage in damages for x in limits if passes(masker(tmp_path, damage), x)] == []
 
 
 FORK = source(SHAPE), "Split s x>a,b", "Convolution c a>c 0=2 1=1 6=6", "Convolution d b>d 0=2 1=1 6=6"

@@ -3,7 +3,7 @@ import math
 import asking
 import numpy as np
 import pytest
-from graphs import conv, graph, noise, point, source
+from graphs import conv, graph, noise, point, source, with_weights
 
 import layerscope
 from layerscope import InputError
@@ -31,6 +31,15 @@ def tallied(folder, task, *pairs, lines=("Input x >x", "Noop y x>y")):
     return scored(point("cpu", 1), marks, judge.reader)
 
 
+def heat(*peaks):
+    """Returns an 8x8 map for each peak's place and height."""
+    return np.array([np.eye(64)[place].reshape(8, 8) * height for place, height in peaks])
+
+
+def steps(*best):
+    return np.eye(4)[list(best)]
+
+
 HALF = np.repeat([[[0.9, 0.1]]], 2, 1)
 EXAMPLES = [
     (
@@ -51,6 +60,18 @@ EXAMPLES = [
     ("segment", [([[[0.9, 0.499, 0.1]]], [[[0.9, 0.501, 0.1]]])], {"iou": 1}),
     ("classify", [([5, 5.01, 0], [5.01, 5, 0])], {"top1_agreement": 1}),
     ("classify", [([0, 0.01, 0], [5.01, 5, 0])], {"top1_agreement": 0}),
+    ("keypoints", [([0.2, 0.2, 0.5, 0.57, 0.9, 0.8], [0.2, 0.2, 0.5, 0.5, 0.8, 0.8])], {"keypoint_agreement": 2 / 3}),
+    ("keypoints", [([20, 20, 50, 57, math.nan, 8], [20, 20, 50, 50, 80, 8])], {"keypoint_agreement": 1 / 3}),
+    ("keypoints", [(heat((2, 1), (40, 1), (9, 0.1)), heat((2, 1), (5, 1), (60, 0.1)))], {"keypoint_agreement": 0.5}),
+    ("keypoints", [(heat((2, 0.05)), heat((2, 1)))], {"keypoint_agreement": 0}),
+    ("keypoints", [(heat((2, 0.9)) + heat((60, 0.901)), heat((2, 0.9)) + heat((60, 0.9)))], {"keypoint_agreement": 1}),
+    ("keypoints", [(heat((2, 0.1)), heat((9, 0.1)))], {}),
+    ("text", [(steps(0, 1, 1, 0, 1, 2), steps(1, 0, 0, 1, 2, 2))], {"text_agreement": 1}),
+    ("text", [(steps(0, 1, 1, 2), steps(1, 0, 1, 2)), (steps(0, 3, 0, 2), steps(0, 3, 0, 1))], {"text_agreement": 0.6}),
+    ("text", [(steps(1, 2, 1, 2), steps(0, 0, 3, 0))], {"text_agreement": 0}),
+    ("text", [(steps(3, 0, 3, 3), steps(3, 3, 0, 3))], {"text_agreement": 1}),
+    ("text", [(steps(0, 1) + 1.001 * steps(0, 2), steps(0, 1) + steps(0, 2))], {"text_agreement": 1}),
+    ("text", [(steps(0, 0), steps(0, 0))], {}),
     ("image", [(HALF + 2.55, HALF), (255 * HALF + 2.55, 255 * HALF)], {"psnr_db": 40}),
     ("image", [(10 * HALF + 0.08, 10 * HALF)], {"psnr_db": 40}),
     ("image", [(HALF + 0.01, HALF)], {"psnr_db": 40}),
@@ -104,6 +125,42 @@ def test_the_task_is_guessed(tmp_path, task, lines):
     assert run.task == task
 
 
+POINTS = np.random.default_rng(0).uniform(0.2, 0.8, 212)
+SPOTS = np.random.default_rng(0).normal(0, 0.002, (17, 16, 24)) + np.eye(17, 384).reshape(17, 16, 24) * 0.8
+REGIONS = 9 * np.eye(17)[np.arange(24) // 12].T[:, None].repeat(16, 1) - 2
+LINE = np.eye(40)[np.arange(24) % 3]
+DENSE, MAPS = "InnerProduct y x>y 0=1 2=18432", conv("y", "x", 3, 1)
+RECURRENT = "Reshape r x>r 0=8 1=-1", "LSTM l r>l 0=1 1=32", "InnerProduct y l>y 0=1 2=1"
+
+
+@pytest.mark.parametrize(
+    ("lines", "values", "trained", "seeded"),
+    [
+        ([DENSE], POINTS, "keypoints", "tensor"),
+        ([DENSE], 96 * POINTS[:63], "keypoints", "tensor"),
+        ([DENSE], POINTS[:20], "keypoints", "tensor"),
+        ([DENSE], noise(196), "tensor", "tensor"),
+        ([DENSE], noise(20), "classify", "classify"),
+        ([f"{DENSE} 9=4"], POINTS[:20], "tensor", "tensor"),
+        ([MAPS], SPOTS, "keypoints", "tensor"),
+        ([MAPS], REGIONS, "segment", "tensor"),
+        ([MAPS], noise((17, 16, 24)), "tensor", "tensor"),
+        (RECURRENT, LINE, "text", "text"),
+        (RECURRENT, noise((24, 40)), "tensor", "text"),
+        ([DENSE], LINE, "tensor", "tensor"),
+    ],
+)
+def test_a_guess_needs_evidence_from_the_graph_and_from_trained_values(tmp_path, lines, values, trained, seeded):
+    def guess(model):
+        return reader_for(model, INPUTS, {"y": values.astype(np.float32)}, Spec("net.param"))
+
+    model = graph(tmp_path, YOLO[0], *lines)
+    assert guess(model).task == seeded
+    reader = guess(layerscope.load(with_weights(model.path)))
+    assert reader.task == trained
+    assert reader.is_guess == (trained != "tensor")
+
+
 def table(rows, columns, fill, at, values):
     made = np.full((rows, columns), fill, np.float32)
     made[at] = values
@@ -114,6 +171,8 @@ def table(rows, columns, fill, at, values):
 CELL = 2 * 12 + 3
 V5 = [table(3 * 96, 7, -9, 96 + CELL, [0, 0, 0, 0, 9, -9, 9]), np.full((72, 7), -9.0), np.full((18, 7), -9.0)]
 BINS = np.where(np.arange(16) == np.array([[1], [2], [1], [2]]), 30, 0).ravel()
+NANO = np.where(np.arange(8) == np.array([[1], [2], [1], [2]]), 30, 0).ravel()
+NANO_PLUS = np.where(np.abs(np.arange(8) - np.array([[0.5], [1.5], [1.5], [2.5]])) < 1, 30, 0).ravel()
 SCORES = table(5, 3, 0, slice(None), [1, 0, 0]) + table(5, 3, 0, 2, [-1, 0, 1])
 PRIORS = 3 * 96 + 2 * 24 + 2 * 6 + 3 * 2
 DECODED = [
@@ -123,6 +182,11 @@ DECODED = [
     ("yolov5", [table(3 * CELLS, 7, 0, [5, 6], [[28, 20, 16, 30, 1, 0, 1], [28, 21, 16, 30, 0.9, 0, 1]])], 30),
     ("yolov8", [table(CELLS, 6, 0, 5, [28, 20, 16, 30, 0, 1]).T], 30),
     ("yolov8", [table(CELLS, 66, -9, CELL, [*BINS, -9, 9])], 32),
+    ("yolo26", [table(CELLS, 84, -9, CELL, [1, 2, 1, 2, -9, 9, *[-9] * 78]).clip([1] * 4 + [-9] * 80)], 32),
+    ("nanodet", [table(CELLS + 2, 34, -9, CELL, [0, 1, *NANO_PLUS]).clip([0] * 2 + [-9] * 32)], 32),
+    ("nanodet", [table(96, 2, 0, CELL, [0, 1]), table(96, 32, -9, CELL, NANO), np.zeros((24, 2)),
+                 np.ones((24, 32))], 32),
+    ("yolox", [table(CELLS, 7, [48, 9, 9, 9, 0, 0, 0], CELL, [28, 20, 16, 30, 1, 0, 1])], 30),
     ("yolox", [table(CELLS, 7, 0, CELL, [0.5, 0.5, math.log(2), math.log(30 / 8), 1, 0, 1])], 30),
     ("boxes-scores", [SCORES, table(5, 4, 0, 2, [20, 5, 36, 35])], 30),
     ("boxes-scores", [table(PRIORS, 4, 0, slice(None), [1, 1, 0, 0]) * (np.arange(PRIORS) != 3 * CELL + 1)[:, None],
@@ -133,7 +197,7 @@ DECODED = [
 @pytest.mark.parametrize(("name", "arrays", "height"), DECODED)
 def test_each_decoder_is_guessed_and_finds_its_box(tmp_path, name, arrays, height):
     outputs = {str(number): values.astype(np.float32) for number, values in enumerate(arrays)}
-    reader = reader_for(graph(tmp_path, "Input in >0,1,2"), INPUTS, outputs, Spec("net.param"))
+    reader = reader_for(graph(tmp_path, "Input in >0,1,2,3"), INPUTS, outputs, Spec("net.param"))
     assert reader.decoder == name
     boxes = reader.answer(Sample("", INPUTS, {}), outputs, outputs)
     np.testing.assert_allclose(

@@ -52,6 +52,30 @@ def test_a_masks_difference_marks_the_changed_pixels():
     assert np.asarray(difference.image)[50::100, 100::200].any(2).tolist() == [[False, True], [True, False]]
 
 
+def test_moved_keypoints_and_changed_masks_are_drawn_in_the_difference():
+    box = np.array([[0, 0.9, 0, 0, 1, 1]])
+    old, new = (
+        records(box=box, points=np.array([[[x, 0.5, 1], [0.9, 0.9, 1]]]), aspect=np.ones(1)) for x in (0.2, 0.6)
+    )
+    for task in ("detect", "keypoints"):
+        difference = PAINTER.paint(task, new, old)["difference"]
+        assert difference.note.endswith("1 keypoint moved")
+        assert difference.image.getpixel((160, 100)) == ImageColor.getrgb(LOST)
+    old, new = (records(box=box, mask=np.array([[[1.0, 1, last, last]]])) for last in (1, -1))
+    marked = np.asarray(PAINTER.paint("detect", new, old)["difference"].image).any(2)
+    assert marked[100, [100, 300]].tolist() == [False, True]
+
+
+def test_both_texts_are_spelt_with_the_dictionary_beside_the_model(tmp_path):
+    (tmp_path / "keys.txt").write_text("<\nb\n犬\n", "utf-8")
+    np.save(tmp_path / "x.npy", np.eye(4, dtype=np.float32)[[0, 1, 1, 0, 2, 0, 2, 3]])
+    np.save(tmp_path / "app.npy", np.eye(4, dtype=np.float32)[[0, 1, 0, 0, 2, 0, 0, 3]])
+    path = write_graph(tmp_path / "net.param", "Input x >x", "ReLU y x>y")
+    workload = asking.opened(Spec(str(path), inputs=(InputSpec(file=str(tmp_path / "x.npy")),), task="text"))
+    (sheet,) = sheets(workload, profile(workload, "cpu", str(tmp_path / "app.npy"), runs=1))
+    assert [picture.note for picture in sheet.pictures.values()] == ["<b犬", "<bb犬", "1 character changed"]
+
+
 def opened(folder, *lines, task="auto", **given):
     path = write_graph(folder / "net.param", source((3, 16, 16)), *lines)
     return asking.opened(Spec(str(path), inputs=(InputSpec(**given),), task=task))
@@ -69,7 +93,7 @@ def test_a_picture_is_shown_in_its_colours_and_saved_with_its_difference(tmp_pat
     assert list(sheets(workload, profile(workload, "cpu", "none", runs=1))[0].pictures) == ["run"]
 
 
-@pytest.mark.parametrize("task", ["classify", "embed", "segment", "image"])
+@pytest.mark.parametrize("task", ["classify", "embed", "segment", "keypoints", "image"])
 @pytest.mark.parametrize("scale", [1e6, np.nan])
 def test_broken_outputs_can_be_drawn(tmp_path, task, scale):
     np.save(tmp_path / "x.npy", scale * noise((3, 16, 16)))

@@ -62,12 +62,35 @@ def test_a_dropped_model_is_profiled_and_a_similar_one_keeps_the_input(desk):
     assert "carried over from net.param" in desk.notice("error")
     desk.menu("Copy as C++")
     source = QGuiApplication.clipboard().text()
-    for part in ("PIXEL_RGB, w, h, 224, 224)", "{127.5f, 127.5f, 127.5f}", 'input("data", in0)', 'extract("y", out0)'):
+    for part in (
+        "PIXEL_RGB, w, h, 224, 224)",
+        "{127.5f, 127.5f, 127.5f}",
+        'input("data", in0)',
+        'extract("y", outputs[0])',
+    ):
         assert part in source
 
     desk.window.documents.drop([str(desk.write("Input x 0 1 x", "Convolution c 1 1 x y 0=99999 1=1 6=299997"))])
     desk.settle()
     assert len(desk.state.runs) == 2
+
+
+def test_a_dropped_export_opens_and_the_dialog_shows_what_its_metadata_implies(desk):
+    desk.open()
+    (folder := desk.folder / "best_ncnn_model").mkdir()
+    desk.write(name="best_ncnn_model/model.ncnn.param")
+    (folder / "metadata.yaml").write_text(f"task: classify\nimgsz: 12\nnames: {list('abcdefghij')}")
+    desk.drop(folder)
+    assert desk.state.spec.path == str(folder / "model.ncnn.param")
+    assert "10 classes; photos are RGB from 0 to 1" in desk.inspected()
+    desk.menu("Input")
+    dialog = dialog_of(desk)
+    assert dialog.fit.currentText() == "Crop"
+    assert dialog.preset.currentText() == "0 to 1, RGB (YOLO)"
+    dialog.preset.activated.emit(dialog.preset.findText("0 to 255, RGB"))
+    assert dialog.preset.currentText() == "0 to 255, RGB"
+    desk.click("Apply", dialog)
+    assert desk.state.spec.inputs[0].norm == (1,)
 
 
 def test_an_inner_blob_is_fed(desk):

@@ -48,7 +48,8 @@ class Text(Reader):
         return self.terms(own[0], old[0])
 
     def fault(self, terms: Terms) -> str:
-        is_empty = "edits" in terms and not terms["edits"][1]
+        """Logits can be compared without any text. Shares cannot, since all blanks look alike."""
+        is_empty = self.squashed_by == "Softmax" and "edits" in terms and not terms["edits"][1]
         return "the baseline reads no text; give an input in which it does" if is_empty else ""
 
     def counts(self, samples: Sequence[Terms]) -> dict[str, tuple[int, int]]:
