@@ -37,7 +37,7 @@ class YoloV5(Decoder):
     def accepts(self, outputs: Outputs, height: int, width: int) -> bool:
         counts, table = [3 * cell_count(height, width, [stride]) for stride in USUAL_STRIDES], _only(outputs)
         if len(outputs) == 1:
-            fits = table.ndim == 2 and table.shape[1] >= 6 and strides_for(len(table) / 3, height, width, least=3)
+            fits = table.ndim == 2 and table.shape[1] >= 6 and strides_for(len(table) / 3, height, width)
             return bool(fits) and are_shares(table[:, 4:])
         if len(outputs) != len(counts):
             return False

@@ -10,6 +10,7 @@ from ..ir.tensor import Array
 USUAL_STRIDES = (8, 16, 32)
 
 _ALL_STRIDES = (4, 8, 16, 32, 64, 128)
+_CUSTOMARY = (USUAL_STRIDES, (4, 8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32, 64), (4, 8, 16), (8, 16), (16, 32))
 
 
 def cells(height: int, width: int, strides: Sequence[int] = USUAL_STRIDES) -> Array:
@@ -22,10 +23,14 @@ def cell_count(height: int, width: int, strides: Iterable[int]) -> int:
     return sum(-(-height // stride) * -(-width // stride) for stride in strides)
 
 
-def strides_for(count: float, height: int, width: int, least: int = 2) -> tuple[int, ...]:
-    """Returns the strides, `least` or more, whose grids have so many cells together. It is empty if none have."""
-    choices = (x for number in range(least, len(_ALL_STRIDES) + 1) for x in combinations(_ALL_STRIDES, number))
-    return next((x for x in (USUAL_STRIDES, *choices) if cell_count(height, width, x) == count), ())
+def strides_for(count: float, height: int, width: int, any_strides: bool = False) -> tuple[int, ...]:
+    """Returns the strides whose grids have so many cells together. It is empty if none have.
+
+    Some set of strides fits most small counts by chance. So without `any_strides`, only the customary sets are tried.
+    """
+    every = (x for number in range(len(_ALL_STRIDES)) for x in combinations(_ALL_STRIDES, number + 1))
+    choices = (*_CUSTOMARY, *every) if any_strides else _CUSTOMARY
+    return next((strides for strides in choices if cell_count(height, width, strides) == count), ())
 
 
 def are_shares(values: Array) -> bool:

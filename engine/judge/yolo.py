@@ -46,7 +46,7 @@ class Layout:
 
 def layout_of(model: "Model", outputs: Outputs, height: int, width: int, box_width: int) -> Layout | None:
     """Returns the layout of these outputs, if they are decoded, or raw with `box_width` values for a box."""
-    metadata = model.metadata if model.metadata and model.metadata.has_boxes else None
+    is_named = bool(model.metadata and model.metadata.has_boxes)
     planes = next((blob for blob, x in outputs.items() if len(outputs) > 1 and _are_prototypes(x, height, width)), "")
     tables = {blob: x for blob, x in outputs.items() if blob != planes}
     if len(tables) not in (1, 2) or any(x.ndim != 2 for x in tables.values()):
@@ -54,7 +54,7 @@ def layout_of(model: "Model", outputs: Outputs, height: int, width: int, box_wid
     for blob in sorted(tables, key=lambda blob: -tables[blob].size):
         for columns_first in (True, False):
             table = tables[blob].T if columns_first else tables[blob]
-            if not (strides := strides_for(len(table), height, width, least=1 if metadata else 2)):
+            if not (strides := strides_for(len(table), height, width, any_strides=is_named)):
                 continue
             second = next((other for other in tables if other != blob), "")
             start = Layout(blob, box_width, 0, strides, columns_first, second_table=second, prototypes=planes)

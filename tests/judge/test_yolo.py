@@ -46,9 +46,9 @@ def in_pixels(values):
     return np.reshape(values, (-1, 2)) * [128, 64]
 
 
-@pytest.mark.parametrize("cells", [CELLS, 512 + CELLS, CELLS + 2, 512 + 32])
-def test_any_strides_are_read(tmp_path, cells):
-    _, (found,) = read(tmp_path, decoded(cells=cells))
+@pytest.mark.parametrize(("cells", "task"), [(CELLS, ""), (512 + CELLS, ""), (CELLS + 2, ""), (512 + 32, "detect")])
+def test_customary_strides_are_read_and_with_metadata_any(tmp_path, cells, task):
+    _, (found,) = read(tmp_path, decoded(cells=cells), metadata=Metadata(task=task))
     np.testing.assert_allclose(in_pixels(found["box"][2:]), [[20, 4], [52, 36]], atol=1e-3)
 
 
@@ -111,6 +111,10 @@ def test_the_graph_tells_distances_from_bins(tmp_path, box, decoder):
     heads = conv("box", "a", 3, box), conv("classes", "b", 3, 84 - box)
     lines = source((3, 64, 128)), "Split s x>a,b", *heads, "Concat all box,classes>0"
     assert read(tmp_path, np.full((CELLS, 84), -1), lines=lines)[0].decoder == decoder
+
+
+def test_a_softmax_is_no_detector_though_it_has_a_row_for_each_cell(tmp_path):
+    assert read(tmp_path, np.full((CELLS, 8), 1 / 8), lines=("Input x >x", "Softmax y x>0"))[0].task == "classify"
 
 
 def test_metadata_sets_the_suppression(tmp_path):

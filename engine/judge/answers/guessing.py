@@ -37,6 +37,7 @@ _EXTRAS = {"segment": Extras.MASKS, "keypoints": Extras.KEYPOINTS}  # tasks that
 _RESHAPERS = {"Dropout", "Flatten", "Noop", "Reshape", "Split", "Squeeze"}
 _MOVERS = ("Permute", "Interp", "Crop")
 _SCORERS = {"Convolution", "Gemm", "InnerProduct", "Pooling"}
+_NO_DETECTORS = ("Gemm", "InnerProduct", "Softmax")  # as the last layer, whatever the shape suggests
 _NORMALIZERS = {"BatchNorm", "BinaryOp", "LayerNorm", "Normalize", "RMSNorm", "Scale"}
 _EMBEDDING_STEP = 64  # designers choose such widths, and counts of classes seldom are one
 _LEAST_SIDE = 16
@@ -120,6 +121,8 @@ def _detector(model: Model, inputs: Blobs, outputs: Blobs, name: str) -> Reader 
     known = {**model.decoders, **{key: kind for key, kind in DECODERS.items() if key not in model.decoders}}
     if name != AUTO and name not in known:
         raise InputError(f'There is no decoder "{name}". Choose from {listed([AUTO, *known])}, or add a plugin.')
+    if name == AUTO and len(outputs) == 1 and _last_step(model, next(iter(outputs))) in _NO_DETECTORS:
+        known = dict(model.decoders)
     for key in known if name == AUTO else [name]:
         decoding, extras = known[key](), Extras.NONE
         if isinstance(decoding, YoloV8):
