@@ -35,8 +35,9 @@ class LinkedPictures(QWidget):
         with QPainter(self) as painter:
             for position, (title, note, pixmap) in enumerate(self.panes):
                 area, size = self._area(position), self._size()
+                heading = area.top() - self._heading_height()
                 painter.setClipping(False)
-                for text, colour, top in ((title, colours.text, 0), (note, colours.muted, line)):
+                for text, colour, top in ((title, colours.text, heading), (note, colours.muted, heading + line)):
                     painter.setPen(QColor(colour))
                     shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, int(area.width()))
                     painter.drawText(QRectF(area.left(), top, area.width(), line), Qt.AlignmentFlag.AlignCenter, shown)
@@ -53,7 +54,8 @@ class LinkedPictures(QWidget):
     def wheelEvent(self, event: QWheelEvent) -> None:
         """What is under the pointer stays there."""
         if self.panes:
-            position = min(int(event.position().x() * len(self.panes) / self.width()), len(self.panes) - 1)
+            share = event.position().y() / self.height() if self._is_stacked() else event.position().x() / self.width()
+            position = min(int(share * len(self.panes)), len(self.panes) - 1)
             offset = self._in_shares(event.position() - self._area(position).center())
             zoom = min(max(self.zoom * 2 ** (event.angleDelta().y() / _WHEEL_PER_DOUBLING), 1), _MOST_ZOOM)
             self._look(zoom, self.centre + offset * (1 - self.zoom / zoom))
@@ -74,8 +76,21 @@ class LinkedPictures(QWidget):
         self.zoom, self.centre = zoom, QPointF(*(min(max(x, margin), 1 - margin) for x in (centre.x(), centre.y())))
         self.update()
 
+    def _heading_height(self) -> int:
+        return 2 * self.fontMetrics().height() + 6
+
+    def _is_stacked(self) -> bool:
+        """Whether the pictures come out larger one above the other, as lines of text do."""
+        picture, count = self.panes[0][2], len(self.panes)
+        height = self.height() / count - self._heading_height() - _GAP
+        return height * picture.width() / picture.height() > self.width() / count
+
     def _area(self, position: int) -> QRectF:
-        width, top = (self.width() + _GAP) / len(self.panes), 2 * self.fontMetrics().height() + 6
+        top = self._heading_height()
+        if self._is_stacked():
+            height = (self.height() + _GAP) / len(self.panes)
+            return QRectF(0, position * height + top, self.width(), height - top - _GAP)
+        width = (self.width() + _GAP) / len(self.panes)
         return QRectF(position * width, top, max(width - _GAP, 1), max(self.height() - top, 1))
 
     def _size(self) -> QSizeF:

@@ -22,13 +22,16 @@ _CLASSES = np.array(
 )
 _NAN = (255, 0, 255)
 _LETTER = SIDE // 24
-_MOST_BOXES, _MOST_TAGS, _MOST_CLASSES = 100, 8, 5
+_MOST_BOXES, _MOST_TAGS, _MOST_CLASSES = 100, 12, 5
 _AROUND = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1)])
 _COCO_POINTS, _MANY_POINTS = 17, 50
 _FACE, _TRUNK = ((0, 1), (0, 2), (1, 3), (2, 4)), ((5, 6), (5, 11), (6, 12), (11, 12))
 _LIMBS = (*_FACE, *_TRUNK, *((joint, joint + 2) for joint in (5, 6, 7, 8, 11, 12, 13, 14)))
 # Fonts with Chinese, Japanese and Korean: of Linux, Windows and macOS. The last has only the European scripts.
 _WIDE_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "msyh.ttc", "Hiragino Sans GB.ttc", "DejaVuSans.ttf")
+
+
+_Area = tuple[float, float, float, float]  # left, top, right and bottom
 
 
 @dataclass(frozen=True)
@@ -169,21 +172,21 @@ class Painter:
     def _captioned(self, marked: Array, colour: str, words: str, dimmed: bool = False) -> Image.Image:
         """Returns the photo above a strip with a mark for some of its steps, and a line of text."""
         photo = self._canvas(dimmed)[0]
-        image = Image.new("RGB", (photo.width, photo.height + 3 * _LETTER), "white")
+        image = Image.new("RGB", (photo.width, photo.height + 2 * _LETTER), "white")
         image.paste(photo)
         draw, step = ImageDraw.Draw(image), photo.width / len(marked)
         for at in np.flatnonzero(marked):
-            draw.rectangle((at * step, photo.height, (at + 1) * step, photo.height + _LETTER / 2), colour)
+            draw.rectangle((at * step, photo.height, (at + 1) * step, photo.height + _LETTER / 3), colour)
         room = (photo.width - 16) / max(draw.textlength(words, _font(words, _LETTER)), 1)
-        font = _font(words, max(int(_LETTER * min(room, 1.6)), 8))
-        draw.text((photo.width / 2, photo.height + 1.75 * _LETTER), words, "black", font, "mm")
+        font = _font(words, max(int(_LETTER * min(room, 1.2)), 8))
+        draw.text((photo.width / 2, photo.height + 1.15 * _LETTER), words, "black", font, "mm")
         return image
 
     def _draw_boxes(self, image: Image.Image, found: Array, colour: str, prefix: str = "") -> None:
-        """Draws the best of some records. Only the very best get a label, or labels would hide the photo."""
+        """Draws the best of some records. A label is left out where it would cover that of a better box."""
         draw, fields, scale = ImageDraw.Draw(image), found.dtype.names or (), np.subtract(image.size, 1)
-        best = found[np.argsort(-found["box"][:, 1])[:_MOST_BOXES]]
-        for rank, record in reversed(list(enumerate(best))):
+        tags = []
+        for record in found[np.argsort(-found["box"][:, 1])[:_MOST_BOXES]]:
             (label, score), corners = record["box"][:2], record["box"][2:].reshape(2, 2)
             if "axes" in fields:
                 outline = np.nan_to_num(corners.mean(0) + _AROUND @ record["axes"].reshape(2, 2)).clip(-1, 2) * scale
@@ -195,8 +198,13 @@ class Painter:
                 left, top = box[0]
             if "points" in fields:
                 _draw_points(image, record["points"], colour)
-            if rank < _MOST_TAGS:
-                _tag(draw, (left, top - _LETTER * 1.3), f"{prefix}{self._label(label)} ({score:.2f})", colour)
+            tags.append(((left, top - _LETTER * 1.3), f"{prefix}{self._label(label)} ({score:.2f})"))
+        taken: list[_Area] = []
+        for corner, text in tags[:_MOST_TAGS]:
+            area = _tag_area(draw, corner, text)
+            if not any(area[0] < x[2] and x[0] < area[2] and area[1] < x[3] and x[1] < area[3] for x in taken):
+                taken.append(area)
+                _tag(draw, corner, text, colour)
 
     def _overlaid(self, colours: Array, opacity: Array, dimmed: bool = False) -> Image.Image:
         """A mask that is finer than the photo enlarges it, so that no pixel is lost."""
@@ -233,9 +241,10 @@ def _draw_points(image: Image.Image, points: Array, colour: str) -> None:
     draw, places, shown = ImageDraw.Draw(image), _pixels(image, points), points[:, 2] >= CONFIDENT
     for limb in _LIMBS if len(points) == _COCO_POINTS else ():
         if shown[list(limb)].all():
-            draw.line(places[list(limb)].ravel().tolist(), colour, 4)
+            draw.line(places[list(limb)].ravel().tolist(), "black", 10)
+            draw.line(places[list(limb)].ravel().tolist(), colour, 6)
     for place in places[shown]:
-        draw.ellipse(_around(place, 7 if len(points) < _MANY_POINTS else 5), "white", "black", 2)
+        draw.ellipse(_around(place, 9 if len(points) < _MANY_POINTS else 5), "white", "black", 2)
 
 
 def _draw_moves(image: Image.Image, own: Array, expected: Array) -> int:
@@ -265,10 +274,15 @@ def _from_levels(pixels: Array) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(pixels.round(), np.uint8))
 
 
-def _tag(draw: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, colour: str) -> None:
-    """Dark text on a label that stays inside the picture."""
-    font = _font(text, _LETTER)
-    width = draw.textlength(text, font) + 10
+def _tag_area(draw: ImageDraw.ImageDraw, corner: tuple[float, float], text: str) -> _Area:
+    """Returns where a label lies, once it has been moved into the picture."""
+    width = draw.textlength(text, _font(text, _LETTER)) + 10
     left, top = max(min(corner[0], draw.im.size[0] - width), 0), max(corner[1], 0)
-    draw.rectangle((left, top, left + width, top + _LETTER * 1.3), colour)
-    draw.text((left + 5, top + 1), text, "black", font)
+    return left, top, left + width, top + _LETTER * 1.3
+
+
+def _tag(draw: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, colour: str) -> None:
+    """Draws dark text on a coloured label."""
+    area = _tag_area(draw, corner, text)
+    draw.rectangle(area, colour)
+    draw.text((area[0] + 5, area[1] + 1), text, "black", _font(text, _LETTER))
