@@ -102,6 +102,7 @@ class Painter:
             pictures.append(Picture(image, counted(len(kept) + len(changed), "detection")))
         image, note = self._canvas(dimmed=True)[0], f"{len(lost)} lost, {len(new)} new"
         if "mask" in fields:
+            ours["box"] = theirs["box"]  # as for the metric, so that a box's own shift does not show
             for pair in zip(ours[:_MOST_BOXES], theirs, strict=False):
                 _tint(image, instance_mask(pair[0], image.size) != instance_mask(pair[1], image.size), LOST, 255)
         elif "points" in fields:
