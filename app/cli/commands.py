@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...engine.config import NCNN, Config, check_baseline, parse_release
+from ...engine.formats.folders import model_path
 from ...engine.improve.outcome import Outcome
 from ...engine.inputs.sets import files_of
 from ...engine.judge.advice import advice
@@ -82,7 +83,7 @@ class Commands:
         return 0
 
     def info(self) -> int:
-        if table := self._call(tasks.explain_table, self._flags.model):
+        if table := self._call(tasks.explain_table, model_path(self._flags.model)):
             terminal.print_scales(*table)
             return 0
         configs = [x for x in configs_and_optional(self._flags.config)[0] if not x.why_invalid()]

@@ -24,7 +24,7 @@ from .pnnx_script import script_shapes
 from .records import quoted, refusal
 
 _GRAPH, _WEIGHTS = "converted.param", "converted.bin"
-_SCRIPT = "ncnn.py"
+_NOTES, _SCRIPT = "pnnx.param", "ncnn.py"
 
 
 def is_convertible(path: Path, head: bytes) -> bool:
@@ -110,9 +110,12 @@ def _external_data(onnx: Path) -> Path | None:
 
 
 def _declare_inputs(scratch: Path) -> None:
-    """Gives the Input layers the shapes that the model was exported with, which pnnx notes only in its script."""
-    graph = (scratch / _GRAPH).read_bytes()
-    for blob, shape in script_shapes(scratch / _SCRIPT).items():
+    """Gives the Input layers the shapes that the model was exported with, which pnnx notes only in its other files."""
+    graph, traced = (scratch / _GRAPH).read_bytes(), {}
+    for number, line in enumerate(re.findall(r"(?m)^pnnx\.Input .*", (scratch / _NOTES).read_text("latin-1"))):
+        if extents := re.search(r"=\(([0-9]+(,[0-9]+)*)\)", line):  # the script makes up those that are free
+            traced[f"in{number}"] = tuple(map(int, extents[1].split(",")))
+    for blob, shape in script_shapes(scratch / _SCRIPT, traced).items():
         if len(shape) <= MAX_RANK and all(shape):
             pairs = "".join(f" {id}={extent}" for id, extent in declaring(shape).items())
             graph = re.sub(rb"(?m)^Input .* %s(?=\r?$)" % blob.encode(), rb"\g<0>" + pairs.encode(), graph)
@@ -128,7 +131,7 @@ def _with_recorded_type(input_shapes: str, complaint: str) -> str:
 
 def _run_pnnx(pnnx: Path, copy: Path, original: Path, input_shapes: str, report: Callable[[str], None]) -> None:
     # By default pnnx rounds weights to fp16, which would then pass for the fp32 baseline.
-    options = {"fp16": 0, "ncnnparam": _GRAPH, "ncnnbin": _WEIGHTS, "ncnnpy": _SCRIPT}
+    options = {"fp16": 0, "ncnnparam": _GRAPH, "ncnnbin": _WEIGHTS, "pnnxparam": _NOTES, "ncnnpy": _SCRIPT}
     command = [str(pnnx), f"./{copy.name}" if copy.name[0] == "-" else copy.name]
     command += [f"{name}={value}" for name, value in options.items()]
     command += [f"inputshape={input_shapes}"] if input_shapes else []

@@ -1,11 +1,10 @@
 """Finds the model in a folder, such as the one that an export is."""
 
 import os
-from pathlib import Path
 
+from ..support.errors import ModelError, Problem, Severity
 from ..support.files import StrPath
 from ..support.phrases import listed
-from .records import refusal
 
 _GRAPHS = (".param", ".param.bin", ".onnx", ".torchscript")  # the best first
 _INTERMEDIATE = ".pnnx."  # in the names of pnnx's by-products
@@ -28,8 +27,9 @@ def model_path(path: StrPath) -> str:
     if not os.path.isdir(path):
         return os.fspath(path)
     names = graphs_in(path)
-    if not names:
-        raise refusal(Path(path), "This is a folder that holds no model.", "Name a .param file, or its folder.")
-    if len(names) > 1:
-        raise refusal(Path(path), f"The folder holds {len(names):,} models: {listed(names)}.", "Name one of them.")
-    return os.path.join(path, names[0])
+    if len(names) == 1:
+        return os.path.join(path, names[0])
+    message, advice = "This is a folder that holds no model.", "Name a .param file, or its folder."
+    if names:
+        message, advice = f"The folder holds {len(names):,} models: {listed(names)}.", "Name one of them."
+    raise ModelError(Problem(Severity.ERROR, os.fspath(path), message, advice))

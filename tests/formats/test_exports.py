@@ -10,6 +10,7 @@ from PIL import Image
 
 import layerscope
 from layerscope import InputError
+from layerscope.app.cli.main import main
 from layerscope.engine.formats.labels import dictionary_beside
 from layerscope.engine.formats.pnnx_script import script_shapes
 from layerscope.engine.model.spec import InputSpec, Spec
@@ -86,6 +87,13 @@ def test_damaged_or_foreign_metadata_is_named_and_not_applied(export, content, w
 def test_a_changed_model_is_fed_like_its_original(export):
     outcome = asking.optimize(opened(export).spec, config="cpu")
     assert asking.opened(outcome.after.subject).dataset.first.arrays["x"].max() == pytest.approx(1)
+
+
+def test_the_commands_take_the_folder_as_the_model_and_as_the_baseline(export, monkeypatch, capsys):
+    monkeypatch.chdir(export.parent)
+    assert main(["info", export.name]) == 0
+    assert "metadata.yaml: detect, 2 classes" in capsys.readouterr().out
+    assert main(["profile", export.name, "--runs", "1", "--baseline", export.name, "--max-error", "0.001"]) == 0
 
 
 def test_a_folder_must_hold_one_model(export):

@@ -135,7 +135,7 @@ def test_mixed_up_paths_are_explained(tmp_path):
     with pytest.raises(ModelError, match=r'Open "net\.param" instead'):
         load(tmp_path / "net.bin")
     with pytest.raises(ModelError, match="folder"):
-        load(tmp_path)
+        load(graph, tmp_path)
     with pytest.raises(ModelError, match="no such file"):
         load(tmp_path / "absent.param")
 

@@ -241,7 +241,7 @@ def test_a_missing_output_is_not_judged(tmp_path, good):
         ("gone.onnx", None, "no such file"),
         ("cut.onnx", b"\x08\x09\x3a\xff\x7f", "cannot read"),
         ("cut.npz", b"PK\x03\x04", "truncated or damaged"),
-        ("one.npy", b"\x93NUMPY", "numpy.savez"),
+        ("one.npy", b"\x93NUMPY", "truncated or damaged"),
         ("page.param", b"<html>", "web page"),
     ],
 )
