@@ -134,8 +134,7 @@ def test_mixed_up_paths_are_explained(tmp_path):
         load(tmp_path / "net.bin", graph)
     with pytest.raises(ModelError, match=r'Open "net\.param" instead'):
         load(tmp_path / "net.bin")
-    with pytest.raises(ModelError, match="folder"):
-        load(graph, tmp_path)
+    assert load(tmp_path).path == graph
     with pytest.raises(ModelError, match="no such file"):
         load(tmp_path / "absent.param")
 

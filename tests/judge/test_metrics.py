@@ -11,6 +11,7 @@ from layerscope.engine.findings.evidence import Evidence
 from layerscope.engine.findings.results import findings
 from layerscope.engine.inputs.dataset import Sample
 from layerscope.engine.judge.answers.guessing import reader_for
+from layerscope.engine.judge.answers.marginal import settled
 from layerscope.engine.judge.decoders import DECODERS
 from layerscope.engine.judge.judge import Judge, scored
 from layerscope.engine.measure.difference import worst_error
@@ -88,6 +89,12 @@ def test_metrics_cover_the_set_and_are_absent_if_they_cannot_be_judged(tmp_path,
     """An example names only the metrics that it is about, with None for one that is absent. {} means that all are."""
     found = tallied(tmp_path, task, *pairs).metrics
     assert ({key: found.get(key) for key in figures} or found) == pytest.approx(figures, abs=1e-4)
+
+
+def test_a_box_that_a_higher_threshold_drops_is_not_marginal():
+    sure, none = np.array([[1, 0.99, *CAT[2:]]]), np.zeros((0, 6))
+    assert len(settled(none, sure, sure - [0, 0.01, 0, 0, 0, 0], sure, threshold=0.985)[0]) == 1
+    assert len(settled(none, sure, sure, sure, threshold=1)[0]) == 0
 
 
 def test_every_metric_has_an_example():

@@ -37,7 +37,8 @@ def settled(
             steady |= _has_twin(rows, others, any_class=True) & _has_twin(rows, halfway, any_class=True)
         return steady
 
-    steady_lost = is_steady(lost, ours)
+    # If the baseline's own score is under the threshold, the two sides have different thresholds.
+    steady_lost = is_steady(lost, ours) & (lost[:, 1] >= threshold)
     if theirs is None:
         steady_new = _is_tied(new, lost[steady_lost]) | (new[:, 1] <= threshold + TIE)
     else:
