@@ -71,3 +71,15 @@ def test_labels_zoom_exports_and_another_task(desk, view, monkeypatch):
     desk.settle()
     assert "No decoder knows" in desk.notice("error")
     assert view.task_box.currentText() == "embed"
+
+
+def test_a_pictures_range_can_be_chosen(desk):
+    desk.open(desk.write("Input data 0 1 data 0=16 1=16 2=3", "Sigmoid out 1 1 data out"))
+    desk.session.change(task="image")
+    desk.settle()
+    narrow = desk.run(precision="bf16")
+    desk.show("Results").range_box.textActivated.emit("0 to 255")
+    desk.settle()
+    wide = desk.state.current.run
+    assert wide.value_range == (0, 255)
+    assert wide.metrics["psnr_db"] == pytest.approx(narrow.metrics["psnr_db"] + 48.13, abs=0.1)

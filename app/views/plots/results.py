@@ -43,6 +43,7 @@ from .linked_pictures import LinkedPictures
 from .panel import Empty, Panel, refill
 
 _THUMBNAIL = QSize(72, 48)
+_RANGES = {"auto": None, "0 to 1": (0.0, 1.0), "−1 to 1": (-1.0, 1.0), "0 to 255": (0.0, 255.0)}
 
 
 @guarded
@@ -71,7 +72,9 @@ class ResultsView(Panel):
         self.inputs.horizontalScrollBar().valueChanged.connect(lambda _: self._fetch_thumbnails())
         self.task_box = chooser("Task", TASKS, nothing, "What the outputs mean. Choosing another runs the model again.")
         self.decoder_box = chooser("Decoder", (), nothing, "How the outputs become boxes.")
-        self.task_box.textActivated.connect(lambda task: self._rerun(task=task, decoder=AUTO))
+        self.task_box.textActivated.connect(lambda task: self._rerun(task=task, decoder=AUTO, value_range=None))
+        self.range_box = chooser("Range", _RANGES, nothing, "The values that are black and white in the picture.")
+        self.range_box.textActivated.connect(lambda text: self._rerun(task="image", value_range=_RANGES[text]))
         self.decoder_box.textActivated.connect(lambda decoder: self._rerun(task="detect", decoder=decoder))
         self.guess = label("guessed", "caption")
         self.guess.setToolTip(tooltip("The task is guessed from the graph and its outputs. Choose one if it is wrong."))
@@ -80,7 +83,7 @@ class ResultsView(Panel):
         self.export_button = icon_button("export", "Save all the pictures as PNG…", self._export)
         body = column(self.pictures, self.waiting, self.inputs, spacing=4, margins=(8, 4, 8, 6))
         self._task_controls = frame(
-            row(self.task_box, self.decoder_box, self.guess, self.labels_button, self.export_button)
+            row(self.task_box, self.decoder_box, self.range_box, self.guess, self.labels_button, self.export_button)
         )
         self.assemble(body, self._task_controls)
 
@@ -122,9 +125,12 @@ class ResultsView(Panel):
         self.task_box.setCurrentText(run.task)
         self.decoder_box.setCurrentText(run.decoder)
         self.decoder_box.setVisible(run.task == "detect")
+        self.range_box.setVisible(run.task == "image")
+        chosen = run.subject.value_range if run.subject else None
+        self.range_box.setCurrentIndex(next((at for at, x in enumerate(_RANGES.values()) if x == chosen), -1))
         self.labels_button.setVisible(run.task in ("classify", "detect", "segment", "text"))
         self.guess.setVisible(run.task_guessed)
-        for control in (self.task_box, self.decoder_box, self.labels_button, self.export_button):
+        for control in (self.task_box, self.decoder_box, self.range_box, self.labels_button, self.export_button):
             control.setEnabled(spec is not None)
 
     def _list(self, entry: Entry) -> None:
