@@ -8,6 +8,7 @@ from layerscope.engine.runners.ncnn import places
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # ncnn's threads would spin against the other tests
 os.environ.setdefault("GALLIVM_PERF", "nopt")  # lavapipe then compiles in two thirds of the time
+os.environ["LAYERSCOPE_ASSUME_QUIET"] = "1"  # the tests run beside each other, and must not depend on that
 pytest_plugins = ["phones", "releases", "replay"]
 
 
@@ -55,7 +56,7 @@ def private_folders(tmp_path_factory):
 @pytest.fixture
 def brief_timing(monkeypatch):
     """No warming up, and the fewest timed runs, so that their number does not depend on the machine."""
-    monkeypatch.setattr("layerscope.engine.measure.sampler._WARM_UP_MS", 0)
+    monkeypatch.setattr("layerscope.engine.measure.warming._WARM_UP_MS", 0)
     monkeypatch.setattr("layerscope.engine.measure.sampler._MOST_RUNS", 3)
 
 

@@ -50,8 +50,6 @@ def print_runs(runs: Sequence[Run], every_step: bool, advice: str = "") -> None:
             say(" · ".join(filter(None, [f"Task: {task_text(run)}", metrics_text(run.metrics)])))
         if rate := token_rate(run):
             say(f"{rate}.")
-        if run.disturbance:
-            say(f"{run.disturbance}.", "yellow")
         for finding in run.findings:
             is_repeated = finding.saves_ms is not None and (finding.topic, finding.layer_index) in said
             if every_step or not is_matrix or not (is_repeated or finding.importance is Importance.ORDINARY):

@@ -86,7 +86,7 @@ class Headline(View):
             self.agreement: agreement_text(run),
             self.between: self._between(current, compared) if compared else "",
             self.shown_input: f"The layers' errors are on {run.shown_input}" if len(run.inputs) > 1 else "",
-            self.disturbance: run.disturbance
+            self.disturbance: "Busy machine: other programs disturbed these times" * run.busy
             or "Throttled: the device held its cores back" * run.throttled
             or "~ Emulated: these are no device's times" * run.emulated,
         }

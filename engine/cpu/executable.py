@@ -18,6 +18,7 @@ from ..ir.stored import Stored, Values, convert_into
 from ..ir.tensor import Array, round_up
 from ..support.copying import copy_into
 from ..support.errors import EngineError
+from ..support.usage import has_fine_thread_clock
 from .library import interface
 from .recipe import ALIGNMENT, CpuKernel, Region
 
@@ -77,6 +78,7 @@ class CpuExecutable(Executable):
         self.memory = allocate(self._arena + sum(arenas.values()))
         self.allocated_bytes = self.memory.nbytes
         self.threads = max((launch.kernel.threads for launch in launches), default=1)
+        self.leaves_out_waits = self.threads == 1 and has_fine_thread_clock()
         self._load_weights([launch.kernel for launch in launches], starts, progress)
 
         regions: list[tuple[int, int]] = []

@@ -1,4 +1,4 @@
-"""What to keep in mind about times from real ncnn, and from a device."""
+"""What to keep in mind about times from a busy machine, from real ncnn, and from a device."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,12 @@ from .evidence import Evidence, by_cost, cost_of
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     run = evidence.run
+    if run.busy:
+        text = (
+            "Other programs disturbed these times. They are not ranked, and no limit is judged by them; errors and "
+            "memory are not affected. Close those programs, and run again."
+        )
+        yield Finding("busy", Importance.NOTABLE, text)
     if run.throttled:
         text = (
             "The device was throttled: heat or a power setting held its cores below their highest frequency. "

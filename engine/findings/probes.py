@@ -19,7 +19,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         yield _repeatability(probes.unrepeatable)
     if run.winograd_bytes >= MUCH_WINOGRAD_BYTES:
         yield _winograd(run, probes.winograd_saves_ms)
-    if probes.rival and not run.software:
+    if probes.rival and not (run.software or probes.rival.timing.busy or probes.rival.gpu_timing.busy):
         yield payoff(run, probes.rival)
     if probes.skipped_ms:
         time = format_time(float(f"{sum(probes.skipped_ms.values()):.1g}"))

@@ -42,12 +42,13 @@ def study_of_original(original: Workload, repaired: Workload, config: Config) ->
     if exact.traits.is_ncnn and why_misread(original.under(exact), [shapes_of(repaired.dataset.first.arrays)]):
         exact = Config(CPU.name, conv="direct")
     try:
-        original = original.with_spec(replace(repaired.spec, inputs=original.spec.inputs, blobs=repaired.blobs))
-        original.under(exact).infer(repaired.dataset.first.arrays)
-        original = replace(original, samples=repaired.dataset)
+        spec = replace(repaired.spec, inputs=original.spec.inputs, blobs=repaired.blobs)
+        original = replace(original, spec=spec, samples=repaired.dataset)
+        baseline = Configured(original, exact)
+        baseline.start(repaired.dataset.first.arrays)
     except Error:
-        original = repaired
-    return Study(original, Configured(original, exact), repeated=True)
+        original, baseline = repaired, Configured(repaired, exact)
+    return Study(original, baseline, repeated=True)
 
 
 def measure_change(

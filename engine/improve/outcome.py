@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..config import Mask
 from ..judge.limits import Verdict
 from ..model.spec import Spec
-from ..results.change import before_and_after, time_change
+from ..results.change import before_and_after, change_in_turns
 from ..results.exports.tables import notebook_tables
 from ..results.metrics import metrics_text
 from ..results.run import Run
@@ -131,11 +131,10 @@ class Outcome:
 
     def figures(self) -> list[str]:
         """Returns a line for the time, one for the accuracy, and one for each size that changed."""
-        before, after, emulated = self.before, self.after, self.before.emulated or self.after.emulated
-        change = time_change(before.samples_ms, after.samples_ms, emulated)
-        time = before_and_after(before.samples_ms, after.samples_ms, emulated)
+        before, after = self.before, self.after
+        change, time = change_in_turns(before, after), before_and_after(before, after)
         time += f", on {after.device}, under {after.config}."
-        if not (self.masks or emulated or (change.clear and (change.ratio or 1) < 1)):
+        if not (self.masks or change.emulated or change.busy or (change.clear and (change.ratio or 1) < 1)):
             time += " It is no faster here."
         errors = f"{format_error(before.error)} before, {format_error(after.error)} after"
         if len(after.inputs) > 1:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Generic, TypeVar
 
-from ..config import LOCAL, Config
+from ..config import ENGINES, LOCAL, Config
 from ..support.errors import EngineError, InputError
 from .layouts import Element, Layout
 from .primitives import Copy, Primitive
@@ -33,6 +33,10 @@ class Device:
     on: str = LOCAL  # where it is
     cores: int = 0  # of a device other than this machine
     version: int | None = None  # the value of the key `version` that chooses it
+
+    @property
+    def is_hardware_gpu(self) -> bool:
+        return ENGINES[self.engine].on_gpu and not self.software
 
     def require(self, config: Config) -> None:
         for key, value in config.settings().items():
@@ -113,6 +117,8 @@ class Executable(ABC):
     """All the launches of a plan that run on one engine, with their memory."""
 
     allocated_bytes: int  # arenas and weights, counted where they are allocated
+    threads = 1  # of the host, which a run keeps at work
+    leaves_out_waits = False  # its times leave out those in which its thread was not running
 
     @abstractmethod
     def write(self, slot: Slot, values: Array) -> None:

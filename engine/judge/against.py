@@ -47,13 +47,22 @@ def _time_rulings(run: Run, old: Run, limit: float | None) -> Iterator[Ruling]:
         yield Ruling(f"The saved run of {run.config} was measured on {old.device}.", Severity.WARNING)
     now, before = (marked(x.time_ms, x.emulated) for x in (run, old))
     times = f"{run.config}: {format_time(now)} against {format_time(before)}"
-    if reason := _why_incomparable(run, old) or ("the times are emulated" if run.emulated or old.emulated else ""):
+    if reason := _why_incomparable(run, old) or _why_unreliable(run, old):
         severity = Severity.WARNING if limit is None else Severity.ERROR
         yield Ruling(f"{times}, which could not be judged: {reason}.", severity)
     elif limit is not None and not Limit("slowdown", limit).judge({"slowdown": now / before}).met:
         yield Ruling(f"{times}: {now / before:.2f}×, which is above the limit of {limit:g}×.", Severity.ERROR)
     else:
         yield Ruling(f"{times}: {now / before:.2f}×.")
+
+
+def _why_unreliable(run: Run, old: Run) -> str:
+    """Says why the times of two runs tell nothing of the model, if they do not."""
+    if run.emulated or old.emulated:
+        return "the times are emulated"
+    if old.busy:
+        return "the saved run was timed on a busy machine. Save it anew on a quiet one"
+    return "other programs kept the machine busy. Run it again without them" if run.busy else ""
 
 
 def _why_incomparable(run: Run, old: Run) -> str:

@@ -26,7 +26,7 @@ class Ranking:
     """The result of a sweep. Each point is a run with totals but no per-layer rows."""
 
     spec: Spec
-    points: tuple[Run, ...]  # the fastest first, and emulated ones last
+    points: tuple[Run, ...]  # the fastest first, then those of a busy machine, and emulated ones last
     skipped: tuple[tuple[str, str], ...] = ()  # a configuration, and why it has no point
     limits: tuple[Limit, ...] = ()  # only a point that meets them all can be the best
     has_sizes: bool = False  # the points differ in their input's size
@@ -97,6 +97,11 @@ class Ranking:
                 figures += f"; {metrics_text(point.metrics)}"
             lines.append(f"{_TITLES[name]}: {self.label(point)} ({figures})")
         lines = lines or self._why_none()
+        if busy := sum(point.busy for point in self.points):
+            lines.append(
+                f"Other programs kept the machine busy, so the times of {counted(busy, 'configuration')} are not "
+                "ranked. Close them, and sweep again."
+            )
         if hinted := [point for point in self.points if point.info.stale_hints]:
             lines.append(
                 f"The file's shape hints do not fit {format_shape(hinted[0].shape)}, which ruins ncnn's results on "
@@ -112,4 +117,4 @@ class Ranking:
 
 
 def _by_time(points: list[Run]) -> list[Run]:
-    return sorted((point for point in points if not point.emulated), key=lambda point: point.time_ms)
+    return sorted((point for point in points if not (point.emulated or point.busy)), key=lambda point: point.time_ms)

@@ -16,8 +16,7 @@ class Repeats:
         self.count = self.differing = 0
 
     def complete(self, runner: Runner, inputs: Blobs) -> None:
-        """Stops watching. If the outputs of the timed runs stayed on a device, it fetches those of two more."""
-        runner.watch = None
+        """If the outputs of the timed runs stayed on a device, it fetches those of two more."""
         while self.count < 2:
             self(runner.run(inputs))
 

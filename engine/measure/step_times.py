@@ -1,14 +1,15 @@
 """Turns samples into the time columns of a run's rows."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from statistics import median, quantiles
+from statistics import median
 
 import numpy as np
 
 from ..ir.backend import Device
+from ..results.change import quantile
 from ..results.run import Kind, Step
 from ..support.phrases import counted
+from ..support.records import updated
 from .sampler import Timing
 
 _MOST_KEPT = 500  # of a step's samples, at even intervals. Its figures come from all, and a plot shows no more
@@ -25,8 +26,11 @@ def timed_steps(steps: Sequence[Step], timing: Timing, device: Device) -> list[S
     columns: list[list[float]] = table.T.round(6).tolist()
     samples = [times if known else [] for times, known in zip(columns, clocked.tolist(), strict=True)]
     rows = with_times([*steps, Step(kind=Kind.OTHER, layer="remainder", engine=device.engine, note=note)], samples)
-    pace, emulated = timing.pace, device.emulated
-    return [replace(row, pace=pace, emulated=row.emulated or emulated) if row.samples_ms else row for row in rows]
+
+    def with_conditions(row: Step) -> Step:
+        return updated(row, pace=timing.pace, busy=timing.busy, emulated=row.emulated or device.emulated)
+
+    return [with_conditions(row) if row.samples_ms else row for row in rows]
 
 
 def with_times(steps: Sequence[Step], samples_ms: Sequence[Sequence[float]]) -> list[Step]:
@@ -40,11 +44,11 @@ def with_times(steps: Sequence[Step], samples_ms: Sequence[Sequence[float]]) -> 
 
 
 def _with_time(step: Step, samples: Sequence[float], middle: float, total: float) -> Step:
-    return replace(
+    return updated(
         step,
         time_ms=middle,
         time_min_ms=min(samples),
-        time_p95_ms=quantiles(samples, n=20, method="inclusive")[-1] if len(samples) > 1 else middle,
+        time_p95_ms=quantile(sorted(samples), 0.95),
         time_share=middle / total if total else None,
         gflops=step.flops / middle / 1e6 if step.flops and middle else None,
         samples_ms=tuple(samples[:: -(-len(samples) // _MOST_KEPT)]) if any(samples) else (),

@@ -17,11 +17,14 @@ class Change:
     ratio: float | None  # of the medians, after over before; None if there is none
     clear: bool
     emulated: bool = False  # on either side, so it is neither a gain nor a loss
+    busy: bool = False  # the same, since other programs disturbed either side
 
     @property
     def text(self) -> str:
         if self.emulated:
             return "emulated"
+        if self.busy:
+            return "busy machine"
         if not self.clear or self.ratio is None:
             return "no clear change"
         if self.ratio >= 2:
@@ -43,10 +46,13 @@ class Timed(Protocol):
     @property
     def emulated(self) -> bool: ...
 
+    @property
+    def busy(self) -> bool: ...
+
 
 def change_between(before: Timed, after: Timed) -> Change:
     """For times taken at different moments: what the machine's own change of pace can explain is not clear."""
-    change = time_change(before.samples_ms, after.samples_ms, before.emulated or after.emulated)
+    change = change_in_turns(before, after)
     if not change.clear or change.ratio is None:
         return change
     fast, slow = (before, after) if change.ratio > 1 else (after, before)
@@ -54,36 +60,43 @@ def change_between(before: Timed, after: Timed) -> Change:
     return Change(change.ratio, _apart(sorted(fast.samples_ms), sorted(slow.samples_ms), slowdown))
 
 
-def time_change(before: Sequence[float], after: Sequence[float], emulated: bool = False) -> Change:
-    """For times taken in turns."""
-    if emulated:
-        return Change(None, False, emulated)
+def change_in_turns(before: Timed, after: Timed) -> Change:
+    """For times taken in turns. Emulated times, and those of a busy machine, show no change."""
+    emulated, busy = before.emulated or after.emulated, before.busy or after.busy
+    if emulated or busy:
+        return Change(None, False, emulated, busy)
+    return time_change(before.samples_ms, after.samples_ms)
+
+
+def time_change(before: Sequence[float], after: Sequence[float]) -> Change:
+    """For bare samples that were taken in turns."""
     old, new = sorted(before), sorted(after)
-    if not (old and new and _quantile(old, 0.5) > 0 and _quantile(new, 0.5) > 0):
+    if not (old and new and quantile(old, 0.5) > 0 and quantile(new, 0.5) > 0):
         return Change(None, False)
-    ratio = _quantile(new, 0.5) / _quantile(old, 0.5)
+    ratio = quantile(new, 0.5) / quantile(old, 0.5)
     return Change(ratio, min(len(old), len(new)) >= LEAST_SAMPLES and (_apart(old, new) or _apart(new, old)))
 
 
-def before_and_after(before: Sequence[float], after: Sequence[float], emulated: bool) -> str:
+def before_and_after(before: Timed, after: Timed) -> str:
     """Such as "Time: 4.0 ms before, 3.0 ms after (25% less time)", for times taken in turns."""
-    old, new = (format_time(marked(median(times), emulated)) for times in (before, after))
-    return f"Time: {old} before, {new} after ({time_change(before, after, emulated).text})"
+    change = change_in_turns(before, after)
+    old, new = (format_time(marked(median(side.samples_ms), change.emulated)) for side in (before, after))
+    return f"Time: {old} before, {new} after ({change.text})"
 
 
 def pace_of(yardstick_times: Sequence[float]) -> tuple[float, ...]:
     """The machine's best and usual time for a fixed piece of work."""
     ordered = sorted(yardstick_times)
-    return (_quantile(ordered, 0.1), _quantile(ordered, 0.5)) if ordered else ()
+    return (quantile(ordered, 0.1), quantile(ordered, 0.5)) if ordered else ()
 
 
 def _apart(fast: Sequence[float], slow: Sequence[float], slowdown: float = 1) -> bool:
     """The slower run's best times must lie beyond the faster run's usual ones, and beyond drift."""
-    return _quantile(slow, 0.1) > slowdown * max(_quantile(fast, 0.75), _quantile(fast, 0.1) * (1 + DRIFT))
+    return quantile(slow, 0.1) > slowdown * max(quantile(fast, 0.75), quantile(fast, 0.1) * (1 + DRIFT))
 
 
-def _quantile(ordered: Sequence[float], share: float) -> float:
-    """Quicker than NumPy's by far on a few dozen values, which matters to a table of thousands of layers."""
+def quantile(ordered: Sequence[float], share: float) -> float:
+    """Returns a quantile of sorted values. On a few dozen it is far quicker than NumPy's, and layers are many."""
     index, part = divmod(share * (len(ordered) - 1), 1)
     low, high = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
     return low + part * (high - low)

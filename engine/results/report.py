@@ -22,7 +22,7 @@ from ..support.errors import InputError, Severity
 from ..support.files import StrPath, replacing, write_text
 from ..support.phrases import counted
 from .run import COLUMNS, Kind, ModelInfo, Run, Step
-from .upgrade import upgraded_run
+from .upgrade import upgraded_run, was_busy
 
 FORMAT = 1
 RUN_COLUMNS = ("run", "model", "config", "device", "step")
@@ -110,12 +110,12 @@ class Report:
             for run in msgspec.convert(document.get("runs"), list[dict[str, Any]]):
                 if (index := run.get("model_index")) not in range(len(models)) or not isinstance(index, int):
                     raise ValueError(f"run {len(runs) + 1} belongs to no model")
-                pace = msgspec.convert(run.get("pace", ()), tuple[float, ...])
                 steps = [_step(row) for row in msgspec.convert(run.get("steps"), list[Any])]
-                for step in steps:  # nobody else has them yet, and a copy would double them
-                    object.__setattr__(step, "pace", pace)
                 whole = {"info": models[index], "steps": steps, "subject": _with_arrays(run.get("subject"), arrays)}
-                runs.append(msgspec.convert(upgraded_run(run | whole), Run))
+                runs.append(msgspec.convert(upgraded_run({"busy": was_busy(steps)} | run | whole), Run))
+                for step in runs[-1].steps:  # nobody else has them yet, and a copy would double them
+                    object.__setattr__(step, "pace", runs[-1].pace)
+                    object.__setattr__(step, "busy", runs[-1].busy)
             report = Report(tuple(runs), models)
             _check_references(report)
         except (msgspec.ValidationError, ValueError) as error:

@@ -20,7 +20,6 @@ from ..support.phrases import counted
 from ..support.units import Unit, marked
 from .fingerprint import Fingerprint
 
-_BUSY_SHARE, _BUSY_MS = 0.25, 2
 _HEAVY_FLOPS, _HEAVY_VALUES = 8e9, 60e6  # either takes NumPy about half a second
 _FIRST_SENTENCE = re.compile(r'(?:"[^"]*"|[^"])*?[.?](?= )')  # a full stop within a quoted name does not end it
 
@@ -191,6 +190,7 @@ class Step:
 
     # Not saved, like every field that is not compared.
     pace: tuple[float, ...] = field(default=(), compare=False)  # that of its run
+    busy: bool = field(default=False, compare=False)  # as its run is
     shapes: tuple[Shape, ...] = field(default=(), compare=False)  # what `shape` spells
     winograd_tile: int = field(default=0, compare=False)  # the side of its output tiles, if it uses Winograd
     largest_sum: float | None = field(default=None, compare=False)  # its accumulator's peak, if near fp16's limit
@@ -229,12 +229,6 @@ class Step:
     @property
     def on_gpu(self) -> bool:
         return self.engine in ENGINES and ENGINES[self.engine].on_gpu
-
-    @property
-    def is_one_call(self) -> bool:
-        """Whether its engine runs all layers in one native call on this processor."""
-        traits = ENGINES.get(self.engine)
-        return traits is not None and not (traits.on_gpu or traits.is_ncnn or traits.is_reference)
 
 
 LANES = ("CPU", "GPU", "Transfers")
@@ -447,15 +441,6 @@ class Run:
     def imported(self) -> bool:
         """Whether it was read from a log."""
         return self.load_ms is None and self.total_ms is not None
-
-    @property
-    def disturbance(self) -> str:
-        """A warning if much time lies between the steps of one native call, which only a busy machine causes."""
-        for step in self.steps[-1:]:
-            share = step.time_share or 0
-            if step.kind is Kind.OTHER and step.is_one_call and share > _BUSY_SHARE and (step.time_ms or 0) > _BUSY_MS:
-                return f"Busy machine? {share:.0%} of the time is in no layer"
-        return ""
 
 
 def layer_steps(run: Run) -> dict[int, Step]:

@@ -1,8 +1,14 @@
 """Brings what earlier releases saved into today's form. No other code knows how they differed."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from ..config import CPU
+from .run import Kind, Step
+
 Document = dict[str, Any]
+
+_BUSY_SHARE, _BUSY_MS = 0.25, 2
 
 
 def upgraded_run(run: Document) -> Document:
@@ -15,6 +21,13 @@ def upgraded_run(run: Document) -> Document:
     if isinstance(run.get("subject"), dict):
         run["subject"] = upgraded_spec(run["subject"])
     return run
+
+
+def was_busy(steps: Sequence[Step]) -> bool:
+    """Whether a run was disturbed, for a report that does not say: much time lies between the CPU engine's steps."""
+    if not steps or steps[-1].kind is not Kind.OTHER or steps[-1].engine != CPU.name:
+        return False
+    return (steps[-1].time_share or 0) > _BUSY_SHARE and (steps[-1].time_ms or 0) > _BUSY_MS
 
 
 def upgraded_settings(settings: Document) -> Document:

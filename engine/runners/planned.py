@@ -19,7 +19,7 @@ from ..plan.rows import Rows
 from ..plan.schedule import Action
 from ..results.run import Allocation, Kind, Step
 from ..support.errors import TooLarge
-from ..support.host import available_bytes
+from ..support.host import available_bytes, default_threads
 from ..support.progress import Progress
 from ..support.units import format_bytes
 from .runner import Blobs, Request, Scanner
@@ -58,6 +58,7 @@ class PlannedRunner(Walking):
             if action.node.evaluated and request.timed:
                 action.node.layer = _with_resident_weights(action.layer)
         self._prepare_replay()
+        self._count_threads()
 
     # A search prepares many runners, and reads neither of these.
     @cached_property
@@ -110,6 +111,12 @@ class PlannedRunner(Walking):
         }
         self._clocks = {engine: np.zeros(len(owners)) for engine, owners in self._owners.items()}
         self._stages = [(segment, segment.before_launches, segment.launch_range) for segment in plan.segments]
+
+    def _count_threads(self) -> None:
+        """NumPy may use every core, and a plugin's layer may wait for anything."""
+        built, uses_numpy = self._executables.values(), any(action.node.evaluated for action in self._plan.actions)
+        self.leaves_out_waits = not uses_numpy and all(executable.leaves_out_waits for executable in built)
+        self.threads = max(executable.threads for executable in built) if built else default_threads()
 
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
         host = {tensor: inputs[blob] for blob, tensor in self._plan.inputs.items()}

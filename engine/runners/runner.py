@@ -4,7 +4,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Self
 
 from ..config import LOCAL, Config
@@ -13,6 +13,7 @@ from ..ir.stored import StoredBlobs, plain_blobs
 from ..ir.tensor import Array, Shape
 from ..model.graph import Layer, Model
 from ..results.run import Allocation, Conditions, Step
+from ..support.usage import Usage, local_usage
 
 Blobs = Mapping[str, Array]
 Scanner = Callable[[Sequence[str], Array], None]
@@ -53,6 +54,8 @@ class Runner(ABC):
     unclocked = ""
     watch: Callable[[Blobs], None] | None = None  # is given the outputs of `timed`, unless they stay on a device
     allocations: tuple[Allocation, ...] = ()
+    threads = 1  # how many of its machine's cores a run keeps at work
+    leaves_out_waits = False  # its times leave out those in which its thread was not running
 
     @property
     def emulated(self) -> bool:
@@ -68,9 +71,12 @@ class Runner(ABC):
 
     def timed(self, inputs: Blobs, times_ms: Array | None = None) -> float:
         """The milliseconds of one inference, by the clock of the machine that runs it."""
+        ran_before = thread_time() if self.leaves_out_waits else 0
         started = perf_counter()
         outputs = self.run(inputs, times_ms)
         elapsed = perf_counter() - started
+        if self.leaves_out_waits:
+            elapsed = min(elapsed, thread_time() - ran_before)
         if self.watch:
             self.watch(outputs)
         return elapsed * 1000
@@ -113,6 +119,10 @@ class Runner(ABC):
     def conditions(self) -> Conditions | None:
         """Those of a device, from when the runner was prepared until now."""
         return None
+
+    def usage(self) -> Usage | None:
+        """Reads the counters of its machine's processor, if there are any."""
+        return local_usage()
 
     def cool_down(self, seconds: float) -> float:
         """Lets a warm device rest for up to `seconds`. Returns how long it did."""

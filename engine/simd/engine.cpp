@@ -1,7 +1,9 @@
 // The C interface: replays launches, and measures the machine's ceilings.
 #include <chrono>
+#include <optional>
 
 #include "context.h"
+#include "stopwatch.h"
 #include "vector/processor.h"
 
 struct Engine {
@@ -10,6 +12,7 @@ struct Engine {
   const Region* regions;
   char* memory;
   simd::Threads threads;
+  bool has_one_thread;
 };
 
 namespace {
@@ -44,7 +47,7 @@ void keep(Vec value) { [[maybe_unused]] volatile Vec kept = value; }
 
 Engine* layerscope_open(const Launch* launches, const Command* commands, const Region* regions, char* memory,
                         Index threads) try {
-  return new Engine{launches, commands, regions, memory, Threads(int(threads))};
+  return new Engine{launches, commands, regions, memory, Threads(int(threads)), threads == 1};
 } catch (...) {
   return nullptr;
 }
@@ -53,7 +56,8 @@ void layerscope_close(Engine* engine) { delete engine; }
 
 void layerscope_run(Engine* engine, Index start, Index stop, double* times_ms) {
   const FlushSubnormals flush;
-  auto before = times_ms ? Clock::now() : Clock::time_point();
+  std::optional<Stopwatch> stopwatch;
+  if (times_ms) stopwatch.emplace(engine->has_one_thread);
   for (Index index = start; index < stop; ++index) {
     const Launch& launch = engine->launches[index];
     for (Index i = 0; i < launch.commands; ++i) {
@@ -61,10 +65,7 @@ void layerscope_run(Engine* engine, Index start, Index stop, double* times_ms) {
       const Context context(engine->memory, engine->regions + launch.first_region, engine->threads, command);
       kKernels[command.kind](command, &context);
     }
-    if (!times_ms) continue;
-    const auto now = Clock::now();
-    times_ms[index] = std::chrono::duration<double, std::milli>(now - before).count();
-    before = now;
+    if (times_ms) times_ms[index] = stopwatch->lap_ms();
   }
 }
 

@@ -56,6 +56,10 @@ class Baseline:
         if self._runners:
             self._runners.close()
 
+    def runners_of(self, candidate: Candidate) -> RunnerPerShape | None:
+        """Returns its own runners if it is that very candidate, which then need not be loaded a second time."""
+        return self._runners if self._runners and self._runners.candidate == candidate else None
+
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         """Returns the judged blobs. A blob that it lacks is left out."""
         return {}
@@ -92,6 +96,10 @@ class Configured(Baseline):
     def __init__(self, workload: Workload, config: Config) -> None:
         self.name, self.config, self._workload = str(config), config, workload
         self.gives_ranges, self._runners = config.precision == "fp32", RunnerPerShape(workload.under(config))
+
+    def start(self, inputs: Blobs) -> None:
+        """Loads the model and runs it once, which raises an `Error` if its engine rejects it."""
+        self._runners.started(inputs)
 
     def expected(self, inputs: Blobs, progress: Progress = silent) -> Blobs:
         return self._runners.runner(inputs, progress).run(inputs)

@@ -45,6 +45,7 @@ class RunnerPerShape(ExitStack):
         super().__init__()
         self.candidate = candidate
         self._prepared: list[tuple[dict[str, Shape], Runner]] = []  # at most one; `close` empties it
+        self._first_run: tuple[Runner, float] | None = None
 
     def runner(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
         """Returns a runner that fits `inputs`."""
@@ -54,6 +55,20 @@ class RunnerPerShape(ExitStack):
             self._prepared.append((shapes_of(inputs), runner))
             self.callback(self._prepared.clear)
         return self._prepared[0][1]
+
+    def started(self, inputs: Blobs, progress: Progress = silent) -> tuple[Runner, float]:
+        """Returns a runner that is fit for timing, and the time of its first inference, which it makes only once."""
+        is_prepared = self._prepared and self._prepared[0][0] == shapes_of(inputs)
+        if not (is_prepared and self._first_run):
+            self.close()
+            runner = self.runner(inputs, progress, timed=True)
+            try:
+                self._first_run = runner, runner.timed(inputs)
+            except BaseException:
+                self.close()
+                raise
+            self.callback(setattr, self, "_first_run", None)
+        return self._first_run
 
     def run(self, inputs: Blobs, observe: Scanner | None = None) -> Blobs:
         return self.runner(inputs).scan(inputs, observe) if observe else self.runner(inputs).run(inputs)

@@ -104,11 +104,13 @@ class Probes:
         samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
         if run.winograd_bytes < MUCH_WINOGRAD_BYTES or run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES:
             return
-        if not self.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
+        if run.busy or not self.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
             return
         masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in candidate.model.layers if layer.index in theirs}
         with replace(candidate, model=candidate.model.with_masks(masks)).prepare(inputs, timed=True) as runner:
             (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=True)
+        if timing.busy:
+            return
         chosen = [step.layer_index in theirs for step in runner.steps]
         without = replace(timing, samples_ms=[float(clocks[chosen].sum()) for clocks in timing.steps_ms])
         with_it = replace(timing, samples_ms=np.sum(samples, axis=0).tolist(), pace=run.pace)

@@ -12,7 +12,6 @@ from ..measure.comparator import Observer
 from ..measure.errors import Errors
 from ..measure.extremes import Extremes
 from ..measure.ranges import Ranges
-from ..measure.repeats import Repeats
 from ..measure.step_times import timed_steps
 from ..results.run import Kind, Run, Step, layer_steps
 from ..runners.runner import Runner
@@ -45,19 +44,16 @@ class Profiler:
         """Times the configurations and calls `timed` with each. A set is scored too, while the runners are at hand."""
         study, inputs = self._study, self._study.dataset.first.arrays
         for group in study.groups(configs, [], lambda _, error: self.failures.append(error), portion(progress, 0, 0.2)):
-            watches = [Repeats() for _ in group]
-            for entry, watch in zip(group, watches, strict=True):
-                study.runner(entry).watch = watch
             study.time(group, portion(progress, 0.2, 0.5), sampler.SECONDS * len(group), self._runs, per_step=True)
-            for entry, watch in zip(group, watches, strict=True):
+            for entry in group:
                 runner = study.runner(entry)
                 entry.run = replace(entry.run, steps=_timed_rows(entry, runner), allocations=runner.allocations)
                 entry.run = replace(entry.run, dispatch_ms=runner.dispatch_ms, unclocked=runner.unclocked)
                 timed(entry)
-                watch.complete(runner, inputs)
+                entry.repeats.complete(runner, inputs)
                 entry.keeps_fingerprints = True
                 self.probes[entry] = Probes.of(entry.run, self._thorough)
-                self.probes[entry].check_repeats(runner, inputs, watch)
+                self.probes[entry].check_repeats(runner, inputs, entry.repeats)
                 if self._is_set and not study.extremes and entry.candidate.config.precision == "fp32":
                     entry.extremes = Extremes(study.workload.model)
             if self._is_set:

@@ -17,6 +17,7 @@ from ..judge.limits import Limit, verdicts
 from ..measure import sampler
 from ..measure.comparator import Observer
 from ..measure.extremes import Extremes
+from ..measure.repeats import Repeats
 from ..results.run import Run
 from ..runners.runner import Blobs, Runner, digest_of, shapes_of
 from ..support.disk_list import DiskBackedList
@@ -40,6 +41,7 @@ class Entry:
     run: Run
     marks: list[Mark] = field(default_factory=list)
     timing: sampler.Timing | None = None
+    repeats: Repeats = field(default_factory=Repeats)  # what the timed runs gave
     extremes: Extremes | None = None  # if it is set, scoring fills it from the candidate's blobs
     keeps_fingerprints: bool = False
     saved: Run | None = None  # an old run, whose fingerprints its own are to be compared with
@@ -88,16 +90,18 @@ class Study(ExitStack):
 
     def measure(self, workloads: Sequence[Workload], config: Config, seconds: float, progress: Progress) -> list[Run]:
         """Returns a run of each model, with totals and no rows. They are timed in turns."""
-        entries = [self.enter(workload, config) for workload in workloads]
+        entries = [self.enter(x, config, runners=self.baseline.runners_of(x.under(config))) for x in workloads]
         self.time(entries, portion(progress, 0, 0.4), seconds=seconds)
         self.score_all(entries, portion(progress, 0.4, 1))
         self.free(entries)
         return [entry.run for entry in entries]
 
-    def enter(self, workload: Workload, config: Config, progress: Progress = silent) -> Entry:
+    def enter(
+        self, workload: Workload, config: Config, progress: Progress = silent, runners: RunnerPerShape | None = None
+    ) -> Entry:
         """Prepares a model for timing, and runs it once. A crash then costs only this candidate."""
-        runners, inputs = self.enter_context(RunnerPerShape(workload.under(config))), self.dataset.first.arrays
-        runner = runners.runner(inputs, progress, timed=True)
+        runners = runners or self.enter_context(RunnerPerShape(workload.under(config)))
+        runner, first_run_ms = runners.started(self.dataset.first.arrays, progress)
         run = replace(
             self._blank_run(workload, config),
             device=runner.device.name,
@@ -106,10 +110,11 @@ class Study(ExitStack):
             ncnn_version=runner.device.details.get("ncnn", ""),
             load_ms=runner.load_ms,
             shaders_ms=runner.shaders_ms,
-            first_run_ms=runner.timed(inputs),
+            first_run_ms=first_run_ms,
+            peak_bytes=runner.peak_bytes,
             contents=workload.session.contents([*workload.files, *self.baseline.files]),
         )
-        return Entry(runners, replace(run, peak_bytes=runner.peak_bytes))  # ncnn's is known only after a run
+        return Entry(runners, run)
 
     def _blank_run(self, workload: Workload, config: Config) -> Run:
         model = workload.model
@@ -169,6 +174,9 @@ class Study(ExitStack):
     ) -> None:
         """Times the entries in turns, and adds the totals to their runs. `sampler.sample` explains the options."""
         runners, first_ms = list(map(self.runner, entries)), [entry.run.first_run_ms or 0 for entry in entries]
+        watches = [Repeats() for _ in runners]
+        for runner, watch in zip(runners, watches, strict=True):
+            runner.watch = watch
         timings = sampler.sample(
             runners,
             self.dataset.first.arrays,
@@ -179,7 +187,8 @@ class Study(ExitStack):
             first_ms=first_ms,
             progress=progress,
         )
-        for entry, runner, timing in zip(entries, runners, timings, strict=True):
+        for entry, runner, timing, watch in zip(entries, runners, timings, watches, strict=True):
+            runner.watch, entry.repeats = None, watch
             totals, entry.timing = timing.totals_ms or timing.samples_ms, timing
             entry.run = replace(
                 entry.run,
@@ -187,6 +196,7 @@ class Study(ExitStack):
                 untimed_total_ms=median(timing.samples_ms),
                 samples_ms=tuple(totals),
                 pace=timing.pace,
+                busy=timing.busy,
                 conditions=runner.conditions(),
             )
 
@@ -195,11 +205,17 @@ class Study(ExitStack):
         for number, (sample, expected) in enumerate(self.expectations(progress)):
             progress(f"Input {number + 1:,} of {len(self.dataset):,}", number / len(self.dataset))
             for entry in entries:
-                observe = partial(entry.extremes.add, sample.name) if entry.extremes else None
-                outputs = entry.runners.run(sample.arrays, observe)
-                self._mark(entry, sample, outputs, expected)
+                self._mark(entry, sample, self._outputs(entry, sample), expected)
         for entry in entries:
             self._sum_up(entry)
+
+    def _outputs(self, entry: Entry, sample: Sample) -> Blobs:
+        """Runs the entry on a sample, unless that is the one that was timed."""
+        if entry.extremes:
+            return entry.runners.run(sample.arrays, partial(entry.extremes.add, sample.name))
+        if entry.repeats.first and len(self.dataset) == 1:
+            return entry.repeats.first
+        return entry.runners.run(sample.arrays)
 
     def score_one(self, entry: Entry, sample: Sample, outputs: Blobs, expected: Blobs) -> None:
         """As `score_all`, for a dataset of one sample whose outputs are already known on both sides."""

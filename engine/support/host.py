@@ -69,12 +69,21 @@ def _control_groups(controller: str) -> Iterator[Path]:
             yield from (_CGROUPS / controllers / folder for folder in (group, *group.parents))
 
 
-def _quotas() -> Iterator[int]:
+def _quotas() -> Iterator[tuple[int, Path]]:
+    """Each limit on this process's cores, with the folder of the control group that sets it."""
     for folder in _control_groups("cpu"):
         words = _read(folder / "cpu.max").split() or [_read(folder / f"cpu.cfs_{x}_us") for x in ("quota", "period")]
         quota, period = _number(words[0]), _number(words[-1])
         if quota and period:
-            yield math.ceil(quota / period)
+            yield math.ceil(quota / period), folder
+
+
+def quota_usage() -> tuple[int, float] | None:
+    """The tightest quota of cores, with the processor seconds that all programs under it have used."""
+    for quota, folder in sorted(_quotas())[:1]:
+        if found := re.search(r"(?m)^usage_usec (\d+)$", _read(folder / "cpu.stat")):
+            return quota, int(found[1]) / 1e6
+    return None
 
 
 def default_threads() -> int:
@@ -84,7 +93,7 @@ def default_threads() -> int:
         cores = len({_read(_CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
     else:
         cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    return min(cores, MAX_THREADS, *_quotas())
+    return min(cores, MAX_THREADS, *(quota for quota, _ in _quotas()))
 
 
 def available_bytes() -> int:

@@ -42,7 +42,7 @@ def sweep(request: Sweep, workload: Workload, progress: Progress) -> Ranking:
             configs += configs_to_try(workload.model, request.places, progress)
         with Study(workload, open_baseline(workload, request.baseline), repeated=True) as study:
             points, skipped = _Race(study, request.budget_s, progress).run(list(dict.fromkeys(configs)))
-    points.sort(key=lambda point: (point.emulated, point.time_ms))
+    points.sort(key=lambda point: (point.emulated, point.busy, point.time_ms))
     return Ranking(workload.spec, tuple(points), tuple(skipped), limits, has_sizes)
 
 

@@ -15,6 +15,7 @@ from ..ir.stored import Stored, Values, convert_into
 from ..ir.tensor import Array
 from ..support.copying import copy_into
 from ..support.errors import EngineError
+from ..support.host import default_threads
 from .api import Handle, attempting, ffi, raw, vk
 from .commands import command_pool
 from .context import Context, Scope
@@ -44,6 +45,8 @@ class VulkanExecutable(Executable):
     ) -> None:
         self._capabilities = context.adapter.capabilities
         self._max_cost = SUBMIT_COST_PER_CORE * self._capabilities.cores
+        if self._capabilities.software:
+            self.threads = default_threads()
         self._scope = Scope(context)
         self._release = weakref.finalize(self, self._scope.close)
         self._release.atexit = False

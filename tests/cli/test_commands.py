@@ -285,14 +285,14 @@ def test_two_logs_are_compared(command, tmp_path):
     assert re.search(r"a +Convolution +2.00 ms +8.00 ms +6.00 ms", out)
 
 
-def test_the_remainder_is_no_slow_step_and_a_large_one_is_warned_of(capfd):
+def test_the_remainder_is_no_slow_step(capfd):
     layers = [Step(kind=Kind.LAYER, layer=f"layer{n}", time_ms=1, time_share=0.025) for n in range(20)]
     rest = Step(kind=Kind.OTHER, layer="remainder", engine="cpu", time_ms=20, time_share=0.5)
     info = ModelInfo("net", "net", None, (), {}, (), ())
     runs.print_runs([Run(model="net", config="cpu", device="", info=info, steps=(*layers, rest))], False)
     out = capfd.readouterr().out
     assert "These 15 of 20 steps take 38% of the time, and the remainder 50%" in out
-    assert ("(other)" in out, "Busy machine? 50%" in out) == (False, True)
+    assert "(other)" not in out
 
 
 def test_a_photo_in_a_folder_of_inputs_is_not_replaced(command, tmp_path):

@@ -12,9 +12,8 @@ def noisy_run(dice, work=1.0, busy=1.0):
     def times(count):
         return busy * dice.lognormal(0, 0.02, count) * np.where(dice.random(count) < 0.1, dice.uniform(1, 4, count), 1)
 
-    return SimpleNamespace(
-        emulated=False, samples_ms=list(work * dice.lognormal(0, 0.03) * times(30)), pace=pace_of(list(times(12)))
-    )
+    samples_ms = list(work * dice.lognormal(0, 0.03) * times(30))
+    return SimpleNamespace(emulated=False, busy=False, samples_ms=samples_ms, pace=pace_of(list(times(12))))
 
 
 def test_a_configuration_against_itself_shows_no_clear_change_even_if_the_machine_slows():

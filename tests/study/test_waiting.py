@@ -15,9 +15,8 @@ from layerscope.engine.measure import sampler
 from layerscope.engine.model.spec import Spec
 from layerscope.engine.results import run as runs
 from layerscope.engine.results.report import Report
-from layerscope.engine.runners.planned import PlannedRunner
 from layerscope.engine.runners.registry import prepare
-from layerscope.engine.study import baselines, probes
+from layerscope.engine.study import baselines, candidate, probes
 
 LAYERS = (
     source((3, 20, 20)),
@@ -96,17 +95,13 @@ def test_a_probe_that_does_not_fit_is_offered(spec, heavy, monkeypatch):
     )
 
 
-def test_a_slow_model_is_timed_in_five_inferences(tmp_path, monkeypatch):
-    clocked = []
-
-    def timed(self, inputs, times_ms=None):
-        clocked.append(times_ms is not None)
-        return 900
-
-    monkeypatch.setattr(PlannedRunner, "timed", timed)
-    with prepare(graph(tmp_path, *LAYERS), Config(), {}) as runner:
-        sampler.sample([runner], {}, per_step=True)
-    assert clocked == [False, False, True, True, True]
+@pytest.mark.parametrize("config", ["cpu", "ncnn"])
+def test_optimizing_loads_each_model_once(spec, monkeypatch, brief_timing, config):
+    need(config)
+    loads = []
+    monkeypatch.setattr(candidate, "prepare", lambda *given: loads.append(given[0].path.name) or prepare(*given))
+    assert asking.optimize(spec, config=config).reached
+    assert loads == ["net.param", "net-optimized.param"]
 
 
 @pytest.mark.parametrize("config", ["cpu", "cpu,precision=fp16s,fuse=on", "reference"])

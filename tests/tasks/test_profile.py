@@ -1,11 +1,11 @@
 import itertools
 import math
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from graphs import conv, graph, layer_rows, noise, source
+from scripted import Scripted
 
 import layerscope
 from layerscope.engine.measure import difference as compare
@@ -69,9 +69,10 @@ def measured(monkeypatch, script, runs):
             clocks[:] = times
         return sum(times) + 0.1
 
-    monkeypatch.setattr(timing, "_yardstick_us", lambda duration_ms: 1.0)
+    monkeypatch.setattr(timing, "_yardstick_us", lambda duration_ms, clock: 1.0)
     script = itertools.chain([[1, 1, 1]], script)
-    runner = SimpleNamespace(steps=[Step(kind=Kind.LAYER)] * 3, device=NUMPY, emulated=False, remote=False, timed=timed)
+    runner = Scripted([1])
+    runner.steps, runner.timed = [Step(kind=Kind.LAYER)] * 3, timed
     (found,) = timing.sample([runner], {}, runs=runs, per_step=True)
     return found, timed_steps(runner.steps, found, NUMPY)
 

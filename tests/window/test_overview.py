@@ -67,12 +67,10 @@ def test_an_unrelated_model_is_compared_only_if_its_run_is_pinned(desk):
     assert desk.state.comparison.compared.number == 2
 
 
-@pytest.mark.parametrize(("engine", "time", "warned"), [("cpu", 40, True), ("cpu", 0.5, False), ("vulkan", 40, False)])
-def test_a_disturbed_run_says_so(desk, engine, time, warned):
-    run = made_up.run(made_up.forked())
-    remainder = Step(kind=Kind.OTHER, layer="remainder", engine=engine, time_ms=time, time_share=0.8)
-    show(desk, replace(run, steps=(*run.steps, remainder)))
-    assert ("Busy machine? 80%" in desk.texts(desk.bench.headline)) == warned
+@pytest.mark.parametrize("busy", [True, False])
+def test_a_disturbed_run_says_so(desk, busy):
+    show(desk, made_up.run(made_up.forked(), busy=busy))
+    assert ("Busy machine" in desk.texts(desk.bench.headline)) == busy
 
 
 def test_the_headline_says_what_the_error_means_for_scores_or_an_embedding(desk):

@@ -14,7 +14,9 @@ import struct
 import sys
 import tempfile
 from contextlib import suppress
+from functools import lru_cache
 from time import perf_counter_ns as now
+from time import thread_time_ns
 from typing import Any, BinaryIO
 
 DONE, FAILED, UNSUPPORTED, MISSING = range(4)
@@ -114,11 +116,15 @@ class Agent:
         extractor: Any = slot.extractors.get(place)
         results: list[int] = []
         fetched = []
+        options = slot.net.opt
+        on_gpu = getattr(options, "use_vulkan_compute", False)
+        leaves_out_waits = options.num_threads == 1 and not on_gpu and has_fine_thread_clock()
         actions = [numbers[start : start + 7] for start in range(0, len(numbers), 7)]
         for act, blob, dims, w, h, d, c in actions:
             status, layout, mat = 0, NOTHING, blob_type()
             if self.is_tracing:
                 self.library.tracer_mark()
+            ran_before = thread_time_ns() if leaves_out_waits else 0
             started = now()
             if act >= STEP and blob != empty:
                 status = extractor.extract(blob, mat, int(act == STEP))
@@ -144,6 +150,8 @@ class Agent:
                 else:
                     status = extractor.input(blob, value)
             time = now() - started
+            if leaves_out_waits:
+                time = min(time, thread_time_ns() - ran_before)
             if status == NO_IMAGE and not mat.empty():  # with images, ncnn says so of every blob that the CPU made
                 status = 0
             empty = blob if act >= STEP and mat.empty() else -1
@@ -213,6 +221,16 @@ def use_file(path: bytes) -> None:
 
 def abilities(layer: Any) -> int:
     return int(layer.support_vulkan + 2 * getattr(layer, "support_image_storage", False))
+
+
+@lru_cache(maxsize=None)  # noqa: UP033 - Python 3.7 has no `cache`
+def has_fine_thread_clock() -> bool:
+    """As in support/usage.py, which a board does not have."""
+    readings = set()
+    for _ in range(3):
+        sum(range(300))
+        readings.add(thread_time_ns())
+    return len(readings) == 3
 
 
 def dense(mat: Any) -> bytes:

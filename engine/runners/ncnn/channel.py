@@ -1,5 +1,6 @@
 """The pipes of a command that may fall silent, and what it says on standard error."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -58,6 +59,15 @@ class Channel:
             process = psutil.Process(self._process.pid)  # on Windows, an environment's python only starts the real one
             return sum(part.memory_info().rss for part in (process, *process.children()))
         return 0
+
+    @property
+    def worked_s(self) -> dict[int, float]:
+        """The processor time of each of the agent's processes, by its id."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            parts = [process, *process.children()] if os.name == "nt" else [process]
+            return {part.pid: sum(part.cpu_times()[:2]) for part in parts}
+        return {}
 
     def expect(self, patience: float | None) -> None:
         self._silence, self.patience = 0, patience

@@ -68,6 +68,11 @@ class Link:
         """Of a local agent."""
         return self._channel.resident_bytes
 
+    @property
+    def worked_s(self) -> dict[int, float]:
+        """The processor time of a local agent, by process."""
+        return self._channel.worked_s
+
     def ask(self, code: Code, numbers: Sequence[int] = (), *parts: bytes | memoryview, work_s: float = 0) -> Reply:
         """`work_s` is how long the request may take on the slowest of devices."""
         with self._lock:

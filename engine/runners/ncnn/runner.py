@@ -25,6 +25,7 @@ from ...support.errors import EngineError, InputError
 from ...support.phrases import listed
 from ...support.prefetch import prefetched
 from ...support.progress import Progress, silent
+from ...support.usage import Usage, has_fine_thread_clock
 from ..runner import Blobs, Request, Runner
 from .caches import Primers, hides_caches, plain_caches
 from .devices import device_for, has_layer
@@ -33,7 +34,7 @@ from .files import files_of
 from .link import Crash, connect
 from .net import ON_VULKAN, TAKES_IMAGES, Net
 from .protocol import EXTRACTORS, Act, Action, Garbled, Result
-from .sensors import Reading, memory, sensors
+from .sensors import Reading, memory, sensors, usage
 from .tracer.clocks import GpuClocks, Traced, why_not_credible
 from .tracer.events import Detail, Event, activities, held_bytes, pipelines_of, shaders_ms
 from .tracer.installing import why_untraced
@@ -86,6 +87,9 @@ class NcnnRunner(Runner):
         self._clocks: GpuClocks | None = None
         self._load(progress)
         self.steps, self._layouts_known = tuple(self._rows()), False
+        self.threads = 1 if self.device.is_hardware_gpu else self._net.threads
+        is_alone = self.threads == 1 and not (self._config.on_gpu or self._foreign)
+        self.leaves_out_waits = is_alone and not self.remote and has_fine_thread_clock()
 
     def _load(self, progress: Progress = silent) -> None:
         model, config = self._model, self._config
@@ -437,6 +441,10 @@ class NcnnRunner(Runner):
         before, after = self._before or Reading(None, None, False), sensors(link, cores).read()
         readings = before.mhz, after.mhz, before.celsius, after.celsius, before.throttled or after.throttled
         return Conditions(link.version, cores, self._net.threads, *readings)
+
+    def usage(self) -> Usage | None:
+        self._revive()
+        return usage(self._net.link)
 
     def cool_down(self, seconds: float) -> float:
         self._revive()

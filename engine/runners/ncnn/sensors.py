@@ -1,9 +1,10 @@
-"""What Linux and Android tell of a device's clocks and heat, and of its agent's memory."""
+"""What Linux and Android tell of a device's clocks, heat and load, and of its agent's memory."""
 
 import re
-from dataclasses import dataclass
-from time import monotonic, sleep
+from dataclasses import dataclass, replace
+from time import monotonic, perf_counter, sleep
 
+from ...support.usage import Usage, local_usage
 from .link import Link
 from .protocol import Code
 
@@ -11,6 +12,7 @@ SYS = "/sys"
 
 _ZONES = 100
 _PROCESSOR = re.compile(r"cpu|soc|tsens|pkg|big|little|cluster", re.IGNORECASE)
+_TICKS_PER_S = 100  # of the counters in /proc, on every processor that ncnn runs on
 _WARM = 3  # °C above the temperature at which the device was found
 _LIMITED = 0.9  # of the highest frequency
 _PI_THROTTLED = 0b1110  # of its firmware's flags: capped, throttled, or at the soft temperature limit
@@ -71,6 +73,20 @@ def sensors(link: Link, cores: str) -> Sensors:
         link.known[Sensors] = Sensors(link, cores)
     found: Sensors = link.known[Sensors]
     return found
+
+
+def usage(link: Link) -> Usage | None:
+    """Reads the counters of the agent's machine. Returns None if it does not show them."""
+    if not link.remote:
+        here = local_usage()
+        return here and replace(here, own_s={**here.own_s, **link.worked_s})
+    machine, agent = link.read(["/proc/stat", "/proc/self/stat"])
+    whole = re.match(r"cpu +(\d{1,18}) (\d{1,18}) (\d{1,18}) \d+ \d+ (\d{1,18}) (\d{1,18}) (\d{1,18})", machine)
+    own = re.match(r"(\d{1,9}) \(.*\)(?: \S+){11} (\d{1,18}) (\d{1,18}) ", agent)
+    if link.emulated or not (whole and own):
+        return None
+    worked_s, own_s = sum(map(int, whole.groups())) / _TICKS_PER_S, (int(own[2]) + int(own[3])) / _TICKS_PER_S
+    return Usage(perf_counter(), link.cores["all"], worked_s, {int(own[1]): own_s})
 
 
 def memory(link: Link) -> tuple[int, int] | None:
