@@ -98,6 +98,7 @@ class CpuExecutable(Executable):
         self._run, self._no_times = library.layerscope_run, ffi.NULL
         self._plain: dict[Slot, Array | None] = {}
         self._scratch: Array = np.empty(0, np.uint8)  # for `peek`
+        self._spares: list[Array] = []  # for `holding`
         self._written = [[x for x in (launch.output, launch.workspace) if x] for launch in launches]
         self._inputs = [launch.inputs for launch in launches]
         self._lent = WeakKeyDictionary[Stored, Slot]()  # views of the arena
@@ -189,7 +190,7 @@ class CpuExecutable(Executable):
 
     @contextmanager
     def holding(self, slot: Slot, values: Values, launches: range, results: Iterable[Slot]) -> Iterator[None]:
-        """Values that lie alike in another arena are read there, if the launches do nothing else with the slot."""
+        """Points the launches at the values, if they do nothing else with the slot. That saves putting its own back."""
         written = [*results, *(x for launch in launches for x in self._written[launch])]
         reads = {
             self.launches[launch, 2] + Region.INPUTS + number: x
@@ -198,10 +199,14 @@ class CpuExecutable(Executable):
             if _overlap(x, slot)
         }
         only_read = not any(_overlap(x, slot) for x in written) and all(_within(x, slot) for x in reads.values())
-        if not (only_read and isinstance(values, Stored) and _can_stand_in(values, slot)):
+        if not only_read or slot.layout.element is Element.INT32:
             with super().holding(slot, values, launches, results):
                 yield
             return
+        spare = None
+        if not (isinstance(values, Stored) and _can_stand_in(values, slot)):
+            spare = self._spare(slot.nbytes)
+            values = convert_into(Stored(spare, slot.shape, slot.layout), values)
         rows, raw = list(reads), values.raw
         own = self.regions[rows, 0]
         start = raw.ctypes.data - self.memory.ctypes.data
@@ -210,6 +215,14 @@ class CpuExecutable(Executable):
             yield
         finally:
             self.regions[rows, 0] = own
+            if spare is not None:
+                self._spares.append(spare)
+
+    def _spare(self, nbytes: int) -> Array:
+        """Returns memory for a blob outside the arena. It is used again, since new pages cost more than a copy."""
+        size = round_up(nbytes, ALIGNMENT) + ALIGNMENT  # a kernel may read a little beyond a blob
+        spare = self._spares.pop() if self._spares else None
+        return spare if spare is not None and len(spare) >= size else allocate(size)
 
     def _detach(self, slots: Sequence[Slot]) -> None:
         for view, place in list(self._lent.items()):
@@ -238,3 +251,4 @@ class CpuExecutable(Executable):
             interface().release(self._engine)
         self._engine, self.memory = None, np.empty(0, np.uint8)
         self._plain.clear()
+        self._spares.clear()

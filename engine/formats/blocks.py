@@ -80,8 +80,8 @@ class WeightsFile:
             looked_up: Array = codebook[self.read(offset + codebook.nbytes, _STORED_AS[encoding], count)]
             return looked_up
         stored = self.read(offset, _STORED_AS[encoding], count)
-        if encoding is Encoding.BF16:
-            return widen(stored, Element.BF16)
+        if encoding in (Encoding.FP16, Encoding.BF16):
+            return widen(stored, Element(encoding.value))
         return stored.astype(dtype_of(encoding).numpy, copy=False)
 
 

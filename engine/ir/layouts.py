@@ -6,7 +6,10 @@ from math import prod
 
 import numpy as np
 
+from .stored_library import converted
 from .tensor import Array, DType, Shape
+
+_WORTH_A_CALL = 4096  # values, from which they are converted natively
 
 
 class Element(StrEnum):
@@ -18,22 +21,24 @@ class Element(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[np.generic]:
-        return np.dtype(_NUMPY_TYPES[self])
+        return _NUMPY_TYPES[self]
 
     @property
     def size(self) -> int:
-        return self.numpy.itemsize
+        return _NUMPY_TYPES[self].itemsize
 
     @staticmethod
     def of(dtype: DType, precision: str = "fp32") -> "Element":
         if dtype is DType.FLOAT:
-            return Element(precision[:4])
-        return Element.FP32 if dtype is DType.FLOAT32 else Element(dtype.value)
+            return _BY_NAME[precision[:4]]
+        return _BY_NAME[dtype]
 
 
 LOWEST = {Element.FP32: -3.4028234663852886e38, Element.FP16: -65504.0, Element.BF16: -3.3895313892515355e38}
 """The most negative finite value of each type."""
-_NUMPY_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "uint16", "int8": "int8", "int32": "int32"}
+_NUMPY_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "uint16", "int8": "int8", "int32": "int32"}
+_NUMPY_TYPES: dict[str, np.dtype[np.generic]] = {element: np.dtype(name) for element, name in _NUMPY_NAMES.items()}
+_BY_NAME = {element.value: element for element in Element} | {DType.FLOAT32.value: Element.FP32}
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,8 @@ def widest_pack(outer: int, limit: int) -> int:
 
 def narrow(values: Array, element: Element) -> Array:
     """`values` as stored elements, rounded to the nearest."""
+    if values.size >= _WORTH_A_CALL and values.dtype == np.float32 and element in (Element.FP16, Element.BF16):
+        return converted(values, element.numpy)
     if element is not Element.BF16:
         with np.errstate(over="ignore", invalid="ignore"):
             return values.astype(element.numpy, copy=False)
@@ -78,6 +85,8 @@ def narrow(values: Array, element: Element) -> Array:
 
 def widen(stored: Array, element: Element) -> Array:
     """A new fp32 array from stored floats; a new array of the same type from integers."""
+    if stored.size >= _WORTH_A_CALL and element is Element.FP16 and stored.dtype == np.float16:
+        return converted(stored, np.dtype(np.float32))
     if element is Element.BF16:
         return (stored.astype(np.uint32, order="C") << 16).view(np.float32)
     return stored.astype(np.float32 if element is Element.FP16 else stored.dtype, order="C")

@@ -2,27 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from cffi import FFI
 
 from ..support.copying import copy_into
-from ..support.host import default_threads
-from ..support.native import library_path
 from .layouts import Element, Layout
+from .stored_library import CODES, native
 from .tensor import Array, Shape
 
-_CODES = {"float32": 0, "float16": 1, "uint16": 2, "int8": 3, "float64": 4}  # bf16 is stored as uint16
-_DECLARATIONS = """
-typedef struct { void* data; int element, pack; } Blob;
-typedef struct { double largest; int64_t nonfinite, tiny; } Survey;
-typedef struct { Survey sides[2]; double largest_gap, gaps, own, base, product; } Sums;
-Sums layerscope_measure(Blob a, Blob b, int64_t outer, int64_t inner, int threads);
-void layerscope_convert(Blob to, Blob from, int64_t outer, int64_t inner, int threads);
-"""
+_READ_AS_THEY_ARE = np.dtype(np.float32), np.dtype(np.int8)
 
 
 class Survey(NamedTuple):
@@ -84,52 +74,48 @@ def convert_into(target: Any, source: Values) -> Any:
         nbytes = target.layout.nbytes(target.shape)
         copy_into(target.raw[:nbytes], source.raw[:nbytes])
     else:
-        _native()[1].layerscope_convert(*_arguments(target, source))
+        native()[1].layerscope_convert(*_arguments(target, source))
     return target
 
 
 def survey(values: Values) -> Survey:
     if isinstance(values, Stored) and values.survey:
         return values.survey
-    return _noted(values, _native()[1].layerscope_measure(*_arguments(values, None)), 0)
+    found = native()[1].layerscope_measure(*_arguments(values, None))
+    return _noted(values, found.sides[0])
 
 
 def sums(values: Values, baseline: Values) -> Sums:
     """Of blobs with one shape. The same pass surveys both."""
-    found = _native()[1].layerscope_measure(*_arguments(values, baseline))
-    _noted(values, found, 0)
-    _noted(baseline, found, 1)
-    return Sums(*(getattr(found, name) for name in Sums._fields))
+    found = native()[1].layerscope_measure(*_arguments(values, baseline))
+    _noted(values, found.sides[0])
+    _noted(baseline, found.sides[1])
+    return Sums(found.largest_gap, found.gaps, found.own, found.base, found.product)
 
 
-def _noted(values: Values, found: Any, side: int) -> Survey:
-    result = Survey(*(getattr(found.sides[side], name) for name in Survey._fields))
+def _noted(values: Values, side: Any) -> Survey:
+    result = Survey(side.largest, side.nonfinite, side.tiny)
     if isinstance(values, Stored):
         values.survey = result
     return result
 
 
 def _arguments(a: Values, b: Values | None) -> tuple[Any, ...]:
-    """Blobs that lie in the same order are one long row."""
-    ffi, _, threads = _native()
-    sides = [_elements(x) for x in (a, b) if x is not None]
-    flat = all(pack == sides[0][1] and (pack == 1 or a.shape[0] % pack == 0) for _, pack in sides)
-    blobs = [(ffi.from_buffer(x), _CODES[x.dtype.name], 1 if flat else pack) for x, pack in sides]
-    outer = 1 if flat else a.shape[0]
-    return *[*blobs, (ffi.NULL, 0, 1)][:2], outer, a.size // outer, threads
+    """Returns the arguments of both native functions. Blobs that lie in the same order are one long row."""
+    ffi, _, threads = native()
+    a_data, a_code, a_pack = _blob(a)
+    b_data, b_code, b_pack = (ffi.NULL, 0, a_pack) if b is None else _blob(b)
+    if a_pack == b_pack and (a_pack == 1 or a.shape[0] % a_pack == 0):
+        return (a_data, a_code, 1), (b_data, b_code, 1), 1, a.size, threads
+    return (a_data, a_code, a_pack), (b_data, b_code, b_pack), a.shape[0], a.size // a.shape[0], threads
 
 
-def _elements(values: Values) -> tuple[Array, int]:
-    """The stored elements as one array, and their packing."""
+def _blob(values: Values) -> tuple[Any, int, int]:
+    """Returns a pointer to the stored elements, the code of their type, and their packing."""
     if isinstance(values, Stored):
-        layout, shape = values.layout, values.shape
-        elements = values.raw[: layout.nbytes(shape)].view(layout.element.numpy)
-        return elements, 1 if layout.is_row_major(shape) else layout.pack
-    return np.ascontiguousarray(values, None if values.dtype in (np.float32, np.int8) else np.float64), 1
-
-
-@cache
-def _native() -> tuple[Any, Any, int]:
-    ffi = FFI()
-    ffi.cdef(_DECLARATIONS)
-    return ffi, ffi.dlopen(str(library_path("stored"))), default_threads()
+        array, layout = values.raw, values.layout
+        dtype, pack = layout.element.numpy, 1 if layout.is_row_major(values.shape) else layout.pack
+    else:
+        array = np.ascontiguousarray(values, None if values.dtype in _READ_AS_THEY_ARE else np.float64)
+        dtype, pack = array.dtype, 1
+    return native()[0].from_buffer(array), CODES[dtype.char], pack

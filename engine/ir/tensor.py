@@ -58,13 +58,16 @@ class DType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype("float32" if self is DType.FLOAT else self.value)
+        return _NUMPY_TYPES[self]
 
     @staticmethod
     def of(array: Array) -> "DType":
         if array.dtype.kind == "f":
             return DType.FLOAT
         return DType.INT8 if array.dtype == np.int8 else DType.INT32
+
+
+_NUMPY_TYPES = {dtype: np.dtype("float32" if dtype is DType.FLOAT else dtype.value) for dtype in DType}
 
 
 @dataclass(frozen=True, eq=False)

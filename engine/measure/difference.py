@@ -38,6 +38,8 @@ def difference(values: Values, baseline: Values) -> Difference:
 def worst(differences: Iterable[Difference]) -> Difference | None:
     if not (found := list(differences)):
         return None
+    if len(found) == 1:
+        return found[0]
     cosines = [item.cosine for item in found if item.cosine is not None]
     return Difference(
         max(item.max_abs_error for item in found),

@@ -126,6 +126,7 @@ class Model:
     converted_from: Path | None = None  # the ONNX or TorchScript file that was opened
     uncut: "Model | None" = field(default=None, repr=False)  # the whole model, if this one starts at inner blobs
     metadata: Metadata | None = None  # what its exporter wrote beside it
+    unmasked: "Model | None" = field(default=None, init=False, repr=False)  # its origin, if only masks have changed
 
     @property
     def name(self) -> str:
@@ -186,7 +187,9 @@ class Model:
             places[old.index] = range(start, len(layers))
         changed = {index for index, new in changes.items() if not _differs_by_mask(self.layers[index], new)}
         if not changed:
-            return replace(self, layers=tuple(layers)), places
+            masked = replace(self, layers=tuple(layers))
+            object.__setattr__(masked, "unmasked", self.unmasked or self)  # no argument, so that a copy loses it
+            return masked, places
         problems = tuple(
             problem if problem.layer_index is None else replace(problem, layer_index=places[problem.layer_index].start)
             for problem in self.errors

@@ -15,6 +15,7 @@ from .graph import MAX_ELEMENTS, Layer, Model
 EMPTY: Shape = (0,)
 _STAND_INS = (840, 2520)  # for an extent that only a run can tell; they divide by most small numbers
 _known_demands: WeakKeyDictionary[Model, dict[str, tuple[Layer, DType]]] = WeakKeyDictionary()
+_last_inferences: WeakKeyDictionary[Model, tuple[dict[str, Shape], "Inference"]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ def declaring(shape: Shape) -> dict[int, int]:
 
 
 def infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
+    """The caller must not change the result: the last one is given again, also for a model with other masks."""
+    key = {blob: tuple(shape) for blob, shape in input_shapes.items()}
+    last = _last_inferences.get(model.unmasked or model)
+    if last is None or last[0] != key:
+        last = _last_inferences[model.unmasked or model] = key, _infer(model, input_shapes)
+    return last[1]
+
+
+def _infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
     inference = _walk(model, input_shapes)
     turned = {blob: (shape[2], *shape[:2]) for blob, shape in input_shapes.items() if looks_like_hwc(shape)}
     if inference.problems and turned:

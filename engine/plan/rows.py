@@ -1,18 +1,19 @@
 """What a plan says of itself in a report: everything but times and errors."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from math import prod
 
 from ..ir.backend import Slot
 from ..ir.tensor import UNKNOWN, Constant, DType, Tensor
 from ..results.run import Allocation, Kind, Step
+from ..support.records import updated
 from .memory import bytes_over_time, live_bytes
 from .plan import Plan
 from .schedule import Action
 
 HOST = "host"
 """The storage of NumPy arrays, which lie in no arena."""
+_BLANK = Step(kind=Kind.LAYER)
 
 
 class Rows:
@@ -37,7 +38,7 @@ class Rows:
         live = live_bytes(plan.actions, blobs) + self._host_live
         for action, alive in zip(plan.actions, live.tolist(), strict=True):
             row = self._layer_row(action) if action.kind is Kind.LAYER else self._move_row(action)
-            yield replace(row, live_bytes=alive)
+            yield updated(row, live_bytes=alive)
 
     def allocations(self) -> Iterable[Allocation]:
         actions = self._plan.actions
@@ -67,7 +68,8 @@ class Rows:
         weights = sum(kernel.weight_bytes for kernel in kernels)
         touched = sum(slot.nbytes for launch in action.launches for slot in {*launch.inputs, launch.output})
         notes = action.node.notes if action.kind is Kind.LAYER else []
-        return Step(
+        return updated(
+            _BLANK,
             kind=action.kind,
             layer_index=action.layer.index,
             layer=action.layer.name,
@@ -85,7 +87,7 @@ class Rows:
 
     def _layer_row(self, action: Action) -> Step:
         node, layer = action.node, action.layer
-        row = replace(
+        row = updated(
             self._kernel_row(action).shaped(y.shape for y in node.outputs),
             type=layer.type,
             output=";".join(layer.outputs),
@@ -93,37 +95,37 @@ class Rows:
             flops=self._plan.inference.flops.get(layer.index),
         )
         if node.emulated:
-            row = replace(row, emulated=True)
+            row = updated(row, emulated=True)
             if node.mimics and (winograd := node.mimics.winograd) and not row.winograd_tile:
-                row = replace(row, kernel=winograd.name, winograd_tile=winograd.tile)
+                row = updated(row, kernel=winograd.name, winograd_tile=winograd.tile)
         if node.evaluated:
             weights, quantized = _host_weight_bytes(action), any(block.dtype is DType.INT8 for block in layer.blocks)
             traffic = weights + sum(map(_host_bytes, node.inputs + node.outputs))
             precision = "int8" if quantized else "fp32"
-            row = replace(row, kernel="numpy", precision=precision, weight_bytes=weights, traffic_bytes=traffic)
+            row = updated(row, kernel="numpy", precision=precision, weight_bytes=weights, traffic_bytes=traffic)
         elif node.primitives and not action.launches:
-            row = replace(row, kernel="view", note=row.note or "shares its input's memory")
+            row = updated(row, kernel="view", note=row.note or "shares its input's memory")
         if slots := [self._homes[y] for y in node.outputs if y in self._homes] or list(action.writes.values()):
             return _stored_in(row, slots)
         if all(y in self._on_host or isinstance(y, Constant) for y in node.outputs):
-            return replace(row, pack=1, storage=HOST, output_bytes=sum(map(_host_bytes, node.outputs)))
+            return updated(row, pack=1, storage=HOST, output_bytes=sum(map(_host_bytes, node.outputs)))
         return row
 
     def _move_row(self, action: Action) -> Step:
         """A conversion or a transfer has one tensor, in one or two slots."""
         moved = [*((tensor, slot) for slot, tensor in action.reads.items()), *action.writes.items()]
         tensor, slot = moved[-1]
-        row = replace(self._kernel_row(action).shaped([tensor.shape]), output=self._plan.names.get(tensor, ""))
+        row = updated(self._kernel_row(action).shaped([tensor.shape]), output=self._plan.names.get(tensor, ""))
         if action.kind is Kind.CONVERT:
-            return _stored_in(replace(row, note=f"{moved[0][1].layout} to {slot.layout}"), [slot])
-        row = replace(row, kernel="copy", precision=slot.layout.element.value, traffic_bytes=2 * slot.nbytes)
+            return _stored_in(updated(row, note=f"{moved[0][1].layout} to {slot.layout}"), [slot])
+        row = updated(row, kernel="copy", precision=slot.layout.element.value, traffic_bytes=2 * slot.nbytes)
         row = _stored_in(row, [slot])
-        return replace(row, storage=HOST) if action.kind is Kind.DOWNLOAD else row
+        return updated(row, storage=HOST) if action.kind is Kind.DOWNLOAD else row
 
 
 def _stored_in(row: Step, slots: list[Slot]) -> Step:
     layout = slots[0].layout
-    return replace(row, pack=layout.pack, storage=layout.storage, output_bytes=sum(slot.nbytes for slot in slots))
+    return updated(row, pack=layout.pack, storage=layout.storage, output_bytes=sum(slot.nbytes for slot in slots))
 
 
 def _host_bytes(tensor: Tensor) -> int:

@@ -17,6 +17,7 @@ from ..model.metadata import Metadata
 from ..model.spec import Context, Spec
 from ..support.errors import Problem, Remedy, Severity
 from ..support.phrases import counted
+from ..support.records import updated
 from ..support.units import Unit, marked
 from .fingerprint import Fingerprint
 
@@ -212,7 +213,7 @@ class Step:
 
     def shaped(self, shapes: Iterable[Shape]) -> "Step":
         shapes = tuple(shapes)
-        return replace(self, shapes=shapes, shape=";".join(map(format_shape, shapes)))
+        return updated(self, shapes=shapes, shape=";".join(map(format_shape, shapes)))
 
     @property
     def allocated_bytes(self) -> int | None:

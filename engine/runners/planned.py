@@ -69,6 +69,12 @@ class PlannedRunner(Walking):
     def allocations(self) -> tuple[Allocation, ...]:  # type: ignore[override]
         return tuple(self._rows.allocations())
 
+    @property
+    def emulated(self) -> bool:
+        """Told from the plan, since a search has no need of the rows."""
+        kernels = (launch.kernel for launches in self._plan.launches.values() for launch in launches)
+        return any(kernel.emulated for kernel in kernels) or any(x.node.emulated for x in self._plan.actions)
+
     def _check_fits(self, host_bytes: int) -> None:
         limits = []
         for engine in self._plan.launches:

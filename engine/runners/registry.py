@@ -14,6 +14,7 @@ from ..model.checks import check_request
 from ..model.graph import Model
 from ..plan.plan import Plan
 from ..plan.rows import Rows
+from ..support.collecting import collection_paused
 from ..support.errors import InputError
 from ..support.progress import Progress, silent
 from .ncnn.devices import devices as ncnn_devices
@@ -60,8 +61,9 @@ class _Planned(Engine):
     def prepare(self, request: Request, progress: Progress) -> Runner:
         self.devices()  # starting a driver is no part of loading a model
         started = perf_counter()
-        runner = PlannedRunner(request, open_backend, progress)
-        runner.load_ms = (perf_counter() - started) * 1000
+        with collection_paused():
+            runner = PlannedRunner(request, open_backend, progress)
+            runner.load_ms = (perf_counter() - started) * 1000
         return runner
 
     def why_unavailable(self) -> str | None:

@@ -10,14 +10,14 @@
 #include "vector/processor.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
-// A hot function has a second copy for AVX2. It is called, never inlined, which keeps the build short.
+// A hot function has copies for AVX-512 and AVX2. It is called, never inlined, which keeps the build short.
 #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
-#define HOT __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
+#define HOT __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), flatten))
 #else
 #define HOT
 #endif
 
-// ir/stored.py declares these again.
+// ir/stored_library.py declares these again.
 enum Element { kFp32, kFp16, kBf16, kInt8, kFp64 };
 struct Blob {
   void* data;

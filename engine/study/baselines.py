@@ -28,6 +28,7 @@ from ..support.phrases import listed
 from ..support.progress import Progress, portion, silent
 from .candidate import Candidate, RunnerPerShape
 from .dumps import npy_dump, raw_dump
+from .session import KnownBaseline
 from .workload import Workload
 
 _PREPARING = 0.15  # of the progress
@@ -55,6 +56,10 @@ class Baseline:
     def __exit__(self, *error: object) -> None:
         if self._runners:
             self._runners.close()
+
+    def known(self, inputs: Blobs) -> KnownBaseline:
+        """Returns what earlier comparisons have learnt of it on these inputs, for this one to use and add to."""
+        return KnownBaseline()
 
     def runners_of(self, candidate: Candidate) -> RunnerPerShape | None:
         """Returns its own runners if it is that very candidate, which then need not be loaded a second time."""
@@ -118,18 +123,19 @@ class Configured(Baseline):
     def compare(
         self, runner: Runner, inputs: Blobs, observers: Iterable[Observer], progress: Progress = silent
     ) -> None:
-        model, key = self._workload.model, (self.config, self._workload.blobs, digest_of(inputs))
-        kept = self._workload.session.baseline_blobs
-        if model not in kept or kept[model][0] != key:
-            kept.clear()
+        known = self.known(inputs)
+        if known.steps is None:
             if self.config.on != LOCAL or not self._fits(inputs):
                 super().compare(runner, inputs, observers, progress)
                 return
-            kept[model] = key, list(_detached(self.stream(inputs, portion(progress, 0, _PREPARING))[0]))
+            known.steps = list(_detached(self.stream(inputs, portion(progress, 0, _PREPARING))[0]))
             self._runners.close()
-        steps = kept[model][1]
-        paired = {blob for blobs, _ in steps for blob in blobs}
-        compare(runner, iter(steps), inputs, observers, paired, portion(progress, _PREPARING, 1))
+        paired = {blob for blobs, _ in known.steps for blob in blobs}
+        compare(runner, iter(known.steps), inputs, observers, paired, portion(progress, _PREPARING, 1))
+
+    def known(self, inputs: Blobs) -> KnownBaseline:
+        workload = self._workload
+        return workload.session.baseline(workload.model, (self.config, workload.blobs, digest_of(inputs)))
 
     def _fits(self, inputs: Blobs) -> bool:
         is_described = shapes_of(inputs) == shapes_of(self._workload.dataset.first.arrays)

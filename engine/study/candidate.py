@@ -21,6 +21,10 @@ class Candidate:
     config: Config
     blobs: tuple[str, ...] = ()  # to compute; none: the model's outputs
 
+    def key(self, inputs: Blobs) -> object:
+        """Returns what tells its runner for these inputs from the other runners of its model."""
+        return self.config, self.blobs, *shapes_of(inputs).items()
+
     def prepare(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
         """Builds a runner for the shapes of `inputs`. One that is not `timed` may hold less memory."""
         shapes = {blob: values.shape for blob, values in inputs.items() if blob in self.model.inputs}

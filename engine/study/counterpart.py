@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..config import CPU, LOCAL, NCNN, VULKAN, Config
+from ..formats.edit import masked_source
 from ..ir.backend import Unavailable
 from ..judge.limits import accuracy_of
 from ..model.behaviour import behaviour
@@ -13,9 +14,13 @@ from ..results.run import Opinion, Run
 from ..runners.ncnn.link import Unreachable
 from ..runners.ncnn.options import counterpart
 from ..runners.registry import devices_for, engine
+from ..runners.runner import Blobs, digest_of
 from ..support.errors import EngineError, Error
+from ..support.host import processor_name
 from ..support.progress import Progress, silent
+from . import opinion_cache
 from .candidate import Candidate
+from .session import Session
 from .study import Study
 
 
@@ -94,15 +99,38 @@ def with_opinions(study: Study, candidate: Candidate, run: Run, progress: Progre
 
 
 def _opinion(study: Study, candidate: Candidate, progress: Progress) -> Opinion:
-    config, spec = candidate.config, study.workload.spec
-    known = study.workload.session.opinions.setdefault(candidate.model, {})
-    reading = spec.task, spec.decoder, spec.value_range
+    """Takes it from the session or from the disk, or else runs the candidate. A failure is never kept."""
+    config, spec, session = candidate.config, study.workload.spec, study.workload.session
+    reading = spec.task, spec.decoder, spec.value_range, study.judge.other_answers and digest_of(_answers(study))
     key = config, candidate.blobs, reading, tuple(map(study.digests.get, study.dataset.names))
-    if key not in known:
+
+    def run() -> Opinion:
         activity = "Running in ncnn" if config.traits.is_ncnn else "Mimicking ncnn"
-        try:
-            run = study.score(candidate, lambda _, share: progress(activity, share))
-            known[key] = Opinion(str(config), version_of(config), accuracy_of(run))
-        except Error as failure:
-            return Opinion(str(config), failure=str(failure))
-    return known[key]
+        scored = study.score(candidate, lambda _, share: progress(activity, share))
+        return Opinion(str(config), version_of(config), accuracy_of(scored))
+
+    def recall_or_run() -> Opinion:
+        if not (identity := _identity(session, candidate)) or not all(key[-1]):
+            return run()
+        if not (opinion := opinion_cache.recalled((identity, key))):
+            opinion_cache.keep((identity, key), opinion := run())
+        return opinion
+
+    try:
+        return session.remembered(candidate.model, key, recall_or_run)
+    except Error as failure:
+        return Opinion(str(config), failure=str(failure))
+
+
+def _answers(study: Study) -> Blobs:
+    return {name: answer for name, answer in (study.judge.other_answers or {}).items() if answer is not None}
+
+
+def _identity(session: Session, candidate: Candidate) -> object:
+    """Returns all that a candidate's outputs depend on in another launch, or None if files do not tell that."""
+    model, config = candidate.model, candidate.config
+    weights = session.digest(str(model.weights_path)) if model.weights_path else "seeded"
+    if model.plugins or not (model.source and weights):
+        return None
+    devices = [(device.name, sorted(device.details.items())) for device in devices_for(config)]
+    return masked_source(model), weights, model.inputs, devices, processor_name()

@@ -1,9 +1,11 @@
 """Probes: the extra runs that serve only a finding. They give plain figures, which `findings` puts into words."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -85,37 +87,58 @@ class Probes:
                 repeats.differing, repeats.count, worst_error(repeats.other, repeats.first), layer
             )
 
-    def time_alternatives(self, candidate: Candidate, run: Run, timing: Timing, inputs: Blobs) -> None:
+    def time_alternatives(self, workload: Workload, candidate: Candidate, run: Run, timing: Timing) -> None:
         """Times the model without Winograd, and without the GPU. An alternative that cannot run is left out."""
+        if run.emulated or run.busy:
+            return
         config = candidate.config
         with suppress(Error, MemoryError):
-            self._time_without_winograd(candidate, run, inputs)
+            self._time_without_winograd(workload, candidate, run)
         with suppress(Error, MemoryError):
-            if config.on_gpu and not run.emulated and self.allows("when the GPU overtakes the CPU", cpu_ms(run, _RUNS)):
+            if config.on_gpu and self.allows("when the GPU overtakes the CPU", cpu_ms(run, _RUNS)):
                 on_cpu = Config(config.fallback().engine, fuse=config.fuse, on=config.on, version=config.version)
-                with replace(candidate, config=on_cpu).prepare(inputs, timed=True) as runner:
-                    (theirs,) = sample([runner], inputs, seconds=_PROBE_SECONDS)
+                theirs = _timed(workload, replace(candidate, config=on_cpu), {})
                 own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
-                self.rival = Rival(runner.load_ms + theirs.first_run_ms, theirs, own)
+                self.rival = Rival(theirs.load_ms + theirs.timing.first_run_ms, theirs.timing, own)
 
-    def _time_without_winograd(self, candidate: Candidate, run: Run, inputs: Blobs) -> None:
+    def _time_without_winograd(self, workload: Workload, candidate: Candidate, run: Run) -> None:
         """Compares the layers that use it, with their conversions."""
         theirs = {step.layer_index for step in run.steps if step.winograd_tile}
         samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
-        if run.winograd_bytes < MUCH_WINOGRAD_BYTES or run.emulated or not samples or len(samples[0]) < LEAST_SAMPLES:
+        if run.winograd_bytes < MUCH_WINOGRAD_BYTES or not samples or len(samples[0]) < LEAST_SAMPLES:
             return
-        if run.busy or not self.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
+        if not self.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
             return
         masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in candidate.model.layers if layer.index in theirs}
-        with replace(candidate, model=candidate.model.with_masks(masks)).prepare(inputs, timed=True) as runner:
-            (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=True)
+        _, timing, layers = _timed(workload, candidate, masks)
         if timing.busy:
             return
-        chosen = [step.layer_index in theirs for step in runner.steps]
+        chosen = [index in theirs for index in layers]
         without = replace(timing, samples_ms=[float(clocks[chosen].sum()) for clocks in timing.steps_ms])
         with_it = replace(timing, samples_ms=np.sum(samples, axis=0).tolist(), pace=run.pace)
         saved = median(without.samples_ms) - median(with_it.samples_ms)
         self.winograd_saves_ms = saved if change_between(without, with_it).clear else 0.0
+
+
+class _Alternative(NamedTuple):
+    load_ms: float
+    timing: Timing
+    layers: list[int | None]  # the layer of each step, if they have clocks
+
+
+def _timed(workload: Workload, candidate: Candidate, masks: Mapping[int, int]) -> _Alternative:
+    """Times a candidate briefly; with `masks`, under those and with a clock for each step. A later toggle reuses it."""
+    inputs = workload.dataset.first.arrays
+    key = _Alternative, candidate.key(inputs), *masks.items()
+    found: _Alternative | None = workload.session.recall(candidate.model, key)
+    if found is None:
+        masked = replace(candidate, model=candidate.model.with_masks(masks)) if masks else candidate
+        with masked.prepare(inputs, timed=True) as runner:
+            (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=bool(masks))
+        found = _Alternative(runner.load_ms, timing, [step.layer_index for step in runner.steps] if masks else [])
+        if not timing.busy:
+            workload.session.note(candidate.model, key, found)
+    return found
 
 
 def cpu_ms(run: Run, inferences: int) -> float:

@@ -1,6 +1,6 @@
 """Fills in the rows of a study's runs: every layer's time, and its errors on one sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -14,9 +14,10 @@ from ..measure.extremes import Extremes
 from ..measure.ranges import Ranges
 from ..measure.step_times import timed_steps
 from ..results.run import Kind, Run, Step, layer_steps
-from ..runners.runner import Runner
+from ..runners.runner import Blobs, Runner, digest_of
 from ..support.errors import Error
 from ..support.progress import Progress, portion, silent
+from ..support.records import updated
 from .app_mistakes import INFERENCES, Diagnosis, diagnose
 from .baselines import Baseline
 from .candidate import RunnerPerShape
@@ -25,6 +26,7 @@ from .probes import Probes, cpu_ms, int8_error, with_int8_error
 from .study import Entry, Study
 
 _LOUD = 256  # from such a peak, a sum inside a layer may leave fp16
+_MOST_KEPT_ROWS = 20_000  # of earlier walks
 
 
 class Profiler:
@@ -75,16 +77,35 @@ class Profiler:
         if extremes and extremes.loudest[0] > _LOUD and extremes.loudest[1] != sample.name:
             loudest = study.dataset.select([extremes.loudest[1]]).first
             loud = walked(entry, study.baseline, loudest, True, portion(progress, 0, 0))[0]
-        entry.run, errors = walked(entry, study.baseline, sample, has_ranges or bool(study.baseline.files), progress)
+        outputs, expected = self._walk(entry, sample, has_ranges or bool(study.baseline.files), progress)
         study.free([entry])
         if not self._is_set:
-            study.score_one(entry, sample, errors.outputs, errors.expected)
+            study.score_one(entry, sample, outputs, expected)
         if entry.run.marginal:
             entry.run = _with_settled_boxes(entry, sample.name)
         if extremes:
             entry.run = replace(entry.run, steps=tuple(map(extremes.widened, entry.run.steps, loud.steps)))
         if study.workload.given and entry.run.subject:
             entry.run = replace(entry.run, subject=study.workload.only(sample.name).spec)
+
+    def _walk(self, entry: Entry, sample: Sample, with_ranges: bool, progress: Progress) -> tuple[Blobs, Blobs]:
+        """Adds the layers' errors to the entry's run, and returns its outputs and the baseline's.
+
+        A configuration whose timed runs give the very outputs of an earlier walk gets that walk's errors.
+        """
+        known, config = self._study.baseline.known(sample.arrays), entry.candidate.config
+        is_timed = not self._is_set and entry.repeats.other is None  # on this sample, and always with the same outputs
+        if is_timed and (old := known.walks.get((config, frozenset(digest_of(entry.repeats.first))))):
+            rows = {index: _with_errors_of(old[index], row) for index, row in layer_steps(entry.run).items()}
+            entry.run = _with_rows(entry.run, rows, sample)
+            return entry.repeats.first, known.expected
+        entry.run, errors = walked(entry, self._study.baseline, sample, with_ranges, progress)
+        if is_timed and known.steps is not None:
+            known.expected = errors.expected
+            known.walks[config, frozenset(digest_of(errors.outputs))] = layer_steps(entry.run)
+            while sum(map(len, known.walks.values())) > _MOST_KEPT_ROWS:
+                del known.walks[next(iter(known.walks))]
+        return errors.outputs, errors.expected
 
     def probe(self, entry: Entry, progress: Progress) -> None:
         """Makes the extra runs that the findings of an entry need."""
@@ -103,16 +124,18 @@ class Profiler:
                 self._app = diagnose(study.workload, pairing.original, may_search, progress)
             probes.app = self._app
         assert entry.timing
-        probes.time_alternatives(candidate, run, entry.timing, study.dataset.first.arrays)
+        probes.time_alternatives(study.workload, candidate, run, entry.timing)
 
     @cached_property
     def _int8_error(self) -> float | None:
-        return int8_error(self._study.workload)
+        workload = self._study.workload
+        key = int8_error, workload.blobs, digest_of(workload.dataset.first.arrays)
+        return workload.session.remembered(workload.model, key, lambda: int8_error(workload))
 
     def _walked_under(self, config: Config, entry: Entry) -> Run:
         """Returns the entry's run with the layers' errors of another configuration. It keeps its ranges."""
         blank = {"rel_error": None, "local_rel_error": None, "nonfinite": None, "winograd_tile": 0}
-        steps = tuple(replace(step, **blank) for step in entry.run.steps)  # type: ignore[arg-type]
+        steps = tuple(updated(step, **blank) for step in entry.run.steps)  # type: ignore[arg-type]
         run = replace(entry.run, config=str(config), steps=steps, top5_agreement=None, embedding_cosine=None)
         with RunnerPerShape(replace(entry.candidate, config=config)) as runners:
             return walked(Entry(runners, run), self._study.baseline, self._shown.dataset.first)[0]
@@ -126,10 +149,21 @@ def walked(
     errors = Errors(rows, runner.blobs)
     observers: list[Observer] = [errors]
     if with_ranges:
-        observers.append(Ranges(rows, runner.layers, baseline.gives_ranges or config.precision != "fp32", config))
+        from_baseline = baseline.gives_ranges or config.precision != "fp32"
+        known = baseline.known(sample.arrays).ranges if from_baseline else None
+        observers.append(Ranges(rows, runner.layers, known, config))
     baseline.compare(runner, sample.arrays, observers, progress)
-    steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in entry.run.steps)
-    return replace(entry.run, steps=steps, shown_input=sample.name), errors
+    return _with_rows(entry.run, rows, sample), errors
+
+
+def _with_rows(run: Run, rows: Mapping[int, Step], sample: Sample) -> Run:
+    steps = tuple(rows[step.layer_index or 0] if step.kind is Kind.LAYER else step for step in run.steps)
+    return replace(run, steps=steps, shown_input=sample.name)
+
+
+def _with_errors_of(old: Step, row: Step) -> Step:
+    """Returns a newly timed row with all that the observers wrote into an older one."""
+    return updated(row, **{name: getattr(old, name) for name in (*Errors.COLUMNS, *Ranges.COLUMNS)})
 
 
 def _with_settled_boxes(entry: Entry, name: str) -> Run:

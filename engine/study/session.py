@@ -1,10 +1,11 @@
 """What is worth keeping from one request to the next."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..formats.edit import changed_masks
@@ -12,11 +13,13 @@ from ..formats.folders import model_path
 from ..formats.load import load, weights_beside
 from ..formats.metadata import with_metadata
 from ..ir.stored import StoredBlobs
+from ..measure.ranges import Known
 from ..model.graph import Model
 from ..model.metadata import METADATA_FILE
 from ..model.rewrite import starting_at
 from ..model.spec import Spec
-from ..results.run import Opinion
+from ..results.run import Step
+from ..runners.runner import Blobs
 from ..support.errors import InputError
 from ..support.files import digest, stamp
 from ..support.progress import Progress, silent
@@ -26,12 +29,27 @@ Steps = list[tuple[Sequence[str], StoredBlobs]]
 """A baseline's blobs for one sample, layer by layer."""
 
 
+_MOST_NOTES = 256  # of a model
+T = TypeVar("T")
+
+
+@dataclass
+class KnownBaseline:
+    """What is known of one baseline on one sample."""
+
+    key: object = None
+    steps: Steps | None = None  # if they fit
+    expected: Blobs = field(default_factory=dict)  # the judged blobs, once a run has been compared with `steps`
+    ranges: Known = field(default_factory=dict)
+    walks: dict[object, dict[int, Step]] = field(default_factory=dict)  # by a run's configuration and outputs
+
+
 class Session:
     """Opens specs, and owns the caches. Those that belong to a model go when the model does."""
 
     def __init__(self) -> None:
-        self.baseline_blobs = WeakKeyDictionary[Model, tuple[object, Steps]]()  # of the last baseline, with its key
-        self.opinions = WeakKeyDictionary[Model, dict[object, Opinion]]()  # most toggles change nothing for ncnn
+        self._baseline = WeakKeyDictionary[Model, KnownBaseline]()  # only the last
+        self._notes = WeakKeyDictionary[Model, dict[object, Any]]()
         self._digests: dict[str, tuple[object, str]] = {}  # by path, with the file's stamp
         self._opened: tuple[object, Model] | None = None
         self._masked: tuple[object, Model] | None = None  # kept too, since the caches go by a model's identity
@@ -69,6 +87,31 @@ class Session:
         if self._masked is None or self._masked[0] != (model.inputs, masks):
             self._masked = (model.inputs, masks), model.with_masks(dict(masks))
         return self._masked[1]
+
+    def baseline(self, model: Model, key: object) -> KnownBaseline:
+        """Returns what is known of a model's baseline. Asking with another key forgets it."""
+        if model not in self._baseline or self._baseline[model].key != key:
+            self._baseline.clear()
+            self._baseline[model] = KnownBaseline(key)
+        return self._baseline[model]
+
+    def recall(self, model: Model, key: object) -> Any:
+        """Returns what `note` was given under this key, or None."""
+        return self._notes.get(model, {}).get(key)
+
+    def note(self, model: Model, key: object, value: object) -> None:
+        """Keeps a small fact about a model, which most toggles do not change. The oldest make room."""
+        notes = self._notes.setdefault(model, {})
+        notes[key] = value
+        if len(notes) > _MOST_NOTES:
+            del notes[next(iter(notes))]
+
+    def remembered(self, model: Model, key: object, compute: Callable[[], T]) -> T:
+        """Recalls a fact, or else computes and notes it."""
+        value: T = self.recall(model, key)
+        if value is None:
+            self.note(model, key, value := compute())
+        return value
 
     def digest(self, path: str) -> str:
         """Returns a checksum of a file, which is read again only if it was written to."""

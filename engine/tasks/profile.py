@@ -124,7 +124,12 @@ def _mergeable(workload: Workload) -> set[int]:
     """Returns the layers that `optimize` would remove. This dry run reads no large weights."""
     known = workload.info.blobs
     shapes = {blob: known[blob].shape for blob in workload.model.inputs if blob in known}
-    return {index for index, places in optimized(workload.model, shapes, workload.blobs).places.items() if not places}
+
+    def dry_run() -> set[int]:
+        places = optimized(workload.model, shapes, workload.blobs).places
+        return {index for index, new in places.items() if not new}
+
+    return workload.session.remembered(workload.model, (optimized, workload.blobs, *shapes.items()), dry_run)
 
 
 def with_speed_findings(workload: Workload, logs: Sequence[Run]) -> list[Run]:

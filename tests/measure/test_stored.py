@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from layerscope.engine.ir.layouts import Element, Layout, decode, encode
+from layerscope.engine.ir.layouts import Element, Layout, decode, encode, narrow, widen
 from layerscope.engine.ir.stored import Stored, convert_into, plain, sums, survey
 
 FLOATS = (Element.FP32, Element.FP16, Element.BF16)
@@ -64,7 +64,15 @@ def test_every_half_is_read_and_every_tie_is_rounded_as_numpy_does():
     ties = (ordered[1:] + ordered[:-1]) / 2
     for x in (ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)):
         found = convert_into(Stored(np.empty(2 * x.size, np.uint8), x.shape, layout), x)
-        np.testing.assert_array_equal(found.raw, encode(x, layout))
+        np.testing.assert_array_equal(found.raw, x.astype(np.float16).view(np.uint8))
+
+
+@pytest.mark.parametrize("element", [Element.FP16, Element.BF16])
+def test_a_large_array_is_narrowed_and_widened_as_its_rows_are(element):
+    x = values(np.random.default_rng(0), (300, 70), 50).T
+    narrowed = narrow(x, element)
+    np.testing.assert_array_equal(narrowed, [narrow(row, element) for row in x])
+    np.testing.assert_array_equal(widen(narrowed, element), [widen(row, element) for row in narrowed])
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.float16, np.float64])
