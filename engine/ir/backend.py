@@ -195,6 +195,13 @@ class Backend(ABC, Generic[K]):
     @abstractmethod
     def measure_peaks(self, config: Config) -> Peaks: ...
 
+    def is_awake(self) -> bool:
+        """Whether the device is known to be as quick now as it was at `note_awake`."""
+        return False
+
+    def note_awake(self) -> None:
+        """Notes the pace of a device that has just been at work for long enough to reach its full clock."""
+
     def upload_layout(self, dtype: DType) -> Layout:
         """Where host arrays arrive: unpacked, and floats as fp32."""
         return Layout(Element.of(dtype))

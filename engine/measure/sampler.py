@@ -159,7 +159,8 @@ def _take_turns(
     rounds = min(max(player.most for player in players), _MOST_ROUNDS)
     clock = thread_time if all(player.runner.leaves_out_waits for player in players) else perf_counter
     yardstick_ms, yardsticks = min(_YARDSTICK_MS, *(player.warm_ms for player in players)), []
-    may_stop_at = perf_counter() + min(seconds, _LEAST_SECONDS)
+    on_gpus = all(player.runner.device.is_hardware_gpu for player in players)  # whose pace does not drift
+    may_stop_at = perf_counter() + min(seconds, 0 if on_gpus else _LEAST_SECONDS)
     waiting = list(players)
     for done in range(rounds):
         for position, player in enumerate(waiting):

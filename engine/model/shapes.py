@@ -60,30 +60,23 @@ def declaring(shape: Shape) -> dict[int, int]:
 
 
 def infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
-    """The caller must not change the result: the last one is given again, also for a model with other masks."""
-    key = {blob: tuple(shape) for blob, shape in input_shapes.items()}
-    last = _last_inferences.get(model.unmasked or model)
-    if last is None or last[0] != key:
-        last = _last_inferences[model.unmasked or model] = key, _infer(model, input_shapes)
-    return last[1]
-
-
-def _infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
-    inference = _walk(model, input_shapes)
+    """The caller must not change the result, which may be given again."""
+    inference = _last_walk(model, input_shapes)
     turned = {blob: (shape[2], *shape[:2]) for blob, shape in input_shapes.items() if looks_like_hwc(shape)}
     if inference.problems and turned:
         still_wrong = {problem.layer_index for problem in _walk(model, {**input_shapes, **turned}).problems}
         blob, shape = next(iter(turned.items()))
         advice = f'Input "{blob}" seems to be in HWC order: put the channels first ({format_shape(shape)}).'
-        inference.problems[:] = [
+        problems = [
             problem if problem.layer_index in still_wrong else replace(problem, advice=advice)
             for problem in inference.problems
         ]
+        return replace(inference, problems=problems)
     return inference
 
 
 def fits(model: Model, input_shapes: Mapping[str, Shape]) -> bool:
-    return not _walk(model, input_shapes).problems
+    return not _last_walk(model, input_shapes).problems
 
 
 def looks_like_hwc(shape: Shape) -> bool:
@@ -116,6 +109,15 @@ def _integer_demands(model: Model) -> dict[str, tuple[Layer, DType]]:
                     demands[blob] = layer, accepted[0]
         _known_demands[model] = demands
     return _known_demands[model]
+
+
+def _last_walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
+    """Walks only if the shapes differ from the last ones. Every configuration asks, and so does every set of masks."""
+    origin, key = model.unmasked or model, {blob: tuple(shape) for blob, shape in input_shapes.items()}
+    last = _last_inferences.get(origin)
+    if last is None or last[0] != key:
+        last = _last_inferences[origin] = key, _walk(model, input_shapes)
+    return last[1]
 
 
 def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:

@@ -14,6 +14,7 @@ from ..ir.backend import Backend, Device, OutOfMemory
 from ..ir.tensor import Array, Constant, Tensor
 from ..model.checks import check_request
 from ..model.graph import Layer
+from ..model.shapes import Inference
 from ..plan.plan import Plan
 from ..plan.rows import Rows
 from ..plan.schedule import Action
@@ -22,6 +23,7 @@ from ..support.errors import TooLarge
 from ..support.host import available_bytes, default_threads
 from ..support.progress import Progress
 from ..support.units import format_bytes
+from .plans import Planned
 from .runner import Blobs, Request, Scanner
 from .walk import Host, Walking
 
@@ -42,16 +44,21 @@ class PlannedRunner(Walking):
         self._executables = {}
         self._backends = backends_for(config, open_backend)
         self.device = NUMPY if config.traits.is_reference else self._backends(config.engine).device
-        evicted: dict[int, str] = {}
+        self._engine = config.engine
+        plans, evicted = request.plans if request.timed else None, dict[int, str]()
+        key = config, self.device.name, self.blobs, *request.shapes.items()
+        planned = plans.get(model, key) if plans else None
+        self.load_ms = planned.planning_ms if planned else 0  # the figure is that of a program which loads it anew
         while True:
             progress("Planning", 0)
-            self._plan = Plan(model, inference, self.blobs, config, self._backends, evicted)
-            self._rows = Rows(self._plan)
-            host_bytes = self._rows.host_bytes(resident=request.timed)
+            self._planned = planned or self._new_plan(inference, config, evicted)
+            self._plan, host_bytes = self._planned.plan, self._planned.rows.host_bytes(resident=request.timed)
             self._check_fits(host_bytes)
             if not (eviction := self._build(progress, may_evict=len(evicted) < _MAX_EVICTIONS)):
                 break
-            evicted.update(eviction)
+            planned, evicted = None, evicted | eviction
+        if plans and not (evicted or config.traits.is_reference):
+            plans.keep(model, key, self._planned)
         self.inputs = tuple(self._plan.inputs)
         self.peak_bytes = host_bytes + sum(built.allocated_bytes for built in self._executables.values())
         for action in self._plan.actions:
@@ -60,14 +67,18 @@ class PlannedRunner(Walking):
         self._prepare_replay()
         self._count_threads()
 
-    # A search prepares many runners, and reads neither of these.
+    def _new_plan(self, inference: Inference, config: Config, evicted: dict[int, str]) -> Planned:
+        started = perf_counter()
+        plan = Plan(self._model, inference, self.blobs, config, self._backends, evicted)
+        return Planned(plan, Rows(plan), (perf_counter() - started) * 1000)
+
     @cached_property
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
-        return tuple(self._rows.steps())
+        return self._planned.steps
 
     @cached_property
     def allocations(self) -> tuple[Allocation, ...]:  # type: ignore[override]
-        return tuple(self._rows.allocations())
+        return self._planned.allocations
 
     @property
     def emulated(self) -> bool:
@@ -194,6 +205,12 @@ class PlannedRunner(Walking):
         for blob, tensor in self._plan.tensors.items():
             names.setdefault(tensor, []).append(blob)
         return names
+
+    def is_awake(self) -> bool:
+        return self._backends(self._engine).is_awake()
+
+    def note_awake(self) -> None:
+        self._backends(self._engine).note_awake()
 
     def close(self) -> None:
         while self._executables:

@@ -20,6 +20,7 @@ from ..support.progress import Progress, silent
 from .ncnn.devices import devices as ncnn_devices
 from .ncnn.runner import NcnnRunner
 from .planned import NUMPY, PlannedRunner, backends_for
+from .plans import KeptPlans
 from .runner import Request, Runner
 
 
@@ -63,7 +64,7 @@ class _Planned(Engine):
         started = perf_counter()
         with collection_paused():
             runner = PlannedRunner(request, open_backend, progress)
-            runner.load_ms = (perf_counter() - started) * 1000
+            runner.load_ms += (perf_counter() - started) * 1000
         return runner
 
     def why_unavailable(self) -> str | None:
@@ -124,8 +125,9 @@ def prepare(
     blobs: Sequence[str] | None = None,
     progress: Progress = silent,
     timed: bool = True,
+    plans: KeptPlans | None = None,
 ) -> Runner:
-    return engine(config.engine).prepare(Request(model, config, shapes, blobs, timed), progress)
+    return engine(config.engine).prepare(Request(model, config, shapes, blobs, timed, plans), progress)
 
 
 def planned_bytes(model: Model, config: Config, shapes: Mapping[str, Shape], blobs: Sequence[str] | None) -> int:

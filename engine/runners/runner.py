@@ -14,6 +14,7 @@ from ..ir.tensor import Array, Shape
 from ..model.graph import Layer, Model
 from ..results.run import Allocation, Conditions, Step
 from ..support.usage import Usage, local_usage
+from .plans import KeptPlans
 
 Blobs = Mapping[str, Array]
 Scanner = Callable[[Sequence[str], Array], None]
@@ -37,6 +38,7 @@ class Request:
     shapes: Mapping[str, Shape]  # of the inputs
     blobs: Sequence[str] | None = None  # by default, the model's outputs
     timed: bool = True  # if not, the runner may hold less
+    plans: KeptPlans | None = None  # where the plan of a timed runner is looked for, and kept
 
 
 class Runner(ABC):
@@ -119,6 +121,13 @@ class Runner(ABC):
     def conditions(self) -> Conditions | None:
         """Those of a device, from when the runner was prepared until now."""
         return None
+
+    def is_awake(self) -> bool:
+        """Whether its GPU is known to be at its full clock, so that it needs no long warm-up."""
+        return False
+
+    def note_awake(self) -> None:  # noqa: B027 - only our own GPU engine can tell later
+        """Is called after a full warm-up on a GPU."""
 
     def usage(self) -> Usage | None:
         """Reads the counters of its machine's processor, if there are any."""

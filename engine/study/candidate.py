@@ -1,13 +1,14 @@
 """A model under a configuration, and its runners."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..config import Config
 from ..ir.tensor import Array, Shape
 from ..judge.answers.reader import TIE
 from ..model.graph import Model
 from ..model.rewrite import without_suppression
+from ..runners.plans import KeptPlans
 from ..runners.registry import prepare
 from ..runners.runner import Blobs, Runner, Scanner, shapes_of
 from ..support.progress import Progress, silent
@@ -20,6 +21,7 @@ class Candidate:
     model: Model
     config: Config
     blobs: tuple[str, ...] = ()  # to compute; none: the model's outputs
+    plans: KeptPlans | None = field(default=None, compare=False)  # the session's
 
     def key(self, inputs: Blobs) -> object:
         """Returns what tells its runner for these inputs from the other runners of its model."""
@@ -28,7 +30,7 @@ class Candidate:
     def prepare(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
         """Builds a runner for the shapes of `inputs`. One that is not `timed` may hold less memory."""
         shapes = {blob: values.shape for blob, values in inputs.items() if blob in self.model.inputs}
-        return prepare(self.model, self.config, shapes, self.blobs, progress, timed)
+        return prepare(self.model, self.config, shapes, self.blobs, progress, timed, self.plans)
 
     def infer(self, inputs: Blobs, progress: Progress = silent) -> dict[str, Array]:
         """Runs one inference, and keeps no runner."""

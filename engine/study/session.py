@@ -19,6 +19,7 @@ from ..model.metadata import METADATA_FILE
 from ..model.rewrite import starting_at
 from ..model.spec import Spec
 from ..results.run import Step
+from ..runners.plans import KeptPlans
 from ..runners.runner import Blobs
 from ..support.errors import InputError
 from ..support.files import digest, stamp
@@ -48,6 +49,7 @@ class Session:
     """Opens specs, and owns the caches. Those that belong to a model go when the model does."""
 
     def __init__(self) -> None:
+        self.plans = KeptPlans()
         self._baseline = WeakKeyDictionary[Model, KnownBaseline]()  # only the last
         self._notes = WeakKeyDictionary[Model, dict[object, Any]]()
         self._digests: dict[str, tuple[object, str]] = {}  # by path, with the file's stamp

@@ -64,11 +64,15 @@ class Workload:
     def info(self) -> ModelInfo:
         outline = self.dataset.outline
         shapes = {blob: shape for blob, shape in outline.shapes.items() if blob in self.model.inputs}
-        info = describe(self.model, shapes, outline.warnings, outline.is_failed_guess)
+        key = shapes, outline.warnings, outline.is_failed_guess
+        last = self.session.recall(self.model, describe)  # only the last is kept, since it is large
+        if last is None or last[0] != key:
+            self.session.note(self.model, describe, last := (key, describe(self.model, *key)))
+        info: ModelInfo = last[1]
         return replace(info, guesses=outline.guesses, input_count=len(self.dataset))
 
     def under(self, config: Config) -> Candidate:
-        return Candidate(self.model, config, self.spec.blobs)
+        return Candidate(self.model, config, self.spec.blobs, self.session.plans)
 
     def infer(self, config: Config, progress: Progress = silent) -> dict[str, Array]:
         """Runs the model on the first sample."""

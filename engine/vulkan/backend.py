@@ -9,7 +9,7 @@ from ..ir.layouts import Element, Layout
 from ..ir.primitives import Primitive
 from ..ir.tensor import DType, Shape, Tensor, round_up
 from ..support import host
-from . import kernels
+from . import kernels, waking
 from .adapter import Adapter
 from .api import attempting
 from .context import Scope, context_of
@@ -43,7 +43,16 @@ class VulkanBackend(Backend[GpuKernel]):
     def build(
         self, launches: Sequence[Launch[GpuKernel]], arenas: Mapping[str, int], progress: Callable[[float], None]
     ) -> Executable:
-        return VulkanExecutable(context_of(self._adapter), launches, arenas, progress)
+        context = context_of(self._adapter)
+        yardstick = waking.yardstick_of(context)  # it wakes the GPU while the pipelines compile
+        return VulkanExecutable(context, launches, arenas, progress, yardstick.run if yardstick else None)
+
+    def is_awake(self) -> bool:
+        yardstick = waking.yardstick_of(context_of(self._adapter))
+        return yardstick is not None and yardstick.is_awake()
+
+    def note_awake(self) -> None:
+        waking.note_awake(self, context_of(self._adapter))
 
     def available_bytes(self) -> int:
         if self.capabilities.software:  # its heap is the host's memory, whatever size it reports

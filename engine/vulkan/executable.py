@@ -42,7 +42,10 @@ class VulkanExecutable(Executable):
         launches: Sequence[Launch[GpuKernel]],
         arenas: Mapping[str, int],
         progress: Callable[[float], None],
+        while_waiting: Callable[[], None] | None = None,
     ) -> None:
+        """`while_waiting` is called again and again for as long as a pipeline that is needed still compiles."""
+        self._while_waiting = while_waiting
         self._capabilities = context.adapter.capabilities
         self._max_cost = SUBMIT_COST_PER_CORE * self._capabilities.cores
         if self._capabilities.software:
@@ -89,6 +92,8 @@ class VulkanExecutable(Executable):
         for done, ((number, dispatch), (variant, pushed)) in enumerate(zip(work, specialized, strict=True)):
             places = {name: self._resources.of_operand(launches[number], at) for name, at in dispatch.operands.items()}
             descriptors = self._describe(descriptor_pool, variant.shader, places)
+            while self._while_waiting and not compiling[done].done():
+                self._while_waiting()
             bound = compiling[done].result(), pipelines.signature(variant.shader).layout, descriptors
             self._steps[number] += self._cut(number, dispatch, bound, pushed, places)
             progress(0.5 + (done + 1) / len(work) / 2)

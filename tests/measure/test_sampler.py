@@ -94,3 +94,14 @@ def test_a_machine_without_counters_is_taken_for_quiet():
     runner = Scripted([1], [4], threads=4)
     runner.usage = lambda: None
     assert not sample([runner], {})[0].busy
+
+
+@pytest.mark.parametrize(("awake", "notes"), [(True, 0), (False, 1)])
+def test_only_a_gpu_that_may_be_asleep_gets_the_long_warm_up(monkeypatch, awake, notes):
+    runner, noted = Scripted([10], engine="vulkan"), []
+    runner.is_awake, runner.note_awake = lambda: awake, lambda: noted.append(True)
+    monkeypatch.setattr(warming, "_WARM_UP_MS", 100)
+    monkeypatch.setattr(warming, "perf_counter", lambda: len(runner.clocked) / 100)
+    warming.warm_up([runner], {}, False, 1)
+    assert len(runner.clocked) == pytest.approx(3 if awake else 50, abs=1)
+    assert len(noted) == notes
