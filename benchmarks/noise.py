@@ -18,8 +18,10 @@ TRIALS = 20
 
 def main(config: str = "cpu,threads=1") -> None:
     with tempfile.TemporaryDirectory() as folder:
-        model = layerscope.load(write_sample("residual", folder))
+        measure(layerscope.load(write_sample("residual", folder)), config)
 
+
+def measure(model: layerscope.Model, config: str) -> None:
     def profile(height: int) -> Run:
         image = np.random.default_rng(0).standard_normal((3, height, 128), np.float32)
         return layerscope.profile(model, {"image": image}, config).runs[0]

@@ -20,9 +20,11 @@ _LEAST_SHORTAGE = 0.25  # of a core
 class Crowding:
     """Watches the machines of some runners, from when it is made until it is first asked."""
 
-    def __init__(self, runners: Iterable[Runner]) -> None:
+    def __init__(self, runners: Iterable[Runner], may_wait: bool = True) -> None:
+        """If it may not wait for a very short watch to grow longer, it notices only a gross lack."""
         self._runners = [] if os.environ.get(ASSUME_QUIET) else list(runners)
-        self._before, self._started = self._read(), perf_counter()
+        self._before = self._read()
+        self._ends_at = perf_counter() + (_LEAST_WATCH_S if may_wait else 0)
         self._after: dict[str, Usage] | None = None
 
     def lacked_cores(self, runner: Runner) -> bool:
@@ -31,7 +33,7 @@ class Crowding:
         if place not in self._before:
             return False
         if self._after is None:
-            sleep(max(self._started + _LEAST_WATCH_S - perf_counter(), 0))  # a shorter watch sees only rounding
+            sleep(max(self._ends_at - perf_counter(), 0))  # a shorter watch sees only rounding
             self._after = self._read()
         if place not in self._after:
             return False

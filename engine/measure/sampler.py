@@ -17,6 +17,7 @@ from .warming import warm_up
 
 SECONDS = 0.6
 _MOST_RUNS, _MOST_ROUNDS = 50, 12
+GLANCE_RUNS = 4
 _ENOUGH_RUNS = 8  # from which their spread is trusted
 _STEADY = 0.02  # the median's standard error, as a share of it
 _LEAST_SECONDS = 0.1  # nobody feels so short a wait, so steady runs go on until then
@@ -101,6 +102,17 @@ def sample(
     return timings
 
 
+def glance(runner: Runner, inputs: Blobs, per_step: bool) -> Timing:
+    """Times a runner with few runs, for a figure that only a finding quotes. With `per_step`, all have clocks."""
+    crowding, player = Crowding([runner], may_wait=False), _Player(runner, inputs, per_step, runner.timed(inputs))
+    if per_step:
+        runner.prepare_clocks(inputs)
+        player.is_always_clocked = True
+    _take_turns([player], inputs, 0, GLANCE_RUNS, 0, silent)
+    player.finish(crowding, silent)
+    return player.timing
+
+
 class _Player:
     """One runner's part in the turns."""
 
@@ -108,6 +120,7 @@ class _Player:
         self.runner, self._inputs, self.per_step = runner, inputs, per_step
         self.timing = Timing(first_ms, emulated=runner.emulated)
         self.warm_ms, self.is_slow = first_ms, False
+        self.is_always_clocked = False
         self.most = LEAST_SAMPLES  # of its runs
 
     @property
@@ -125,9 +138,10 @@ class _Player:
             self.timing.samples_ms.append(first_ms)
         if self.is_slow:
             self.timing.samples_ms.append(self.warm_ms)
+            self.is_always_clocked = self.per_step
 
     def run(self) -> None:
-        if not (self.is_slow and self.per_step):
+        if not self.is_always_clocked:
             self.timing.samples_ms.append(self.runner.timed(self._inputs))
         if self.per_step:
             self._clock_steps()
@@ -146,7 +160,7 @@ class _Player:
             slowest = int(np.argmax(timing.totals_ms))
             del timing.totals_ms[slowest], timing.steps_ms[slowest]
             timing.set_aside += 1
-            if timing.set_aside <= len(timing.samples_ms):
+            if timing.set_aside <= (1 if self.is_slow else self.most):
                 progress("Timing again", 1)
                 self._clock_steps()
 

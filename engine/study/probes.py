@@ -13,7 +13,7 @@ from ..config import CPU, Config, Mask
 from ..judge.limits import hides_ruin
 from ..measure.difference import worst_error
 from ..measure.repeats import Repeats
-from ..measure.sampler import Timing, sample
+from ..measure.sampler import GLANCE_RUNS, Timing, glance
 from ..model.graph import Layer
 from ..model.rewrite import in_float
 from ..results.change import LEAST_SAMPLES, change_between
@@ -30,8 +30,7 @@ MUCH_WINOGRAD_BYTES = 1 << 20
 
 _BUDGET_MS = 1500
 _FLOPS_PER_MS = 25e6  # of one core, with cautious rounding
-_PROBE_SECONDS = 0.06
-_RUNS = 2 + LEAST_SAMPLES  # of a probe, at least
+_RUNS = 2 + GLANCE_RUNS  # of a probe
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class Probes:
         samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
         if run.winograd_bytes < MUCH_WINOGRAD_BYTES or not samples or len(samples[0]) < LEAST_SAMPLES:
             return
-        if not self.allows("what Winograd saves", (run.load_ms or 0) + 2 * _RUNS * (run.total_ms or 0)):
+        if not self.allows("what Winograd saves", (run.load_ms or 0) + _RUNS * (run.total_ms or 0)):
             return
         masks = {layer.index: layer.mask | Mask.WINOGRAD for layer in candidate.model.layers if layer.index in theirs}
         _, timing, layers = _timed(workload, candidate, masks)
@@ -134,7 +133,7 @@ def _timed(workload: Workload, candidate: Candidate, masks: Mapping[int, int]) -
     if found is None:
         masked = replace(candidate, model=candidate.model.with_masks(masks)) if masks else candidate
         with masked.prepare(inputs, timed=True) as runner:
-            (timing,) = sample([runner], inputs, seconds=_PROBE_SECONDS, per_step=bool(masks))
+            timing = glance(runner, inputs, per_step=bool(masks))
         found = _Alternative(runner.load_ms, timing, [step.layer_index for step in runner.steps] if masks else [])
         if not timing.busy:
             workload.session.note(candidate.model, key, found)
