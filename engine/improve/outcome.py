@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..config import Mask
 from ..judge.limits import Verdict
 from ..model.spec import Spec
-from ..results.change import before_and_after, change_in_turns
+from ..results.change import before_and_after, change_between
 from ..results.exports.tables import notebook_tables
 from ..results.metrics import metrics_text
 from ..results.run import Run
@@ -132,7 +132,7 @@ class Outcome:
     def figures(self) -> list[str]:
         """Returns a line for the time, one for the accuracy, and one for each size that changed."""
         before, after = self.before, self.after
-        change, time = change_in_turns(before, after), before_and_after(before, after)
+        change, time = change_between(before, after), before_and_after(before, after)
         time += f", on {after.device}, under {after.config}."
         if not (self.masks or change.emulated or change.busy or (change.clear and (change.ratio or 1) < 1)):
             time += " It is no faster here."

@@ -56,7 +56,8 @@ class Timing:
     @property
     def is_steady(self) -> bool:
         """Whether more runs would hardly move the medians."""
-        return all(map(_is_steady, filter(None, (self.samples_ms, self.totals_ms))))
+        taken = [times for times in (self.samples_ms, self.totals_ms) if times]
+        return bool(taken) and all(map(_is_steady, taken))
 
 
 def _is_steady(times_ms: Sequence[float]) -> bool:

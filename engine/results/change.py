@@ -51,21 +51,16 @@ class Timed(Protocol):
 
 
 def change_between(before: Timed, after: Timed) -> Change:
-    """For times taken at different moments: what the machine's own change of pace can explain is not clear."""
-    change = change_in_turns(before, after)
+    """What the machine's own change of pace can explain is not clear. Emulated and busy times show no change."""
+    emulated, busy = before.emulated or after.emulated, before.busy or after.busy
+    if emulated or busy:
+        return Change(None, False, emulated, busy)
+    change = time_change(before.samples_ms, after.samples_ms)
     if not change.clear or change.ratio is None:
         return change
     fast, slow = (before, after) if change.ratio > 1 else (after, before)
     slowdown = max([1, *(late / early for early, late in zip(fast.pace, slow.pace, strict=False) if early > 0)])
     return Change(change.ratio, _apart(sorted(fast.samples_ms), sorted(slow.samples_ms), slowdown))
-
-
-def change_in_turns(before: Timed, after: Timed) -> Change:
-    """For times taken in turns. Emulated times, and those of a busy machine, show no change."""
-    emulated, busy = before.emulated or after.emulated, before.busy or after.busy
-    if emulated or busy:
-        return Change(None, False, emulated, busy)
-    return time_change(before.samples_ms, after.samples_ms)
 
 
 def time_change(before: Sequence[float], after: Sequence[float]) -> Change:
@@ -78,8 +73,8 @@ def time_change(before: Sequence[float], after: Sequence[float]) -> Change:
 
 
 def before_and_after(before: Timed, after: Timed) -> str:
-    """Such as "Time: 4.0 ms before, 3.0 ms after (25% less time)", for times taken in turns."""
-    change = change_in_turns(before, after)
+    """Such as "Time: 4.0 ms before, 3.0 ms after (25% less time)"."""
+    change = change_between(before, after)
     old, new = (format_time(marked(median(side.samples_ms), change.emulated)) for side in (before, after))
     return f"Time: {old} before, {new} after ({change.text})"
 

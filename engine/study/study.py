@@ -51,6 +51,15 @@ class Entry:
         return self.runners.candidate
 
 
+def _room() -> int:
+    """Returns how much memory the runners of this machine may hold before no further one is loaded beside them."""
+    return min(available_bytes() // 4, _MOST_RESIDENT_BYTES)
+
+
+def _held_bytes(entries: Iterable[Entry]) -> int:
+    return sum(entry.run.peak_bytes or 4 * entry.run.info.weight_bytes for entry in entries)
+
+
 class Study(ExitStack):
     """Measures any number of candidates on a workload's dataset. Leaving a `with` block frees their runners."""
 
@@ -89,12 +98,17 @@ class Study(ExitStack):
         return all(verdict.is_judged for verdict in verdicts(replace(entry.run, misread=""), limits))
 
     def measure(self, workloads: Sequence[Workload], config: Config, seconds: float, progress: Progress) -> list[Run]:
-        """Returns a run of each model, with totals and no rows. They are timed in turns."""
-        entries = [self.enter(x, config, runners=self.baseline.runners_of(x.under(config))) for x in workloads]
-        self.time(entries, portion(progress, 0, 0.4), seconds=seconds)
-        self.score_all(entries, portion(progress, 0.4, 1))
-        self.free(entries)
-        return [entry.run for entry in entries]
+        """Returns a run of each model, with totals and no rows. They are timed in turns, if they fit in memory."""
+        room, runs, group = _room(), list[Run](), list[Entry]()
+        for count, workload in enumerate(workloads, 1):
+            group.append(self.enter(workload, config, runners=self.baseline.runners_of(workload.under(config))))
+            if count == len(workloads) or _held_bytes(group) > room:
+                part = portion(progress, len(runs) / len(workloads), count / len(workloads))
+                self.time(group, portion(part, 0, 0.4), seconds=seconds)
+                self.score_all(group, portion(part, 0.4, 1))
+                self.free(group)
+                runs, group = [*runs, *(entry.run for entry in group)], []
+        return runs
 
     def enter(
         self, workload: Workload, config: Config, progress: Progress = silent, runners: RunnerPerShape | None = None
@@ -144,7 +158,7 @@ class Study(ExitStack):
 
         `group` holds those that wait. It is freed and emptied before the next is entered, so the last stays prepared.
         """
-        room, is_full = min(available_bytes() // 4, _MOST_RESIDENT_BYTES), False
+        room, is_full = _room(), False
         for config in configs:
             if is_full:
                 self.free(group)
@@ -153,8 +167,8 @@ class Study(ExitStack):
                 group.append(self.enter(self.workload, config, progress))
             except Error as error:
                 failed(config, error)
-            held = sum(entry.run.peak_bytes or 4 * entry.run.info.weight_bytes for entry in group)
-            if is_full := held > (_MOST_ON_A_DEVICE if any(self.runner(entry).remote for entry in group) else room):
+            is_remote = any(self.runner(entry).remote for entry in group)
+            if is_full := _held_bytes(group) > (_MOST_ON_A_DEVICE if is_remote else room):
                 yield group
         if group and not is_full:
             yield group

@@ -23,6 +23,16 @@ def test_a_steady_runner_stops_early_and_an_unsteady_one_goes_on():
     assert len(unsteady.totals_ms) == 50
 
 
+def test_a_runner_with_fewer_runs_than_rounds_gets_all_of_them():
+    assert [len(x.samples_ms) for x in sample([Scripted([1]), Scripted([150])], {})] == [8, 3]
+
+
+def test_a_glance_at_the_steps_makes_no_run_without_clocks_but_the_first():
+    runner = Scripted([1])
+    assert len(sampler.glance(runner, {}, per_step=True).steps_ms) == sampler.GLANCE_RUNS
+    assert runner.clocked == [False, True, *[True] * sampler.GLANCE_RUNS]
+
+
 def test_a_few_interrupted_runs_do_not_prolong_it():
     (timing,) = sample([Scripted([1] * 6 + [9])], {})
     assert len(timing.samples_ms) == 8

@@ -16,7 +16,7 @@ from layerscope.engine.model.spec import Spec
 from layerscope.engine.results import run as runs
 from layerscope.engine.results.report import Report
 from layerscope.engine.runners.registry import prepare
-from layerscope.engine.study import baselines, candidate, probes
+from layerscope.engine.study import baselines, candidate, probes, study
 
 LAYERS = (
     source((3, 20, 20)),
@@ -96,8 +96,10 @@ def test_a_probe_that_does_not_fit_is_offered(spec, heavy, monkeypatch):
 
 
 @pytest.mark.parametrize("config", ["cpu", "ncnn"])
-def test_optimizing_loads_each_model_once(spec, monkeypatch, brief_timing, config):
+@pytest.mark.parametrize("room", [-1, 1 << 30])
+def test_optimizing_loads_each_model_once(spec, monkeypatch, config, room):
     need(config)
+    monkeypatch.setattr(study, "_MOST_RESIDENT_BYTES", room)
     loads = []
     monkeypatch.setattr(candidate, "prepare", lambda *given: loads.append(given[0].path.name) or prepare(*given))
     assert asking.optimize(spec, config=config).reached

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...formats.binary import BINARY_MAGIC
 from ...formats.edit import masked_source
 from ...formats.load import records_of
-from ...formats.write import write_model, write_weights
+from ...formats.write import write_blocks, write_model
 from ...model.graph import Layer, Model
 
 
@@ -37,7 +37,8 @@ def files_of(model: Model, layers: Sequence[Layer], foreign: Collection[int], fo
     else:
         graph, weights = masked_source(model), model.weights_path or folder / "model.bin"
         if model.weights_path is None:
-            write_weights(model, weights)
+            with weights.open("wb") as file:  # it is read at once, and need never reach the disk
+                write_blocks(file, model.layers)
         outputs = [list(layer.outputs) for layer in model.layers]
     declared = re.match(rb"\s*\d+\s+(\d{1,9})\s", graph)  # ncnn ignores any further layers
     return Files(graph, weights, outputs[: int(declared[1])] if declared else outputs)
