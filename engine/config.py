@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field, fields, replace
 from enum import IntFlag
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -237,8 +238,10 @@ class Config:
 
     def for_layer(self, mask: int) -> "Config":
         """What is left of this configuration under a layer's mask. Kernels look up GEMM and WINOGRAD in `mask`."""
-        if not mask:
-            return self
+        return self._under(mask) if mask else self
+
+    @lru_cache(maxsize=256)  # noqa: B019 - configurations are small, and a search asks this for every layer
+    def _under(self, mask: int) -> "Config":
         off, precision, weights = Mask(mask & 255), self.precision, self.weights
         if Mask.FP16_ARITHMETIC in off and precision == "fp16a":
             precision = "fp16s"

@@ -8,7 +8,7 @@ from ..config import Config
 from ..ir import primitives
 from ..ir.backend import Backend, Device, Executable, Launch, Peaks
 from ..ir.layouts import Layout
-from ..ir.tensor import Shape
+from ..ir.tensor import Shape, Tensor
 from ..support import host
 from . import convolution, library, lines, matrices, moves, pointwise, spatial
 from .executable import CpuExecutable, allocate
@@ -40,6 +40,7 @@ class CpuBackend(Backend[CpuKernel]):
 
     def __init__(self, device: Device, target: Target) -> None:
         self.device, self.target = device, target
+        self._chosen: dict[object, CpuKernel] = {}  # most models repeat a few of these many times
 
     def refusal(self, primitive: primitives.Primitive, config: Config) -> str | None:
         if isinstance(primitive, primitives.Convolution | primitives.Deconvolution):
@@ -47,7 +48,14 @@ class CpuBackend(Backend[CpuKernel]):
         return None
 
     def choose(self, primitive: primitives.Primitive, offered: Sequence[Layout | None], config: Config) -> CpuKernel:
-        return _CHOOSERS[type(primitive)](Recipe(self.target, config, offered), primitive)
+        description = _without_weights(primitive)
+        key = description, *offered, config
+        if kernel := description and self._chosen.get(key):
+            return kernel
+        kernel = _CHOOSERS[type(primitive)](Recipe(self.target, config, offered), primitive)
+        if description:
+            self._chosen[key] = kernel
+        return kernel
 
     def convert(self, shape: Shape, source: Layout, target: Layout, config: Config) -> CpuKernel:
         return moves.convert(Recipe(self.target, config), shape, source, target)
@@ -67,6 +75,21 @@ class CpuBackend(Backend[CpuKernel]):
         memory.fill(1)  # untouched pages would all be the same one
         bandwidth = native.layerscope_peak_bandwidth(threads, library.interface().from_buffer(memory.data), memory.size)
         return Peaks(native.layerscope_peak_gflops(threads), bandwidth)
+
+
+def _without_weights(p: primitives.Primitive) -> tuple[object, ...] | None:
+    """Returns all that decides the kernel of a common primitive that has no weights. Other primitives give None."""
+    fields: tuple[object, ...]
+    if isinstance(p, primitives.Elementwise):
+        numbers = [None if isinstance(x, Tensor) else x for x in (*p.operands, p.function.a, p.function.b)]
+        fields = p.operation, p.function.kind, repr(numbers)  # as text, since 0.0 equals −0.0
+    elif isinstance(p, primitives.Copy):
+        fields = p.extents, p.strides, p.offset
+    elif isinstance(p, primitives.Concat):
+        fields = (p.axis,)
+    else:
+        return None
+    return type(p), *fields, *((x.shape, x.dtype) for x in (*p.inputs, p.y))
 
 
 def devices() -> list[Device]:

@@ -99,7 +99,7 @@ class CpuExecutable(Executable):
         self._plain: dict[Slot, Array | None] = {}
         self._scratch: Array = np.empty(0, np.uint8)  # for `peek`
         self._spares: list[Array] = []  # for `holding`
-        self._written = [[x for x in (launch.output, launch.workspace) if x] for launch in launches]
+        self._written = [(x.output, x.workspace) if x.workspace else (x.output,) for x in launches]
         self._inputs = [launch.inputs for launch in launches]
         self._lent = WeakKeyDictionary[Stored, Slot]()  # views of the arena
 

@@ -1,6 +1,6 @@
 """Searches for the layer masks that bring a configuration within its limits, and verifies them in ncnn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -32,14 +32,19 @@ class MaskSearch:
 
     def __init__(self, study: Study, config: Config, limits: Sequence[Limit], progress: Progress) -> None:
         self._study, self._model, self._config = study, study.workload.model, config
-        self.own = Trials(study, config, self.masked, limits, progress)
+        self.own = Trials(study, config, self._builder(config), limits, progress)
         self._all = [self.own, *(self._under(other) for other in stand_ins(self._model, config) if other != config)]
         self._own_masks: Choices = {}  # what the chosen engine alone needs
         self._walks = 0
         self.was_cut_short = False
 
     def _under(self, config: Config) -> Trials:
-        return replace(self.own, config=config, runs={})
+        return replace(self.own, config=config, build=self._builder(config), runs={})
+
+    def _builder(self, config: Config) -> Callable[[Choices], Rewritten]:
+        """Only ncnn reads the graph's bytes, and editing those of a large graph takes longer than a trial."""
+        model = self._model if config.traits.is_ncnn else replace(self._model, source=b"")
+        return lambda masks: rewrites.mask(self._config, masks)(model)
 
     def masked(self, masks: Choices) -> Rewritten:
         return rewrites.mask(self._config, masks)(self._model)
@@ -89,7 +94,7 @@ class MaskSearch:
     def _suspects(self, config: Config, masks: Choices) -> list[int]:
         """Returns the indices of the original's layers that run, those with the largest own error first."""
         self._walks += 1
-        masked, errors = self.masked(masks), dict[int, float]()
+        masked, errors = self.own.build(masks), dict[int, float]()
         old = {places[-1]: index for index, places in masked.places.items()}
 
         def observe(visit: Visit) -> None:
@@ -101,7 +106,7 @@ class MaskSearch:
 
     def described(self, masks: Choices) -> tuple[MaskedLayer, ...]:
         """Lists the layers that the masks change."""
-        masked, found = self.masked(masks), []
+        masked, found = self.own.build(masks), []
         for index, places in masked.places.items():
             *new, layer = (masked.model.layers[place] for place in places)
             old_mask = self._model.layers[index].mask

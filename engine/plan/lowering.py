@@ -108,7 +108,8 @@ class Lowering:
 
     def _narrow_outputs(self, node: Node) -> None:
         """ncnn rounds an fp32 blob for a layer that takes 16 bits, even if that layer only hands it on."""
-        builder, rounded = Builder(), dict[Tensor, Tensor]()
+        builder = Builder()
+        rounded: dict[Tensor, Tensor] = {}
         for y in dict.fromkeys(node.outputs):
             if y.dtype is not DType.FLOAT or y in self._narrow:
                 continue
@@ -116,7 +117,9 @@ class Lowering:
                 rounded[y] = y.map(node.rounded)
             elif y in node.inputs and UNKNOWN not in y.shape:
                 rounded[y] = builder.elementwise(Operation.COPY, y)
-        if not self._refusal(node, builder.primitives):
+        if not rounded:
+            self._narrow.update(node.outputs)
+        elif not self._refusal(node, builder.primitives):
             node.outputs = [rounded.get(y, y) for y in node.outputs]
             node.primitives += builder.primitives
             self._narrow.update(node.outputs)
@@ -169,8 +172,10 @@ class Lowering:
         return self.evicted.get(node.layer.index) or self._refusal(node, primitives)
 
     def _refusal(self, node: Node, primitives: list[Primitive]) -> str | None:
-        reasons = (self.backends(node.engine).refusal(primitive, node.config) for primitive in primitives)
-        return next(filter(None, reasons), None)
+        for primitive in primitives:
+            if reason := self.backends(node.engine).refusal(primitive, node.config):
+                return reason
+        return None
 
     def _keep_rounding(self, node: Node) -> None:
         """An input that is only split into outputs would otherwise never meet the engine's precision."""

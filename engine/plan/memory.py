@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir.backend import Slot
-from ..ir.tensor import Array
+from ..ir.tensor import Array, round_up
 from .lowering import Backends
 from .schedule import Action
+
+_FEW_RIVALS = 50  # a loop over so many is quicker than NumPy's calls
 
 Arena = tuple[str, str]
 """An engine, and one of its kinds of storage."""
@@ -35,9 +37,11 @@ def lay_out(actions: Sequence[Action], backends: Backends, reuse: bool) -> tuple
     for moment, (position, touched) in enumerate(_moments(actions)):
         slots.update(touched)
         for root in (slot.root for slot in touched):
-            arena = actions[position].engine, root.layout.storage
-            life = lives.setdefault(root, Life(root, arena, moment, moment, position, position))
-            life.last_moment, life.last_action = moment, position
+            if life := lives.get(root):
+                life.last_moment, life.last_action = moment, position
+            else:
+                arena = actions[position].engine, root.layout.storage
+                lives[root] = Life(root, arena, moment, moment, position, position)
     arenas: dict[Arena, list[Life]] = defaultdict(list)
     for life in lives.values():
         if life.slot.constant:
@@ -87,15 +91,26 @@ def _offset(slot: Slot) -> int:
 def _pack(lives: list[Life], alignment: int) -> int:
     """Largest first, each into the lowest gap that is free for its whole life."""
     lives = sorted(lives, key=lambda life: (-life.slot.nbytes, life.first_moment))
-    first = np.array([life.first_moment for life in lives])
-    last = np.array([life.last_moment for life in lives])
+    first = np.array([life.first_moment for life in lives], np.int32)
+    last = np.array([life.last_moment for life in lives], np.int32)
     starts, stops = np.zeros((2, len(lives)), np.int64)
     for number, life in enumerate(lives):
-        rivals = np.flatnonzero((first[:number] <= life.last_moment) & (last[:number] >= life.first_moment))
-        rivals = rivals[np.argsort(starts[rivals])]
-        size = -(-life.slot.nbytes // alignment) * alignment
-        free_from = np.concatenate([[0], np.maximum.accumulate(stops[rivals])])
-        fits = np.append(starts[rivals] - free_from[:-1] >= size, True)
-        life.slot.offset = int(free_from[fits.argmax()])
+        (rivals,) = ((first[:number] <= life.last_moment) & (last[:number] >= life.first_moment)).nonzero()
+        size = round_up(life.slot.nbytes, alignment)
+        life.slot.offset = _lowest_gap(starts[rivals], stops[rivals], size)
         starts[number], stops[number] = life.slot.offset, life.slot.offset + size
     return int(stops.max())
+
+
+def _lowest_gap(starts: Array, stops: Array, size: int) -> int:
+    """Returns the lowest offset at which `size` bytes overlap none of the ranges."""
+    if len(starts) > _FEW_RIVALS:
+        order = starts.argsort()
+        free_from = np.concatenate([[0], np.maximum.accumulate(stops[order])])
+        return int(free_from[np.append(starts[order] - free_from[:-1] >= size, True).argmax()])
+    offset = 0
+    for start, stop in sorted(zip(starts.tolist(), stops.tolist(), strict=True)):
+        if start - offset >= size:
+            break
+        offset = max(offset, stop)
+    return offset

@@ -56,12 +56,12 @@ class Plan:
         return {tensor: position for tensor, position in last.items() if not isinstance(tensor, Constant)}
 
     @cached_property
-    def releases(self) -> dict[Action, list[Tensor]]:
+    def releases(self) -> dict[Action, tuple[Tensor, ...]]:
         """The host arrays that can go after each action."""
-        releases: dict[Action, list[Tensor]] = {action: [] for action in self.actions}
+        releases = dict.fromkeys(self.actions, tuple[Tensor, ...]())
         for tensor, position in self.last_host_use.items():
             if position < len(self.actions):
-                releases[self.actions[position]].append(tensor)
+                releases[self.actions[position]] += (tensor,)
         return releases
 
     def engine_bytes(self, engine: str) -> int:

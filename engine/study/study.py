@@ -1,7 +1,7 @@
 """The only code that runs candidates over a dataset. It times them in turns, and scores them against one baseline."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +20,7 @@ from ..measure.extremes import Extremes
 from ..measure.repeats import Repeats
 from ..results.run import Run
 from ..runners.runner import Blobs, Runner, digest_of, shapes_of
+from ..support.collecting import collection_paused
 from ..support.disk_list import DiskBackedList
 from ..support.errors import Error
 from ..support.host import available_bytes
@@ -82,7 +83,8 @@ class Study(ExitStack):
 
     def score(self, candidate: Candidate, progress: Progress = silent) -> Run:
         """Returns a run with the candidate's errors and metrics, and no times. Its `info` is the workload's."""
-        with RunnerPerShape(candidate) as runners:
+        # A search makes and drops a whole plan for each score. The garbage of a set must not pile up, though.
+        with collection_paused() if len(self.dataset) == 1 else nullcontext(), RunnerPerShape(candidate) as runners:
             entry = Entry(runners, self._blank_run(self.workload, candidate.config))
             self.score_all([entry], progress)
         return entry.run

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_NEVER = 1 << 30
+
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
@@ -15,3 +17,15 @@ def collection_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def full_collections_paused() -> Iterator[None]:
+    """For a long task. Young cycles are still collected, so garbage does not pile up with each input."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], _NEVER)
+    try:
+        yield
+    finally:
+        if thresholds[2] != _NEVER:  # or the task on another thread that paused them first will resume them
+            gc.set_threshold(*thresholds)

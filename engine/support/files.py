@@ -113,6 +113,16 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def scratch_file(path: Path) -> Iterator[BinaryIO]:
+    """Opens a new file in a temporary folder. Unlike `replacing`, it does not wait for the disk."""
+    try:
+        with path.open("wb") as file:
+            yield file
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+@contextmanager
 def replacing_pair(graph: StrPath, weights: StrPath) -> Iterator[tuple[BinaryIO, BinaryIO]]:
     """Two files that take the places of a graph and its weights once both are completely written.
 

@@ -16,6 +16,7 @@ from ..study.baselines import open_baseline
 from ..study.probes import int8_error, with_int8_error
 from ..study.study import Study
 from ..study.workload import Workload
+from ..support.collecting import full_collections_paused
 from ..support.errors import InputError
 from ..support.phrases import counted
 from ..support.progress import Progress, portion
@@ -24,6 +25,7 @@ from .requests import Fix
 _HINTS_DELETED = "The shape hints were deleted, since they do not fit this input."
 
 
+@full_collections_paused()
 def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
     """Searches for masks, and writes the cured model to the request's `out` if it holds in ncnn too."""
     config, limits = request.config, limits_of(request.max_error, request.required)

@@ -19,6 +19,7 @@ from ..study.counterpart import needs_opinion
 from ..study.profiler import Profiler
 from ..study.study import Entry, Study
 from ..study.workload import Workload
+from ..support.collecting import full_collections_paused
 from ..support.errors import InputError, Severity, TooLarge
 from ..support.progress import Progress, portion
 from .import_log import engine_of
@@ -31,6 +32,7 @@ _NO_MEMORY = (
 )
 
 
+@full_collections_paused()
 def profile(request: Profile, workload: Workload, progress: Progress, interim: Interim) -> Report:
     """Returns a run for each configuration, then the logs, with the rulings on the request's limits."""
     limits, saved = limits_of(request.max_error, request.required), request.saved

@@ -30,6 +30,7 @@ from ...ops.attention import SDPA
 from ...ops.base import Op
 from ...ops.builder import Builder
 from ...ops.interp import Interp
+from ...support.records import updated
 from . import faults, functions, sums, winograd
 
 
@@ -43,7 +44,7 @@ def configure(config: Config, behaviour: Behaviour) -> Config:
         precision = "fp16s" if config.precision == "fp16a" else config.precision
     emulates_winograd = behaviour.winograd and behaviour.half_sums and not behaviour.on_gpu
     conv = "direct" if emulates_winograd else behaviour.algorithm or config.conv
-    return replace(config, precision=precision, conv=conv)
+    return updated(config, precision=precision, conv=conv)
 
 
 def rewrite(op: Op, primitives: Sequence[Primitive], behaviour: Behaviour) -> list[Primitive]:

@@ -10,6 +10,7 @@ from ...formats.edit import masked_source
 from ...formats.load import records_of
 from ...formats.write import write_blocks, write_model
 from ...model.graph import Layer, Model
+from ...support.files import scratch_file
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def files_of(model: Model, layers: Sequence[Layer], foreign: Collection[int], fo
     else:
         graph, weights = masked_source(model), model.weights_path or folder / "model.bin"
         if model.weights_path is None:
-            with weights.open("wb") as file:  # it is read at once, and need never reach the disk
+            with scratch_file(weights) as file:
                 write_blocks(file, model.layers)
         outputs = [list(layer.outputs) for layer in model.layers]
     declared = re.match(rb"\s*\d+\s+(\d{1,9})\s", graph)  # ncnn ignores any further layers

@@ -54,7 +54,9 @@ def applicable(layer: Layer, mask: int) -> int:
 
 def widens(mask: int, config: Config) -> bool:
     """Whether the mask takes a layer's blobs out of the 16 bits that `config` stores them in."""
-    return config.precision != "fp32" and bool(mask & (Mask.BF16 if config.precision == "bf16" else Mask.FP16_STORAGE))
+    if not mask or config.precision == "fp32":
+        return False
+    return bool(mask & (Mask.BF16 if config.precision == "bf16" else Mask.FP16_STORAGE))
 
 
 def completed(model: Model, config: Config, masks: Masks) -> dict[int, int]:
