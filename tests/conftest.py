@@ -53,6 +53,12 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def private_opinions(request, monkeypatch):
+    """No test finds the opinions of ncnn that another has left on disk."""
+    monkeypatch.setattr("layerscope.engine.study.opinion_cache._build", lambda: request.node.nodeid)
+
+
 @pytest.fixture
 def brief_timing(monkeypatch):
     """No warming up, and the fewest timed runs, so that their number does not depend on the machine."""

@@ -47,7 +47,7 @@ def _resizing(model: Model, input_shapes: Mapping[str, Shape]) -> str:
 
 def _freed(model: Model, input_shapes: Mapping[str, Shape]) -> tuple[list[tuple[Layer, str]], Layer | None]:
     """Frees an extent of each Reshape that objects. Returns those with its name, and any layer that still objects."""
-    shapes, edits = infer(model, input_shapes).shapes, list[tuple[Layer, str]]()
+    shapes, edits = dict(infer(model, input_shapes).shapes), list[tuple[Layer, str]]()
     for layer in model.layers:
         if not layer.inputs or not shapes.keys() >= set(layer.inputs):
             continue

@@ -1,7 +1,7 @@
 """Works out every blob's shape and type, and every layer's cost, without running anything."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import prod
 from weakref import WeakKeyDictionary
 
@@ -22,10 +22,10 @@ _last_inferences: WeakKeyDictionary[Model, tuple[dict[str, Shape], "Inference"]]
 class Inference:
     """A blob whose shape cannot be known is absent, and so is the cost of the layer that makes it."""
 
-    shapes: dict[str, Shape] = field(default_factory=dict)
-    dtypes: dict[str, DType] = field(default_factory=dict)
-    flops: dict[int, int] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)  # only those that come from shapes and types
+    shapes: Mapping[str, Shape]
+    dtypes: Mapping[str, DType]
+    flops: Mapping[int, int]
+    problems: Sequence[Problem]  # only those that come from shapes and types
 
 
 def caches(model: Model) -> set[str]:
@@ -60,7 +60,6 @@ def declaring(shape: Shape) -> dict[int, int]:
 
 
 def infer(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
-    """The caller must not change the result, which may be given again."""
     inference = _last_walk(model, input_shapes)
     turned = {blob: (shape[2], *shape[:2]) for blob, shape in input_shapes.items() if looks_like_hwc(shape)}
     if inference.problems and turned:
@@ -121,8 +120,7 @@ def _last_walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
 
 
 def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
-    result = Inference()
-    shapes, dtypes = result.shapes, result.dtypes
+    shapes, dtypes, costs, problems = dict[str, Shape](), dict[str, DType](), dict[int, int](), list[Problem]()
     for layer in model.layers:
         if not all(blob in shapes for blob in layer.inputs):
             continue
@@ -137,18 +135,18 @@ def _walk(model: Model, input_shapes: Mapping[str, Shape]) -> Inference:
                     if shape != EMPTY or blob not in caches(model):
                         _check(shape)
                 types = [input_type(model, blob) for blob in outputs]
-                result.flops[layer.index] = 0
+                costs[layer.index] = 0
             else:
                 found, types, flops = _apply(layer.op, inputs, [dtypes[blob] for blob in layer.inputs])
                 outputs = dict(zip(layer.outputs, found, strict=False))
                 if outputs:
-                    result.flops[layer.index] = flops
+                    costs[layer.index] = flops
         except LayerFault as fault:
-            result.problems.append(layer.explain(model.path, fault, inputs))
+            problems.append(layer.explain(model.path, fault, inputs))
             continue
         shapes.update(outputs)
         dtypes.update(zip(outputs, types, strict=False))
-    return result
+    return Inference(shapes, dtypes, costs, problems)
 
 
 def output_shapes(model: Model, layer: Layer, inputs: Sequence[Shape]) -> dict[str, Shape]:

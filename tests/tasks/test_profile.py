@@ -95,11 +95,11 @@ def test_the_rows_add_up_however_noisy_the_machine(monkeypatch, runs, disturbed)
 
 
 def test_each_blob_is_compared_once_and_the_model_described_once(tmp_path, monkeypatch):
-    calls = []
+    calls, configs = [], ["cpu", "cpu,pack=1"]
     for module, name in ((compare, "difference"), (describing, "infer")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given, name=name, real=real: calls.append(name) or real(*given))
-    layerscope.profile(graph(tmp_path, source((2, 3, 3)), "ReLU r x>y", "Split s y>a,b"), None, ["cpu"] * 2, runs=1)
+    layerscope.profile(graph(tmp_path, source((2, 3, 3)), "ReLU r x>y", "Split s y>a,b"), None, configs, runs=1)
     assert Counter(calls) == {"difference": 2 * (3 * 2 + 2), "infer": 1}  # runs × (layers × 2 errors + outputs)
 
 
