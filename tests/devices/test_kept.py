@@ -10,6 +10,7 @@ from troubled import saved_model
 
 from layerscope.engine.runners.ncnn import kept, link
 from layerscope.engine.runners.ncnn.protocol import Code
+from layerscope.engine.study import profiler
 from layerscope.engine.support.prefetch import prefetched
 
 BLOB_BYTES, LAYERS = 4 * 16 * 16 * 16, 12
@@ -38,6 +39,7 @@ def toggle(on, chain, monkeypatch, brief_timing):
 
     link.disconnect()
     monkeypatch.setattr(link.Link, "ask", counting)
+    monkeypatch.setattr(profiler, "_MOST_KEPT_ROWS", 0)  # or toggling back would need no walk at all
     return profile
 
 
