@@ -92,16 +92,17 @@ def with_opinions(study: Study, candidate: Candidate, run: Run, progress: Progre
         return run
     is_custom = any(layer.type not in OPS for layer in model.layers)  # then only the user's own ncnn can load it
     others = [_mimicking(config)] if is_custom else stand_ins(model, config)
-    opinions = {x: _opinion(study, replace(candidate, config=x), progress) for x in others if x != config}
+    opinions = {x: _opinion(study, replace(candidate, config=x), run, progress) for x in others if x != config}
     if any(opinion.failure for opinion in opinions.values()) and (mimic := _mimicking(config)) != config:
-        opinions[mimic] = _opinion(study, replace(candidate, config=mimic), progress)
+        opinions[mimic] = _opinion(study, replace(candidate, config=mimic), run, progress)
     return replace(run, opinions=tuple(opinions.values()))
 
 
-def _opinion(study: Study, candidate: Candidate, progress: Progress) -> Opinion:
+def _opinion(study: Study, candidate: Candidate, ours: Run, progress: Progress) -> Opinion:
     """Takes it from the session or from the disk, or else runs the candidate. A failure is never kept."""
     config, spec, session = candidate.config, study.workload.spec, study.workload.session
-    reading = spec.task, spec.decoder, spec.value_range, study.judge.other_answers and digest_of(_answers(study))
+    guessed = ours.task, ours.decoder, ours.value_range
+    reading = spec.task, spec.decoder, spec.value_range, guessed, digest_of(_answers(study))
     key = config, candidate.blobs, reading, tuple(map(study.digests.get, study.dataset.names))
 
     def run() -> Opinion:
@@ -123,6 +124,7 @@ def _opinion(study: Study, candidate: Candidate, progress: Progress) -> Opinion:
 
 
 def _answers(study: Study) -> Blobs:
+    """Returns the answers that replace the baseline's, as in a sweep over sizes."""
     return {name: answer for name, answer in (study.judge.other_answers or {}).items() if answer is not None}
 
 
@@ -133,4 +135,4 @@ def _identity(session: Session, candidate: Candidate) -> object:
     if model.plugins or not (model.source and weights):
         return None
     devices = [(device.name, sorted(device.details.items())) for device in devices_for(config)]
-    return masked_source(model), weights, model.inputs, devices, processor_name()
+    return masked_source(model), weights, model.inputs, model.metadata, devices, processor_name()
