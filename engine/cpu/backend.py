@@ -19,6 +19,7 @@ _CHOOSERS: dict[type[primitives.Primitive], Callable[[Recipe, Any], CpuKernel]] 
     primitives.Deconvolution: convolution.deconvolution,
     primitives.Dense: convolution.dense,
     primitives.MatMul: matrices.matmul,
+    primitives.Attention: matrices.attention,
     primitives.Recurrent: matrices.recurrent,
     primitives.Elementwise: pointwise.elementwise,
     primitives.Reduce: lines.reduce,
@@ -46,6 +47,10 @@ class CpuBackend(Backend[CpuKernel]):
         if isinstance(primitive, primitives.Convolution | primitives.Deconvolution):
             return convolution.refusal(primitive)
         return None
+
+    def has_attention(self, config: Config) -> bool:
+        """The kernel sums in fp32 and takes row-major blobs, so it serves neither ncnn's roundings nor a packing."""
+        return config.precision != "fp16a" and not config.mimics and config.pack in ("auto", "1")
 
     def choose(self, primitive: primitives.Primitive, offered: Sequence[Layout | None], config: Config) -> CpuKernel:
         description = _without_weights(primitive)

@@ -42,9 +42,15 @@ class _Planner:
         self.r, self.p, self.x, self.groups = r, p, x, groups
         self.outputs, self.inputs = p.weights.shape[0] // groups, p.weights.shape[1]
         self.integer = p.x.dtype is DType.INT8
-        floats = Arithmetic.HALVES if r.uses_halves(p.x, p.weights) else Arithmetic.FLOATS
-        self.arithmetic = r.isa.integers if self.integer else floats
         self.element = r.weight_element(p.weights)
+        if self.integer:
+            self.arithmetic = r.isa.integers
+        elif r.uses_halves(p.x, p.weights):
+            self.arithmetic = Arithmetic.HALVES
+        elif self.inputs == 1:  # there is no second channel to make a pair with
+            self.arithmetic = Arithmetic.FLOATS
+        else:
+            self.arithmetic = r.float_arithmetic(r.element(p.x), self.element)
         few_taps = p.weights.size // p.weights.shape[0] <= _EXACT_FLOAT_TAPS
         self.is_depthwise = groups > 1 and self.inputs == self.outputs == 1 and (few_taps or not self.integer)
         table = partial(r.table, groups=1 if self.is_depthwise else groups, padded_to=r.lanes)
@@ -73,8 +79,8 @@ class _Planner:
         narrow = algorithm == "auto" and self._is_narrow(geometry)
         cycles = tuning.narrow_cycles(geometry) if narrow else tuning.direct_cycles(geometry)
         if tile := self._winograd_tile(geometry, algorithm, cycles):
-            return self._winograd(work, geometry, tile)
-        return self._narrow(work, geometry) if narrow else self._direct(work, geometry, algorithm)
+            return self._winograd(work, self._for_tile(geometry, tile), tile)
+        return self._narrow(work, geometry.in_floats()) if narrow else self._direct(work, geometry, algorithm)
 
     def _emit(self, kind: str, threads: int, work: _Pass, fields: Fields) -> None:
         spec = {
@@ -109,9 +115,9 @@ class _Planner:
             tiles = [tile for tile in (6, 4, 2) if tile <= _TILES[algorithm]]
         elif algorithm == "auto" and self.arithmetic is not Arithmetic.HALVES:
             cycles = {
-                tile: tuning.winograd_cycles(geometry, tile)
+                tile: tuning.winograd_cycles(self._for_tile(geometry, tile), tile)
                 for tile in (2, 4, 6)
-                if tile <= _LARGEST_TILE[self.element]
+                if tile <= _LARGEST_TILE[self._transformed_element(tile)]
             }
             tiles = [tile for tile in sorted(cycles, key=cycles.__getitem__) if cycles[tile] < to_beat]
         else:
@@ -121,10 +127,20 @@ class _Planner:
             self.r.notes.append(f"{algorithm} would not give this layer's exact int8 sums")
         return tile
 
+    def _transformed_element(self, tile: int) -> Element:
+        """How Winograd's weights are stored: in fp32, where the tile is too large for 16 bits."""
+        widens = tile > _LARGEST_TILE[self.element] and self.r.config.weights == "auto" and not self.integer
+        return Element.FP32 if widens else self.element
+
+    def _for_tile(self, geometry: Geometry, tile: int) -> Geometry:
+        """The geometry with Winograd's weights and arithmetic. Pairs of bfloat16 round the transformed inputs too."""
+        geometry = replace(geometry, weight_size=self._transformed_element(tile).size)
+        keeps_pairs = tile == 2 and self.inputs % 2 == 0 and not self.r.config.mimics
+        return geometry if keeps_pairs else geometry.in_floats()
+
     def _winograd(self, work: _Pass, geometry: Geometry, tile: int) -> str:
-        arithmetic, element = Arithmetic.PAIRS if self.integer else self.arithmetic, self.element
-        if tile > _LARGEST_TILE[element] and self.r.config.weights == "auto":
-            element = Element.FP32
+        arithmetic, element = Arithmetic.PAIRS if self.integer else geometry.arithmetic, self._transformed_element(tile)
+        if element is not self.element:
             self.r.notes.append(f"weights stay fp32: in {self.element}, this transform would magnify their rounding")
         panels = Panels(1, self.outputs, self.inputs, 9, self.r.lanes, element, arithmetic.word_channels)
         threads = self.r.threads_for(tuning.winograd_cycles(geometry, tile))
@@ -143,7 +159,7 @@ class _Planner:
     def _is_narrow(self, geometry: Geometry) -> bool:
         """Whether the outputs fill so little of a vector that the inputs should, which takes whole vectors of them."""
         whole = self.inputs % self.r.lanes == 0 and self.x["pack"] % self.r.lanes == 0
-        suits = whole and self.arithmetic is Arithmetic.FLOATS and self.outputs < self.r.lanes
+        suits = whole and self.arithmetic in (Arithmetic.FLOATS, Arithmetic.BRAINS) and self.outputs < self.r.lanes
         return suits and tuning.narrow_cycles(geometry) < 0.8 * tuning.direct_cycles(geometry)
 
     def _narrow(self, work: _Pass, geometry: Geometry) -> str:
@@ -151,6 +167,7 @@ class _Planner:
         threads = self.r.threads_for(tuning.narrow_cycles(geometry))
         fields = tuning.direct_tasks(geometry, threads, False) | {
             "weights": self._store(work, panels.nbytes, panels.fill),
+            "arithmetic": Arithmetic.FLOATS,
             "staged": self.x["element"] != ELEMENT_CODES[Element.FP32] or geometry.is_padded,
             "narrow": True,
         }
@@ -159,13 +176,15 @@ class _Planner:
 
     def _direct(self, work: _Pass, geometry: Geometry, algorithm: str) -> str:
         word, pack = self.arithmetic.word_channels, self.x["pack"]
-        regrouped = pack % word != 0 or (self.groups > 1 and self.inputs % word != 0)
+        # A weight of zero cancels an integer in a word's spare place, but not a NaN.
+        ragged = self.inputs % word != 0 and (self.groups > 1 or not self.integer)
+        regrouped = pack % word != 0 or ragged
         quads_lie_together = pack % (4 * word) == 0 and (self.groups == 1 or self.inputs % (4 * word) == 0)
         in_quads = not regrouped and (quads_lie_together or pack >= self.x["channels"])
         quads = divide_up(self.inputs, word) // 4 if in_quads else 0
         panels = Panels(self.groups, self.outputs, self.inputs, geometry.taps, self.r.lanes, self.element, word, quads)
         fp32 = self.x["element"] == ELEMENT_CODES[Element.FP32]
-        already_words = fp32 or self.arithmetic in (Arithmetic.HALVES, Arithmetic.BYTES)
+        already_words = fp32 or self.arithmetic in (Arithmetic.HALVES, Arithmetic.BRAINS, Arithmetic.BYTES)
         threads = self.r.threads_for(tuning.direct_cycles(geometry))
         unfolded = algorithm == "gemm" or (algorithm != "direct" and tuning.prefers_gemm(geometry, threads))
         unfolded &= Mask.GEMM not in self.r.config.mask

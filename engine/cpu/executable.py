@@ -23,6 +23,7 @@ from .library import interface
 from .recipe import ALIGNMENT, CpuKernel, Region
 
 _HUGE_PAGE = 2 << 20
+_WORTH_BORROWING = 1 << 16  # bytes; a smaller array is as quickly copied
 
 _this_process = cache(os.getpid)  # every inference asks, and a system call is a twentieth of a tiny one
 if hasattr(os, "register_at_fork"):
@@ -57,6 +58,10 @@ def _overlap(a: Slot, b: Slot) -> bool:
 
 def _within(part: Slot, whole: Slot) -> bool:
     return whole.offset <= part.offset <= whole.offset + whole.nbytes - part.nbytes
+
+
+def _is_plain(values: Array) -> bool:
+    return values.flags.c_contiguous and values.flags.aligned
 
 
 def _can_stand_in(values: Stored, slot: Slot) -> bool:
@@ -101,7 +106,22 @@ class CpuExecutable(Executable):
         self._spares: list[Array] = []  # for `holding`
         self._written = [(x.output, x.workspace) if x.workspace else (x.output,) for x in launches]
         self._inputs = [launch.inputs for launch in launches]
+        self._borrowable = self._find_borrowable(launches)
+        self._borrowed: dict[Slot, Array] = {}
         self._lent = WeakKeyDictionary[Stored, Slot]()  # views of the arena
+
+    def _find_borrowable(self, launches: Sequence[Launch[CpuKernel]]) -> dict[Slot, list[int]]:
+        """The slots that every reader could as well read from a host array, each with its rows of `regions`."""
+        rows: dict[Slot, list[int]] = {}
+        for launch, (_, _, first, _) in zip(launches, self.launches, strict=True):
+            for number, x in enumerate(launch.inputs if launch.kernel.reads_anywhere else ()):
+                if x.parent is None and x.nbytes >= _WORTH_BORROWING:
+                    rows.setdefault(x, []).append(first + Region.INPUTS + number)
+        for launch in launches if rows else ():
+            for x in launch.inputs:
+                if x.parent is not None or not launch.kernel.reads_anywhere:
+                    rows.pop(x.root, None)
+        return rows
 
     def _start_threads(self) -> None:
         ffi, arrays = interface(), (self.launches, self.commands, self.regions, self.memory)
@@ -149,6 +169,20 @@ class CpuExecutable(Executable):
             copy_into(array, values)
         else:
             self._bytes(slot)[:] = encode(values, slot.layout)
+
+    def borrow(self, slot: Slot, values: Array) -> None:
+        """Attention reads a cache from the caller's array, since copying it would take longer than the kernel."""
+        own = self._array(slot) if slot in self._borrowable else None
+        if own is None or (values.dtype, values.shape) != (own.dtype, own.shape) or not _is_plain(values):
+            self.write(slot, values)
+        else:
+            self._borrowed[slot] = values
+            self.regions[self._borrowable[slot], 0] = values.ctypes.data - self.memory.ctypes.data
+
+    def return_borrowed(self) -> None:
+        while self._borrowed:
+            slot, _ = self._borrowed.popitem()
+            self.regions[self._borrowable[slot], 0] = self._arena + slot.offset
 
     def read(self, slot: Slot) -> Array:
         array = self._array(slot)

@@ -17,14 +17,15 @@ class Arithmetic(IntEnum):
 
     FLOATS = 0
     HALVES = 1
-    PAIRS = 2
-    BYTES = 3
-    OFFSET_BYTES = 4
+    BRAINS = 2
+    PAIRS = 3
+    BYTES = 4
+    OFFSET_BYTES = 5
 
     @property
     def word_channels(self) -> int:
         """How many input channels one multiplication takes."""
-        return (1, 1, 2, 4, 4)[self]
+        return (1, 1, 2, 2, 4, 4)[self]
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class Isa:
     panel: int = 2  # the vectors of output channels in a register tile
     integers: Arithmetic = Arithmetic.PAIRS
     native_halves: bool = False
+    brains: bool = False  # whether it multiplies pairs of bfloat16; `generic` emulates that
 
 
 ISAS = (  # slowest first
-    Isa("generic", "generic"),
+    Isa("generic", "generic", brains=True),
     Isa("sse2", "sse2"),
     Isa("avx", "avx", 8),
     Isa("avx", "avxf16c", 8),
@@ -46,6 +48,7 @@ ISAS = (  # slowest first
     Isa("avxvnni", "avxvnni", 8, integers=Arithmetic.OFFSET_BYTES),
     Isa("avx512", "avx512", 16, 4),
     Isa("avx512vnni", "avx512vnni", 16, 4, Arithmetic.OFFSET_BYTES),
+    Isa("avx512vnni", "avx512bf16", 16, 4, Arithmetic.OFFSET_BYTES, brains=True),
     Isa("neon", "neon", 4, 4),
     Isa("neon82", "neon82", 4, 4, Arithmetic.BYTES, native_halves=True),
 )

@@ -1,6 +1,8 @@
-"""MatMul and Recurrent."""
+"""MatMul, Attention and Recurrent."""
 
-from ..ir.primitives import MatMul, Recurrent
+from dataclasses import replace
+
+from ..ir.primitives import Attention, MatMul, Recurrent
 from ..ir.tensor import Constant, divide_up, round_up
 from .library import Arithmetic
 from .moves import flat_output
@@ -36,6 +38,7 @@ def _packed_product(r: Recipe, p: MatMul, pack: int) -> Fields:
 def matmul(r: Recipe, p: MatMul) -> CpuKernel:
     (batches, rows, columns), depth = p.y.shape, p.a.shape[2]
     halves, pack = r.uses_halves(p.a, p.b, p.y), r.pack(p.y, 1)
+    floats = Arithmetic.FLOATS if pack > 1 else r.float_arithmetic(r.element(p.a), r.element(p.b))
     spec = {
         "batches": batches,
         "a_batches": p.a.shape[0],
@@ -44,7 +47,7 @@ def matmul(r: Recipe, p: MatMul) -> CpuKernel:
         "columns": columns,
         "depth": depth,
         "transpose_b": p.transpose_b,
-        "arithmetic": Arithmetic.HALVES if halves else Arithmetic.FLOATS,
+        "arithmetic": Arithmetic.HALVES if halves else floats,
         "scale": p.scale,
     }
     threads = r.threads_for(batches * (rows + 4) * depth * divide_up(columns, r.lanes) / 2)
@@ -53,6 +56,33 @@ def matmul(r: Recipe, p: MatMul) -> CpuKernel:
     else:
         r.add("MatMul", threads, matmul=spec | _row_major_product(r, p))
     return r.kernel("matmul-packed" if pack > 1 else "matmul", "fp16a" if halves else None)
+
+
+def attention(r: Recipe, p: Attention) -> CpuKernel:
+    (heads, queries, depth), width, lengths = p.q.shape, p.y.shape[2], [part.shape[1] for part in p.keys]
+    spec = {
+        "q": r.flat_input(p.q).address,
+        "keys": [r.flat_input(part).address for part in p.keys],
+        "values": [r.flat_input(part).address for part in p.values],
+        "y": r.output(p.y, 1).address,
+        "element": ELEMENT_CODES[r.element(p.y)],
+        "arithmetic": Arithmetic.FLOATS if depth % 2 else r.float_arithmetic(r.element(p.y)),
+        "heads": heads,
+        "key_heads": p.keys[0].shape[0],
+        "queries": queries,
+        "lengths": lengths,
+        "depth": depth,
+        "width": width,
+        "scale": p.scale,
+    }
+    if p.mask:
+        mask_heads, rows, keys = p.mask.shape
+        spec["mask"] = r.flat_input(p.mask).address
+        spec["mask_head_stride"] = rows * keys if mask_heads > 1 else 0
+        spec["mask_row_stride"] = keys if rows > 1 else 0
+    cycles = heads * (queries + 4) * sum(lengths) * (depth + width) / r.lanes / 2
+    r.add("Attention", r.threads_for(cycles), attention=spec)
+    return replace(r.kernel("attention"), reads_anywhere=True)
 
 
 def recurrent(r: Recipe, p: Recurrent) -> CpuKernel:

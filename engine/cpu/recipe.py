@@ -10,10 +10,10 @@ import numpy as np
 
 from ..config import Config
 from ..ir.backend import Kernel
-from ..ir.layouts import Element, Layout, narrow, widest_pack
+from ..ir.layouts import Element, Layout, narrow, widen, widest_pack
 from ..ir.primitives import Function
 from ..ir.tensor import Array, Constant, DType, Shape, Tensor, round_up
-from .library import Isa, interface
+from .library import Arithmetic, Isa, interface
 
 Fields = dict[str, Any]
 ALIGNMENT = 64
@@ -99,6 +99,7 @@ class CpuKernel(Kernel):
     commands: bytes
     weights: tuple[Weights, ...]
     threads: int
+    reads_anywhere: bool = False  # it needs no alignment, and reads no byte past an input
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,10 @@ class Recipe:
 
     def uses_halves(self, *tensors: Tensor) -> bool:
         return self.config.precision == "fp16a" and all(tensor.dtype is DType.FLOAT for tensor in tensors)
+
+    def float_arithmetic(self, *elements: Element) -> Arithmetic:
+        """How to sum in fp32 the products of values that are stored as `elements`."""
+        return Arithmetic.BRAINS if self.isa.brains and set(elements) == {Element.BF16} else Arithmetic.FLOATS
 
     def pack(self, tensor: Tensor, fastest: int) -> int:
         """The packing that the configuration asks for; under `auto`, `fastest`."""
@@ -245,5 +250,5 @@ _STORAGE = {Element.FP16: "fp16s", Element.BF16: "bf16"}
 
 
 def stored_value(value: float, element: Element) -> float:
-    """`value` after a trip through fp16, where that is the element."""
-    return float(narrow(np.array(value), element)) if element is Element.FP16 else value
+    """`value` after a trip through 16 bits, where the element has so many."""
+    return float(widen(narrow(np.array([value], np.float32), element), element)[0]) if element in _STORAGE else value

@@ -1,6 +1,6 @@
 """Which algorithm a convolution gets, and how it is cut into tasks. The constants are fitted to measurements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..ir.tensor import divide_up, round_up
@@ -68,6 +68,10 @@ class Geometry:
     def input_bytes(self) -> int:
         return self.groups * self.inputs * self.rows.input * self.columns.input * self.value_size
 
+    def in_floats(self) -> "Geometry":
+        """The same, with bfloat16 widened rather than multiplied in pairs."""
+        return replace(self, arithmetic=Arithmetic.FLOATS) if self.arithmetic is Arithmetic.BRAINS else self
+
     def tiles(self, tile: int) -> int:
         return divide_up(self.rows.output, tile) * divide_up(self.columns.output, tile)
 
@@ -95,7 +99,7 @@ def narrow_cycles(p: Geometry) -> float:
 
 def winograd_cycles(p: Geometry, tile: int) -> float:
     integer, positions = p.arithmetic >= Arithmetic.PAIRS, (tile + 2) ** 2
-    words, tiles = divide_up(p.inputs, 2 if integer else 1), p.tiles(tile)
+    words, tiles = divide_up(p.inputs, min(p.arithmetic.word_channels, 2)), p.tiles(tile)
     weight_bytes = p.weight_bytes / p.taps * positions * (2 if integer else 1)
     products = _overlapped(positions * tiles * p.blocks * (max(words, 8) / 2 + 2), weight_bytes)
     into, back = _TRANSFORM_CYCLES[tile]

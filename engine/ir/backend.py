@@ -124,6 +124,13 @@ class Executable(ABC):
     def write(self, slot: Slot, values: Array) -> None:
         """Stores an array of the slot's shape. Into `Backend.upload_layout` this is one plain copy."""
 
+    def borrow(self, slot: Slot, values: Array) -> None:
+        """As `write`, but until `return_borrowed` the launches may read the array itself."""
+        self.write(slot, values)
+
+    def return_borrowed(self) -> None:  # noqa: B027
+        """Lets go of the arrays that `borrow` was given."""
+
     @abstractmethod
     def read(self, slot: Slot) -> Array:
         """A new fp32, int8 or int32 array. From `Backend.download_layout` this is one plain copy."""
@@ -170,6 +177,10 @@ class Backend(ABC, Generic[K]):
     def refusal(self, primitive: Primitive, config: Config) -> str | None:
         """Why this engine cannot run `primitive`. If it can, it can also with any epilogue or padding fused in."""
         return None
+
+    def has_attention(self, config: Config) -> bool:
+        """Whether it takes the `Attention` primitive. Otherwise attention is two products and a softmax."""
+        return False
 
     @abstractmethod
     def choose(self, primitive: Primitive, offered: Sequence[Layout | None], config: Config) -> K:

@@ -183,6 +183,25 @@ class MatMul(Primitive):
         return (self.a, self.b)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attention(Primitive):
+    """`softmax(scale · q @ kᵀ + mask) @ v`, for engines that have it as one kernel; see `Backend.has_attention`.
+
+    q is `[H,L,E]` and y `[H,L,Ev]`. k `[G,S,E]` and v `[G,S,Ev]` come in one or two parts along S, so that a cache is
+    read where it lies. Head h takes group h // (H/G). The mask is `[1 or H, 1 or L, S]`.
+    """
+
+    q: Tensor
+    keys: tuple[Tensor, ...]
+    values: tuple[Tensor, ...]
+    mask: Tensor | None = None
+    scale: float = 1.0
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return (self.q, *self.keys, *self.values, *filter(None, [self.mask]))
+
+
 class Operation(_Code):
     COPY = auto()  # a
     ADD = auto()

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..ir.primitives import Operation
-from ..ir.tensor import Array, Constant, Shape, Tensor, divide_up, strides_of
+from ..ir.primitives import Attention, Operation
+from ..ir.tensor import Array, Constant, DType, Shape, Tensor, divide_up, strides_of
 from .base import Block, LayerFault, Op, Role, param
 from .builder import Builder, lift
 from .expect import expect_extent, expect_rank, expect_sequence, expect_shape
@@ -48,6 +48,24 @@ def _largest_score_sum(q: Array, k: Array) -> float:
 
 
 def _lower_attend(
+    builder: Builder,
+    q: Tensor,
+    keys: tuple[Tensor, ...],
+    values: tuple[Tensor, ...],
+    mask: Tensor | None,
+    scale: float,
+    is_int8: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the result, and the keys and the values with their parts joined."""
+    k, v = builder.concat(keys, 1), builder.concat(values, 1)
+    mask = mask and builder.reshape(mask, lift(mask.shape, 3))
+    if is_int8 or not builder.has_attention:
+        return _attend_in_steps(builder, q, k, v, mask, scale, is_int8), k, v
+    y = Tensor((*q.shape[:2], v.shape[2]), DType.FLOAT)
+    return builder.add(Attention(y=y, q=q, keys=keys, values=values, mask=mask, scale=scale)), k, v
+
+
+def _attend_in_steps(
     builder: Builder, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, is_int8: bool
 ) -> Tensor:
     def rounded(x: Tensor, *axes: int) -> Tensor:
@@ -57,7 +75,6 @@ def _lower_attend(
         return builder.slice(x, 1, rows.start, rows.stop) if x.shape[1] > 1 else x
 
     q, k, v, parts = rounded(q, 2), rounded(k, 1, 2), rounded(v, 1, 2), []
-    mask = mask and builder.reshape(mask, lift(mask.shape, 3))
     for rows in _query_blocks(q.shape[1], q.shape[0] * k.shape[1]):
         scores = builder.matmul(own(q, rows), k, transpose_b=True, scale=scale)
         shares = builder.softmax(builder.affine(scores, shift=own(mask, rows) if mask else 0.0), 2)
@@ -134,10 +151,8 @@ class SDPA(_Attention):
 
     def lower(self, builder: Builder, *inputs: Tensor) -> list[Tensor]:
         q, k, v, mask, past = self.parts(inputs)
-        if past:
-            k, v = builder.concat([past[0], k], 1), builder.concat([past[1], v], 1)
-        y = _lower_attend(builder, q, k, v, mask, self.scale or q.shape[2] ** -0.5, self.quantizes)
-        return [y, k, v][: self.output_count]
+        keys, values, scale = (*past[:1], k), (*past[1:], v), self.scale or q.shape[2] ** -0.5
+        return [*_lower_attend(builder, q, keys, values, mask, scale, self.quantizes)][: self.output_count]
 
 
 class MultiHeadAttention(_Attention, WithMatrices):
@@ -238,12 +253,10 @@ class MultiHeadAttention(_Attention, WithMatrices):
 
         q, k, v, mask, past = self.parts(inputs)
         q = split(project("query", q, self.scale))
+        keys, values = tuple(past[:1]), tuple(past[1:])
         if self._projects_keys(past):
-            k = builder.concat([*past[:1], split(project("key", k))], 1)
-            v = builder.concat([*past[1:], split(project("value", v))], 1)
-        else:
-            k, v = past
-        y = _lower_attend(builder, q, k, v, mask, 1.0, self.is_int8)
+            keys, values = (*keys, split(project("key", k))), (*values, split(project("value", v)))
+        y, k, v = _lower_attend(builder, q, keys, values, mask, 1.0, self.is_int8)
         y = builder.transpose(y, (1, 0, 2), shape=(y.shape[1], self.embed_dim))
         return [project("output", y), k, v][: self.output_count]
 

@@ -46,7 +46,8 @@ def lift(shape: Shape, rank: int) -> Shape:
 class Builder:
     """Its methods add nothing where there is nothing to do, and return the result."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_attention: bool = False) -> None:
+        self.has_attention = has_attention  # whether the engine takes that primitive
         self.primitives: list[Primitive] = []
 
     def add(self, primitive: Primitive) -> Tensor:

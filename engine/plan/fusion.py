@@ -8,7 +8,9 @@ import numpy as np
 
 from ..ir.primitives import (
     IDENTITY,
+    Attention,
     Border,
+    Concat,
     Convolution,
     Dense,
     Elementwise,
@@ -44,6 +46,8 @@ class _Fusion:
     def visit(self, node: Node, primitive: Primitive) -> None:
         primitive = self._absorb_earlier(node, primitive)
         self._record(node, primitive)
+        if isinstance(primitive, Attention):
+            self._drop_unread_caches(node)
         if not isinstance(primitive, Elementwise):
             return
         # Of a sum's two terms, only the later one's kernel can read the other.
@@ -54,6 +58,13 @@ class _Fusion:
                 host.primitives[host.primitives.index(earlier)] = merged
                 self._remove(node, primitive, into=host)
                 self._record(host, merged)
+
+    def _drop_unread_caches(self, node: Node) -> None:
+        """Attention reads a cache and its new rows where they lie, so they are joined only for another reader."""
+        for primitive in list(node.primitives):
+            if isinstance(primitive, Concat) and not self._readers[primitive.y]:
+                self._readers.subtract(primitive.inputs)
+                node.primitives.remove(primitive)
 
     def _absorb_earlier(self, node: Node, primitive: Primitive) -> Primitive:
         for x in primitive.inputs:

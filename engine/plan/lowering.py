@@ -150,7 +150,7 @@ class Lowering:
         filled = [x for number, x in enumerate(node.inputs) if x.size or number not in node.layer.op.cache_inputs]
         if any(min(tensor.shape) < 1 for tensor in filled + node.outputs):
             raise NotLowered("its shapes are known only once it runs")
-        builder = Builder()
+        builder = Builder(not node.config.on_gpu and self.backends(node.engine).has_attention(node.config))
         outputs = node.layer.op.lower(builder, *node.inputs)
         assert [y.shape for y in outputs] == [y.shape for y in node.outputs], f"{node.layer} is lowered to other shapes"
         plain = builder.primitives

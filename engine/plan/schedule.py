@@ -8,7 +8,7 @@ from typing import Any
 from ..config import REFERENCE
 from ..ir.backend import Kernel, Launch, Slot
 from ..ir.layouts import Element, Layout
-from ..ir.primitives import Concat, Copy, MatMul, Primitive, Weighted
+from ..ir.primitives import Attention, Concat, Copy, MatMul, Primitive, Weighted
 from ..ir.tensor import Constant, Tensor, strides_of
 from ..model.graph import Layer
 from ..results.run import Kind
@@ -105,7 +105,7 @@ class Schedule:
         output = self._new_slot(primitive.y, kernel.output, node)
         if not self._share_memory(primitive, inputs, output, node):
             action.launches.append(_launch(kernel, inputs, output))
-            if action.main is None or isinstance(primitive, Weighted | MatMul):
+            if action.main is None or isinstance(primitive, Weighted | MatMul | Attention):
                 action.main = kernel
         return output
 

@@ -139,12 +139,16 @@ class PlannedRunner(Walking):
         host = {tensor: inputs[blob] for blob, tensor in self._plan.inputs.items()}
         if times_ms is not None:
             times_ms[:] = 0
-        for segment, before, launches in self._stages:
-            self._perform_all(before, host, times_ms)
-            if launches:
-                clocks = None if times_ms is None else self._clocks[segment.engine]
-                self._executables[segment.engine].run(launches.start, launches.stop, clocks)
-            self._perform_all(segment.downloads, host, times_ms)
+        try:
+            for segment, before, launches in self._stages:
+                self._perform_all(before, host, times_ms)
+                if launches:
+                    clocks = None if times_ms is None else self._clocks[segment.engine]
+                    self._executables[segment.engine].run(launches.start, launches.stop, clocks)
+                self._perform_all(segment.downloads, host, times_ms)
+        finally:
+            for executable in self._executables.values():
+                executable.return_borrowed()
         if times_ms is not None:
             for engine, owners in self._owners.items():
                 times_ms += np.bincount(owners, self._clocks[engine], len(times_ms))
@@ -161,17 +165,18 @@ class PlannedRunner(Walking):
     def _perform_all(self, actions: list[Action], host: Host, times_ms: Array | None) -> None:
         for action in actions:
             started = perf_counter()
-            self._perform(action, host)
+            self._perform(action, host, may_borrow=True)
             if times_ms is not None:
                 times_ms[self._positions[action]] = (perf_counter() - started) * 1000
             for tensor in self._plan.releases[action]:
                 del host[tensor]
 
-    def _perform(self, action: Action, host: Host) -> None:
+    def _perform(self, action: Action, host: Host, may_borrow: bool = False) -> None:
         node = action.node
         if action.kind is Kind.UPLOAD:
+            executable = self._executables[node.engine]
             for tensor, slot in action.writes.items():
-                self._executables[node.engine].write(slot, host[tensor])
+                (executable.borrow if may_borrow else executable.write)(slot, host[tensor])
         elif action.kind is Kind.DOWNLOAD:
             for slot, tensor in action.reads.items():
                 host[tensor] = self._executables[node.engine].read(slot)

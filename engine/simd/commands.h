@@ -8,9 +8,10 @@ typedef int64_t Index;
 // `kRawInt8` is int8 that is only being moved, and so keeps −128. `kInt16` is for transformed int8 weights.
 enum { kFp32, kFp16, kBf16, kInt8, kInt32, kRawInt8, kInt16 };
 
-// How products are summed. The input is read in words: a float, a half, two int16, or four bytes.
+// How products are summed. The input is read in words: a float, a half, two bfloat16, two int16, or four
+// bytes.
 // `kOffsetBytes` are unsigned, with 128 added. Under `kVectors` a word is a whole vector of floats.
-enum { kFloats, kHalves, kPairs, kBytes, kOffsetBytes, kVectors };
+enum { kFloats, kHalves, kBrains, kPairs, kBytes, kOffsetBytes, kVectors };
 
 // A place in one of the launch's regions. Region 0 stands for nothing.
 typedef struct {
@@ -72,6 +73,14 @@ typedef struct {
   Index batches, a_batches, b_batches, rows, columns, depth, transpose_b, arithmetic, block_rows, chunk;
   double scale;
 } MatMul;
+
+// Row-major `[head, position, feature]`. Keys and values come in two parts, of which the second may be empty.
+// The mask's strides count elements, and are 0 along an axis that it stretches over.
+typedef struct {
+  Address q, keys[2], values[2], mask, y;
+  Index element, arithmetic, heads, key_heads, queries, lengths[2], depth, width, mask_head_stride, mask_row_stride;
+  double scale;
+} Attention;
 
 typedef struct {
   ViewSpec x, state, y;
@@ -152,6 +161,7 @@ enum {
   kDepthwise,
   kMatMul,
   kPackedMatMul,
+  kAttention,
   kRecurrent,
   kElementwise,
   kMove,
@@ -170,6 +180,7 @@ typedef struct {
   union {
     Convolution convolution;
     MatMul matmul;
+    Attention attention;
     Recurrent recurrent;
     Elementwise elementwise;
     Move move;

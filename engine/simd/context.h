@@ -102,8 +102,8 @@ class Context {
 
 // Runs a command and returns the size of its scratch memory. Without a context it only returns the size.
 using Kernel = Index(const Command& command, const Context* context);
-Kernel convolution, winograd, depthwise, matmul, packed_matmul, recurrent, elementwise, move, reduce, softmax,
-    normalize, pooling, resample, sample, gather;
+Kernel convolution, winograd, depthwise, matmul, packed_matmul, attention, recurrent, elementwise, move, reduce,
+    softmax, normalize, pooling, resample, sample, gather;
 
 // For a class that is constructed from its part of the command and a `Scratch`, and has `run(context)`.
 template <class Algorithm, class Spec>

@@ -48,7 +48,8 @@ class Convolver {
 
   void run(const Context& context) const {
     const View x(context, spec_.x);
-    const Sink sink(context, spec_.epilogue, spec_.columns.output);
+    const Sink sink(context, spec_.epilogue, spec_.columns.output,
+                    narrow_element(spec_.arithmetic, spec_.weight_element));
     list_steps(context);
     if (spec_.narrow)
       widen(spec_.weight_element, context.at(spec_.weights), weight_count(), context.at<float>(floats_));
@@ -134,22 +135,25 @@ class Convolver {
     }
   }
 
-  // Interleaves four int8 channels of one group, since a word may not straddle two.
+  // Interleaves four channels of one group, since a word may not straddle two. Those that it lacks become zero.
+  template <class Stored>
   void regroup(const View& x, Index plane, Index pixel, Index count, char* to) const {
     const Index group = plane * 4 / group_channels_, first = plane * 4 % group_channels_, stride = x.pixel_stride;
-    const char* from[4];
-    for (Index lane = 0; lane < 4; ++lane)
-      from[lane] = x.address(group * inputs_ + min(first + lane, inputs_ - 1), pixel);
-    char bytes[4 * kRun];
+    const Stored* from[4];
+    Stored kept[4], values[4 * kRun];
+    for (Index lane = 0; lane < 4; ++lane) {
+      from[lane] = reinterpret_cast<const Stored*>(x.address(group * inputs_ + min(first + lane, inputs_ - 1), pixel));
+      kept[lane] = Stored(first + lane < inputs_ ? -1 : 0);
+    }
     for (Index done = 0; done < count; done += kRun) {
       const Index run = min(kRun, count - done);
       const auto interleave = [&](Index step) INLINE_LAMBDA {
         for (Index i = 0; i < run; ++i) {
-          UNROLL for (int lane = 0; lane < 4; ++lane) bytes[4 * i + lane] = from[lane][(done + i) * step];
+          UNROLL for (int lane = 0; lane < 4; ++lane) values[4 * i + lane] = from[lane][(done + i) * step] & kept[lane];
         }
       };
       stride == 1 ? interleave(1) : interleave(stride);
-      convert(kInt8, bytes, 4 * run, to + done * source_.pixel_bytes());
+      convert(x.element, reinterpret_cast<const char*>(values), 4 * run, to + done * source_.pixel_bytes());
     }
   }
 
@@ -174,7 +178,8 @@ class Convolver {
         const Index pixel = (top + row) * spec_.columns.input + left + first;
         pad(to, first);
         if (spec_.regrouped) {
-          regroup(x, plane, pixel, last - first, to + first * size);
+          const auto regrouper = x.element == kBf16 ? &Convolver::regroup<uint16_t> : &Convolver::regroup<char>;
+          (this->*regrouper)(x, plane, pixel, last - first, to + first * size);
         } else {
           const char* from = x.data + (plane * x.group_stride + pixel * x.pack) * element_bytes(x.element);
           convert(x.element, from, (last - first) * x.pack, to + first * size);

@@ -9,7 +9,8 @@ constexpr int kMaxPixels = 8;
 // Some rows of one vector of channels. Output (0, 0) has its first tap at (`top`, `left`) of `x`.
 struct Band {
   const Convolution& spec;
-  const float *x, *weights;
+  const void* x;
+  const float* weights;
   const float* starts;  // of sums in half, or null
   Index height, width, top, left, rows;
   Outlet outlet;
@@ -18,7 +19,7 @@ struct Band {
 using Tiles = void (*)(const Band&, Index column, Index count);
 
 // For a row of kTaps neighbouring taps. Up to kTaps / 2 cells on each side may lie outside, and count as zero.
-template <int kTaps, int kStride, int kPixels>
+template <class Stored, int kTaps, int kStride, int kPixels>
 void sliding_tiles(const Band& band, Index first, Index count) {
   constexpr int kSpan = (kPixels - 1) * kStride + kTaps;
   const Index width = band.width, output_width = band.spec.columns.output;
@@ -29,7 +30,7 @@ void sliding_tiles(const Band& band, Index first, Index count) {
       const Index left = band.left + column * kStride;
       Vec sums[1][kPixels] = {};
       for (Index tap_row = begin; tap_row < end; ++tap_row) {
-        const float* x = band.x + ((top + tap_row) * width + left) * kLanes;
+        const Stored* x = static_cast<const Stored*>(band.x) + ((top + tap_row) * width + left) * kLanes;
         Vec weights[kTaps];
         UNROLL for (int k = 0; k < kTaps; ++k) weights[k] = load(band.weights + (tap_row * kTaps + k) * kLanes);
         UNROLL for (int j = 0; j < kSpan; ++j) {
@@ -42,7 +43,7 @@ void sliding_tiles(const Band& band, Index first, Index count) {
           }
         }
       }
-      band.outlet.put(sums, 0, row * output_width + column);
+      band.outlet.template put<Stored>(sums, 0, row * output_width + column);
     }
   }
 }
@@ -60,8 +61,8 @@ void general_tiles(const Band& band, Index first, Index count) {
       }
       const float* weight = band.weights;
       for (Index i = 0; i < rows.kernel; ++i) {
-        const float* x =
-            band.x + ((row * rows.stride + i * rows.dilation) * band.width + column * columns.stride) * kLanes;
+        const float* x = static_cast<const float*>(band.x) +
+                         ((row * rows.stride + i * rows.dilation) * band.width + column * columns.stride) * kLanes;
         for (Index j = 0; j < columns.kernel; ++j, weight += kLanes, x += columns.dilation * kLanes) {
           UNROLL for (int m = 0; m < kPixels; ++m) {
             const Vec cell = load(x + m * columns.stride * kLanes), tap = load(weight);
@@ -82,32 +83,40 @@ void general_tiles(const Band& band, Index first, Index count) {
   }
 }
 
-template <int kTaps, int kStride, int... kLess>
-constexpr Tiles kSliding[] = {sliding_tiles<kTaps, kStride, kLess + 1>...};
+template <class Stored, int kTaps, int kStride, int... kLess>
+constexpr Tiles kSliding[] = {sliding_tiles<Stored, kTaps, kStride, kLess + 1>...};
 
-template <int... kLess>
-const Tiles* sliding_kernels(const Convolution& spec, std::integer_sequence<int, kLess...>) {
+bool slides(const Convolution& spec) {
   const Axis& columns = spec.columns;
-  if (spec.arithmetic == kHalves || spec.rows.dilation != 1 || columns.dilation != 1 || columns.stride > 2) {
-    return nullptr;
-  }
-  if (columns.kernel == 3) return columns.stride == 1 ? kSliding<3, 1, kLess...> : kSliding<3, 2, kLess...>;
-  if (columns.kernel == 5) return columns.stride == 1 ? kSliding<5, 1, kLess...> : kSliding<5, 2, kLess...>;
-  return nullptr;
+  const bool dense = spec.rows.dilation == 1 && columns.dilation == 1 && columns.stride <= 2;
+  return spec.arithmetic != kHalves && dense && (columns.kernel == 3 || columns.kernel == 5);
+}
+
+template <class Stored, int... kLess>
+const Tiles* sliding_kernels(const Axis& columns, std::integer_sequence<int, kLess...>) {
+  if (columns.kernel == 3)
+    return columns.stride == 1 ? kSliding<Stored, 3, 1, kLess...> : kSliding<Stored, 3, 2, kLess...>;
+  return columns.stride == 1 ? kSliding<Stored, 5, 1, kLess...> : kSliding<Stored, 5, 2, kLess...>;
 }
 
 class Depthwise {
  public:
   Depthwise(const Convolution& spec, Scratch& scratch)
       : spec_(spec),
-        sliding_(sliding_kernels(spec, std::make_integer_sequence<int, kMaxPixels>())),
         taps_(spec.rows.kernel * spec.columns.kernel),
         band_width_(span(spec.columns, spec.columns.output)) {
     const Index right = band_width_ - spec.columns.pad - spec.columns.input;
     // Zero padding no wider than half a window is left to the sliding kernels.
-    padded_ = !sliding_ || spec.pad_value != 0 || max(spec.columns.pad, right) > spec.columns.kernel / 2;
+    padded_ = !slides(spec) || spec.pad_value != 0 || max(spec.columns.pad, right) > spec.columns.kernel / 2;
+    in_place_ = !padded_ && View(spec.x).is_inline();
+    if (slides(spec)) {
+      sliding_ = with_inline_type(in_place_ ? spec.x.element : Index{kFp32}, [&](auto type) {
+        return sliding_kernels<decltype(type)>(spec.columns, std::make_integer_sequence<int, kMaxPixels>());
+      });
+    }
     const ViewSpec& y = spec.epilogue.y;
-    if (padded_ || spec.x.element != kFp32 || spec.x.pack != kLanes) {
+    // The size may not depend on which elements are inline, as it is the same for all builds of one width.
+    if (padded_ || spec.x.element != kFp32 || !in_place_) {
       band_ =
           scratch.per_thread(span(spec.rows, spec.block_rows) * max(band_width_, spec.columns.input) * kVectorBytes);
     }
@@ -119,7 +128,7 @@ class Depthwise {
 
   void run(const Context& context) const {
     const View x(context, spec_.x);
-    const Sink sink(context, spec_.epilogue, spec_.columns.output);
+    const Sink sink(context, spec_.epilogue, spec_.columns.output, in_place_ ? x.element : Index{kFp32});
     context.planes(x.blocks(), spec_.rows.output, spec_.columns.output,
                    [&](Index block, Index row, Index end, int thread) {
                      for (; row < end; row += spec_.block_rows)
@@ -133,7 +142,7 @@ class Depthwise {
     const Channels channels{block, block * kLanes, x.lanes_from(block * kLanes)};
     const Index width = spec_.columns.output, pixel = row * width;
     Band band{spec_,
-              x.in_place(channels.first, channels.count, 0),
+              in_place_ ? x.address(channels.first, 0) : nullptr,
               weights_of(context, block, thread),
               spec_.starts.region ? context.at<float>(spec_.starts) + block * kLanes : nullptr,
               spec_.rows.input,
@@ -197,9 +206,9 @@ class Depthwise {
   }
 
   const Convolution& spec_;
-  const Tiles* sliding_;
+  const Tiles* sliding_ = nullptr;
   const Index taps_, band_width_;
-  bool padded_;
+  bool padded_, in_place_;
   Area band_, sums_, weights_;
 };
 

@@ -21,8 +21,9 @@ using namespace simd;
 using Clock = std::chrono::steady_clock;
 
 // In the order of the kinds of command.
-constexpr Kernel* kKernels[] = {convolution, winograd, depthwise, matmul,  packed_matmul, recurrent, elementwise, move,
-                                reduce,      softmax,  normalize, pooling, resample,      sample,    gather};
+constexpr Kernel* kKernels[] = {convolution, winograd,    depthwise, matmul, packed_matmul, attention,
+                                recurrent,   elementwise, move,      reduce, softmax,       normalize,
+                                pooling,     resample,    sample,    gather};
 
 // The shortest time in which `threads` threads each did `work(thread)`; infinite if they cannot be started.
 template <class F>

@@ -64,10 +64,7 @@ class Bundle {
       }
       total = combine(total, combine(even, odd));
     });
-    for (int distance = kLanes / 2; folded_ && distance >= inner_; distance /= 2) {
-      total = combine(total, each_lane([&](int lane) { return total[lane ^ distance]; }));
-    }
-    return total;
+    return folded_ ? fold_lanes(total, combine, int(inner_)) : total;
   }
 
   template <class F>

@@ -10,6 +10,7 @@ template <class Stored>
 struct FloatDot {
   using Sum = Vec;
   using Weight = Stored;
+  using Narrow = Inline<Stored>;
   static constexpr int kWordBytes = 4, kWeights = kLanes, kMaxBlocks = 4;
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
   static constexpr int kSpare = 0;
@@ -26,9 +27,19 @@ struct VectorDot : FloatDot<float> {
   static ALWAYS_INLINE Sum word(const char* from) { return load_as<Vec>(from); }
 };
 
+#ifdef LAYERSCOPE_DOT_BRAINS
+struct BrainDot : FloatDot<Brain> {
+  static constexpr int kWeights = 2 * kLanes;
+  static ALWAYS_INLINE Sum weights(const Brain* from) { return load_as<Vec>(from); }
+  static ALWAYS_INLINE Sum word(const char* from) { return Vec(Bits{} + load_as<uint32_t>(from)); }
+  static ALWAYS_INLINE Sum add(Sum sum, Sum x, Sum weights) { return dot_brains(sum, Bits(x), Bits(weights)); }
+};
+#endif
+
 template <class Stored>
 struct HalfDot {
   using Sum = Halves;
+  using Narrow = float;
   using Weight = Stored;
   static constexpr int kWordBytes = 2, kWeights = kLanes, kSpare = 1, kMaxBlocks = kHalfSpan > 1 ? 4 : 1;
   static ALWAYS_INLINE Sum weights(const Half* from, const Half* second = nullptr) { return load_halves(from, second); }
@@ -42,6 +53,7 @@ struct HalfDot {
 template <class Stored>
 struct PairDot {
   using Sum = Ints;
+  using Narrow = float;
   using Weight = Stored;
   static constexpr int kWordBytes = 4, kWeights = 2 * kLanes, kSpare = 1, kMaxBlocks = 4;
   static ALWAYS_INLINE Sum weights(const int8_t* from) { return load_pairs(from); }
@@ -151,7 +163,7 @@ void tiles(Panel& panel, Index pixel, Index count) {
         }
       }
     }
-    panel.outlet.put(results, panel.block, pixel);
+    panel.outlet.template put<typename Dot::Narrow>(results, panel.block, pixel);
   }
   panel.ahead = ahead;
 }
@@ -198,6 +210,10 @@ const Family& family_of(const Product& product) {
       return kFamily<VectorDot>;
     case kHalves:
       return product.weight_element == kFp16 ? kFamily<HalfDot<Half>> : kFamily<HalfDot<float>>;
+#ifdef LAYERSCOPE_DOT_BRAINS
+    case kBrains:
+      return kFamily<BrainDot>;
+#endif
 #ifdef LAYERSCOPE_DOT_BYTES
     case kBytes:
     case kOffsetBytes:

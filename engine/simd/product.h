@@ -6,7 +6,11 @@
 namespace simd {
 
 constexpr Index word_bytes(Index arithmetic) { return arithmetic == kHalves ? 2 : 4; }
-constexpr Index word_channels(Index arithmetic) { return arithmetic <= kHalves ? 1 : arithmetic == kPairs ? 2 : 4; }
+constexpr Index word_channels(Index arithmetic) { return arithmetic <= kHalves ? 1 : arithmetic <= kPairs ? 2 : 4; }
+// The element that a product can store besides fp32.
+constexpr Index narrow_element(Index arithmetic, Index weight_element) {
+  return arithmetic == kFloats || arithmetic == kBrains ? weight_element : Index{kFp32};
+}
 
 // Vectors run along the output channels, and input words are broadcast. Word k of pixel p lies at
 // x + pixels[p] + steps[k], so one kernel reads any packing, stride and dilation where it lies. Each of the first
@@ -32,6 +36,14 @@ struct Product {
   // The same under `kVectors`, for less than a vector of channels. `weights` are those of these channels.
   void run_narrow(Index count, const Channels& channels, const Sink& sink, Index pixel) const;
 };
+
+// Rounds `count` vectors to bfloat16 and joins each two into one, as weights for `kBrains`. `to` may be `from`.
+inline void pair_up(const float* from, Index count, float* to) {
+  for (Index i = 0; i < count; i += 2) {
+    const Vec second = i + 1 < count ? load(from + (i + 1) * kLanes) : Vec{};
+    store_as(to + i / 2 * kLanes, brain_pairs(load(from + i * kLanes), second));
+  }
+}
 
 // The steps of `words` consecutive words.
 inline void consecutive_steps(Index* steps, Index words, Index bytes) {

@@ -4,7 +4,17 @@
 
 namespace simd {
 
-Sink::Sink(const Context& context, const Epilogue& epilogue, Index width)
+namespace {
+
+// Whether an outlet can apply it.
+bool is_early(const Function& function) {
+  if (function.kind == kLeakyRelu) return function.a > 0 && function.a <= 1;
+  return function.kind == kIdentity || function.kind == kRelu || function.kind == kClip;
+}
+
+}  // namespace
+
+Sink::Sink(const Context& context, const Epilogue& epilogue, Index width, Index narrow)
     : y_(context, epilogue.y),
       residual_(context, epilogue.residual),
       activation_(epilogue.activation),
@@ -12,20 +22,21 @@ Sink::Sink(const Context& context, const Epilogue& epilogue, Index width)
       width_(width),
       row_step_(epilogue.row_step),
       residual_row_step_(epilogue.residual_row_step),
-      requantize_(float(epilogue.requantize)) {
+      requantize_(float(epilogue.requantize)),
+      can_store_(!row_step_ && (y_.element == kFp32 || y_.element == inline_element(narrow))) {
   early_.scale = context.at<float>(epilogue.scale);
   early_.bias = context.at<float>(epilogue.bias);
   // Ungrouped, or in groups of whole vectors: then every block is direct, and can add its residual at once.
-  fuses_residual_ =
-      residual_.data && activation_.kind == kIdentity && epilogue.aligned && !row_step_ && y_.element == kFp32 &&
-      residual_.element == kFp32 && residual_.pack == y_.pack &&
-      (y_.pack == kLanes || (y_.pack == y_.channels && y_.pack % kLanes == 0 && after_.kind == kIdentity));
+  const bool packed = y_.pack == kLanes, matrix = y_.pack == y_.channels && y_.pack % kLanes == 0;
+  const bool stays_direct = is_early(after_) ? packed || matrix : packed && y_.element == kFp32;
+  fuses_residual_ = residual_.data && activation_.kind == kIdentity && epilogue.aligned && can_store_ &&
+                    residual_.element == y_.element && residual_.pack == y_.pack && stays_direct;
   if (activation_.kind == kIdentity && (fuses_residual_ || !residual_.data)) std::swap(activation_, after_);
-  if (absorb(activation_)) activation_.kind = kIdentity;
+  if (is_early(activation_)) absorb(std::exchange(activation_, Function{}));
   has_late_steps_ = activation_.kind != kIdentity || after_.kind != kIdentity || (residual_.data && !fuses_residual_);
 }
 
-bool Sink::absorb(const Function& function) {
+void Sink::absorb(const Function& function) {
   if (function.kind == kRelu) {
     early_.low = 0;
     early_.floored = true;
@@ -33,17 +44,14 @@ bool Sink::absorb(const Function& function) {
     early_.low = function.a;
     early_.high = function.b;
     early_.floored = early_.capped = true;
-  } else if (function.kind == kLeakyRelu && function.a > 0 && function.a <= 1) {
+  } else if (function.kind == kLeakyRelu) {
     early_.slope = function.a;
     early_.leaky = true;
-  } else {
-    return false;
   }
-  return true;
 }
 
 bool Sink::is_direct(const Channels& channels) const {
-  if (y_.element != kFp32 || row_step_) return false;
+  if (!can_store_ || (has_late_steps_ && y_.element != kFp32)) return false;
   if (y_.pack == kLanes) {
     const Index end = channels.first + channels.count;
     return channels.first % kLanes == 0 && (end % kLanes == 0 || end == y_.channels);
@@ -60,10 +68,11 @@ Outlet Sink::outlet(const Channels& channels, Index pixel, Index count, float* b
     outlet.block_stride = count * kLanes;
     return outlet;
   }
-  outlet.y = reinterpret_cast<float*>(y_.address(channels.first, pixel));
+  outlet.y = y_.address(channels.first, pixel);
+  outlet.narrow = y_.element != kFp32;
   outlet.block_stride = y_.pack == kLanes ? y_.group_stride : kLanes;
   outlet.pixel_stride = y_.pixel_stride;
-  if (fuses_residual_) outlet.residual = reinterpret_cast<float*>(residual_.address(channels.first, pixel));
+  if (fuses_residual_) outlet.residual = residual_.address(channels.first, pixel);
   return outlet;
 }
 
@@ -71,7 +80,8 @@ void Sink::finish(const Outlet& outlet, const Channels& channels, Index pixel, I
   const bool stored = is_direct(channels);
   if (stored && !has_late_steps_) return;
   for (Index block = 0; block < channels.blocks(); ++block) {
-    finish_block(outlet.y + block * outlet.block_stride, stored, channels.part(block, 1), pixel, count);
+    finish_block(static_cast<float*>(outlet.y) + block * outlet.block_stride, stored, channels.part(block, 1), pixel,
+                 count);
   }
 }
 
@@ -94,16 +104,18 @@ void Sink::finish_block(float* values, bool stored, const Channels& block, Index
 
 void Sink::put(float* sums, const Channels& channels, Index pixel, Index count) const {
   const Outlet to = outlet(channels, pixel, count, sums);
-  Index done = 0;
-  for (; done + 4 <= count; done += 4) {
-    Vec four[1][4];
-    UNROLL for (int i = 0; i < 4; ++i) four[0][i] = load(sums + (done + i) * kLanes);
-    to.put(four, 0, done);
-  }
-  for (; done < count; ++done) {
-    Vec one[1][1] = {{load(sums + done * kLanes)}};
-    to.put(one, 0, done);
-  }
+  with_inline_type(y_.element, [&](auto type) {
+    Index done = 0;
+    for (; done + 4 <= count; done += 4) {
+      Vec four[1][4];
+      UNROLL for (int i = 0; i < 4; ++i) four[0][i] = load(sums + (done + i) * kLanes);
+      to.put<decltype(type)>(four, 0, done);
+    }
+    for (; done < count; ++done) {
+      Vec one[1][1] = {{load(sums + done * kLanes)}};
+      to.put<decltype(type)>(one, 0, done);
+    }
+  });
   finish(to, channels, pixel, count);
 }
 

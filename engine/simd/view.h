@@ -1,6 +1,8 @@
 // Hides packing and element types from the algorithms, which see runs of pixels as vectors of fp32 channels.
 #pragma once
 
+#include <type_traits>
+
 #include "context.h"
 
 namespace simd {
@@ -17,11 +19,26 @@ constexpr Index element_bytes(Index element) {
   return element == kFp32 || element == kInt32 ? 4 : element == kInt8 || element == kRawInt8 ? 1 : 2;
 }
 
+// The element that a kernel made for `element` reads and writes itself. Halves without instructions take too much code.
+constexpr Index inline_element(Index element) {
+  return element == kBf16 || (element == kFp16 && kConvertsHalves) ? element : Index{kFp32};
+}
+template <class Stored>
+using Inline = std::conditional_t<std::is_same_v<Stored, Half> && !kConvertsHalves, float, Stored>;
+
+// Calls `function` with a value of the type of `inline_element(element)`.
+template <class F>
+ALWAYS_INLINE auto with_inline_type(Index element, const F& function) {
+  if (element == kBf16) return function(Brain{});
+  return element == kFp16 ? function(Inline<Half>{}) : function(float{});
+}
+
 // Convert `count` contiguous values, and touch no others.
 void widen(Index element, const void* from, Index count, float* to);
 void narrow(Index element, const float* from, Index count, void* to, float scale = 1);
 
-inline void fill(float* to, Index vectors, Vec value) {
+template <class Stored>
+void fill(Stored* to, Index vectors, Vec value) {
   for (Index i = 0; i < vectors; ++i) store(to + i * kLanes, value);
 }
 
@@ -37,6 +54,7 @@ struct View {
         pack(spec.pack),
         group_stride(spec.group_stride),
         pixel_stride(spec.pixel_stride) {}
+  explicit View(const ViewSpec& spec) : View(nullptr, spec) {}
   View(const Context& context, const ViewSpec& spec) : View(context.at(spec.at), spec) {}
 
   View shifted(Index elements) const {
@@ -58,6 +76,9 @@ struct View {
   bool holds_vector(Index channel, Index lanes) const {
     return lane_of(channel) + kLanes <= pack && (lanes == kLanes || channel + lanes == channels);
   }
+
+  // Whether a kernel can take all the pixels where they lie, as consecutive vectors of its inline type.
+  bool is_inline() const { return element == inline_element(element) && pack == kLanes && pixel_stride == kLanes; }
 
   // The pixels themselves, if they already lie as consecutive fp32 vectors; else null.
   float* in_place(Index channel, Index lanes, Index pixel) const {

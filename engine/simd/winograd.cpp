@@ -1,4 +1,5 @@
 // Winograd's F(2,3), F(4,3) and F(6,3) for 3×3 convolutions of floats, and the first two, exactly, for int8.
+// Products of bfloat16 get F(2,3) alone: the others would magnify the rounding of the transformed values.
 #include <type_traits>
 
 #include "product.h"
@@ -104,7 +105,7 @@ class Winograd {
 
   void run(const Context& context) const {
     const View x(context, spec_.x);
-    const Sink sink(context, spec_.epilogue, spec_.columns.output);
+    const Sink sink(context, spec_.epilogue, spec_.columns.output, spec_.epilogue.y.element);
     const Index chunks = divide_up(divide_up(spec_.epilogue.y.channels, kLanes), spec_.chunk);
     list_offsets(context);
     if (!spec_.shared) {
@@ -155,29 +156,35 @@ class Winograd {
     Vec strip[kStripColumns][kSize];
     const Index channel = plane * kLanes, lanes = x.lanes_from(channel), stride = input_stride_;
     const Index height = spec_.rows.input, width = spec_.columns.input;
-    const float* in_place = x.in_place(channel, lanes, 0);
+    const Index element = x.is_inline() ? x.element : Index{kFp32};  // of the rows
+    const char* in_place = x.is_inline() ? x.address(channel, 0) : nullptr;
     const Vec pad_value = splat(float(spec_.pad_value));
     for_strips(block, [&](Index tile, Index count, Index row, Index column) INLINE_LAMBDA {
       const Index top = row - spec_.rows.pad, left = column - spec_.columns.pad, columns = count * kTile + 2;
       const Index first = clamp(-left, 0, columns), last = clamp(width - left, first, columns);
-      if (top < 0 || top + kSize > height) fill(padding, last - first, pad_value);
-      const float* rows[kSize];
+      const void* rows[kSize];
       for (int i = 0; i < kSize; ++i) {
         const Index pixel = (top + i) * width + left + first;
         if (top + i < 0 || top + i >= height || first == last) {
           rows[i] = padding;
+        } else if (in_place) {
+          rows[i] = in_place + pixel * kLanes * element_bytes(element);
         } else {
-          rows[i] = in_place ? in_place + pixel * kLanes : x.read(converted[i], channel, lanes, pixel, last - first);
+          rows[i] = x.read(converted[i], channel, lanes, pixel, last - first);
         }
       }
       Vec cells[kSize], result[kSize];
       UNROLL for (int i = 0; i < kSize; ++i) cells[i] = pad_value;
       for (Index j = 0; j < first; ++j) Steps::input(cells, strip[j]);
       for (Index j = last; j < columns; ++j) Steps::input(cells, strip[j]);
-      for (Index j = first; j < last; ++j) {
-        UNROLL for (int i = 0; i < kSize; ++i) cells[i] = load(rows[i] + (j - first) * kLanes);
-        Steps::input(cells, strip[j]);
-      }
+      with_inline_type(element, [&](auto type) INLINE_LAMBDA {
+        using Stored = decltype(type);
+        if (top < 0 || top + kSize > height) fill(reinterpret_cast<Stored*>(padding), last - first, pad_value);
+        for (Index j = 0; j < last - first; ++j) {
+          UNROLL for (int i = 0; i < kSize; ++i) cells[i] = load(static_cast<const Stored*>(rows[i]) + j * kLanes);
+          Steps::input(cells, strip[first + j]);
+        }
+      });
       for (int i = 0; i < kSize; ++i) {
         Value* to = inputs + i * kSize * stride + (plane * block_ + tile) * kLanes;
         for (Index t = 0; t < count; ++t) {
@@ -258,6 +265,10 @@ Index with_tile(const Command& command, const Context* context) {
 Index winograd(const Command& command, const Context* context) {
   if (command.convolution.arithmetic == kFloats) return with_tile<float>(command, context);
   if (command.convolution.arithmetic == kHalves) return with_tile<Half>(command, context);
+#ifdef LAYERSCOPE_DOT_BRAINS
+  if (command.convolution.arithmetic == kBrains)
+    return execute<Winograd<2, Brain>>(command.convolution, command, context);
+#endif
   return with_tile<int16_t>(command, context);
 }
 

@@ -68,6 +68,7 @@ def replaying(command, isa, monkeypatch):
             assert process.stdout.readinto(self.memory) == self.memory.size, "the replay died"
 
         monkeypatch.setattr(CpuExecutable, "run", run)
+        monkeypatch.setattr(CpuExecutable, "borrow", CpuExecutable.write)  # only the plan's own memory is sent
         yield
     assert process.returncode == 0
 

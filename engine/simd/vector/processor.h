@@ -30,11 +30,17 @@ inline const char* supported_builds() {
   if (!has(basic, bit_F16C)) return "generic sse2 avx";
   if (!has(basic, bit_FMA) || !has(extended, bit_AVX2)) return "generic sse2 avx avxf16c";
   const bool avx512 = has(saved, 0xE6) && has(extended, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL);
-  static const char* const kNames[3][2] = {
+  // AMD's processors multiply bfloat16 twice as fast as floats. Intel's take more steps for it, so they keep to floats.
+  __get_cpuid(0, &a, &b, &c, &d);
+  const bool fast_bf16 = has(newest, 1u << 5) && b == signature_AMD_ebx;
+  static const char* const kNames[4][2] = {
       {"generic sse2 avx avxf16c avx2", "generic sse2 avx avxf16c avx2 avxvnni"},
       {"generic sse2 avx avxf16c avx2 avx512", "generic sse2 avx avxf16c avx2 avxvnni avx512"},
-      {"generic sse2 avx avxf16c avx2 avx512 avx512vnni", "generic sse2 avx avxf16c avx2 avxvnni avx512 avx512vnni"}};
-  return kNames[avx512 ? 1 + has(more, bit_AVX512VNNI) : 0][has(newest, 1u << 4)];
+      {"generic sse2 avx avxf16c avx2 avx512 avx512vnni", "generic sse2 avx avxf16c avx2 avxvnni avx512 avx512vnni"},
+      {"generic sse2 avx avxf16c avx2 avx512 avx512vnni avx512bf16",
+       "generic sse2 avx avxf16c avx2 avxvnni avx512 avx512vnni avx512bf16"}};
+  const int level = !avx512 ? 0 : !has(more, bit_AVX512VNNI) ? 1 : fast_bf16 ? 3 : 2;
+  return kNames[level][has(newest, 1u << 4)];
 }
 
 #elif defined(__aarch64__)

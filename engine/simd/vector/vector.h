@@ -124,7 +124,22 @@ PORTABLE Ints dot_pairs(Ints sum, Ints a, Ints b) {
   return Ints(Bits(sum) + Bits(low) + Bits((a >> 16) * (b >> 16)));
 }
 
+// The nearest bfloat16, in the low half of each lane.
+PORTABLE Bits round_to_brains(Vec x) {
+  const Bits rounded = (Bits(x) + 0x7FFFu + (Bits(x) >> 16 & 1u)) >> 16;
+  return x != x ? Bits{} + 0x7FC0u : rounded;
+}
+
+// Adds the products of each lane's two bfloat16, the upper first, as `vdpbf16ps` does. The products are exact.
+PORTABLE Vec dot_brains(Vec sum, Bits a, Bits b) {
+  return Vec(a << 16) * Vec(b << 16) + (Vec(a & 0xFFFF0000u) * Vec(b & 0xFFFF0000u) + sum);
+}
+
 }  // namespace simd
+
+#ifdef LAYERSCOPE_GENERIC
+#define LAYERSCOPE_DOT_BRAINS  // emulated, so that every machine tests these kernels
+#endif
 
 #if !defined(LAYERSCOPE_GENERIC) && defined(__SSE2__)
 #include "x86.h"
@@ -148,10 +163,9 @@ ALWAYS_INLINE void store(float* to, Vec x) { store_as(to, x); }
 ALWAYS_INLINE void store(int32_t* to, Vec x) { store_as(to, truncate(x)); }
 ALWAYS_INLINE void store(int16_t* to, Vec x) { store_shorts(to, Bits(truncate(x)) & 0xFFFFu); }
 
-ALWAYS_INLINE void store(Brain* to, Vec x) {
-  const Bits rounded = (Bits(x) + 0x7FFFu + (Bits(x) >> 16 & 1u)) >> 16;
-  store_shorts(to, x != x ? Bits{} + 0x7FC0u : rounded);
-}
+PORTABLE void store(Brain* to, Vec x) { store_shorts(to, round_to_brains(x)); }
+// Two bfloat16 in each lane, as `dot_brains` takes them.
+ALWAYS_INLINE Bits brain_pairs(Vec first, Vec second) { return round_to_brains(first) | round_to_brains(second) << 16; }
 
 // Rounds halves away from zero, and clamps to ±127. Adding the float just below ½ never rounds up too early.
 ALWAYS_INLINE void store(int8_t* to, Vec x) {
@@ -161,8 +175,10 @@ ALWAYS_INLINE void store(int8_t* to, Vec x) {
 
 // Without instructions for halves this is long, and a copy at each use would double the time to compile.
 #if defined(LAYERSCOPE_GENERIC) || !(defined(__F16C__) || defined(__ARM_NEON))
+constexpr bool kConvertsHalves = false;
 inline __attribute__((noinline))
 #else
+constexpr bool kConvertsHalves = true;
 ALWAYS_INLINE
 #endif
 Vec round_to_half(Vec x) {
@@ -210,6 +226,20 @@ ALWAYS_INLINE void transpose(Vec (&rows)[kLanes]) {
     rows[row | kBit] = exchange<kBit, true>(a, b, lanes);
   }
   if constexpr (2 * kBit < kLanes) transpose<2 * kBit>(rows);
+}
+
+// Combines the lanes that are a multiple of `period` apart, which is a power of two. Each of them gets the result.
+template <int kBit = kLanes / 2, class Combine>
+ALWAYS_INLINE Vec fold_lanes(Vec x, const Combine& combine, int period = 1) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
+  if (kBit < period) return x;
+  x = combine(exchange<kBit, false>(x, x, lanes), exchange<kBit, true>(x, x, lanes));
+  if constexpr (kBit > 1) return fold_lanes<kBit / 2>(x, combine, period);
+  return x;
+}
+
+ALWAYS_INLINE Vec lane_sum(Vec x) {
+  return fold_lanes(x, [](Vec a, Vec b) { return a + b; });
 }
 
 // Lane i of the result is the sum of row i. The rows are overwritten.

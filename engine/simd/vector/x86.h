@@ -11,6 +11,10 @@
 #define LAYERSCOPE_DOT_BYTES
 #endif
 
+#ifdef __AVX512BF16__
+#define LAYERSCOPE_DOT_BRAINS
+#endif
+
 namespace simd {
 
 #if defined(__AVX512F__)
@@ -119,6 +123,15 @@ ALWAYS_INLINE Ints load_pairs(const int8_t* from) {
 
 #ifdef __FMA__
 ACCUMULATE(add_product, Vec, "vfmadd231ps")
+#endif
+
+#ifdef __AVX512BF16__
+ALWAYS_INLINE Vec dot_brains(Vec sum, Bits a, Bits b) {
+  asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+ALWAYS_INLINE void store(Brain* to, Vec x) { store_as(to, _mm512_cvtneps_pbh(x)); }
+ALWAYS_INLINE Bits round_to_brains(Vec x) { return Bits(_mm512_cvtepu16_epi32(__m256i(_mm512_cvtneps_pbh(x)))); }
 #endif
 
 // `dot_bytes` adds the products of each lane's four bytes: unsigned in `a`, signed in `b`.
