@@ -90,6 +90,17 @@ def residual(channels, activation="0", after="ReLU", **params):
     return graph(f"{spelt} 9={activation}\nBinaryOp add 2 1 sum x both\n{after} f 1 1 both y", x=(channels, 7, 9))
 
 
+def attention():
+    """One query and many, over several chunks of keys; with masks that stretch, and with caches."""
+    for queries, depth, width in ((1, 32, 48), (3, 16, 16), (70, 24, 21), (18, 7, 40)):
+        q, k, v = (4, queries, depth), (2, 5, depth), (2, 5, width)
+        yield layer("SDPA", q, (2, 201, depth), (2, 201, width), (4, 1, 201), attn_mask=1)
+        yield graph(
+            "SDPA a 6 3 q k v mask old_k old_v y new_k new_v 5=1 7=1",
+            **{"q": q, "k": k, "v": v, "mask": (queries, 104), "old_k": (2, 99, depth), "old_v": (2, 99, width)},
+        )
+
+
 def large():
     """Big enough for several blocks, chunks and runs."""
     return [
@@ -115,5 +126,11 @@ def large():
         graph("BinaryOp product 2 1 a b y 0=2", a=(20, 30, 31), b=(1, 30, 31)),
         layer("MatMul", (2, 300, 37), (2, 37, 70)),
         layer("Sigmoid", np.linspace(-30, 30, 5003, dtype=np.float32)),
+        layer("InnerProduct", (60, 400), num_output=700, weight_data_size=700 * 400),
+        layer("PixelShuffle", (80, 5, 7), factor=2),
+        layer("RotaryEmbed", (3, 9, 32), (9, 16), (9, 16)),
+        *(chain((11, length), f"LayerNorm 0={length}", "Softmax 0=1 1=1") for length in (37, 64, 4200)),
+        chain((35, 6, 7), conv(35, 36, 1), "GroupNorm 0=3 1=36", "Softmax 0=0 1=1"),
+        *attention(),
         *(residual(*arguments) for arguments in ((16,), (21, "1", "TanH"), (32, "4", "Noop"), (24, "0", "Swish"))),
     ]

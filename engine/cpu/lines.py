@@ -9,25 +9,33 @@ from ..ir.layouts import Element, Layout, encode
 from ..ir.primitives import IDENTITY, Normalize, Operation, Reduce, Softmax
 from ..ir.tensor import Array, Constant, Shape
 from .pointwise import combine
-from .recipe import CpuKernel, Place, Recipe, function_fields
+from .recipe import CpuKernel, Fields, Place, Recipe, function_fields
 
 
-def _add_lines(r: Recipe, kind: str, x: Place, y: Place, length: int, inner: int, **more: object) -> None:
+def _lines(r: Recipe, x: Place, y: Place, length: int, inner: int) -> Fields:
     """Lines that stay within a channel run side by side in the lanes of its packing."""
     size, across = prod(x.shape), length * inner > x.inner
     spec = {"x": x.address, "y": y.address, "x_element": x.code, "y_element": y.code, "lines": size // length}
     if across and not x.is_flat:
         spec["pack"] = x.pack
-    elif not x.is_flat:
-        size, inner = x.layout.nbytes(x.shape) // x.layout.element.size, inner * x.pack
+        whole_vectors = x.pack == r.lanes and 2 * length > r.lanes
+    else:
+        if not x.is_flat:
+            size, inner = x.layout.nbytes(x.shape) // x.layout.element.size, inner * x.pack
+        whole_vectors = inner == r.lanes or (inner == 1 and length >= 2 * r.lanes)
     sizes = {"outer": size // length // inner, "length": length, "inner": inner}
-    r.add(kind, r.threads_for_values(size * (1 if kind == "Reduce" else 4)), lines=spec | sizes | more)
+    return spec | sizes | {"strips": whole_vectors and x.code == y.code}
+
+
+def _add_lines(r: Recipe, kind: str, spec: Fields) -> None:
+    values = spec["outer"] * spec["length"] * spec["inner"]
+    r.add(kind, r.threads_for_values(values * (1 if kind == "Reduce" else 4)), lines=spec)
 
 
 def _add_reduction(r: Recipe, p: Reduce, x: Place, y: Place) -> None:
     length, inner = prod(x.shape[p.axes.start : p.axes.stop]), prod(x.shape[p.axes.stop :])
     functions = {"before": function_fields(p.before), "after": function_fields(p.after)}
-    _add_lines(r, "Reduce", x, y, length, inner, reducer=p.reducer, scale=p.scale, **functions)
+    _add_lines(r, "Reduce", _lines(r, x, y, length, inner) | functions | {"reducer": p.reducer, "scale": p.scale})
 
 
 def reduce(r: Recipe, p: Reduce) -> CpuKernel:
@@ -44,7 +52,7 @@ def reduce(r: Recipe, p: Reduce) -> CpuKernel:
 
 def softmax(r: Recipe, p: Softmax) -> CpuKernel:
     x = r.input(p.x)
-    _add_lines(r, "Softmax", x, r.output(p.y, x.pack), x.shape[p.axis], prod(x.shape[p.axis + 1 :]))
+    _add_lines(r, "Softmax", _lines(r, x, r.output(p.y, x.pack), x.shape[p.axis], prod(x.shape[p.axis + 1 :])))
     return r.kernel("softmax")
 
 
@@ -62,10 +70,22 @@ def normalize(r: Recipe, p: Normalize) -> CpuKernel:
     x = r.input(p.x)
     y = r.output(p.y, x.pack)
     shared = 1 if x.is_flat else max(p.length // x.inner, 1)
-    _add_lines(r, "Normalize", x, y, p.length // shared, 1, epsilon=p.epsilon, center=p.center, shared=shared)
+    spec = _lines(r, x, y, p.length // shared, 1) | {"epsilon": p.epsilon, "center": p.center, "shared": shared}
+    # Strips apply the factors themselves where each line has one, or where a row has one for each position.
+    fits = spec["length"] == x.inner if p.per_outer else spec["inner"] == 1 and shared == 1
+    if spec["strips"] and fits and "pack" not in spec:
+        _add_lines(r, "Normalize", spec | {"gamma": r.table(p.gamma), "beta": r.table(p.beta), "per_line": p.per_outer})
+    else:
+        _add_lines(r, "Normalize", spec)
+        _add_factors(r, p, y, across_channels=shared > 1)
+    return r.kernel("normalize")
+
+
+def _add_factors(r: Recipe, p: Normalize, y: Place, across_channels: bool) -> None:
+    """Applies gamma and beta to `y`, in a pass of their own."""
     shape: Shape
     factors: Shape
-    if p.per_outer or shared > 1:
+    if p.per_outer or across_channels:
         shape, factors = (y.shape[0], y.inner), (y.shape[0], 1 if p.per_outer else y.inner)
     elif y.is_flat:
         shape, factors = (p.x.size // p.length, p.length), (1, p.length)
@@ -78,4 +98,3 @@ def normalize(r: Recipe, p: Normalize) -> CpuKernel:
             for values, neutral in ((p.gamma, 1.0), (p.beta, 0.0))
         ]
         combine(r, Operation.MULTIPLY_ADD, [y, *terms], y)
-    return r.kernel("normalize")

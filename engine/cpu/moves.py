@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from math import prod
 
 from ..ir.layouts import Element, Layout
 from ..ir.primitives import Border, Concat, Copy, Gather, Pad
 from ..ir.tensor import Constant, Shape, Tensor, collapse, flat_index, strides_of
 from .recipe import ELEMENT_CODES, RAW_INT8, Address, CpuKernel, Fields, Place, Recipe, loop_fields
+
+_MAX_PHASES = 4  # each output vector is gathered from as many input vectors
 
 Axes = Sequence[tuple[int, ...]]
 """Loops, outermost first: each an extent, then its stride in the source, and where needed in the target."""
@@ -122,6 +125,16 @@ class _Walk:
     def across(self) -> list[tuple[int, ...]]:
         return [axis for axis in self.axes if axis[1] and axis[1] % self.inner == 0]
 
+    def phases(self, y: Tensor) -> list[tuple[int, int]]:
+        """Where each phase of a pixel shuffle starts, in x and in y: a few planes interleave to one. Else none."""
+        across = self.across()
+        if not across or (across[0], across[-1]) != (self.axes[0], self.axes[-1]) or across[0][0] != y.shape[0]:
+            return []
+        if prod(axis[0] for axis in across[1:]) > _MAX_PHASES:
+            return []
+        steps = [[(i * x_step, i * y_step) for i in range(extent)] for extent, x_step, y_step in across[1:]]
+        return [(sum(step[0] for step in phase), sum(step[1] for step in phase)) for phase in product(*steps)]
+
     def leading(self, y: Tensor) -> int | None:
         """How many loops make up axis 0 of `y`, if just those move across channels."""
         for count in range(len(self.axes) + 1):
@@ -140,6 +153,12 @@ def copy(r: Recipe, p: Copy) -> CpuKernel:
         y = r.output(p.y, r.pack(p.y, x.pack if p.y.shape[0] >= 4 else 1))
         channels = [(extent, stride // x.inner) for extent, stride, _ in walk.axes[:count]]
         _move(r, x, y, channels, walk.axes[count:], p.offset)
+        return r.kernel("copy")
+    if walk and (phases := walk.phases(p.y)) and p.y.shape[0] >= r.lanes and r.offered_packs[0] == r.lanes:
+        x, (channels, *others) = r.input(p.x), walk.axes
+        y, pixels = r.output(p.y, r.vector_pack(p.y)), [axis for axis in others if axis not in walk.across()]
+        for x_first, y_first in phases:
+            _move(r, x, y, [(channels[0], channels[1] // x.inner)], pixels, p.offset + x_first, y_first)
         return r.kernel("copy")
     unpacks = walk is not None and [axis[1] for axis in walk.across()] == [walk.inner]
     x = r.input(p.x) if unpacks else r.flat_input(p.x)

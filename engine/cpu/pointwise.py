@@ -1,12 +1,14 @@
 """Elementwise."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 from ..ir.primitives import IDENTITY, Elementwise, Function, Operation, Unary
 from ..ir.tensor import Shape, Tensor, collapse
 from .recipe import CpuKernel, Fields, Place, Recipe, function_fields, loop_fields, stored_value
 
+_SHORT_RUN = 128
 _MAX_LANES = 16  # of an innermost axis that is taken together with the next
 
 
@@ -59,6 +61,12 @@ def combine(
     r.add("Elementwise", threads, elementwise=spec)
 
 
+def _makes_short_runs(x: Shape, y: Shape) -> bool:
+    """Whether an operand is worth stretching once for all of axis 0, as the tables of a rotary embedding are."""
+    stretches = x[0] == 1 and prod(x) > 1 and x[1:] != y[1:]
+    return stretches and y[0] > 1 and y[-1] <= _SHORT_RUN
+
+
 def elementwise(r: Recipe, p: Elementwise) -> CpuKernel:
     outer = p.y.shape[0]
     offers = list(zip(p.inputs, r.offered_packs, strict=True))
@@ -66,6 +74,11 @@ def elementwise(r: Recipe, p: Elementwise) -> CpuKernel:
     y = r.output(p.y, r.pack(p.y, fastest))
 
     def place(x: Tensor) -> Place:
+        if y.is_flat and _makes_short_runs(x.shape, y.shape):
+            small = r.flat_input(x)
+            whole = r.temporary((1, *y.shape[1:]), replace(small.layout, pack=1))
+            combine(r, Operation.COPY, [small], whole)
+            return whole
         if x.shape[0] == 1 or y.is_flat or (x.size == outer and outer % y.pack == 0):
             return r.flat_input(x)
         return r.input(x, y.pack)

@@ -140,8 +140,19 @@ def _chunk(p: Geometry, tasks: int, threads: int) -> int:
     return round_up(divide_up(p.blocks, tasks), unit)
 
 
+def _streams_weights(p: Geometry, threads: int) -> bool:
+    """Whether a few hundred tokens meet weights that outgrow the second cache, so that those are best read once."""
+    cache, isa = p.target.cache_bytes, p.target.isa
+    is_matrix = p.groups == p.taps == p.rows.output == 1 and 54 < p.pixels <= 512
+    panel_fits = p.inputs * isa.panel * isa.lanes * p.weight_size <= cache // 2
+    return is_matrix and panel_fits and p.weight_bytes > max(cache, p.input_bytes) and p.blocks >= 4 * isa.panel * threads
+
+
 def direct_tasks(p: Geometry, threads: int, unfolded: bool) -> Fields:
-    """Blocks of pixels whose input stays in the second cache while the weights pass."""
+    """Blocks of pixels whose input stays in the second cache while the weights pass; or the other way round."""
+    if not unfolded and _streams_weights(p, threads):
+        chunk = p.target.isa.panel
+        return {"block_rows": 1, "block_columns": p.pixels, "chunk": chunk, "shared": True, "by_channels": True}
     reads = p.taps if unfolded else min(p.rows.stride, p.rows.kernel or 1) * p.columns.stride
     pixel_bytes = (p.groups if unfolded else 1) * p.inputs * max(reads, 1) * p.value_size
     most = min(max(p.target.cache_bytes // 6 // pixel_bytes, 54), 512)

@@ -84,8 +84,9 @@ install(FILES commands.h DESTINATION ${NATIVE_DIR})
 # -O3 whatever the build type: the register tiles depend on it.
 set(options -O3 -ffp-contract=fast -fno-math-errno -fno-strict-aliasing -Wall -Wextra)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # Copies of whole loops only slow the build; the warning is about the compiler's own AVX-512 header.
-  list(APPEND options -fno-unswitch-loops -fno-split-loops -fno-ipa-cp-clone -Wno-psabi -Wno-maybe-uninitialized)
+  # Copies of whole loops only slow the build; the warnings are about the compiler's own AVX-512 header.
+  list(APPEND options -fno-unswitch-loops -fno-split-loops -fno-ipa-cp-clone -Wno-psabi -Wno-maybe-uninitialized
+                      -Wno-uninitialized)
   # A product that is carried into the next turn of a loop is rounded there, and results would vary with the threads.
   list(APPEND options -fno-predictive-commoning)
   # On Arm, moving loads up before registers are allocated spills the sums of a tile. x86 never does it.

@@ -126,6 +126,10 @@ typedef struct {
   Index pack;    // if above 1, the middle axis is the tensor's first, and packed by so many
   Index lines;   // without those in padding lanes
   Index shared;  // so many neighbouring lines are normalised as one
+  Index strips;  // whether the lines lie as whole vectors; see strip.h
+  // With `strips`: fp32 factors for each line in turn if `per_line`, and else for each position in a line.
+  Address gamma, beta;
+  Index per_line;
   Function before, after;
   double scale, epsilon;
 } Lines;

@@ -130,4 +130,29 @@ inline Index offset_at(const Loops& loops, const Index* strides, Index turn) {
   return offset + turn * strides[0];
 }
 
+// Gives `offset_at` for one turn after another, without dividing.
+class Odometer {
+ public:
+  Odometer(const Loops& loops, const Index* strides, Index turn)
+      : loops_(loops), strides_(strides), offset_(offset_at(loops, strides, turn)) {
+    for (Index axis = loops.axes - 1; axis >= 0; turn /= loops.extents[axis--])
+      indices_[axis] = turn % loops.extents[axis];
+  }
+
+  Index offset() const { return offset_; }
+
+  void advance() {
+    for (Index axis = loops_.axes - 1; axis >= 0; --axis) {
+      offset_ += strides_[axis];
+      if (++indices_[axis] < loops_.extents[axis]) return;
+      offset_ -= std::exchange(indices_[axis], 0) * strides_[axis];
+    }
+  }
+
+ private:
+  const Loops& loops_;
+  const Index* strides_;
+  Index offset_, indices_[8];
+};
+
 }  // namespace simd

@@ -1,6 +1,6 @@
 // Reductions, softmax and normalisation: all work along the middle axis of [outer, length, inner], in fp32.
 #include "maths.h"
-#include "view.h"
+#include "strip.h"
 
 namespace simd {
 namespace {
@@ -174,6 +174,40 @@ Vec reduced(const Bundle& bundle, Index reducer, const Function& before = {}) {
   return bundle.accumulate(1, prepare, [](Vec a, Vec b) { return a * b; });
 }
 
+void softmax_of(Bundle& bundle) {
+  const bool held = bundle.hold();
+  const Vec highest = reduced(bundle, kMax);
+  const auto weight = [=](Vec x) { return saturating_exp(x - highest); };
+  if (held) bundle.update(weight);
+  const Vec scale = 1.0f / (held ? reduced(bundle, kSum) : bundle.sum_of(weight));
+  bundle.transform([=](Vec x) { return (held ? x : weight(x)) * scale; });
+}
+
+// A NaN may be passed over as the highest value, since it reaches the sum anyway.
+template <class Stored>
+void softmax_of(const Strip<Stored>* strips, Index count) {
+  constexpr Index kVectors = max(kHeld / kLanes, kBatch * kShortStrip);
+  Vec weights[kVectors], highest[kBatch], totals[kBatch];
+  const Index vectors = strips[0].vectors();
+  const bool held = vectors <= kVectors;
+  const auto weight = [&](Index n, Vec x, Index i) INLINE_LAMBDA {
+    return weights[held ? n * vectors + i : 0] = saturating_exp(x - highest[n]);
+  };
+  for (Index n = 0; n < count; ++n) {
+    highest[n] =
+        strips[n].accumulate(-kInfinity, [](Vec x, Index) { return x; }, [](Vec a, Vec b) { return at_least(a, b); });
+  }
+  for (Index n = 0; n < count; ++n) {
+    totals[n] = strips[n].accumulate(
+        0, [&](Vec x, Index i) INLINE_LAMBDA { return weight(n, x, i); }, [](Vec a, Vec b) { return a + b; });
+  }
+  for (Index n = 0; n < count; ++n) {
+    const Vec scale = 1.0f / totals[n];
+    strips[n].transform([&](Vec x, Index i, Index)
+                            INLINE_LAMBDA { return (held ? weights[n * vectors + i] : weight(n, x, i)) * scale; });
+  }
+}
+
 class Normalizer {
  public:
   Normalizer(const Lines& spec, Scratch& scratch)
@@ -182,24 +216,13 @@ class Normalizer {
         variances_(scratch.shared(spec.shared > 1 ? spec.lines * sizeof(float) : 0)) {}
 
   void run(const Context& context) const {
-    if (spec_.shared == 1) {
-      return for_bundles(spec_, context, spec_.length, [&](Bundle& bundle) { apply(bundle, moments(bundle)); });
+    if (spec_.strips) {
+      normalize(context, [&](const auto& function) { for_strips(spec_, context, function); });
+    } else {
+      normalize(context, [&](const auto& function) {
+        for_bundles(spec_, context, spec_.length, [&](Bundle& bundle) { function(&bundle, 1); });
+      });
     }
-    float *means = context.at<float>(means_), *variances = context.at<float>(variances_);
-    for_bundles(spec_, context, spec_.length, [&](Bundle& bundle) {
-      const Moments own = moments(bundle);
-      for (int lane = 0; lane < kLanes; ++lane) {
-        const Index line = bundle.line(lane);
-        if (line < spec_.lines) means[line] = own.mean[lane], variances[line] = own.variance[lane];
-      }
-    });
-    for (Index line = 0; line < spec_.lines; line += spec_.shared) pool(means + line, variances + line);
-    for_bundles(spec_, context, spec_.length, [&](const Bundle& bundle) {
-      const auto lanes_of = [&](const float* values) {
-        return each_lane([&](int lane) { return values[min(bundle.line(lane), spec_.lines - 1)]; });
-      };
-      apply(bundle, {lanes_of(means), lanes_of(variances)});
-    });
   }
 
  private:
@@ -207,15 +230,60 @@ class Normalizer {
     Vec mean, variance;
   };
 
-  Moments moments(Bundle& bundle) const {
-    bundle.hold();
-    const Vec mean = spec_.center ? reduced(bundle, kSum) / float(spec_.length) : Vec{};
-    return {mean, bundle.sum_of([=](Vec x) { return (x - mean) * (x - mean); }) / float(spec_.length)};
+  // `for_each(function)` calls `function(some, count)` with all the strips, or with all the bundles.
+  template <class ForEach>
+  void normalize(const Context& context, const ForEach& for_each) const {
+    float *means = context.at<float>(means_), *variances = context.at<float>(variances_);
+    for_each([&](auto* some, Index count) {
+      Moments found[kBatch];
+      for (Index n = 0; n < count; ++n) found[n] = moments(some[n]);
+      for (Index n = 0; n < count && spec_.shared == 1; ++n) apply(context, some[n], found[n]);
+      for (Index n = 0; n < count && spec_.shared > 1; ++n) {
+        for (int lane = 0; lane < kLanes; ++lane) {
+          const Index line = some[n].line(lane);
+          if (line < spec_.lines) means[line] = found[n].mean[lane], variances[line] = found[n].variance[lane];
+        }
+      }
+    });
+    if (spec_.shared == 1) return;
+    for (Index line = 0; line < spec_.lines; line += spec_.shared) pool(means + line, variances + line);
+    for_each([&](auto* some, Index count) {
+      for (Index n = 0; n < count; ++n)
+        apply(context, some[n], {of_lines(some[n], means), of_lines(some[n], variances)});
+    });
   }
 
-  void apply(const Bundle& bundle, const Moments& moments) const {
-    const Vec mean = moments.mean, scale = 1.0f / square_root(moments.variance + float(spec_.epsilon));
+  // Each lane gets its line's entry of `values`.
+  template <class Some>
+  Vec of_lines(const Some& lines, const float* values) const {
+    return each_lane([&](int lane) { return values[min(lines.line(lane), spec_.lines - 1)]; });
+  }
+
+  template <class Some>
+  ALWAYS_INLINE Moments moments(Some& lines) const {
+    if constexpr (std::is_same_v<Some, Bundle>) lines.hold();
+    const Vec mean = spec_.center ? lines.sum_of([](Vec x) { return x; }) / float(spec_.length) : Vec{};
+    return {mean, lines.sum_of([=](Vec x) { return (x - mean) * (x - mean); }) / float(spec_.length)};
+  }
+
+  Vec scale_of(const Moments& moments) const { return 1.0f / square_root(moments.variance + float(spec_.epsilon)); }
+
+  void apply(const Context&, const Bundle& bundle, const Moments& moments) const {
+    const Vec mean = moments.mean, scale = scale_of(moments);
     bundle.transform([=](Vec x) { return (x - mean) * scale; });
+  }
+
+  template <class Stored>
+  ALWAYS_INLINE void apply(const Context& context, const Strip<Stored>& strip, const Moments& moments) const {
+    const Vec mean = moments.mean, scale = scale_of(moments);
+    const float *gamma = context.at<float>(spec_.gamma), *beta = context.at<float>(spec_.beta);
+    if (spec_.per_line) {
+      const Vec factor = gamma ? of_lines(strip, gamma) : splat(1), shift = beta ? of_lines(strip, beta) : Vec{};
+      return strip.transform([=](Vec x, Index, Index) { return (x - mean) * scale * factor + shift; });
+    }
+    strip.transform([=](Vec x, Index, Index at) {
+      return (x - mean) * scale * (gamma ? load(gamma + at) : splat(1)) + (beta ? load(beta + at) : Vec{});
+    });
   }
 
   // The variance of several equal lines is the mean of their variances, plus the variance of their means.
@@ -249,14 +317,11 @@ Index reduce(const Command& command, const Context* context) {
 
 Index softmax(const Command& command, const Context* context) {
   if (!context) return 0;
-  for_bundles(command.lines, *context, command.lines.length, [](Bundle& bundle) {
-    const bool held = bundle.hold();
-    const Vec highest = reduced(bundle, kMax);
-    const auto weight = [=](Vec x) { return saturating_exp(x - highest); };
-    if (held) bundle.update(weight);
-    const Vec scale = 1.0f / (held ? reduced(bundle, kSum) : bundle.sum_of(weight));
-    bundle.transform([=](Vec x) { return (held ? x : weight(x)) * scale; });
-  });
+  if (command.lines.strips) {
+    for_strips(command.lines, *context, [](const auto* strips, Index count) { softmax_of(strips, count); });
+  } else {
+    for_bundles(command.lines, *context, command.lines.length, [](Bundle& bundle) { softmax_of(bundle); });
+  }
   return 0;
 }
 

@@ -5,10 +5,11 @@
 namespace simd {
 namespace {
 
+template <class Stored>
 struct Run {
-  const float* from;
+  const Stored* from;
   Index vectors;
-  float* to;
+  Stored* to;
 
   template <class F>
   __attribute__((noinline, flatten)) void map(F function) const {
@@ -22,7 +23,7 @@ struct Run {
   }
 };
 
-void raise(const Run& run, float exponent) {
+void raise(const Run<float>& run, float exponent) {
   if (exponent == 1) return run.map([](Vec x) { return x; });
   if (exponent == 2) return run.map([](Vec x) { return x * x; });
   if (exponent == 3) return run.map([](Vec x) { return x * x * x; });
@@ -37,12 +38,13 @@ void raise(const Run& run, float exponent) {
 
 }  // namespace
 
-void apply(const Function& function, const float* from, Index vectors, float* to) {
-  const Run run{from, vectors, to};
+template <class Stored>
+void activate(const Function& function, const Stored* from, Index vectors, Stored* to) {
+  const Run<Stored> run{from, vectors, to};
   const float a = function.a, b = function.b;
   // clang-format off
-  switch (Unary(function.kind)) {
-    case kIdentity: return from == to ? void() : run.map([](Vec x) { return x; });
+  switch (function.kind) {
+    default: return from == to ? void() : run.map([](Vec x) { return x; });
     case kRelu: return run.map([](Vec x) { return at_least(x, Vec{}); });
     case kLeakyRelu: return run.map([=](Vec x) { return x < 0.0f ? x * a : x; });
     case kClip: return run.map([=](Vec x) { return clamp(x, a, b); });
@@ -54,6 +56,20 @@ void apply(const Function& function, const float* from, Index vectors, float* to
     case kGelu: return run.map([](Vec x) { return gelu(x); });
     case kGeluTanh: return run.map([](Vec x) { return gelu_tanh(x); });
     case kTanh: return run.map([](Vec x) { return tanh(x); });
+  }
+  // clang-format on
+}
+
+template void activate(const Function&, const float*, Index, float*);
+template void activate(const Function&, const Brain*, Index, Brain*);
+template void activate(const Function&, const Half*, Index, Half*);
+
+void apply(const Function& function, const float* from, Index vectors, float* to) {
+  const Run<float> run{from, vectors, to};
+  const float a = function.a, b = function.b;
+  // clang-format off
+  switch (Unary(function.kind)) {
+    default: return activate(function, from, vectors, to);
     case kErf: return run.map([](Vec x) { return erf(x); });
     case kElu: return run.map([=](Vec x) { return x < 0.0f ? expm1(x * b) * a : x; });
     case kSelu: return run.map([=](Vec x) { return (x < 0.0f ? expm1(x) * a : x) * b; });

@@ -134,7 +134,11 @@ enum Unary {
 };
 // clang-format on
 
-// `to` may be `from`.
+constexpr bool is_activation(const Function& function) { return function.kind <= kTanh; }
+
+// `to` may be `from`. The first takes only activations, but on 16-bit values too.
+template <class Stored>
+void activate(const Function& function, const Stored* from, Index vectors, Stored* to);
 void apply(const Function& function, const float* from, Index vectors, float* to);
 
 }  // namespace simd

@@ -6,17 +6,17 @@ namespace {
 
 constexpr Index kPiece = 4096;  // of a long run of values, what one thread takes at a time
 
+// The strides count bytes.
 template <class T>
 void copy_strided(const char* from, Index from_stride, char* to, Index to_stride, Index count) {
-  for (Index i = 0; i < count; ++i)
-    reinterpret_cast<T*>(to)[i * to_stride] = reinterpret_cast<const T*>(from)[i * from_stride];
+  for (Index i = 0; i < count; ++i) store_as(to + i * to_stride, load_as<T>(from + i * from_stride));
 }
 
 void copy_values(Index bytes, const char* from, Index from_stride, char* to, Index to_stride, Index count) {
   if (from_stride == 1 && to_stride == 1) return void(std::memcpy(to, from, count * bytes));
   (bytes == 4   ? copy_strided<uint32_t>
    : bytes == 2 ? copy_strided<uint16_t>
-                : copy_strided<uint8_t>)(from, from_stride, to, to_stride, count);
+                : copy_strided<uint8_t>)(from, from_stride * bytes, to, to_stride * bytes, count);
 }
 
 void convert_values(Index from_element, const char* from, Index to_element, char* to, Index count) {
@@ -39,14 +39,16 @@ void move_values(const Move& spec, const Context& context) {
   alignas(float) char constant[sizeof(float)];
   narrow(y.element, &value, 1, constant);
   context.ranges(turns(spec.loops) * pieces, [&](Index begin, Index end, int) {
-    for (Index task = begin; task < end; ++task) {
-      const Index turn = task / pieces, first = task % pieces * kPiece, count = min(kPiece, spec.pixels - first);
-      char* to = y.data + (offset_at(spec.loops, spec.y_strides, turn) + first * y.pixel_stride) * bytes;
+    Odometer source(spec.loops, spec.x_strides, begin / pieces), target(spec.loops, spec.y_strides, begin / pieces);
+    for (Index task = begin, first = begin % pieces * kPiece; task < end; ++task, first += kPiece) {
+      if (first >= spec.pixels) first = 0, source.advance(), target.advance();
+      const Index count = min(kPiece, spec.pixels - first);
+      char* to = y.data + (target.offset() + first * y.pixel_stride) * bytes;
       if (!x.data) {
         copy_values(bytes, constant, 0, to, y.pixel_stride, count);
         continue;
       }
-      const char* from = x.shifted(offset_at(spec.loops, spec.x_strides, turn) + first * x.pixel_stride).data;
+      const char* from = x.shifted(source.offset() + first * x.pixel_stride).data;
       if (x.element == y.element) {
         copy_values(bytes, from, x.pixel_stride, to, y.pixel_stride, count);
       } else {
@@ -78,6 +80,11 @@ class Recipe {
   }
 
   void follow(const View& x, const View& y, Index channel, Index pixel, Index total) const {
+    const bool same_shorts = x.element == y.element && element_bytes(x.element) == sizeof(uint16_t);
+    if (whole_ && same_shorts && x.pack == kLanes && y.holds_vector(channel, lanes_)) {
+      return copy_strided<Shorts>(x.address(sources_[0].channel, pixel), x.pixel_stride * sizeof(uint16_t),
+                                  y.address(channel, pixel), y.pixel_stride * sizeof(uint16_t), total);
+    }
     if (const float* from = whole_ ? x.in_place(sources_[0].channel, lanes_, pixel) : nullptr) {
       return y.write(from, channel, lanes_, pixel, total);
     }
@@ -127,7 +134,8 @@ void move_channels(const Move& spec, const Context& context) {
         recipe.follow(x.shifted(offset_at(spec.loops, spec.x_strides, turn)), to, channel, pixel, count);
       } else {
         const Vec value = splat(float(spec.value));
-        to.produce(channel, lanes, pixel, count, [&](float* values, Index, Index run) { fill(values, run, value); });
+        to.produce_inline(channel, lanes, pixel, count,
+                          [&](auto* values, Index, Index run) { fill(values, run, value); });
       }
     }
   });

@@ -12,14 +12,23 @@ void for_rows(const Context& context, const View& x, Index rows, Index width, co
   });
 }
 
+// Calls `function(values)` with `count` pixels of some inline type: where they lie, or else in `buffer`.
+template <class F>
+void read_inline(const View& x, float* buffer, Index channel, Index lanes, Index pixel, Index count,
+                 const F& function) {
+  if (!x.is_inline()) return function(x.read(buffer, channel, lanes, pixel, count));
+  with_inline_type(x.element,
+                   [&](auto type) { function(reinterpret_cast<const decltype(type)*>(x.address(channel, pixel))); });
+}
+
 // The rows of a window are combined first, and then the columns of that line.
 class Pooler {
  public:
   Pooler(const Pooling& spec, Scratch& scratch)
       : spec_(spec),
-        converts_(spec.x.element != kFp32 || spec.x.pack != kLanes),
         windows_(scratch.shared(spec.columns.output * sizeof(Window))),
-        converted_(scratch.per_thread(converts_ ? kAtOnce * line_bytes() : 0)),
+        converted_(
+            scratch.per_thread(spec.x.element == kFp32 && View(spec.x).is_inline() ? 0 : kAtOnce * line_bytes())),
         line_(scratch.per_thread(line_bytes())) {}
 
   void run(const Context& context) const {
@@ -58,42 +67,38 @@ class Pooler {
   template <class Combine>
   void pool(const Context& context, const Combine& combine) const {
     const View x(context, spec_.x), y(context, spec_.y);
-    const Index width = spec_.columns.output;
+    const Index width = spec_.columns.output, input_width = spec_.columns.input;
     const Vec nothing = spec_.average ? Vec{} : splat(float(spec_.lowest));
     for_rows(context, x, spec_.rows.output, width, [&](Index channel, Index lanes, Index row, int thread) {
       const Window rows = window(spec_.rows, spec_.counted_rows, row);
-      float* line = context.at<float>(line_, thread);
-      if (rows.begin >= rows.end) fill(line, spec_.columns.input, nothing);
-      for (Index next = rows.begin; next < rows.end;) {
-        const float* sources[kAtOnce] = {line};
-        Index count = next > rows.begin;
-        for (; count < kAtOnce && next < rows.end; ++count, ++next) {
-          float* buffer =
-              context.at<float>(converted_, thread) + (converts_ ? count * spec_.columns.input * kLanes : 0);
-          sources[count] = x.read(buffer, channel, lanes, next * spec_.columns.input, spec_.columns.input);
-        }
-        combine_rows(combine, sources, count, line);
+      float *line = context.at<float>(line_, thread), *buffer = context.at<float>(converted_, thread);
+      if (rows.begin >= rows.end) fill(line, input_width, nothing);
+      for (Index next = rows.begin; next < rows.end; next += kAtOnce) {
+        const Index count = min(kAtOnce, rows.end - next);
+        read_inline(x, buffer, channel, lanes, next * input_width, count * input_width,
+                    [&](const auto* from) { combine_rows(combine, from, count, next > rows.begin, line); });
       }
-      y.produce(channel, lanes, row * width, width, [&](float* to, Index first, Index count) {
+      y.produce_inline(channel, lanes, row * width, width, [&](auto* to, Index first, Index count) {
         combine_columns(combine, line, context.at<Window>(windows_) + first, count, nothing, rows.weight, to);
       });
     });
   }
 
-  template <class Combine>
-  void combine_rows(const Combine& combine, const float* const* sources, Index count, float* to) const {
-    const float *a = sources[0], *b = sources[1], *c = sources[2];
+  // Combines `count` consecutive rows into `line`, and with it if it is `started`.
+  template <class Combine, class Stored>
+  void combine_rows(const Combine& combine, const Stored* rows, Index count, bool started, float* line) const {
     const Index end = spec_.columns.input * kLanes;
-    if (count == 1) std::memcpy(to, a, end * sizeof(float));
-    for (Index i = 0; count == 2 && i < end; i += kLanes) store(to + i, combine(load(a + i), load(b + i)));
-    for (Index i = 0; count == 3 && i < end; i += kLanes) {
-      store(to + i, combine(combine(load(a + i), load(b + i)), load(c + i)));
+    for (Index i = 0; i < end; i += kLanes) {
+      Vec value = load(rows + i);
+      if (count > 1) value = combine(value, load(rows + end + i));
+      if (count > 2) value = combine(value, load(rows + 2 * end + i));
+      store(line + i, started ? combine(load(line + i), value) : value);
     }
   }
 
-  template <class Combine>
+  template <class Combine, class Stored>
   void combine_columns(const Combine& combine, const float* line, const Window* windows, Index count, Vec nothing,
-                       float weight, float* to) const {
+                       float weight, Stored* to) const {
     const bool average = spec_.average;
     for (const Window* window = windows; window < windows + count; ++window, to += kLanes) {
       const Index cells = window->end - window->begin;
@@ -110,7 +115,6 @@ class Pooler {
   }
 
   const Pooling& spec_;
-  const bool converts_;
   const Area windows_, converted_, line_;
 };
 
@@ -128,28 +132,39 @@ class Resampler {
     const float* weights = context.at<float>(spec_.column_weights);
     for_rows(context, x, spec_.rows.output, width, [&](Index channel, Index lanes, Index row, int thread) {
       const float* line = blend_rows(context, x, channel, lanes, row, thread);
-      y.produce(channel, lanes, row * width, width, [=](float* to, Index first, Index count) {
-        for (Index i = 0, tap = first * taps; i < count; ++i, tap += taps) {
-          Vec value = load(line + cells[tap] * Index{kLanes}) * weights[tap];
-          for (Index k = tap + 1; k < tap + taps; ++k) value += load(line + cells[k] * Index{kLanes}) * weights[k];
-          store(to + i * kLanes, value);
-        }
+      y.produce_inline(channel, lanes, row * width, width, [=](auto* to, Index first, Index count) {
+        const auto blend = [&](Index known_taps) INLINE_LAMBDA {
+          blend_columns(line, cells + first * taps, weights + first * taps, known_taps, count, to);
+        };
+        taps == 1 ? blend(1) : taps == 2 ? blend(2) : blend(4);
       });
     });
   }
 
  private:
+  template <class Stored>
+  static ALWAYS_INLINE void blend_columns(const float* line, const int32_t* cells, const float* weights, Index taps,
+                                          Index count, Stored* to) {
+    for (Index i = 0; i < count; ++i, cells += taps, weights += taps) {
+      Vec value = load(line + cells[0] * Index{kLanes}) * weights[0];
+      for (Index k = 1; k < taps; ++k) value += load(line + cells[k] * Index{kLanes}) * weights[k];
+      store(to + i * kLanes, value);
+    }
+  }
+
   const float* blend_rows(const Context& context, const View& x, Index channel, Index lanes, Index row,
                           int thread) const {
     const Index width = spec_.columns.input, taps = spec_.rows.kernel;
-    float* line = context.at<float>(line_, thread);
+    float *line = context.at<float>(line_, thread), *buffer = context.at<float>(converted_, thread);
     for (Index tap = 0; tap < taps; ++tap) {
       const Index cell = context.at<int32_t>(spec_.row_cells)[row * taps + tap];
       const float weight = context.at<float>(spec_.row_weights)[row * taps + tap];
-      const float* from = x.read(context.at<float>(converted_, thread), channel, lanes, cell * width, width);
-      if (taps == 1) return from;
-      for (Index i = 0; i < width * kLanes; i += kLanes)
-        store(line + i, load(from + i) * weight + (tap ? load(line + i) : Vec{}));
+      if (taps == 1) return x.read(buffer, channel, lanes, cell * width, width);
+      read_inline(x, buffer, channel, lanes, cell * width, width, [=](const auto* from) {
+        for (Index i = 0; i < width * kLanes; i += kLanes) {
+          store(line + i, load(from + i) * weight + (tap ? load(line + i) : Vec{}));
+        }
+      });
     }
     return line;
   }

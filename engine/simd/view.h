@@ -107,6 +107,14 @@ struct View {
       if (!values) write(buffer, channel, lanes, pixel + first, count);
     }
   }
+
+  // The same for a `compute` that can store any inline type, and never reads what it has stored.
+  template <class F>
+  void produce_inline(Index channel, Index lanes, Index pixel, Index total, const F& compute) const {
+    if (!is_inline() || !holds_vector(channel, lanes)) return produce(channel, lanes, pixel, total, compute);
+    with_inline_type(element,
+                     [&](auto type) { compute(reinterpret_cast<decltype(type)*>(address(channel, pixel)), 0, total); });
+  }
 };
 
 }  // namespace simd

@@ -110,7 +110,7 @@ def test_a_chain_needs_two_blobs_with_reuse_and_all_without(tmp_path):
 
 
 def test_values_that_take_turns_within_a_layer_are_not_alive_together(tmp_path):
-    run = profile(graph(tmp_path, "Input x >x 0=16 1=64", "MultiHeadAttention a x>y 0=16 1=4 2=256"), "cpu")
+    run = profile(graph(tmp_path, "Input x >x 0=16 1=64", "MultiHeadAttention a x>y 0=16 1=4 2=256"), "cpu,pack=4")
     row, scores = layer_rows(run)["a"], 4 * 64 * 64 * 4
     assert 2 * scores <= row.live_bytes <= run.peak_bytes - row.weight_bytes
 
