@@ -121,7 +121,9 @@ def graph_of(case: Case) -> str:
     """A pooling of one cell packs an image as a convolution would. Tokens come from a layer that keeps their layout."""
     lines, (type, *params) = [], case.spelling.split()
     for n, shape in enumerate(case.shapes):
-        source = f"Pooling s{n} 1 1 x{n} a{n} 1=1" if len(shape) == 3 and shape[1] == shape[2] <= 112 < 8 * shape[0] else ""
+        source = (
+            f"Pooling s{n} 1 1 x{n} a{n} 1=1" if len(shape) == 3 and shape[1] == shape[2] <= 112 < 8 * shape[0] else ""
+        )
         lines += [f"Input i{n} 0 1 x{n}", source or f"ReLU s{n} 1 1 x{n} a{n}"]
     blobs = [f"a{n}" for n in range(len(case.shapes))] + [f"y{n}" for n in range(case.outputs)]
     lines.append(" ".join([type, "timed", str(len(case.shapes)), str(case.outputs), *blobs, *params]))
@@ -165,7 +167,9 @@ def main() -> None:
             configs = [replace(options.config, precision=precision) for precision in options.precisions]
             row = [race(case, config, Path(folder, "layer.param")) for case in cases for config in configs]
             results |= {(cases[0].name, column): times for column, times in zip(columns, row, strict=True)}
-            print(f"| {cases[0].name} |", *(f"{1e3 * ours:.0f} ({peer / ours:.1f}×) |" for ours, peer in row), flush=True)
+            print(
+                f"| {cases[0].name} |", *(f"{1e3 * ours:.0f} ({peer / ours:.1f}×) |" for ours, peer in row), flush=True
+            )
     means = (statistics.geometric_mean(p / o for key, (o, p) in results.items() if key[1] == x) for x in columns)
     print("| Mean |", *(f"{mean:.2f}× |" for mean in means), "\n")
     for (name, column), (ours, peer) in sorted(results.items(), key=lambda item: item[1][1] - item[1][0])[:10]:

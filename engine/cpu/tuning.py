@@ -145,7 +145,9 @@ def _streams_weights(p: Geometry, threads: int) -> bool:
     cache, isa = p.target.cache_bytes, p.target.isa
     is_matrix = p.groups == p.taps == p.rows.output == 1 and 54 < p.pixels <= 512
     panel_fits = p.inputs * isa.panel * isa.lanes * p.weight_size <= cache // 2
-    return is_matrix and panel_fits and p.weight_bytes > max(cache, p.input_bytes) and p.blocks >= 4 * isa.panel * threads
+    return (
+        is_matrix and panel_fits and p.weight_bytes > max(cache, p.input_bytes) and p.blocks >= 4 * isa.panel * threads
+    )
 
 
 def direct_tasks(p: Geometry, threads: int, unfolded: bool) -> Fields:

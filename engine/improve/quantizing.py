@@ -1,5 +1,6 @@
 """Chooses how a model is quantized: which steps of calibration help, and which layers stay in float."""
 
+import itertools
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from ..support.progress import Progress, portion
 from ..support.units import format_error
 from .quantizer.calibration import Calibration, Recipe
 from .quantizer.layers import with_layers
+from .quantizer.ranking import MOST_TRIALS, rank_layers
 from .quantizer.thresholds import CALIBRATORS
 from .search import Choices, Search, Test, Trials
 
@@ -108,15 +110,17 @@ class Quantizer:
 
     def _ranked(self, dataset: Dataset, progress: Progress) -> list[int]:
         """Returns the layers' indices, with those that are most worth keeping in float first."""
-        flops, worth = self._inference.flops, {}
-        mean_flops = np.mean([flops.get(index, 0) for index in self.versions])
+        flops = {index: self._inference.flops.get(index, 0) for index in self.versions}
         few = dataset.select(dataset.names[:: -(-len(dataset) // _RANKING_INPUTS)])
-        for number, index in enumerate(self.versions):
-            progress("Measuring each layer's damage", number / len(self.versions))
-            damage = self._error(self.versions, few, self.versions.keys() - {index})
-            # Independent errors add as squares. A float layer costs its arithmetic, and conversions on both sides.
-            worth[index] = damage**2 / (flops.get(index, 0) + mean_flops)
-        return sorted(worth, key=lambda index: -worth[index])
+        trials = itertools.count()
+
+        def damage_of(layers: Sequence[int]) -> float:
+            progress("Measuring each layer's damage", next(trials) / min(len(flops), MOST_TRIALS))
+            return self._error(self.versions, few, self.versions.keys() - set(layers))
+
+        # A float layer costs its arithmetic, and conversions on both sides.
+        conversions = float(np.mean([*flops.values()]))
+        return rank_layers({index: own + conversions for index, own in flops.items()}, damage_of)
 
 
 def _more_floats(floats: Choices, order: Sequence[int], passes: Test) -> Choices:
