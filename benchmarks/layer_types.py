@@ -2,6 +2,7 @@
 
     python benchmarks/layer_types.py [-c cpu,threads=1] [--precisions fp32,bf16,fp16s] [--only PATTERN]
 
+Layers that ncnn runs in place have an edge on large blobs, since ours always write a new one.
 Each layer gets seeded weights, and its inputs come from a layer that changes nothing, so that both sides find them
 stored as inside a model. A time is the least of the runs; ours includes any conversion that the layer asks for.
 The table gives our microseconds and ncnn's time over ours, and the ten worst by time lost come last.
@@ -121,10 +122,9 @@ def graph_of(case: Case) -> str:
     """A pooling of one cell packs an image as a convolution would. Tokens come from a layer that keeps their layout."""
     lines, (type, *params) = [], case.spelling.split()
     for n, shape in enumerate(case.shapes):
-        source = (
-            f"Pooling s{n} 1 1 x{n} a{n} 1=1" if len(shape) == 3 and shape[1] == shape[2] <= 112 < 8 * shape[0] else ""
-        )
-        lines += [f"Input i{n} 0 1 x{n}", source or f"ReLU s{n} 1 1 x{n} a{n}"]
+        is_image = len(shape) == 3 and shape[0] >= 64
+        source = f"Pooling s{n} 1 1 x{n} a{n} 1=1" if is_image else f"ReLU s{n} 1 1 x{n} a{n}"
+        lines += [f"Input i{n} 0 1 x{n}", source]
     blobs = [f"a{n}" for n in range(len(case.shapes))] + [f"y{n}" for n in range(case.outputs)]
     lines.append(" ".join([type, "timed", str(len(case.shapes)), str(case.outputs), *blobs, *params]))
     return "\n".join(["7767517", f"{len(lines)} {len(lines) + case.outputs - 1}", *lines, ""])

@@ -155,10 +155,10 @@ def copy(r: Recipe, p: Copy) -> CpuKernel:
         _move(r, x, y, channels, walk.axes[count:], p.offset)
         return r.kernel("copy")
     if walk and (phases := walk.phases(p.y)) and p.y.shape[0] >= r.lanes and r.offered_packs[0] == r.lanes:
-        x, (channels, *others) = r.input(p.x), walk.axes
+        x, ((extent, stride, _), *others) = r.input(p.x), walk.axes
         y, pixels = r.output(p.y, r.vector_pack(p.y)), [axis for axis in others if axis not in walk.across()]
         for x_first, y_first in phases:
-            _move(r, x, y, [(channels[0], channels[1] // x.inner)], pixels, p.offset + x_first, y_first)
+            _move(r, x, y, [(extent, stride // x.inner)], pixels, p.offset + x_first, y_first)
         return r.kernel("copy")
     unpacks = walk is not None and [axis[1] for axis in walk.across()] == [walk.inner]
     x = r.input(p.x) if unpacks else r.flat_input(p.x)

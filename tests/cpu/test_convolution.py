@@ -152,3 +152,12 @@ def test_an_absurd_window_is_left_to_the_reference(spelt, reason):
     (row,) = check(chain((1, 2, 2), spelt), "cpu", may_fall_back=True)
     assert row.engine == "reference"
     assert reason in row.note
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("algorithm", ["direct", "gemm", "winograd23,mimic=on"])
+def test_pairs_of_bfloat16_round_no_more_than_floats(isa, algorithm):
+    """With weights that every format holds exactly, only the order of the sums may differ."""
+    case = with_weights(SQUARE, np.random.default_rng(0).integers(-2, 3, 32 * 32 * 9).astype(np.float32))
+    config = f"cpu,isa={isa},precision=bf16,conv={algorithm}"
+    assert np.mean(run(case, config) != run(case, f"{config},weights=fp32")) < 0.01
