@@ -258,6 +258,32 @@ def fix(
     return requests.Fix(workload, config=_config(config), baseline=_baseline(baseline), **_limits(max_error, require))()
 
 
+def tune(
+    model: Model,
+    inputs: Inputs | None = None,
+    config: str | None = None,
+    *,
+    max_error: float | None = None,
+    require: str | Sequence[str] = (),
+    smaller: bool = False,
+    budget_s: float = requests.DEFAULT_TUNING_S,
+    blobs: Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    task: str = AUTO,
+    decoder: str = AUTO,
+    value_range: Sequence[float] | None = None,
+) -> Outcome:
+    """Makes the fastest model that it can find in ncnn under `config`. Without a limit, it computes the same."""
+    _expect(budget_s, Real, "budget_s takes a number of seconds")
+    return requests.Tune(
+        _workload(model, inputs, shapes, blobs, task, decoder, value_range),
+        config=_config(config) if config else None,
+        budget_s=budget_s,
+        smaller=smaller,
+        **_limits(max_error, require),
+    )()
+
+
 def optimize(
     model: Model,
     inputs: Inputs | None = None,

@@ -16,7 +16,7 @@ from ...engine.judge.limits import Limit
 from ...engine.model.spec import AUTO, FITS, TASKS, InputSpec, Spec, checked_range
 from ...engine.samples import SAMPLES
 from ...engine.support.errors import InputError
-from ...engine.tasks.requests import DEFAULT_BUDGET_S, DEFAULT_FIX_CONFIG
+from ...engine.tasks.requests import DEFAULT_BUDGET_S, DEFAULT_FIX_CONFIG, DEFAULT_TUNING_S
 from ..notation import parse_number, parse_per_channel, parse_shape
 
 _COMMANDS = {
@@ -28,6 +28,7 @@ _COMMANDS = {
     "profile": "measure each layer's time, memory and error",
     "sweep": "try every sensible configuration, and name the best by time, memory and error",
     "fix": "cure fp16 errors by keeping the fewest layers in fp32, and write the cured model",
+    "tune": "write the fastest model that it can find, by measuring in ncnn",
     "optimize": "write a model that computes the same, repaired and with fewer layers",
     "quantize": "write an int8 model, calibrated on your inputs",
     "case": "cut out layers with their real input, as a small model for a bug report",
@@ -96,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_profile_flags(commands["profile"])
     _add_sweep_flags(commands["sweep"])
     _add_fix_flags(commands["fix"])
+    _add_tune_flags(commands["tune"])
     _add_optimize_flags(commands["optimize"])
     _add_quantize_flags(commands["quantize"])
     _add_case_flags(commands["case"])
@@ -105,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
             "(.npz, .npy, .raw), or none; default: auto, which is the same model in fp32"
         )
         commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
-    for name in ("profile", "sweep", "fix", "quantize"):
+    for name in ("profile", "sweep", "fix", "tune", "quantize"):
         help = "exit 1 unless the limit holds, such as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
         _add_repeatable(commands[name], "--require", "LIMIT", help, Limit.parse)
     commands["sample"].add_argument("name", choices=SAMPLES)
@@ -216,10 +218,19 @@ def _add_fix_flags(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="FILE.param", required=True, help="the cured model")
 
 
-def _add_improving_flags(parser: argparse.ArgumentParser, limit: str) -> None:
-    _add_config(parser, "what the result is checked and timed under; default: ncnn if it is installed, else cpu")
+def _add_improving_flags(parser: argparse.ArgumentParser, limit: str, config: str = "") -> None:
+    checked = "what the result is checked and timed under; default: ncnn if it is installed, else cpu"
+    _add_config(parser, config or checked)
     parser.add_argument("--max-error", metavar="E", type=_limit, help=limit)
     parser.add_argument("--out", metavar="FILE.param", required=True, help="the new model; its .bin goes beside it")
+
+
+def _add_tune_flags(parser: argparse.ArgumentParser) -> None:
+    limit = "allow int8 and other precisions up to this relative error; default: the outputs stay the same"
+    _add_improving_flags(parser, limit, "the ncnn to measure in, such as ncnn-vulkan,on=adb; default: ncnn")
+    add = parser.add_argument
+    add("--smaller", action="store_true", help="also try smaller inputs, within a limit on the answers")
+    add("--budget", metavar="SECONDS", type=_limit, default=DEFAULT_TUNING_S, help="how long it may take; default: 120")
 
 
 def _add_optimize_flags(parser: argparse.ArgumentParser) -> None:

@@ -33,6 +33,7 @@ from ...engine.tasks.requests import (
     Profile,
     Quantize,
     Sweep,
+    Tune,
     configs_and_optional,
     configs_and_places,
 )
@@ -205,6 +206,13 @@ class Commands:
         spec, _ = self._open(flags.out)
         return self._change(
             Fix(spec, config=Config.parse(flags.config), baseline=flags.baseline, out=flags.out, **self._limits)
+        )
+
+    def tune(self) -> int:
+        flags, spec = self._flags, arguments.spec_of(self._flags)
+        config = flags.config and Config.parse(flags.config)
+        return self._change(
+            Tune(spec, config=config, budget_s=flags.budget, smaller=flags.smaller, out=flags.out, **self._limits)
         )
 
     def optimize(self) -> int:

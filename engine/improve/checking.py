@@ -8,7 +8,7 @@ from pathlib import Path
 from ..config import CPU, NCNN, Config
 from ..formats.load import weights_beside
 from ..formats.write import write_model
-from ..judge.limits import Limit, poor_metrics, verdicts
+from ..judge.limits import ROUNDING, Limit, limits_of, number_format, poor_metrics, unmet_by_rewrite, verdicts
 from ..model.rewrite import Rewritten
 from ..results.metrics import metrics_text
 from ..runners.registry import engine
@@ -109,6 +109,23 @@ def check_as_draft(
         verification="The written files ran in real ncnn." if config.traits.is_ncnn else "Not run in real ncnn.",
         warnings=tuple(warnings),
     )
+
+
+def with_rounding_checked(study: Study, outcome: Outcome, has_halved_weights: bool = False) -> Outcome:
+    """Adds a failed verdict if the changed model differs from the original, in fp32, by more than rounding."""
+    assert outcome.workload
+    exact, layers = study.baseline.config, outcome.workload.model.layers
+    run = outcome.after if outcome.after.config == str(exact) else study.score(outcome.workload.under(exact))
+    is_quantized = any(layer.op and layer.op.quantizes for layer in layers)
+    format = number_format([replace(exact, weights="fp16") if has_halved_weights else exact], is_quantized)
+    return replace(outcome, verdicts=(*outcome.verdicts, *unmet_by_rewrite(run, limits_of(ROUNDING[format]))))
+
+
+def pointing_to_tune(outcome: Outcome) -> Outcome:
+    """Adds the advice to tune, if the changed model is no faster."""
+    if not outcome.is_no_faster:
+        return outcome
+    return replace(outcome, advice="To gain speed, `layerscope tune` keeps only the changes that are measured to help.")
 
 
 def deliver(outcome: Outcome, original: Workload, out: str | None) -> Outcome:

@@ -1,4 +1,4 @@
-"""What `fix`, `optimize` and `quantize` return. It is light to import, since the window reads it."""
+"""What `fix`, `optimize`, `quantize` and `tune` return. It is light to import, since the window reads it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..config import Mask
 from ..judge.limits import Verdict
 from ..model.spec import Spec
-from ..results.change import before_and_after, change_between
+from ..results.change import Change, before_and_after, change_between
 from ..results.exports.tables import notebook_tables
 from ..results.metrics import metrics_text
 from ..results.run import Run
@@ -83,6 +83,8 @@ class Outcome:
     verified: bool | None = None  # by real ncnn, on the very bytes; None if that could not be tried
     verification: str = ""  # a sentence on that
     original: str = ""  # a graph that can serve as the baseline of the changed model
+    change: Change | None = None  # of the time, if a closer race than that of the two runs has settled it
+    advice: str = ""  # what to do next
     saved: Saved | None = None
     warnings: tuple[str, ...] = ()
     workload: "Workload | None" = field(default=None, compare=False)  # it stays in the process that made it
@@ -94,6 +96,12 @@ class Outcome:
     def reached(self) -> bool:
         """Whether every limit holds and ncnn did not reject the model. Only then can it be saved."""
         return self.verified is not False and all(verdict.met for verdict in self.verdicts)
+
+    @property
+    def is_no_faster(self) -> bool:
+        """Whether the times could have shown a gain, and do not."""
+        change = self.change or change_between(self.before, self.after)
+        return not (change.emulated or change.busy or change.is_gain)
 
     @property
     def model(self) -> "Model":
@@ -127,14 +135,13 @@ class Outcome:
         lines = [self.headline, *steps, *self.figures(), *map(str, self.verdicts), self.verification]
         if self.saved:
             lines.append(f"Wrote {' and '.join(filter(None, (self.saved.path, self.saved.weights)))}.")
-        return list(filter(None, lines))
+        return list(filter(None, [*lines, *self.advice.splitlines()]))
 
     def figures(self) -> list[str]:
         """Returns a line for the time, one for the accuracy, and one for each size that changed."""
         before, after = self.before, self.after
-        change, time = change_between(before, after), before_and_after(before, after)
-        time += f", on {after.device}, under {after.config}."
-        if not (self.masks or change.emulated or change.busy or (change.clear and (change.ratio or 1) < 1)):
+        time = f"{before_and_after(before, after, self.change)}, on {after.device}, under {after.config}."
+        if self.is_no_faster and not self.masks:
             time += " It is no faster here."
         errors = f"{format_error(before.error)} before, {format_error(after.error)} after"
         if len(after.inputs) > 1:

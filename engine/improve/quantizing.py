@@ -1,6 +1,7 @@
 """Chooses how a model is quantized: which steps of calibration help, and which layers stay in float."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from ..config import CPU, Config
 from ..inputs.dataset import Dataset
 from ..judge.limits import Limit
 from ..model.graph import Encoding, Layer, Model
-from ..model.int8 import products_of
+from ..model.int8 import matrix_layers_of, products_of, why_float
 from ..model.rewrite import Rewritten, with_encoding
 from ..model.shapes import infer
 from ..runners.runner import shapes_of
@@ -23,6 +24,7 @@ from ..support.units import format_error
 from .quantizer.calibration import Calibration, Recipe
 from .quantizer.layers import with_layers
 from .quantizer.ranking import MOST_TRIALS, rank_layers
+from .quantizer.matrices import matrices_in_int8
 from .quantizer.thresholds import CALIBRATORS
 from .search import Choices, Search, Test, Trials
 
@@ -55,6 +57,21 @@ class Quantizer:
 
     def calibrate(self, dataset: Dataset, progress: Progress) -> None:
         """Measures the blobs' ranges, and keeps each refinement that lowers the error on samples set aside for that."""
+        if products_of(self._model):
+            self._choose_recipe(dataset, progress)
+        self.versions = self.layers(self.recipe)
+
+    def calibrate_roughly(self, progress: Progress) -> None:
+        """Takes the scales from one sample, which is enough for timing."""
+        self._observe(self.study.dataset.select([self.study.dataset.first.name]), progress)
+        self.versions = self.layers(self.recipe)
+
+    def layers(self, recipe: Recipe) -> Versions:
+        """Returns both versions of every quantizable layer, by what has been observed so far."""
+        matrices = {layer.index: (layer, matrices_in_int8(layer)) for layer in matrix_layers_of(self._model)}
+        return self.calibration.layers(recipe) | matrices
+
+    def _choose_recipe(self, dataset: Dataset, progress: Progress) -> None:
         seen, unseen = dataset.hold_back()
         self._observe(seen, portion(progress, 0, 0.3))
         deciding = unseen or seen
@@ -69,7 +86,6 @@ class Quantizer:
                     least, self.recipe = error, recipe
             self.steps.append(f"{name}: {'no gain' if self.recipe is start else f'kept, {format_error(least)}'}.")
         self._observe(unseen, portion(progress, 0.9, 1))
-        self.versions = self.calibration.layers(self.recipe)
 
     def _observe(self, dataset: Dataset, progress: Progress) -> None:
         self.study.on(dataset).stream(
@@ -87,30 +103,45 @@ class Quantizer:
     def rewrite(self, floats: Choices) -> Rewritten:
         """Returns the model with every quantizable layer in int8, except those in `floats`."""
         model, layers = self._mixed(self.versions, floats), self._model.layers
-        count = f"{len(self.versions) - len(floats)} of {len(products_of(self._model))}"
-        sentence = f"{count} convolutions and inner products are in int8."
+        total = len(products_of(self._model)) + len(matrix_layers_of(self._model))
+        sentence = f"{len(self.versions) - len(floats)} of {total} layers that have an int8 form are in int8."
         if floats:
-            sentence += f" In float: {listed([layers[index].name for index in floats])}."
+            sentence += f" In float: {listed([layers[index].name for index in floats], len(floats))}."
         model = with_encoding(model, Encoding.FP16) if self._is_halved else model
-        return Rewritten(model, Rewritten.unchanged(model).places, (*self.steps, sentence))
+        return Rewritten(model, Rewritten.unchanged(model).places, (*self.steps, sentence, *self._left_out()))
+
+    def _left_out(self) -> list[str]:
+        """Names the layers that cannot be in int8, with a sentence for each reason."""
+        names = defaultdict(list)
+        for layer in self._model.layers:
+            if reason := why_float(layer):
+                names[reason].append(layer.name)
+        return [f"Left in float, since {reason}: {listed(found, len(found))}." for reason, found in names.items()]
 
     def choose_floats(
-        self, limits: Sequence[Limit], studies: Sequence[Study], config: Config, progress: Progress
+        self,
+        limits: Sequence[Limit],
+        studies: Sequence[Study],
+        config: Config,
+        progress: Progress,
+        floats: Choices | None = None,
     ) -> Choices:
-        """Returns the layers that must stay in float for the limits to hold in each of `studies`, taken in turn."""
-        order, searching = self._ranked(studies[0].dataset, portion(progress, 0, 0.5)), portion(progress, 0.5, 1)
-        floats: Choices = {}
+        """Returns `floats`, and the layers that must join them for the limits to hold in each of `studies` in turn."""
+        floats, order, searching = floats or {}, list[int](), portion(progress, 0.5, 1)
         for study in studies:
             if study.can_judge(limits):
                 start, passes = floats, Trials(study, config, self.rewrite, limits, searching).passes
+                if passes(start):
+                    continue
+                order = order or self._ranked(studies[0].dataset, start, portion(progress, 0, 0.5))
                 floats = _more_floats(start, order, passes)
                 if study is not studies[0] and not passes(floats):  # a layer that ranked as harmless may clip here
-                    floats = _more_floats(start, self._ranked(study.dataset, searching), passes)
+                    floats = _more_floats(start, self._ranked(study.dataset, start, searching), passes)
         return floats
 
-    def _ranked(self, dataset: Dataset, progress: Progress) -> list[int]:
-        """Returns the layers' indices, with those that are most worth keeping in float first."""
-        flops = {index: self._inference.flops.get(index, 0) for index in self.versions}
+    def _ranked(self, dataset: Dataset, floats: Choices, progress: Progress) -> list[int]:
+        """Returns the indices of the layers not yet among `floats`, those most worth keeping in float first."""
+        flops = {index: self._inference.flops.get(index, 0) for index in self.versions if index not in floats}
         few = dataset.select(dataset.names[:: -(-len(dataset) // _RANKING_INPUTS)])
         trials = itertools.count()
 

@@ -1,13 +1,16 @@
-"""The rewrites that `fix`, `optimize` and `quantize` apply to a model through `Rewritten.then`."""
+"""The rewrites that the commands apply to a model through `Rewritten.then`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from ..config import Config
 from ..formats.widen import widened
 from ..ir.tensor import Shape
 from ..model.checks import check_request
-from ..model.graph import Encoding, Model
-from ..model.rewrite import Rewrite, Rewritten, with_encoding
+from ..model.graph import Encoding, Model, Weights
+from ..model.rewrite import Rewrite, Rewritten, with_encoding, with_weights
 from ..runners.ncnn.masks import Masks, completed, misread
 from .optimizer import Optimized, optimized, repaired
 
@@ -31,6 +34,30 @@ def simplify(shapes: Mapping[str, Shape], kept: Sequence[str]) -> Rewrite:
 def halve_weights(model: Model) -> Rewritten:
     halved = with_encoding(model, Encoding.FP16)
     return Rewritten(halved, Rewritten.unchanged(model).places, ("The weights are stored in fp16.",))
+
+
+def has_half_weights(model: Model) -> bool:
+    return any(block.encoding is Encoding.FP16 for layer in model.layers for block in layer.blocks)
+
+
+def keep_half_weights(original: Model) -> Rewrite:
+    """Stores weights in fp16 again if the `original` does so, wherever that changes no value."""
+
+    def fits(block: Weights) -> bool:
+        values = block.read()
+        with np.errstate(over="ignore"):
+            return bool((values.astype(np.float16) == values).all())
+
+    def rewrite(model: Model) -> Rewritten:
+        changes = {}
+        for layer in model.layers if has_half_weights(original) else ():
+            tagged = {block.name for block in layer.op.blocks() if block.tagged} if layer.op else set()
+            new = (x for x in layer.blocks if x.name in tagged and x.encoding is Encoding.FP32 and x.offset is None)
+            if halved := {x.name: replace(x, encoding=Encoding.FP16) for x in new if fits(x)}:
+                changes[layer.index] = [with_weights(layer, halved)]
+        return Rewritten(*model.rewritten(changes))
+
+    return rewrite
 
 
 def mask(config: Config, masks: Masks) -> Rewrite:

@@ -176,6 +176,11 @@ def unmet(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
     return [verdict for verdict in verdicts(run, limits) if not verdict.met]
 
 
+def unmet_by_rewrite(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
+    """As `unmet`, for a check of our own rules, which seeded weights and any readable input test as well."""
+    return unmet(replace(run, seeded=False, unreadable={}, metrics={} if run.seeded else run.metrics), limits)
+
+
 def accuracy_of(run: Run) -> dict[str, float]:
     """Returns the measured figures that say how far the outputs are from the baseline's."""
     figures = {key: getattr(run, key) for key in _OF_THE_OUTPUTS if key not in METRICS} | run.metrics

@@ -10,6 +10,7 @@ from ..support.units import format_time, marked
 LEAST_SAMPLES = 3
 DRIFT = 0.12
 """The share by which times may differ between two runs by chance, unseen in their samples or their pace."""
+_PAIRED_DRIFT = 0.02  # the same for two models that took turns run by run, whose memory still lies differently
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,14 @@ class Change:
     clear: bool
     emulated: bool = False  # on either side, so it is neither a gain nor a loss
     busy: bool = False  # the same, since other programs disturbed either side
+
+    @property
+    def is_gain(self) -> bool:
+        return self.clear and (self.ratio or 1) < 1
+
+    @property
+    def is_loss(self) -> bool:
+        return self.clear and (self.ratio or 1) > 1
 
     @property
     def text(self) -> str:
@@ -72,9 +81,18 @@ def time_change(before: Sequence[float], after: Sequence[float]) -> Change:
     return Change(ratio, min(len(old), len(new)) >= LEAST_SAMPLES and (_apart(old, new) or _apart(new, old)))
 
 
-def before_and_after(before: Timed, after: Timed) -> str:
-    """Such as "Time: 4.0 ms before, 3.0 ms after (25% less time)"."""
-    change = change_between(before, after)
+def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
+    """For times of which the nth were taken side by side. It is clear if three pairs in four agree, beyond drift."""
+    ratios = sorted(new / old for old, new in zip(before, after, strict=False) if old > 0)
+    if len(ratios) < LEAST_SAMPLES:
+        return Change(None, False)
+    low, middle, high = (_quantile(ratios, share) for share in (0.25, 0.5, 0.75))
+    return Change(middle, (high < 1 or low > 1) and abs(middle - 1) > _PAIRED_DRIFT)
+
+
+def before_and_after(before: Timed, after: Timed, change: Change | None = None) -> str:
+    """Such as "Time: 4.0 ms before, 3.0 ms after (25% less time)". Give the `change` if it is known better."""
+    change = change or change_between(before, after)
     old, new = (format_time(marked(median(side.samples_ms), change.emulated)) for side in (before, after))
     return f"Time: {old} before, {new} after ({change.text})"
 

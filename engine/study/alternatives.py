@@ -71,11 +71,21 @@ def _variants(model: Model, device: Device, config: Config, key: str) -> Iterato
                 yield variant
 
 
+def variants_of(model: Model, config: Config, key: str) -> list[Config]:
+    """Returns `config` with each other value of `key` that its device has, and that can matter to this model."""
+    return list(_variants(model, _device_of(config), config, key))
+
+
+def _device_of(config: Config) -> Device:
+    devices = devices_for(config)
+    return next((device for device in devices if device.index == config.device), devices[0])
+
+
 def why_lacking(config: Config) -> str:
     """Says which of a configuration's values its engine or its device lacks. It is empty if there is none."""
-    devices = devices_for(config)
+    device = _device_of(config)
     try:
-        next((device for device in devices if device.index == config.device), devices[0]).require(config)
+        device.require(config)
     except InputError as error:
         return str(error)
     return config.why_invalid()

@@ -3,10 +3,17 @@
 from dataclasses import replace
 
 from ..improve import rewrites
-from ..improve.checking import check_as_draft, deliver, study_of_original, target_config
+from ..improve.checking import (
+    check_as_draft,
+    deliver,
+    pointing_to_tune,
+    study_of_original,
+    target_config,
+    with_rounding_checked,
+)
 from ..improve.outcome import Outcome
 from ..improve.saving import check_destination
-from ..judge.limits import ROUNDING, limits_of, number_format, unmet
+from ..judge.limits import limits_of
 from ..model.rewrite import Rewritten
 from ..runners.runner import shapes_of
 from ..study.workload import Workload
@@ -31,16 +38,9 @@ def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outco
     with study_of_original(workload, repaired, config) as study:
         outcome = check_as_draft(study, result, config, limits, "optimized", portion(progress, 0.2, 1))
         if not any(limit.is_of_outputs for limit in limits):
-            assert outcome.workload
-            exact = study.baseline.config
-            run = outcome.after if config == exact else study.score(outcome.workload.under(exact))
-            is_quantized = any(layer.op and layer.op.quantizes for layer in result.model.layers)
-            format = number_format([replace(exact, weights="fp16") if request.halve_weights else exact], is_quantized)
-            # This check is of our own rules, which seeded weights and any readable input test as well.
-            run = replace(run, seeded=False, unreadable={}, metrics={} if run.seeded else run.metrics)
-            outcome = replace(outcome, verdicts=(*outcome.verdicts, *unmet(run, limits_of(ROUNDING[format]))))
+            outcome = with_rounding_checked(study, outcome, request.halve_weights)
     if not outcome.reached:
         headline = f"The optimized model misses its limits under {config}."
     else:
         headline = "Optimized:" if result.steps else "No rule applies to this model."
-    return deliver(replace(outcome, headline=headline), workload, request.out)
+    return deliver(pointing_to_tune(replace(outcome, headline=headline)), workload, request.out)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..improve import rewrites
-from ..improve.checking import check_as_draft, deliver, study_of_original, target_config
+from ..improve.checking import check_as_draft, deliver, pointing_to_tune, study_of_original, target_config
 from ..improve.outcome import Outcome
 from ..improve.quantizer.calibration import Recipe
 from ..improve.quantizer.table import layers_by_table, write_table
@@ -12,8 +12,7 @@ from ..improve.saving import check_destination
 from ..improve.search import Choices
 from ..inputs.dataset import Dataset
 from ..judge.limits import limits_of
-from ..model.graph import Encoding
-from ..model.int8 import products_of
+from ..model.int8 import matrix_layers_of, products_of
 from ..model.rewrite import Rewritten
 from ..runners.runner import shapes_of
 from ..study.workload import Workload
@@ -21,8 +20,11 @@ from ..support.errors import InputError
 from ..support.files import check_writable
 from ..support.phrases import counted, listed
 from ..support.progress import Progress, portion
+from ..support.units import format_bytes
 from .requests import Quantize
 
+_MORE_MEMORY, _LEAST_BYTES = 1.05, 1 << 19  # less may be chance
+_TYPES = "Convolution, ConvolutionDepthWise, InnerProduct, Gemm, MultiHeadAttention, SDPA, Embed, LSTM, GRU and RNN"
 _TOO_FEW = "Too few inputs to hold any back, so the errors are those of the calibration's own. Give dozens."
 _ONLY_SCALES = (
     "A table holds only scales. It cannot carry equalised ranges, corrected biases or compensated rounding, "
@@ -39,39 +41,44 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
     check_writable([request.table_out], [*workload.files, table])
     result = Rewritten.unchanged(workload.model).then(rewrites.repair(workload.spec.blobs))
     repaired = workload.repaired_as(result.model)
-    if not products_of(repaired.model):
-        raise InputError(f"{workload.model.path}: it has no float Convolution or InnerProduct to quantize.")
+    if not (products_of(repaired.model) or matrix_layers_of(repaired.model)):
+        raise InputError(f"{workload.model.path}: it has no float layer to quantize. ncnn has int8 for {_TYPES}.")
+    calibrates = table is None and bool(products_of(repaired.model))
     dataset, kept = repaired.dataset, tuple(dict.fromkeys([*repaired.blobs, *repaired.blobs_before_detections]))
     calibrating = held = dataset
-    if table is None or limits:
+    if calibrates or limits:
         _require_real(dataset)
+    if calibrates or (limits and table):
         calibrating, held = dataset.split_for_judging()
     if table is None:  # a table names the layers as they are
         result = result.then(rewrites.simplify(shapes_of(dataset.first.arrays), kept))
-    is_halved = any(block.encoding is Encoding.FP16 for layer in workload.model.layers for block in layer.blocks)
-    quantizer = Quantizer(repaired.with_model(result.model), kept, is_halved)
+    quantizer = Quantizer(repaired.with_model(result.model), kept, rewrites.has_half_weights(workload.model))
     with quantizer.study, study_of_original(workload, repaired, config) as study:
-        if table is None:
+        if calibrates:
             quantizer.steps.append(f"Calibrated on {counted(len(calibrating), 'input')}; {len(held)} were held back.")
+        if table is None:
             quantizer.calibrate(calibrating, portion(progress, 0, 0.4))
         else:
-            quantizer.versions = layers_by_table(result.model, table)
+            quantizer.versions, quantizer.steps = layers_by_table(result.model, table)
         floats: Choices = {}
         if of_outputs := [limit for limit in limits if limit.is_of_outputs]:
-            studies = [study.on(part) for part in (calibrating, held) if part]
+            studies = [study.on(part) for part in dict.fromkeys([calibrating, held]) if part]
             floats = quantizer.choose_floats(of_outputs, studies, config, portion(progress, 0.4, 0.85))
         result = result.then(lambda _: quantizer.rewrite(floats))
-        if table is None and not held:
+        if calibrates and not held:
             study.baseline.unjudged = "no input could be held back from the calibration. Give dozens that differ"
         outcome = check_as_draft(
             study.on(held or calibrating), result, config, limits, "int8", portion(progress, 0.85, 1)
         )
     headline = "Quantized:" if outcome.reached else f"No int8 model was found that keeps the limits under {config}."
-    outcome, warnings = deliver(replace(outcome, headline=headline), workload, request.out), []
-    if table is None and not held:
+    outcome, warnings = deliver(pointing_to_tune(replace(outcome, headline=headline)), workload, request.out), []
+    before, after = outcome.before.peak_bytes, outcome.after.peak_bytes
+    if before and after and after > max(_MORE_MEMORY * before, before + _LEAST_BYTES):
+        warnings.append(f"The peak memory grows, from {format_bytes(before)} to {format_bytes(after)}.")
+    if calibrates and not held:
         warnings.append(_TOO_FEW)
     if outcome.reached and request.table_out:
-        plain = quantizer.versions if table else quantizer.calibration.layers(Recipe(quantizer.recipe.calibrator))
+        plain = quantizer.versions if table else quantizer.layers(Recipe(quantizer.recipe.calibrator))
         write_table(
             request.table_out, [in_int8 for index, (_, in_int8) in sorted(plain.items()) if index not in floats]
         )

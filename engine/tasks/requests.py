@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_FIX_CONFIG = "vulkan,precision=fp16a"
 DEFAULT_BUDGET_S = 60.0
+DEFAULT_TUNING_S = 120.0
 
 Interim = Callable[[int, Run], object]
 """A callback for unfinished results. It takes a run's index in the report, and the run so far."""
@@ -128,6 +129,21 @@ class Quantize(Request):
         from .quantize import quantize
 
         return quantize(self, opened(self.subject, progress), progress)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tune(Request):
+    """Makes the fastest model that it can find. Without a limit on the outputs, that computes the same."""
+
+    config: Config | None = None  # it measures in the nearest configuration of real ncnn; None: on this CPU
+    budget_s: float = DEFAULT_TUNING_S
+    smaller: bool = False  # it may advise a smaller input
+    out: str | None = None
+
+    def __call__(self, progress: Progress = silent) -> Outcome:
+        from .tune import tune
+
+        return tune(self, opened(self.subject, progress), progress)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         quantize,
         read_image,
         sweep,
+        tune,
     )
     from .engine.support.errors import EngineError, Error, InputError, ModelError
 
@@ -40,6 +41,7 @@ __all__ = [
     "quantize",
     "read_image",
     "sweep",
+    "tune",
 ]
 
 

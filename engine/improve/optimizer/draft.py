@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 
 from ...config import Mask
@@ -9,7 +10,7 @@ from ...model.graph import Layer, Model
 from ...model.rewrite import new_layer
 from .extents import Extents
 
-_WIDENING = Mask.FP16_STORAGE | Mask.BF16 | Mask.VULKAN
+WIDENING = Mask.FP16_STORAGE | Mask.BF16 | Mask.VULKAN
 
 
 def kept_layers(model: Model, outputs: Collection[str]) -> list[Layer]:
@@ -44,7 +45,7 @@ class Draft:
         self._names = {*model.producers, *(layer.name for layer in model.layers)}
         self._suffixes: Counter[str] = Counter()
         layers = kept_layers(model, outputs)
-        self._put([], layers)
+        self.put([], layers)
         splits = [layer for layer in layers if _is_split(layer)]
         missing = sum(len(set(readers)) > 1 for readers in self._readers.values())
         self._split_count = len(splits) + missing
@@ -66,7 +67,16 @@ class Draft:
             for blob in split.outputs
             if blob in self._kept
         ]
-        self._put([split], aliases)
+        self.put([split], aliases)
+
+    def copy(self) -> "Draft":
+        """Returns a draft with the same layers, which can be changed without changing this one."""
+        other = copy(self)
+        other._places = {index: list(place) for index, place in self._places.items()}
+        other._readers = defaultdict(list, {blob: list(readers) for blob, readers in self._readers.items()})
+        other._producers, other._splits = dict(self._producers), dict(self._splits)
+        other._names, other._suffixes, other._changes = set(self._names), self._suffixes.copy(), self._changes.copy()
+        return other
 
     def layers(self) -> Iterator[Layer]:
         """Yields the layers in order. The draft may be changed meanwhile."""
@@ -116,28 +126,28 @@ class Draft:
     def swap(self, old: Sequence[Layer], new: Sequence[Layer]) -> bool:
         """Replaces the `old` layers with the `new`. If that would lose a mask, it changes nothing and returns False."""
         masks = [layer.mask for layer in old if layer.type != "MemoryData"]
-        if any(mask & ~layer.mask for mask in masks for layer in new) or self._guards_a_mask(old):
+        if any(mask & ~layer.mask for mask in masks for layer in new) or self.guards_a_mask(old):
             return False
-        self._put(old, new)
+        self.put(old, new)
         return True
 
     def bypass(self, layer: Layer) -> bool:
         """Removes a layer that only hands on its input. Returns False if that would lose a mask or an output's name."""
         source, blob = layer.inputs[0], layer.outputs[0]
-        if layer.mask or self._guards_a_mask([layer]) or (blob in self._kept and not self.is_private(source, [layer])):
+        if layer.mask or self.guards_a_mask([layer]) or (blob in self._kept and not self.is_private(source, [layer])):
             return False
-        self._put([layer], [])
+        self.put([layer], [])
         if blob in self._kept:
             maker = self._producers[source]
-            self._put([maker], [replace(maker, outputs=tuple(blob if x == source else x for x in maker.outputs))])
+            self.put([maker], [replace(maker, outputs=tuple(blob if x == source else x for x in maker.outputs))])
         else:
             self._rename(blob, source)
         return True
 
-    def _guards_a_mask(self, layers: Sequence[Layer]) -> bool:
+    def guards_a_mask(self, layers: Sequence[Layer]) -> bool:
         """Whether one of `layers` feeds a masked layer, which may depend on it for fp32 blobs."""
         return any(
-            reader.mask & _WIDENING & ~layer.mask
+            reader.mask & WIDENING & ~layer.mask
             for layer in layers
             for blob in layer.outputs
             for reader in self._readers[blob]
@@ -146,11 +156,12 @@ class Draft:
     def _rename(self, old: str, new: str) -> None:
         """Makes the readers of `old` read `new`."""
         for reader in list(dict.fromkeys(self._readers[old])):
-            self._put([reader], [replace(reader, inputs=tuple(new if x == old else x for x in reader.inputs))])
+            self.put([reader], [replace(reader, inputs=tuple(new if x == old else x for x in reader.inputs))])
         if old in self._splits:
             self._splits.setdefault(new, self._splits.pop(old))
 
-    def _put(self, old: Sequence[Layer], new: Sequence[Layer]) -> None:
+    def put(self, old: Sequence[Layer], new: Sequence[Layer]) -> None:
+        """Replaces the `old` layers with the `new`, whatever their masks."""
         spots = {}
         for layer in old:
             spots[layer.index] = self._places[layer.index].index(layer)
@@ -168,7 +179,7 @@ class Draft:
         for layer in reversed(list(self.layers())):
             is_read = any(self._readers[blob] or blob in self._outputs for blob in layer.outputs)
             if layer.outputs and layer.type != "Input" and not is_read:
-                self._put([layer], [])
+                self.put([layer], [])
                 if not _is_split(layer):  # those are counted at the end
                     self._changes["A layer that nothing reads any more was dropped"] += 1
 

@@ -1,1 +1,1 @@
-"""Turns a model's convolutions and inner products into int8, in ncnn's static scheme."""
+"""Turns a model's layers into int8, in ncnn's schemes."""

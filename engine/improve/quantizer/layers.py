@@ -30,7 +30,8 @@ def weight_scales(layer: Layer) -> Array:
     assert isinstance(op, Linear)
     count = op.group if isinstance(op, ConvolutionDepthWise) else op.num_output
     largest = np.abs(op.read("weight")).reshape(count, -1).max(1)
-    floor = max(2 * float(np.median(largest)) / WILD_RATIO, 1e-12)  # or a channel of zeros would get a wild scale
+    usual = float(np.median(largest[largest > 0])) if largest.any() else 0
+    floor = max(2 * usual / WILD_RATIO, 1e-12)  # or a channel of zeros would get a wild scale
     return np.asarray(weight_limit(layer) / np.maximum(largest, floor), np.float32)
 
 

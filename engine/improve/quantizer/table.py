@@ -1,7 +1,7 @@
 """Reads and writes ncnn2table's files: `NAME_param_0 s0 s1 …` scales a layer's weights, and `NAME s` its input."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,17 @@ from ...formats.content import read_head, reading
 from ...formats.text import encoding_of
 from ...ir.tensor import Array
 from ...model.graph import Layer, Model
-from ...model.int8 import SANE_INPUT_SCALES, WILD_RATIO, products_of
+from ...model.int8 import SANE_INPUT_SCALES, WILD_RATIO, matrix_layers_of, products_of
+from ...ops.fused import Linear
 from ...ops.numeric import INT8_LIMIT, to_int8
 from ...support.errors import InputError
 from ...support.files import StrPath, write_text
-from ...support.phrases import counted, did_you_mean
+from ...support.phrases import counted, did_you_mean, listed
 from .layers import in_int8, weight_scales
+from .matrices import matrices_in_int8, scale_counts
 
 _WEIGHTS = re.compile(r"(.+)_param_(\d)")
+_WITHOUT_LINES = "Gemm", "SDPA"  # ncnn2int8 quantizes them whatever the table says
 
 
 @dataclass(frozen=True)
@@ -69,36 +72,63 @@ def read_table(path: StrPath) -> list[Row]:
 
 
 def write_table(path: StrPath, layers: Iterable[Layer]) -> None:
-    ops = [(layer.name, layer.op) for layer in layers if layer.op]
-    rows = [(f"{name}_param_0", op.read("weight_scale")) for name, op in ops]
-    rows += [(name, op.read("input_scale")) for name, op in ops]
+    of_weights, of_inputs = list[tuple[str, Array]](), list[tuple[str, Array]]()
+    for layer in layers:
+        if isinstance(op := layer.op, Linear):
+            of_weights.append((f"{layer.name}_param_0", op.read("weight_scale")))
+            of_inputs.append((layer.name, op.read("input_scale")))
+        elif op and layer.type not in _WITHOUT_LINES:
+            matrices = enumerate(scale_counts(layer))
+            of_weights += [(f"{layer.name}_param_{n}", op.read(f"{name}_scale").ravel()) for n, name in matrices]
+    rows = *of_weights, *of_inputs
     write_text(path, "".join(f"{name} {' '.join(f'{scale:.8g}' for scale in scales)}\n" for name, scales in rows))
 
 
-def layers_by_table(model: Model, path: StrPath) -> dict[int, tuple[Layer, Layer]]:
-    """Returns each layer that the table gives weight and input scales for, in float and in int8, by index."""
-    products = products_of(model)
-    by_name = {model.layers[index].name: model.layers[index] for index in products}
+def layers_by_table(model: Model, path: StrPath) -> tuple[dict[int, tuple[Layer, Layer]], list[str]]:
+    """Returns each layer that the table has all lines for, in float and in int8, and sentences on what is left out."""
     rows, names = {(row.layer, row.block): row for row in read_table(path)}, {layer.name for layer in model.layers}
-    choices = {}
-    for (name, block), row in rows.items():
-        if name not in names:
-            raise InputError(f'{path}:{row.line}: {model.path.name} has no layer "{name}".{did_you_mean(name, names)}')
-        if block != 0 or name not in by_name or (of_input := rows.get((name, None))) is None:
+    for row in rows.values():
+        if row.layer not in names:
+            fault = f'{model.path.name} has no layer "{row.layer}".{did_you_mean(row.layer, names)}'
+            raise InputError(f"{path}:{row.line}: {fault}")
+    choices, lacking, used = {}, [], set[int]()
+    for layer in [*(model.layers[index] for index in products_of(model)), *matrix_layers_of(model)]:
+        counts = _scale_counts(layer)
+        if not all((layer.name, block) in rows for block in counts):
+            lacking.append(layer.name)
             continue
-        layer = by_name[name]
-        op, wanted = products[layer.index], weight_scales(layer).size
-        if row.scales.size != wanted:
-            raise InputError(f"{path}:{row.line}: {layer} takes {counted(wanted, 'scale')}, not {row.scales.size}.")
-        if not 0 < of_input.scales[0] < np.inf:
-            raise InputError(f"{path}:{of_input.line}: {layer} cannot have the input scale {of_input.scales[0]}.")
-        scales = np.nan_to_num(row.scales, nan=0, posinf=0)  # a channel of zeros
-        kernel = to_int8(op.read("weight").reshape(wanted, -1) * scales[:, None])
-        bias = op.read("bias") if op.bias_term else np.zeros(op.num_output)
-        choices[layer.index] = layer, in_int8(layer, kernel, scales, float(of_input.scales[0]), bias)
+        own = [rows[layer.name, block] for block in counts]
+        for row, wanted in zip(own, counts.values(), strict=True):
+            if row.block is not None and row.scales.size != wanted:
+                raise InputError(f"{path}:{row.line}: {layer} takes {counted(wanted, 'scale')}, not {row.scales.size}.")
+        choices[layer.index] = layer, _quantized(layer, own, path)
+        used.update(row.line for row in own)
     if not choices:
         raise InputError(f"{path}: no layer of {model.path.name} has both its lines, NAME_param_0 and NAME.")
-    return choices
+    unused = [f"{row.line} ({row.layer})" for row in rows.values() if row.line not in used]
+    notes = [f"Left in float, since the table lacks a line: {listed(lacking, len(lacking))}."] if lacking else []
+    if unused:
+        notes.append(f"These lines of the table were not used: {', '.join(unused)}.")
+    return choices, notes
+
+
+def _scale_counts(layer: Layer) -> dict[int | None, int]:
+    """Returns how many scales a layer needs in each of its lines, by their `block`."""
+    if isinstance(layer.op, Linear):
+        return {0: weight_scales(layer).size, None: 1}
+    return {} if layer.type in _WITHOUT_LINES else dict(enumerate(scale_counts(layer).values()))
+
+
+def _quantized(layer: Layer, rows: Sequence[Row], path: StrPath) -> Layer:
+    """Returns the layer in int8, with the scales of its lines."""
+    op, scales = layer.op, [np.nan_to_num(row.scales, nan=0, posinf=0) for row in rows]  # a channel of zeros
+    if not isinstance(op, Linear):
+        return matrices_in_int8(layer, dict(zip(scale_counts(layer), scales, strict=False)))
+    if not 0 < (input_scale := float(rows[1].scales[0])) < np.inf:
+        raise InputError(f"{path}:{rows[1].line}: {layer} cannot have the input scale {input_scale}.")
+    kernel = to_int8(op.read("weight").reshape(scales[0].size, -1) * scales[0][:, None])
+    bias = op.read("bias") if op.bias_term else np.zeros(op.num_output)
+    return in_int8(layer, kernel, scales[0], input_scale, bias)
 
 
 def explained(path: StrPath) -> tuple[list[tuple[object, ...]], list[str]]:

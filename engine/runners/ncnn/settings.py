@@ -59,3 +59,9 @@ def ncnn_settings(config: str, language: Literal["c++", "python"], device: str =
     if lacking := [f"{key}={settings[key]}" for key in lacking if key in settings]:
         lines.append(f"{comment} Not carried over, since ncnn chooses for itself: {', '.join(lacking)}.")
     return "\n".join(lines) + "\n"
+
+
+def changed_settings(old: Config, new: Config) -> list[str]:
+    """Returns the lines of C++ that an app needs for `new`, and did not for `old`."""
+    before, after = (ncnn_settings(str(config), "c++").splitlines()[1:] for config in (old, new))
+    return [line for line in after if line not in before]
