@@ -32,8 +32,12 @@ JOBS = (
 )
 GUIDES = [f"docs/{job}.md" for job in JOBS.split()]
 TRANSLATED = {"README.zh-CN.md": "README.md", "docs/cure-fp16.zh-CN.md": "docs/cure-fp16.md"}
-# The first keeps the test short, and the second keeps the machine's load out of it.
-EASED = {"layerscope sweep": "layerscope sweep --budget 1", "--max-slowdown 1.2": "--max-slowdown 1000000"}
+# The budgets keep the test short, and the ratio keeps the machine's load out of it.
+EASED = {
+    "layerscope tune": "layerscope tune --budget 1",
+    "layerscope sweep": "layerscope sweep --budget 1",
+    "--max-slowdown 1.2": "--max-slowdown 1000000",
+}
 
 
 def text(page):

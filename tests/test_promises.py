@@ -32,6 +32,8 @@ FUNCTIONS = {
     "read_image": "path, shape, mean=(), norm=(), bgr=False, fit='stretch'",
     "sweep": f"model, inputs=None, configs=(), *, {JUDGED}, shapes=None, budget_s=60.0, {GUESSED}, "
     "max_error=None, require=(), sizes=(), smaller=False",
+    "tune": "model, inputs=None, config=None, *, max_error=None, require=(), smaller=False, budget_s=120.0, "
+    f"blobs=None, shapes=None, {GUESSED}",
 }
 METHODS = {
     "CustomLayer": "params",

@@ -1,17 +1,19 @@
 """Improve: each way ends with a run of the changed model beside one of the old, and the offer to save it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from ...engine.config import Config, names_a_file
 from ...engine.improve.outcome import Outcome
-from ...engine.runners.ncnn.options import target
+from ...engine.judge.limits import Limit
+from ...engine.results.run import ModelInfo
+from ...engine.runners.ncnn.options import counterpart, target
 from ...engine.support.errors import Error
 from ...engine.support.phrases import counted, listed
 from ...engine.support.process import Cancelled
 from ...engine.support.units import format_error
-from ...engine.tasks.requests import Fix, Optimize, Profile, Quantize
+from ...engine.tasks.requests import Fix, Optimize, Profile, Quantize, Tune
 from . import tasks
 from .choices import why_not_value
 from .session import Notice, Session
@@ -51,14 +53,30 @@ def target_config(session: Session) -> Config | None:
     return session.config if session.config.traits.is_ncnn or session.config.precision != "fp32" else None
 
 
-def optimize(session: Session, halve_weights: bool = False) -> None:
-    if session.spec:
-        improve(
-            session, "Optimizing", Optimize(session.spec, config=target_config(session), halve_weights=halve_weights)
-        )
+def tune(session: Session, required: Sequence[Limit], smaller: bool, budget_s: float) -> None:
+    """Switches the toolbar to real ncnn, since a gain there may be none in our engines, and tunes for that."""
+    session.choose(counterpart(session.config))
+    if spec := session.spec:
+        request = Tune(spec, config=session.config, required=required, smaller=smaller, budget_s=budget_s)
+        improve(session, "Making it faster", request)
 
 
-def improve(session: Session, title: str, request: Optimize | Quantize) -> None:
+def optimize(session: Session, halve_weights: bool = False, required: Sequence[Limit] = ()) -> None:
+    if spec := session.spec:
+        request = Optimize(spec, config=target_config(session), halve_weights=halve_weights, required=required)
+        improve(session, "Optimizing", request)
+
+
+def quantize(session: Session, required: Sequence[Limit] = ()) -> None:
+    if spec := session.spec:
+        improve(session, "Quantizing", Quantize(spec, config=target_config(session), required=required))
+
+
+def needs_calibration(model: ModelInfo) -> bool:
+    return any(layer.type in ("Convolution", "ConvolutionDepthWise", "InnerProduct") for layer in model.layers)
+
+
+def improve(session: Session, title: str, request: Tune | Optimize | Quantize) -> None:
     """Runs the model as it is, changes it, and runs the result beside it."""
     state, spec, config = session.state, session.spec, session.config
     if not (spec and state.model) or state.main_lane.is_running(type(request)):
@@ -69,7 +87,13 @@ def improve(session: Session, title: str, request: Optimize | Quantize) -> None:
     def improved(outcome: Outcome) -> None:
         if outcome.reached:
             text = " ".join([outcome.headline.replace(":", "."), *outcome.figures()[:2]])
-            _try_change(session, outcome, config, earlier or outcome.original, text)
+            advised = config
+            if isinstance(request, Tune):
+                advised = Config.parse(outcome.after.config)
+                session.choose(advised)
+                if outcome.advice and not outcome.is_no_faster:
+                    text += " Details has the settings that your app needs."
+            _try_change(session, outcome, advised, earlier or outcome.original, text)
         else:
             _post_verdict(session, outcome)
 

@@ -43,7 +43,7 @@ class Session(QObject):
 
     config_changed = Signal()
     input_needed = Signal()
-    quantize_wanted = Signal()
+    remedy_wanted = Signal(object)  # a `Remedy` that has a dialog
     improved = Signal(object)  # a `Notice` of what was done to the model that is now shown, and is yet to be saved
     posted = Signal(object)  # a `Notice`
     withdrawn = Signal(str)  # a notice's topic

@@ -83,7 +83,8 @@ class Findings(View):
         self.session = session
         self._remedies: dict[Remedy, tuple[str, Callable[[], object]]] = {
             Remedy.OPTIMIZE: ("Optimize", partial(improving.optimize, session)),
-            Remedy.QUANTIZE: ("Quantize…", session.quantize_wanted.emit),
+            Remedy.TUNE: ("Make It Faster…", partial(session.remedy_wanted.emit, Remedy.TUNE)),
+            Remedy.QUANTIZE: ("Quantize…", partial(session.remedy_wanted.emit, Remedy.QUANTIZE)),  # in saved reports
             Remedy.PLUGIN: ("Add a plugin…", add_plugin),
         }
         self.cards: list[ClickableFrame] = []

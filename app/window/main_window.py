@@ -26,9 +26,9 @@ from ..widgets.guard import guarded
 from ..widgets.theme import theme
 from . import style
 from .documents import Documents
+from .improve_dialog import ImproveDialog
 from .menus import Menus
 from .notices import Notices
-from .quantize_dialog import QuantizeDialog
 from .toolbar import Toolbar
 from .workbench import Workbench
 
@@ -117,7 +117,7 @@ class MainWindow(QMainWindow):
         session.posted.connect(self._post)
         session.withdrawn.connect(self.notices.withdraw)
         session.input_needed.connect(self.documents.choose_input)
-        session.quantize_wanted.connect(lambda: QuantizeDialog(session, self).open())
+        session.remedy_wanted.connect(lambda remedy: ImproveDialog(session, remedy, self).open())
         self.notices.changed.connect(self._note_banner)
         session.improved.connect(self._show_change)
         state.model_changed.connect(self._show_model)

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QMainWindow, QMenu, QM
 
 from ...engine.runners.ncnn.settings import ncnn_program
 from ...engine.samples import SAMPLES
-from ...engine.support.errors import InputError
+from ...engine.support.errors import InputError, Remedy
 from ..session import improving
 from ..session.session import Notice, Session
 from ..widgets.controls import literal
@@ -127,10 +127,12 @@ class Menus(QObject):
 
     def _improve(self, menu: QMenu) -> None:
         self.improve, session = menu, self.session
+        ask = session.remedy_wanted.emit
+        self._add(menu, "&Make It Faster…", partial(ask, Remedy.TUNE), "", self._has_files)
         self._add(menu, "&Fix fp16", partial(improving.fix_fp16, session), "F6", self._has_files)
-        self._add(menu, "&Optimize", partial(improving.optimize, session), "", self._has_files)
-        self._add(menu, "Optimize with fp16 &Weights", partial(improving.optimize, session, True), "", self._has_files)
-        self._add(menu, "&Quantize…", session.quantize_wanted.emit, "", self._has_files)
+        menu.addSeparator()
+        self._add(menu, "&Optimize…", partial(ask, Remedy.OPTIMIZE), "", self._has_files)
+        self._add(menu, "&Quantize…", partial(ask, Remedy.QUANTIZE), "", self._has_files)
         menu.addSeparator()
         menu.addAction(self.entries["Save Model"])
 

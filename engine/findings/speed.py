@@ -71,7 +71,7 @@ def _conversions(evidence: Evidence) -> Finding | None:
         f"Changes of packing or precision take {cost_of(steps)}, in {counted(len(steps), 'step')}. "
         f"The costliest serves {named(step)} ({step.note})."
     )
-    return Finding("conversion", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps))
+    return Finding("conversion", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps), remedy=Remedy.TUNE)
 
 
 def _unpacked(evidence: Evidence) -> Finding | None:
@@ -92,7 +92,7 @@ def _unpacked(evidence: Evidence) -> Finding | None:
     text = f"{named(step)} has {count} channels, which ncnn cannot pack by {_PACK}{more}."
     text += "" if untimed else f" Such layers take {cost_of(steps)}."
     text += f" With {count + -count % 8} channels, it would pack on every phone."
-    return Finding("packing", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps))
+    return Finding("packing", by_cost(steps), text, step.layer_index, saves_ms=_time_of(steps), remedy=Remedy.TUNE)
 
 
 def _feeds_weights(model: Model, layer: Layer) -> bool:
@@ -117,15 +117,15 @@ def _mergeable(evidence: Evidence) -> Finding | None:
     elif step.time_ms is not None and evidence.config.fuse == "off":
         return None
     importance = by_cost(steps) if step.time_ms else Importance.ORDINARY
-    return Finding("merge", importance, text, step.layer_index, saves_ms=_time_of(steps), remedy=Remedy.OPTIMIZE)
+    return Finding("merge", importance, text, step.layer_index, saves_ms=_time_of(steps), remedy=Remedy.TUNE)
 
 
 def _in_float(evidence: Evidence) -> Finding | None:
-    """It names no saving, since only `quantize` can measure one."""
+    """It names no saving, since only `tune` can measure one."""
     steps = [evidence.layers[index] for index in products_of(evidence.model) if index in evidence.layers]
     if evidence.config.on_gpu or evidence.run.info.flops < _WORTH_INT8 or share_of(steps) < 0.5:
         return None
     if any(step.precision == "int8" for step in evidence.layers.values()):
         return None
-    text = f"Layers that could be in int8 take {cost_of(steps)}. Quantizing measures whether that is faster here."
-    return Finding("float", Importance.ORDINARY, text, _costliest(steps).layer_index, remedy=Remedy.QUANTIZE)
+    text = f"Layers that could be in int8 take {cost_of(steps)}. With a limit, tuning finds those that gain by it."
+    return Finding("float", Importance.ORDINARY, text, _costliest(steps).layer_index, remedy=Remedy.TUNE)

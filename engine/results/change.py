@@ -86,7 +86,7 @@ def paired_change(before: Sequence[float], after: Sequence[float]) -> Change:
     ratios = sorted(new / old for old, new in zip(before, after, strict=False) if old > 0)
     if len(ratios) < LEAST_SAMPLES:
         return Change(None, False)
-    low, middle, high = (_quantile(ratios, share) for share in (0.25, 0.5, 0.75))
+    low, middle, high = (quantile(ratios, share) for share in (0.25, 0.5, 0.75))
     return Change(middle, (high < 1 or low > 1) and abs(middle - 1) > _PAIRED_DRIFT)
 
 

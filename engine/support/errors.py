@@ -13,6 +13,7 @@ class Severity(StrEnum):
 class Remedy(StrEnum):
     """What the window can offer for a problem or a finding."""
 
+    TUNE = "tune"
     OPTIMIZE = "optimize"
     QUANTIZE = "quantize"
     PLUGIN = "plugin"

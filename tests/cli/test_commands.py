@@ -34,6 +34,7 @@ PROMISED_FLAGS = {
     "--csv --matrix --json --trace --html --against --max-slowdown --require --pictures",
     "sweep": f"{SPEC_FLAGS} -c --config --baseline --max-error --budget --smaller --csv --matrix --require",
     "fix": f"{SPEC_FLAGS} -c --config --baseline --max-error --out --require",
+    "tune": f"{SPEC_FLAGS} -c --config --max-error --out --require --smaller --budget",
     "optimize": f"{SPEC_FLAGS} -c --config --max-error --out --weights-as",
     "quantize": f"{SPEC_FLAGS} -c --config --max-error --out --require --table --write-table",
     "case": f"{SPEC_FLAGS} -c --config --baseline --layer --to --out",

@@ -263,7 +263,7 @@ def test_speed_findings_are_ranked_by_their_saving_and_name_their_remedy(tmp_pat
         times = {"odd": odd, "relu": relu, "last": 50}
         run = with_times(case, measured, lambda step, t=times: t.get(step.layer, 0) * (step.kind is Kind.LAYER))
         assert [(x.topic, x.saves_ms) for x in run.findings if x.saves_ms] == list(zip(order, (30, 20), strict=True))
-        assert {x.topic: x.remedy for x in run.findings if x.remedy} == {"merge": "optimize", "float": "quantize"}
+        assert {x.topic: x.remedy for x in run.findings if x.remedy} == dict.fromkeys([*order, "float"], "tune")
 
 
 def test_a_softmax_holds_scores_at_any_width(tmp_path):

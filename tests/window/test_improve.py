@@ -7,10 +7,11 @@ from pathlib import Path
 import asking
 import numpy as np
 import pytest
+from troubled import need
 
 import layerscope
 from layerscope.app.session.opening import open_model
-from layerscope.app.window.quantize_dialog import QuantizeDialog
+from layerscope.app.window.improve_dialog import ImproveDialog
 from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.improve import saving
@@ -22,17 +23,15 @@ def trained(desk, name="trained.param"):
     return write_model(layerscope.load(desk.write()), desk.folder / name)
 
 
-def test_a_finding_leads_to_an_optimized_model_that_is_marked_and_saved_with_its_weights(desk):
+def test_an_optimized_model_is_marked_and_saved_with_its_weights(desk):
     graph, weights = trained(desk)
     weights = weights.rename(desk.folder / "other.bin")
     weights.write_bytes(weights.read_bytes() + bytes(4))  # so that the new weights differ from these
     open_model(desk.session, Spec(str(graph), str(weights)))
     desk.settle()
-    desk.session.choose(Config.parse("cpu,fuse=on"))  # unfused, the finding needs the ReLU to take 1% of the time
     before = desk.run()
-    assert Remedy.OPTIMIZE in [finding.remedy for finding in before.findings]
-    desk.click(desk.bench.findings.ordinary_line)
-    desk.click("Optimize")
+    desk.menu("Optimize")
+    desk.click("Optimize", desk.window.findChild(ImproveDialog))
     after = desk.state.current.run
     assert desk.state.comparison.compared.run.info == before.info
     assert (len(after.info.layers), after.output_error < 1e-5) == (4, True)
@@ -59,7 +58,7 @@ def test_quantizing_needs_inputs_and_is_measured_against_the_original(desk, reac
     graph, _ = trained(desk)
     desk.open(graph)
     desk.menu("Quantize")
-    dialog = desk.window.findChild(QuantizeDialog)
+    dialog = desk.window.findChild(ImproveDialog)
     assert not dialog.start_button.isEnabled()
     (folder := desk.folder / "set").mkdir()
     for number, values in enumerate(np.random.default_rng(0).normal(size=(8, 3, 12, 12))):
@@ -86,11 +85,32 @@ def test_quantizing_needs_inputs_and_is_measured_against_the_original(desk, reac
     assert table.grid.columnWidth(table.table.keys.index("type")) == table._widths["type"]
 
 
+def test_a_finding_leads_to_a_model_that_is_tuned_and_compared_in_ncnn(desk):
+    need("ncnn")
+    desk.open(trained(desk)[0])
+    assert desk.window.menus.improve.actions()[0].text() == "&Make It Faster…"
+    desk.session.choose(Config.parse("cpu,fuse=on,threads=1"))  # unfused, the finding needs the ReLU to take 1%
+    assert Remedy.TUNE in [finding.remedy for finding in desk.run().findings]
+    desk.click(desk.bench.findings.ordinary_line)
+    desk.click("Make It Faster…")
+    dialog = desk.window.findChild(ImproveDialog)
+    assert not dialog.smaller.isEnabled()
+    dialog.budget.setValue(1)
+    desk.click("Make It Faster", dialog)
+    after, before = desk.state.current.run, desk.state.comparison.compared.run
+    assert before.config == after.config == "ncnn,threads=1"
+    assert after.output_error < 1e-4
+    assert "Time:" in desk.notice("masks")
+    desk.menu("Save Model", desk.folder / "fast.param")
+    assert len(layerscope.load(desk.folder / "fast.param").layers) == len(after.info.layers)
+
+
 def test_improving_can_be_cancelled(desk):
     desk.open()
     desk.run()
     runs = desk.state.runs
-    desk.menu("Optimize", wait=False)
+    desk.menu("Optimize")
+    desk.window.findChild(ImproveDialog).accept()
     assert desk.window.activity.text() == "Optimizing…"
     desk.click("Cancel")
     assert (desk.state.runs, desk.state.spec.origin, desk.notice("error")) == (runs, None, None)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...ir.tensor import Array, Constant
 from ...model.graph import Layer
-from ...model.rewrite import NewWeights, new_layer
+from ...model.rewrite import NewWeights, new_layer, with_settings
 from ...ops import OPS
 from ...ops.filters import Filter
 from ...ops.fused import Linear
@@ -121,6 +121,6 @@ class Replacement:
     def finished(self, outputs: Sequence[str] = ()) -> list[Layer]:
         """Returns the layers. The last gives `outputs`, by default the old ones, and the chief one has the old name."""
         *layers, last = self._layers
-        layers.append(replace(last, outputs=tuple(outputs or self._layer.outputs)))
+        layers.append(with_settings(replace(last, outputs=tuple(outputs or self._layer.outputs))))
         chief = next((layer for layer in layers if layer.blocks), layers[-1])
         return [replace(layer, name=self._layer.name) if layer is chief else layer for layer in layers]
