@@ -95,7 +95,7 @@ class ImproveDialog(QDialog):
         box.addItem(way.no_limit, "")
         task = current.run.task if current else ""
         for key, metric in METRICS.items():
-            if task in ("", metric.task):
+            if task in ("", metric.task) or (current and key in current.run.metrics):
                 box.addItem(f"{_PLAIN_LABELS.get(key, metric.label)}, at least", key)
         box.addItem(_ERROR_LABELS[way.error_key], way.error_key)
         return box

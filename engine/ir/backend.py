@@ -182,6 +182,10 @@ class Backend(ABC, Generic[K]):
         """Whether it takes the `Attention` primitive. Otherwise attention is two products and a softmax."""
         return False
 
+    def gains_from(self, merged: Primitive, config: Config) -> bool:
+        """Whether this engine can run a primitive of `merged.py`, and expects that to be faster than its parts."""
+        return False
+
     @abstractmethod
     def choose(self, primitive: Primitive, offered: Sequence[Layout | None], config: Config) -> K:
         """The kernel to use, given the layouts that the inputs have now; a constant (None) can have any.

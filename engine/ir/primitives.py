@@ -147,6 +147,12 @@ class Convolution(Weighted):
     pad: Pair = (0, 0)
     pad_value: float = 0.0
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each output cell reads only the input cell at its own place."""
+        window = (self.weights.shape[2:], self.stride, self.pad)
+        return window == ((1, 1), (1, 1), (0, 0)) and self.x.shape[1:] == self.y.shape[1:]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Deconvolution(Weighted):

@@ -1,7 +1,7 @@
 """`fuse=on`: merges a primitive with the one that feeds it, where nothing else needs the value between them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..ir.primitives import (
     Convolution,
     Dense,
     Elementwise,
+    Epilogue,
     Function,
     Operation,
     Pad,
@@ -26,61 +27,95 @@ from .lowering import Node
 
 _GATED = {Unary.SIGMOID: Unary.SWISH, Unary.HARD_SIGMOID: Unary.HARD_SWISH}
 
+Prepend = Callable[[Primitive, Primitive], Primitive | None]
+"""A rule that gives the later of two primitives the work of the earlier."""
+Append = Callable[[Primitive, Elementwise], Primitive | None]
+"""A rule that gives the earlier of two primitives the work of the later."""
+
 
 def fuse(nodes: Sequence[Node], wanted: Iterable[Tensor]) -> None:
     """Changes the nodes' primitives, and notes on each where its work went."""
-    fusion = _Fusion(nodes, wanted)
-    for node in nodes:
-        for primitive in list(node.primitives):
-            fusion.visit(node, primitive)
+    fusion = Fusion(nodes, wanted)
+    fusion.merge_plain()
     fusion.annotate()
 
 
-class _Fusion:
-    def __init__(self, nodes: Sequence[Node], wanted: Iterable[Tensor]) -> None:
-        self._readers = Counter([*wanted, *(x for node in nodes for x in node.reads)])
+class Fusion:
+    """Applies rules to the nodes. `is_welcome` says whether a node's engine wants a primitive that not all have."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        wanted: Iterable[Tensor],
+        is_welcome: Callable[[Node, Primitive], bool] = lambda node, merged: False,
+    ) -> None:
+        self.readers = Counter([*wanted, *(x for node in nodes for x in node.reads)])
+        self.is_welcome = is_welcome
+        self._nodes = nodes
         self._positions = {y: (node.layer.index, 0) for node in nodes for y in node.outputs if node.evaluated}
         self._writers: dict[Tensor, tuple[Node, Primitive]] = {}
+        self._bypassed: dict[Tensor, Tensor] = {}
         self._merged: dict[Node, Node] = {}
 
-    def visit(self, node: Node, primitive: Primitive) -> None:
-        primitive = self._absorb_earlier(node, primitive)
-        self._record(node, primitive)
-        if isinstance(primitive, Attention):
-            self._drop_unread_caches(node)
-        if not isinstance(primitive, Elementwise):
-            return
-        # Of a sum's two terms, only the later one's kernel can read the other.
-        x = max(primitive.inputs, key=lambda tensor: self._positions.get(tensor, (-1, 0)))
-        if x.shape == primitive.y.shape and (writer := self._sole_writer(x, node)):
-            host, earlier = writer
-            if merged := _append(earlier, primitive):
-                host.primitives[host.primitives.index(earlier)] = merged
-                self._remove(node, primitive, into=host)
-                self._record(host, merged)
+    def merge_plain(self) -> None:
+        """Applies the rules whose results every engine can run."""
+        self.merge(_prepend, _append, asking=False)
+
+    def merge(self, prepend: Prepend, append: Append, asking: bool) -> None:
+        """Goes once through the primitives. With `asking`, a rule's result is taken only where it is welcome."""
+        for node in self._nodes:
+            for original in list(node.primitives):
+                primitive = self._absorb_earlier(node, original, prepend, asking)
+                self._record(node, primitive)
+                if isinstance(primitive, Elementwise):
+                    self._join_earlier(node, primitive, append, asking)
+                elif isinstance(primitive, Attention):
+                    self._drop_unread_caches(node)
+
+    def bypass(self, node: Node, primitive: Primitive, into: Node) -> None:
+        """Removes a primitive whose readers will read its one input instead."""
+        (self._bypassed[primitive.y],) = primitive.inputs
+        self._remove(node, primitive, into)
+
+    @staticmethod
+    def are_alike(first: Node, second: Node) -> bool:
+        """Whether one may do the other's work. Merging would drop the roundings of an emulated node."""
+        return first.config == second.config and not (first.emulated or second.emulated)
 
     def _drop_unread_caches(self, node: Node) -> None:
         """Attention reads a cache and its new rows where they lie, so they are joined only for another reader."""
         for primitive in list(node.primitives):
-            if isinstance(primitive, Concat) and not self._readers[primitive.y]:
-                self._readers.subtract(primitive.inputs)
+            if isinstance(primitive, Concat) and not self.readers[primitive.y]:
+                self.readers.subtract(primitive.inputs)
                 node.primitives.remove(primitive)
 
-    def _absorb_earlier(self, node: Node, primitive: Primitive) -> Primitive:
+    def _absorb_earlier(self, node: Node, primitive: Primitive, rule: Prepend, asking: bool) -> Primitive:
         for x in primitive.inputs:
-            if (writer := self._sole_writer(x, node)) and (merged := _prepend(writer[1], primitive)):
-                self._readers.subtract([*writer[1].inputs, *primitive.inputs])
-                self._readers.update(merged.inputs)
+            writer = self._sole_writer(x, node)
+            if writer and (merged := rule(writer[1], primitive)) and (not asking or self.is_welcome(node, merged)):
+                self.readers.subtract([*writer[1].inputs, *primitive.inputs])
+                self.readers.update(merged.inputs)
                 self._remove(*writer, into=node)
                 node.primitives[node.primitives.index(primitive)] = merged
                 return merged
         return primitive
 
+    def _join_earlier(self, node: Node, primitive: Elementwise, rule: Append, asking: bool) -> None:
+        x = max(primitive.inputs, key=self._position)  # of a sum's terms, only the later's kernel can read the other
+        if x.shape == primitive.y.shape and (writer := self._sole_writer(x, node)):
+            host, earlier = writer
+            if (merged := rule(earlier, primitive)) and (not asking or self.is_welcome(host, merged)):
+                host.primitives[host.primitives.index(earlier)] = merged
+                self._remove(node, primitive, into=host)
+                self._record(host, merged)
+
+    def _position(self, x: Tensor) -> tuple[int, int]:
+        """When its values are there."""
+        return self._position(self._bypassed[x]) if x in self._bypassed else self._positions.get(x, (-1, 0))
+
     def _sole_writer(self, x: Tensor, reader: Node) -> tuple[Node, Primitive] | None:
         writer = self._writers.get(x)
-        if writer is None or writer[0].emulated or reader.emulated:  # merging would drop their roundings
-            return None
-        return writer if self._readers[x] == 1 and writer[0].config == reader.config else None
+        return writer if writer and self.readers[x] == 1 and self.are_alike(writer[0], reader) else None
 
     def _record(self, node: Node, primitive: Primitive) -> None:
         self._writers[primitive.y] = node, primitive
@@ -129,38 +164,40 @@ def _append(earlier: Primitive, later: Elementwise) -> Primitive | None:
         return replace(earlier, y=later.y, function=later.function)
     if not isinstance(earlier, Weighted) or not later.function.is_activation:
         return None
-    merged = earlier if later.operation is Operation.COPY else _affine(earlier, later) or _residual(earlier, later)
-    merged = merged and _activate(merged, later.function)
-    return merged and replace(merged, y=later.y)
+    host = earlier if later.operation is Operation.COPY else _affine(earlier, later)
+    epilogue = host.epilogue if host else with_residual(earlier.epilogue, earlier.y, later)
+    epilogue = epilogue and with_activation(epilogue, later.function)
+    return epilogue and replace(host or earlier, y=later.y, epilogue=epilogue)
 
 
-def _activate(host: Weighted, function: Function) -> Weighted | None:
+def with_activation(epilogue: Epilogue, function: Function) -> Epilogue | None:
+    """The epilogue and then `function`, if it has room for that."""
     if function == IDENTITY:
-        return host
-    epilogue = host.epilogue
+        return epilogue
     if epilogue.residual is None and epilogue.activation == IDENTITY:
-        return replace(host, epilogue=replace(epilogue, activation=function))
+        return replace(epilogue, activation=function)
     if epilogue.residual is not None and epilogue.after == IDENTITY:
-        return replace(host, epilogue=replace(epilogue, after=function))
+        return replace(epilogue, after=function)
     return None
 
 
-def _others(host: Primitive, later: Elementwise) -> list[Tensor | float]:
-    return [operand for operand in later.operands if operand is not host.y]
-
-
-def _residual(host: Weighted, later: Elementwise) -> Weighted | None:
-    if later.operation is not Operation.ADD or host.epilogue.residual is not None:
+def with_residual(epilogue: Epilogue, y: Tensor, later: Elementwise) -> Epilogue | None:
+    """The epilogue that ends in `y`, and then the operation of `later`, if that adds a residual."""
+    if later.operation is not Operation.ADD or epilogue.residual is not None:
         return None
-    (other,) = _others(host, later)
-    if isinstance(other, Tensor) and other.shape == host.y.shape and other.dtype is DType.FLOAT:
-        return replace(host, epilogue=replace(host.epilogue, residual=other))
+    (other,) = _others(y, later)
+    if isinstance(other, Tensor) and other.shape == y.shape and other.dtype is DType.FLOAT:
+        return replace(epilogue, residual=other)
     return None
+
+
+def _others(y: Tensor, later: Elementwise) -> list[Tensor | float]:
+    return [operand for operand in later.operands if operand is not y]
 
 
 def _affine(host: Weighted, later: Elementwise) -> Weighted | None:
     """Folds a scale and a shift for each channel into the weights and the bias."""
-    epilogue, others = host.epilogue, _others(host, later)
+    epilogue, others = host.epilogue, _others(host.y, later)
     if epilogue.activation != IDENTITY or epilogue.residual is not None:
         return None
     if later.operation is Operation.MULTIPLY_ADD and later.operands[2] is not host.y:
@@ -193,7 +230,7 @@ def _per_channel(term: Tensor | float, host: Weighted) -> Constant | None:
 def _requantize(host: Weighted, later: Elementwise) -> Weighted | None:
     if host.epilogue.dequantize is None or later.operation is not Operation.MULTIPLY or later.function != IDENTITY:
         return None
-    scale = _per_channel(_others(host, later)[0], host)
+    scale = _per_channel(_others(host.y, later)[0], host)
     if scale is None or len(values := np.unique(scale.read())) != 1:
         return None
     return replace(host, y=later.y, epilogue=replace(host.epilogue, requantize=float(values[0])))

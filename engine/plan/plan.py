@@ -9,6 +9,7 @@ from ..model.graph import Layer, Model
 from ..model.shapes import Inference
 from ..results.run import Kind
 from .fusion import fuse
+from .gpu_fusion import fuse_on_gpu
 from .lowering import Backends, Lowering
 from .memory import lay_out
 from .schedule import Action, Schedule
@@ -31,7 +32,9 @@ class Plan:
         self.names = {tensor: blob for blob, tensor in reversed(self.tensors.items())}
         self.wanted = {blob: self.tensors[blob] for blob in blobs}
         self.inputs = {blob: self.tensors[blob] for blob in model.inputs if blob in self.tensors}
-        if config.fuse == "on":
+        if config.fuse == "on" and config.on_gpu:
+            fuse_on_gpu(nodes, self.wanted.values(), backends)
+        elif config.fuse == "on":
             fuse(nodes, self.wanted.values())
         schedule = Schedule(nodes, self.wanted.values(), backends)
         self.segments, self.actions, self.launches = schedule.segments, schedule.actions, schedule.launches

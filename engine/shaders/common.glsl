@@ -55,6 +55,13 @@ int modulo(int a, int b) { return int(uint(a) % uint(b)); }
 int divide_up(int a, int b) { return quotient(a + b - 1, b); }
 bool within(int index, int extent) { return uint(index) < uint(extent); }
 
+// An index that lies beyond an extent, reflected back into it or else moved to its edge.
+int fold(int index, int extent, bool reflects) {
+    if (!reflects) return clamp(index, 0, extent - 1);
+    int period = max(2 * extent - 2, 1), phase = modulo(abs(index), period);
+    return min(phase, period - phase);
+}
+
 const ivec4 LANES = ivec4(0, 1, 2, 3);
 #define INFINITY uintBitsToFloat(0x7F800000u)
 #define NOT_A_NUMBER uintBitsToFloat(0x7FC00000u)

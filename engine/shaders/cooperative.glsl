@@ -22,6 +22,7 @@ grain to_grain(vec4 lower, vec4 upper) { return grain(encode(INT8, lower).x, enc
 #define grain uvec4
 #define GRAIN_VIEW words4
 grain to_grain(vec4 lower, vec4 upper) { return grain(encode(FLOAT16, lower).xy, encode(FLOAT16, upper).xy); }
+real4 quad_of_halves(uvec2 words) { return real4(f16vec4(unpackFloat2x16(words.x), unpackFloat2x16(words.y))); }
 #endif
 grain grain_of(float value) { return to_grain(vec4(value), vec4(value)); }
 
@@ -40,10 +41,7 @@ const int SUMS_IN_GRAIN = 2;
 #define STAGED_QUAD(first, quad) ivec4(staged[(first) + 2 * (quad)], staged[(first) + 2 * (quad) + 1])
 #elif defined(HALF)
 const int SUMS_IN_GRAIN = 8;
-real4 quad_of_grain(grain halves, int quad) {
-    uvec2 words = (quad & 1) == 0 ? halves.xy : halves.zw;
-    return f16vec4(unpackFloat2x16(words.x), unpackFloat2x16(words.y));
-}
+real4 quad_of_grain(grain halves, int quad) { return quad_of_halves((quad & 1) == 0 ? halves.xy : halves.zw); }
 #define STAGED_QUAD(first, quad) quad_of_grain(staged[(first) + ((quad) >> 1)], quad)
 #else
 const int SUMS_IN_GRAIN = 4;

@@ -39,7 +39,7 @@ real4 staged_sum(int slice, int column, int quad) { return STAGED_QUAD(sum_index
 
 void main() {
     locate_block();
-    load_addends(0);
+    load_round(0);
     [[unroll]] for (int i = 0; i < TILE_CHANNELS * TILE_COLUMNS; i++) sums[i] = Sums(0);
     multiply_block_by_block();
     [[unroll]] for (int i = 0; i < TILE_CHANNELS; i++)

@@ -50,7 +50,7 @@ real4 staged_sum(int slice, int column, int quad) { return staged[sum_index(slic
 
 void main() {
     locate_block();
-    if (SLICES > 1) load_addends(0);
+    if (SLICES > 1) load_round(0);
     [[unroll]] for (int i = 0; i < TILE_CHANNELS * TILE_COLUMNS; i++) sums[i] = real4(0);
     if (STAGED) {
         multiply_block_by_block();

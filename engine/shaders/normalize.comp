@@ -1,5 +1,5 @@
 #version 450
-// Normalises each line by its mean and variance. The table has gamma, then from `beta_start` beta.
+// Normalises each line by its mean and variance, and finishes it. The table has gamma, then from `beta_start` beta.
 // Where `parts` lines are normalised as one, a first dispatch (MEASURES) writes each one's mean and sum of squared
 // deviations, and a second (COMBINES) reads those from w.
 
@@ -7,6 +7,7 @@
 #include "x_to_y.glsl"
 #include "weights.glsl"
 #include "lines.glsl"
+#include "epilogue.glsl"
 
 FLAG(10, CENTER);
 FLAG(11, HAS_GAMMA);
@@ -43,8 +44,8 @@ void combine_parts(Line line, float count, inout vec4 means, inout vec4 squares)
     for (int part = first + team_rank(); part < end; part += TEAM) means += w_load4(line.block, 2 * part);
     means = team_total(SUM, means) / float(parts);
     for (int part = first + team_rank(); part < end; part += TEAM) {
-        vec4 shift = w_load4(line.block, 2 * part) - means;
-        squares += (w_load4(line.block, 2 * part + 1) + count * shift * shift) / float(parts);
+        vec4 distance = w_load4(line.block, 2 * part) - means;
+        squares += (w_load4(line.block, 2 * part + 1) + count * distance * distance) / float(parts);
     }
 }
 
@@ -67,6 +68,7 @@ void main() {
         vec4 values = deviation(line, cell, means) * spread(scales, cell);
         if (HAS_GAMMA) values *= coefficients(0, line, cell);
         if (HAS_BETA) values += coefficients(beta_start, line, cell);
-        y_store4(quad_of(line, cell), position_of(line, cell), values);
+        int quad = quad_of(line, cell), position = position_of(line, cell);
+        finish(quad, position, values, vec4(0), load_residual(quad, position));
     }
 }

@@ -19,13 +19,7 @@ PARAMETER(19, planes_before);
 PARAMETER(20, rows_before);
 PARAMETER(21, columns_before);
 
-int fold(int index, int extent) {
-    if (BORDER == REFLECT) {
-        int period = max(2 * extent - 2, 1), phase = modulo(abs(index), period);
-        return min(phase, period - phase);
-    }
-    return clamp(index, 0, extent - 1);
-}
+int fold(int index, int extent) { return fold(index, extent, BORDER == REFLECT); }
 
 void main() {
     int quad, position;

@@ -7,9 +7,13 @@
 #include "weights.glsl"
 #include "window.glsl"
 #include "epilogue.glsl"
+#if defined(COOPERATIVE) && !defined(INTEGER)
+#define MAY_FILTER
+#include "filter.glsl"
+#endif
 
-// x is [channels, h, w], or as ROWS [columns, k].
-const int WINDOWS = 0, POINTWISE = 1, ROWS = 2;
+// x is [channels, h, w], or as ROWS [columns, k]. FILTERED, it passes through a depthwise convolution first.
+const int WINDOWS = 0, POINTWISE = 1, ROWS = 2, FILTERED = 3;
 // The weights are w [k, channels], or the blob z: as rows [channels, k], or as columns [k, channels].
 const int CONSTANT = 0, Z_ROWS = 1, Z_COLUMNS = 2;
 
@@ -52,7 +56,7 @@ void locate_block() {
 // Columns and channels past the end repeat the last one, and their sums are dropped.
 ivec2 origin_of(int column_in_block) {
     int column = min(first_column + column_in_block, columns - 1);
-    if (X_FORM == WINDOWS) return window_origin(cell_at(column, y_width));
+    if (X_FORM == WINDOWS || X_FORM == FILTERED) return window_origin(cell_at(column, y_width));
     if (X_FORM == ROWS) return ivec2((quotient(batch, x_repeats) * columns + column) * row_depth);
     return ivec2(column);
 }
@@ -66,6 +70,10 @@ grain fetch_x(ivec2 origin, int first, int load, out bool inside) {
     if (!UNEVEN || k < depth) {
         if (X_FORM == ROWS) {
             values = x_load_grain_run(origin.x + k * GRAIN, 1, row_depth - k * GRAIN);
+#ifdef MAY_FILTER
+        } else if (X_FORM == FILTERED) {
+            values = filtered(origin, k);
+#endif
         } else {
             int within_tap = k, position = origin.x;
             if (X_FORM == WINDOWS) {
@@ -170,44 +178,46 @@ bool place(int quad_in_block, int column_in_block, out int quad, out int positio
 
 // The slices' sums meet in shared memory, from where the threads finish them in the order of y's memory.
 const int BLOCK_QUADS = BLOCK_CHANNELS / 4;
-const int SHARES = (BLOCK_QUADS * BLOCK_COLUMNS + THREADS - 1) / THREADS;
-const int ROUND_SHARES = SHARES < 4 ? SHARES : 4; // those whose loads are in flight together
-vec4 biases[ROUND_SHARES], residuals[ROUND_SHARES];
+const int COLUMN_SHARES = BLOCK_QUADS / SHARE_QUADS;
+const int SHARES = (COLUMN_SHARES * BLOCK_COLUMNS + THREADS - 1) / THREADS;
+const int ROUND_SHARES = SHARES * SHARE_QUADS < 4 ? SHARES : 4 / SHARE_QUADS; // whose loads are in flight together
+Addends round_addends[ROUND_SHARES];
 
 real4 staged_sum(int slice, int column, int quad);
 
-// Which quad and column of the block is one of this thread's shares, and where it belongs in y.
+real4 total(int column, int quad) {
+    real4 sum = staged_sum(0, column, quad);
+    [[unroll]] for (int slice = 1; slice < SLICES; slice++) sum += staged_sum(slice, column, quad);
+    return sum;
+}
+
+// At which quad and column of the block one of this thread's shares starts, and where it belongs in y.
 bool own_share(int share, out ivec2 at, out int quad, out int position) {
-    int together = Y_IS_ROWS ? BLOCK_QUADS : y_PACK == 8 ? 2 - BLOCK_QUADS % 2 : 1;
+    int together = Y_IS_ROWS ? COLUMN_SHARES : min(NEIGHBOURS / SHARE_QUADS, COLUMN_SHARES);
     int index = local_index() + share * THREADS, cell = quotient(index, together);
     at = ivec2(quotient(cell, BLOCK_COLUMNS) * together + modulo(index, together), modulo(cell, BLOCK_COLUMNS));
+    at.x *= SHARE_QUADS;
     return place(at.x, at.y, quad, position) && at.x < BLOCK_QUADS;
 }
 
 // The first round's are asked for before the product.
-void load_addends(int first_share) {
+void load_round(int first_share) {
     [[unroll]] for (int i = 0; i < ROUND_SHARES; i++) {
         ivec2 at;
         int quad, position;
-        if (own_share(first_share + i, at, quad, position)) {
-            biases[i] = load_bias(quad);
-            residuals[i] = load_residual(quad, position);
-        }
+        if (own_share(first_share + i, at, quad, position)) round_addends[i] = load_addends(quad, position);
     }
 }
 
 void finish_staged_sums() {
     barrier();
     [[dont_unroll]] for (int first_share = 0; first_share < SHARES; first_share += ROUND_SHARES) {
-        if (first_share > 0) load_addends(first_share);
+        if (first_share > 0) load_round(first_share);
         [[unroll]] for (int i = 0; i < ROUND_SHARES; i++) {
             ivec2 at;
             int quad, position;
-            if (own_share(first_share + i, at, quad, position)) {
-                real4 sum = staged_sum(0, at.y, at.x);
-                [[unroll]] for (int slice = 1; slice < SLICES; slice++) sum += staged_sum(slice, at.y, at.x);
-                finish(quad, position, sum, biases[i], residuals[i]);
-            }
+            if (own_share(first_share + i, at, quad, position))
+                finish_share(quad, position, total(at.y, at.x), total(at.y, at.x + SHARE_QUADS - 1), round_addends[i]);
         }
     }
 }

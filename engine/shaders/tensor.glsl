@@ -16,6 +16,7 @@ FLAG(103 + 10 * BINDING, OWN(RAGGED)); // whether the last quad or pack is incom
 PARAMETER(104 + 10 * BINDING, OWN(outer));
 PARAMETER(105 + 10 * BINDING, OWN(inner));
 PARAMETER(106 + 10 * BINDING, OWN(texels_across));
+FLAG(107 + 10 * BINDING, OWN(REMAPPED));
 
 #if BINDING == 0
 #define VIEW(type, name) layout(binding = 0) buffer OWN(JOIN(name, block)) { type at[]; } OWN(name)
@@ -44,13 +45,20 @@ VIEW(f16vec4, halves4);
 
 int OWN(quads)() { return divide_up(OWN(outer), 4); }
 
+// Where a position of one pack lies, counted in packs.
+#if BINDING == 0 || defined(ALWAYS_BUFFER)
+int OWN(pack_index)(int pack, int position) { return pack * OWN(inner) + position; }
+#else
+#include "tensor_remap.glsl"
+#endif
+
 int OWN(value_index)(int entry, int position) {
-    return (quotient(entry, OWN(PACK)) * OWN(inner) + position) * OWN(PACK) + modulo(entry, OWN(PACK));
+    return OWN(pack_index)(quotient(entry, OWN(PACK)), position) * OWN(PACK) + modulo(entry, OWN(PACK));
 }
 
 int OWN(quad_index)(int quad, int position) {
-    if (OWN(PACK) == 8) return ((quad >> 1) * OWN(inner) + position) * 2 + (quad & 1);
-    return quad * OWN(inner) + position;
+    if (OWN(PACK) == 8) return OWN(pack_index)(quad >> 1, position) * 2 + (quad & 1);
+    return OWN(pack_index)(quad, position);
 }
 
 #if BINDING == 0

@@ -33,7 +33,8 @@ float OWN(read_value)(int index) {
 float OWN(load)(int entry, int position) { return OWN(read_value)(OWN(value_index)(entry, position)); }
 
 float OWN(load_flat)(int index) {
-    if (OWN(PACK) > 1) index = OWN(value_index)(quotient(index, OWN(inner)), modulo(index, OWN(inner)));
+    if (OWN(PACK) > 1 || OWN(REMAPPED))
+        index = OWN(value_index)(quotient(index, OWN(inner)), modulo(index, OWN(inner)));
     return OWN(read_value)(index);
 }
 
@@ -41,12 +42,26 @@ vec4 OWN(load4)(int quad, int position) {
     ivec4 entries = 4 * quad + LANES;
     vec4 values;
     if (OWN(PACK) == 1) {
-        ivec4 at = (OWN(RAGGED) ? min(entries, OWN(outer) - 1) : entries) * OWN(inner) + position;
-        [[unroll]] for (int lane = 0; lane < 4; lane++) values[lane] = OWN(read_value)(at[lane]);
+        ivec4 at = OWN(RAGGED) ? min(entries, OWN(outer) - 1) : entries;
+        [[unroll]] for (int lane = 0; lane < 4; lane++)
+            values[lane] = OWN(read_value)(OWN(pack_index)(at[lane], position));
     } else {
         values = OWN(read_quad)(OWN(quad_index)(quad, position));
     }
     return OWN(RAGGED) ? mix(vec4(0), values, lessThan(entries, ivec4(OWN(outer)))) : values;
+}
+
+// Two neighbouring quads, in one load where they lie together.
+mat2x4 OWN(load8)(int pack, int position) {
+#ifndef IS_IMAGE
+    if (OWN(PACK) == 8 && !OWN(RAGGED) && bytes_of(OWN(ELEMENT)) == 2) {
+        uvec4 bits = OWN(words4).at[OWN(pack_index)(pack, position)];
+        return mat2x4(decode(OWN(ELEMENT), bits.xyxy), decode(OWN(ELEMENT), bits.zwzw));
+    }
+#endif
+    vec4 upper = vec4(0);
+    if (2 * pack + 1 < OWN(quads)()) upper = OWN(load4)(2 * pack + 1, position);
+    return mat2x4(OWN(load4)(2 * pack, position), upper);
 }
 
 // Up to four values, `step` apart in row-major order. `count` is at least 1.
@@ -61,11 +76,10 @@ vec4 OWN(load_run)(int first, int step, int count) {
 #if defined(COOPERATIVE)
 grain OWN(load_grain)(int index, int position) {
 #ifndef IS_IMAGE
-    if (OWN(PACK) == 8 && !OWN(RAGGED)) return OWN(GRAIN_VIEW).at[index * OWN(inner) + position];
+    if (OWN(PACK) == 8 && !OWN(RAGGED)) return OWN(GRAIN_VIEW).at[OWN(pack_index)(index, position)];
 #endif
-    vec4 upper = vec4(0);
-    if (2 * index + 1 < OWN(quads)()) upper = OWN(load4)(2 * index + 1, position);
-    return to_grain(OWN(load4)(2 * index, position), upper);
+    mat2x4 quads = OWN(load8)(index, position);
+    return to_grain(quads[0], quads[1]);
 }
 
 grain OWN(load_grain_run)(int first, int step, int count) {

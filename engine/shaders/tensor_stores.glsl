@@ -44,6 +44,14 @@ void OWN(store4)(int quad, int position, vec4 values) {
     }
 }
 
+#ifndef IS_IMAGE
+// Both quads of a pack of eight 16-bit values, in one store.
+void OWN(store8)(int pack, int position, vec4 lower, vec4 upper) {
+    uvec4 bits = uvec4(encode(OWN(ELEMENT), lower).xy, encode(OWN(ELEMENT), upper).xy);
+    OWN(words4).at[OWN(pack_index)(pack, position)] = bits;
+}
+#endif
+
 void OWN(store_run)(int first, int count, vec4 values) {
     if (OWN(RUN) >= 4) {
         OWN(write_quad)(first >> 2, values);

@@ -10,7 +10,7 @@ from .errors import EngineError
 from .host import default_threads
 from .native import library_path, native_path
 
-_WORTH_THREADS = 1 << 20  # bytes
+_WORTH_THREADS = 1 << 18  # bytes
 _MOST_THREADS = 8
 
 

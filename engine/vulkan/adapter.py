@@ -114,7 +114,7 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
     computing = [index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
     if properties.apiVersion < vk.VK_MAKE_VERSION(1, 1, 0) or not computing:
         return None
-    family = max(computing, key=lambda index: families[index].timestampValidBits > 0)
+    family = max(computing, key=lambda index: _merit(families[index]))
     offered = {text(item.extensionName) for item in vk.vkEnumerateDeviceExtensionProperties(physical, None)}
     features, more, limits = _features(physical, offered), _properties(physical, offered), properties.limits
     memory_types = _memory_types(physical)
@@ -172,6 +172,11 @@ def probe(instance: Handle, physical: Handle) -> Adapter | None:
         and bool(more["control"].requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT),
         identity=f"{properties.vendorID:x}-{properties.deviceID:x}/{properties.driverVersion:x}-{cache_id}",
     )
+
+
+def _merit(family: Any) -> tuple[bool, bool]:
+    """Of a family of queues: timestamps, and then having no graphics, which makes each barrier a little quicker."""
+    return family.timestampValidBits > 0, not family.queueFlags & vk.VK_QUEUE_GRAPHICS_BIT
 
 
 def _features(physical: Handle, offered: set[str]) -> set[str]:

@@ -34,6 +34,9 @@ class VulkanBackend(Backend[GpuKernel]):
     def refusal(self, primitive: Primitive, config: Config) -> str | None:
         return kernels.refusal(primitive, config, self.capabilities)
 
+    def gains_from(self, merged: Primitive, config: Config) -> bool:
+        return kernels.gains_from(merged, config, self.capabilities)
+
     def choose(self, primitive: Primitive, offered: Sequence[Layout | None], config: Config) -> GpuKernel:
         return kernels.choose(primitive, offered, config, self.capabilities)
 

@@ -11,7 +11,7 @@ from layerscope.engine.ir.primitives import Convolution
 from layerscope.engine.ir.tensor import Constant, DType, Tensor
 from layerscope.engine.runners.registry import prepare
 from layerscope.engine.vulkan import open_backend
-from layerscope.engine.vulkan.kernels import patches, products
+from layerscope.engine.vulkan.kernels import convolution, deconvolution, patches, products
 from layerscope.engine.vulkan.kernels.tiling import MATRIX_SCHEMES, THREAD_SCHEMES, Scheme, Tiling
 
 THREE_BY_THREE = chain((13, 9, 11), conv(13, 22, 3, pad_left=1, activation=1))
@@ -107,9 +107,39 @@ def test_auto_splits_only_the_sums_of_a_layer_that_cannot_fill_the_device(as_gpu
     assert "split" not in chosen(64, 226)
 
 
-def test_deconvolution_is_a_product_and_col2im():
-    assert kernel_of(DECONVOLUTION, "vulkan").endswith("col2im")
-    assert kernel_of(DECONVOLUTION, "vulkan,conv=direct").startswith("direct")
+def test_deconvolution_goes_by_phases_unless_they_waste_work_or_a_dilation_mixes_them():
+    wide = chain((4, 9, 12), conv(4, 8, 4, type="Deconvolution", stride_w=2, pad_left=1))
+    one_cell = chain((10, 1, 1), conv(10, 7, 4, type="Deconvolution"))
+    dilated = chain((10, 5, 6), conv(10, 7, 2, type="Deconvolution", stride_w=2, dilation_w=2))
+    assert [kernel_of(case, "vulkan").split()[-1] for case in (wide, one_cell, dilated)] == ["phases", *["col2im"] * 2]
+    assert kernel_of(wide, "vulkan,conv=direct").startswith("direct")
+
+
+@pytest.fixture
+def always_by_phases(monkeypatch):
+    monkeypatch.setattr(deconvolution, "_BEARABLE_WORK", {False: np.inf, True: np.inf})
+
+
+@pytest.mark.parametrize(
+    ("outputs", "window", "options"),
+    [
+        (12, "1=2 3=2", "precision=fp16a"),
+        (3, "1=4 3=2 4=3", "precision=fp16p,pack=1"),
+        (9, "1=3 3=2 4=1 18=1", "precision=bf16,storage=image"),
+        (8, "1=5 11=2 3=3 13=4 4=4 14=0", "precision=fp16s,pack=8"),
+        (1, "1=3 2=2 4=1", "precision=fp32"),
+    ],
+)
+def test_phases_take_any_window(outputs, window, options, always_by_phases, need):
+    keys = dict(pair.split("=") for pair in window.split())
+    size = 5 * outputs * int(keys["1"]) * int(keys.get("11", keys["1"]))
+    case = graph(f"Deconvolution up 1 1 x y 0={outputs} {window} 5=1 6={size} 9=1", x=(5, 6, 7))
+    assert kernel_of(case, need(f"vulkan,{options}")).endswith("phases")
+
+
+def test_phases_are_finished_after_a_split(always_by_phases, monkeypatch, as_gpu):
+    force(monkeypatch, Scheme(2, 8, 2, 1, 2, 2), splits=2)
+    assert kernel_of(DECONVOLUTION, "vulkan").endswith("split 2 phases")
 
 
 def test_weights_follow_their_key():
@@ -181,6 +211,8 @@ PATCHED = graph(
     BinaryOp add 2 1 b c y""",
     x=(12, 5, 19),
 )
+STRIDED = chain((10, 7, 37), conv(10, 6, 3, stride_w=2, pad_left=1))
+NARROW = chain((3, 8, 39), conv(3, 10, 3, stride_w=2, pad_left=2, pad_value=0.5))
 
 
 @pytest.mark.parametrize(
@@ -188,12 +220,19 @@ PATCHED = graph(
     [
         (PATCHED, "precision=fp16a,fuse=on", (1, 2, 1, 1, True)),
         (chain((24, 5, 11), conv(24, 3, 2)), "precision=fp16s", (1, 1, 1, 2, False)),
+        (STRIDED, "precision=fp16a", (1, 2, 1, 1, False)),
+        (NARROW, "precision=fp16s", (1, 1, 1, 2, True)),
+        (chain((56, 4, 9), conv(56, 20, 2, pad_left=1)), "precision=fp16a", (1, 1, 2, 2, True, 3)),
+        (DECONVOLUTION, "precision=fp16a", (1, 2, 2, 1, True)),
         *(
             pytest.param(case, options, scheme, marks=pytest.mark.exhaustive)
             for scheme in patches.SCHEMES
             for case, options in [
                 (PATCHED, "precision=fp16a,storage=image,fuse=on"),
                 (THREE_BY_THREE, "precision=fp16p,pack=1"),
+                (STRIDED, "precision=fp16s,pack=4"),
+                (NARROW, "precision=fp16a,storage=image"),
+                (DECONVOLUTION, "precision=fp16s"),
                 (chain((40, 37, 21), conv(40, 70, 3, pad_left=1)), "precision=fp16s"),
             ]
         ),
@@ -202,7 +241,14 @@ PATCHED = graph(
 def test_coopmat_convolves_patches(case, options, scheme, adapter, as_gpu, need, monkeypatch):
     if scheme in patches.SCHEMES and "llvmpipe" in adapter.capabilities.name:
         pytest.skip("it would compile for minutes")
-    monkeypatch.setattr(patches, "SCHEMES", {patches.Scheme(*scheme): np.inf})
+
+    def forced(size, capabilities):
+        chosen = patches.Patches(size, patches.Scheme(*scheme))
+        if not chosen.fits(capabilities):
+            pytest.skip("the device has no room for these patches")
+        return chosen, -np.inf
+
+    monkeypatch.setattr(convolution, "best_patches", forced)
     assert "patch" in kernel_of(case, need(f"vulkan,coopmat=on,{options}"))
 
 

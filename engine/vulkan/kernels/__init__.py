@@ -7,10 +7,11 @@ from typing import Any
 from ...config import Config
 from ...ir import primitives as p
 from ...ir.layouts import Layout
+from ...ir.merged import FinishedNormalize, Remapped, Separable
 from ...ir.tensor import Shape
 from ...support.units import format_bytes
 from ..capabilities import Capabilities, Workaround
-from . import convolution, matrices, moves, pointwise, reductions
+from . import convolution, deconvolution, matrices, moves, pointwise, reductions, separable
 from .placement import BUFFER, IMAGE
 from .recipe import GpuKernel, Recipe
 
@@ -18,7 +19,7 @@ _WRITERS: Mapping[type, Callable[[Recipe, Any], GpuKernel]] = {
     p.Concat: moves.concat,
     p.Convolution: convolution.convolution,
     p.Copy: moves.copy,
-    p.Deconvolution: convolution.deconvolution,
+    p.Deconvolution: deconvolution.deconvolution,
     p.Dense: matrices.dense,
     p.Elementwise: pointwise.elementwise,
     p.Gather: moves.gather,
@@ -31,6 +32,8 @@ _WRITERS: Mapping[type, Callable[[Recipe, Any], GpuKernel]] = {
     p.Resample: pointwise.resample,
     p.Sample: pointwise.sample,
     p.Softmax: reductions.softmax,
+    FinishedNormalize: reductions.normalize,
+    Separable: separable.separable,
 }
 MOST_BUFFERS = 6  # that a shader declares, used or not
 _MOST_TURNS = 60_000
@@ -41,8 +44,16 @@ def choose(
 ) -> GpuKernel:
     recipe = Recipe(config, capabilities)
     resident = [layout if layout and layout.storage in (BUFFER, IMAGE) else None for layout in offered]
-    recipe.place([*primitive.inputs, primitive.y], _packs(primitive, resident, config))
-    return _WRITERS[type(primitive)](recipe, primitive)
+    reader, remaps = (primitive.reader, primitive.remaps) if isinstance(primitive, Remapped) else (primitive, {})
+    recipe.place([*primitive.inputs, primitive.y], _packs(reader, resident, config))
+    for at, x in enumerate(reader.inputs):
+        if x in remaps:
+            recipe.remap(at, x.shape, remaps[x])
+    return _WRITERS[type(reader)](recipe, reader)
+
+
+def gains_from(merged: p.Primitive, config: Config, capabilities: Capabilities) -> bool:
+    return not isinstance(merged, Separable) or separable.pays(Recipe(config, capabilities), merged)
 
 
 def _packs(primitive: p.Primitive, offered: Sequence[Layout | None], config: Config) -> list[int | bool]:
@@ -54,7 +65,8 @@ def _packs(primitive: p.Primitive, offered: Sequence[Layout | None], config: Con
     if isinstance(primitive, p.MatMul | p.Dense):
         return [False] * (len(inputs) + 1)
     if isinstance(primitive, p.Convolution | p.Deconvolution):
-        reread = prod(primitive.weights.shape[2:]) > 1 and kept[0] == 1
+        first = primitive.depthwise if isinstance(primitive, Separable) else primitive
+        reread = prod(first.weights.shape[2:]) > 1 and kept[0] == 1
         return [reread or kept[0], *kept[1:], True]
     packed = [pack is True or pack > 1 for pack in kept]
     if isinstance(primitive, p.Copy):  # channels stay channels as long as the planes are untouched or cropped

@@ -1,4 +1,4 @@
-"""Convolution and deconvolution: direct, as a matrix product, or by Winograd's method."""
+"""Convolution: direct, as a matrix product, or by Winograd's method."""
 
 from math import prod, sqrt
 
@@ -8,11 +8,11 @@ from ...config import Mask
 from ...ir.layouts import Element, Layout
 from ...ir.primitives import Convolution, Deconvolution
 from ...ir.tensor import Array, divide_up, round_up
-from .patches import best_patches
-from .products import PARTIAL_SUMS, Arithmetic, Finish, Product, collect, finish_of, store_weights, weighted_arithmetic
-from .recipe import GpuKernel, Recipe, Values, as_float, padded
+from .patches import PatchSize, best_patches
+from .products import PARTIAL_SUMS, Arithmetic, Finish, Product, finish_of, store_weights, weighted_arithmetic
+from .recipe import GpuKernel, Recipe, padded
 from .tiling import WINOGRAD_TRANSFORMS_US, Form, direct_tile
-from .windows import window_values
+from .windows import window_of
 
 _WHOLE_QUADS, _DEPTHWISE, _LANE_BY_LANE = range(3)
 _WINOGRAD_TILES = {"winograd23": 2, "winograd43": 4}
@@ -28,44 +28,22 @@ def convolution(recipe: Recipe, layer: Convolution) -> GpuKernel:
     method = _method(recipe, layer, arithmetic)
     finish = finish_of(recipe, layer.epilogue, layer.y.shape[0])
     if method == "direct":
-        name = _direct(recipe, layer, arithmetic.without_matrices(), finish)
-    elif method == "gemm" and (patches := best_patches(layer, arithmetic, recipe.capabilities)):
-        name = patches.run(recipe, finish, _window(layer))
+        name = direct(recipe, layer, arithmetic.without_matrices(), finish)
     elif method == "gemm":
-        product = _implicit_product(layer, arithmetic)
-        weights = store_weights(recipe, arithmetic, layer.y.shape[0], product.taps, product.depth, layer.weights.read)
-        name = product.run(recipe, {"x": recipe.inputs[0], "w": weights}, finish)
+        name = as_product(recipe, layer, arithmetic, finish)
     else:
         name = f"{method} {_winograd(recipe, layer, arithmetic, _WINOGRAD_TILES[method], finish)}"
     return recipe.kernel(name, arithmetic.precision)
 
 
-def deconvolution(recipe: Recipe, layer: Deconvolution) -> GpuKernel:
-    """One product gives what every input cell adds through every tap; col2im then gathers each output's share."""
-    arithmetic, config = weighted_arithmetic(recipe, layer), recipe.config
-    outputs, inputs, *kernel = layer.weights.shape
-    taps, whole, cells = prod(kernel), round_up(outputs, 4), prod(layer.x.shape[1:])
-    finish = finish_of(recipe, layer.epilogue, outputs)
-    fits = PARTIAL_SUMS.nbytes((taps * whole, cells)) <= recipe.capabilities.max_buffer_bytes
-    if layer.groups > 1 or config.conv == "direct" or Mask.GEMM in config.mask or not fits:
-        name = _direct(recipe, layer, arithmetic.without_matrices(), finish)
-        return recipe.kernel(name, arithmetic.precision)
-
-    def by_tap() -> Array:
-        return padded(layer.weights.read().reshape(outputs, inputs, taps), whole, inputs, taps).transpose(2, 0, 1)
-
-    weights = store_weights(recipe, arithmetic, taps * whole, 1, inputs, by_tap)
-    shares = recipe.scratch((taps * whole, cells), PARTIAL_SUMS)
-    product = Product(arithmetic, Form.POINTWISE, taps * whole, cells, inputs)
-    name = product.run(recipe, {"x": recipe.inputs[0], "w": weights}, Finish.plain(shares))
-    collect(recipe, arithmetic, shares, taps, recipe.y.inner, finish, _window(layer))
-    return recipe.kernel(f"{name} col2im", arithmetic.precision)
-
-
-def _window(layer: Convolution | Deconvolution) -> Values:
-    pad, fill = (layer.pad, layer.pad_value) if isinstance(layer, Convolution) else (layer.trim, 0.0)
-    window = window_values(layer.x.shape, layer.y.shape, layer.weights.shape[2:], layer.stride, layer.dilation, pad)
-    return {"pad_value": as_float(fill), **window}
+def as_product(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic, finish: Finish) -> str:
+    """Adds the dispatches of the faster kind of matrix product, and returns their name."""
+    product = implicit_product(layer, arithmetic)
+    size = None if recipe.capabilities.software else PatchSize.of(layer, arithmetic)
+    if size and (best := best_patches(size, recipe.capabilities)) and best[1] < product.tiling(recipe)[1]:
+        return best[0].run(recipe, layer, arithmetic, finish)
+    weights = store_weights(recipe, arithmetic, layer.y.shape[0], product.taps, product.depth, layer.weights.read)
+    return product.run(recipe, {"x": recipe.inputs[0], "w": weights}, finish)
 
 
 def _groups_hold_whole(layer: Convolution | Deconvolution, grain: int) -> bool:
@@ -87,7 +65,7 @@ def _method(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic) -> str:
         return "gemm" if "gemm" in allowed and "on" in (config.coopmat, config.shared) else "direct"
     estimates = {}
     if "gemm" in allowed:
-        estimates["gemm"] = _implicit_product(layer, arithmetic).tiling(recipe)[1]
+        estimates["gemm"] = implicit_product(layer, arithmetic).tiling(recipe)[1]
     # In 16 bits the transforms lose digits, and can overflow where the plain sum does not.
     suits = arithmetic.weights is Element.FP32 and arithmetic.sums == "fp32" and min(layer.weights.shape[:2]) >= 16
     for name in _WINOGRAD_TILES.keys() & allowed if suits else ():
@@ -96,15 +74,15 @@ def _method(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic) -> str:
     return min(sorted(estimates), key=estimates.__getitem__, default="direct")
 
 
-def _implicit_product(layer: Convolution, arithmetic: Arithmetic) -> Product:
+def implicit_product(layer: Convolution, arithmetic: Arithmetic) -> Product:
     outputs, inputs, *kernel = layer.weights.shape
     channels, columns = outputs // layer.groups, prod(layer.y.shape[1:])
-    if (kernel, layer.stride, layer.pad, layer.x.shape[1:]) == ([1, 1], (1, 1), (0, 0), layer.y.shape[1:]):
+    if layer.is_pointwise:
         return Product(arithmetic, Form.POINTWISE, channels, columns, inputs, batches=layer.groups)
-    return Product(arithmetic, Form.WINDOWS, channels, columns, inputs, prod(kernel), layer.groups, _window(layer))
+    return Product(arithmetic, Form.WINDOWS, channels, columns, inputs, prod(kernel), layer.groups, window_of(layer))
 
 
-def _direct(recipe: Recipe, layer: Convolution | Deconvolution, arithmetic: Arithmetic, finish: Finish) -> str:
+def direct(recipe: Recipe, layer: Convolution | Deconvolution, arithmetic: Arithmetic, finish: Finish) -> str:
     outputs, inputs, *kernel = layer.weights.shape
     taps, group_outputs, y = prod(kernel), outputs // layer.groups, recipe.y
     cost = 2.0 * layer.y.size * inputs * taps
@@ -130,7 +108,7 @@ def _direct(recipe: Recipe, layer: Convolution | Deconvolution, arithmetic: Arit
         "group_inputs": turns,
         "group_outputs": group_outputs if layer.groups > 1 else round_up(outputs, 8),
         **finish.values,
-        **_window(layer),
+        **window_of(layer),
     }
     threads = y.threads(tiles) if quads == 1 else divide_up(outputs, 8) * tiles
     operands = {**finish.operands, "x": recipe.inputs[0], "w": weights}
@@ -171,7 +149,7 @@ def _winograd(recipe: Recipe, layer: Convolution, arithmetic: Arithmetic, tile: 
     sums_layout = Layout(Element.FP16, 4) if arithmetic.sums == "half" else PARTIAL_SUMS
     sums = recipe.scratch((points * outputs, product.columns), sums_layout)
 
-    values = {"TILE": tile, **_window(layer)}
+    values = {"TILE": tile, **window_of(layer)}
     operands = {"y": spread, "x": recipe.inputs[0]}
     threads = spread.threads(quads=whole // 4)
     recipe.each("winograd_in", threads, operands, {"point_quads": whole // 4, **values}, turns=points)

@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from ...ir.layouts import Element, Layout
+from ...ir.merged import remap_of
 from ...ir.primitives import Concat, Copy, Gather, Pad
 from ...ir.tensor import Array, Constant, DType, Shape, collapse, divide_up, round_up
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, flattened_if_alike, padded
@@ -29,7 +30,11 @@ def strided_copy(recipe: Recipe, x: Operand, y: Operand, extents: Shape, strides
 
 
 def copy(recipe: Recipe, copy: Copy) -> GpuKernel:
-    strided_copy(recipe, recipe.inputs[0], recipe.y, copy.extents, copy.strides, copy.offset)
+    if crop := remap_of(copy):  # this way it moves whole quads
+        recipe.remap(0, copy.y.shape, crop)
+        change_layout(recipe, recipe.inputs[0], recipe.y)
+    else:
+        strided_copy(recipe, recipe.inputs[0], recipe.y, copy.extents, copy.strides, copy.offset)
     return recipe.kernel("copy")
 
 

@@ -1,14 +1,18 @@
-"""Convolutions of stride 1 on cooperative matrices, a patch of the input at a time: see patch.comp."""
+"""Convolutions on cooperative matrices, a patch of the input at a time: see patch.comp."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
-from ...ir.primitives import Convolution
-from ...ir.tensor import Array, divide_up, round_up
+from ...ir.primitives import Convolution, Pair
+from ...ir.tensor import Array, Shape, divide_up
 from ..capabilities import Capabilities, MatrixShape
 from .products import Arithmetic, Finish
-from .recipe import Recipe, Values, padded
+from .recipe import Recipe, padded
+from .tiling import resident_groups
+from .windows import window_of
 
 
 class Scheme(NamedTuple):
@@ -16,31 +20,68 @@ class Scheme(NamedTuple):
     strips: int  # along the rows
     tile_channels: int  # matrices of one subgroup
     tile_rows: int
-    stages_weights: bool
+    stages_weights: bool = True
+    slices: int = 1  # along the input's channels
 
 
-SCHEMES = {  # with their speeds on a layer that they fit exactly, as measured on an H100
-    Scheme(2, 4, 2, 8, True): 1.0,
-    Scheme(2, 2, 2, 8, False): 0.95,
-    Scheme(2, 4, 2, 4, True): 0.9,
-    Scheme(1, 4, 2, 8, True): 0.8,
-    Scheme(1, 4, 1, 4, True): 0.72,
-    Scheme(1, 4, 1, 8, False): 0.6,
-}
-_IMPLICIT_SPEED = 0.5  # of the implicit product, on the same scale
+SCHEMES = [
+    Scheme(2, 4, 2, 8),
+    Scheme(2, 4, 2, 4),
+    Scheme(2, 4, 2, 2),
+    Scheme(2, 4, 1, 1),
+    Scheme(2, 2, 2, 4),
+    Scheme(1, 4, 2, 8),
+    Scheme(1, 4, 2, 4),
+    Scheme(1, 4, 2, 2),
+    Scheme(1, 4, 1, 4),
+    Scheme(1, 4, 1, 1),
+    Scheme(2, 2, 2, 8, stages_weights=False),
+    Scheme(1, 4, 1, 8, stages_weights=False),
+    Scheme(4, 2, 2, 4, stages_weights=False),
+    Scheme(1, 4, 1, 1, slices=2),
+    Scheme(1, 4, 1, 1, slices=4),
+    Scheme(1, 2, 1, 1, slices=4),
+    Scheme(1, 4, 2, 1, slices=3),
+    Scheme(1, 4, 1, 2, slices=3),
+    Scheme(1, 4, 2, 2, slices=2),
+]
 _LARGEST_WINDOW = 9
+
+
+class PatchSize(NamedTuple):
+    """A convolution as the shader sees it."""
+
+    y: Shape
+    grains: int  # of the input's channels
+    kernel: Pair
+    stride: Pair
+    unfolded: bool  # the taps across the window count as channels
+    sums: str
+    matrix: MatrixShape
+
+    @staticmethod
+    def of(layer: Convolution, arithmetic: Arithmetic) -> "PatchSize | None":
+        """None for a layer that does not suit patches."""
+        _, inputs, height, width = layer.weights.shape
+        plain = (layer.groups, layer.dilation) == (1, (1, 1)) and height >= layer.stride[0] and width >= layer.stride[1]
+        suits = plain and height > 1 and max(height, width) <= _LARGEST_WINDOW
+        if not (suits and arithmetic.matrix and arithmetic.sums != "integer"):
+            return None
+        if inputs <= 4:
+            window = divide_up(width, 2), (height, 1), (layer.stride[0], 1), True
+        else:
+            window = divide_up(inputs, 8), (height, width), layer.stride, False
+        return PatchSize(layer.y.shape, *window, arithmetic.sums, arithmetic.matrix)
 
 
 @dataclass(frozen=True)
 class Patches:
-    layer: Convolution
-    arithmetic: Arithmetic
-    matrix: MatrixShape
+    size: PatchSize
     scheme: Scheme
 
     @property
     def channels(self) -> int:
-        return self.scheme.down * self.scheme.tile_channels * self.matrix.channels
+        return self.scheme.down * self.scheme.tile_channels * self.size.matrix.channels
 
     @property
     def rows(self) -> int:
@@ -48,78 +89,121 @@ class Patches:
 
     @property
     def grains(self) -> int:
-        return self.matrix.depth // 8
+        """Of the input's channels, for one slice in one step."""
+        return self.size.matrix.depth // 8
+
+    @property
+    def steps(self) -> int:
+        return divide_up(self.size.grains, self.grains * self.scheme.slices)
 
     @property
     def groups(self) -> int:
-        return prod(map(divide_up, self.layer.y.shape, (self.channels, self.rows, self.matrix.columns)))
+        return prod(map(divide_up, self.size.y, (self.channels, self.rows, self.size.matrix.columns)))
+
+    @property
+    def cells(self) -> int:
+        (height, width), (down, across) = self.size.kernel, self.size.stride
+        return ((self.rows - 1) * down + height) * (self.size.matrix.columns + (width - 1) // across) * across
 
     @property
     def shared_grains(self) -> int:
-        scheme, (height, width) = self.scheme, self.layer.weights.shape[2:]
-        cells = (self.rows + height - 1) * (self.matrix.columns + width - 1) * (self.grains + 1)
-        weights = self.channels * (height * width * self.grains + 1) * scheme.stages_weights
-        sum_row = scheme.tile_channels * self.matrix.channels // (8 if self.arithmetic.sums == "half" else 4) + 1
-        return max(cells + weights, scheme.down * scheme.strips * self.matrix.columns * sum_row)
+        scheme, matrix = self.scheme, self.size.matrix
+        weights = self.channels * (prod(self.size.kernel) * self.grains + 1) * scheme.stages_weights
+        sum_row = scheme.tile_channels * matrix.channels // (8 if self.size.sums == "half" else 4) + 1
+        return max(scheme.slices * (self.cells * (self.grains + 1) + weights), self.workers * matrix.columns * sum_row)
+
+    @property
+    def workers(self) -> int:
+        """Subgroups in a workgroup."""
+        return self.scheme.down * self.scheme.strips * self.scheme.slices
 
     def threads(self, capabilities: Capabilities) -> int:
-        return self.scheme.down * self.scheme.strips * capabilities.subgroup_size
+        return self.workers * capabilities.subgroup_size
 
     def fits(self, capabilities: Capabilities) -> bool:
         room = 16 * self.shared_grains <= capabilities.max_shared_bytes
         return room and self.threads(capabilities) <= capabilities.max_threads
 
-    def speed(self, capabilities: Capabilities) -> float:
-        """Blocks that reach past the output, and cores that have none, are lost time."""
-        outputs, height, width = self.layer.y.shape
-        made = round_up(self.groups, capabilities.cores) * self.channels * self.rows * self.matrix.columns
-        return SCHEMES[self.scheme] * round_up(outputs, self.matrix.channels) * height * width / made
+    def features(self, capabilities: Capabilities) -> tuple[float, ...]:
+        """The quantities that the time is taken to be a weighted sum of."""
+        size, scheme, threads = self.size, self.scheme, self.threads(capabilities)
+        (height, width), tile = size.kernel, scheme.tile_channels * scheme.tile_rows
+        # In one step, the grains that a workgroup stages, and the matrices that a subgroup loads and multiplies.
+        x_loads = scheme.slices * self.cells * self.grains
+        weight_loads = scheme.slices * self.channels * height * width * self.grains * scheme.stages_weights
+        x_matrices = ((scheme.tile_rows - 1) * size.stride[0] + height) * width
+        weight_matrices, products = scheme.tile_channels * height * width, tile * height * width
+        of_a_subgroup = (x_matrices + weight_matrices, weight_matrices * (not scheme.stages_weights), products)
+        of_a_group = (x_loads, x_loads * size.unfolded, weight_loads, *(self.workers * n for n in of_a_subgroup))
+        registers = 40 + tile * (4 if size.sums == "half" else 8) + 4 * (x_loads + weight_loads) / threads
+        per_core = divide_up(self.groups, capabilities.cores)
+        rounds = divide_up(per_core, resident_groups(threads, registers, 16 * self.shared_grains))
+        return (
+            *(1, rounds, rounds * tile, *(rounds * self.steps * count for count in (1, *of_a_subgroup))),  # waiting
+            *(per_core * self.steps * count for count in of_a_group),
+            *(per_core * self.workers, per_core * self.workers * tile, (x_loads + weight_loads) / threads),
+        )
 
-    def run(self, recipe: Recipe, finish: Finish, window: Values) -> str:
+    def estimate(self, capabilities: Capabilities) -> float:
+        """Microseconds, on the scale of `best_tiling`."""
+        return sum(map(mul, _PATCH_WEIGHTS, self.features(capabilities)))
+
+    def run(self, recipe: Recipe, layer: Convolution, arithmetic: Arithmetic, finish: Finish) -> str:
         """Adds the dispatch, and returns its name."""
-        layer, scheme, matrix = self.layer, self.scheme, self.matrix
+        size, scheme = self.size, self.scheme
         outputs, inputs, height, width = layer.weights.shape
-        taps, depth = height * width, 8 * self.grains
-        blocks, steps = divide_up(outputs, self.channels), divide_up(inputs, depth)
+        taps, depth, blocks = prod(size.kernel), 8 * self.grains, divide_up(outputs, self.channels)
+        parts = self.steps * scheme.slices
 
         def arranged() -> Array:
-            values = layer.weights.read().reshape(outputs, inputs, taps)
-            values = padded(values, blocks * self.channels, steps * depth, taps)
-            values = values.reshape(blocks, self.channels, steps, depth, taps)
+            values = layer.weights.read()
+            if size.unfolded:
+                values = padded(values, outputs, 4, height, width).transpose(0, 3, 1, 2)
+            values = padded(values.reshape(outputs, -1, taps), blocks * self.channels, parts * depth, taps)
+            values = values.reshape(blocks, self.channels, parts, depth, taps)
             return values.transpose((0, 2, 1, 4, 3) if scheme.stages_weights else (0, 2, 4, 1, 3))
 
-        size = blocks * self.channels * steps * depth * taps
-        weights = recipe.constant((size,), self.arithmetic.weight_layout, arranged)
+        count = blocks * self.channels * parts * depth * taps
+        weights = recipe.constant((count,), arithmetic.weight_layout, arranged)
         values = {
-            "KERNEL_HEIGHT": height,
-            "KERNEL_WIDTH": width,
+            "UNFOLDED": size.unfolded,
+            "KERNEL_HEIGHT": size.kernel[0],
+            "KERNEL_WIDTH": size.kernel[1],
+            "STRIDE_DOWN": size.stride[0],
+            "STRIDE_ACROSS": size.stride[1],
             "DOWN": scheme.down,
             "STRIPS": scheme.strips,
             "TILE_CHANNELS": scheme.tile_channels,
             "TILE_ROWS": scheme.tile_rows,
+            "SLICES": scheme.slices,
+            "PAIRS": finish.takes_pairs,
             "SHARED_GRAINS": self.shared_grains,
             "STAGES_WEIGHTS": scheme.stages_weights,
-            "UNEVEN": divide_up(inputs, 8) % self.grains != 0,
-            "depth": divide_up(inputs, 8),
-            **matrix.values(),
+            "UNEVEN": size.grains != parts * self.grains,
+            "depth": size.grains,
+            "channels": outputs,
+            **size.matrix.values(),
             **finish.values,
-            **window,
+            **window_of(layer),
         }
         operands = {**finish.operands, "x": recipe.inputs[0], "w": weights}
-        threads, cost = self.threads(recipe.capabilities), 2.0 * layer.y.size * inputs * taps
-        recipe.dispatch("patch", self.groups, threads, operands, values, self.arithmetic.sums, cost, steps * width)
-        return f"coopmat patch {self.channels}x{self.rows}x{matrix.columns}"
+        threads, cost = self.threads(recipe.capabilities), 2.0 * layer.y.size * inputs * height * width
+        recipe.dispatch("patch", self.groups, threads, operands, values, size.sums, cost, self.steps * width)
+        return f"coopmat patch {self.channels}x{self.rows}x{size.matrix.columns}"
 
 
-def best_patches(layer: Convolution, arithmetic: Arithmetic, capabilities: Capabilities) -> Patches | None:
-    """None where the implicit product is expected to be faster."""
-    _, inputs, height, width = layer.weights.shape
-    plain = (layer.groups, layer.stride, layer.dilation) == (1, (1, 1), (1, 1))
-    suits = plain and inputs > 8 and height > 1 and max(height, width) <= _LARGEST_WINDOW
-    if not (suits and arithmetic.matrix and arithmetic.sums != "integer") or capabilities.software:
-        return None
-    candidates = (Patches(layer, arithmetic, arithmetic.matrix, scheme) for scheme in SCHEMES)
-    speeds = {patches: patches.speed(capabilities) for patches in candidates if patches.fits(capabilities)}
-    return max(
-        (patches for patches in speeds if speeds[patches] > _IMPLICIT_SPEED), key=speeds.__getitem__, default=None
-    )
+# In microseconds, as benchmarks/tilings.py fitted them to random layers on an H200.
+_PATCH_WEIGHTS = (0, 0, 0.076, 0.046, 0, 0.073, 2.4e-3, 2.2e-4, 0, 1.5e-4, 1.8e-3, 2.9e-3, 2.4e-4, 0, 0.011, 0.058)
+
+
+@lru_cache(maxsize=4096)
+def best_patches(size: PatchSize, capabilities: Capabilities) -> tuple[Patches, float] | None:
+    """The best that the device has room for, and its estimated microseconds."""
+    times = {patches: patches.estimate(capabilities) for patches in fitting(size, capabilities)}
+    return min(times.items(), key=lambda item: item[1], default=None)
+
+
+def fitting(size: PatchSize, capabilities: Capabilities) -> list[Patches]:
+    """Those that the device has room for, and in which every slice has work."""
+    candidates = (Patches(size, scheme) for scheme in SCHEMES)
+    return [p for p in candidates if p.fits(capabilities) and (p.scheme.slices - 1) * p.grains < size.grains]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...ir.layouts import Element, Layout
+from ...ir.merged import ScaledEpilogue
 from ...ir.primitives import IDENTITY, Epilogue, Function, Unary, Weighted
 from ...ir.tensor import Array, DType, Tensor, divide_up, round_up
 from ..capabilities import MatrixShape, Workaround
@@ -29,6 +30,13 @@ class Finish:
         functions = {**function_values("activation", IDENTITY), **function_values("after", IDENTITY)}
         return Finish({"y": y}, {"scale": as_float(scale), **functions})
 
+    @property
+    def takes_pairs(self) -> bool:
+        """Whether a thread may finish two quads at once, which then make one store."""
+        y = self.operands["y"]
+        assert y is not None
+        return y.pack == 8 and y.layout.element.size == 2 and not (y.is_image or self.values.get("Y_IS_ROWS"))
+
     def in_rows(self, length: int) -> "Finish":
         return Finish(self.operands, {**self.values, "Y_IS_ROWS": True, "row_length": length})
 
@@ -44,6 +52,13 @@ def _commonest_form(recipe: Recipe, function: Function) -> Function:
     return function
 
 
+def scaling_of(epilogue: Epilogue) -> Values:
+    """The constants of an epilogue's last step."""
+    if isinstance(epilogue, ScaledEpilogue):
+        return {"scale": as_float(epilogue.scale), "shift": as_float(epilogue.shift)}
+    return {"scale": as_float(1.0 if epilogue.requantize is None else epilogue.requantize)}
+
+
 def finish_of(recipe: Recipe, epilogue: Epilogue, channels: int) -> Finish:
     columns = [epilogue.bias] if epilogue.dequantize is None else [epilogue.bias, epilogue.dequantize]
     count = round_up(channels, 4)
@@ -56,7 +71,7 @@ def finish_of(recipe: Recipe, epilogue: Epilogue, channels: int) -> Finish:
     values = {
         "HAS_TABLE": table is not None,
         "HAS_RESIDUAL": epilogue.residual is not None,
-        "scale": as_float(1.0 if epilogue.requantize is None else epilogue.requantize),
+        **scaling_of(epilogue),
         **function_values("activation", _commonest_form(recipe, epilogue.activation)),
         **function_values("after", _commonest_form(recipe, epilogue.after)),
     }
@@ -131,11 +146,13 @@ class Product:
     taps: int = 1
     batches: int = 1
     values: Values = field(default_factory=dict)
+    filter_taps: int = 0  # of the depthwise convolution that a FILTERED x passes through
 
     def problem(self) -> ProductSize:
         sums, matrix = self.arithmetic.sums, self.arithmetic.matrix
         grains = self.taps * divide_up(self.depth, self.arithmetic.grain)
-        return ProductSize(self.form, self.batches, self.channels, self.columns, grains, self.taps, sums, matrix)
+        extents = self.batches, self.channels, self.columns, grains, self.taps
+        return ProductSize(self.form, *extents, sums, matrix, self.filter_taps)
 
     def tiling(self, recipe: Recipe) -> tuple[Tiling, float]:
         """The best one, and its estimated microseconds."""
@@ -161,6 +178,9 @@ class Product:
             partial = recipe.scratch((tiling.splits * quads * 4, self.columns), PARTIAL_SUMS)
             first = Finish.plain(partial)
         values = {**tiling.values(problem), **first.values, "WEIGHT_FORM": CONSTANT}
+        # Pairs would leave threads of a small block idle, and must not reach into the next batch.
+        has_pairs = tiling.channels * tiling.columns >= 8 * tiling.threads and (self.batches == 1 or quads % 2 == 0)
+        values["PAIRS"] = has_pairs and first.takes_pairs and bool(arithmetic.matrix) and arithmetic.sums != "integer"
         recipe.dispatch(
             "coopmat" if arithmetic.matrix else "gemm",
             tiling.groups(problem),

@@ -10,6 +10,7 @@ import numpy as np
 from ...config import Config
 from ...ir.backend import Kernel
 from ...ir.layouts import Element, Layout, encode
+from ...ir.merged import Remap
 from ...ir.primitives import Function
 from ...ir.tensor import Array, DType, Shape, Tensor, divide_up, round_up
 from ..capabilities import Capabilities, Workaround
@@ -20,7 +21,12 @@ Values = Mapping[str, int | float]
 
 FLOATS = (DType.FLOAT, DType.FLOAT32)
 _ELEMENT_CODES = {element: code for code, element in enumerate(Element)}
-_THREADS = 128
+_REMAP_NAMES = (
+    *("WIDTH", "SOURCE_HEIGHT", "SOURCE_WIDTH"),
+    *("OFFSET_DOWN", "OFFSET_ACROSS", "REPEATS_DOWN", "REPEATS_ACROSS", "REFLECTS"),
+)
+_THREADS, _MOST_THREADS = 128, 512
+_MANY_GROUPS = 16  # for each core
 _COST_OF_A_THREAD = 400  # moving a few quads takes about as long as this many operations
 _COST_OF_A_TURN = 40
 
@@ -37,10 +43,20 @@ class Operand:
     at: int  # the number of an input, −1 for the output, or else an offset in bytes
     shape: Shape
     layout: Layout
+    remap: Remap | None = None  # the memory is that of its source
+
+    @property
+    def stored_shape(self) -> Shape:
+        return self.remap.source.shape if self.remap else self.shape
 
     @property
     def nbytes(self) -> int:
-        return self.layout.nbytes(self.shape)
+        return self.layout.nbytes(self.stored_shape)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its values follow each other in a buffer, in row-major order."""
+        return self.layout.is_row_major(self.shape) and not (self.is_image or self.remap)
 
     @property
     def inner(self) -> int:
@@ -116,6 +132,10 @@ class Recipe:
         self.inputs = [Operand(Source.BLOB, at, shapes[at], layouts[at]) for at in range(len(shapes) - 1)]
         self.y = Operand(Source.BLOB, -1, shapes[-1], layouts[-1])
 
+    def remap(self, at: int, shape: Shape, remap: Remap) -> None:
+        """Has the shaders see input `at`, which is the source of `remap`, as a feature map of `shape`."""
+        self.inputs[at] = replace(self.inputs[at], shape=shape, remap=remap)
+
     def _against_images(self, tensors: Sequence[Tensor], layouts: Sequence[Layout]) -> str | None:
         limit = self.capabilities.max_image_extent
         if any(tensor.dtype not in FLOATS for tensor in tensors):
@@ -158,8 +178,15 @@ class Recipe:
         cost: float = 0,
         turns: int = 1,
     ) -> None:
-        """A dispatch of independent threads. Few threads make small workgroups, to reach more cores."""
-        size = min(_THREADS, self.capabilities.max_threads)
+        """A dispatch of independent threads.
+
+        Few threads make small workgroups, to reach more cores. Many short ones make large workgroups, since a GPU
+        would take longer to start small ones than to run them.
+        """
+        size, most = _THREADS, min(_MOST_THREADS if turns == 1 else _THREADS, self.capabilities.max_threads)
+        while 2 * size <= most and threads > size * _MANY_GROUPS * self.capabilities.cores:
+            size *= 2
+        size = min(size, most)
         while size > max(32, self.capabilities.subgroup_size) and threads < size * self.capabilities.cores:
             size //= 2
         size = 64 if self.capabilities.software else size
@@ -197,7 +224,7 @@ class Recipe:
         return f"{'shorts' if (arithmetic, storage) == ('fp32', 'bb') and sixteen_bits else arithmetic}.{storage}"
 
     def _describe(self, name: str, operand: Operand) -> Values:
-        run = gcd(operand.shape[-1], 8) if operand.layout.is_row_major(operand.shape) and not operand.is_image else 1
+        run = gcd(operand.shape[-1], 8) if operand.is_plain else 1
         ragged = operand.shape[0] % max(operand.pack, 4) != 0
         values = {
             "ELEMENT": _ELEMENT_CODES[operand.layout.element],
@@ -208,7 +235,11 @@ class Recipe:
             "inner": operand.inner,
         }
         if operand.is_image:
-            values["texels_across"] = image_shape(operand.shape, operand.layout, self.capabilities.max_image_extent)[0]
+            image = image_shape(operand.stored_shape, operand.layout, self.capabilities.max_image_extent)
+            values["texels_across"] = image.width
+        if remap := operand.remap:
+            numbers = (operand.shape[2], *remap.source.shape[1:], *remap.offset, *remap.repeats, remap.reflects)
+            values |= {"REMAPPED": True, **dict(zip(_REMAP_NAMES, numbers, strict=True))}
         return {f"{name}_{key}": value for key, value in values.items()}
 
     def kernel(self, name: str, precision: str | None = None) -> GpuKernel:
@@ -236,7 +267,7 @@ class Recipe:
 
 def flattened_if_alike(operands: Mapping[str, Operand]) -> Mapping[str, Operand]:
     shape = operands["y"].shape
-    if all(x.shape == shape and x.layout.is_row_major(shape) and not x.is_image for x in operands.values()):
+    if all(x.shape == shape and x.is_plain for x in operands.values()):
         return {name: operand.flattened() for name, operand in operands.items()}
     return operands
 

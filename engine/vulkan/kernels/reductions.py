@@ -7,18 +7,20 @@ from math import lcm, prod
 import numpy as np
 
 from ...ir.layouts import LOWEST, Element, Layout
-from ...ir.primitives import IDENTITY, Cell, Function, Normalize, Pool, Recurrent, Reduce, Reducer, Softmax
+from ...ir.merged import FinishedNormalize
+from ...ir.primitives import IDENTITY, Cell, Epilogue, Function, Normalize, Pool, Recurrent, Reduce, Reducer, Softmax
 from ...ir.tensor import Array, Constant, divide_up, round_up
 from ..capabilities import Capabilities
 from .moves import strided_copy
 from .placement import power_of_two_above
-from .products import PARTIAL_SUMS
+from .products import PARTIAL_SUMS, finish_of
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, function_values, padded
 from .windows import window_values
 
 _PROJECTION = len(Cell)
 _UNROLLED_TAPS = 25
 _LONG_LINE, _PART_CELLS = 8192, 1024  # in quads
+_THREADS_OF_A_CORE, _LONG_LINE_TEAM = 512, 64  # larger teams spend their time at barriers
 _RESIDENT_UNITS, _RESIDENT_STEPS = 128, 256
 
 
@@ -31,9 +33,9 @@ def _teams(recipe: Recipe, lines: int, length: int, interleaved: bool = False) -
         team = 1 if length <= 4096 else min(most, 64 if length <= 2**19 else 1024)
         threads = max(team, 16)
     else:
-        threads_of_a_core = 2048 if length >= _PART_CELLS // 2 else 512  # long lines wait for memory
-        filling = power_of_two_above(divide_up(threads_of_a_core * capabilities.cores, lines))
-        team = min(most, power_of_two_above(divide_up(length, 2)), max(filling, 1 if interleaved else 8))
+        filling = power_of_two_above(divide_up(_THREADS_OF_A_CORE * capabilities.cores, lines))
+        least = _LONG_LINE_TEAM if length >= _PART_CELLS // 2 else 1 if interleaved else 8
+        team = min(most, power_of_two_above(divide_up(length, 2)), max(filling, least))
         threads = min(most, max(team * (4 if interleaved else 1), 64))
     return divide_up(lines, threads // team), threads, team
 
@@ -132,7 +134,8 @@ def normalize(recipe: Recipe, normalize: Normalize) -> GpuKernel:
         moments = recipe.scratch((4 * lines.blocks, 2 * x.inner // lines.length), PARTIAL_SUMS)
         lines.dispatch(recipe, "normalize", {"y": moments}, {"MEASURES": True, "CENTER": normalize.center})
         values |= {"COMBINES": True, "parts": parts}
-    lines.dispatch(recipe, "normalize", {"y": recipe.y, "w": moments, "table": table}, values)
+    finish = finish_of(recipe, normalize.epilogue if isinstance(normalize, FinishedNormalize) else Epilogue(), 0)
+    lines.dispatch(recipe, "normalize", {**finish.operands, "w": moments, "table": table}, {**values, **finish.values})
     return recipe.kernel("normalize" + f" split {parts}" * (parts > 1))
 
 

@@ -21,6 +21,7 @@ class Form(IntEnum):
     WINDOWS = 0
     POINTWISE = 1
     ROWS = 2
+    FILTERED = 3
 
 
 class ProductSize(NamedTuple):
@@ -32,6 +33,7 @@ class ProductSize(NamedTuple):
     taps: int
     sums: str
     matrix: MatrixShape | None
+    filter_taps: int = 0
 
 
 class Scheme(NamedTuple):
@@ -146,6 +148,13 @@ MATRIX_SCHEMES = [
         (1, 1, 8, 1, 1, 4),
         (1, 1, 4, 2, 1, 2),
         (1, 1, 4, 2, 2, 2),
+        (2, 1, 8, 1, 1, 2),
+        (2, 1, 8, 1, 1, 1),
+        (4, 1, 4, 1, 1, 4),
+        (4, 1, 4, 1, 1, 2),
+        (4, 2, 2, 1, 1, 2),
+        (4, 2, 1, 2, 1, 4),
+        (1, 1, 16, 1, 1, 2),
     )
 ]
 THREAD_SCHEMES = [
@@ -186,6 +195,9 @@ def _candidates(problem: ProductSize, shared: str, capabilities: Capabilities) -
     schemes = MATRIX_SCHEMES if problem.matrix else THREAD_SCHEMES
     if shared != "auto":
         schemes = [s for s in schemes if (s.staged if shared == "on" else not s.staged and s.slices == 1)]
+    if problem.columns == 1 and problem.channels >= 16 * capabilities.cores:
+        # The weights stream from memory, which wants long rows. There are enough channels to fill the device anyway.
+        schemes = [s for s in schemes if problem.matrix or s.down * s.tile_channels >= 4]
     tilings = (Tiling.of(scheme, problem.sums, problem.matrix, capabilities.subgroup_size) for scheme in schemes)
     return [
         replace(tiling, splits=splits)
@@ -213,6 +225,11 @@ def matrix_for(sums: str, capabilities: Capabilities) -> MatrixShape | None:
     return max(filter(suits, capabilities.matrices.get(sums, ())), default=None)
 
 
+def resident_groups(threads: int, registers: float, shared_bytes: int) -> int:
+    """How many workgroups a core holds at once, if each thread takes `registers`."""
+    return max(1, int(min(_REGISTERS / registers / threads, _SHARED_BYTES / shared_bytes, _THREADS / threads)))
+
+
 def features(problem: ProductSize, tiling: Tiling, capabilities: Capabilities) -> tuple[float, ...]:
     """The quantities that a tiling's time is taken to be a weighted sum of."""
     scheme, steps = tiling.scheme, tiling.steps(problem)
@@ -222,12 +239,10 @@ def features(problem: ProductSize, tiling: Tiling, capabilities: Capabilities) -
     if not scheme.staged:
         x_loads, weight_loads = x_loads * scheme.down, weight_loads * scheme.across
     own_loads = (x_loads + weight_loads) / tiling.threads
+    own_x = divide_up(x_loads, tiling.threads)
     registers = 40 + scheme.tile_channels * scheme.tile_columns * (8 if problem.matrix else 4) + 4 * own_loads
-    resident = min(
-        _REGISTERS / registers / tiling.threads, _SHARED_BYTES / tiling.shared_bytes, _THREADS / tiling.threads
-    )
     per_core = divide_up(tiling.groups(problem), capabilities.cores)
-    rounds = divide_up(per_core, max(1, int(resident)))
+    rounds = divide_up(per_core, resident_groups(tiling.threads, registers, tiling.shared_bytes))
     quads, split = tiling.channels * tiling.columns / 4, tiling.splits > 1
     windows = problem.form is Form.WINDOWS
     return (
@@ -236,12 +251,16 @@ def features(problem: ProductSize, tiling: Tiling, capabilities: Capabilities) -
         *(per_core * quads, per_core * quads * scheme.slices, quads * scheme.slices / tiling.threads, scheme.slices),
         windows * (1 if tiling.loads_share_tap(problem) else x_loads / tiling.threads),  # length of the code
         *(split, split * tiling.splits * problem.channels * problem.columns / capabilities.cores),
+        *(problem.filter_taps * count for count in (per_core * steps * x_loads, rounds * steps * own_x, own_x)),
     )
 
 
 # In microseconds, as benchmarks/tilings.py fitted them to random layers on an H200.
-_MATRIX_WEIGHTS = (1.2, 0.062, 0, 0.0093, 3.2e-4, 0, 2.1e-4, 8.3e-4, 2.4e-4, 6.8e-5, 0.034, 0, 0.29, 1.9, 1.4e-4)
-_THREAD_WEIGHTS = (0, 0.13, 0, 0, 3e-5, 4.2e-5, 0, 6.1e-5, 0, 3.5e-4, 0.081, 0.0087, 0.25, 1.7, 4.9e-5)
+_MATRIX_WEIGHTS = (
+    *(0.42, 0.23, 0, 0, 0, 1.3e-4, 7.6e-5, 2.5e-3, 0, 1.5e-4, 0, 0.019, 0.29, 2.1, 9e-5),
+    *(7.5e-5, 0.052, 5.9e-3),
+)
+_THREAD_WEIGHTS = (0, 0.13, 0, 0, 3e-5, 4.2e-5, 0, 6.1e-5, 0, 3.5e-4, 0.081, 0.0087, 0.25, 1.7, 4.9e-5, 0, 0, 0)
 WINOGRAD_TRANSFORMS_US = 6.0
 
 
