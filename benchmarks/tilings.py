@@ -4,7 +4,8 @@
     python benchmarks/tilings.py fit times.jsonl
 
 `measure` appends the times of many tilings of random layers. `fit` prints the weights for tiling.py and
-patches.py in engine/vulkan/kernels, and how much slower than the best the chosen tiling is on layers left out of the fit.
+patches.py in engine/vulkan/kernels, and how much slower than the best the chosen tiling is on layers left out of the
+fit.
 """
 
 import argparse

@@ -97,7 +97,12 @@ def attention():
         yield layer("SDPA", q, (2, 201, depth), (2, 201, width), (4, 1, 201), attn_mask=1)
         yield graph(
             "SDPA a 6 3 q k v mask old_k old_v y new_k new_v 5=1 7=1",
-            q=q, k=k, v=v, mask=(queries, 104), old_k=(2, 99, depth), old_v=(2, 99, width),
+            q=q,
+            k=k,
+            v=v,
+            mask=(queries, 104),
+            old_k=(2, 99, depth),
+            old_v=(2, 99, width),
         )
 
 

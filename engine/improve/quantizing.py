@@ -23,8 +23,8 @@ from ..support.progress import Progress, portion
 from ..support.units import format_error
 from .quantizer.calibration import Calibration, Recipe
 from .quantizer.layers import with_layers
-from .quantizer.ranking import MOST_TRIALS, rank_layers
 from .quantizer.matrices import matrices_in_int8
+from .quantizer.ranking import MOST_TRIALS, rank_layers
 from .quantizer.thresholds import CALIBRATORS
 from .search import Choices, Search, Test, Trials
 

@@ -30,6 +30,7 @@ from .tuner.proposal import Proposal
 _LEAST_SHARE = 0.004  # of the model's time, that a proposal's layers must take for it to be tried
 _LEAST_GAIN = 0.001  # of the model's time
 _CHECKED_INPUTS = 3
+_MOST_CHECKS = 16  # in a round, to tell the harmful proposals from the others
 _IN_FP16 = Config(CPU.name, "fp16a")  # it follows ncnn's Arm kernels
 _SAME_ERROR = 1e-4  # of sums in another order, in fp32
 _ERROR_SPREAD = 1.25  # by which another order alone moves the error of 16 bits
@@ -91,8 +92,8 @@ class Tuner:
         with races.entered(base.model, self._config) as before:
             races.run([before], lambda *_: progress("Finding the slow layers", 0), by_layer=True, length=0.5)
             costs = {x: median(races.times_of(before, _places(base, (old.index for old in x.old)))) for x in fresh}
-            waiting = sorted((x for x in fresh if costs[x] >= _LEAST_SHARE * before.run.time_ms), key=costs.__getitem__)
-            waiting.reverse()
+            worth_it = [x for x in fresh if costs[x] >= _LEAST_SHARE * before.run.time_ms]
+            waiting = sorted(worth_it, key=lambda proposal: -costs[proposal])
             while waiting:
                 batch = _apart(draft, waiting) if races.has_clocks(before) else waiting[:1]
                 waiting = [proposal for proposal in waiting if proposal not in batch]
@@ -125,10 +126,13 @@ class Tuner:
             return [proposal for number, proposal in enumerate(best) if number not in dropped]
 
         def passes(dropped: Choices) -> bool:
-            return not without(dropped) or self._is_as_accurate(study, applied(draft, without(dropped)))
+            if (key := frozenset(dropped)) not in verdicts:
+                verdicts[key] = not without(dropped) or self._is_as_accurate(study, applied(draft, without(dropped)))
+            return verdicts[key]
 
-        numbers = range(len(best))[::-1]
-        chosen = without(Search([dict.fromkeys(numbers, 1)], passes, lambda: False).extended({}, numbers) or {})
+        numbers, verdicts = range(len(best))[::-1], dict[frozenset[int], bool]()
+        search = Search([dict.fromkeys(numbers, 1)], passes, may_trim=lambda: len(verdicts) < _MOST_CHECKS)
+        chosen = without(search.extended({}, numbers) or {})
         self._rejected.update(proposal.key for proposal in best)  # no change is made twice, so the rounds end
         if chosen:
             self._result = self._result.then(lambda _: applied(draft, chosen))

@@ -9,7 +9,7 @@ from time import perf_counter, thread_time
 import numpy as np
 
 from ..ir.tensor import Array
-from ..results.change import LEAST_SAMPLES, pace_of
+from ..results.change import DRIFT, LEAST_SAMPLES, pace_of
 from ..runners.runner import Blobs, Runner
 from ..support.progress import Progress, silent
 from .crowding import Crowding
@@ -19,7 +19,7 @@ SECONDS = 0.6
 _MOST_RUNS, _MOST_ROUNDS = 50, 12
 GLANCE_RUNS = 4
 _ENOUGH_RUNS = 8  # from which their spread is trusted
-_STEADY = 0.02  # the median's standard error, as a share of it
+_STEADY = DRIFT / 4  # the median's standard error, as a share of it: small beside the least change that is clear
 _LEAST_SECONDS = 0.1  # nobody feels so short a wait, so steady runs go on until then
 _COLD_MS = 40  # a shorter run is slowed by the caches that another runner has filled
 _YARDSTICK_MS = 20  # at most

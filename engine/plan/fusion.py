@@ -167,7 +167,7 @@ def _append(earlier: Primitive, later: Elementwise) -> Primitive | None:
     host = earlier if later.operation is Operation.COPY else _affine(earlier, later)
     epilogue = host.epilogue if host else with_residual(earlier.epilogue, earlier.y, later)
     epilogue = epilogue and with_activation(epilogue, later.function)
-    return epilogue and replace(host or earlier, y=later.y, epilogue=epilogue)
+    return replace(host or earlier, y=later.y, epilogue=epilogue) if epilogue else None
 
 
 def with_activation(epilogue: Epilogue, function: Function) -> Epilogue | None:

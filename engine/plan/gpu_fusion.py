@@ -102,7 +102,7 @@ def _finish(earlier: Primitive, later: Elementwise) -> Primitive | None:
         epilogue = summed and with_activation(summed, later.function)
     else:
         return None
-    return epilogue and replace(earlier, y=later.y, epilogue=epilogue)
+    return replace(earlier, y=later.y, epilogue=epilogue) if epilogue else None
 
 
 def _scaled(epilogue: Epilogue, later: Elementwise) -> Epilogue | None:

@@ -86,22 +86,17 @@ class Probes:
                 repeats.differing, repeats.count, worst_error(repeats.other, repeats.first), layer
             )
 
-    def time_alternatives(self, workload: Workload, candidate: Candidate, run: Run, timing: Timing) -> None:
-        """Times the model without Winograd, and without the GPU. An alternative that cannot run is left out."""
-        if run.emulated or run.busy:
-            return
+    def time_without_gpu(self, workload: Workload, candidate: Candidate, run: Run, timing: Timing) -> None:
+        """Times the model on the CPU beside a run on the GPU."""
         config = candidate.config
-        with suppress(Error, MemoryError):
-            self._time_without_winograd(workload, candidate, run)
-        with suppress(Error, MemoryError):
-            if config.on_gpu and self.allows("when the GPU overtakes the CPU", cpu_ms(run, _RUNS)):
-                on_cpu = Config(config.fallback().engine, fuse=config.fuse, on=config.on, version=config.version)
-                theirs = _timed(workload, replace(candidate, config=on_cpu), {})
-                own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
-                self.rival = Rival(theirs.load_ms + theirs.timing.first_run_ms, theirs.timing, own)
+        if config.on_gpu and self.allows("when the GPU overtakes the CPU", cpu_ms(run, _RUNS)):
+            on_cpu = Config(config.fallback().engine, fuse=config.fuse, on=config.on, version=config.version)
+            theirs = _timed(workload, replace(candidate, config=on_cpu), {})
+            own = timing if len(timing.samples_ms) >= LEAST_SAMPLES else run
+            self.rival = Rival(theirs.load_ms + theirs.timing.first_run_ms, theirs.timing, own)
 
-    def _time_without_winograd(self, workload: Workload, candidate: Candidate, run: Run) -> None:
-        """Compares the layers that use it, with their conversions."""
+    def time_without_winograd(self, workload: Workload, candidate: Candidate, run: Run) -> None:
+        """Times the layers that use Winograd's method without it, with their conversions."""
         theirs = {step.layer_index for step in run.steps if step.winograd_tile}
         samples = [step.samples_ms for step in run.steps if step.layer_index in theirs and step.samples_ms]
         if run.winograd_bytes < MUCH_WINOGRAD_BYTES or not samples or len(samples[0]) < LEAST_SAMPLES:

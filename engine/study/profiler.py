@@ -1,6 +1,7 @@
 """Fills in the rows of a study's runs: every layer's time, and its errors on one sample."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -38,6 +39,7 @@ class Profiler:
         self._is_set = len(study.dataset) > 1
         self.probes: dict[Entry, Probes] = {}
         self._app: Diagnosis | None = None
+        self._timed_without_winograd: set[Config] = set()
         self.failures: list[Error] = []  # of the configurations that could not be entered
         if self._is_set and study.baseline.gives_ranges:
             study.extremes = Extremes(study.workload.model)
@@ -123,8 +125,21 @@ class Profiler:
                 may_search = partial(probes.allows, "the usual mistakes of an app", cpu_ms(run, INFERENCES))
                 self._app = diagnose(study.workload, pairing.original, may_search, progress)
             probes.app = self._app
+        if not (run.emulated or run.busy):
+            self._time_alternatives(entry)
+
+    def _time_alternatives(self, entry: Entry) -> None:
+        """Times the model without Winograd, and without the GPU. An alternative that cannot run is left out."""
         assert entry.timing
-        probes.time_alternatives(study.workload, candidate, run, entry.timing)
+        workload, probes, config = self._study.workload, self.probes[entry], entry.candidate.config
+        kind = replace(config, pack="auto", storage="buffer")  # a layout hardly changes what Winograd saves
+        with suppress(Error, MemoryError):
+            if self._thorough or kind not in self._timed_without_winograd:
+                probes.time_without_winograd(workload, entry.candidate, entry.run)
+        if probes.winograd_saves_ms is not None:
+            self._timed_without_winograd.add(kind)
+        with suppress(Error, MemoryError):
+            probes.time_without_gpu(workload, entry.candidate, entry.run, entry.timing)
 
     @cached_property
     def _int8_error(self) -> float | None:

@@ -98,6 +98,7 @@ def test_times_that_cannot_be_trusted_or_taken_decide_nothing(model, clock, monk
         monkeypatch.setattr(NcnnRunner, "emulated", True)
     elif reason == "busy":
         monkeypatch.setattr(Crowding, "lacked_cores", lambda *_: True)
+        monkeypatch.setattr(NcnnRunner, "leaves_out_waits", property(lambda _: False, lambda *_: None))
         monkeypatch.setattr(racing, "_PATIENCE", 0)
     outcome = layerscope.tune(model, inputs(1), CONFIG, budget_s=0.001 if reason == "budget" else 1000)
     assert outcome.reached
@@ -115,7 +116,7 @@ def test_a_faster_spelling_is_dropped_if_it_is_less_accurate(model, clock, monke
             yield [layer], [*new.finished([back]), reweighted(replace(layer, inputs=(back,), name="quick"), {})]
 
     monkeypatch.setitem(proposal.RULES, harmful, "Harm")
-    clock(lambda layer, config: 9 if layer.name == "y" else likes_eights(layer, config))
+    clock(lambda layer, config: 9 if (layer.name, layer.type) == ("y", "Convolution") else likes_eights(layer, config))
     offered, check = [], tuning.Tuner._is_as_accurate
     monkeypatch.setattr(
         tuning.Tuner, "_is_as_accurate", lambda *given: offered.append(given[2].model.layers[-1].name) or check(*given)

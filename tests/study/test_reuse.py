@@ -13,7 +13,7 @@ from layerscope.engine.measure.errors import Errors
 from layerscope.engine.measure.ranges import Ranges
 from layerscope.engine.model import shapes
 from layerscope.engine.runners import planned, plans
-from layerscope.engine.study import counterpart, opinion_cache, profiler
+from layerscope.engine.study import counterpart, opinion_cache, probes, profiler
 from layerscope.engine.study.study import Study
 
 HALF = "cpu,precision=fp16s"
@@ -167,3 +167,16 @@ def test_the_opinions_on_disk_are_bounded(path, monkeypatch):
     for seed in range(4):
         profile(model, inputs={"x": noise((3, 20, 20), seed)})
     assert len(list(opinion_cache._path(None).parent.iterdir())) == 2
+
+
+@pytest.mark.parametrize(("limit", "count"), [(None, 2), (1.0, 4)])
+def test_winograd_is_timed_once_for_all_packings_unless_a_limit_asks_for_all_probes(
+    tmp_path, monkeypatch, limit, count
+):
+    path = with_weights(write_graph(tmp_path / "wide.param", source((128, 8, 8)), conv("y", "x", 128, 128)))
+    probed, real = [], probes._timed
+    monkeypatch.setattr(probes, "_timed", lambda *given: probed.append(given[1].config) or real(*given))
+    configs = "cpu,conv=winograd43,precision=fp32/fp16s,pack=4/8"
+    layerscope.profile(layerscope.load(path), {"x": noise((128, 8, 8))}, configs, runs=3, max_error=limit)
+    assert len(probed) == count
+    assert {config.precision for config in probed} == {"fp32", "fp16s"}

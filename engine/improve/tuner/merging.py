@@ -60,7 +60,7 @@ def composed(draft: Draft, layer: Layer) -> Changes:
         return
     inner, outer = dense_kernel(first), second.weights["weight"]
     # Padding between the two would be taken for the first one's output, which is 0 only without a bias.
-    pads_zeros = not (bias_of(first).any() or getattr(second, "pad_value", 0))
+    pads_zeros = not bias_of(first).any() and not getattr(second, "pad_value", 0)
     if is_one_by_one(second):
         window, subscripts = first, "omyx,mihw->oihw"
     elif is_one_by_one(first) and (pads_zeros or not any(second.pads[0] + second.pads[1])):
@@ -117,9 +117,10 @@ def sliced(draft: Draft, layer: Layer) -> Changes:
     """Gives each piece of a convolution's channels a convolution of its own, with the activation between if any."""
     if not (is_built_in(layer, "Slice") and isinstance(layer.op, Slice) and layer.op.axis in (0, -3)):
         return
-    source, activations = draft.sole_source(layer), []
+    source, activations = draft.sole_source(layer), list[Layer]()
     if source and is_built_in(source, *POINTWISE):
-        source, activations = draft.sole_source(source), [source]
+        activations.append(source)
+        source = draft.sole_source(source)
     if not (source and (op := float_filter(draft, source, "Convolution"))):
         return
     kernel, new = op.weights["weight"], list[Layer]()

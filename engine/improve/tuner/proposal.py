@@ -116,7 +116,7 @@ class Replacement:
 
     def crop(self, x: str, channels: int = AUTO, **margins: int) -> str:
         """Adds a Crop that keeps the first `channels`, and cuts fixed margins off an image of any size."""
-        return self.add("Crop", x, out_w=AUTO, out_h=AUTO, out_c=channels, **margins)
+        return self.add("Crop", x, weights=None, out_w=AUTO, out_h=AUTO, out_c=channels, **margins)
 
     def finished(self, outputs: Sequence[str] = ()) -> list[Layer]:
         """Returns the layers. The last gives `outputs`, by default the old ones, and the chief one has the old name."""

@@ -146,7 +146,7 @@ class Patches:
 
     def estimate(self, capabilities: Capabilities) -> float:
         """Microseconds, on the scale of `best_tiling`."""
-        return sum(map(mul, _PATCH_WEIGHTS, self.features(capabilities)))
+        return float(sum(map(mul, _PATCH_WEIGHTS, self.features(capabilities))))
 
     def run(self, recipe: Recipe, layer: Convolution, arithmetic: Arithmetic, finish: Finish) -> str:
         """Adds the dispatch, and returns its name."""
