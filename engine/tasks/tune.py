@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from statistics import median
 from time import perf_counter
 
 from ..config import NCNN, Config
@@ -141,22 +142,27 @@ def _checked(ladder: Ladder, race: Race | None, limits: Sequence[Limit], budget:
         original = first.study.workload
         (before,) = first.study.measure([original.with_model(first.rewritten.model)], first.config, 0, budget.report)
         before = replace(before, subject=original.spec, info=original.info)
+    is_changed, change = bool(result.steps or top.run), None
     if race:
         before, after = _with_times(before, race[0]), _with_times(after, race[1])
+        change = _of_medians(*race) if is_changed else Change(None, False)
     if top.run:
         # The rungs were each raced against the one below, and only the top one against the original.
         steps += ["The ladder:", f"  {first.line(before.time_ms)}"]
         steps += [f"  {rung.line(after.time_ms / top.share)}" for rung in ladder.rungs[1:]]
-    change, steps = race[2] if race else None, steps + ladder.notes
-    outcome = replace(outcome, before=before, after=after, change=change, steps=tuple(steps))
+    outcome = replace(outcome, before=before, after=after, change=change, steps=(*steps, *ladder.notes))
     if not outcome.reached:
         return replace(outcome, headline=f"The tuned model misses its limits under {top.config}.")
     advice = _needs(first, top)
     if outcome.is_no_faster and not limits:
         advice = "With a limit on the error, tune may also use int8 or another precision."
-    return replace(
-        outcome, headline="Tuned:" if result.steps or top.run else "Nothing faster was found.", advice=advice
-    )
+    return replace(outcome, headline="Tuned:" if is_changed else "Nothing faster was found.", advice=advice)
+
+
+def _of_medians(before: Run, after: Run, paired: Change) -> Change:
+    """Returns the change between the two times that are shown. It is clear only if the pairs of runs agree with it."""
+    ratio = median(after.samples_ms) / median(before.samples_ms)
+    return replace(paired, ratio=ratio, clear=paired.is_gain if ratio < 1 else paired.is_loss)
 
 
 def _with_times(run: Run, timed: Run) -> Run:

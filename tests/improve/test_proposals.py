@@ -14,7 +14,16 @@ from layerscope.engine.formats.write import write_model
 from layerscope.engine.improve.optimizer import repaired
 from layerscope.engine.improve.optimizer.draft import Draft
 from layerscope.engine.improve.optimizer.extents import proven_extents
-from layerscope.engine.improve.tuner import applied, channels, convolutions, merging, pooling, proposals, upsampling
+from layerscope.engine.improve.tuner import (
+    applied,
+    channels,
+    convolutions,
+    matrices,
+    merging,
+    pooling,
+    proposals,
+    upsampling,
+)
 from layerscope.engine.improve.tuner.masks import mask_proposals
 from layerscope.engine.improve.tuner.proposal import RULES
 from layerscope.engine.model.shapes import infer
@@ -103,6 +112,11 @@ def linear_pair(dice, seed):
     return [first, f"Convolution y a>y 0=4 1=3 4={1 - seed % 2} 5=1 6=216 9=1"]
 
 
+def rows(dice, seed):
+    outputs, activation = dice.choice([3, 8, 21]), [0, 1, 4, 5][seed % 4]
+    return ["Reshape r x>r 0=8 1=-1", f"InnerProduct y r>y 0={outputs} 1={seed % 2} 2={8 * outputs} 9={activation}"]
+
+
 def dense_pair(dice, seed):
     first = "Reshape v x>v 0=8 1=-1" if seed % 2 else "Pooling v x>v 0=1 4=1"
     return [first, f"InnerProduct a v>a 0=12 1={dice.randint(0, 1)} 2=96", "InnerProduct y a>y 0=4 1=1 2=48 9=4"]
@@ -170,6 +184,7 @@ MAKERS = {
     merging.siblings: siblings,
     merging.composed: linear_pair,
     merging.composed_dense: dense_pair,
+    matrices.as_gemm: rows,
     merging.shuffle: shuffled,
     merging.sliced: sliced,
     channels.padded: odd_channels,
@@ -242,6 +257,7 @@ def test_a_proposal_computes_the_same_on_arm_in_fp16(tmp_path, rule, arm):
         (merging.composed, [conv("a", "x", 8, 8, 1, "31=64"), conv("y", "a", 8, 4, 1)]),
         (convolutions.in_blocks, [conv("y", "x", 8, 2, more="31=3")]),
         (channels.padded, [conv("a", "x", 8, 6), "Concat j a,x>j", conv("y", "j", 14, 16)]),
+        (matrices.as_gemm, ["Reshape r x>r 0=-1 1=8", "InnerProduct y r>y 0=4 2=576"]),  # rows at one size only
         (pooling.separated, ["Pooling y x>y 0=1 1=5 3=2"]),
     ],
 )

@@ -91,6 +91,16 @@ def test_a_model_that_loses_the_race_as_a_whole_is_not_written(model, clock):
     assert outcome.headline == "Nothing faster was found."
 
 
+def test_a_model_that_did_not_change_is_never_called_faster(tmp_path, clock):
+    need("ncnn")
+    model = layerscope.load(with_weights(write_graph(tmp_path / "net.param", source(SHAPE), "TanH y x>y")))
+    order = {}
+    clock(lambda *_: 1, lambda runner, _: 10 / order.setdefault(runner, len(order) + 1))  # each load is luckier
+    outcome = layerscope.tune(model, inputs(1), CONFIG)
+    assert outcome.headline == "Nothing faster was found."
+    assert "(no clear change)" in str(outcome)
+
+
 @pytest.mark.parametrize("reason", ["emulated", "busy", "budget"])
 def test_times_that_cannot_be_trusted_or_taken_decide_nothing(model, clock, monkeypatch, reason):
     clock(likes_eights)

@@ -77,7 +77,7 @@ def test_queries_are_taken_in_blocks(config, mask, monkeypatch):
     monkeypatch.setattr(attention, "_MOST_SCORES", 1)
     monkeypatch.setattr(attention, "_LEAST_QUERIES", 4)
     check(case, "reference")
-    assert ("concat" if config == "vulkan" else "attention") in check(case, config)[0].kernel
+    assert ("attention" if config == "cpu" else "concat") in check(case, config)[0].kernel
 
 
 def test_memory_grows_with_the_sequence_and_not_with_its_square():

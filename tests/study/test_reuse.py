@@ -173,10 +173,10 @@ def test_the_opinions_on_disk_are_bounded(path, monkeypatch):
 def test_winograd_is_timed_once_for_all_packings_unless_a_limit_asks_for_all_probes(
     tmp_path, monkeypatch, limit, count
 ):
-    path = with_weights(write_graph(tmp_path / "wide.param", source((128, 8, 8)), conv("y", "x", 128, 128)))
+    path = with_weights(write_graph(tmp_path / "wide.param", source((192, 8, 8)), conv("y", "x", 192, 192)))
     probed, real = [], probes._timed
     monkeypatch.setattr(probes, "_timed", lambda *given: probed.append(given[1].config) or real(*given))
     configs = "cpu,conv=winograd43,precision=fp32/fp16s,pack=4/8"
-    layerscope.profile(layerscope.load(path), {"x": noise((128, 8, 8))}, configs, runs=3, max_error=limit)
+    layerscope.profile(layerscope.load(path), {"x": noise((192, 8, 8))}, configs, runs=3, max_error=limit)
     assert len(probed) == count
     assert {config.precision for config in probed} == {"fp32", "fp16s"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ...config import Config
 from ...model.rewrite import Rewritten
 from ..optimizer.draft import WIDENING, Draft
-from . import channels, convolutions, merging, pooling, upsampling  # noqa: F401 - importing registers their rules
+from . import channels, convolutions, matrices, merging, pooling, upsampling  # noqa: F401 - they register their rules
 from .masks import mask_proposals
 from .proposal import RULES, Proposal
 
