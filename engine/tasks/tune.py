@@ -124,9 +124,10 @@ def _final_race(ladder: Ladder, budget: Budget) -> Race | None:
     with suppress(Undecided):
         while len(ladder.rungs) > 1:
             race = ladder.race(ladder.rungs[0], ladder.top, budget.report, _FINAL_RACE)
-            if not race[2].is_loss:
+            is_original = not ladder.top.run and ladder.top.rewritten.steps == ladder.rungs[0].rewritten.steps
+            if is_original or (race[2].ratio or 1) <= 1:
                 return race
-            ladder.notes.append(f"{ladder.rungs.pop().name}: slower than the original in the last race.")
+            ladder.notes.append(f"{ladder.rungs.pop().name}: no faster than the original in the last race.")
     return None
 
 
