@@ -25,8 +25,12 @@ def add_differences(page: Page, diff: Diff) -> None:
 def _brief(change: LayerChange) -> str:
     if change.edit is not Edit.CHANGED:
         return change.edit
-    text = str(change)
-    return text if len(text) <= _LONGEST_CHANGE else ", ".join(detail.what for detail in change.details)
+    if len(text := str(change)) <= _LONGEST_CHANGE:
+        return text
+    names = [detail.what for detail in change.details]
+    if len(text := ", ".join(names)) <= _LONGEST_CHANGE or len(names) == 1:
+        return text
+    return f"{names[0]} and {len(names) - 1} more"
 
 
 def add_layer_differences(page: Page, diff: Diff, layer: int) -> None:
