@@ -116,6 +116,10 @@ def with_rounding_checked(study: Study, outcome: Outcome, has_halved_weights: bo
     assert outcome.workload
     exact, layers = study.baseline.config, outcome.workload.model.layers
     run = outcome.after if outcome.after.config == str(exact) else study.score(outcome.workload.under(exact))
+    if run.unjudged:  # nothing may have been detected, but the plain tensors can still be compared
+        old, new = (replace(x.before_answers(), samples=study.dataset) for x in (study.workload, outcome.workload))
+        with Study(old, Configured(old, exact)) as plain:
+            run = plain.score(new.under(exact))
     is_quantized = any(layer.op and layer.op.quantizes for layer in layers)
     format = number_format([replace(exact, weights="fp16") if has_halved_weights else exact], is_quantized)
     return replace(outcome, verdicts=(*outcome.verdicts, *unmet_by_rewrite(run, limits_of(ROUNDING[format]))))

@@ -29,10 +29,10 @@ def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outco
     progress("Optimizing", 0)
     result = Rewritten.unchanged(workload.model).then(rewrites.repair(workload.spec.blobs))
     repaired = workload.repaired_as(result.model)
-    kept = repaired.blobs
+    kept = (*repaired.blobs, *repaired.blobs_before_detections)
     if repaired.dataset.is_made_up:  # nothing may be detected in it
         repaired = repaired.before_answers()
-    result = result.then(rewrites.simplify(shapes_of(repaired.dataset.first.arrays), (*kept, *repaired.blobs)))
+    result = result.then(rewrites.simplify(shapes_of(repaired.dataset.first.arrays), kept))
     if request.halve_weights:
         result = result.then(rewrites.halve_weights)
     with study_of_original(workload, repaired, config) as study:

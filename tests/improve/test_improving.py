@@ -3,19 +3,22 @@ from dataclasses import replace
 import asking
 import numpy as np
 import pytest
-from graphs import conv, noise, source, write_graph
+from graphs import conv, noise, source, with_weights, write_graph
 from troubled import FP32_TAG, need, open_model, saved_model, scale
 
 import layerscope
 from layerscope.app.session import tasks
+from layerscope.engine.improve import rewrites
 from layerscope.engine.improve.quantizer.calibration import Calibration, Recipe
 from layerscope.engine.improve.quantizer.layers import with_layers
 from layerscope.engine.improve.quantizer.rounding import compensated
 from layerscope.engine.judge.limits import ROUNDING, Limit
 from layerscope.engine.measure.difference import worst_error
+from layerscope.engine.model.rewrite import with_weights as reweighted
 from layerscope.engine.model.shapes import infer
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.metrics import METRICS
+from layerscope.engine.tasks import tune
 
 SHAPE = (8, 10, 10)
 LINES = (
@@ -59,6 +62,24 @@ def test_an_optimized_model_is_checked_in_ncnn_and_written_with_its_weights(unev
     assert (result.verified, len(result.after.inputs), len(result.after.info.layers)) == (True, 12, 9)
     assert result.after.info.weight_bytes < 0.55 * result.before.info.weight_bytes
     assert 1e-5 < error_of(tmp_path / "lean.param", uneven) < 5e-3
+
+
+@pytest.mark.parametrize("task", [layerscope.optimize, layerscope.tune])
+@pytest.mark.parametrize("broken", [False, True])
+def test_an_input_without_detections_still_tells_a_right_rewrite_from_a_wrong_one(tmp_path, monkeypatch, task, broken):
+    def doubled(result):
+        first = result.model.layers[1]
+        wrong = reweighted(first, {"weight": 2 * first.op.read("weight")})
+        return replace(result, model=result.model.rewritten({1: [wrong]})[0])
+
+    need("ncnn")
+    detect = "YoloDetectionOutput d r>found 0=2 1=2 2=1.5 -23304=4,1.0,1.0,2.0,2.0"
+    path = write_graph(tmp_path / "net.param", source((8, 3, 3)), conv("c", "x", 8, 14), "ReLU r c>r", detect)
+    if broken:
+        simplify = rewrites.simplify
+        monkeypatch.setattr(rewrites, "simplify", lambda *given: lambda model: doubled(simplify(*given)(model)))
+    monkeypatch.setattr(tune, "_final_race", lambda *_: None)  # it might prefer the original
+    assert task(layerscope.load(with_weights(path)), {"x": noise((8, 3, 3))}).reached != broken
 
 
 def test_a_model_that_moves_too_far_is_not_written(uneven, tmp_path):

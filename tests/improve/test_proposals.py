@@ -220,7 +220,7 @@ def check(folder, rule, seed, config, bound, most=None):
     for proposal in found[:most]:
         written = layerscope.load(write_model(applied(draft, [proposal]).model, folder / "new.param")[0])
         assert not [problem.message for problem in written.problems]
-        assert sorted(written.outputs) == sorted(model.outputs)
+        assert written.outputs == model.outputs
         for shape, expected in zip(shapes, wanted, strict=True):
             for blob, values in outputs(written, config, shape).items():
                 assert_close(values, expected[blob], bound, written.path.read_text())

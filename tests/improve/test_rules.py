@@ -102,7 +102,7 @@ def outputs(model, config, shape=SHAPE):
 
 def assert_same(model, better, config, shape=SHAPE):
     found, wanted = outputs(better, config, shape), outputs(model, "reference", shape)
-    assert found.keys() == wanted.keys()
+    assert list(found) == list(wanted)
     for blob in wanted:
         assert_close(found[blob], wanted[blob], 2e-5, better.path.read_text())
 
@@ -177,6 +177,20 @@ def test_a_tail_that_did_not_convert_is_cut_off_and_names_survive(tmp_path):
     lines = C, "Split s c>a,b", "ReLU r a>r", "torch.topk top r,b>values"
     better = improved(tmp_path, load(write_graph(tmp_path / "net.param", source(SHAPE), *lines)), ["r", "b"])
     assert (better.inputs, sorted(better.outputs)) == (("x",), ["b", "r"])
+
+
+def test_the_outputs_keep_their_order_in_ncnn_and_a_second_pass_changes_nothing(tmp_path):
+    need("ncnn")
+    import ncnn
+
+    lines = "Split s x>a,b", conv("c", "a", 4, 4), conv("boxes", "b", 4, 4), "Sigmoid scores c>scores"
+    model = layerscope.load(write_graph(tmp_path / "net.param", source(SHAPE), *lines))
+    better, net = improved(tmp_path, model), ncnn.Net()
+    assert "Sigmoid" not in [layer.type for layer in better.layers]
+    net.load_param(str(better.path))
+    assert net.output_names() == ["boxes", "scores"]
+    assert_same(model, better, "ncnn,threads=1")
+    assert not optimized(better, {"x": SHAPE}).changes
 
 
 def random_graph(seed):

@@ -30,7 +30,7 @@ def _is_split(layer: Layer) -> bool:
 
 
 class Draft:
-    """A graph that rules change in place, without its Splits. Inputs and `outputs` keep their names.
+    """A graph that rules change in place, without its Splits. Inputs and `outputs` keep their names and order.
 
     Each layer has the `index` of the original layer that it replaces.
     """
@@ -136,6 +136,8 @@ class Draft:
         source, blob = layer.inputs[0], layer.outputs[0]
         if layer.mask or self.guards_a_mask([layer]) or (blob in self._kept and not self.is_private(source, [layer])):
             return False
+        if _is_split(layer) and self._holds_order(layer):
+            return False
         self.put([layer], [])
         if blob in self._kept:
             maker = self._producers[source]
@@ -143,6 +145,12 @@ class Draft:
         else:
             self._rename(blob, source)
         return True
+
+    def _holds_order(self, split: Layer) -> bool:
+        """Whether another output is made between the Split's input and its own."""
+        start = self._producers[split.inputs[0]].index
+        others = self._outputs.difference(split.outputs)
+        return any(start <= self._producers[blob].index <= split.index for blob in others)
 
     def guards_a_mask(self, layers: Sequence[Layer]) -> bool:
         """Whether one of `layers` feeds a masked layer, which may depend on it for fp32 blobs."""
@@ -195,9 +203,35 @@ class Draft:
                 if self._needs_split(blob):
                     places[layer.index].append(split := self._split(layer, blob))
                     copies[blob] = iter(split.outputs)
+        dropped = self._split_count - sum(_is_split(layer) for place in places.values() for layer in place)
+        self._restore_order(places)
         model, new_places = self._model.rewritten(places)
-        dropped = self._split_count - sum(_is_split(layer) for layer in model.layers)
         return model, new_places, self._changes + Counter({"A needless Split was dropped": dropped})
+
+    def _restore_order(self, places: dict[int, list[Layer]]) -> None:
+        """Hands each output that is now made too early on through a Split of one output, which copies nothing.
+
+        ncnn lists the outputs in the order in which the file names them, and a program may take them by that order.
+        """
+        spots = {
+            blob: (index, row, column)
+            for index, place in places.items()
+            for row, layer in enumerate(place)
+            for column, blob in enumerate(layer.outputs)
+        }
+        latest = (-1, 0, 0)
+        for blob in self._model.outputs:
+            if blob not in spots or blob in self._model.inputs:
+                continue
+            if spots[blob] > latest:
+                latest = spots[blob]
+                continue
+            index, row, _ = spots[blob]
+            maker, early, last_place = places[index][row], self.unused_name(blob), places[latest[0]]
+            places[index][row] = replace(maker, outputs=tuple(early if x == blob else x for x in maker.outputs))
+            like = replace(maker, name=self.unused_name(f"{blob}_in_order"))
+            last_place.append(new_layer(like, "Split", [early], [blob]))
+            latest = (latest[0], len(last_place) - 1, 0)
 
     def _needs_split(self, blob: str) -> bool:
         """Whether the blob needs a Split. If one layer reads it twice, which ncnn allows, only an old Split is kept."""
