@@ -4,10 +4,10 @@ from dataclasses import replace
 import asking
 import numpy as np
 import pytest
-from graphs import conv, layer_rows, noise
+from graphs import conv, graph, layer_rows, noise, source
 from troubled import big_sum, need, open_model, quantized, saved_model
 
-from layerscope import Error
+from layerscope import Error, prepare
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.ir.backend import Unavailable
 from layerscope.engine.measure.difference import worst_error
@@ -122,6 +122,11 @@ def test_without_the_package_there_are_no_devices_and_advice(branching, monkeypa
     assert engine("ncnn").devices() == engine("ncnn-vulkan").devices() == []
     with pytest.raises(Unavailable, match="pip install"):
         asking.infer(branching, CPU)
+
+
+def test_the_feature_map_that_yolov2_leaves_is_not_read_as_detections(tmp_path, cpu):
+    model = graph(tmp_path, source((14, 3, 3)), "YoloDetectionOutput d x>y 0=2 1=2 2=1.5 -23304=4,1.0,1.0,2.0,2.0")
+    assert prepare(model, "ncnn").run({"x": noise((14, 3, 3))})["y"].shape == (0, 6)
 
 
 def test_no_detections_are_an_empty_blob(tmp_path, cpu):

@@ -413,7 +413,9 @@ class NcnnRunner(Runner):
         return elapsed, results, events
 
     def _value(self, blob: str, result: Result) -> Array:
-        if result.value is None:
+        # YOLOv2's layer works in place, so without detections its blob still holds the feature map.
+        is_yolo2 = blob in self._model.producers and self._model.producers[blob].type == "YoloDetectionOutput"
+        if result.value is None or (is_yolo2 and result.value.ndim == 3):
             shape = self._inference.shapes.get(blob, ())
             return np.zeros([max(extent, 0) for extent in shape] if UNKNOWN in shape else 0, np.float32)
         if result.value.itemsize == 2 and self._config.precision == "bf16":  # ncnn does not widen a cache
