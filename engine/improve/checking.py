@@ -117,7 +117,7 @@ def with_rounding_checked(study: Study, outcome: Outcome, has_halved_weights: bo
     exact, layers = study.baseline.config, outcome.workload.model.layers
     run = outcome.after if outcome.after.config == str(exact) else study.score(outcome.workload.under(exact))
     if run.unjudged:  # nothing may have been detected, but the plain tensors can still be compared
-        old, new = (replace(x.before_answers(), samples=study.dataset) for x in (study.workload, outcome.workload))
+        old, new = study.workload.before_answers(), outcome.workload.before_answers()
         with Study(old, Configured(old, exact)) as plain:
             run = plain.score(new.under(exact))
     is_quantized = any(layer.op and layer.op.quantizes for layer in layers)

@@ -49,7 +49,7 @@ class Quantizer:
         self._model, self._kept, self._is_halved = workload.model, kept, is_halved
         self._inference = infer(self._model, shapes_of(workload.dataset.first.arrays))
         # Choices are made on our own engine, and on blobs that change smoothly, which detections do not.
-        self._workload = replace(workload.before_answers(), samples=workload.dataset)
+        self._workload = workload.before_answers()
         self.study = Study(self._workload, Configured(self._workload, _ENGINE), repeated=True)
         self.calibration, self.recipe = Calibration(self._model, self._inference.shapes, kept), Recipe()
         self.versions: Versions = {}

@@ -56,6 +56,11 @@ class Workload:
         return tuple(blobs)
 
     @property
+    def kept_blobs(self) -> tuple[str, ...]:
+        """The blobs that a rewrite must keep, so that it can be judged both by its answers and by plain tensors."""
+        return tuple(dict.fromkeys([*self.blobs, *self.blobs_before_detections]))
+
+    @property
     def files(self) -> list[str | Path | None]:
         """Every file that it reads, none of which may be overwritten."""
         return [*files_of(self.spec), self.model.path, (self.model.uncut or self.model).weights_path]
@@ -105,8 +110,8 @@ class Workload:
 
     def before_answers(self) -> "Workload":
         """Returns a workload that compares plain tensors, not boxes or masks, which can be empty or change abruptly."""
-        blobs = self.blobs_before_detections
-        return self.with_spec(replace(self.spec, blobs=blobs, task="tensor", decoder=AUTO, value_range=None))
+        spec = replace(self.spec, blobs=self.blobs_before_detections, task="tensor", decoder=AUTO, value_range=None)
+        return replace(self, spec=spec, samples=self.dataset)
 
     def only(self, name: str) -> "Workload":
         """Returns the workload of one sample. Its spec holds the arrays, if they came from Python."""

@@ -29,7 +29,7 @@ def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outco
     progress("Optimizing", 0)
     result = Rewritten.unchanged(workload.model).then(rewrites.repair(workload.spec.blobs))
     repaired = workload.repaired_as(result.model)
-    kept = (*repaired.blobs, *repaired.blobs_before_detections)
+    kept = repaired.kept_blobs
     if repaired.dataset.is_made_up:  # nothing may be detected in it
         repaired = repaired.before_answers()
     result = result.then(rewrites.simplify(shapes_of(repaired.dataset.first.arrays), kept))

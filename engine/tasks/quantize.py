@@ -44,7 +44,7 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
     if not (products_of(repaired.model) or matrix_layers_of(repaired.model)):
         raise InputError(f"{workload.model.path}: it has no float layer to quantize. ncnn has int8 for {_TYPES}.")
     calibrates = table is None and bool(products_of(repaired.model))
-    dataset, kept = repaired.dataset, tuple(dict.fromkeys([*repaired.blobs, *repaired.blobs_before_detections]))
+    dataset, kept = repaired.dataset, repaired.kept_blobs
     calibrating = held = dataset
     if calibrates or limits:
         _require_real(dataset)

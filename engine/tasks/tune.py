@@ -47,7 +47,7 @@ def tune(request: Tune, workload: Workload, progress: Progress) -> Outcome:
     budget.report("Optimizing")
     plain = Rewritten.unchanged(workload.model).then(rewrites.repair(workload.spec.blobs))
     repaired = workload.repaired_as(plain.model)
-    kept = tuple(dict.fromkeys([*repaired.blobs, *repaired.blobs_before_detections]))
+    kept = repaired.kept_blobs
     if repaired.dataset.is_made_up and not of_outputs:  # nothing may be detected in it
         repaired = repaired.before_answers()
     optimized = plain.then(rewrites.simplify(shapes_of(repaired.dataset.first.arrays), kept))
