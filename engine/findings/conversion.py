@@ -58,7 +58,7 @@ def _findings(
     name, made = original.graph.path.name, [blob for layer in layers for blob in layer.outputs]
     if pairing.by_name and error is not None:
         text = f"The outputs differ from those of the same names in {name} by {format_error(error)}."
-        text += " Inner blobs are not compared, since quantizing may have rescaled them."
+        text += " Inner blobs are not compared, since quantizing or tuning may have changed them."
         harmful = error > max(map(rounding_of, layers)).of_a_model or bool(poor_metrics(run.metrics))
         yield Finding("twins", Importance.NOTABLE if harmful else Importance.ORDINARY, text)
         return

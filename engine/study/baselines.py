@@ -14,8 +14,10 @@ from ..formats.load import load
 from ..ir.stored import Stored
 from ..ir.tensor import MAX_RANK, Array
 from ..judge.pairing.outputs import namesakes, pair_with_outputs, uncovered
+from ..judge.pairing.twins import NO_KERNEL
 from ..judge.pairing.walk import Pairing
 from ..measure.comparator import Observer, Stream, compare
+from ..measure.difference import worst_error
 from ..model.graph import Model
 from ..model.rewrite import starting_at
 from ..model.shapes import declared_shapes, fits, looks_like_hwc
@@ -180,13 +182,26 @@ class _File(Baseline):
         return ""
 
     def _pair(self, inputs: Blobs, progress: Progress) -> Pairing:
-        """Pairs blobs by value; or an int8 model's outputs by name, if its inner blobs were rescaled."""
+        """Pairs blobs by value; or only the outputs, by name, if inner blobs were rescaled for int8 or respelt."""
         workload = self._workload
         named = namesakes(workload.model, self._original, inputs, workload.blobs)
-        if named and workload.spec.origin:
+        is_int8 = any(layer.op and layer.op.quantizes for layer in workload.model.layers)
+        if named and is_int8 and workload.spec.origin:
             return named
         found = pair_with_outputs(workload.model, self._original, inputs, workload.blobs, progress)
-        return named if named and (found.rescaled or not found.twins.keys() >= set(workload.blobs)) else found
+        if not named:
+            return found
+        lacks_outputs = not found.twins.keys() >= set(workload.blobs)
+        if is_int8:
+            return named if found.rescaled or lacks_outputs else found
+        # A blob of another shape or order is no fault, if it still leads to the very same outputs.
+        is_respelt = found.rearranged or (workload.spec.origin and found.departures)
+        return named if (is_respelt or lacks_outputs) and self._has_same_outputs(inputs) else found
+
+    def _has_same_outputs(self, inputs: Blobs) -> bool:
+        """Whether the judged blobs equal their namesakes in fp32, but for the order of the sums."""
+        ours, theirs = self._workload.under(_QUICK).infer(inputs), self._tensors(inputs, list(self._workload.blobs))
+        return worst_error(ours, theirs) <= NO_KERNEL.of_a_layer
 
     def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
         twins = {blob: twin for blob, twin in self._pairing(inputs, progress).twins.items() if blob in names}

@@ -11,9 +11,15 @@ from PIL import Image
 
 import layerscope
 from layerscope.app.session import tasks
+from layerscope.engine.config import Config
+from layerscope.engine.formats.write import write_model
+from layerscope.engine.improve.optimizer.draft import Draft
+from layerscope.engine.improve.optimizer.extents import proven_extents
+from layerscope.engine.improve.tuner import applied, proposals
 from layerscope.engine.inputs.dataset import Dataset, Sample
 from layerscope.engine.judge.judge import Judge, scored
 from layerscope.engine.judge.limits import limits_of, unmet
+from layerscope.engine.model.shapes import infer
 from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.run import Opinion
 
@@ -123,6 +129,21 @@ def test_our_own_int8_file_is_no_faulty_conversion(tmp_path):
     quantized.save(tmp_path / "int8.param")
     report = layerscope.profile(layerscope.load(tmp_path / "int8.param"), INPUTS, baseline=path, runs=1, task="tensor")
     assert [finding.text for finding in report.runs[0].findings if finding.topic == "diverges"] == []
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_respelt_model_is_no_faulty_conversion_unless_its_outputs_differ(tmp_path, broken):
+    doubling = "Interp i a>i 0=1 1=2.0 2=2.0", "Padding p i>p 0=1 1=1 2=1 3=1 4=2"
+    lines = conv("a", "x", 3, 8), *doubling, "Convolution b p>b 0=8 1=3 6=576", "Sigmoid y b>y"
+    model = layerscope.load(with_weights(write_graph(tmp_path / "net.param", source(SHAPE), *lines)))
+    draft = Draft(model, model.outputs, proven_extents(model, infer(model, {"x": SHAPE}).shapes))
+    (doubled,) = [x for x in proposals(draft, Config("ncnn")) if x.sentence.startswith("An Interp and its")]
+    path, _ = write_model(applied(draft, [doubled]).model, tmp_path / "tuned.param")
+    if broken:
+        path.write_text(path.read_text().replace("Sigmoid", "TanH"))
+    report = layerscope.profile(layerscope.load(path), INPUTS, baseline=model.path, task="tensor", max_error=0.001)
+    assert report.reached != broken
+    assert any(finding.topic == "diverges" for finding in report.runs[0].findings) == broken
 
 
 def box(score, left, label=0):

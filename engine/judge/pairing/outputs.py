@@ -14,8 +14,8 @@ from .walk import Pairing, pair
 
 
 def namesakes(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str]) -> Pairing | None:
-    """Pairs only an int8 model's outputs, by name, since `quantize` rescales inner blobs. Other models give None."""
-    if not (isinstance(original, NcnnOriginal) and any(layer.op and layer.op.quantizes for layer in model.layers)):
+    """Pairs only `blobs`, by name. Returns None unless the original is an ncnn model that has them all."""
+    if not isinstance(original, NcnnOriginal):
         return None
     known = infer(model, shapes_of(inputs))
     if not all(blob in original.graph.producers and known.dtypes.get(blob) is DType.FLOAT for blob in blobs):

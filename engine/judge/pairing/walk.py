@@ -47,6 +47,7 @@ class Pairing:
     departures: dict[int, Departure] = field(default_factory=dict)
     by_name: bool = False  # only the judged blobs were paired, by name and not by value
     rescaled: set[str] = field(default_factory=set)  # the blobs that differ only by a factor for each channel
+    rearranged: set[str] = field(default_factory=set)  # the blobs that depart in their shape or their values' order
     mistaken: dict[str, Twin] = field(default_factory=dict)  # by output: what it equals, though that is not its twin
     counterparts: dict[str, tuple[str, Shape]] = field(default_factory=dict)  # by blob: an output there, and its shape
 
@@ -216,6 +217,8 @@ class _Walk:
                 nodes = nodes or (self._original.graph.producers[twin.name],)
                 departure = Departure(layer, error, (own.shape, values.shape), nodes, path if agreed else ())
                 self.found.departures[layer.index] = departure
+                if own.shape != values.shape or _only_moved(own, [values]):
+                    self.found.rearranged.add(blob)
                 if _error_after_rescaling(own, values) <= self._limits[blob]:
                     self.found.rescaled.add(blob)
         self._frontier.advance(twin.name for twin in twins.values())
