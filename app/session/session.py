@@ -68,6 +68,12 @@ class Session(QObject):
         shown, waiting = self.state.spec, self._on_its_way
         return waiting if shown and waiting and waiting.path == shown.path else shown
 
+    @property
+    def needs_input(self) -> bool:
+        """Whether the model cannot run until the user gives an input's shape."""
+        model, spec = self.state.model, self.spec
+        return bool(model and spec and model.unshaped_inputs and not spec.blobs)
+
     def report(self, error: Error, actions: Mapping[str, Callable[[], object]] = {}) -> None:
         self._rerun_is_due = False
         if isinstance(error, Cancelled):
@@ -167,14 +173,11 @@ class Session(QObject):
 
     def run(self, then: Callable[[], object] = nothing) -> None:
         """Profiles the open model under the chosen options, or asks for the input that it lacks."""
-        if self.state.model and (spec := self.spec):
-            if self.state.model.unshaped_inputs and not spec.blobs:
-                self.input_needed.emit()
-                return
-            request, running = (
-                Profile(spec, configs=[self.config], baseline=self.baseline),
-                self.state.main_lane.running,
-            )
+        if self.needs_input:
+            self.input_needed.emit()
+        elif self.state.model and (spec := self.spec):
+            request = Profile(spec, configs=[self.config], baseline=self.baseline)
+            running = self.state.main_lane.running
             self._rerun_is_due, self._last_baseline = False, self.baseline
             if not (running and running.wanted and running.task == request and then is nothing):  # after a toggle
                 self.profile(request, then)

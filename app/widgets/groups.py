@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...engine.ir.tensor import Shape
-from ...engine.model.blocks import Outline, find_blocks
+from ...engine.model.blocks import find_blocks
 from ...engine.results.run import LayerInfo, ModelInfo
 from .families import Family, family_of
 from .figures import shape_text
@@ -89,15 +89,11 @@ def groups_of(model: ModelInfo, way: str) -> Sliced[list[str]]:
         return [layer.type for layer in model.layers]
     if way in ("stage", "name"):
         return by_stage(model) if way == "stage" else by_name(model)
-    outline = yield from outline_of(model)
+    outline = yield from find_blocks(model)
     names = dict(outline.roles)
     for block in outline.blocks if way == "block" else ():
         names.update(dict.fromkeys(block.layers, f"{block.name} ({block.place})"))
     return [names[layer.index] for layer in model.layers]
-
-
-def outline_of(model: ModelInfo) -> Sliced[Outline]:
-    return find_blocks(model)
 
 
 def worst(errors: Iterable[float]) -> float:

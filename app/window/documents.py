@@ -30,6 +30,7 @@ from ..session.jobs import nothing
 from ..session.opening import open_model, open_sample
 from ..session.reloading import Reloader
 from ..session.session import Notice, Session
+from ..widgets.files import ask_to_write
 from .case_dialog import CaseDialog
 from .input_dialog import OFFERED_SUFFIXES, InputDialog
 from .unsaved import UnsavedWork
@@ -276,9 +277,7 @@ class Documents(QObject):
         model_name = model_name or (self.state.model.name if self.state.model else "profile")
         name = Path(model_name.removesuffix(".bin")).stem
         proposal = str(self._folder() / f"{name}{mark}{suffix}")
-        path = QFileDialog.getSaveFileName(self.window, title, proposal, f"{kind} (*{suffix})")[0]
-        # The suffix is not added if that names an existing file: the dialog has not asked about replacing that one.
-        return path + suffix if path and not Path(path).suffix and not Path(path + suffix).exists() else path
+        return ask_to_write(self.window, title, proposal, {suffix: kind})
 
     def _in_background(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
         self._pending += 1

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction, QKeySequence, QResizeEvent, QShortcut
-from PySide6.QtWidgets import QFileDialog, QMenu, QStackedLayout, QToolButton, QWidget
+from PySide6.QtWidgets import QMenu, QStackedLayout, QToolButton, QWidget
 
-from ....engine.model.blocks import MOST_UNFOLDED, Outline
+from ....engine.model.blocks import MOST_UNFOLDED, Outline, find_blocks
 from ....engine.results.matrix import memory_of
 from ....engine.results.run import ModelInfo
 from ....engine.support.errors import Error
@@ -26,7 +26,7 @@ from ...widgets.controls import (
     row,
     search_box,
 )
-from ...widgets.groups import outline_of
+from ...widgets.files import ask_to_write
 from ...widgets.guard import guarded
 from ...widgets.legend import Legend
 from ...widgets.slices import Sliced, Slicer
@@ -186,7 +186,7 @@ class GraphView(View):
 
     def _build(self, model: ModelInfo, folded: frozenset[int]) -> Sliced[Diagram]:
         if self._outline is None and self.blocks_action.isChecked() and len(model.layers) > MOST_UNFOLDED:
-            self._outline = yield from outline_of(model)
+            self._outline = yield from find_blocks(model)
         opened = self._all_opened()
         blocks = self._outline.shown(opened) if self._outline and self.blocks_action.isChecked() else []
         self.overview_button.setVisible(bool(blocks and opened))
@@ -351,10 +351,9 @@ class GraphView(View):
 
     def _ask_where_to_export(self) -> None:
         if self.scene:
-            kinds = "SVG drawing (*.svg);;PNG picture (*.png)"
-            name, kind = QFileDialog.getSaveFileName(self, "Export Graph", f"{self.scene.model.name}.svg", kinds)
-            if name:
-                self.export(name if name.lower().endswith((".svg", ".png")) else name + kind[-5:-1])
+            kinds = {".svg": "SVG drawing", ".png": "PNG picture"}
+            if path := ask_to_write(self, "Export Graph", f"{self.scene.model.name}.svg", kinds):
+                self.export(path)
 
     def export(self, path: StrPath) -> None:
         """Starts to write the graph as .svg or .png. The state's `notified` or `failed` tells how it ended."""

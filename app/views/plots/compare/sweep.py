@@ -94,18 +94,14 @@ class SweepView(Panel):
         self.swept = self.result = self.chosen = None
 
     def draw(self) -> None:
-        model, spec = self.state.model, self.state.spec
         self.result = result = self._ranking()
-        unshaped = bool(model and spec and model.unshaped_inputs and not spec.blobs)
-        self.start_button.setEnabled(spec is not None and not unshaped and not self._running)
+        can_run = self.state.spec is not None and not self.session.needs_input
+        self.start_button.setEnabled(can_run and not self._running)
         self.need_model()
         if self._running:
             raise Empty("Sweeping…", "The configurations take turns, so that the machine's drift moves them alike.")
         if result is None or not result.points:
-            advice = "Try smaller inputs, to see what they save and which answers they keep."
-            advice = advice if self.by_size else "Tick options and press Run, or sweep all options of the engine."
-            advice = "Give the input's shape first." if unshaped else advice
-            raise Empty("Nothing to plot yet", advice if spec else "Open the model itself: a report cannot be run.")
+            raise Empty("Nothing to plot yet", self._next_step())
         for plot in self.plots:
             plot.draw(result)
         self.table.setVisible(self.swept is not None)  # the heat map has the figures of the compared runs
@@ -121,11 +117,21 @@ class SweepView(Panel):
             for n, soft in engines
         ]
         broken = ("Not finite" if any(x.error == math.inf for x in result.points) else "", theme.palette.error)
-        stale = "Measured with an earlier input or earlier masks" if self.swept and result.spec != spec else ""
+        is_stale = self.swept and result.spec != self.state.spec
+        stale = "Measured with an earlier input or earlier masks" if is_stale else ""
         emulated = "~ Emulated: not plotted" if any(point.emulated for point in result.points) else ""
         self.key.set(
             [(stale, None), *keys, broken, ("Outlined: none is both faster and better", None), (emulated, None)]
         )
+
+    def _next_step(self) -> str:
+        if self.state.spec is None:
+            return "Open the model itself: a report cannot be run."
+        if self.session.needs_input:
+            return "Give the input's shape first."
+        if self.by_size:
+            return "Try smaller inputs, to see what they save and which answers they keep."
+        return "Tick options and press Run, or sweep all options of the engine."
 
     def _ranking(self) -> Ranking | None:
         """Returns the sweep with any other compared runs of its model and input; or else those runs alone."""

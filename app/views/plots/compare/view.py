@@ -3,10 +3,10 @@
 from typing import Literal
 
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QFileDialog, QMenu, QStackedWidget
+from PySide6.QtWidgets import QMenu, QStackedWidget
 
 from .....engine.judge.advice import Advice, advice
-from .....engine.model.blocks import Outline
+from .....engine.model.blocks import Outline, find_blocks
 from .....engine.results.comparison import Entry
 from .....engine.results.matrix import NOISE, Measure, headers
 from .....engine.results.run import ModelInfo, Run
@@ -18,7 +18,7 @@ from .....engine.tasks.requests import Profile
 from ....session.session import Session
 from ....widgets.controls import Link, Placeholder, ShortLabel, View, chooser, column, frame, label, menu_button, row
 from ....widgets.figures import printable
-from ....widgets.groups import outline_of
+from ....widgets.files import ask_to_write
 from ....widgets.guard import guarded
 from ....widgets.slices import Slicer
 from .cells import Cells, rows_of
@@ -77,7 +77,7 @@ class CompareView(View):
     def run(self) -> None:
         """Profiles every ticked combination as one study."""
         session = self.session
-        if self.state.model and self.state.model.unshaped_inputs and not (session.spec and session.spec.blobs):
+        if session.needs_input:
             session.input_needed.emit()
         elif session.spec:
             configs, limits = self.picks.configs(), [session.limit]
@@ -102,7 +102,7 @@ class CompareView(View):
             self._pages.setCurrentWidget(self.placeholder)
         elif self._outline is None:
             if not self._finder.busy:
-                self._finder.start(outline_of(self.state.model), self._found_outline)
+                self._finder.start(find_blocks(self.state.model), self._found_outline)
         else:
             self._fill(self.state.model, self._outline, _MEASURES[position])
 
@@ -215,7 +215,7 @@ class CompareView(View):
             self.state.notified.emit(f"Copied ncnn's settings for {run.config}.")
 
     def _save_settings(self) -> None:
-        path, _ = QFileDialog.getSaveFileName(self, "Save Settings", "ncnn_settings.cpp", "C++ (*.cpp);;Python (*.py)")
+        path = ask_to_write(self, "Save Settings", "ncnn_settings.cpp", {".cpp": "C++", ".py": "Python"})
         if path and (run := self._to_ship()):
             language: Language = "python" if path.lower().endswith(".py") else "c++"
             try:

@@ -4,7 +4,7 @@ import math
 import re
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtWidgets import QComboBox, QFileDialog, QSpinBox, QSplitter, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QComboBox, QSpinBox, QSplitter, QStackedWidget, QTabBar, QWidget
 
 from .....engine.support.errors import Error
 from .....engine.tasks.tensors import Inspection, Source, WeightSource
@@ -12,6 +12,7 @@ from ....session import tasks
 from ....session.state import State
 from ....widgets.controls import Fetcher, Placeholder, chooser, column, frame, icon_button, row
 from ....widgets.figures import shape_text
+from ....widgets.files import ask_to_write
 from ....widgets.legend import Legend
 from ..panel import Empty, Panel, refill
 from .details import Channels, Magnitudes, MemoryMap, WorstElements
@@ -143,7 +144,7 @@ class TensorView(Panel):
         if self._offer is None:
             return
         name = re.sub(r"[^\w.-]+", "_", self._offer.name[:60]).strip(".") or "tensor"
-        path, _ = QFileDialog.getSaveFileName(self, "Save Tensor", f"{name}.npy", "NumPy array (*.npy)")
+        path = ask_to_write(self, "Save Tensor", f"{name}.npy", {".npy": "NumPy array"})
         if path and self._offer:
             request = "Saving the tensor", tasks.save_tensor, self._offer.source, path
             self.state.work(*request, done=lambda _: self.state.notified.emit(f"Wrote {path}."))
