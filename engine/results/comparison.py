@@ -96,8 +96,16 @@ class Comparison:
         return " vs ".join(filter(None, (*numbers[:1], ", ".join(numbers[1:]))))
 
     @cached_property
-    def _is_comparable(self) -> dict[Entry, bool]:
-        return {entry: has_same_photo(entry.run, self.entries[0].run) for entry in self.entries}
+    def _comparable(self) -> WeakKeyDictionary[Entry, bool]:
+        return WeakKeyDictionary()
+
+    def _is_comparable(self, entry: Entry) -> bool:
+        """Whether any run's errors are of the current run's photo and baseline."""
+        if self.current is None or entry is self.current:
+            return True
+        if entry not in self._comparable:
+            self._comparable[entry] = has_same_photo(entry.run, self.current.run)
+        return self._comparable[entry]
 
     @property
     def current_steps(self) -> dict[int, Step]:
@@ -109,7 +117,7 @@ class Comparison:
 
     def steps(self, entry: Entry | None) -> dict[int, Step]:
         """Returns `matched` rows to set beside the current run's. Errors of another photo or baseline are left out."""
-        if entry is None or entry is self.current or self._is_comparable.get(entry, True):
+        if entry is None or self._is_comparable(entry):
             return self.matched(entry)
         if entry not in self._without_errors:
             self._without_errors[entry] = {at: without_errors(step) for at, step in self.matched(entry).items()}

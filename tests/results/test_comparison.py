@@ -48,3 +48,14 @@ def test_one_run_or_none():
 def test_it_needs_no_qt():
     code = "import sys, layerscope.engine.results.comparison; sys.exit('PySide6' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_errors_against_another_baseline_are_left_out_whether_or_not_the_run_is_compared():
+    def against(number, baseline):
+        steps = tuple(replace(step, rel_error=0.5) for step in ORIGINAL.run.steps)
+        return Entry(number, replace(ORIGINAL.run, steps=steps, baseline=baseline))
+
+    current, alike, other = against(1, "reference"), against(2, "reference"), against(3, "original.onnx")
+    for entries in ((current,), (current, alike, other)):
+        comparison = Comparison(current.run.info, entries)
+        assert [comparison.steps(x)[1].rel_error for x in (current, alike, other)] == [0.5, 0.5, None]
