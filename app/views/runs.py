@@ -47,7 +47,7 @@ class Headline(View):
         self.what_changed = WhatChanged(session.state)
         tiles = (column(label(name, "caption"), self.values[name], self.changes[name]) for name in names)
         grid = row(*tiles, spacing=8)
-        for position, stretch in enumerate((10, 9, 8)):
+        for position, stretch in enumerate((10, 8, 9)):
             grid.setStretch(position, stretch)
         heading = column(self.title, self.device, self.conditions, self.other_device)
         remarks = column(self.rate, self.starting, self.agreement, self.shown_input, self.between, self.disturbance)
@@ -63,6 +63,8 @@ class Headline(View):
         shown, hidden = (self.figures, self.empty) if current else (self.empty, self.figures)
         hidden.hide()  # first, or the dock would grow to hold both
         shown.show()
+        # An entry holds all its run's results, so those of removed runs must not be kept.
+        self._betweens = {pair: text for pair, text in self._betweens.items() if set(pair) <= set(self.state.runs)}
         if current is None:
             if job := self.state.main_lane.running:
                 self.empty.say("Working…", job.title.replace(",", ", "))
@@ -86,9 +88,7 @@ class Headline(View):
             self.agreement: agreement_text(run),
             self.between: self._between(current, compared) if compared else "",
             self.shown_input: f"The layers' errors are on {run.shown_input}" if len(run.inputs) > 1 else "",
-            self.disturbance: "Busy machine: other programs disturbed these times" * run.busy
-            or "Throttled: the device held its cores back" * run.throttled
-            or "~ Emulated: these are no device's times" * run.emulated,
+            self.disturbance: _disturbance(run),
         }
         for line, text in lines.items():
             line.setText(text)
@@ -122,6 +122,15 @@ class Headline(View):
             request = "between", tasks.error_between, ours, current.config, theirs
             self.state.ask(*request, done=answered, failed=answered)
         return self._betweens.get(key, "")
+
+
+def _disturbance(run: Run) -> str:
+    """Says why the run's times are not to be trusted, if they are not."""
+    if run.busy:
+        return "Busy machine: other programs disturbed these times"
+    if run.throttled:
+        return "Throttled: the device held its cores back"
+    return "~ Emulated: these are no device's times" if run.emulated else ""
 
 
 def _changes(before: Run, run: Run) -> tuple[ChangeText, ...]:
