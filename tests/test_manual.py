@@ -9,6 +9,7 @@ from contextlib import chdir
 from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -126,13 +127,27 @@ def test_a_translation_has_the_commands_quotes_and_figures_of_its_original(page,
     assert "本页由模型" in text(page)
 
 
-def test_the_python_example_runs(belongings):
-    subprocess.run([sys.executable, "-c", examples("docs/reference/python.md", "python")[0]], check=True)
-    assert "conv7" in Path("layers.csv").read_text("utf-8")
+def test_the_python_examples_call_every_function_and_get_what_the_page_says(belongings, brief_timing):
+    script = "".join(examples("docs/reference/python.md", "python")[:-1])
+    functions = [name for name in layerscope.__all__ if name.islower()]
+    assert [name for name in functions if f"layerscope.{name}(" not in script] == []
+    names = {}
+    exec(script.replace("budget_s=10", "budget_s=1"), names)
+    got = SimpleNamespace(**names)
+    assert (got.image.dtype, got.image.shape) == (np.float32, (3, 224, 224))
+    assert {name: array.dtype for name, array in got.outputs.items()} == {"y": np.float32}
+    assert (got.report.reached, [run.config for run in got.report.runs]) == (True, ["cpu", "cpu,precision=fp16s"])
+    assert "conv7" in [row["layer"] for row in got.rows]
+    assert type(got.best) is dict
+    assert got.best.keys() - {"time"} == {"memory", "error"}  # a busy machine's times have no winner
+    for outcome in (got.fast, got.small, got.lean, got.cured):
+        assert (outcome.reached, type(outcome.model), type(outcome.metrics)) == (True, layerscope.Model, dict)
+        assert outcome.error <= 0.05
+    assert layerscope.load("cured.param").outputs == got.model.outputs
 
 
 def test_the_plugin_example_runs(tmp_path):
-    (tmp_path / "warp.py").write_text(examples("docs/reference/python.md", "python")[1])
+    (tmp_path / "warp.py").write_text(examples("docs/reference/python.md", "python")[-1])
     model = graph(
         tmp_path, source((3, 4, 4)), source((2, 4, 4), "flow"), "rife.Warp w x,flow>y", plugins=[tmp_path / "warp.py"]
     )
@@ -163,7 +178,8 @@ def test_every_page_is_in_an_index_and_every_guide_has_a_picture():
 
 
 def test_the_users_pages_stay_short():
-    assert sum(len(text(page).split()) for page in PAGES if "/internals/" not in page) < 14_000
+    english = [page for page in PAGES if "/internals/" not in page and page not in TRANSLATED]
+    assert sum(len(text(page).split()) for page in english) < 12_000
 
 
 def test_every_key_value_column_metric_and_public_name_is_listed():
