@@ -1,7 +1,9 @@
 """What a release has made public. Nothing here may go or change; add to it whatever a later release makes public."""
 
+import csv
 import inspect
 import json
+import re
 from operator import attrgetter
 from pathlib import Path
 
@@ -13,7 +15,11 @@ from layerscope.engine.config import ENGINES, OPTIONS, Config
 from layerscope.engine.judge.decoders import DECODERS
 from layerscope.engine.judge.limits import KEYS
 from layerscope.engine.model.spec import FITS, TASKS
+from layerscope.engine.results.exports.matrix import write_matrix
 from layerscope.engine.results.metrics import METRICS
+from layerscope.engine.results.run import RECORDING, SETUP, UNPLACED, WAITING
+
+SAVED = Path(__file__).parent / "results" / "report-format-1-sets.json"
 
 CLASSES = "CustomLayer Decoder EngineError Error Images InputError Model ModelError Report Runner"
 GUESSED = "task='auto', decoder='auto', value_range=None"
@@ -57,14 +63,18 @@ METHODS = {
 OF_A_MODEL = "name path weights_path inputs outputs layers blobs problems"
 OF_A_RUN = """name model config device baseline load_ms first_run_ms total_ms untimed_total_ms peak_bytes output_error
 top5_agreement embedding_cosine task decoder metrics inputs shown_input made_up int8_error emulated unjudged conditions
-findings steps"""
+findings steps software busy ncnn_version shaders_ms dispatch_ms unclocked task_guessed box_extras marginal"""
 OF_A_STEP = """kind layer_index layer type output shape engine kernel precision pack storage time_ms time_min_ms
 time_p95_ms time_share flops gflops weight_bytes output_bytes workspace_bytes live_bytes max_abs_error rel_error
-local_rel_error cosine nonfinite note headroom underflow_share saturated_share int8_error emulated"""
+local_rel_error cosine nonfinite note headroom underflow_share saturated_share int8_error emulated dispatches"""
 OF_AN_INPUT = "name output_error metrics"
 OF_A_FINDING = "topic importance text layer_index"
 OF_CONDITIONS = "ncnn cores threads mhz_before mhz_after celsius_before celsius_after throttled"
 OF_A_POINT = "config device time_ms load_ms peak_bytes error emulated throttled"
+
+# The matrix has these once, and then these for each run.
+OF_THE_MATRIX = "layer_index layer type shape"
+OF_A_RUN_IN_THE_MATRIX = "time_ms output_bytes rel_error local_rel_error"
 
 METRIC_TASKS = {
     "top1_agreement": "classify",
@@ -73,6 +83,8 @@ METRIC_TASKS = {
     "detection_precision": "detect",
     "iou": "segment",
     "psnr_db": "image",
+    "keypoint_agreement": "keypoints",
+    "text_agreement": "text",
 }
 LIMITED = """flops weight_bytes total_ms untimed_total_ms first_run_ms load_ms peak_bytes output_error top5_agreement
 embedding_cosine int8_error"""
@@ -131,9 +143,10 @@ def test_the_public_classes_keep_their_bases_and_defaults():
 
 
 def test_a_report_keeps_its_keys_and_attributes(tmp_path):
-    report = layerscope.Report.from_json(Path(__file__).parent / "results" / "report-format-1-sets.json")
+    report = layerscope.Report.from_json(SAVED)
     report.to_json(tmp_path / "report.json")
     document = json.loads((tmp_path / "report.json").read_text())
+    assert not lacking("runs reached", report)
     assert not lacking("format models runs", document) + lacking(OF_A_MODEL, document["models"][0])
     run, saved = next(pair for pair in zip(report.runs, document["runs"], strict=True) if pair[0].conditions)
     assert not lacking(OF_A_RUN, run) + lacking(f"{OF_A_RUN} model_index", saved)
@@ -145,21 +158,49 @@ def test_a_report_keeps_its_keys_and_attributes(tmp_path):
 def test_results_keep_their_attributes_and_methods(tmp_path, brief_timing):
     model, inputs = graph(tmp_path, source((4, 4, 4)), conv("y", "x", 4, 4)), [{"x": noise((4, 4, 4))}]
     assert not lacking("inputs outputs problems", model)
-    cure, sweep = layerscope.fix(model, inputs, "cpu"), layerscope.sweep(model, inputs, "cpu,threads=1")
-    improved = layerscope.optimize(model, inputs, "cpu"), layerscope.quantize(model, inputs, "cpu")
-    assert not lacking("reached error verified model", cure) + lacking(f"{OF_A_POINT} metrics", sweep.points[0])
-    assert not [name for result in improved for name in lacking("reached error metrics model", result)]
-    assert {arguments_of(method) for method in (cure.save, sweep.to_csv, *(x.save for x in improved))} == {"path"}
+    sweep = layerscope.sweep(model, inputs, "cpu,threads=1")
+    outcomes = [improve(model, inputs, "cpu") for improve in (layerscope.fix, layerscope.optimize, layerscope.quantize)]
+    outcomes.append(layerscope.tune(model, inputs, budget_s=1))
+    assert not lacking(f"{OF_A_POINT} metrics", sweep.points[0])
+    assert not [name for outcome in outcomes for name in lacking("reached error metrics verified model", outcome)]
+    assert {arguments_of(method) for method in (sweep.to_csv, *(x.save for x in outcomes))} == {"path"}
     assert (arguments_of(sweep.best), list(sweep.best())) == ("max_error=None", ["time", "memory", "error"])
     sweep.to_csv(tmp_path / "sweep.csv")
     assert (tmp_path / "sweep.csv").read_text("utf-8-sig").startswith(OF_A_POINT.replace(" ", ","))
+
+
+def test_a_sweep_of_sizes_keeps_the_keys_of_its_winners(tmp_path, brief_timing):
+    model = graph(tmp_path, source((4, 8, 8)), conv("y", "x", 4, 4))
+    sweep = layerscope.sweep(model, None, "cpu,threads=1", sizes=[{"x": (4, 4, 4)}])
+    assert list(sweep.best()) == ["time", "size"]
+
+
+def test_the_matrix_keeps_its_columns(tmp_path):
+    run = layerscope.Report.from_json(SAVED).runs[0]
+    write_matrix(layerscope.Report((run,)), tmp_path / "matrix.csv")
+    with open(tmp_path / "matrix.csv", newline="", encoding="utf-8-sig") as file:
+        heads = next(csv.reader(file))
+    assert heads == [*OF_THE_MATRIX.split(), *(f"{key} ({run.config})" for key in OF_A_RUN_IN_THE_MATRIX.split())]
+
+
+def test_the_rows_of_the_hosts_work_keep_their_names():
+    assert (SETUP, RECORDING, WAITING, UNPLACED) == ("setup", "recording", "waiting", "unplaced")
+
+
+def test_every_key_that_the_manual_offers_to_scripts_is_promised():
+    page = (Path(__file__).parents[1] / "docs" / "reference" / "reports.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\|[^|]*\|(.*)\|$", page.partition("## JSON")[2])
+    offered = set(re.findall(r"`(\w+)`", " ".join(rows)))
+    promised = f"{OF_A_MODEL} {OF_A_RUN} model_index {OF_AN_INPUT} {OF_A_FINDING} {OF_CONDITIONS}"
+    assert "total_ms" in offered
+    assert offered - set(promised.split()) == set()
 
 
 def test_metrics_limits_tasks_and_decoders_keep_their_names():
     assert {key: metric.task for key, metric in METRICS.items()}.items() >= METRIC_TASKS.items()
     assert KEYS.keys() >= {*LIMITED.split(), *METRIC_TASKS}
     assert {*TASKS} >= {*METRIC_TASKS.values(), "tensor"}
-    assert DECODERS.keys() >= {"rows", "yolov5", "yolov8", "yolox", "boxes-scores"}
+    assert DECODERS.keys() >= {"rows", "yolov5", "yolov8", "yolox", "boxes-scores", "yolo26", "nanodet"}
     assert {*FITS} >= {"stretch", "letterbox", "crop"}
 
 
