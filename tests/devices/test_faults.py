@@ -1,9 +1,13 @@
 """Each fault says what to do, and leaves nothing behind."""
 
+import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import asking
@@ -87,6 +91,39 @@ def test_a_hang_is_ended_on_both_sides(prepared, monkeypatch):
     with pytest.raises(Crash, match=r"gave no answer in \d s.*hangs"):
         run()
     assert all_end(processes)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="only there does a child keep watch")
+def test_the_watch_on_the_host_outlasts_requests_with_the_poll_of_macos(tmp_path):
+    """There, input that arrives during a call uses up its watch on that descriptor. The call then tells nothing."""
+    (tmp_path / "watched.py").write_text("""
+import os, runpy, select, sys, time
+
+class OneShot:
+    def __init__(self):
+        self.real = poll()
+    def register(self, descriptor, events):
+        self.real.register(descriptor, events | select.POLLIN)
+    def poll(self, *timeout):
+        found = [pair for pair in self.real.poll(*timeout) if pair[1] != select.POLLIN]
+        os.write(log, b"polled\\n")
+        return found
+
+poll, select.poll, log = select.poll, OneShot, os.dup(1)
+runpy.run_path(sys.argv[1])["end_with_the_host"]()
+time.sleep(600)  # as a hung ncnn
+""")
+    command = [sys.executable, tmp_path / "watched.py", Path(link.__file__).with_name("agent.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as agent:
+        try:
+            agent.stdin.write(b"request")
+            assert [agent.stdout.readline() for _ in range(3)] == [b"polled\n"] * 3
+            assert agent.poll() is None
+            agent.stdin.close()
+            agent.stdout.read()
+            assert agent.wait(60) == -signal.SIGKILL
+        finally:
+            agent.kill()
 
 
 def test_a_lost_connection_is_no_crash(board, sshd, branching, monkeypatch):

@@ -26,6 +26,7 @@ REQUESTS += ["tracer", "trace"]
 TRACING, NO_LOADER, NOT_USED = range(3)
 NO_IMAGE = -100
 NOTHING = (0,) * 7
+WATCH_MS = 250
 
 
 class Refusal(Exception):
@@ -259,7 +260,8 @@ def end_with_the_host() -> None:
     watch = select.poll()
     for descriptor in (0, gone):
         watch.register(descriptor, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
-    watch.poll()
+    while not watch.poll(WATCH_MS):  # on macOS, a request that arrives uses up that call's watch on the input
+        pass
     if os.getppid() == parent:
         os.kill(parent, signal.SIGKILL)
     os._exit(0)
