@@ -1,5 +1,6 @@
-"""A stand-in for adb, whose phones are a folder of this machine."""
+"""Phones for the tests: a folder of this machine, behind an adb that mangles bytes as that of Windows does."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,19 +15,7 @@ from layerscope.engine.runners.ncnn.android import adb, build, library
 PIXEL = "28251FDH2000XY         device usb:1-4 product:panther model:Pixel_7 device:panther transport_id:3"
 ARM64, ARMV7, X86_64 = 183, 40, 62
 
-# As the real one, it joins the words of the line with spaces, and does not quote them.
-ADB = """#!/bin/sh
-here=$(dirname "$0")
-[ ! -e "$here/before" ] || . "$here/before"
-if [ "$1 $2" = "devices -l" ]; then
-    echo "List of devices attached"; cat "$here/attached"; echo; exit
-fi
-[ "$1 $3 $4" = "-s shell -T" ] || exit 2
-grep -qF -- "$2 " "$here/attached" || { echo "adb: device '$2' not found" >&2; exit 1; }
-printf '%s\\n' "$*" >> "$here/lines"
-shift 4
-PATH=$here:$PATH exec sh -c "$(printf %s "$*" | sed "s|/data/local/tmp|$here/storage|g")"
-"""
+PROGRAMS = Path(__file__).with_name("phone_programs")
 
 
 def elf(machine, *names, version="1.0.20240820"):
@@ -45,7 +34,12 @@ def archive(path, members):
 class Phone:
     def __init__(self, folder):
         self.folder, self.storage = folder, folder / "storage" / "layerscope"
-        self.program("adb", ADB)
+        start = f'"{sys.executable}" -I -S "{PROGRAMS / "adb.py"}" "{folder}"'
+        if sys.platform == "win32":
+            self.adb = self.program("adb.cmd", f"@{start} %*\n")
+        else:
+            self.adb = self.program("adb", f'#!/bin/sh\nexec {start} "$@"\n')
+        (folder / "text-mode").touch()
         self.attach(PIXEL)
         self.has_abis("arm64-v8a,armeabi-v7a,armeabi")
 
@@ -55,34 +49,40 @@ class Phone:
         return self.folder / name
 
     def attach(self, *lines):
-        (self.folder / "attached").write_text("".join(f"{line}\n" for line in lines))
+        (self.folder / "attached").write_bytes("".join(f"{line}\n" for line in lines).encode())
 
     def has_abis(self, abis):
         self.program("getprop", f"#!/bin/sh\necho {abis}\n")
 
-    def adb_first_runs(self, line):
-        (self.folder / "before").write_text(line)
-
-    def lines(self):
-        return (self.folder / "lines").read_text().splitlines()
+    def calls(self):
+        """The arguments of each call of adb that went to a phone."""
+        calls = map(json.loads, (self.folder / "calls").read_text().splitlines())
+        return [words for words in calls if words != ["devices", "-l"]]
 
     def files(self):
         return {path.read_bytes() for path in self.storage.iterdir()}
 
 
 @pytest.fixture
-def phone(tmp_path_factory, monkeypatch):
-    """A Pixel with no library. The Python agent stands in for the C agent, and so ignores any."""
-    if sys.platform == "win32":
-        pytest.skip("the stand-in for adb is a shell script")
+def listed_phone(tmp_path_factory, monkeypatch):
+    """A Pixel with no library, for tests that run nothing on it."""
     made = Phone(tmp_path_factory.mktemp("phone"))
-    python_agent = Path(link.__file__).with_name("agent.py")
-    agent = made.program("agent", f'#!/bin/sh\nexec "{sys.executable}" -P "{python_agent}"\n')
-    monkeypatch.setenv("ADB", str(made.folder / "adb"))
+    monkeypatch.setenv("ADB", str(made.adb))
     monkeypatch.delenv("ANDROID_SERIAL", raising=False)
     monkeypatch.setattr(library, "_note", lambda: made.folder / "settings" / "library")
+    return made
+
+
+@pytest.fixture
+def phone(listed_phone, monkeypatch):
+    """The Python agent stands in for the C agent, and so ignores any library."""
+    if sys.platform == "win32":
+        pytest.skip("the phone's shell is played by this machine's sh")
+    python, python_agent = f'"{sys.executable}" -P', Path(link.__file__).with_name("agent.py")
+    start = f'{python} -S "{PROGRAMS / "with_escapes.py"}" {python} "{python_agent}"'
+    agent = listed_phone.program("agent", f"#!/bin/sh\nexec {start}\n")
     monkeypatch.setattr(adb, "agent_for", lambda abi: agent)
-    yield made
+    yield listed_phone
     link.disconnect()
 
 

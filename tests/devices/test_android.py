@@ -1,30 +1,33 @@
 import os
+import random
 import re
-import shutil
 import struct
+import subprocess
 import sys
 from contextlib import suppress
 
 import asking
+import numpy as np
 import psutil
 import pytest
 from graphs import conv, layer_rows, noise
 from phones import ARM64, ARMV7, PIXEL, X86_64, archive, elf
 from troubled import need, saved_model
 
-from layerscope import Error
+from layerscope import Error, load, prepare
 from layerscope.app.cli.main import main
 from layerscope.engine.config import Config
 from layerscope.engine.runners.ncnn import link, places
 from layerscope.engine.runners.ncnn.android import adb, build, library
 
 ON_PHONE = "ncnn,threads=1,on=adb"
-APP = {"lib/arm64-v8a/libncnn.so": elf(ARM64), "lib/armeabi-v7a/libncnn.so": elf(ARMV7), "classes.dex": b"dex"}
+APP = {"lib/arm64-v8a/libncnn.so": elf(ARM64), "lib/armeabi-v7a/libncnn.so": elf(ARMV7)}
+APP |= {"lib/x86_64/libncnn.so": elf(X86_64), "classes.dex": b"dex"}
 OTHER = "R58M12ABCDE            device usb:1-5 product:a50 model:SM_A505F device:a50 transport_id:4"
 
 
 @pytest.fixture
-def app(phone, tmp_path):
+def app(listed_phone, tmp_path):
     path = archive(tmp_path / "my app.apk", APP)
     library.remember(path)
     return path
@@ -36,6 +39,12 @@ def model(tmp_path):
     return saved_model(tmp_path, noise((8, 6, 6)), conv("a", "x", 8, 8), "ReLU b a>b")
 
 
+def static_app(*texts, **version):
+    """An APK's libraries, one of which has ncnn linked into it. Another has a version that looks like ncnn's."""
+    own = elf(ARM64, "param is too old, please regenerate", *texts, **version)
+    return {"lib/arm64-v8a/libads.so": elf(ARM64, version="1.0.20230101"), "lib/arm64-v8a/libyolo.so": own}
+
+
 def connect(on="adb"):
     return link.connect(Config("ncnn", on=on))
 
@@ -44,22 +53,58 @@ def processes_of(phone):
     return [x for x in psutil.process_iter(["cwd"]) if x.info["cwd"] == str(phone.storage)]
 
 
-def test_a_phone_profiles_and_is_sent_nothing_twice(phone, app, model):
+def pushes(phone):
+    return sum("push" in words for words in phone.calls())
+
+
+@pytest.mark.parametrize("host", ["Windows", "Linux"])
+def test_a_phone_profiles_and_is_sent_nothing_twice(phone, app, model, host):
+    if host == "Linux":
+        (phone.folder / "text-mode").unlink()
     run = asking.profile(model, ON_PHONE, runs=1)
     assert "Pixel 7" in run.device
     assert run.output_error < 1e-4
     assert layer_rows(run)["a"].time_ms >= 0
     assert run.total_ms > 0
     assert asking.infer(model, ON_PHONE)["b"].tobytes() == asking.infer(model, "ncnn,threads=1")["b"].tobytes()
-    sent = sum("cat >" in line for line in phone.lines())
+    sent = pushes(phone)
     link.disconnect()
     assert psutil.wait_procs(processes_of(phone), 10)[1] == []
     asking.infer(model, ON_PHONE)
-    assert sum("cat >" in line for line in phone.lines()) == sent == 3  # the agent, the library and the weights
+    assert pushes(phone) == sent == 3  # the agent, the library and the weights
 
 
-def test_phones_are_listed_with_what_keeps_them_from_use(phone):
-    phone.attach(
+def test_the_stand_in_mangles_a_shells_bytes_as_adb_does_on_windows(phone):
+    command = [phone.adb, "-s", PIXEL.split()[0], "shell", "-T", f"tee {phone.folder}/arrived"]
+    assert subprocess.run(command, input=b"a\r\nb\x1ac", capture_output=True, check=True).stdout == b"a\r\nb"
+    assert (phone.folder / "arrived").read_bytes() == b"a\nb"
+
+
+@pytest.mark.parametrize("agent", ["Python agent", pytest.param("C agent", marks=pytest.mark.exhaustive)])
+def test_any_bytes_reach_a_phone_and_come_back(phone, app, tmp_path, request, agent):
+    need("ncnn")
+    if agent == "C agent":
+        request.getfixturevalue("phone_with_ncnn")
+    values = np.frombuffer(bytes(random.Random(0).choices(b"\r\n\x1a\x1b[MZ", k=1 << 19)), np.float32)
+    (path := tmp_path / "net.param").write_text("7767517\n2 2\nInput x 0 1 x\nAbsVal y 1 1 x y\n")
+    with prepare(load(path), ON_PHONE, {"x": values.shape}) as runner:
+        assert runner.run({"x": values})["y"].tobytes() == values.tobytes()
+    (file := tmp_path / "权重 1.bin").write_bytes(values.tobytes())
+    assert (phone.storage / connect().transport.store(file)).read_bytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("agent", ["Python agent", pytest.param("C agent", marks=pytest.mark.exhaustive)])
+def test_nothing_of_ours_listens_on_the_phone(phone, app, model, request, agent):
+    if agent == "C agent":
+        request.getfixturevalue("phone_with_ncnn")
+    asking.profile(model, ON_PHONE, runs=1)
+    assert {words[2] for words in phone.calls()} == {"shell", "push"}  # and no forward, reverse or tcpip
+    assert len(running := processes_of(phone)) >= 2  # the shell and the agent
+    assert [x for process in running for x in process.net_connections("all")] == []
+
+
+def test_phones_are_listed_with_what_keeps_them_from_use(listed_phone):
+    listed_phone.attach(
         PIXEL,
         PIXEL.replace("28251FDH2000XY", "adb-2825-vWgJpq (2)._adb-tls-connect._tcp"),
         OTHER.replace("SM_A505F", "Red\x1b[31m"),
@@ -81,12 +126,12 @@ def test_phones_are_listed_with_what_keeps_them_from_use(phone):
     assert all(Config.parse(f"ncnn,on={place.on}").on == place.on for place in found)
     for place, words in zip(found, ["^$"] * 3 + ["Allow USB", "offline", "udev", "Restart"], strict=True):
         assert re.search(words, place.problem)
-    assert not (phone.folder / "lines").exists()
+    assert listed_phone.calls() == []
 
 
-def test_an_adb_that_is_absent_or_stuck_does_not_hold_up_the_list(phone, monkeypatch):
+def test_an_adb_that_is_absent_or_stuck_does_not_hold_up_the_list(listed_phone, monkeypatch):
     monkeypatch.setattr(adb, "LIST_SECONDS", 0.2)
-    phone.adb_first_runs("exec sleep 60")
+    (listed_phone.folder / "stuck").touch()
     assert "adb kill-server" in adb.phones()[0].problem
     monkeypatch.setenv("ADB", "absent")
     assert adb.phones() == []
@@ -94,8 +139,8 @@ def test_an_adb_that_is_absent_or_stuck_does_not_hold_up_the_list(phone, monkeyp
         connect()
 
 
-def test_a_server_that_has_just_started_is_given_time_to_greet_the_phones(phone):
-    phone.adb_first_runs('rm "$here/before"; echo "* daemon started successfully" >&2; echo "X offline"; exit')
+def test_a_server_that_has_just_started_is_given_time_to_greet_the_phones(listed_phone):
+    (listed_phone.folder / "starting").touch()
     assert [(place.label, place.problem) for place in adb.phones()] == [("Pixel 7", "")]
 
 
@@ -109,8 +154,8 @@ def test_a_server_that_has_just_started_is_given_time_to_greet_the_phones(phone)
         (["ABC offline"], "adb:ABC", "adb reconnect"),
     ],
 )
-def test_a_phone_that_cannot_be_used_says_what_to_do(phone, app, attached, on, words):
-    phone.attach(*attached)
+def test_a_phone_that_cannot_be_used_says_what_to_do(listed_phone, app, attached, on, words):
+    listed_phone.attach(*attached)
     with pytest.raises(Error, match=words):
         connect(on)
 
@@ -119,24 +164,35 @@ def test_one_of_several_phones_is_chosen_by_its_serial(phone, app, monkeypatch):
     odd = "adb-2825 (2)._adb-tls-connect._tcp"
     phone.attach(PIXEL, OTHER, f"{odd} device model:Far")
     assert adb.Adb(f"adb:{odd}").launch()
-    assert all(line.startswith(f"-s {odd} shell") for line in phone.lines())
+    assert {tuple(words[:2]) for words in phone.calls()} == {("-s", odd)}
     monkeypatch.setenv("ANDROID_SERIAL", "R58M12ABCDE")
     (transport := adb.Adb("adb")).launch()
     assert transport.label == "SM A505F"
 
 
 @pytest.mark.parametrize(
-    ("abis", "machine"), [("arm64-v8a,armeabi-v7a,armeabi", ARM64), ("armeabi-v7a,armeabi", ARMV7)]
+    ("abis", "machine", "target"),
+    [
+        ("arm64-v8a,armeabi-v7a,armeabi", ARM64, "aarch64-linux-android24"),
+        ("armeabi-v7a,armeabi", ARMV7, "armv7a-linux-androideabi24"),
+        ("x86_64,arm64-v8a", X86_64, "x86_64-linux-android24"),
+    ],
 )
-def test_the_library_for_the_phones_best_abi_is_sent(phone, app, abis, machine):
+def test_the_library_for_the_phones_best_abi_is_sent(phone, app, monkeypatch, abis, machine, target):
     phone.has_abis(abis)
-    adb.Adb("adb").launch()
+    (transport := adb.Adb("adb")).launch()
     assert phone.files() & set(APP.values()) == {elf(machine)}
+    monkeypatch.setattr(adb, "tracer_for", lambda target: target)
+    assert transport.tracer("") == target
 
 
 @pytest.mark.parametrize(
     ("abis", "words"),
-    [("arm64-v8a", "runs arm64-v8a, but .* is for armeabi-v7a"), ("x86_64,armeabi-v7a", "an x86_64 processor")],
+    [
+        ("arm64-v8a", "runs arm64-v8a, but .* is for armeabi-v7a"),
+        ("x86_64,armeabi-v7a", "runs x86_64, but .* Name a library for x86_64"),  # it would only translate Arm's
+        ("x86,armeabi-v7a", "an x86 processor"),
+    ],
 )
 def test_the_wrong_processor_is_named(phone, tmp_path, abis, words):
     (tmp_path / "libncnn.so").write_bytes(elf(ARMV7))
@@ -146,7 +202,7 @@ def test_the_wrong_processor_is_named(phone, tmp_path, abis, words):
         connect()
 
 
-def test_a_library_that_is_unnamed_rebuilt_or_gone(phone, tmp_path):
+def test_a_library_that_is_unnamed_rebuilt_or_gone(listed_phone, tmp_path):
     with pytest.raises(Error, match="devices --library FILE"):
         connect()
     library.remember(path := archive(tmp_path / "app.apk", APP))
@@ -167,7 +223,7 @@ def test_the_runtimes_that_a_library_needs_are_opened_before_it(phone, tmp_path)
 
 
 def test_a_full_phone_keeps_no_part_of_a_file(phone, app):
-    phone.program("cat", f'#!/bin/sh\n{shutil.which("head")} -c 9\necho "cat: No space left on device" >&2\nexit 1\n')
+    (phone.folder / "full").touch()
     with pytest.raises(Error, match=r"storage is full.*/data/local/tmp/layerscope"):
         connect()
     assert phone.files() == set()
@@ -188,13 +244,13 @@ def test_an_unplugged_phone_is_reported_and_serves_again_once_it_is_back(phone, 
         assert (runner.run(inputs)["b"] == expected).all()
 
 
-def test_the_command_remembers_a_release_zip(phone, tmp_path, monkeypatch, capsys):
+def test_the_command_remembers_a_release_zip(listed_phone, tmp_path, monkeypatch, capsys):
     abis = {"arm64-v8a": ARM64, "armeabi-v7a": ARMV7, "x86_64": X86_64}
     members = {f"ncnn-android-shared/{abi}/lib/libncnn.so": elf(machine) for abi, machine in abis.items()}
     path = archive(tmp_path / "größe.zip", members)
     monkeypatch.chdir(tmp_path)
     assert main(["devices", "--library", path.name]) == 0
-    assert "ncnn 1.0.20240820 for arm64-v8a and ncnn 1.0.20240820 for armeabi-v7a" in capsys.readouterr().out
+    assert re.findall(r"ncnn 1\.0\.20240820 for ([\w-]+)", capsys.readouterr().out) == list(abis)
     assert library.remembered() == path
 
 
@@ -204,10 +260,17 @@ def test_the_command_remembers_a_release_zip(phone, tmp_path, monkeypatch, capsy
         (b"", "neither"),
         (b"!<arch>\n", "neither"),
         (b"PK\x03\x04 cut short", "cannot be read"),
-        ({"lib/arm64-v8a/libyolo.so": elf(ARM64)}, "holds no libncnn.so.*android-vulkan-shared"),
-        (elf(X86_64), "not built for Android on arm64-v8a or armeabi-v7a"),
+        ({"lib/arm64-v8a/libother.so": elf(ARM64)}, "holds no libncnn.so. Nor is ncnn found.*android-vulkan-shared"),
+        (static_app(), "into libyolo.so. Its version is 20240820. Get ncnn-20240820-android-shared.zip"),
+        (static_app("vkCreateInstance failed %d"), "Get ncnn-20240820-android-vulkan-shared.zip"),
+        (static_app(version="1.0.20210525"), "20210525, is too old. Get ncnn-20221128-android-shared.zip"),
+        (static_app(version=""), "libyolo.so. It does not tell its version. Get ncnn-VERSION-android-shared.zip"),
+        (elf(3), "not built for Android on one of arm64-v8a, armeabi-v7a, x86_64"),
         (elf(ARM64).replace(b"libc.so", b"libc.so.6"), "not built for Android"),
-        (elf(ARM64).replace(b"ncnn_net", b"other"), "older than ncnn 20221128"),
+        (
+            elf(ARM64).replace(b"ncnn_net", b"other"),
+            "not export the C API of ncnn 20221128.*ncnn-20240820-android-shared",
+        ),
         (elf(ARM64, "libomp.so"), "needs libomp.so beside it"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -248,6 +311,7 @@ def test_the_agent_is_built_once_and_asks_android_only_for_what_it_declares(abi,
     names = re.search(rb"\0((?:[\w.]{3,}\0)*libc\.so\0libdl\.so\0(?:\w{3,}\0)*)", program)[1].decode().split("\0")
     declared = set(re.findall(r"(\w+)\(", build.SOURCE.with_name("system.h").read_text()))
     assert {"dlopen", "__libc_init"} <= set(names) <= declared | {"libc.so", "libdl.so", ""}
+    assert not {"socket", "bind", "listen", "syscall", "system", "execve"} & set(names)
     monkeypatch.setitem(sys.modules, "ziglang", None)
     assert build.agent_for(abi).read_bytes() == program
     build.agent_for(abi).unlink()

@@ -17,6 +17,7 @@ from layerscope.engine.config import Config
 from layerscope.engine.formats.write import write_model
 from layerscope.engine.runners.ncnn import link, protocol
 from layerscope.engine.runners.ncnn.android import library
+from layerscope.engine.runners.ncnn.android.escaping import escaped
 from layerscope.engine.runners.ncnn.devices import devices
 from layerscope.engine.runners.ncnn.net import Net
 from layerscope.engine.runners.ncnn.protocol import Act, Action, Code, Status
@@ -142,7 +143,7 @@ def test_the_agent_ends_with_its_input_while_ncnn_hangs(c_agent, tmp_path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0) as agent:
         try:
             for code, numbers, data in [(Code.NET, [0, -1], b""), (Code.WEIGHTS, [0], bytes(endless))]:
-                agent.stdin.write(protocol.header(code, numbers, len(data)) + data)
+                agent.stdin.write(escaped(protocol.header(code, numbers, len(data)) + data))
             with pytest.raises(subprocess.TimeoutExpired):
                 agent.wait(0.5)
             agent.stdin.close()

@@ -4,8 +4,9 @@ import io
 import os
 import random
 import struct
+import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count, takewhile
 
 import asking
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 import layerscope
 from layerscope.engine.runners.ncnn import link, protocol
+from layerscope.engine.runners.ncnn.android.escaping import EscapedChannel, escaped, read_escaped
 from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.runners.ncnn.protocol import MARK, header, read_reply, read_until
 
@@ -34,6 +36,35 @@ def test_a_frame_is_read_past_noise_in_any_pieces_or_not_at_all(noise, status, n
     assert read(whole) == protocol.Reply(status, tuple(numbers), data)
     with pytest.raises(protocol.Ended):
         read(whole[: draws.draw(st.integers(0, len(whole) - 1))])
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.sampled_from(b"\r\n\x1a\x1b[MZ"), max_size=12).map(bytes), st.integers(1, 5), st.booleans())
+def test_escaped_bytes_are_read_in_any_pieces_and_never_too_far(data, piece, text_mode):
+    sent = escaped(data)
+    assert not set(sent) & set(b"\r\x1a")
+    sent = sent.replace(b"\n", b"\r\n") if text_mode else sent
+    stream, found = io.BytesIO(sent + b"next"), b""
+    while len(found) < len(data):
+        found += read_escaped(stream.read, min(piece, len(data) - len(found)))
+    assert (found, stream.read()) == (data, b"next")
+    assert len(read_escaped(io.BytesIO(data).read, piece)) <= piece  # as if damaged
+
+
+def test_a_frame_passes_through_a_program_in_text_mode():
+    """On Windows, that is the C runtime's own text mode."""
+    echo = """
+import os
+if os.name == "nt":
+    import msvcrt
+    msvcrt.setmode(0, os.O_TEXT), msvcrt.setmode(1, os.O_TEXT)
+while data := os.read(0, 4096):
+    os.write(1, data if os.name == "nt" else data.replace(b"\\n", b"\\r\\n"))
+"""
+    data = bytes(range(256)) + b"\r\n\r"
+    with closing(EscapedChannel([sys.executable, "-c", echo], 60)) as channel:
+        channel.write(header(0, [10, 13, 26], len(data)), memoryview(data))
+        assert read_reply(channel.read) == protocol.Reply(protocol.Status.DONE, (10, 13, 26), data)
 
 
 def test_a_false_size_takes_no_memory():

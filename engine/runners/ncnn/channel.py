@@ -82,8 +82,7 @@ class Channel:
         with suppress(OSError):  # the command has ended, which reading will show
             for part in parts:
                 for start in range(0, len(part), CHUNK):
-                    self._input.write(part[start : start + CHUNK])
-                    self._silence = 0
+                    self._put(part[start : start + CHUNK])
             (self._input.close if last else self._input.flush)()
 
     def last_words(self) -> str:
@@ -100,6 +99,10 @@ class Channel:
         for pipe in (self._input, self._output):
             with suppress(OSError):
                 pipe.close()
+
+    def _put(self, data: bytes | memoryview) -> None:
+        self._input.write(data)
+        self._silence = 0
 
     def _kill(self) -> None:
         if self.status is None:

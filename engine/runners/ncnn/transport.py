@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -13,7 +14,7 @@ from typing import IO
 from ...ir.backend import Unavailable
 from ...support.files import stamp
 from .channel import Channel
-from .protocol import CHUNK, Ended, read_until
+from .protocol import CHUNK, Ended, printable, read_until
 from .tracer.build import linux_tracer
 
 CONNECT_SECONDS = 30
@@ -36,6 +37,7 @@ class Place:
 class Launch:
     line: str  # starts the agent, in the device's folder
     preamble: bytes = b""  # is written to its input first
+    channel: type[Channel] = Channel
 
 
 class Transport(ABC):
@@ -71,33 +73,34 @@ class Transport(ABC):
     def start(self) -> Channel:
         """Starts the agent."""
         launch = self.launch()
-        channel = self._open(launch.line, CONNECT_SECONDS)
+        channel = launch.channel(self._in_folder(launch.line), CONNECT_SECONDS)
         channel.write(launch.preamble)
         return channel
 
-    def failure(self, channel: Channel, doing: str) -> str:
-        """Closes a channel whose output has ended, and says why it did and what to do."""
+    def failure(self, channel: Channel, doing: str, printed: str = "") -> str:
+        """Closes a channel whose output has ended, and says why it did and what to do. `printed` is that output."""
         channel.close(grace=2)
-        said = channel.last_words()
+        said = channel.last_words() or printable(printed[-400:])
         ended = f"exit status {channel.status}" if channel.status else "the connection closed"  # adb then gives 0
         cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else ended
         why = "; ".join(filter(None, [cause * (channel.timed_out or not said), said.rstrip(".")]))
         return f"{self.label} {doing} ({why}). {self.advice(said)}"
 
-    def shell(self, line: str, given: IO[bytes] | None = None, seconds: float = CONNECT_SECONDS) -> str:
+    def shell(self, line: str, given: IO[bytes] | None = None) -> str:
         """What `line` prints, without a login script's noise. It runs under `sh` in the folder, and reads `given`.
 
-        Raises `Unavailable`, with `advice`, if it fails or is silent for `seconds`.
+        Raises `Unavailable`, with `advice`, if it fails or falls silent.
         """
-        channel = self._open(f"echo '{_FENCE}' && ({line}) && echo '{_FENCE}'", seconds)
-        fence, doing = f"{_FENCE}\n".encode(), "cannot be reached"
+        channel = Channel(self._in_folder(f"echo '{_FENCE}' && ({line}) && echo '{_FENCE}'"), CONNECT_SECONDS)
+        fence, doing = _FENCE.encode(), "cannot be reached"
         try:
             read_until(channel.read, fence)
             doing = "did not take a file" if given else "failed"
             while given and channel.status is None and (part := given.read(CHUNK)):
                 channel.write(part)
             channel.write(last=True)
-            return read_until(channel.read, fence).decode(errors="replace")
+            printed = read_until(channel.read, fence).decode(errors="replace")
+            return printed.replace("\r\n", "\n").strip()  # on Windows, adb adds those CRs
         except Ended:
             raise Unavailable(self.failure(channel, doing)) from None
         finally:
@@ -113,17 +116,26 @@ class Transport(ABC):
         total, old = size, []
         for count, (other, length) in enumerate(sizes.items(), 2):
             total += int(length)
-            old += [other] * (total > FOLDER_BYTES or count > FOLDER_FILES)
-        part = f"{name}.$$"
-        keep = f"cat >{part} && [ $(wc -c <{part}) -eq {size} ] && chmod 700 {part} && mv -f {part} {name}"
-        with file.open("rb") as given:
-            self.shell(f"rm -f {' '.join([name, *old])}; {keep} || {{ rm -f {part}; false; }}", given)
+            if total > FOLDER_BYTES or count > FOLDER_FILES:
+                old.append(other)
+        if old:
+            self.shell(f"rm -f {' '.join(old)}")
+        part = f"{name}.{secrets.randbelow(10**9)}"  # another program may be sending the same file
+        whole = f"[ $(wc -c <{part}) -eq {size} ]"
+        keep = f"{whole} && chmod 700 {part} && touch {part} && mv -f {part} {name} || {{ rm -f {part}; false; }}"
+        self._send(file, part, keep)
         return name
 
-    def _open(self, line: str, seconds: float) -> Channel:
+    def _send(self, file: Path, name: str, then: str) -> None:
+        """Copies `file` to `name` in the folder, and runs the line `then`."""
+        with file.open("rb") as given:
+            self.shell(f"cat >{name}; {then}", given)
+
+    def _in_folder(self, line: str) -> list[str]:
+        """The program and arguments that run `line` under `sh`, in the device's folder."""
         # The login shell may be of any kind. `exit` keeps sh alive, to turn the signal of a crash into a status.
         script = f"umask 077; ulimit -c 0; mkdir -p {self.folder} && cd {self.folder} && {line}; exit $?"
-        return Channel(self.command(f"sh -c {shlex.quote(script)}"), seconds)
+        return self.command(f"sh -c {shlex.quote(script)}")
 
 
 def stored_name(file: Path) -> str:

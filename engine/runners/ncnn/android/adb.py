@@ -7,17 +7,21 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Hashable
+from contextlib import closing
 from pathlib import Path
 
 from ....ir.backend import Unavailable
 from ....support.files import stamp
-from ..protocol import printable
+from ..channel import Channel
+from ..protocol import CHUNK, printable
 from ..tracer.build import tracer_for
-from ..transport import Launch, Place, Transport
+from ..transport import CONNECT_SECONDS, Launch, Place, Transport
 from .build import ABIS, agent_for
+from .escaping import EscapedChannel
 from .library import NAME_ONE, RELEASE, Library, read_libraries, remembered
 
 LIST_SECONDS = 8  # adb may have to start its server first
+SLOWEST_BYTES_PER_S = 200_000  # over poor Wi-Fi
 
 _FOLDER = "/data/local/tmp/layerscope"  # the only place where a shell may both write and execute
 _ALLOW = 'Unlock it, and accept "Allow USB debugging".'
@@ -50,6 +54,7 @@ class Adb(Transport):
         super().__init__(on)
         self._serial = on.partition(":")[2] or os.environ.get("ANDROID_SERIAL", "")
         self._library = remembered()
+        self._abi = ABIS[0]  # until `launch` has asked the phone
 
     @property
     def identity(self) -> Hashable:
@@ -64,20 +69,31 @@ class Adb(Transport):
         if phone.problem:
             raise Unavailable(f"{phone.label} cannot be used. {phone.problem}")
         library = self._fitting_library()
+        self._abi = library.abi
         names = [self.store(agent_for(library.abi))]
         with tempfile.TemporaryDirectory(prefix="layerscope-") as folder:
             for number, code in enumerate(library.files):
                 (file := Path(folder, str(number))).write_bytes(code)
                 names.append(self.store(file))
-        return Launch(" ".join(f"{self.folder}/{name}" for name in names))
+        return Launch(" ".join(f"{self.folder}/{name}" for name in names), channel=EscapedChannel)
 
     def tracer(self, machine: str) -> Path:
-        arm64, armv7 = ABIS
-        return tracer_for((armv7 if machine == "armv7l" else arm64).target)
+        return tracer_for(self._abi.target)
 
     def advice(self, said: str) -> str:
         known = (advice for words, advice in _ADVICE.items() if re.search(words, said))
         return next(known, "Check its cable, see that `adb devices` lists it, and try again.")
+
+    def _send(self, file: Path, name: str, then: str) -> None:
+        """Uses `adb push`, which is binary on every host."""
+        command = [_program(), "-s", self._serial, "push", str(file.absolute()), f"{self.folder}/{name}"]
+        # It is silent until it ends, and then prints even its errors on standard output.
+        with closing(Channel(command, CONNECT_SECONDS + file.stat().st_size / SLOWEST_BYTES_PER_S)) as channel:
+            printed = channel.read(CHUNK).decode(errors="replace")
+            channel.close(grace=CONNECT_SECONDS)
+            if channel.status != 0:
+                raise Unavailable(self.failure(channel, "did not take a file", printed))
+        self.shell(then)
 
     def _phone(self) -> Place:
         attached = _attached()
@@ -94,11 +110,12 @@ class Adb(Transport):
             raise Unavailable(f"A phone runs your own ncnn. Name your app's APK, or {RELEASE}, with: {NAME_ONE}")
         libraries = {library.abi.name: library for library in read_libraries(self._library)}
         abis = printable(self.shell("getprop ro.product.cpu.abilist")).split(",")  # the best first
-        # An x86 emulator lists Arm's too, but would translate them.
-        if not abis[0].startswith("arm"):
+        if abis[0] not in (abi.name for abi in ABIS):
             raise Unavailable(
-                f"{self.label} has an {abis[0] or 'unknown'} processor. Use a phone or emulator with Arm."
+                f"{self.label} has an {abis[0] or 'unknown'} processor. Use a phone or emulator with Arm or x86_64."
             )
+        if abis[0] == "x86_64":  # an emulator lists Arm's too, but would translate them
+            abis = abis[:1]
         if fitting := [libraries[abi] for abi in abis if abi in libraries]:
             return fitting[0]
         raise Unavailable(

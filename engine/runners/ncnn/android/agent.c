@@ -7,6 +7,8 @@ enum { DONE, FAILED, UNSUPPORTED, NO_FILE };
 enum { HAS = 1, GPUS, CORES, READ, MEMORY, NET, OPTION, GRAPH, WEIGHTS, RUN, FREE, TRACER, TRACE };
 enum { TRACING, NO_LOADER, NOT_USED };
 enum { NO_IMAGE = -100 };
+// On Windows, `adb shell` is in text mode. So these three bytes travel as ESCAPE, and then the byte ^ ESCAPED_BIT.
+enum { RETURN = '\r', END_OF_FILE = 0x1A, ESCAPE = 0x1B, ESCAPED_BIT = 0x40 };
 enum { BEGIN, END, HOLD, FEED, GIVE, STEP, FINISH, FETCH };
 
 typedef struct {
@@ -85,14 +87,46 @@ static long put_file(const char* path) {
   return size;
 }
 
+// Reads `size` bytes, and undoes their escapes in place. Those only add bytes, so it never reads too far.
 static void receive(void* bytes, size_t size) {
-  for (long count; size; bytes = (char*)bytes + count, size -= count)
-    if ((count = read(0, bytes, size)) <= 0) _exit(0);
+  char *to = bytes, flipped = 0;
+  for (size_t done = 0; done < size;) {
+    const char* from = to + done;
+    long count = read(0, to + done, size - done);
+    if (count <= 0) _exit(0);
+    for (long i = 0; i < count; i++) {
+      if (from[i] == ESCAPE) {
+        flipped = ESCAPED_BIT;
+      } else {
+        to[done++] = from[i] ^ flipped;
+        flipped = 0;
+      }
+    }
+  }
 }
 
-static void transmit(const void* bytes, size_t size) {
-  for (long count; size; bytes = (const char*)bytes + count, size -= count)
+static void write_all(const char* bytes, size_t size) {
+  for (long count; size; bytes += count, size -= count)
     if ((count = write(output, bytes, size)) <= 0) _exit(0);
+}
+
+// Writes `size` bytes with their escapes.
+static void transmit(const void* bytes, size_t size) {
+  static char escaped[1 << 14];
+  size_t used = 0;
+  for (size_t i = 0; i < size; i++) {
+    char byte = ((const char*)bytes)[i];
+    if (byte == RETURN || byte == END_OF_FILE || byte == ESCAPE) {
+      escaped[used++] = ESCAPE;
+      byte ^= ESCAPED_BIT;
+    }
+    escaped[used++] = byte;
+    if (used >= sizeof escaped - 1) {
+      write_all(escaped, used);
+      used = 0;
+    }
+  }
+  write_all(escaped, used);
 }
 
 // Frees both frames, so that they do not count as ncnn's memory.

@@ -18,6 +18,7 @@ class Abi(NamedTuple):
 ABIS = (
     Abi("arm64-v8a", 183, "aarch64-linux-android24", "/system/bin/linker64"),
     Abi("armeabi-v7a", 40, "armv7a-linux-androideabi24", "/system/bin/linker"),
+    Abi("x86_64", 62, "x86_64-linux-android24", "/system/bin/linker64"),  # Android Studio's emulator
 )
 
 

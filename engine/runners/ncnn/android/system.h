@@ -43,8 +43,10 @@ __attribute__((used)) static void start(void* stack) {
   __libc_init(stack, NULL, main, lists);
 }
 __attribute__((naked)) void _start(void) {
-#ifdef __aarch64__
+#if defined(__aarch64__)
   __asm__("mov x0, sp\nb start");
+#elif defined(__x86_64__)
+  __asm__("xor %ebp, %ebp\nmov %rsp, %rdi\nand $-16, %rsp\ncall start");
 #else
   __asm__("mov r0, sp\nb start");
 #endif
