@@ -13,6 +13,7 @@ from ..support.units import format_error
 from .limits import Limit, unmet, why_unjudged
 
 _MOST_NAMED = 3
+_MADE_UP = "The input is made up: try real ones too."
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,14 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
     runs = [run for run in runs if run.time_ms and not run.imported]
     runs = [run for run in runs if run.shape == runs[0].shape]
     timed = [run for run in runs if not (run.busy or run.emulated)]
+    if len(runs) < 2:
+        return Advice("Run at least two configurations to see which to ship.")
     if len(timed) < 2:
-        return Advice(_why_not_ranked(runs))
+        return Advice(_why_not_ranked(runs), _accuracy_alone(runs, limits))
     in_ncnn = [run for run in timed if Config.parse(run.config).traits.is_ncnn]
     pool = in_ncnn if len(in_ncnn) > 1 else timed
     names = dict(zip(map(id, pool), _names(pool), strict=True))
-    judged = [run for run in pool if not why_unjudged(run) and has_same_inputs(run, _plainest(pool))]
+    judged = _judged(pool)
     good = [run for run in judged if not unmet(run, limits)]
     if judged and not good:
         nearest = min(judged, key=lambda run: run.error)
@@ -67,11 +70,31 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
 
 
 def _why_not_ranked(runs: Sequence[Run]) -> str:
-    if len(runs) < 2:
-        return "Run at least two configurations to see which to ship."
     if any(run.busy for run in runs):
         return "Other programs disturbed these times, so they are not ranked. Run again when the machine is quiet."
     return "These times are emulated, so they are not ranked."
+
+
+def _judged(runs: Sequence[Run]) -> list[Run]:
+    """Returns the runs whose errors prove something, and can be compared with each other."""
+    return [run for run in runs if not why_unjudged(run) and has_same_inputs(run, _plainest(runs))]
+
+
+def _accuracy_alone(runs: Sequence[Run], limits: Sequence[Limit]) -> str:
+    """Says which runs keep the limits. That holds even when their times cannot be ranked."""
+    names, judged = dict(zip(map(id, runs), _names(runs), strict=True)), _judged(runs)
+    good = [run for run in judged if not unmet(run, limits)]
+    rejected = [run for run in judged if unmet(run, limits)]
+    sentences = []
+    if good:
+        which = "each of them" if len(good) == len(runs) else _some([names[id(run)] for run in good])
+        worst = max(good, key=lambda run: run.error)
+        sentences.append(f"The limit is kept by {which}: at worst, {_kept(worst)}.")
+    if rejected:
+        sentences.append(f"The limit is missed by {_some([names[id(run)] for run in rejected])}.")
+    if judged and judged[0].made_up:
+        sentences.append(_MADE_UP)
+    return " ".join(sentences)
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
@@ -139,5 +162,5 @@ def _cautions(best: Run, runs: Sequence[Run]) -> list[str]:
     if busy := sum(run.busy for run in runs):
         cautions.append(f"{counted(busy, 'run')} on a busy machine {'is' if busy == 1 else 'are'} left out.")
     if best.made_up:
-        cautions.append("The input is made up: try real ones too.")
+        cautions.append(_MADE_UP)
     return cautions

@@ -52,3 +52,10 @@ def test_nothing_is_advised_on_what_proves_nothing():
     assert advice([FULL, replace(HALF, emulated=True)], LIMITS).run is None
     assert advice([LOSSY, replace(LOSSY, config="ncnn")], LIMITS).headline == "None of these keeps the limit."
     assert advice([FULL, replace(HALF, baseline="ncnn-vulkan,precision=fp16s")], LIMITS).run is FULL
+
+
+def test_times_that_cannot_be_ranked_still_leave_a_word_on_accuracy():
+    busy = [replace(run, busy=True) for run in (FULL, HALF, LOSSY)]
+    assert advice(busy[:2], LIMITS).detail == "The limit is kept by each of them: at worst, all 41 detections are kept."
+    assert advice(busy, LIMITS).detail.endswith("The limit is missed by ncnn-vulkan with fp16a.")
+    assert advice([replace(run, seeded=True) for run in busy], LIMITS).detail == ""
