@@ -19,7 +19,10 @@ def time_change(before: Run | Step, after: Run | Step) -> ChangeText:
     if old is None or new is None or old == new == 0:
         return ChangeText()
     verdict = change.change_between(before, after)
-    if verdict.emulated or (not verdict.clear and min(old, new) > 0):  # a merged step has no samples to overlap
+    if before.emulated and not after.emulated:
+        return ChangeText("vs emulated")
+    is_merged = min(old, new) == 0  # such a step has no samples that could overlap
+    if verdict.emulated or verdict.busy or not (verdict.clear or is_merged):
         return ChangeText(verdict.text)
     signed = _signed(new - old, format_time(abs(new - old)))
     return signed if isinstance(after, Step) else ChangeText(verdict.text, signed.tone)
