@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from ...engine.config import ENGINES
 from ...engine.ir.tensor import Shape, format_shape
 from ...engine.model.spec import ARRAY_SUFFIXES, INPUT_SUFFIXES, Spec
 from ...engine.results.change import change_between
@@ -16,6 +17,15 @@ from ...engine.support.phrases import counted
 from ...engine.support.units import Unit, format_bytes, format_error, format_operations, format_time
 
 BETWEEN_LAYERS = {Kind.CONVERT: "Conversion", Kind.UPLOAD: "Upload", Kind.DOWNLOAD: "Download", Kind.OTHER: "Remainder"}
+MEANINGS = {
+    "fp32": "full precision",
+    "fp16p": "halves, stored in pairs",
+    "fp16s": "stored as halves, computed in fp32",
+    "fp16a": "computed in halves too, as on most phones",
+    "bf16": "stored as bfloat16",
+    **{name: traits.summary for name, traits in ENGINES.items()},
+}
+"""What each precision and engine stands for."""
 _FILES_LOOKED_AT = 50
 
 

@@ -13,20 +13,13 @@ from PySide6.QtWidgets import (
     QStylePainter,
 )
 
-from ...engine.config import ENGINES, Config
+from ...engine.config import Config
 from ..widgets.controls import Index
+from ..widgets.figures import MEANINGS
 from ..widgets.guard import guarded
 from ..widgets.theme import tooltip
 
 _BOX_MARGINS = 36
-_MEANINGS = {
-    "fp32": "full precision",
-    "fp16p": "halves, stored in pairs",
-    "fp16s": "stored as halves, computed in fp32",
-    "fp16a": "computed in halves too, as on most phones",
-    "bf16": "stored as bfloat16",
-    **{name: traits.summary for name, traits in ENGINES.items()},
-}
 REMARK = Qt.ItemDataRole.UserRole + 1  # what else choosing an item does
 _MEANING = Qt.ItemDataRole.UserRole + 2
 BETWEEN = " · "  # a place and its engine
@@ -60,7 +53,7 @@ class ChoiceBox(QComboBox):
         self.values = []
         for text, value, refusal in choices:
             item = QStandardItem(text)
-            item.setData(_MEANINGS.get(value.engine if isinstance(value, Config) else str(value)), _MEANING)
+            item.setData(MEANINGS.get(value.engine if isinstance(value, Config) else str(value)), _MEANING)
             item.setEnabled(not refusal)
             item.setToolTip(tooltip(refusal))
             self.items.appendRow(item)

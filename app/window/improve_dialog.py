@@ -34,7 +34,7 @@ class _Way:
 _WAYS = {
     Remedy.TUNE: _Way(
         "Make It Faster",
-        "Times other spellings of the slow layers in real ncnn, and keeps those that are faster. "
+        "Rewrites the slow layers so that they compute the same, and keeps what is faster in real ncnn. "
         "With a limit and a few dozen photos, it also tries int8 and other precisions.",
         "None: the outputs stay the same",
     ),

@@ -48,7 +48,7 @@ def click_flag(desk, view, column):
 def test_one_click_runs_every_combination_and_the_toolbars_runs_join_it(opened):
     view = opened.show("Compare")
     tick(opened, view, engine="cpu", precision="fp32 fp16s", pack="1 4")
-    assert view.picks.run_button.text() == "Run 4"
+    assert view.picks.run_button.text() == "Run all 4"
     opened.click(view.picks.run_button)
     opened.run(precision="bf16")
     words = [" ".join(heading.words) for heading in view.table.contents.headings]
@@ -150,3 +150,11 @@ def test_the_matrix_is_exported(opened):
     opened.run(pack="1")
     opened.menu("Layers by Runs", opened.folder / "matrix.csv")
     assert "time_ms (cpu,pack=1)" in (opened.folder / "matrix.csv").read_text("utf-8-sig")
+
+
+def test_the_settings_menu_names_its_run_and_the_button_what_is_left_out(opened):
+    view = opened.show("Compare")
+    tick(opened, view, engine="cpu vulkan", precision="fp32", storage="buffer image")
+    assert "since cpu lacks it here: storage=image" in view.picks.run_button.toolTip()
+    opened.run(precision="bf16")
+    assert view.settings_subject() == "Selected: cpu,precision=bf16"

@@ -50,7 +50,7 @@ def overview_page(model: ModelInfo, run: Run | None, diff: Diff | None = None) -
 
 
 def _link(page: Page, step: Step, figure: str, prefix: str = "") -> None:
-    page.pair(prefix + printable(step.layer, _LONGEST_NAME), figure, link=f"layer:{step.layer_index}")
+    page.pair(prefix + printable(step.layer, _LONGEST_NAME - len(prefix)), figure, link=f"layer:{step.layer_index}")
 
 
 def _top(run: Run, key: str) -> list[Step]:

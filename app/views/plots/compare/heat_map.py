@@ -16,7 +16,9 @@ from .cells import WHOLE, Cell, Cells, Row
 Role, Align = Qt.ItemDataRole, Qt.AlignmentFlag
 _ROOT = QModelIndex()
 _INDENT, _MARGIN = 13, 6
-_NAME_DIGITS, _WIDEST_DIGITS = 25, 15
+_NAME_DIGITS = 17, 25  # the least and the most
+_ROOM_DIGITS = 4  # for the margins and the arrow beside a name
+_WIDEST_DIGITS = 15
 _FLAG_TIP = "Click to compare the others with this column, in their values too. Click again for the baseline."
 
 
@@ -114,7 +116,10 @@ class _Names(QHeaderView):
         self._table = table
 
     def sizeHint(self) -> QSize:
-        return QSize(self.fontMetrics().horizontalAdvance("0" * _NAME_DIGITS), 0)
+        """As wide as the longest name, within bounds: short names leave room for more columns."""
+        longest = max((len(row.name) + 2 * row.depth for row in self._table.contents.rows), default=0)
+        least, most = _NAME_DIGITS
+        return QSize(self.fontMetrics().horizontalAdvance("0" * min(max(longest + _ROOM_DIGITS, least), most)), 0)
 
     def paintSection(self, painter: QPainter, area: QRect, section: int) -> None:
         row, colours, font = self._table.contents.rows[section], theme.palette, QFont(self._table.font())

@@ -1,6 +1,6 @@
 """The boxes with which the user ticks the options to compare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -12,11 +12,13 @@ from .....engine.runners.ncnn.options import counterpart
 from ....session.choices import device_of, supported, why_not_option, why_not_value
 from ....session.session import Session
 from ....widgets.controls import button, column, label, row
+from ....widgets.figures import MEANINGS
 from ....widgets.theme import tooltip
 
 _KEYS = ("precision", "pack", "storage")
 _AT_FIRST = {"precision": ("fp32", "fp16s", "fp16a"), "pack": ("auto",), "storage": ("buffer",)}
 _GROUP_GAP = 14
+_RUN_TIP = "Measure every combination, in turns and on the same input."
 
 
 class Picks(QFrame):
@@ -32,7 +34,7 @@ class Picks(QFrame):
             for value, box in boxes.items():
                 box.setChecked(value in _AT_FIRST.get(key, ()))
                 box.clicked.connect(lambda _, key=key, value=value: self._ticked(key, value))
-        self.run_button = button("Run", run, "primary", "Measure every combination, in turns and on the same input.")
+        self.run_button = button("Run", run, "primary")
         captions = {key: label(OPTIONS[key].label if key in OPTIONS else "Engine", "muted") for key in values}
         for caption in (captions["precision"], captions["engine"]):
             caption.setFixedWidth(self.fontMetrics().horizontalAdvance("Precision "))
@@ -64,10 +66,20 @@ class Picks(QFrame):
             for value, box in self.boxes[key].items():
                 able = [name for name in here if self._has(self._plain(name), key, value)]
                 box.setEnabled(bool(able))
-                box.setToolTip(tooltip(OPTIONS[key].help, f"Runs on: {', '.join(able) or 'no engine here'}."))
+                box.setToolTip(
+                    tooltip(MEANINGS.get(value, OPTIONS[key].help), f"Runs on: {', '.join(able) or 'no engine here'}.")
+                )
         count = len(self.configs())
-        self.run_button.setText(f"Run {count}")
+        self.run_button.setText(f"Run all {count}" if count > 1 else "Run")
+        self.run_button.setToolTip(tooltip(_RUN_TIP, *self._left_out()))
         self.run_button.setEnabled(bool(count and self._session.spec and not state.main_lane.busy))
+
+    def _left_out(self) -> Iterator[str]:
+        """Yields a line for each ticked engine that lacks some of the ticked values."""
+        for engine in self._ticks("engine"):
+            ticked = ((key, value) for key in _KEYS for value in self._ticks(key))
+            if lacking := [f"{key}={x}" for key, x in ticked if not self._has(self._plain(engine), key, x)]:
+                yield f"Left out, since {engine} lacks it here: {', '.join(lacking)}"
 
     def _ticks(self, key: str) -> list[str]:
         return [value for value, box in self.boxes[key].items() if box.isChecked() and box.isEnabled()]

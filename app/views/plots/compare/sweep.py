@@ -131,6 +131,8 @@ class SweepView(Panel):
             return "Give the input's shape first."
         if self.by_size:
             return "Try smaller inputs, to see what they save and which answers they keep."
+        if any(run.busy for run in self._runs()):
+            return "Times from a busy machine are not plotted. Run again when it is quiet."
         return "Tick options and press Run, or sweep all options of the engine."
 
     def _ranking(self) -> Ranking | None:

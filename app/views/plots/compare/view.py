@@ -16,7 +16,19 @@ from .....engine.support.files import write_text
 from .....engine.support.units import format_error
 from .....engine.tasks.requests import Profile
 from ....session.session import Session
-from ....widgets.controls import Link, Placeholder, ShortLabel, View, chooser, column, frame, label, menu_button, row
+from ....widgets.controls import (
+    Link,
+    Placeholder,
+    ShortLabel,
+    View,
+    chooser,
+    column,
+    frame,
+    label,
+    literal,
+    menu_button,
+    row,
+)
 from ....widgets.figures import printable
 from ....widgets.files import ask_to_write
 from ....widgets.guard import guarded
@@ -31,6 +43,7 @@ _MEASURES = list(Measure)
 _PLOTS = {"Trade-off": False, "Input sizes": True}  # whether each is by size
 _FEW_BLOCKS = 2
 _COST_CAPTION = "Each column is set against the one with the blue flag. Grey changes are within the noise."
+_UNRANKED_CAPTION = "Nothing is set against the column with the blue flag, since its times are busy or emulated."
 
 Language = Literal["c++", "python"]
 
@@ -62,6 +75,9 @@ class CompareView(View):
         self.setLayout(column(self.picks, self._answer, self._pages, grows=self._pages))
         self.show_box = chooser("Show", [*(measure.value for measure in _MEASURES), *_PLOTS], self.invalidate)
         menu = QMenu(self)
+        subject = menu.addAction("")
+        subject.setEnabled(False)
+        menu.aboutToShow.connect(lambda: subject.setText(literal(self.settings_subject())))
         menu.addAction("Copy as C++", lambda: self.copy_settings("c++"))
         menu.addAction("Copy as Python", lambda: self.copy_settings("python"))
         menu.addAction("Save…", self._save_settings)
@@ -156,7 +172,12 @@ class CompareView(View):
         columns = [self.columns.with_errors(entry) if measure.is_error else entry for entry in entries]
         cells = Cells(self.state.comparison, measure, columns, entries.index(flagged))
         self.table.fill(rows_of(model, outline, self._opened, measure), headings, cells)
-        self.caption.setText(self.columns.caption() if measure.is_error else _COST_CAPTION)
+        if measure.is_error:
+            self.caption.setText(self.columns.caption())
+        elif measure is Measure.TIME and (flagged.run.busy or flagged.run.emulated):
+            self.caption.setText(_UNRANKED_CAPTION)
+        else:
+            self.caption.setText(_COST_CAPTION)
         self._pages.setCurrentWidget(self._table_page)
         self._mark()
 
@@ -208,6 +229,13 @@ class CompareView(View):
         page, current = self._pages.currentWidget(), self.state.current
         chosen = page.chosen if isinstance(page, SweepView) else None
         return chosen or self.advice.run or (current.run if current and current.config else None)
+
+    def settings_subject(self) -> str:
+        """Says whose settings would be copied, so that they are not taken for advice when there is none."""
+        run = self._to_ship()
+        if run is None:
+            return ""
+        return f"{'Advised' if run is self.advice.run else 'Selected'}: {printable(run.config)}"
 
     def copy_settings(self, language: Language) -> None:
         if run := self._to_ship():
