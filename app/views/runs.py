@@ -127,7 +127,7 @@ class Headline(View):
 def _disturbance(run: Run) -> str:
     """Says why the run's times are not to be trusted, if they are not."""
     if run.busy:
-        return "Busy machine: other programs disturbed these times"
+        return "Busy machine: these times are disturbed"
     if run.throttled:
         return "Throttled: the device held its cores back"
     return "~ Emulated: these are no device's times" if run.emulated else ""
