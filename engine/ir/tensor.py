@@ -18,6 +18,9 @@ UNKNOWN = -1
 """An extent that only a run can tell, such as the number of detections."""
 
 
+_MOST_MAPS = 32
+
+
 def format_shape(shape: Shape) -> str:
     return "x".join("?" if extent == UNKNOWN else str(extent) for extent in shape)
 
@@ -99,7 +102,13 @@ class Constant(Tensor):
     def map(
         self, function: Callable[[Array], Array], shape: Shape | None = None, dtype: DType | None = None
     ) -> "Constant":
-        return Constant(shape or self.shape, dtype or self.dtype, lambda: function(self.read()))
+        """Returns a constant whose values `function` computes from these, on each `read`.
+
+        Reading recurses through every earlier `map`, so the end of a long chain of them is computed now and kept.
+        """
+        depth = self.source.depth + 1 if isinstance(self.source, _Mapped) else 1
+        mapped = Constant(shape or self.shape, dtype or self.dtype, _Mapped(self, function, depth))
+        return mapped if depth < _MOST_MAPS else Constant.of(mapped.read(), mapped.dtype)
 
     def reshape(self, shape: Shape) -> "Constant":
         return Constant(shape, self.dtype, self.source)
@@ -108,3 +117,15 @@ class Constant(Tensor):
     def of(values: ArrayLike, dtype: DType | None = None) -> "Constant":
         array = np.atleast_1d(values)
         return Constant(array.shape, dtype or DType.of(array), lambda: array)
+
+
+@dataclass(frozen=True, eq=False)
+class _Mapped:
+    """The source of a constant that is computed from another. `depth` counts the functions in the whole chain."""
+
+    original: Constant
+    function: Callable[[Array], Array]
+    depth: int
+
+    def __call__(self) -> Array:
+        return self.function(self.original.read())

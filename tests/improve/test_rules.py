@@ -236,3 +236,15 @@ def test_random_graphs_give_the_same_in_ncnn(tmp_path, seeds):
         assert_same(model, better, "ncnn,threads=1,conv=direct", (4, 7, 9))
         saved += len(model.layers) - sum(layer.type != "Split" for layer in better.layers)
     assert saved > 3 * len(seeds)
+
+
+@pytest.mark.parametrize("convolution_first", [True, False])
+def test_a_very_long_row_of_products_and_sums_goes_into_one_convolution(tmp_path, convolution_first):
+    count, steps = 1200, [("*", 2), ("+", 1), ("/", 2), ("-", 0.5)]
+    blobs = ["c" if convolution_first else "x", *(f"s{at}" for at in range(count))]
+    row = [number(blobs[at + 1], blobs[at], *steps[at % 4]) for at in range(count - 1)]
+    lines = [C, *row] if convolution_first else [*row, conv("y", blobs[-2], 4, 4, kernel=1)]
+    model = load(write_graph(tmp_path / "net.param", source(SHAPE), *lines))
+    better = improved(tmp_path, model)
+    assert [layer.type for layer in better.layers] == ["Input", "Convolution"]
+    assert_same(model, better, "reference")

@@ -1,13 +1,13 @@
 """Rewrites a model into one that computes the same with fewer layers, and that today's ncnn loads."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...formats.corrections import corrections
 from ...ir.tensor import Shape
 from ...model.checks import check_request, require_writable, resolve_blobs
-from ...model.graph import HINTS_ID, Model
+from ...model.graph import HINTS_ID, Layer, Model
 from ...model.rewrite import with_settings
 from ...model.shapes import declared_shapes, declaring_by_name
 from ...support.errors import Remedy
@@ -58,14 +58,25 @@ def optimized(model: Model, shapes: Mapping[str, Shape], blobs: Sequence[str] = 
 
 
 def _apply(draft: Draft, rules: Mapping[Rule, str]) -> Counter[str]:
+    """Passes over the draft until no rule applies any more. Returns how often each rule's sentence did."""
     changes: Counter[str] = Counter()
-    while True:
-        running = (layer for layer in draft.layers() if layer.outputs)
-        applied = [next((text for rule, text in rules.items() if rule(draft, x)), "") for x in running]
-        if not any(applied):
-            return changes
+    while applied := [sentence for layer in draft.layers() for sentence in _apply_at(draft, layer, rules)]:
         draft.drop_unread()
-        changes.update(filter(None, applied))
+        changes.update(applied)
+    return changes
+
+
+def _apply_at(draft: Draft, layer: Layer, rules: Mapping[Rule, str]) -> Iterator[str]:
+    """Applies rules to a layer and to each that takes its place, and yields their sentences.
+
+    A layer can so absorb a long row of others in one pass over the draft, and not in a pass for each.
+    """
+    while layer.outputs and (sentence := next((text for rule, text in rules.items() if rule(draft, layer)), "")):
+        yield sentence
+        heir = draft.producer(layer.outputs[0])
+        if heir is layer or heir.index != layer.index:
+            return
+        layer = heir
 
 
 def _finished(model: Model, draft: Draft, changes: Counter[str]) -> Optimized:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...ir.tensor import Array, Constant, DType
+from ...ir.tensor import Array, DType
 from ...model.graph import Layer
 from ...model.rewrite import new_layer, with_settings
 from ...ops.affine import BatchNorm, Bias, Scale
@@ -121,8 +121,8 @@ def into_later(draft: Draft, host: Layer) -> bool:
         np.broadcast_to(x, groups * kernel.shape[1]).reshape(groups, 1, -1, 1) for x in (affine.scale, affine.shift)
     )
     scaled = kernel.map(lambda values: values.reshape(grouped) * scale)
-    bias = Constant(
-        (op.num_output,), DType.FLOAT, lambda: _bias(op) + (kernel.read().reshape(grouped) * shift).sum((2, 3)).ravel()
+    bias = kernel.map(
+        lambda values: _bias(op) + (values.reshape(grouped) * shift).sum((2, 3)).ravel(), (op.num_output,), DType.FLOAT
     )
     merged = replace(host, inputs=(affine.source,))
     has_bias = int(op.bias_term or affine.shift.any())
