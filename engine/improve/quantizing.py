@@ -149,8 +149,8 @@ class Quantizer:
             progress("Measuring each layer's damage", next(trials) / min(len(flops), MOST_TRIALS))
             return self._error(self.versions, few, self.versions.keys() - set(layers))
 
-        # A float layer costs its arithmetic, and conversions on both sides.
-        conversions = float(np.mean([*flops.values()]))
+        # A float layer costs its arithmetic, of which an Embed has none, and conversions on both sides.
+        conversions = max(float(np.mean([*flops.values()])), 1)
         return rank_layers({index: own + conversions for index, own in flops.items()}, damage_of)
 
 

@@ -81,3 +81,9 @@ def test_growing_memory_gets_a_warning(tmp_path, monkeypatch, after, warned):
     monkeypatch.setattr(Study, "measure", measured)
     outcome = asking.quantize(Spec(str(saved(tmp_path, ROWS, LSTM))), config="cpu")
     assert ("The peak memory grows, from 4.00 MiB to 8.00 MiB." in outcome.warnings) == warned
+
+
+def test_layers_without_arithmetic_can_be_ranked(tmp_path):
+    path = write_graph(tmp_path / "net.param", "Input x >x 0=5", "Embed y x>y 0=8 1=20 3=160")
+    inputs = [{"x": np.arange(start, start + 5, dtype=np.int32)} for start in range(4)]
+    assert not layerscope.quantize(layerscope.load(with_weights(path)), inputs, "cpu", max_error=1e-9).reached
