@@ -29,6 +29,7 @@ KEYS = {"flops": Unit.OPERATIONS, "weight_bytes": Unit.BYTES} | _OF_A_RUN | _MET
 
 _OF_THE_ANSWERS = ("top5_agreement", "embedding_cosine", *_METRICS)
 _OF_THE_OUTPUTS = ("output_error", "mean_error", *_OF_THE_ANSWERS)
+_TIMES = tuple(key for key, unit in KEYS.items() if unit is Unit.MILLISECONDS)
 _DECIMAL = {"k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 _SUFFIXES: dict[Unit, dict[str, float]] = {
     Unit.OPERATIONS: _DECIMAL,
@@ -201,7 +202,9 @@ def figures_of(run: Run) -> Figures:
     if reason := why_unjudged(run):
         figures |= dict.fromkeys(_OF_THE_OUTPUTS, Unjudged(reason))
     if run.emulated:
-        figures |= {key: Unjudged("the times are emulated") for key, unit in KEYS.items() if unit is Unit.MILLISECONDS}
+        figures |= dict.fromkeys(_TIMES, Unjudged("the times are emulated"))
+    elif run.busy:
+        figures |= dict.fromkeys(_TIMES, Unjudged("other programs kept the machine busy. Run it again without them"))
     return figures
 
 

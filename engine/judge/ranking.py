@@ -34,11 +34,7 @@ class Ranking:
     def to_csv(self, path: StrPath) -> None:
         """Writes one row for each point."""
         keys = [*_COLUMNS, *self.metric_keys, *(["shape"] if self.has_sizes else [])]
-        rows = (
-            {key: getattr(x, key) for key in _COLUMNS} | {"shape": format_shape(x.shape)} | x.metrics
-            for x in self.points
-        )
-        write_csv(path, keys, (map(row.get, keys) for row in rows))
+        write_csv(path, keys, (map(_cells(point).get, keys) for point in self.points))
 
     def __repr__(self) -> str:
         return "\n  ".join([f"Sweep of {counted(len(self.points), 'point')}:", *self.lines()])
@@ -58,7 +54,7 @@ class Ranking:
 
     def within(self) -> list[Run]:
         """Returns the points that give finite outputs and meet the limits."""
-        return [point for point in self.points if math.isfinite(point.error) and not self.unmet(point)]
+        return [point for point in self.points if _is_finite(point) and not self.unmet(point)]
 
     def frontier(self, axis: Axis) -> list[Run]:
         """Returns the points that no other beats in both time and `axis`, the fastest first."""
@@ -77,7 +73,8 @@ class Ranking:
             rankings["size"] = sorted(points, key=lambda point: -math.prod(point.shape))
         else:
             rankings["memory"] = sorted((x for x in points if x.peak_bytes), key=lambda x: x.peak_bytes or 0)
-            rankings["error"] = sorted(points, key=lambda point: point.error)
+            compared = (point for point in points if point.output_error is not None and not point.unjudged)
+            rankings["error"] = sorted(compared, key=lambda point: point.error)
         return {name: ranking[0] for name, ranking in rankings.items() if ranking}
 
     def proposed(self) -> Run | None:
@@ -92,11 +89,13 @@ class Ranking:
         lines = []
         for name, point in self.best().items():
             memory = f", {format_bytes(point.peak_bytes)}" if point.peak_bytes else ""
-            figures = f"{format_time(point.shown('total_ms'))}{memory}, error {format_error(point.error)}"
+            error = "" if point.output_error is None else f", error {format_error(point.error)}"
+            figures = f"{format_time(point.shown('total_ms'))}{memory}{error}"
             if self.has_sizes and point.metrics:  # a size's error says nothing of its answers
                 figures += f"; {metrics_text(point.metrics)}"
             lines.append(f"{_TITLES[name]}: {self.label(point)} ({figures})")
-        lines = lines or self._why_none()
+        if not self.within():
+            lines = self._why_none()
         if busy := sum(point.busy for point in self.points):
             lines.append(
                 f"Other programs kept the machine busy, so the times of {counted(busy, 'configuration')} are not "
@@ -110,10 +109,20 @@ class Ranking:
         return lines
 
     def _why_none(self) -> list[str]:
-        finite = [point for point in self.points if math.isfinite(point.error)]
+        finite = [point for point in self.points if _is_finite(point)]
         if nearest := min(finite, key=lambda point: (len(self.unmet(point)), point.error), default=None):
             return ["No configuration meets the limits.", *(f"{self.label(nearest)}: {x}" for x in self.unmet(nearest))]
         return ["No configuration gives finite outputs."]
+
+
+def _cells(point: Run) -> dict[str, object]:
+    cells = {key: getattr(point, key) for key in _COLUMNS}
+    return cells | {"error": point.output_error, "shape": format_shape(point.shape)} | point.metrics
+
+
+def _is_finite(point: Run) -> bool:
+    """Whether the outputs hold no NaN or infinity, other than those that the baseline has too."""
+    return not point.nonfinite if point.output_error is None else math.isfinite(point.output_error)
 
 
 def _by_time(points: list[Run]) -> list[Run]:

@@ -11,6 +11,7 @@ from troubled import need
 import layerscope
 from layerscope.engine.config import Config
 from layerscope.engine.judge.against import rulings
+from layerscope.engine.judge.limits import Limit
 from layerscope.engine.judge.ranking import Ranking
 from layerscope.engine.measure.crowding import Crowding
 from layerscope.engine.model.spec import Spec
@@ -89,6 +90,13 @@ def test_a_busy_time_passes_no_limit_on_slowdown(now, before, reason):
     (ruling,) = rulings(point("cpu", 2, busy=now), (), point("cpu", 3, busy=before), 1.1)
     assert ruling.severity is Severity.ERROR
     assert reason in ruling.text
+
+
+@pytest.mark.parametrize("bound", [1, 3])
+def test_a_busy_time_neither_meets_nor_exceeds_a_limit(bound):
+    (ruling,) = rulings(point("cpu", 2, busy=True), [Limit("total_ms", bound), Limit("output_error", 0.1)])
+    assert ruling.severity is Severity.ERROR
+    assert f"total_ms<={bound} could not be judged" in ruling.text
 
 
 @pytest.mark.parametrize(("share", "busy"), [(0.6, True), (0.1, False)])

@@ -1,3 +1,4 @@
+import csv
 import math
 from dataclasses import replace
 from itertools import pairwise
@@ -62,6 +63,20 @@ def test_a_refused_or_broken_configuration_never_wins(tmp_path):
     assert {point.config for point in (*result.best().values(), *result.frontier("peak_bytes"))} == {CONFIGS[0]}
     with pytest.raises(Error):
         sweep(big_sum(tmp_path), ["vulkan,device=99"])
+
+
+def test_without_a_baseline_nothing_is_most_accurate_and_an_overflow_still_never_wins(tmp_path):
+    result = sweep(big_sum(tmp_path), CONFIGS[:2], baseline="none", **AMPLE)
+    assert {name: x.config for name, x in result.best().items()} == {"time": CONFIGS[0], "memory": CONFIGS[0]}
+    assert "error" not in " ".join(result.lines())
+    result.to_csv(tmp_path / "sweep.csv")
+    with (tmp_path / "sweep.csv").open(encoding="utf-8-sig") as file:
+        assert [row["error"] for row in csv.DictReader(file)] == ["", ""]
+
+
+def test_an_error_that_proves_nothing_wins_nothing(small):
+    points = point("blind", 1, unjudged="the baseline detects nothing"), point("judged", 2, error=0.01)
+    assert Ranking(small, points).best()["error"].config == "judged"
 
 
 def test_masks_for_vulkan_rule_out_the_cpu_in_fp16(tmp_path):
