@@ -60,7 +60,7 @@ class Images:
     fit: Fit = "stretch"
 
     def _spec(self, blob: str) -> InputSpec:
-        _expect(self.path, (str, os.PathLike), "path takes a file's path")
+        _expect_path(self.path, "path")
         if self.fit not in FITS:
             raise InputError(f"fit takes one of {listed(FITS)}, not {self.fit!r}.")
         mean, norm = _numbers(self.mean, "mean"), _numbers(self.norm, "norm")
@@ -79,8 +79,8 @@ def load(path: StrPath, weights: StrPath | None = None, *, plugins: Iterable[Plu
     classes, or Python files that define some. A broken model raises `ModelError`. One that only has layers of unknown
     types opens, and what does not depend on them runs; its `problems` list them, with any warnings.
     """
-    _expect(path, (str, os.PathLike), "path takes a file's path")
-    _expect(weights or "", (str, os.PathLike), "weights takes a file's path")
+    _expect_path(path, "path")
+    _expect_path(weights or "", "weights")
     model = load_model(path, weights, plugins)
     unknown = {layer.index for layer in model.layers if layer.op is None and layer.type not in OPS}
     if errors := [p for p in model.problems if p.severity is Severity.ERROR and p.layer_index not in unknown]:
@@ -191,6 +191,10 @@ def profile(
     """
     if runs is not None and not (isinstance(runs, Integral) and runs > 0):
         raise InputError(f"runs takes a whole number above 0, not {runs!r}.")
+    if against is not None:
+        _expect_path(against, "against")
+    if max_slowdown is not None:
+        _expect(max_slowdown, Real, "max_slowdown takes a number")
     named, optional = requests.configs_and_optional(_names(configs, "configs"))
     return requests.Profile(
         _workload(model, inputs, shapes, blobs, task, decoder, value_range),
@@ -225,7 +229,7 @@ def sweep(
 
     With `sizes`, which are further values for `shapes`, or with `smaller`, it ranks sizes of the input instead.
     """
-    _expect(budget_s, Real, "budget_s takes a number")
+    _expect(budget_s, Real, "budget_s takes a number of seconds")
     named, places = requests.configs_and_places(_names(configs, "configs"))
     return requests.Sweep(
         _workload(model, inputs, shapes, blobs, task, decoder, value_range),
@@ -323,6 +327,7 @@ def quantize(
     table: StrPath | None = None,
 ) -> Outcome:
     """Makes an int8 model, calibrated on `inputs`. Limits, such as "detection_recall>=0.9", keep layers in float."""
+    _expect_path(table or "", "table")
     return requests.Quantize(
         _workload(model, inputs, shapes, blobs, task, decoder, value_range),
         config=_config(config) if config else None,
@@ -332,7 +337,8 @@ def quantize(
 
 
 def _limits(max_error: float | None, require: str | Sequence[str]) -> dict[str, Any]:
-    _expect(max_error or 0, Real, "max_error takes a number")
+    if max_error is not None:
+        _expect(max_error, Real, "max_error takes a number")
     return {"max_error": max_error, "required": [Limit.parse(text) for text in _names(require, "require")]}
 
 
@@ -413,6 +419,10 @@ def _numbers(values: ArrayLike, what: str) -> tuple[float, ...]:
 def _expect(value: object, types: type | tuple[type, ...], rule: str) -> None:
     if not isinstance(value, types):
         raise InputError(f"{rule}, not {type(value).__name__}.")
+
+
+def _expect_path(value: object, what: str) -> None:
+    _expect(value, (str, os.PathLike), f"{what} takes a file's path")
 
 
 def _config(text: str) -> Config:

@@ -83,6 +83,24 @@ def test_a_first_argument_of_another_type_is_named(function, argument):
         getattr(layerscope, function)(argument)
 
 
+@pytest.mark.parametrize(
+    ("function", "arguments", "message"),
+    [
+        ("profile", {"configs": [], "max_error": 0}, "nothing to profile"),
+        ("profile", {"max_error": ""}, "max_error takes a number"),
+        ("profile", {"against": 1.2}, "against takes a file's path"),
+        ("profile", {"against": "old.json", "max_slowdown": "1.2"}, "max_slowdown takes a number"),
+        ("profile", {"against": "old.json", "max_slowdown": np.nan}, "a ratio from 0 up"),
+        ("quantize", {"table": True}, "table takes a file's path"),
+    ],
+)
+def test_wrong_options_are_named(model, tmp_path, monkeypatch, function, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    layerscope.Report(()).to_json("old.json")
+    with pytest.raises(layerscope.InputError, match=message):
+        getattr(layerscope, function)(model, {"x": noise((3, 6, 6))}, **arguments)
+
+
 def test_a_numpy_integer_counts_runs(model):
     assert len(layerscope.profile(model, {"x": noise((3, 6, 6))}, runs=np.int64(2)).runs[0].samples_ms) == 2
 

@@ -36,8 +36,7 @@ _NO_MEMORY = (
 def profile(request: Profile, workload: Workload, progress: Progress, interim: Interim) -> Report:
     """Returns a run for each configuration, then the logs, with the rulings on the request's limits."""
     limits, saved = limits_of(request.max_error, request.required), request.saved
-    if request.max_slowdown is not None and not saved:
-        raise InputError("--max-slowdown needs --against, the saved report to compare with.")
+    _check(request)
     lacking = {config: reason for config in request.optional if (reason := why_lacking(config))}
     notes = [Ruling(f"{config} is left out: {reason}", Severity.WARNING) for config, reason in lacking.items()]
     request = replace(request, configs=[config for config in request.configs if config not in lacking])
@@ -62,6 +61,17 @@ def profile(request: Profile, workload: Workload, progress: Progress, interim: I
     ordered = [runs[place] for place in sorted(runs)]
     notes += [x for run in ordered or logs for x in rulings(run, limits, olds.get(run.config), request.max_slowdown)]
     return Report((*ordered, *logs), rulings=tuple(dict.fromkeys(notes)))
+
+
+def _check(request: Profile) -> None:
+    """Refuses what cannot work, before any time is spent."""
+    if not (request.configs or request.logs):  # an empty report would meet every limit
+        raise InputError('There is nothing to profile. Name a configuration, such as "cpu".')
+    if (slowdown := request.max_slowdown) is not None:
+        if not request.saved:
+            raise InputError("--max-slowdown needs --against, the saved report to compare with.")
+        if not slowdown >= 0:
+            raise InputError(f"The limit of the slowdown is a ratio from 0 up, such as 1.2, not {slowdown}.")
 
 
 def _study(
