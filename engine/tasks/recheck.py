@@ -13,7 +13,11 @@ from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.progress import Progress
 
-_OF_THE_OUTPUTS = ("baseline", "output_error", "metrics", "counts", "inputs", "unjudged", "marginal")
+_FROM_THE_BASELINE = (
+    *("baseline", "output_error", "inputs", "unjudged", "top5_agreement", "embedding_cosine"),
+    *("task", "decoder", "box_extras", "task_guessed", "value_range", "metrics", "counts", "marginal"),
+)
+"""The fields of a run that depend on what its outputs are compared with."""
 
 
 def errors_on(workload: Workload, run: Run, name: str, progress: Progress, baseline: str = "") -> Run:
@@ -24,7 +28,7 @@ def errors_on(workload: Workload, run: Run, name: str, progress: Progress, basel
     if baseline != run.baseline:
         with Study(workload, open_baseline(workload, baseline)) as study:
             scored = study.score(workload.under(config), progress)
-        run = replace(run, **{key: getattr(scored, key) for key in _OF_THE_OUTPUTS})
+        run = replace(run, **{key: getattr(scored, key) for key in _FROM_THE_BASELINE})
         run = replace(run, steps=tuple(map(without_errors, run.steps)), opinions=())
     one = workload.only(name)
     with RunnerPerShape(one.under(config)) as runners, open_baseline(one, baseline) as opened:

@@ -187,3 +187,15 @@ def test_without_a_baseline_the_input_that_gives_nan_is_shown(tmp_path):
     given = saved_arrays(tmp_path / "in", np.ones((3, 16, 16)), -np.ones((3, 16, 16)))
     run = profile(opened(tmp_path, given, lines=(SMALL[0], "UnaryOp y x>y 0=5")), "cpu", "none", runs=1)
     assert (run.shown_input, layer_rows(run)["y"].nonfinite) == ("1.npy", 768)
+
+
+def test_another_baseline_replaces_every_figure_of_the_outputs(tmp_path):
+    lines = source((8, 4, 4)), "InnerProduct y x>y 0=64 2=8192"
+    workload, half = (
+        opened(tmp_path, saved_arrays(tmp_path / "in", noise((8, 4, 4))), lines=lines),
+        "cpu,precision=bf16",
+    )
+    run = profile(workload, half, runs=1)
+    again = errors_on(workload.spec, run, run.shown_input, half)
+    assert run.embedding_cosine < 1
+    assert (again.baseline, again.output_error, again.embedding_cosine) == (half, 0, 1)
