@@ -20,7 +20,7 @@ from ...engine.model.metadata import METADATA_FILE
 from ...engine.results.run import COLUMNS, LayerInfo, ModelInfo
 from ...engine.runners.ncnn.transport import Place
 from ...engine.support.errors import Error, InputError, Problem, Severity
-from ...engine.support.files import write_stream
+from ...engine.support.files import is_closed_pipe, write_stream
 from ...engine.support.progress import Progress, silent
 from ...engine.support.units import Unit, format_bytes, format_operations
 
@@ -46,8 +46,8 @@ class _Console(Console):
         except OSError as error:
             if self.stderr:  # there is nowhere to say so, and a lost warning must not lose the work
                 return
-            if isinstance(error, BrokenPipeError):
-                raise
+            if is_closed_pipe(error):
+                raise BrokenPipeError from None
             raise InputError(f"The output cannot be written: {error.strerror}.") from None
 
 

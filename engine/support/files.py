@@ -1,11 +1,15 @@
 """Writing files so that a failure leaves the old one whole."""
 
+import errno
 import io
 import os
 import re
 import secrets
+import stat
+import sys
+import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -20,6 +24,10 @@ _KNOWN_SUFFIXES = {
     *(".npy", ".npz", ".param", ".bin", ".raw", ".onnx", ".pt", ".pth", ".h5", ".mat", ".pkl", ".json", ".yaml"),
     *(".csv", ".tsv", ".xlsx", ".xls", ".html", ".pdf", ".png", ".jpg", ".jpeg", ".svg", ".txt", ".md", ".gz"),
 }
+
+# Windows's codes. It renames no file that a program has open, and gives either of the first two for that.
+_ACCESS_DENIED, _SHARING_VIOLATION, _INVALID_NAME = 5, 32, 123
+_RETRY_DELAYS = (0.01, 0.03, 0.1, 0.3)  # seconds
 
 
 def is_stream(path: StrPath) -> bool:
@@ -48,13 +56,49 @@ def write_stream(path: StrPath, data: bytes) -> None:
         with open(path if number is None else os.dup(number), "wb") as file:
             file.write(data)
     except OSError as error:
-        if isinstance(error, BrokenPipeError) and number == 1:
-            raise
+        if is_closed_pipe(error) and number == 1:
+            raise BrokenPipeError from None
         raise _unwritable(path, error) from error
 
 
+def is_closed_pipe(error: OSError) -> bool:
+    """Whether a write failed because the pipe's reader has gone. Windows calls that an invalid argument."""
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)
+
+
 def _unwritable(path: StrPath, error: OSError) -> InputError:
-    return InputError(f"{path}: cannot be written: {error.strerror or error}.")
+    reason = _why_windows_refuses(path) if _windows_code(error) else None
+    return InputError(f"{path}: cannot be written: {reason or error.strerror or error}.")
+
+
+def _windows_code(error: OSError) -> int | None:
+    return getattr(error, "winerror", None)
+
+
+def _why_windows_refuses(path: StrPath) -> str | None:
+    """Tells why Windows would not let this file be replaced. Renaming it to itself asks that, and changes nothing."""
+    try:
+        if not os.stat(path).st_mode & stat.S_IWRITE:
+            return "it is read-only"
+        _patiently(os.rename, path, path)
+    except OSError as error:
+        if _windows_code(error) == _SHARING_VIOLATION:
+            return "it is open in another program, such as Excel. Close it there, or choose another name"
+        if _windows_code(error) == _INVALID_NAME:
+            return 'its name is too long, or has one of < > " | ? *'
+    return None
+
+
+def _patiently(rename: Callable[[StrPath, StrPath], None], source: StrPath, destination: StrPath) -> None:
+    """Renames a file. On Windows, a virus scanner or another reader may have it open for a moment."""
+    for delay in _RETRY_DELAYS:
+        try:
+            return rename(source, destination)
+        except OSError as error:
+            if _windows_code(error) not in (_ACCESS_DENIED, _SHARING_VIOLATION):
+                raise
+        time.sleep(delay)
+    return rename(source, destination)
 
 
 def misleading_suffix(path: StrPath, suffix: str) -> str:
@@ -72,7 +116,9 @@ def _why_unwritable(path: StrPath) -> str | None:
         return "it is a folder"
     if not os.path.isdir(folder):
         return "its folder does not exist"
-    return None if os.access(folder, os.W_OK) else "its folder is read-only"
+    if not os.access(folder, os.W_OK):
+        return "its folder is read-only"
+    return _why_windows_refuses(target) if sys.platform == "win32" else None
 
 
 def check_writable(paths: Iterable[StrPath | None], sources: Iterable[StrPath | None]) -> None:
@@ -87,7 +133,10 @@ def check_writable(paths: Iterable[StrPath | None], sources: Iterable[StrPath | 
 
 def _identity(path: StrPath) -> object:
     """Equal for all spellings of one file, also where the file system ignores case."""
-    return found[:2] if (found := stamp(path)) else os.path.realpath(path)
+    found = stamp(path)
+    if found and found[1]:  # some network drives give every file the number 0
+        return found[:2]
+    return os.path.normcase(os.path.realpath(path))
 
 
 def stamp(path: StrPath) -> tuple[int, ...] | None:
@@ -109,7 +158,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     with _draft_for(path) as draft:
         yield draft.file
         draft.complete()
-        draft.path.replace(draft.target)
+        _patiently(os.replace, draft.path, draft.target)
 
 
 @contextmanager
@@ -176,6 +225,8 @@ def _draft_for(path: StrPath) -> Iterator[_Draft]:
         raise _unwritable(path, error) from error
     finally:
         with suppress(OSError):
+            if sys.platform == "win32":  # which removes no read-only file
+                draft.chmod(stat.S_IWRITE)
             draft.unlink()
 
 
@@ -190,7 +241,7 @@ def _move_all(moves: Sequence[_Move]) -> None:
     try:
         for move in moves:
             try:
-                move.source.replace(move.destination)
+                _patiently(os.replace, move.source, move.destination)
             except OSError as error:
                 raise _unwritable(move.subject, error) from error
     except BaseException:
@@ -203,7 +254,7 @@ def _move_back(moves: Sequence[_Move]) -> None:
     try:
         for move in reversed(moves):
             if not move.source.exists():
-                move.destination.replace(move.source)
+                _patiently(os.replace, move.destination, move.source)
     except OSError as error:
         left = (x for x in moves if x.source == x.subject and x.destination.exists())
         places = "".join(f" The old {x.source.name} is now {x.destination}." for x in left)

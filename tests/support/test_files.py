@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+import time
+from contextlib import ExitStack, nullcontext
 from itertools import count
 from pathlib import Path
 
 import pytest
+from systems import WINDOWS
 
 from layerscope.engine.support.errors import InputError
-from layerscope.engine.support.files import replacing_pair
+from layerscope.engine.support.files import check_writable, replacing_pair, write_text
 
 OLD = {"m.param": b"old graph", "m.bin": b"old weights"}
 NEW = {"m.param": b"new graph", "m.bin": b"new weights"}
@@ -107,6 +110,47 @@ def test_a_killed_writer_leaves_no_mixed_pair_and_loses_nothing(tmp_path, step):
     assert set(OLD.values()) <= {data for name, data in left.items() if not name.startswith(".")}
 
 
+@pytest.mark.parametrize("name", OLD)
+@pytest.mark.parametrize("is_opened_late", [False, True])
+def test_a_file_that_is_open_elsewhere_never_leaves_a_mixed_pair(tmp_path, name, is_opened_late):
+    fill(tmp_path, OLD)
+    refusal = pytest.raises(InputError, match=f"{name}: cannot be written: it is open in another program")
+    with ExitStack() as elsewhere, refusal if WINDOWS else nullcontext():
+        if not is_opened_late:
+            elsewhere.enter_context(open(tmp_path / name))
+        with replacing_pair(tmp_path / "m.param", tmp_path / "m.bin") as (graph, weights):
+            elsewhere.enter_context(open(tmp_path / name))
+            graph.write(NEW["m.param"])
+            weights.write(NEW["m.bin"])
+    assert contents(tmp_path) == (OLD if WINDOWS else NEW)
+
+
+def test_a_file_that_is_open_for_a_moment_is_waited_for(tmp_path, monkeypatch):
+    fill(tmp_path, OLD)
+    with open(tmp_path / "m.bin") as scanned:
+        monkeypatch.setattr(time, "sleep", lambda _: scanned.close())
+        write_new(tmp_path)
+    assert contents(tmp_path) == NEW
+
+
+@pytest.mark.skipif(not WINDOWS, reason="other systems allow these")
+@pytest.mark.parametrize(("name", "reason"), [("m.bin", "it is read-only"), ("what?.csv", "its name .* has one of")])
+def test_what_windows_will_refuse_is_known_beforehand_and_leaves_nothing(tmp_path, name, reason):
+    fill(tmp_path, OLD)
+    (tmp_path / "m.bin").chmod(0o444)
+    with pytest.raises(InputError, match=reason):
+        check_writable([tmp_path / name], [])
+    with pytest.raises(InputError, match=reason):
+        write_text(tmp_path / name, "new")
+    assert contents(tmp_path) == OLD
+
+
+@pytest.mark.skipif(not WINDOWS, reason="other systems may tell them apart")
+def test_new_names_that_differ_in_case_are_one_file(tmp_path):
+    with pytest.raises(InputError, match="another flag writes it too"):
+        check_writable([tmp_path / "report", tmp_path / "REPORT"], [])
+
+
 def test_a_folder_is_not_moved_aside(tmp_path):
     (tmp_path / "m.bin").mkdir()
     with pytest.raises(InputError, match="it is a folder"):
@@ -114,7 +158,7 @@ def test_a_folder_is_not_moved_aside(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["m.bin"]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="links and modes are POSIX's")
+@pytest.mark.skipif(WINDOWS, reason="links and modes are POSIX's")
 def test_links_and_permissions_stay(tmp_path):
     fill(tmp_path, {"m.param": b"old", "real.bin": b"old"})
     (tmp_path / "m.bin").symlink_to("real.bin")
