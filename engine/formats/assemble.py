@@ -1,6 +1,5 @@
 """Turns the records of a graph file into layers: blobs are linked, types looked up, and parameters checked."""
 
-import shlex
 from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
@@ -12,6 +11,7 @@ from ..ops.base import LayerFault, Op
 from ..ops.expect import TOO_MANY_AXES
 from ..ops.params import ARRAY_KEY
 from ..support.errors import Error, Remedy
+from ..support.shell import join_words
 from .records import Notes, Record, quoted
 from .spelling import MASK, misspellings
 
@@ -39,7 +39,7 @@ def assemble(records: list[Record], types: Mapping[str, type[Op]], notes: Notes)
                 advice[record.type] = _type_advice(record.type, types if len(advice) < _MOST_GUESSES else ())
             message = f'Layer "{record.name}" has the unknown type {quoted(record.type)}.'
             before = next((x for x in record.inputs if computed.get(x)), None)
-            cut = f" To run the model up to here, give --blob {shlex.quote(before)}." if before else ""
+            cut = f" To run the model up to here, give --blob {join_words([before])}." if before else ""
             details = advice[record.type] + cut, record, "a known layer type", record.type
             notes.error(message, *details, remedy=Remedy.PLUGIN, breaks_ncnn=False)
         else:

@@ -1,9 +1,6 @@
 """Which model to open and what to feed it, as plain data that can be saved or sent to the worker."""
 
 import math
-import os
-import shlex
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
@@ -14,6 +11,7 @@ from ..ir.tensor import Shape, format_shape
 from ..support.errors import InputError
 from ..support.files import StrPath
 from ..support.phrases import counted, listed
+from ..support.shell import join_words
 
 Fit = Literal["stretch", "letterbox", "crop"]
 FITS: tuple[Fit, ...] = get_args(Fit)
@@ -159,7 +157,7 @@ class Spec:
             words.append("--bgr")
         if any(given.antialias for given in self.all_inputs):
             words.append("--antialias")
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        return join_words(words)
 
 
 def specs_by_blob(

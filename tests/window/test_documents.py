@@ -2,12 +2,12 @@
 
 import importlib.util
 import json
-import shlex
 
 import numpy as np
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent, QGuiApplication
+from systems import split_command
 from troubled import big_sum
 
 import layerscope
@@ -121,7 +121,7 @@ def test_a_run_is_copied_as_a_command_line(desk):
     desk.run(precision="fp16s")
     desk.menu("Copy as Command Line")
     words = ["layerscope", "profile", str(desk.folder / "net.param"), "--config", "cpu,precision=fp16s"]
-    assert shlex.split(QGuiApplication.clipboard().text()) == [*words, "--baseline", "reference"]
+    assert split_command(QGuiApplication.clipboard().text()) == [*words, "--baseline", "reference"]
 
 
 def test_a_devices_log_becomes_a_run(desk):
