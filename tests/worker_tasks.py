@@ -1,6 +1,8 @@
 """Tasks that misbehave, in a module that a worker can import."""
 
+import ctypes
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,7 +26,10 @@ def fail(error, progress):
 
 
 def crash(progress):
-    os._exit(139)
+    if sys.platform == "win32":  # in a thread that is not Python's, where ctypes would catch it
+        ctypes.windll.kernel32.CreateThread(None, 0, ctypes.c_void_p(8), None, 0, None)
+        time.sleep(600)
+    signal.raise_signal(signal.SIGSEGV)
 
 
 def hang(progress):

@@ -18,6 +18,7 @@ from typing import IO, Any, Self, TypeVar
 
 from . import parent
 from .errors import EngineError, Error
+from .exits import exit_cause
 from .files import write_stream
 from .progress import Progress, silent
 from .signals import hold_stops, stops_held
@@ -28,6 +29,7 @@ PATIENCE_SECONDS = 1.5
 """How long a cancelled task may take to stop, before its worker is killed."""
 
 _PROGRESS_INTERVAL = 0.05  # seconds
+_SIGNAL_INTERVAL = 0.05  # seconds
 _CANCEL = "cancel"
 _spares: "list[_Process]" = []
 
@@ -59,19 +61,36 @@ def internal_error(cause: BaseException) -> EngineError:
     return error
 
 
+def _python_and_options() -> tuple[str, dict[str, Any]]:
+    """Returns the program that runs a worker, and further arguments for `Popen`."""
+    if sys.platform != "win32":
+        return sys.executable, {}
+    folder, name = os.path.split(sys.executable)
+    if name.lower() == "pythonw.exe":
+        # Without a hidden console to inherit, each adb or pnnx that the worker starts would open a visible one.
+        options = {"creationflags": subprocess.CREATE_NO_WINDOW, "stderr": subprocess.DEVNULL}
+        return os.path.join(folder, "python.exe"), options
+    return sys.executable, {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}  # which Ctrl+C does not reach
+
+
 class _Process(subprocess.Popen[bytes]):
     def __init__(self) -> None:
         self.scratch = ""
         with suppress(OSError):  # most tasks need none
             self.scratch = tempfile.mkdtemp(prefix="layerscope-")
+        python, options = _python_and_options()
         # -P: the working folder may hold a model, and nothing that lies beside one is imported.
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", self.scratch]
+        command = [python, "-P", "-c", f"from {__name__} import serve; serve()", self.scratch]
         with stops_held():  # which it inherits, until it is ready for them
-            super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
 
     def send(self, message: object) -> None:
         assert self.stdin is not None
         _send(self.stdin, message)
+
+    def receive(self) -> Any:
+        assert self.stdout is not None
+        return _interruptibly(partial(pickle.load, self.stdout))
 
     def end(self) -> None:
         """Kills the process and its children, and removes its temporary files."""
@@ -82,6 +101,29 @@ class _Process(subprocess.Popen[bytes]):
             with suppress(subprocess.TimeoutExpired):  # a process inside a hung driver may take long to die
                 self.wait(1)
             parent.sweep_up(self.scratch)
+
+
+def _interruptibly(read: Callable[[], T]) -> T:
+    """Calls `read`, but still handles Ctrl+C. On Windows no signal ends a wait, so there another thread reads."""
+    if sys.platform != "win32" or threading.current_thread() is not threading.main_thread():
+        return read()
+    outcomes: queue.SimpleQueue[T | Exception] = queue.SimpleQueue()
+
+    def attempt() -> None:
+        try:
+            outcomes.put(read())
+        except Exception as error:
+            outcomes.put(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    while True:
+        try:
+            outcome = outcomes.get(timeout=_SIGNAL_INTERVAL)
+        except queue.Empty:
+            continue
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
 
 @contextmanager
@@ -130,7 +172,6 @@ class Worker:
         If `interim` is given, the task gets it too, to hand over what it has found so far.
         """
         process = self.start()
-        assert process.stdout is not None
         listeners = {"progress": progress, "write": write_stream, "interim": interim}
         try:
             with _watching(), self._lock:
@@ -138,7 +179,7 @@ class Worker:
                 process.send((task, arguments, options, interim is not None))
             while True:
                 with _watching():
-                    kind, content = pickle.load(process.stdout)
+                    kind, content = process.receive()
                 if not (listener := listeners.get(kind)):
                     break
                 listener(*content)
@@ -189,15 +230,16 @@ def kill_children(pid: int) -> None:
     import psutil
 
     with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
+        children = psutil.Process(pid).children(recursive=True)
+        for child in children:
             with suppress(psutil.Error):  # one that has just ended must not spare the rest
                 child.kill()
+        if sys.platform == "win32":  # their files cannot be removed until they have gone
+            psutil.wait_procs(children, timeout=1)
 
 
 def _exit_reason(status: int | None) -> str:
-    cause = f"exit status {status}"
-    if status is not None and status < 0:
-        cause = signal.strsignal(-status) or f"signal {-status}"
+    cause = exit_cause(status)
     return (
         f"The engine's process ended without a result ({cause}). A driver may have crashed, or memory run out. "
         "Try again, or choose another engine or a smaller input."
@@ -212,6 +254,8 @@ def _send(pipe: IO[bytes], message: object) -> None:
 def serve() -> None:
     """Runs the worker's main loop."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is the parent's to handle
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)
     hold_stops(False)
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Drivers and plugins print and read as they like; keep them off the pipes.

@@ -1,10 +1,12 @@
 """The signals that ask a program to stop. This module is imported before any is handled, so it imports little."""
 
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# SIGBREAK is Windows's, for Ctrl+Break and for a console that is being closed.
+STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 def hold_stops(held: bool) -> bool:
@@ -16,11 +18,36 @@ def hold_stops(held: bool) -> bool:
 @contextmanager
 def stops_held() -> Iterator[None]:
     """Delays these signals until the block ends. During an import, one would show as a traceback, or be lost."""
-    before = hold_stops(True)
+    if sys.platform == "win32":
+        with _stops_noted():
+            yield
+    else:
+        before = hold_stops(True)
+        try:
+            yield
+        finally:
+            hold_stops(before)
+
+
+@contextmanager
+def _stops_noted() -> Iterator[None]:
+    """Windows cannot block a signal. So the first that comes is noted, and raised again when the block ends."""
+    noted: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        noted.append(number)
+
+    before = {}
+    with suppress(ValueError):  # this is not the main thread, so no handler will interrupt it
+        before = {number: signal.signal(number, note) for number in heeded_stops()}
     try:
         yield
     finally:
-        hold_stops(before)
+        for number, handler in before.items():
+            if signal.getsignal(number) is note:  # or the block has set a handler of its own
+                signal.signal(number, handler)
+        if noted:
+            signal.raise_signal(noted[0])
 
 
 def heeded_stops() -> list[int]:

@@ -10,7 +10,8 @@ import psutil
 
 from .host import quota_usage
 
-_NOT_WORK = ("idle", "iowait", "guest", "guest_nice")  # a guest's time is part of the user's already
+# A guest's time is part of the user's already, and Windows counts the last two as the system's.
+_NOT_WORK = ("idle", "iowait", "guest", "guest_nice", "interrupt", "dpc")
 
 
 @dataclass(frozen=True)

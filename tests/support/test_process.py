@@ -10,6 +10,7 @@ import pytest
 import worker_tasks
 
 from layerscope import EngineError, InputError
+from layerscope.engine.support.exits import exit_cause
 from layerscope.engine.support.process import Cancelled, Worker
 
 
@@ -20,10 +21,20 @@ def worker(monkeypatch):
         yield worker
 
 
+def family_of(worker):
+    """On Windows, an environment's Python only starts the real one."""
+    process = psutil.Process(worker.pid)
+    return [process, *process.children(recursive=True)]
+
+
+def pids(worker):
+    return {process.pid for process in family_of(worker)}
+
+
 def test_a_task_runs_elsewhere_whatever_it_prints(worker):
     seen = []
     pid = worker.call(worker_tasks.chatter, progress=lambda *state: seen.append(state))
-    assert pid == worker.pid != os.getpid()
+    assert pid in pids(worker) - {os.getpid()}
     assert seen == [("Chatting", 0.5)]
 
 
@@ -37,23 +48,31 @@ def test_errors_arrive_and_the_worker_stays(worker):
 
 
 def test_a_crash_is_an_error_and_the_next_task_works(worker):
-    with pytest.raises(EngineError, match="ended without a result"):
+    with pytest.raises(EngineError, match=r"ended without a result \((Segmentation fault|Access violation)"):
         worker.call(worker_tasks.crash)
-    assert worker.call(worker_tasks.chatter) == worker.pid
+    assert worker.call(worker_tasks.chatter) in pids(worker)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(3221225477, "Access violation, 0xC0000005"), (0xC0000999, "Crashed, 0xC0000999"), (3, "exit status 3")],
+)
+def test_a_crash_on_windows_is_told_in_words(status, words):
+    assert exit_cause(status) == words
 
 
 def test_cancelling_ends_a_hung_task_and_its_children(worker):
     family = []
 
     def cancel(activity, share):
-        family.extend([psutil.Process(worker.pid), *psutil.Process(worker.pid).children()])
+        family.extend(family_of(worker))
         threading.Thread(target=worker.cancel).start()
 
     with pytest.raises(Cancelled):
         worker.call(worker_tasks.hang, progress=cancel)
-    assert len(family) == 2
+    assert len(family) >= 2
     assert still_running(family) == []
-    assert worker.call(worker_tasks.chatter) == worker.pid
+    assert worker.call(worker_tasks.chatter) in pids(worker)
 
 
 def test_the_worker_ends_with_its_parent(worker):
@@ -63,8 +82,9 @@ def test_the_worker_ends_with_its_parent(worker):
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
         orphan = psutil.Process(int(parent.stdout.readline()))
-        parent.kill()
-    assert still_running([orphan]) == []
+        orphans = [orphan, *orphan.children(recursive=True)]
+        orphan.parent().kill()
+    assert still_running(orphans) == []
 
 
 def test_cancelling_leaves_no_part_file_and_no_folder(worker, tmp_path):
@@ -93,7 +113,7 @@ def test_a_task_that_answers_is_cancelled_without_losing_the_workers_memory(work
             worker.call(worker_tasks.count_for_ever, interim=cancel)
     assert counts == [1, 2]
     worker.cancel()
-    assert worker.call(worker_tasks.chatter) == worker.pid
+    assert worker.call(worker_tasks.chatter) in pids(worker)
 
 
 def still_running(processes):
