@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 
 from ...engine.support.signals import heeded_stops, stops_held
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from argparse import Namespace
 
 _BAD_INPUT, _ENGINE_FAILED, _SIGNALLED, _PIPE_CLOSED = 2, 3, 128, 141
+_HAS_OWN_DISPLAY = sys.platform in ("win32", "darwin")
+_ERROR_ICON = 0x10  # MB_ICONERROR
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -27,6 +29,30 @@ def main(words: Sequence[str] | None = None) -> int:
         return _PIPE_CLOSED
     finally:
         _drop_unwritable()
+
+
+def window_main() -> int:
+    """Opens the window. On Windows it is started without a console, so a message box says why it could not."""
+    words = ["open", *sys.argv[1:]]
+    if sys.platform != "win32" or sys.stderr is not None:
+        return main(words)
+    said = io.StringIO()
+    with redirect_stderr(said):
+        try:
+            status = main(words)
+        except SystemExit as refusal:  # argparse's
+            status = _BAD_INPUT if refusal.code else 0
+    if status in (_BAD_INPUT, _ENGINE_FAILED):
+        _show_error(said.getvalue())
+    return status
+
+
+def _show_error(message: str) -> None:
+    """Shows one of Windows's own message boxes, which needs no Qt."""
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.user32.MessageBoxW(None, message, "Layerscope", _ERROR_ICON)
 
 
 def _run(words: Sequence[str]) -> int:
@@ -67,8 +93,12 @@ def _ready_streams() -> None:
         if (stream := getattr(sys, name)) is None:
             setattr(sys, name, stream := open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
             os.set_inheritable(stream.fileno(), True)
-        elif isinstance(stream, io.TextIOWrapper) and stream.errors == "strict" and name != "stdin":
-            stream.reconfigure(errors="backslashreplace")
+        elif isinstance(stream, io.TextIOWrapper) and name != "stdin":
+            if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
+                # A file or a pipe would get the ANSI code page, which lacks the letters of most languages.
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+            elif stream.errors == "strict":
+                stream.reconfigure(errors="backslashreplace")
 
 
 def _drop_unwritable() -> None:
@@ -115,7 +145,7 @@ def _open(flags: "Namespace") -> int:
 def _why_no_window() -> str | None:
     """Asked beforehand, because Qt aborts the process when it finds no display."""
     has_display = any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")))
-    if sys.platform not in ("win32", "darwin") and not has_display:
+    if not (_HAS_OWN_DISPLAY or has_display):
         return "there is no display (neither DISPLAY nor WAYLAND_DISPLAY is set)"
     try:
         with stops_held():

@@ -53,6 +53,7 @@ def start(
     from .preload import Preloader
 
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    _claim_taskbar_button()
     existing = QApplication.instance()
     application = existing if isinstance(existing, QApplication) else QApplication(sys.argv[:1])
     application.setApplicationName("Layerscope")
@@ -70,3 +71,11 @@ def start(
     Preloader(window)
     sys.excepthook = window.report_fault
     return window
+
+
+def _claim_taskbar_button() -> None:
+    """Without an id of its own, Windows's taskbar shows the window as Python's, with Python's icon."""
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.shell32.SetCurrentProcessExplicitAppUserModelID("Layerscope.Layerscope")

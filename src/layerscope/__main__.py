@@ -1,4 +1,4 @@
-"""The `layerscope` command."""
+"""The commands `layerscope` and `layerscope-window`."""
 
 # The built-in half of `signal`: importing that module takes long enough for a Ctrl+C to fall into it.
 import _signal  # type: ignore[import-not-found]
@@ -11,6 +11,13 @@ def main() -> int:
     from .app.cli.main import main as command
 
     return command()
+
+
+def window() -> int:
+    """The same as `layerscope open`, but on Windows without a console."""
+    from .app.cli.main import window_main
+
+    return window_main()
 
 
 if __name__ == "__main__":

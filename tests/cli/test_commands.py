@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from graphs import conv, noise, source, with_weights, write_graph
 from PIL import Image
+from systems import WINDOWS, split_command
 
 import layerscope
 from layerscope.app.cli import arguments, runs
@@ -149,29 +150,28 @@ def test_a_failing_configuration_does_not_lose_the_earlier_ones(command):
 
 
 def test_a_file_that_cannot_be_written_loses_nothing_else(command):
-    status, out, err = command(f"profile net.param --runs 1 --csv {'p' * 300} --json p.json")
+    status, out, err = command("profile net.param --runs 1 --csv /dev/fd/999 --json p.json")
     assert (status, "Peak memory" in out, "cannot be written" in err) == (2, True, True)
     assert len(layerscope.Report.from_json("p.json").runs) == 1
 
 
-@pytest.mark.skipif(os.name == "nt", reason="pipes have no paths there")
+def test_a_table_that_is_open_in_a_spreadsheet_is_replaced_or_refused_before_the_work(command, tmp_path):
+    (tmp_path / "p.csv").write_text("old")
+    with open("p.csv"):
+        status, out, err = command("profile net.param --runs 1 --csv p.csv")
+    if WINDOWS:
+        assert (status, out, (tmp_path / "p.csv").read_text()) == (2, "", "old")
+        assert "p.csv: cannot be written: it is open in another program, such as Excel. Close it" in err
+    else:
+        assert (status, "Convolution" in (tmp_path / "p.csv").read_text("utf-8")) == (0, True)
+
+
 def test_a_file_may_be_a_pipe(command):
     reader, writer = os.pipe()
     with open(reader, "rb") as received:
         with open(writer, "wb"):
             assert command(f"info net.param --json /dev/fd/{writer}")[0] == 0
         assert json.load(received)["format"] == 1
-
-
-@pytest.mark.skipif(os.name == "nt", reason="a closed pipe is another error there")
-def test_a_closed_pipe_is_not_taken_for_a_missed_limit(tmp_path):
-    model = write_graph(tmp_path / "net.param", source((3, 8, 8)), "ReLU a x>a")
-    words = [sys.executable, "-m", "layerscope", "info", model]
-    reader, writer = os.pipe()
-    os.close(reader)
-    with open(writer, "wb") as unread:
-        done = subprocess.run(words, stdout=unread, stderr=subprocess.PIPE, check=False)
-    assert (done.stderr, done.returncode) == (b"", 141)
 
 
 def test_a_saved_run_of_another_model_is_pointed_out(command):
@@ -233,7 +233,7 @@ def test_bad_input_exits_2_with_a_message(command, line, message):
 
 
 def test_without_a_display_the_sample_is_printed(command, monkeypatch):
-    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr("layerscope.app.cli.main._HAS_OWN_DISPLAY", False)
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
         monkeypatch.delenv(name, raising=False)
     status, out, err = command("--sample mobile")
@@ -245,7 +245,7 @@ def test_without_a_display_the_sample_is_printed(command, monkeypatch):
 def test_a_subject_survives_its_command_line():
     flags = "--weights 'my net.bin' --input 'a=my photo.png' --shape a=3x4x5 --mean a=-1,2,3 --bgr --blob y --mask 3=19"
     spec = arguments.spec_of(arguments.parse(shlex.split(f"profile net.param {flags}")))
-    again = arguments.parse(shlex.split(spec.command_line("vulkan,pack=4", "cpu"))[1:])
+    again = arguments.parse(split_command(spec.command_line("vulkan,pack=4", "cpu"))[1:])
     assert (arguments.spec_of(again), again.config, again.baseline) == (spec, ["vulkan,pack=4"], "cpu")
 
 

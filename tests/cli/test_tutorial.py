@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import shlex
 
 import pytest
+from systems import split_command
 from troubled import need
 
 from layerscope.app.cli.main import main
@@ -27,12 +27,12 @@ def command(tmp_path, capfd, monkeypatch, worker):
     monkeypatch.setattr(process.Worker, "__enter__", lambda _: worker)
 
     def run(line):
-        words = [str(tmp_path / word) if word.endswith(".param") else word for word in shlex.split(line)]
+        words = [str(tmp_path / word) if word.endswith(".param") else word for word in split_command(line)]
         status, (out, err) = main(words), capfd.readouterr()
         assert "Traceback" not in err
         return status, " ".join(out.split())
 
-    assert run(f"sample overflow --out {shlex.quote(str(tmp_path))}")[0] == 0
+    assert run(f'sample overflow --out "{tmp_path}"')[0] == 0
     return run
 
 
@@ -52,7 +52,7 @@ def test_a_limit_out_of_reach_is_status_1(command, tmp_path):
 
 
 def test_a_case_prints_the_command_that_shows_it(command):
-    status, out = command(f"case overflow.param -c {CONFIG} --layer softplus_exp --out 'a bug.param'")
+    status, out = command(f'case overflow.param -c {CONFIG} --layer softplus_exp --out "a bug.param"')
     assert status == 0
     assert command(out.partition("again: layerscope ")[2] + " --runs 1 --max-error 1")[0] == 1
 
