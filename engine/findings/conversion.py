@@ -12,17 +12,19 @@ from ..ir.tensor import UNKNOWN, Array, format_shape
 from ..judge.limits import DEFAULT_MAX_ERROR, poor_metrics
 from ..judge.pairing.twins import Twin, rounding_of, squeezed
 from ..judge.pairing.walk import Departure, Pairing
-from ..model.graph import Layer, Model
+from ..model.graph import Encoding, Layer, Model
 from ..ops.base import Role
 from ..results.run import Finding, Importance, Kind, Run, layer_steps
 from ..runners.original import Original
 from ..support.phrases import counted, listed
 from ..support.units import format_error
+from .evidence import with_findings
 from .made_up import marked
 
 _LEAST_SHARE = 0.25  # of the blobs that twins pair
 _UNRELATED = 0.5  # the error of outputs that have nothing to do with each other
 _MOST_DEPARTURES, _MOST_NAMED = 3, 3
+_LEAST_NORMAL_HALF = float(np.finfo(np.float16).smallest_normal)
 _FOLDED = ("BatchNorm", "BatchNormalization", "Scale")  # converters multiply these into the weights before them
 
 
@@ -37,8 +39,7 @@ def restated(model: Model, run: Run, blobs: Sequence[str], pairing: Pairing) -> 
         for step in run.steps
     )
     kept = [replace(x, text=x.text.replace(run.baseline, name)) for x in run.findings if _holds(x, run, pairing)]
-    findings = sorted([*_findings(model, run, layers, blobs, pairing, kept), *kept], key=Finding.rank)
-    return replace(run, steps=steps, findings=tuple(findings))
+    return with_findings(replace(run, steps=steps), [*_findings(model, run, layers, blobs, pairing, kept), *kept])
 
 
 def _holds(finding: Finding, run: Run, pairing: Pairing) -> bool:
@@ -54,6 +55,7 @@ def _holds(finding: Finding, run: Run, pairing: Pairing) -> bool:
 def _findings(
     model: Model, run: Run, layers: Sequence[Layer], blobs: Sequence[str], pairing: Pairing, kept: Sequence[Finding]
 ) -> Iterator[Finding]:
+    """Yields what the pairing shows: wrong outputs, departing layers, and last how much of the model was paired."""
     original, twins, error = pairing.original, pairing.twins, run.output_error
     name, made = original.graph.path.name, [blob for layer in layers for blob in layer.outputs]
     if pairing.by_name and error is not None:
@@ -210,18 +212,29 @@ def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterat
     for block in layer.op.blocks():
         if block.role in (Role.WEIGHT_SCALE, Role.BLOB_SCALE, Role.INVERSE_SCALE, Role.PACKED):
             continue
-        ours = _dequantized(layer, block.name)
-        plain = Twin("", ours.shape, ours.dtype)
-        errors = [
-            way.error(ours, x)
-            for x in theirs
-            if isinstance(x, np.ndarray) and x.size == prod(block.shape)
-            for way in sorted([plain, *plain.permutations(x.shape)], key=lambda way: way.rough_error(ours, x))[:1]
-        ]
-        if errors and min(errors) > rounding_of(layer).of_a_layer:
-            yield f"Its {block.name.replace('_', ' ')} values differ by {format_error(min(errors))}"
+        ours, rounding = _dequantized(layer, block.name), rounding_of(layer).of_a_layer
+        alike = [x for x in theirs if isinstance(x, np.ndarray) and x.size == prod(block.shape)]
+        if not alike or (error := _least_error(ours, alike)) <= rounding:
+            continue
+        text = f"Its {block.name.replace('_', ' ')} values differ by {format_error(error)}"
+        if layer.op.weights[block.name].encoding is Encoding.FP16:
+            zeroed = [np.where(np.abs(x) < _LEAST_NORMAL_HALF, 0, x) for x in alike]
+            if _least_error(ours, zeroed) <= rounding:
+                text += (
+                    ", since those under 6.1e-05 became zero in fp16. Convert with fp32 weights, as by pnnx's fp16=0"
+                )
+        yield text
     if layer.op.quantizes:
         yield "It computes in int8"
+
+
+def _least_error(ours: Array, candidates: Sequence[Array]) -> float:
+    """Returns the error against the nearest of some arrays of the same size, each in its best order of axes."""
+    plain, errors = Twin("", ours.shape, ours.dtype), []
+    for theirs in candidates:
+        way = min([plain, *plain.permutations(theirs.shape)], key=lambda way: way.rough_error(ours, theirs))
+        errors.append(way.error(ours, theirs))
+    return min(errors)
 
 
 def _dequantized(layer: Layer, block: str) -> Array:

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from ..formats.content import reading
 from ..ir.tensor import Array, Shape, format_shape
 from ..model.graph import Layer, Model
+from ..ops.numeric import sigmoid
 from ..support.errors import InputError
 from .original import Original
 from .runner import Blobs
@@ -100,6 +101,10 @@ class OnnxOriginal(Original):
                 return [self._weights(source)]
             if node.type == "Constant" and source.attribute[0].name == "value":
                 return [self._weights(source.attribute[0].t)]
+            if node.type == "Sigmoid" and inputs[0].dtype == np.float32:
+                # ONNX Runtime's is off by up to 1e-7 whatever the result, which is 1% of a detector's faint score.
+                with np.errstate(over="ignore"):
+                    return [sigmoid(inputs[0])]
             alone, names = self._alone(source, node, inputs)
             if alone not in self._sessions:
                 self._sessions[alone] = _session(alone, threads=1)
@@ -148,9 +153,11 @@ class OnnxOriginal(Original):
         return _session(str(self._path))
 
     def run(self, feeds: Blobs, names: Sequence[str]) -> Blobs:
-        """In one call, if only the file's own inputs and outputs are involved."""
+        """In one call, if only the file's own inputs and outputs are involved, and ONNX Runtime computes each node."""
         as_declared = feeds.keys() == self._inputs.keys() and all(self._fits(*feed) for feed in feeds.items())
         if not (names and as_declared and set(names) <= set(self.output_names)) or self._has_links:
+            return super().run(feeds, names)
+        if any(node.type == "Sigmoid" for node in self.graph.ancestors(names, feeds)):
             return super().run(feeds, names)
         with self._explained("run"):
             return dict(zip(names, self._whole.run(list(names), feeds), strict=True))

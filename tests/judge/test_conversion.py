@@ -148,6 +148,28 @@ def test_two_faults_are_both_found_and_changed_weights_are_named(tmp_path, good,
     assert "Its weight values differ by 5.0e-02." in first.text
 
 
+def test_faint_scores_are_not_blamed_for_the_rough_sigmoid_of_onnx_runtime(tmp_path):
+    model = saved(tmp_path, "net", [source((4, 8, 8)), "Sigmoid y x>y"])
+    text = '<ir_version: 9, opset_import: ["": 17]> net (float[1,4,8,8] x) => (float[1,4,8,8] y) { y = Sigmoid(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "net.onnx")
+    logits = [{"x": X - 16}, {"x": X - 14}]  # as a detector gives them where it finds nothing
+    report = layerscope.profile(model, logits, baseline=tmp_path / "net.onnx", runs=1, max_error=1e-5)
+    assert (report.reached, said(report.runs[0], "diverges")) == (True, [])
+
+
+@pytest.mark.parametrize("also_scaled", [False, True])
+def test_small_weights_that_a_converter_zeroed_for_fp16_are_named(tmp_path, also_scaled):
+    lines = [source((4, 8, 8)), "Convolution y x>y 0=8 1=1 6=32"]
+    weights = noise((32,)) * 1e-4
+    zeroed = np.where(abs(weights) < 2**-14, 0, weights) * (1.5 if also_scaled else 1)
+    original, converted = (write_graph(tmp_path / f"{name}.param", *lines) for name in ("original", "net"))
+    original.with_suffix(".bin").write_bytes(bytes(4) + weights.astype("<f4").tobytes())
+    converted.with_suffix(".bin").write_bytes((0x01306B47).to_bytes(4, "little") + zeroed.astype("<f2").tobytes())
+    (finding,) = said(checked(layerscope.load(converted), original), "diverges")
+    assert "Its weight values differ by" in finding.text
+    assert ("pnnx's fp16=0" in finding.text) != also_scaled
+
+
 def test_a_fault_that_changes_a_shape_is_survived(tmp_path):
     lines = source((4, 8, 8)), conv("a", "x", 4, 8), conv("b", "a", 8, 8), conv("c", "b", 8, 8), conv("d", "c", 8, 8)
     good = saved(tmp_path, "good", lines)
