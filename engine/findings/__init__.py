@@ -1,10 +1,8 @@
 """Says what a finished run means, in plain sentences. Nothing here runs a model."""
 
-from dataclasses import replace
-
-from ..results.run import Finding, Importance, Run
+from ..results.run import Importance, Run
 from . import accuracy, app, bad_input, conversion, device, gpu, half, int8, made_up, probes, results, speed, versions
-from .evidence import Evidence
+from .evidence import Evidence, with_findings
 
 
 def explained(evidence: Evidence) -> Run:
@@ -18,8 +16,7 @@ def explained(evidence: Evidence) -> Run:
     for module in (int8, results, probes, speed, device):
         found += module.findings(evidence)
     found = [versions.qualified(finding, evidence) for finding in (*found, *gpu.findings(evidence.run))]
-    qualified = (made_up.qualified(finding, evidence) for finding in found)
-    run = replace(evidence.run, findings=tuple(sorted(qualified, key=Finding.rank)))
+    run = with_findings(evidence.run, (made_up.qualified(finding, evidence) for finding in found))
     if evidence.pairing is None:
         return run
     return app.restated(evidence, conversion.restated(evidence.model, run, evidence.blobs, evidence.pairing))

@@ -1,7 +1,6 @@
 """What an app does wrong, by its dump. These findings replace those that would blame a layer for it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..config import baseline_name
 from ..inputs.slips import Feeding, Numbers, Slip
@@ -12,7 +11,7 @@ from ..results.exports.calls import float_list
 from ..results.run import Finding, Importance, Run
 from ..study.app_mistakes import Diagnosis
 from ..support.units import format_error
-from .evidence import Evidence
+from .evidence import Evidence, with_findings
 
 _BLAME = ("diverges", "nonfinite", "rounding", "twins")
 _FITTED = {"stretch": "stretches", "letterbox": "letterboxes", "crop": "crops"}
@@ -58,7 +57,7 @@ def restated(evidence: Evidence, run: Run) -> Run:
     own = list(_findings(diagnosis, evidence, baseline_name(run.baseline)))
     at_fault = diagnosis.feeds_otherwise or diagnosis.read_across
     kept = [finding for finding in run.findings if not (at_fault and finding.topic in _BLAME)]
-    return replace(run, findings=tuple(sorted([*own, *kept], key=Finding.rank)))
+    return with_findings(run, [*own, *kept])
 
 
 def _findings(diagnosis: Diagnosis, evidence: Evidence, name: str) -> Iterator[Finding]:

@@ -1,7 +1,7 @@
 """A finished run, arranged for the findings to read, and the phrases that they share."""
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..config import Config
@@ -9,7 +9,7 @@ from ..judge.pairing.walk import Pairing
 from ..measure.ranges import HALF_MAX
 from ..model.behaviour import Behaviour, behaviour
 from ..model.graph import Layer, Model
-from ..results.run import Importance, Run, Step, layer_steps
+from ..results.run import Finding, Importance, Run, Step, layer_steps
 from ..study.probes import Probes
 from ..study.workload import Workload
 from ..support.phrases import counted
@@ -78,6 +78,11 @@ class Evidence:
             else:
                 parents.append(self.layers[layer.index])
         return parents
+
+
+def with_findings(run: Run, findings: Iterable[Finding]) -> Run:
+    """Returns the run with these findings in place of its own, the most important first."""
+    return replace(run, findings=tuple(sorted(findings, key=Finding.rank)))
 
 
 def named(step: Step) -> str:

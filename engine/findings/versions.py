@@ -10,7 +10,7 @@ from ..results.change import change_between
 from ..results.run import Finding, Importance, Run, Step, layer_steps
 from ..support.units import format_error, format_time
 from . import made_up
-from .evidence import Evidence, named
+from .evidence import Evidence, named, with_findings
 
 _FORETOLD = {"headroom", "winograd-overflow", "accumulator", "mask"}
 """The topics that rest on `model/behaviour.py`."""
@@ -38,7 +38,7 @@ def with_changes(run: Run, others: Iterable[Run]) -> Run:
     """Adds what has changed since the next older version, if one of the study's `others` differs only in that."""
     older = (x for x in others if "" < x.ncnn_version < run.ncnn_version and _any_version(x) == _any_version(run))
     if old := max(older, key=lambda other: other.ncnn_version, default=None):
-        return replace(run, findings=tuple(sorted((*_changes(old, run), *run.findings), key=Finding.rank)))
+        return with_findings(run, [*_changes(old, run), *run.findings])
     return run
 
 

@@ -8,12 +8,21 @@ from pathlib import Path
 from ..config import CPU, NCNN, Config
 from ..formats.load import weights_beside
 from ..formats.write import write_model
-from ..judge.limits import ROUNDING, Limit, limits_of, number_format, poor_metrics, unmet_by_rewrite, verdicts
+from ..judge.limits import (
+    ROUNDING,
+    Limit,
+    limits_of,
+    number_format,
+    on_outputs,
+    poor_metrics,
+    unmet_by_rewrite,
+    verdicts,
+)
 from ..model.rewrite import Rewritten
 from ..results.metrics import metrics_text
 from ..runners.registry import engine
 from ..runners.runner import shapes_of
-from ..study.baselines import Configured
+from ..study.baselines import QUICK_REFERENCE, Configured
 from ..study.counterpart import with_opinions
 from ..study.misreading import why_misread
 from ..study.study import Study
@@ -40,7 +49,7 @@ def study_of_original(original: Workload, repaired: Workload, config: Config) ->
     """
     exact = replace(config, precision="fp32", weights="auto", mimic="auto")
     if exact.traits.is_ncnn and why_misread(original.under(exact), [shapes_of(repaired.dataset.first.arrays)]):
-        exact = Config(CPU.name, conv="direct")
+        exact = QUICK_REFERENCE
     try:
         spec = replace(repaired.spec, inputs=original.spec.inputs, blobs=repaired.blobs)
         original = replace(original, spec=spec, samples=repaired.dataset)
@@ -65,7 +74,7 @@ def measure_change(
     after = with_opinions(study, changed.under(config), after, portion(progress, 0.8, 1))
     warnings = [f"{reason} It is left out." for reason in after.unreadable.values()]
     unguarded = {key: value for key, value in after.metrics.items() if all(limit.key != key for limit in limits)}
-    if poor_metrics(unguarded) and not (after.seeded or any(limit.is_of_outputs for limit in limits)):
+    if poor_metrics(unguarded) and not (after.seeded or on_outputs(limits)):
         warnings.append(f"The answers change visibly: {metrics_text(unguarded)}. A limit on that would keep them.")
     return Outcome(
         headline="",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import NamedTuple
 
 from ..config import Config
 from ..ir.tensor import format_shape
@@ -48,6 +49,14 @@ class Rung:
         return ". ".join(parts) + "."
 
 
+class Race(NamedTuple):
+    """The runs of two rungs that were timed against each other, and the change from the first to the second."""
+
+    before: Run
+    after: Run
+    change: Change
+
+
 class Ladder(ExitStack):
     """Adds a rung for each step that is clearly faster and keeps the limits. `notes` tell of those that are not."""
 
@@ -60,7 +69,7 @@ class Ladder(ExitStack):
     def top(self) -> Rung:
         return self.rungs[-1]
 
-    def race(self, old: Rung, new: Rung, progress: Progress, length: float = 1) -> tuple[Run, Run, Change]:
+    def race(self, old: Rung, new: Rung, progress: Progress, length: float = 1) -> Race:
         """Times two whole models: in turns, or one after the other if their inputs differ in size."""
         first, second = (self._races.on(rung.study) for rung in (old, new))
         with (
@@ -69,10 +78,10 @@ class Ladder(ExitStack):
         ):
             if old.study is new.study:
                 first.run([before, after], progress, length=length)
-                return before.run, after.run, paired_change(before.run.samples_ms, after.run.samples_ms)
+                return Race(before.run, after.run, paired_change(before.run.samples_ms, after.run.samples_ms))
             first.run([before], progress)
             second.run([after], progress)
-            return before.run, after.run, change_between(before.run, after.run)
+            return Race(before.run, after.run, change_between(before.run, after.run))
 
     def try_options(self, progress: Progress) -> None:
         """Tries each option's other values, and takes the fastest that keeps the limits."""
@@ -95,7 +104,7 @@ class Ladder(ExitStack):
             self.notes.append("int8 was not tried: it needs a few dozen real inputs, such as a folder of photos.")
             return
         workload = study.workload.with_model(top.rewritten.model)
-        rough, quantizer = Quantizer(workload, self._kept, False), Quantizer(workload, self._kept, False)
+        rough, quantizer = Quantizer(workload, self._kept), Quantizer(workload, self._kept)
         with rough.study, quantizer.study:
             rough.calibrate_roughly(progress)  # times do not depend on the scales
             # Two roundings may be too much where one is not, so int8 is also tried in the first precision.
@@ -145,8 +154,9 @@ class Ladder(ExitStack):
         except InputError:
             self.notes.append("No smaller input fits this model.")
             return
-        answers = {x.name: study.judge.answer(x, y, y) for x, y in study.expectations(progress)}
-        rungs = [*reversed([rung for rung in self.rungs if rung.run]), [x for x in self.rungs if not x.run][-1]]
+        answers = study.baseline_answers(progress)
+        lossy, exact = [rung for rung in self.rungs if rung.run], [rung for rung in self.rungs if not rung.run]
+        rungs = [*reversed(lossy), exact[-1]]
         for size in sizes:
             sized = workload.with_spec(replace(workload.spec, inputs=(*workload.spec.inputs, *size)))
             smaller = self.enter_context(Study(sized, Configured(sized, study.baseline.config), repeated=True))
@@ -162,7 +172,7 @@ class Ladder(ExitStack):
 
     def _if_faster(self, rung: Rung, progress: Progress) -> Rung | None:
         """Races a rung against the top one. Returns it with its share of the time, if it clearly wins."""
-        *_, change = self.race(self.top, rung, lambda *_: progress("Racing", 0))
+        change = self.race(self.top, rung, lambda *_: progress("Racing", 0)).change
         return replace(rung, share=self.top.share * change.ratio) if change.is_gain and change.ratio else None
 
     def _add(self, rung: Rung, studies: Sequence[Study], progress: Progress) -> bool:
@@ -177,4 +187,4 @@ class Ladder(ExitStack):
 
 
 def _scored(rung: Rung, study: Study, progress: Progress) -> Run:
-    return study.score(replace(study.workload.under(rung.config), model=rung.rewritten.model), progress)
+    return study.score_model(rung.rewritten.model, rung.config, progress)

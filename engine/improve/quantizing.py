@@ -44,7 +44,7 @@ _STEPS: dict[str, list[dict[str, object]]] = {
 class Quantizer:
     """Builds an int8 model. Call `calibrate` or set `versions`, then `choose_floats` if needed, then `rewrite`."""
 
-    def __init__(self, workload: Workload, kept: tuple[str, ...], is_halved: bool) -> None:
+    def __init__(self, workload: Workload, kept: tuple[str, ...], is_halved: bool = False) -> None:
         """Starts from a float model. The `kept` blobs stay in float; `is_halved` stores float weights in fp16."""
         self._model, self._kept, self._is_halved = workload.model, kept, is_halved
         self._inference = infer(self._model, shapes_of(workload.dataset.first.arrays))
@@ -93,8 +93,7 @@ class Quantizer:
         )
 
     def _error(self, versions: Versions, dataset: Dataset, floats: Container[int] = ()) -> float:
-        candidate = replace(self._workload.under(_ENGINE), model=self._mixed(versions, floats))
-        return self.study.on(dataset).score(candidate).mean_error or 0
+        return self.study.on(dataset).score_model(self._mixed(versions, floats), _ENGINE).mean_error or 0
 
     def _mixed(self, versions: Versions, floats: Container[int]) -> Model:
         layers = {index: in_float if index in floats else in_int8 for index, (in_float, in_int8) in versions.items()}

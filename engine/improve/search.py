@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ..config import Config
 from ..judge.limits import Limit, Verdict, unmet
@@ -32,10 +32,11 @@ class Trials:
 
     def run(self, choices: Choices) -> Run:
         if (key := frozenset(choices.items())) not in self.runs:
-            candidate = replace(self.study.workload.under(self.config), model=self.build(choices).model)
             share = 1 - 0.95 ** len(self.runs)  # their number is not known beforehand
-            self.runs[key] = self.study.score(
-                candidate, lambda *_: self.progress(f"Searching on {self.config.engine}", share)
+            self.runs[key] = self.study.score_model(
+                self.build(choices).model,
+                self.config,
+                lambda *_: self.progress(f"Searching on {self.config.engine}", share),
             )
         return self.runs[key]
 

@@ -147,7 +147,7 @@ class Tuner:
                         self._limits[config] = [Limit("output_error", max(_SAME_ERROR, _ERROR_SPREAD * error))]
         try:
             return not any(
-                unmet_by_rewrite(study.score(replace(study.workload.under(config), model=trial.model)), limits)
+                unmet_by_rewrite(study.score_model(trial.model, config), limits)
                 for config, limits in self._limits.items()
             )
         except Error:

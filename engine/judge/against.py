@@ -15,7 +15,7 @@ from ..support.units import format_error, format_time, marked
 from .answers.guessing import reader_of_summaries
 from .answers.reader import Reader, Terms
 from .judge import Mark, scored
-from .limits import Limit, unmet, why_unjudged
+from .limits import Limit, on_outputs, unmet, why_unjudged
 
 _SAME_INPUT = 1e-6
 _ONLY_TIES = 2e-3
@@ -25,7 +25,7 @@ def rulings(
     run: Run, limits: Sequence[Limit], old: Run | None = None, max_slowdown: float | None = None
 ) -> Iterator[Ruling]:
     """Yields the messages from holding a run to the limits, both against its baseline and against the saved `old`."""
-    of_outputs = [limit for limit in limits if limit.is_of_outputs]
+    of_outputs = on_outputs(limits)
     if old and of_outputs:
         drifted = _against_saved(run, old)
         for verdict in unmet(drifted, of_outputs):

@@ -9,7 +9,7 @@ import numpy as np
 from ..inputs.dataset import Sample
 from ..ir.tensor import Array
 from ..measure.difference import differences
-from ..measure.statistics import count_nonfinite
+from ..measure.statistics import count_nonfinite, norm_of
 from ..model.graph import Model
 from ..model.spec import Spec
 from ..results.fingerprint import Fingerprint, Part, Sketch, Table, twins
@@ -17,9 +17,7 @@ from ..results.run import InputResult, Run
 from ..runners.runner import Blobs
 from .answers.guessing import further_readers, reader_for, vector_readers
 from .answers.reader import MARGINAL, Reader, Terms, Unsuppressed
-from .parts import faint_parts, norm_of
-
-_OF_VECTORS = ("top5_agreement", "embedding_cosine")  # they are fields of a run, and stand beside any task's metrics
+from .parts import faint_parts
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Mark:
     name: str
     error: float | None
     terms: Terms  # empty if the answers could not be compared
-    of_vectors: list[Terms] = field(default_factory=list)
+    of_vectors: list[Terms] = field(default_factory=list)  # of each output of scores or embeddings, whatever the task
     is_nonfinite: bool = False
     baseline_fault: str = ""  # why agreeing with the baseline on this sample proves nothing
     spoils_the_set: bool = False  # other samples cannot make up for that fault
@@ -97,7 +95,7 @@ class Judge:
         errors = {blob: x.rel_error for blob, x in differences(outputs, expected, self._model.producers).items()}
         for blob in errors.keys() & self.reader.blobs:
             if 0 < errors[blob] < math.inf and (least := self.reader.least_norm(expected[blob])):
-                errors[blob] *= min(float(np.linalg.norm(expected[blob])) / least, 1)
+                errors[blob] *= min(norm_of(expected[blob]) / least, 1)
         worst = max(errors.values())
         for part in self._parts(sample, expected) if 0 < worst < math.inf else ():
             if part.blob in outputs:
@@ -152,7 +150,7 @@ def scored(run: Run, marks: Sequence[Mark], reader: Reader) -> Run:
     metrics, counts = _worst_figures(reader, [terms, *zip(*(mark.further for mark in marks), strict=False)])
     reader = reader.for_set(terms) if all(terms) else reader
     inputs = (InputResult(x.name, x.error, reader.figures([x.terms]) if x.terms else {}, x.fingerprint) for x in marks)
-    top5, cosine = (_least(marks, key) for key in _OF_VECTORS)
+    top5, cosine = _least(marks, "top5_agreement"), _least(marks, "embedding_cosine")
     return replace(
         run,
         output_error=worst.error,

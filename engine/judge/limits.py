@@ -127,6 +127,11 @@ def limits_of(max_error: float | None, required: Iterable[Limit] = (), key: str 
     return tuple(required) if max_error is None else (Limit(key, max_error), *required)
 
 
+def on_outputs(limits: Iterable[Limit]) -> list[Limit]:
+    """Returns the limits on how far the outputs are from the baseline's, without those on a cost."""
+    return [limit for limit in limits if limit.is_of_outputs]
+
+
 def verdicts(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
     """Returns a verdict on each limit for a run. Every command and every search goes through here.
 
@@ -135,7 +140,7 @@ def verdicts(run: Run, limits: Iterable[Limit]) -> list[Verdict]:
     """
     figures, limits = figures_of(run), list(limits)
     found = [limit.judge(figures) for limit in limits]
-    if not (of_outputs := [limit for limit in limits if limit.is_of_outputs]) or why_unjudged(run):
+    if not (of_outputs := on_outputs(limits)) or why_unjudged(run):
         return found
     found += _implied(run.metrics, of_outputs)
     for opinion in run.opinions:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..ir.tensor import Array
+from ..measure.statistics import norm_of
 from ..model.graph import Model
 from ..model.shapes import infer
 from ..results.fingerprint import Part
@@ -96,7 +97,3 @@ def _yardstick_of_scores(scores: Array) -> float:
     beyond that of a weak detection, nor so much that losing them all would pass.
     """
     return norm_of(np.maximum(scores, np.minimum(_MOST_LENIENCY * scores, _ONE_DETECTION)))
-
-
-def norm_of(values: Array) -> float:
-    return math.sqrt(np.square(values, dtype=np.float64).sum())

@@ -26,6 +26,13 @@ def largest(values: Values) -> float:
     return survey(values).largest
 
 
+def norm_of(values: Array) -> float:
+    """The L2 norm, summed in float64. Unlike the other figures here, it is not finite if a value is not."""
+    flat = values.ravel()
+    with np.errstate(all="ignore"):
+        return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64)))
+
+
 def finite_chunks(values: Array) -> Iterator[Array]:
     """The finite values in float64, a piece at a time, because a whole embedding table would take gigabytes."""
     flat = values.ravel()

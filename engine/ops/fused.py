@@ -98,6 +98,9 @@ class Linear(Activated):
             return stored
         return stored.map(lambda values: to_int8(values * outer(self._weight_scales(), values)), dtype=DType.INT8)
 
+    def bias_or_zeros(self) -> Array:
+        return self.read("bias") if self.bias_term else np.zeros(self.num_output, np.float32)
+
     def quantized(self, x: Array) -> Array:
         return to_int8(x * self.read("input_scale")) if self.int8_scale_term and x.dtype != np.int8 else x
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..config import CPU, Config
 from ..inputs.dataset import Sample
 from ..inputs.images import MODES
 from ..inputs.slips import Feeder, Feeding, Numbers, Slip, read_across
@@ -18,6 +17,7 @@ from ..runners.original import Original
 from ..runners.runner import Blobs
 from ..support.errors import ModelError
 from ..support.progress import Progress
+from .baselines import QUICK_REFERENCE
 from .candidate import RunnerPerShape
 from .workload import Workload
 
@@ -56,7 +56,7 @@ def diagnose(workload: Workload, dump: Original, may_search: Callable[[], bool],
     sample, known = workload.dataset.first, workload.info.blobs
     outputs = _dumped(dump, {blob: known[blob].shape for blob in workload.blobs if blob in known}, workload)
     inputs = _dumped(dump, {blob: values.shape for blob, values in sample.arrays.items()}, workload, outputs)
-    with RunnerPerShape(workload.under(Config(CPU.name, conv="direct"))) as runners:
+    with RunnerPerShape(workload.under(QUICK_REFERENCE)) as runners:
 
         def errors(fed: Blobs) -> tuple[float, str]:
             """Returns the error of the dumped outputs, and one that comes out right only if it is read across."""

@@ -33,8 +33,10 @@ from .dumps import npy_dump, raw_dump
 from .session import KnownBaseline
 from .workload import Workload
 
+QUICK_REFERENCE = Config(CPU.name, conv="direct")
+"""Stands in for the reference where NumPy is too slow. Winograd's rounding would count as the run's error."""
+
 _PREPARING = 0.15  # of the progress
-_QUICK = Config(CPU.name, conv="direct")  # in place of the reference. Winograd's rounding would count as the run's
 _MOST_KEPT_BYTES = 256 << 20
 
 
@@ -200,7 +202,8 @@ class _File(Baseline):
 
     def _has_same_outputs(self, inputs: Blobs) -> bool:
         """Whether the judged blobs equal their namesakes in fp32, but for the order of the sums."""
-        ours, theirs = self._workload.under(_QUICK).infer(inputs), self._tensors(inputs, list(self._workload.blobs))
+        ours = self._workload.under(QUICK_REFERENCE).infer(inputs)
+        theirs = self._tensors(inputs, list(self._workload.blobs))
         return worst_error(ours, theirs) <= NO_KERNEL.of_a_layer
 
     def _twins(self, names: Sequence[str], inputs: Blobs, progress: Progress) -> Blobs:
@@ -222,7 +225,7 @@ class _File(Baseline):
         if not (isinstance(self._original, NcnnOriginal) and graph.producers[twin].chooses_boxes):
             return None
         feeds = self._original.feeds(inputs)
-        return Candidate(starting_at(graph, feeds), _QUICK).unsuppressed(twin, feeds)
+        return Candidate(starting_at(graph, feeds), QUICK_REFERENCE).unsuppressed(twin, feeds)
 
     def stream(self, inputs: Blobs, progress: Progress = silent) -> tuple[Stream, Container[str]]:
         twins, blobs_of = self._pairing(inputs, progress, exact=True).twins, dict[str, list[str]]()
@@ -244,7 +247,7 @@ class _QuickFile(_File):
         feeds = Original.feeds(self._original, inputs)  # only renamed: the runner checks their shapes, and just once
         if self._runners is None or names != self._names:
             self.__exit__()
-            original = Candidate(starting_at(self._original.graph, feeds), _QUICK, tuple(names))
+            original = Candidate(starting_at(self._original.graph, feeds), QUICK_REFERENCE, tuple(names))
             self._runners, self._names = RunnerPerShape(original), names
         return self._runners.run(feeds)
 
@@ -259,11 +262,11 @@ def open_baseline(workload: Workload, baseline: str | Model, quick: bool = False
     if baseline == AUTO_BASELINE:
         source = workload.model.converted_from
         is_onnx = source and content.recognise(content.read_head(source)) is content.ONNX
-        own = str(_QUICK) if workload.info.is_heavy else REFERENCE.name
+        own = str(QUICK_REFERENCE) if workload.info.is_heavy else REFERENCE.name
         baseline = str(source) if is_onnx and _has_onnx_runtime() else own
     if isinstance(baseline, str) and not names_a_file(baseline):
         config = Config.parse(baseline)
-        return Configured(workload, _QUICK if quick and config.traits.is_reference else config)
+        return Configured(workload, QUICK_REFERENCE if quick and config.traits.is_reference else config)
     original = (
         NcnnOriginal(baseline) if isinstance(baseline, Model) else _original(Path(baseline).expanduser(), workload)
     )

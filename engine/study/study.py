@@ -18,6 +18,7 @@ from ..measure import sampler
 from ..measure.comparator import Observer
 from ..measure.extremes import Extremes
 from ..measure.repeats import Repeats
+from ..model.graph import Model
 from ..results.run import Run
 from ..runners.runner import Blobs, Runner, digest_of, shapes_of
 from ..support.collecting import collection_paused
@@ -88,6 +89,17 @@ class Study(ExitStack):
             entry = Entry(runners, self._blank_run(self.workload, candidate.config))
             self.score_all([entry], progress)
         return entry.run
+
+    def score_model(self, model: Model, config: Config, progress: Progress = silent) -> Run:
+        """As `score`, for a changed version of the workload's model."""
+        return self.score(replace(self.workload.under(config), model=model), progress)
+
+    def baseline_answers(self, progress: Progress = silent) -> dict[str, Array | None]:
+        """Returns the baseline's answer for each sample, which a study at another size can be judged against."""
+        return {
+            sample.name: self.judge.answer(sample, expected, expected)
+            for sample, expected in self.expectations(progress)
+        }
 
     def can_judge(self, limits: Sequence[Limit]) -> bool:
         """Whether any model could be judged by the limits, which is tried with the baseline's own outputs."""
@@ -176,6 +188,7 @@ class Study(ExitStack):
             yield group
 
     def free(self, entries: Iterable[Entry]) -> None:
+        """Closes the entries' runners. They are prepared again if they are needed."""
         for entry in entries:
             entry.runners.close()
 

@@ -77,6 +77,7 @@ class Workload:
         return replace(info, guesses=outline.guesses, input_count=len(self.dataset))
 
     def under(self, config: Config) -> Candidate:
+        """Returns the model under a configuration, computing the judged blobs."""
         return Candidate(self.model, config, self.spec.blobs, self.session.plans)
 
     def infer(self, config: Config, progress: Progress = silent) -> dict[str, Array]:

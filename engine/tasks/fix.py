@@ -9,7 +9,7 @@ from ..improve.checking import deliver, measure_change
 from ..improve.masking import MaskSearch
 from ..improve.outcome import Outcome
 from ..improve.saving import check_destination, drafted, graph_for
-from ..judge.limits import limits_of, verdicts
+from ..judge.limits import limits_of, on_outputs, verdicts
 from ..model.hints import deleting_hints
 from ..runners.ncnn.options import target
 from ..study.baselines import open_baseline
@@ -29,7 +29,7 @@ _HINTS_DELETED = "The shape hints were deleted, since they do not fit this input
 def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
     """Searches for masks, and writes the cured model to the request's `out` if it holds in ncnn too."""
     config, limits = request.config, limits_of(request.max_error, request.required)
-    if not (of_outputs := [limit for limit in limits if limit.is_of_outputs]):
+    if not (of_outputs := on_outputs(limits)):
         raise InputError("fix needs a limit on the outputs, such as --max-error 0.01 or --require 'psnr_db>=40'.")
     if config.traits.is_reference:
         raise InputError("Masks change nothing on the reference. Fix a configuration such as vulkan,precision=fp16a.")

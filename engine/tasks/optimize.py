@@ -13,7 +13,7 @@ from ..improve.checking import (
 )
 from ..improve.outcome import Outcome
 from ..improve.saving import check_destination
-from ..judge.limits import limits_of
+from ..judge.limits import limits_of, on_outputs
 from ..model.rewrite import Rewritten
 from ..runners.runner import shapes_of
 from ..study.workload import Workload
@@ -37,7 +37,7 @@ def optimize(request: Optimize, workload: Workload, progress: Progress) -> Outco
         result = result.then(rewrites.halve_weights)
     with study_of_original(workload, repaired, config) as study:
         outcome = check_as_draft(study, result, config, limits, "optimized", portion(progress, 0.2, 1))
-        if not any(limit.is_of_outputs for limit in limits):
+        if not on_outputs(limits):
             outcome = with_rounding_checked(study, outcome, request.halve_weights)
     if not outcome.reached:
         headline = f"The optimized model misses its limits under {config}."

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..findings import explained, speed, versions
-from ..findings.evidence import Evidence
+from ..findings.evidence import Evidence, with_findings
 from ..improve.optimizer import optimized
 from ..ir.backend import OutOfMemory
 from ..judge.against import rulings
@@ -149,5 +149,5 @@ def with_speed_findings(workload: Workload, logs: Sequence[Run]) -> list[Run]:
     runs, mergeable = [], _mergeable(workload) if logs else set()
     for run in logs:
         evidence = Evidence(workload, replace(run, config=engine_of(run.steps)), mergeable=mergeable)
-        runs.append(replace(run, findings=tuple(sorted((*run.findings, *speed.findings(evidence)), key=Finding.rank))))
+        runs.append(with_findings(run, [*run.findings, *speed.findings(evidence)]))
     return runs

@@ -11,7 +11,7 @@ from ..improve.quantizing import Quantizer
 from ..improve.saving import check_destination
 from ..improve.search import Choices
 from ..inputs.dataset import Dataset
-from ..judge.limits import limits_of
+from ..judge.limits import limits_of, on_outputs
 from ..model.int8 import matrix_layers_of, products_of
 from ..model.rewrite import Rewritten
 from ..runners.runner import shapes_of
@@ -61,7 +61,7 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
         else:
             quantizer.versions, quantizer.steps = layers_by_table(result.model, table)
         floats: Choices = {}
-        if of_outputs := [limit for limit in limits if limit.is_of_outputs]:
+        if of_outputs := on_outputs(limits):
             studies = [study.on(part) for part in dict.fromkeys([calibrating, held]) if part]
             floats = quantizer.choose_floats(of_outputs, studies, config, portion(progress, 0.4, 0.85))
         result = result.then(lambda _: quantizer.rewrite(floats))

@@ -15,6 +15,7 @@ from ..model.spec import InputSpec, Spec
 from ..results.case import Case
 from ..results.report import Report
 from ..results.run import Run
+from ..support.errors import InputError
 from ..support.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -161,6 +162,11 @@ class ExportCase:
         from .case import export_case
 
         return export_case(self, opened(self.subject, progress, self.baseline), progress)
+
+
+def check_budget(seconds: float) -> None:
+    if not seconds > 0:
+        raise InputError(f"The time budget is a number of seconds above 0, not {seconds}.")
 
 
 def configs_and_optional(texts: Sequence[str]) -> tuple[list[Config], list[Config]]:

@@ -22,7 +22,7 @@ from ..study.study import Entry, Study
 from ..study.workload import Workload
 from ..support.errors import Error, InputError
 from ..support.progress import Progress, portion, silent
-from .requests import Sweep
+from .requests import Sweep, check_budget
 
 _OUT_OF_TIME = "the time budget ran out"
 _PREPARING = 0.7  # of the progress
@@ -31,8 +31,8 @@ _MOST_SURPLUS = 2  # more time than this multiple of the least buys little
 
 
 def sweep(request: Sweep, workload: Workload, progress: Progress) -> Ranking:
-    if not request.budget_s > 0:
-        raise InputError(f"The time budget is a number of seconds above 0, not {request.budget_s}.")
+    """Times and scores each configuration, or each size, for as long as the request's budget lasts."""
+    check_budget(request.budget_s)
     limits, has_sizes = limits_of(request.max_error, request.required), bool(request.sizes or request.smaller)
     if has_sizes:
         points, skipped = _sweep_sizes(request, workload, progress)
@@ -67,7 +67,7 @@ def _sweep_sizes(request: Sweep, workload: Workload, progress: Progress) -> tupl
             with Study(sized, open_baseline(sized, request.baseline, quick=True), repeated=True) as study:
                 study.judge.other_answers = first_answers
                 found, missed = _Race(study, request.budget_s / len(sizes), part).run(list(configs))
-                first_answers = first_answers or {x.name: study.judge.answer(x, y, y) for x, y in study.expectations()}
+                first_answers = first_answers or study.baseline_answers()
         except Error as error:
             if not size:
                 raise

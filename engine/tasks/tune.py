@@ -9,14 +9,14 @@ from time import perf_counter
 from ..config import NCNN, Config
 from ..improve import rewrites
 from ..improve.checking import check_as_draft, deliver, study_of_original, with_rounding_checked
-from ..improve.ladder import Ladder, Rung
+from ..improve.ladder import Ladder, Race, Rung
 from ..improve.outcome import Outcome
 from ..improve.racing import Budget, Races, Undecided
 from ..improve.saving import check_destination
 from ..improve.tuning import Tuner
 from ..ir.tensor import format_shape
 from ..judge.answers.reader import main_input
-from ..judge.limits import Limit, limits_of
+from ..judge.limits import Limit, limits_of, on_outputs
 from ..model.rewrite import Rewritten
 from ..results.change import Change
 from ..results.metrics import METRICS
@@ -28,20 +28,18 @@ from ..runners.runner import shapes_of
 from ..study.workload import Workload
 from ..support.errors import InputError
 from ..support.progress import Progress
-from .requests import Tune
+from .requests import Tune, check_budget
 
 _EXACT_SHARE = 0.35  # of the budget, if steps that cost accuracy follow
 _BEFORE_SIZES = 0.8  # the share of the budget after which only smaller inputs are tried
 _FINAL_RUNS, _FINAL_LOADS, _FINAL_SECONDS = 50, 10, 3  # about what the last races and the check of the files take
 _FINAL_RACE = 2  # times as long as the others
 
-Race = tuple[Run, Run, Change]
-
 
 def tune(request: Tune, workload: Workload, progress: Progress) -> Outcome:
     """Optimizes the model and respells its slow layers. With a limit on the outputs, it goes on up the `Ladder`."""
     config, limits = counterpart(request.config or Config(NCNN.name)), limits_of(request.max_error, request.required)
-    of_outputs = [limit for limit in limits if limit.is_of_outputs]
+    of_outputs = on_outputs(limits)
     _check(request, workload, config, limits)
     budget = Budget(request.budget_s, progress)
     budget.report("Optimizing")
@@ -66,8 +64,7 @@ def tune(request: Tune, workload: Workload, progress: Progress) -> Outcome:
 
 def _check(request: Tune, workload: Workload, config: Config, limits: Sequence[Limit]) -> None:
     """Refuses what cannot work, before any time is spent."""
-    if not request.budget_s > 0:
-        raise InputError(f"The time budget is a number of seconds above 0, not {request.budget_s}.")
+    check_budget(request.budget_s)
     if request.smaller and not any(limit.key in METRICS for limit in limits):
         raise InputError(
             "A smaller input changes the outputs, so it needs a limit on the answers, such as 'detection_recall>=0.9'."
@@ -96,7 +93,7 @@ def _respell(ladder: Ladder, tuner: Tuner, budget: Budget) -> list[str]:
     if tuner.result.steps:
         tuned = replace(optimized, rewritten=optimized.rewritten.then(lambda _: tuner.result))
         try:
-            *_, change = ladder.race(optimized, tuned, budget.report, _FINAL_RACE)
+            change = ladder.race(optimized, tuned, budget.report, _FINAL_RACE).change
         except Undecided as reason:
             return [f"The model is only optimized, since {reason}."]
         if (change.ratio or 1) < 1:
@@ -106,8 +103,8 @@ def _respell(ladder: Ladder, tuner: Tuner, budget: Budget) -> list[str]:
 
 def _climb(ladder: Ladder, smaller: bool, budget: Budget, searching_s: float) -> list[str]:
     """Tries the steps that cost accuracy. Returns a warning for each that could not be finished."""
-    share, warnings = _BEFORE_SIZES if smaller else 1, []
-    steps = [("options", ladder.try_options, share), ("int8", ladder.try_int8, share)]
+    first_share, warnings = _BEFORE_SIZES if smaller else 1, []
+    steps = [("options", ladder.try_options, first_share), ("int8", ladder.try_int8, first_share)]
     if smaller:
         steps.append(("smaller inputs", ladder.try_sizes, 1))
     for name, step, share in steps:
@@ -125,7 +122,7 @@ def _final_race(ladder: Ladder, budget: Budget) -> Race | None:
         while len(ladder.rungs) > 1:
             race = ladder.race(ladder.rungs[0], ladder.top, budget.report, _FINAL_RACE)
             is_original = not ladder.top.run and ladder.top.rewritten.steps == ladder.rungs[0].rewritten.steps
-            if is_original or (race[2].ratio or 1) <= 1:
+            if is_original or (race.change.ratio or 1) <= 1:
                 return race
             ladder.notes.append(f"{ladder.rungs.pop().name}: no faster than the original in the last race.")
     return None
@@ -136,7 +133,7 @@ def _checked(ladder: Ladder, race: Race | None, limits: Sequence[Limit], budget:
     first, top = ladder.rungs[0], ladder.top
     result = top.rewritten.then(rewrites.keep_half_weights(first.rewritten.model))
     outcome = check_as_draft(top.study, result, top.config, limits, "tuned", budget.report)
-    if not any(limit.is_of_outputs for limit in limits):
+    if not on_outputs(limits):
         outcome = with_rounding_checked(top.study, outcome)
     before, after, steps = outcome.before, outcome.after, list(outcome.steps)
     if (top.config, top.study) != (first.config, first.study):
@@ -145,8 +142,8 @@ def _checked(ladder: Ladder, race: Race | None, limits: Sequence[Limit], budget:
         before = replace(before, subject=original.spec, info=original.info)
     is_changed, change = bool(result.steps or top.run), None
     if race:
-        before, after = _with_times(before, race[0]), _with_times(after, race[1])
-        change = _of_medians(*race) if is_changed else Change(None, False)
+        before, after = _with_times(before, race.before), _with_times(after, race.after)
+        change = _of_medians(race) if is_changed else Change(None, False)
     if top.run:
         # The rungs were each raced against the one below, and only the top one against the original.
         steps += ["The ladder:", f"  {first.line(before.time_ms)}"]
@@ -160,9 +157,9 @@ def _checked(ladder: Ladder, race: Race | None, limits: Sequence[Limit], budget:
     return replace(outcome, headline="Tuned:" if is_changed else "Nothing faster was found.", advice=advice)
 
 
-def _of_medians(before: Run, after: Run, paired: Change) -> Change:
+def _of_medians(race: Race) -> Change:
     """Returns the change between the two times that are shown. It is clear only if the pairs of runs agree with it."""
-    ratio = median(after.samples_ms) / median(before.samples_ms)
+    ratio, paired = median(race.after.samples_ms) / median(race.before.samples_ms), race.change
     return replace(paired, ratio=ratio, clear=paired.is_gain if ratio < 1 else paired.is_loss)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...ir.tensor import Array, DType
+from ...ir.tensor import Array
 from ...model.graph import Layer
 from ...model.rewrite import new_layer, with_settings
 from ...ops.affine import BatchNorm, Bias, Scale
@@ -35,6 +35,7 @@ class Affine:
 
 
 def as_affine(draft: Draft, layer: Layer) -> Affine | None:
+    """Returns what the layer computes, if that is only a product with finite constants and a sum with others."""
     op, source = layer.op, layer.inputs[0] if layer.inputs else ""
     terms: tuple[Array | float, Array | float] | None = None
     if isinstance(op, BatchNorm):
@@ -79,10 +80,6 @@ def _float_product(layer: Layer | None) -> Linear | None:
     return op if isinstance(op, Linear) and "weight" in op.weights and not op.int8_scale_term else None
 
 
-def _bias(op: Linear) -> Array:
-    return op.read("bias") if op.bias_term else np.zeros(op.num_output)
-
-
 @rule("A batch norm, product or sum went into the layer before it")
 def into_earlier(draft: Draft, layer: Layer) -> bool:
     if (affine := as_affine(draft, layer)) is None or (host := _source_of(draft, layer, affine)) is None:
@@ -95,7 +92,7 @@ def into_earlier(draft: Draft, layer: Layer) -> bool:
     kernel = op.weights["weight"]
     if (affine.scale != 1).any():
         kernel = kernel.map(lambda values: values.reshape(op.num_output, -1) * affine.scale[:, None])
-    bias = _bias(op) * affine.scale + affine.shift
+    bias = op.bias_or_zeros() * affine.scale + affine.shift
     merged = with_settings(host, {"weight": kernel, "bias": bias}, bias_term=int(bias.any()))
     return draft.swap([host, layer], [replace(merged, outputs=layer.outputs)])
 
@@ -122,7 +119,7 @@ def into_later(draft: Draft, host: Layer) -> bool:
     )
     scaled = kernel.map(lambda values: values.reshape(grouped) * scale)
     bias = kernel.map(
-        lambda values: _bias(op) + (values.reshape(grouped) * shift).sum((2, 3)).ravel(), (op.num_output,), DType.FLOAT
+        lambda values: op.bias_or_zeros() + (values.reshape(grouped) * shift).sum((2, 3)).ravel(), (op.num_output,)
     )
     merged = replace(host, inputs=(affine.source,))
     has_bias = int(op.bias_term or affine.shift.any())

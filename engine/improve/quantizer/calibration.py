@@ -112,7 +112,7 @@ class Calibration:
             rounded = compensated(exact, weight_limit(layer), covariance, 1 / (12 * scale**2))
         else:
             rounded = np.rint(exact)
-        bias = op.read("bias") if op.bias_term else np.zeros(op.num_output)
+        bias = op.bias_or_zeros()
         if recipe.corrects_biases:
             bias = bias + (((exact - rounded) / per_output) @ (mean * gains)[:, :, None]).ravel()
         return in_int8(layer, rounded.astype(np.int8), scales, scale, bias)

@@ -127,7 +127,7 @@ def _quantized(layer: Layer, rows: Sequence[Row], path: StrPath) -> Layer:
     if not 0 < (input_scale := float(rows[1].scales[0])) < np.inf:
         raise InputError(f"{path}:{rows[1].line}: {layer} cannot have the input scale {input_scale}.")
     kernel = to_int8(op.read("weight").reshape(scales[0].size, -1) * scales[0][:, None])
-    bias = op.read("bias") if op.bias_term else np.zeros(op.num_output)
+    bias = op.bias_or_zeros()
     return in_int8(layer, kernel, scales[0], input_scale, bias)
 
 

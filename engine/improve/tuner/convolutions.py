@@ -9,7 +9,7 @@ from ...ir.tensor import Array, Constant
 from ...model.graph import Layer
 from ...ops.filters import Filter
 from ..optimizer.draft import Draft
-from .proposal import Changes, Replacement, activation_of, bias_of, float_filter, rule, window_of
+from .proposal import Changes, Replacement, activation_of, float_filter, rule, window_of
 
 _SEQUENCE_TYPES = "Convolution1D", "ConvolutionDepthWise1D", "Deconvolution1D", "DeconvolutionDepthWise1D"
 _BLOCKS = 2, 4
@@ -31,7 +31,7 @@ def as_image(draft: Draft, layer: Layer) -> Changes:
         settings["group"] = op.group
     x = new.add("Reshape", layer.inputs[0], w=-1, h=1, c=inputs * op.group)
     y = new.filter(
-        layer.type.removesuffix("1D"), x, kernel.reshape((outputs, inputs, 1, width)), bias_of(op), **settings
+        layer.type.removesuffix("1D"), x, kernel.reshape((outputs, inputs, 1, width)), op.bias_or_zeros(), **settings
     )
     new.add("Reshape", y, w=-1, h=outputs)
     yield [layer], new.finished()
@@ -55,7 +55,7 @@ def in_blocks(draft: Draft, layer: Layer) -> Changes:
         settings = window_of(op) | activation_of(op) | {"stride_w": side, "stride_h": side}
         settings["pad_right"] += side - 1
         settings["pad_bottom"] += side - 1
-        new, bias = Replacement(draft, layer), bias_of(op).repeat(side**2)
+        new, bias = Replacement(draft, layer), op.bias_or_zeros().repeat(side**2)
         y = new.filter("Convolution", x, kernel.map(partial(_shifted, side), shape), bias, **settings)
         y = new.add("PixelShuffle", y, factor=side)
         # The last blocks may overhang. A piece of the input shows how large the output is, at any size.
@@ -81,7 +81,7 @@ def ungrouped(draft: Draft, layer: Layer) -> Changes:
     if layer.type == "ConvolutionDepthWise" and op.group == op.num_output and op.group % 4 == 0:
         return  # it has packed kernels of its own
     new, type = Replacement(draft, layer), layer.type.removesuffix("DepthWise")
-    new.filter(type, layer.inputs[0], dense_kernel(op), bias_of(op), **window_of(op), **activation_of(op))
+    new.filter(type, layer.inputs[0], dense_kernel(op), op.bias_or_zeros(), **window_of(op), **activation_of(op))
     yield [layer], new.finished()
 
 
@@ -107,7 +107,7 @@ def border_afterwards(draft: Draft, layer: Layer) -> Changes:
     if getattr(op, "pad_value", 0):
         return
     new, ((top, left), (bottom, right)) = Replacement(draft, layer), op.pads
-    y = new.filter("Convolution", layer.inputs[0], op.weights["weight"], bias_of(op), **activation_of(op))
+    y = new.filter("Convolution", layer.inputs[0], op.weights["weight"], op.bias_or_zeros(), **activation_of(op))
     sides = {"top": top, "bottom": bottom, "left": left, "right": right}
-    new.add("Padding", y, weights={"values": op.activate(bias_of(op))}, per_channel_size=op.num_output, **sides)
+    new.add("Padding", y, weights={"values": op.activate(op.bias_or_zeros())}, per_channel_size=op.num_output, **sides)
     yield [layer], new.finished()

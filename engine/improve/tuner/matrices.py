@@ -6,7 +6,7 @@ from ...ops.dense import InnerProduct
 from ...ops.fused import Activation
 from ...ops.gemm import BiasLayout
 from ..optimizer.draft import Draft
-from .proposal import Changes, Replacement, bias_of, is_built_in, rule
+from .proposal import Changes, Replacement, is_built_in, rule
 
 _ACTIVATION_LAYERS = {Activation.RELU: "ReLU", Activation.SIGMOID: "Sigmoid", Activation.MISH: "Mish"}
 
@@ -21,7 +21,7 @@ def as_gemm(draft: Draft, layer: Layer) -> Changes:
     if len(shape) != 2 or shape[1] != op.num_input or (op.activation and op.activation not in _ACTIVATION_LAYERS):
         return
     new = Replacement(draft, layer)
-    weights: NewWeights = {"b": op.weights["weight"], "c": bias_of(op)[None]}
+    weights: NewWeights = {"b": op.weights["weight"], "c": op.bias_or_zeros()[None]}
     stored = {"transpose_b": 1, "constant_b": 1, "constant_c": 1, "c_layout": int(BiasLayout.PER_COLUMN)}
     y = new.add("Gemm", layer.inputs[0], weights=weights, n=op.num_output, k=op.num_input, **stored)
     if op.activation:

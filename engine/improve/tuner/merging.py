@@ -20,7 +20,6 @@ from .proposal import (
     Changes,
     Replacement,
     activation_of,
-    bias_of,
     float_filter,
     is_built_in,
     is_one_by_one,
@@ -45,7 +44,7 @@ def siblings(draft: Draft, layer: Layer) -> Changes:
     kernels, sizes = [x.weights["weight"] for x in alike.values()], tuple(x.num_output for x in alike.values())
     shape = (sum(sizes), *kernels[0].shape[1:])
     kernel = Constant(shape, DType.FLOAT, lambda: np.concatenate([part.read() for part in kernels]))
-    new, bias = Replacement(draft, layer), np.concatenate([bias_of(x) for x in alike.values()])
+    new, bias = Replacement(draft, layer), np.concatenate([x.bias_or_zeros() for x in alike.values()])
     y = new.filter("Convolution", layer.inputs[0], kernel, bias, **window_of(op), **activation_of(op))
     new.add("Slice", y, sizes=sizes)
     yield list(alike), new.finished([sibling.outputs[0] for sibling in alike])
@@ -60,7 +59,7 @@ def composed(draft: Draft, layer: Layer) -> Changes:
         return
     inner, outer = dense_kernel(first), second.weights["weight"]
     # Padding between the two would be taken for the first one's output, which is 0 only without a bias.
-    pads_zeros = not bias_of(first).any() and not getattr(second, "pad_value", 0)
+    pads_zeros = not first.bias_or_zeros().any() and not getattr(second, "pad_value", 0)
     if is_one_by_one(second):
         window, subscripts = first, "omyx,mihw->oihw"
     elif is_one_by_one(first) and (pads_zeros or not any(second.pads[0] + second.pads[1])):
@@ -71,7 +70,7 @@ def composed(draft: Draft, layer: Layer) -> Changes:
     kernel = outer.map(lambda values: np.einsum(subscripts, values, inner.read(), optimize=True), shape)
     if kernel.size > _MOST_GROWTH * (first.weight_data_size + second.weight_data_size):
         return
-    new, bias = Replacement(draft, layer), bias_of(second) + outer.read().sum((2, 3)) @ bias_of(first)
+    new, bias = Replacement(draft, layer), second.bias_or_zeros() + outer.read().sum((2, 3)) @ first.bias_or_zeros()
     new.filter("Convolution", earlier.inputs[0], kernel, bias, **window_of(window), **activation_of(second))
     yield [earlier, layer], new.finished()
 
@@ -89,7 +88,7 @@ def composed_dense(draft: Draft, layer: Layer) -> Changes:
     shape, outer = (second.num_output, first.num_input), second.weights["weight"]
     kernel = outer.map(lambda values: values @ first.read("weight"), shape)
     if kernel.size < first.weight_data_size + second.weight_data_size:
-        weights = {"weight": kernel, "bias": Constant.of(bias_of(second) + outer.read() @ bias_of(first))}
+        weights = {"weight": kernel, "bias": Constant.of(second.bias_or_zeros() + outer.read() @ first.bias_or_zeros())}
         merged = with_settings(
             replace(layer, inputs=earlier.inputs), weights, weight_data_size=kernel.size, bias_term=1
         )
@@ -127,7 +126,7 @@ def sliced(draft: Draft, layer: Layer) -> Changes:
     sizes = [shape[0] for shape in layer.op.output_shapes((op.num_output, 1, 1))]
     for blob, (start, stop) in zip(layer.outputs, pairwise(accumulate(sizes, initial=0)), strict=True):
         part = kernel.map(partial(_rows, start, stop), (stop - start, *kernel.shape[1:]))
-        weights = {"weight": part, "bias": Constant.of(bias_of(op)[start:stop])}
+        weights = {"weight": part, "bias": Constant.of(op.bias_or_zeros()[start:stop])}
         chain = [with_settings(source, weights, num_output=stop - start, weight_data_size=part.size), *activations]
         x = source.inputs[0]
         for link in chain:

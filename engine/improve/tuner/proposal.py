@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from ...ir.tensor import Array, Constant
 from ...model.graph import Layer
 from ...model.rewrite import NewWeights, new_layer, with_settings
@@ -76,10 +74,6 @@ def float_filter(draft: Draft, layer: Layer | None, *types: str) -> Filter | Non
 def is_one_by_one(op: Filter) -> bool:
     """Whether each output pixel depends on the input pixel in the same place alone."""
     return {*op.kernel_size, *op.strides} == {1} and not any(op.pads[0] + op.pads[1])
-
-
-def bias_of(op: Linear) -> Array:
-    return op.read("bias") if op.bias_term else np.zeros(op.num_output, np.float32)
 
 
 def activation_of(op: Linear) -> dict[str, Any]:

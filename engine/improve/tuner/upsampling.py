@@ -13,7 +13,7 @@ from ...ops.filters import Filter
 from ...ops.interp import Interp, Method
 from ...ops.slicing import Padding
 from ..optimizer.draft import Draft
-from .proposal import Changes, Replacement, activation_of, bias_of, float_filter, is_built_in, is_one_by_one, rule
+from .proposal import Changes, Replacement, activation_of, float_filter, is_built_in, is_one_by_one, rule
 
 _MOST_PHASE_LAYERS = 16
 
@@ -65,7 +65,7 @@ def doubled(draft: Draft, layer: Layer) -> Changes:
         lambda values: np.einsum("oihw,ahy,bwx->oabiyx", values, falls_on, falls_on, optimize=True),
         (4 * op.num_output, kernel.shape[1], 3, 3),
     )
-    new.add("PixelShuffle", new.filter("Convolution", x, merged, bias_of(op).repeat(4), **settings), factor=2)
+    new.add("PixelShuffle", new.filter("Convolution", x, merged, op.bias_or_zeros().repeat(4), **settings), factor=2)
     yield [earlier, *old], new.finished()
 
 
@@ -97,11 +97,13 @@ def by_phases(draft: Draft, layer: Layer) -> Changes:
     new, settings = Replacement(draft, layer), pads | activation_of(op)
     if op.group == 1:
         whole = phases.reshape((op.num_output * stride**2, *phases.shape[2:]))
-        y = new.filter("Convolution", x, whole, bias_of(op).repeat(stride**2), **settings)
+        y = new.filter("Convolution", x, whole, op.bias_or_zeros().repeat(stride**2), **settings)
     else:  # ncnn is quick only with one output for each input channel
         shape = (op.num_output, *phases.shape[2:])
         kernels = (phases.map(partial(np.take, indices=phase, axis=1), shape) for phase in range(stride**2))
-        parts = [new.filter("ConvolutionDepthWise", x, k, bias_of(op), group=op.group, **settings) for k in kernels]
+        parts = [
+            new.filter("ConvolutionDepthWise", x, k, op.bias_or_zeros(), group=op.group, **settings) for k in kernels
+        ]
         y = new.add("Concat", *parts) if stride > 1 else parts[0]
     if stride > 1:
         y = new.add("PixelShuffle", y, factor=stride, mode=int(op.group > 1))

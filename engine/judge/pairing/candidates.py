@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...ir.tensor import Array
-from .frontier import Frontier, norm
+from ...measure.statistics import norm_of
+from .frontier import Frontier
 from .twins import INT8, Twin, squeezed
 
 ALIKE = 0.5
@@ -40,7 +41,7 @@ class Candidates:
 
         Each is taken in the order of axes that fits best. Those whose error must exceed `within` may be left out.
         """
-        ranked, own = [], norm(self.values)
+        ranked, own = [], norm_of(self.values)
         for name in names:
             shape, dtype, theirs = self.frontier.facts(name)
             if math.prod(shape) != self.values.size or not self.comparable(name):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...ir.tensor import Array, Shape
+from ...measure.statistics import norm_of
 from ...model.graph import Layer
 from ...runners.original import Original
 from ...runners.runner import Blobs
@@ -25,6 +26,8 @@ class Facts(NamedTuple):
 
 
 class Frontier:
+    """An original's tensors by name, each computed when it is first asked for. Those that were paired are *passed*."""
+
     def __init__(self, original: Original, feeds: Blobs) -> None:
         self._original, self._graph = original, original.graph
         self._held, self._behind = dict(feeds), set[str]()
@@ -44,7 +47,7 @@ class Frontier:
         if name not in self._facts:
             values = self[name]
             is_numeric = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
-            self._facts[name] = Facts(values.shape, values.dtype, norm(values)) if is_numeric else Facts()
+            self._facts[name] = Facts(values.shape, values.dtype, norm_of(values)) if is_numeric else Facts()
         return self._facts[name]
 
     def within(self, steps: int) -> dict[str, int]:
@@ -107,9 +110,3 @@ class Frontier:
         return bool(readers) and all(
             y in self._behind and (node.type != "Split" or self._is_spent(y)) for node in readers for y in node.outputs
         )
-
-
-def norm(values: Array) -> float:
-    flat = values.ravel()
-    with np.errstate(all="ignore"):
-        return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64)))

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...ir.tensor import Array, Shape
 from ...measure.difference import difference
+from ...measure.statistics import norm_of
 from ...model.evaluate import evaluate
 from ...model.graph import Layer, Model
 from ...ops.base import Role
@@ -22,7 +23,7 @@ from ...runners.runner import Blobs
 from ...support.errors import ModelError
 from ...support.progress import Progress, silent
 from .candidates import ALIKE, Candidates
-from .frontier import NEAR, Frontier, norm
+from .frontier import NEAR, Frontier
 from .twins import INT8, NO_KERNEL, Twin, rounding_of
 
 _REACHES = (NEAR, 16, 64)  # nodes to look ahead, tried in turn: a layer can equal a whole attention block
@@ -79,7 +80,7 @@ def pair(model: Model, original: Original, inputs: Blobs, blobs: Sequence[str], 
 
 
 def _only_moved(values: Array, sources: Sequence[Array]) -> bool:
-    return any(x.size == values.size and math.isclose(norm(x), norm(values)) for x in sources)
+    return any(x.size == values.size and math.isclose(norm_of(x), norm_of(values)) for x in sources)
 
 
 def _error_after_rescaling(values: Array, twin: Array) -> float:
@@ -93,6 +94,8 @@ def _error_after_rescaling(values: Array, twin: Array) -> float:
 
 
 class _Walk:
+    """The state of a pairing. Call `visit` and `keep` for each layer in turn and then `finish`, and read `found`."""
+
     def __init__(self, model: Model, original: Original, inputs: Blobs, layers: Sequence[Layer]) -> None:
         self.found, self.values = Pairing(original), dict[str, Array]()
         self._model, self._original, self._inputs = model, original, inputs
@@ -109,6 +112,7 @@ class _Walk:
         self._failures = 0
 
     def keep(self, blobs: Sequence[str]) -> None:
+        """Frees all values but those of `blobs`, and those with which an open layer or a mover may be run again."""
         needed = {*blobs, *(blob for layer in self._open.values() for blob in (*layer.inputs, *layer.outputs))}
         for index in sorted(self._movers, reverse=True):
             needed.update(self._movers[index].inputs if needed.intersection(self._movers[index].outputs) else ())
@@ -116,6 +120,7 @@ class _Walk:
         self.values = {blob: values for blob, values in self.values.items() if blob in needed}
 
     def visit(self, layer: Layer) -> None:
+        """Computes a layer and pairs its outputs, or else leaves it open. Too many open layers settle the first."""
         self._open.pop(layer.index, None)
         if not (outputs := self._computed([layer], {})):
             return
@@ -175,6 +180,7 @@ class _Walk:
         return self._frontier.within(_REACHES[1 if self._failures >= _MOST_FAILURES else -1])
 
     def _match(self, layer: Layer, chain: Sequence[Layer]) -> bool:
+        """Pairs outputs with equal tensors, and returns whether all have one. `chain` are the open layers before it."""
         found: dict[str, Twin] = {}
         for reach in _REACHES[: 2 if self._failures >= _MOST_FAILURES else None]:
             ahead = self._frontier.within(reach)
@@ -298,6 +304,7 @@ class _Walk:
         return bool(found)
 
     def _settle(self, first: Layer, rest: Sequence[Layer]) -> None:
+        """Closes the open layer `first`. If a twin can be guessed for it, the `rest` are tried again on that."""
         self._open.pop(first.index, None)
         if self._guess(first):
             for again in rest:
