@@ -33,7 +33,7 @@ SETTLING_MS = 25
 
 def untraced(transport: Transport) -> link.Link:
     agent = link.Link(transport)
-    agent.known[Code.TRACER] = "it was left out"
+    agent.once(Code.TRACER, lambda: "it was left out")
     return agent
 
 

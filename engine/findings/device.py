@@ -25,6 +25,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             "These times are those of a process started from a shell. An app can be slower: the system may give it "
             "other cores and clocks, and it shares them with the camera and the screen."
         )
+        if run.throttled is None:
+            text += " The device does not show the limit on its cores' frequency, so it may have been throttled."
         yield Finding("shell", Importance.ORDINARY, text)
     if run.unclocked:
         text = f"Only the whole run is timed: {run.unclocked}."

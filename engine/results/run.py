@@ -290,19 +290,23 @@ class Conditions:
     """A device's state, before loading and after timing. What it does not tell is None."""
 
     ncnn: str  # the version
-    cores: str
+    cores: str  # those that ncnn was bound to before it chose its kernels; "auto" if to none
     threads: int
     mhz_before: float | None = None  # of the fastest of those cores
     mhz_after: float | None = None
     celsius_before: float | None = None  # of the processor's hottest sensor
     celsius_after: float | None = None
-    throttled: bool = False  # the system held the cores below their highest frequency
+    throttled: bool | None = None  # the system held the cores below their highest frequency
 
     def __str__(self) -> str:
         pairs = ("MHz", self.mhz_before, self.mhz_after), ("°C", self.celsius_before, self.celsius_after)
         parts = [counted(self.threads, "thread") + ("" if self.cores == "auto" else f" on {self.cores} cores")]
         parts += [f"{before:.0f} → {after:.0f} {unit}" for unit, before, after in pairs if before and after]
-        return ", ".join([*parts, "throttled"] if self.throttled else parts)
+        if self.throttled is None:
+            parts.append("throttling unknown")
+        elif self.throttled:
+            parts.append("throttled")
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
@@ -435,8 +439,9 @@ class Run:
         return "made up" if self.made_up else self.shown_input or " + ".join(files)
 
     @property
-    def throttled(self) -> bool:
-        return bool(self.conditions and self.conditions.throttled)
+    def throttled(self) -> bool | None:
+        """None unless it ran on a device that shows the limit on its cores' frequency."""
+        return self.conditions.throttled if self.conditions else None
 
     @property
     def imported(self) -> bool:

@@ -48,7 +48,8 @@ def test_the_copied_file_compiles_checks_its_calls_and_dumps_the_runs_values(tmp
     if not (library := os.environ.get("LAYERSCOPE_HOST_NCNN")):
         pytest.skip("`make test-devices` builds a libncnn.so")
     spec, built = spec_in(tmp_path, **given), Path(library).resolve().parent
-    (tmp_path / "app.cpp").write_text(ncnn_program(asking.profile(spec, "cpu", runs=1), spec) + MAIN)
+    on_a_phone = replace(asking.profile(spec, "cpu", runs=1), config="ncnn,threads=2,on=adb")  # which binds cores
+    (tmp_path / "app.cpp").write_text(ncnn_program(on_a_phone, spec) + MAIN)
     flags = "-std=c++11", "-Wall", "-Werror", '-DDUMP_FILE="app.raw"', f"-Wl,-rpath,{built}/build/src"
     headers = f"-isystem{built}/source/src", f"-isystem{built}/build/src"
     subprocess.run(["c++", "app.cpp", built / "libncnn.so", *flags, *headers], cwd=tmp_path, check=True)

@@ -20,7 +20,7 @@ import layerscope
 from layerscope.app.cli.main import main
 from layerscope.app.session import tasks
 from layerscope.engine.config import Config
-from layerscope.engine.runners.ncnn import channel, link, places, protocol, runner, transport
+from layerscope.engine.runners.ncnn import channel, link, places, protocol, transport
 from layerscope.engine.runners.ncnn.link import Crash
 from layerscope.engine.runners.ncnn.linux import Command
 from layerscope.engine.support.errors import EngineError, InputError
@@ -196,7 +196,7 @@ def test_a_command_that_waits_is_given_up(named, branching, tmp_path, monkeypatc
 
 
 def test_a_library_without_a_layer_type_is_refused_by_name(named, branching, monkeypatch):
-    monkeypatch.setattr(runner, "has_layer", lambda _, type: type != "Pooling")
+    monkeypatch.setattr(link.Link, "has_layer", lambda _, type: type != "Pooling")
     with pytest.raises(InputError, match=r"built without .?Pooling"):
         asking.infer(branching, "ncnn,on=box")
     assert asking.infer(replace(branching, blobs=("add",)), "ncnn,on=box")

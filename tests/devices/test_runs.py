@@ -13,8 +13,7 @@ from troubled import FP32_TAG, big_sum, quantized, saved_model
 import layerscope
 from layerscope.app.cli.main import main
 from layerscope.engine.config import Config
-from layerscope.engine.runners.ncnn import link, net, sensors, transport
-from layerscope.engine.runners.ncnn.settings import ncnn_settings
+from layerscope.engine.runners.ncnn import link, net, transport
 from layerscope.engine.runners.registry import engine
 from layerscope.engine.study.alternatives import configs_to_try
 
@@ -123,41 +122,6 @@ def test_weights_are_sent_once_and_the_least_recently_used_give_way(named, tmp_p
     assert len(list(named.iterdir())) == 2
 
 
-@pytest.fixture
-def set_sensors(named, tmp_path, monkeypatch):
-    """Writes the sensors of the device `box`."""
-    monkeypatch.setattr(sensors, "SYS", str(tmp_path / "sys"))
-
-    def write(celsius=40, limit=2000):
-        cpu, zone = "devices/system/cpu/cpu0/cpufreq/", "class/thermal/thermal_zone"
-        files = {cpu + "cpuinfo_max_freq": 2000_000, cpu + "scaling_max_freq": 1000 * limit}
-        files |= {cpu + "scaling_cur_freq": 1000 * limit, zone + "0/type": "battery", zone + "0/temp": 99_000}
-        for name, text in (files | {zone + "7/type": "cpu-1-0-usr", zone + "7/temp": 1000 * celsius}).items():
-            (tmp_path / "sys" / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / "sys" / name).write_text(f"{text}\n")
-
-    write()
-    return write
-
-
-def test_heat_is_recorded_and_a_throttled_run_is_marked(set_sensors, branching):
-    assert "throttled" not in topics(asking.profile(branching, "ncnn,on=box", "none", runs=1))
-    heat = lambda activity, _: activity == "Timing" and set_sensors(celsius=80, limit=1200)  # noqa: E731
-    run = asking.profile(branching, "ncnn,threads=1,on=box", "none", runs=1, progress=heat)
-    assert str(run.conditions) == "1 thread, 2000 → 1200 MHz, 40 → 80 °C, throttled"
-    assert "throttled" in topics(run)
-
-
-def test_a_sweep_lets_a_warm_device_cool(set_sensors, branching, monkeypatch):
-    asking.profile(branching, "ncnn,on=box", "none", runs=1)
-    set_sensors(celsius=60, limit=1000)
-    rests = []
-    monkeypatch.setattr(sensors, "sleep", lambda seconds: rests.append(seconds) or set_sensors(celsius=42, limit=1000))
-    result = asking.sweep(branching, ["ncnn,threads=1,on=box", "ncnn,pack=1,on=box"], budget_s=600)
-    assert len(rests) == 1
-    assert [point.throttled for point in result.points] == [True, True]
-
-
 def test_a_sweep_tries_the_devices_own_options(named, branching, monkeypatch):
     model = asking.opened(branching).model
     (cpu,) = engine("ncnn").devices_on("box")
@@ -170,17 +134,6 @@ def test_a_sweep_tries_the_devices_own_options(named, branching, monkeypatch):
     assert {"threads=1", "threads=4", "cores=little", "cores=all", "precision=fp16a", "conv=winograd43"} <= tried
     assert Config("ncnn-vulkan", "fp16s", on="box") in configs
     assert "precision=bf16" not in tried
-
-
-def test_cores_choose_the_threads_and_are_exported(on, branching):
-    (device,) = engine("ncnn").devices_on(on)
-    assert asking.profile(branching, f"ncnn,on={on},cores=all", "none", runs=1).conditions.threads == device.cores
-    assert asking.profile(branching, f"ncnn,on={on},cores=big", "none", runs=1).conditions.cores == "big"
-    little = ncnn_settings("ncnn,on=adb,cores=little", "c++")
-    assert "ncnn::set_cpu_powersave(1);" in little
-    assert "net.opt.num_threads = ncnn::get_little_cpu_count();" in little
-    exec("import ncnn\n" + ncnn_settings("ncnn,cores=all", "python"), scope := {})
-    assert scope["net"].opt.num_threads == device.cores
 
 
 def test_fix_searches_and_verifies_through_sshd(board, tmp_path):

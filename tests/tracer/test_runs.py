@@ -82,7 +82,7 @@ def test_every_dispatch_is_placed_and_the_rows_add_up(agent, crossing):
 
 def test_the_tracer_changes_no_bit_and_breaks_no_rule_of_vulkan(agent, crossing):
     model, config, inputs = open_model(crossing), Config.parse(agent.config), {"x": noise((8, 12, 12))}
-    link.connect(config).known[Code.TRACER] = "it is left out"
+    link.connect(config).once(Code.TRACER, lambda: "it is left out")
     with prepare(model, config, {"x": (8, 12, 12)}) as plain:
         expected = plain.run(inputs)["relu"].tobytes()
     of_ncnn = agent.complaints()

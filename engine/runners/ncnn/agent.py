@@ -66,7 +66,7 @@ class Agent:
 
     def cores(self, data: bytes, mode: int) -> tuple[Any, ...]:
         ncnn = self.ncnn
-        status = ncnn.set_cpu_powersave(mode) if mode else 0  # 0 would lift the limits that the user has set
+        status = ncnn.set_cpu_powersave(mode) if mode >= 0 else 0
         return ([status, ncnn.get_cpu_count(), ncnn.get_little_cpu_count(), ncnn.get_big_cpu_count()],)
 
     def read(self, data: bytes) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""What an agent's ncnn can do: its devices, their options, and its layer types."""
+"""What an agent's ncnn can do: its devices, and their options."""
 
 from contextlib import closing
 
@@ -53,22 +53,15 @@ def device_for(link: Link, config: Config) -> Device:
     return device
 
 
-def has_layer(link: Link, type: str) -> bool:
-    if (Code.HAS, type) not in link.known:
-        link.known[Code.HAS, type] = link.ask(Code.HAS, (), type.encode(errors="replace")).first(1) == (1,)
-    return bool(link.known[Code.HAS, type])
-
-
 def _devices(link: Link, on_gpu: bool) -> list[Device]:
-    if on_gpu not in link.known:
-        link.known[on_gpu] = _gpus(link) if on_gpu else [_cpu(link)]
-    if not link.known[on_gpu]:
+    found = link.once((Device, on_gpu), lambda: _gpus(link) if on_gpu else [_cpu(link)])
+    if not found:
         whose = f"ncnn on {link.transport.label}" if link.remote else f"ncnn {link.version}"
         raise Unavailable(
             f"{whose} finds no Vulkan device. It needs a build with Vulkan, and the GPU's Vulkan driver or a software "
             "one such as Mesa's lavapipe."
         )
-    return list(link.known[on_gpu])
+    return list(found)
 
 
 def _device(link: Link, engine: str, index: int, name: str, lacks: dict[str, str], software: bool = False) -> Device:

@@ -21,10 +21,7 @@ _CHAIN = f"7767517\n{_LAYERS + 1} {_LAYERS + 1}\nInput b0 0 1 b0\n" + "".join(
 
 def dispatch_ms(link: Link, gpu: int) -> float | None:
     """Returns that time for a GPU of a traced agent, which is asked only once. None if it gives no times."""
-    if (dispatch_ms, gpu) not in link.known:
-        link.known[dispatch_ms, gpu] = _measure(link, gpu)
-    found: float | None = link.known[dispatch_ms, gpu]
-    return found
+    return link.once((dispatch_ms, gpu), lambda: _measure(link, gpu))
 
 
 def _measure(link: Link, gpu: int) -> float | None:

@@ -60,10 +60,7 @@ class Kept:
 
 
 def kept_by(link: Link) -> Kept:
-    if Kept not in link.known:
-        link.known[Kept] = Kept(link)
-    found: Kept = link.known[Kept]
-    return found
+    return link.once(Kept, lambda: Kept(link))
 
 
 def _key_of(value: Array) -> int:

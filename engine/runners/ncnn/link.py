@@ -5,9 +5,9 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ...config import LOCAL, Config
 from ...ir.backend import Unavailable
@@ -19,10 +19,13 @@ from .places import transport_for
 from .protocol import MARK, NETS, VERSION, Code, Ended, Reply, Status, header, read_reply, read_until
 from .transport import Transport
 
+T = TypeVar("T")
+
 PATIENCE_SECONDS = 60
 """Of silence, before ncnn counts as hung. Requests that do much work add to it."""
 
 _EMULATED_SLOWER = 10
+_ONLY_COUNT = -1  # the cores
 _CRASHES = {4: "illegal instruction", 6: "abort", 7: "bus error", 8: "arithmetic fault", 11: "segmentation fault"}
 _INNER_TYPES = "Cast Clip Crop Flatten Gemm HardSwish Mish Packing Padding ReLU Sigmoid Softmax"
 """Other layers create these, and ncnn crashes if a trimmed build lacks one."""
@@ -44,20 +47,20 @@ class Link:
     def __init__(self, transport: Transport, cores: str = "auto") -> None:
         self.transport, self.remote, self.emulated = transport, transport.on != LOCAL, False
         self.free_nets = list(range(NETS))
-        self.known: dict[Hashable, Any] = {}  # what has been learnt of this ncnn
+        self._known: dict[Hashable, Any] = {}
         self._lock, self._deferred = threading.Lock(), deque[tuple[Code, Sequence[int]]]()
         self._channel, self._trimmed = transport.start(), list[str]()
         try:
             self.version, self.machine = self._greeting()
             self.emulated = self.remote and self._is_emulated()
-            status, every, little, big = self.ask(Code.CORES, [POWERSAVE.get(cores, 0)]).first(4)
-            if status:
-                raise Unavailable(f"cores={cores} is not available: ncnn cannot choose cores on {transport.label}.")
-            self._trimmed = [x for x in _INNER_TYPES.split() if self.ask(Code.HAS, (), x.encode()).numbers == (0,)]
+            counts = zip(("all", "little", "big"), self.ask(Code.CORES, [_ONLY_COUNT]).first(4)[1:], strict=True)
+            self.cores = {kind: min(max(count, 0), 1024) for kind, count in counts}
+            self._has_mixed_cores = self.remote and self.cores["little"] > 0
+            self.bound_to = self._bind(cores)
+            self._trimmed = [x for x in _INNER_TYPES.split() if not self.has_layer(x)]
         except BaseException:
             self.close()
             raise
-        self.cores = {kind: min(max(n, 0), 1024) for kind, n in (("all", every), ("little", little), ("big", big))}
 
     @property
     def alive(self) -> bool:
@@ -72,6 +75,13 @@ class Link:
     def worked_s(self) -> dict[int, float]:
         """The processor time of a local agent, by process."""
         return self._channel.worked_s
+
+    def once(self, key: Hashable, learn: Callable[[], T]) -> T:
+        """Returns what `learn` gave when this agent was first asked for `key`."""
+        if key not in self._known:
+            self._known[key] = learn()
+        found: T = self._known[key]
+        return found
 
     def ask(self, code: Code, numbers: Sequence[int] = (), *parts: bytes | memoryview, work_s: float = 0) -> Reply:
         """`work_s` is how long the request may take on the slowest of devices."""
@@ -88,6 +98,21 @@ class Link:
                     self._catch_up()
             finally:
                 self._lock.release()
+
+    def make_net(self, slot: int, gpu: int) -> None:
+        """Makes a net, which then chooses between the kernels for Cortex-A53 and A55 and the others.
+
+        It goes by the cores that ncnn is bound to, or else by the one that it happens to be on. So a net for all
+        cores is made on the big ones.
+        """
+        moves = self.bound_to == "all" and self._has_mixed_cores and self._move_to("big")
+        self.ask(Code.NET, [slot, gpu])
+        if moves:
+            self._move_to("all")
+
+    def has_layer(self, type: str) -> bool:
+        name = type.encode(errors="replace")
+        return self.once((Code.HAS, type), lambda: self.ask(Code.HAS, (), name).first(1) == (1,))
 
     def read(self, paths: Sequence[str]) -> list[str]:
         """The start of each of the device's files; nothing for one that cannot be read."""
@@ -141,6 +166,17 @@ class Link:
             raise Unavailable(f"{label} cannot load ncnn ({said}). {self.transport.advice(said)}")
         return said, reply.lines[-1]
 
+    def _bind(self, cores: str) -> str:
+        """Binds ncnn to the cores, and returns which: "auto" if it stays unbound."""
+        if cores == "auto":  # ncnn counts its threads for the big cores
+            return "big" if self._has_mixed_cores and self._move_to("big") else cores
+        if cores != "all" and not self._move_to(cores):  # a move to all would lift the limits that the user has set
+            raise Unavailable(f"cores={cores} is not available: ncnn cannot choose cores on {self.transport.label}.")
+        return cores
+
+    def _move_to(self, cores: str) -> bool:
+        return self.ask(Code.CORES, [POWERSAVE[cores]]).first(1) == (0,)
+
     def _is_emulated(self) -> bool:
         status, kernel = self.read(["/proc/self/status", "/proc/sys/kernel/arch"])
         return "qemu" in status.partition("\n")[0] or (kernel == "x86_64" and self.machine.startswith(("aarch", "arm")))
@@ -170,11 +206,18 @@ def connect(config: Config, progress: Progress = silent) -> Link:
     if config.version and config.on != LOCAL:
         raise InputError(f"version chooses an ncnn on this machine, but {config.on} runs its own. Leave version out.")
     transport = Local(config.version) if config.version else transport_for(config.on)
-    key = os.getpid(), transport.identity, config.cores
+    link = _link_to(transport, config.cores, progress)
+    if config.cores == "auto" and link.bound_to == "big" and (config.threads or 0) > link.cores["big"]:
+        return _link_to(transport, "all", progress)
+    return link
+
+
+def _link_to(transport: Transport, cores: str, progress: Progress) -> Link:
+    key = os.getpid(), transport.identity, cores
     if not ((link := _links.get(key)) and link.alive and link.free_nets):
-        if config.on != LOCAL:
+        if transport.on != LOCAL:
             progress(f"Connecting to {transport.label}", 0)
-        link = _links[key] = Link(transport, config.cores)
+        link = _links[key] = Link(transport, cores)
     return link
 
 

@@ -15,7 +15,6 @@ from ...model.graph import Model
 from ...support.errors import EngineError
 from ...support.process import Worker
 from ...support.progress import Progress, silent
-from .devices import has_layer
 from .link import connect
 
 _MOST_TYPES = 10  # that one process can register through the `ncnn` package
@@ -30,7 +29,7 @@ def check_loads(model: Model, config: Config) -> str:
         return "the model has no files yet"
     link, custom = connect(config), dict[str, list[_Blocks]]()
     for layer in model.layers:
-        if not has_layer(link, layer.type):
+        if not link.has_layer(layer.type):
             blocks = layer.op.blocks() if layer.op else []
             custom.setdefault(layer.type, []).append([(prod(block.shape), block.tagged) for block in blocks])
     if not custom and not model.errors:

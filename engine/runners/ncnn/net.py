@@ -30,7 +30,7 @@ class Net:
         self._user = 0  # its number for `Kept`
         self.is_traced = config.on_gpu and not why_untraced(link)
         self.loading: list[Event] = []  # what the tracer saw while the weights were loaded
-        link.ask(Code.NET, [self._slot, gpu if config.on_gpu else -1])
+        link.make_net(self._slot, gpu if config.on_gpu else -1)
         threads = link.cores.get(config.cores) or self.option("num_threads") or 1
         if not link.remote:
             threads = min(threads, default_threads())  # ncnn does not see a container's quota

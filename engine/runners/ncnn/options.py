@@ -4,7 +4,7 @@ from ...config import NCNN, NCNN_VULKAN, Config
 
 DELETED_BY_TOOLS = "ncnnoptimize and ncnn2int8 delete masks, so run them first and mask last."
 
-POWERSAVE = {"little": 1, "big": 2}
+POWERSAVE = {"all": 0, "little": 1, "big": 2}
 """For `set_cpu_powersave`, by the key `cores`."""
 
 DROPPED = {"storage=image": "use_image_storage", "pack=8": "use_shader_pack8"}

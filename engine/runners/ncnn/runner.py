@@ -28,13 +28,13 @@ from ...support.progress import Progress, silent
 from ...support.usage import Usage, has_fine_thread_clock
 from ..runner import Blobs, Request, Runner
 from .caches import Primers, hides_caches, plain_caches
-from .devices import device_for, has_layer
+from .devices import device_for
 from .dispatch import dispatch_ms
 from .files import files_of
 from .link import Crash, connect
 from .net import ON_VULKAN, TAKES_IMAGES, Net
 from .protocol import EXTRACTORS, Act, Action, Garbled, Result
-from .sensors import Reading, memory, sensors, usage
+from .sensors import Reading, any_of, memory, sensors, usage
 from .tracer.clocks import GpuClocks, Traced, why_not_credible
 from .tracer.events import Detail, Event, activities, held_bytes, pipelines_of, shaders_ms
 from .tracer.installing import why_untraced
@@ -96,7 +96,7 @@ class NcnnRunner(Runner):
         link = connect(config, progress)
         self.device = device_for(link, config)
         progress("Loading in ncnn", 0)
-        self._foreign = {layer.index for layer in model.layers if not has_layer(link, layer.type)}
+        self._foreign = {layer.index for layer in model.layers if not link.has_layer(layer.type)}
         cut = {layer.type for layer in self.layers if layer.index in self._foreign} & set(TYPES.values())
         if cut and config.version:
             raise Unavailable(
@@ -107,7 +107,7 @@ class NcnnRunner(Runner):
                 f"{model.path}: {self.device.name} was built without {listed(sorted(cut))}. "
                 "Use a full build of ncnn, or one with those layer types."
             )
-        self._before = sensors(link, config.cores).read() if link.remote else None
+        self._before = sensors(link).read() if link.remote else Reading()
         self._held: dict[str, Array] = {}
         empty = memory(link) if self._weighs and not config.on_gpu else None
         self._net = net = Net(link, config, self.device.index)
@@ -439,10 +439,10 @@ class NcnnRunner(Runner):
         if not self.remote:
             return None
         self._revive()
-        link, cores = self._net.link, self._config.cores
-        before, after = self._before or Reading(None, None, False), sensors(link, cores).read()
-        readings = before.mhz, after.mhz, before.celsius, after.celsius, before.throttled or after.throttled
-        return Conditions(link.version, cores, self._net.threads, *readings)
+        link = self._net.link
+        before, after = self._before, sensors(link).read()
+        readings = before.mhz, after.mhz, before.celsius, after.celsius, any_of([before.throttled, after.throttled])
+        return Conditions(link.version, link.bound_to, self._net.threads, *readings)
 
     def usage(self) -> Usage | None:
         self._revive()
@@ -450,7 +450,7 @@ class NcnnRunner(Runner):
 
     def cool_down(self, seconds: float) -> float:
         self._revive()
-        return sensors(self._net.link, self._config.cores).cool_down(seconds) if self.remote else 0
+        return sensors(self._net.link).cool_down(seconds) if self.remote else 0
 
     def close(self) -> None:
         self._prefetcher.shutdown()  # or its last request might reach the next net in this slot

@@ -3,7 +3,7 @@
 import json
 from typing import Literal
 
-from ...config import Config
+from ...config import LOCAL, Config
 from ...model.spec import Spec
 from ...results.exports.calls import ncnn_source
 from ...results.run import Run
@@ -12,6 +12,7 @@ from .options import DELETED_BY_TOOLS, POWERSAVE, ncnn_options
 _OURS_ONLY = ("weights", "isa")
 _LAYOUTS = {"storage": ("use_image_storage",), "pack": ("use_packing_layout", "use_shader_pack8")}
 _CPP_ONLY = {"coopmat": "use_cooperative_matrix", "shared": "use_shader_local_memory"}  # the Python package lacks them
+_SYNTAX = {"c++": ("//", "ncnn::", ";"), "python": ("#", "ncnn.", "")}  # a comment, ncnn's scope, a statement's end
 _GPU_BY_NAME = {
     "c++": "for (int i = 0; i < ncnn::get_gpu_count(); i++)\n"
     "    if (strcmp(ncnn::get_gpu_info(i).device_name(), {}) == 0) net.set_vulkan_device(i);",
@@ -31,7 +32,7 @@ def ncnn_program(run: Run, spec: Spec) -> str:
 def ncnn_settings(config: str, language: Literal["c++", "python"], device: str = "", declares: bool = True) -> str:
     """Returns source code that sets up an `ncnn::Net` as near to `config` as ncnn allows. `device` is the run's."""
     parsed, python = Config.parse(config), language == "python"
-    comment, scope, end = ("#", "ncnn.", "") if python else ("//", "ncnn::", ";")
+    comment, scope, end = _SYNTAX[language]
     settings = parsed.settings()
     options: dict[str, object] = dict(ncnn_options(parsed))
     if not python:
@@ -41,11 +42,8 @@ def ncnn_settings(config: str, language: Literal["c++", "python"], device: str =
     if parsed.cores != "auto" and not parsed.threads:
         options["num_threads"] = f"{scope}get_{f'{parsed.cores}_'.removeprefix('all_')}cpu_count()"
     lines = [f"{comment} {parsed}. Set these before load_param."]
-    if declares:
-        lines.append("net = ncnn.Net()" if python else "ncnn::Net net;")
+    lines += _making(parsed, language, declares)
     lines += [f"net.opt.{name} = {value if python else str(value).lower()}{end}" for name, value in options.items()]
-    if parsed.cores in POWERSAVE:
-        lines.append(f"{scope}set_cpu_powersave({POWERSAVE[parsed.cores]}){end}  {comment} on the thread that extracts")
     lacking = [*_OURS_ONLY, *(_CPP_ONLY if python else ())]
     lacking += [key for key, names in _LAYOUTS.items() if not any(name in options for name in names)]
     if parsed.device is not None and parsed.traits.is_ncnn:
@@ -59,6 +57,29 @@ def ncnn_settings(config: str, language: Literal["c++", "python"], device: str =
     if lacking := [f"{key}={settings[key]}" for key in lacking if key in settings]:
         lines.append(f"{comment} Not carried over, since ncnn chooses for itself: {', '.join(lacking)}.")
     return "\n".join(lines) + "\n"
+
+
+def _making(config: Config, language: str, declares: bool) -> list[str]:
+    """Returns the statements that make the net, with the cores bound around that as `Link` binds them."""
+    comment, scope, end = _SYNTAX[language]
+    python = language == "python"
+    made = ["net = ncnn.Net()" if python else "ncnn::Net net;"]
+    if config.on == LOCAL and config.cores in ("auto", "all"):
+        return made if declares else []
+    if not declares:
+        made = ["net.opt = ncnn::Option();  // chooses them again, since the net was made earlier"]
+    bind = scope + "set_cpu_powersave({})" + end
+    first, widen = (
+        bind.format(POWERSAVE["little" if config.cores == "little" else "big"]),
+        bind.format(POWERSAVE["all"]),
+    )
+    lines = [f"{first}  {comment} on the thread that extracts, before a new Net chooses its kernels", *made]
+    if config.cores == "all":
+        lines.append(widen)
+    elif config.cores == "auto" and (config.threads or 0) > 1:
+        too_few = f"{scope}get_big_cpu_count() < {config.threads}"
+        lines.append(f"if {too_few}: {widen}" if python else f"if ({too_few}) {widen}")
+    return lines
 
 
 def changed_settings(old: Config, new: Config) -> list[str]:

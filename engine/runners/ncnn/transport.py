@@ -64,6 +64,10 @@ class Transport(ABC):
         """Returns the tracer's library for an agent that runs on `machine`."""
         return linux_tracer(machine)
 
+    def thermal_report(self) -> str:
+        """What Android's thermal service reports; nothing on another system."""
+        return ""
+
     def advice(self, said: str) -> str:
         """What to do about a command that failed, and `said` this on standard error."""
         if re.search("No space left|quota exceeded|Read-only file system", said):

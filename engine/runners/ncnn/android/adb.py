@@ -80,6 +80,9 @@ class Adb(Transport):
     def tracer(self, machine: str) -> Path:
         return tracer_for(self._abi.target)
 
+    def thermal_report(self) -> str:
+        return self.shell("dumpsys thermalservice || :")  # it came with Android 10
+
     def advice(self, said: str) -> str:
         known = (advice for words, advice in _ADVICE.items() if re.search(words, said))
         return next(known, "Check its cable, see that `adb devices` lists it, and try again.")

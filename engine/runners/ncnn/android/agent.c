@@ -389,7 +389,7 @@ static int serve(int64_t code, const int64_t* integers, size_t count, const char
     case GPUS:
       return list_gpus();
     case CORES:
-      put_integer(integers[0] ? ncnn.set_cpu_powersave(integers[0]) : 0);
+      put_integer(integers[0] >= 0 ? ncnn.set_cpu_powersave(integers[0]) : 0);
       put_integer(ncnn.cpu_count()), put_integer(ncnn.little_cpu_count()), put_integer(ncnn.big_cpu_count());
       return DONE;
     case READ:

@@ -1,14 +1,8 @@
-# CMake will not mix clang-cl with the MSVC that it would choose for C.
-if(MSVC AND NOT CMAKE_C_COMPILER)
-  set(CMAKE_C_COMPILER ${CMAKE_CXX_COMPILER})
-endif()
 enable_language(C)
 
 add_library(tracer SHARED tracer.c)
 set_target_properties(tracer PROPERTIES PREFIX "" OUTPUT_NAME ncnn-tracer C_STANDARD 11 C_VISIBILITY_PRESET hidden)
-if(NOT MSVC)
-  target_compile_options(tracer PRIVATE -Wall -Wextra)
-endif()
+target_compile_options(tracer PRIVATE -Wall -Wextra)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # It takes the C library of whichever process loads it, so that it also serves a board with an older one.
   target_compile_options(tracer PRIVATE -ffreestanding -fno-stack-protector)

@@ -20,14 +20,16 @@ def why_untraced(link: Link) -> str:
 
     The first call installs it, and must come before ncnn first looks for GPUs.
     """
-    if Code.TRACER not in link.known:
-        try:
-            link.known[Code.TRACER] = _install(link)
-        except Error as error:
-            if not link.alive:
-                raise
-            link.known[Code.TRACER] = str(error).rstrip(".")
-    return str(link.known[Code.TRACER])
+    return link.once(Code.TRACER, lambda: _try_to_install(link))
+
+
+def _try_to_install(link: Link) -> str:
+    try:
+        return _install(link)
+    except Error as error:
+        if not link.alive:
+            raise
+        return str(error).rstrip(".")
 
 
 def _install(link: Link) -> str:
