@@ -75,6 +75,7 @@ def belongings(tmp_path):
     (tmp_path / "photos").mkdir()
     for number, name in enumerate(["photo.jpg", *(f"photos/{letter}.jpg" for letter in "abcd")]):
         Image.fromarray(np.random.default_rng(number).integers(0, 256, (8, 8, 3), np.uint8)).save(tmp_path / name)
+    layerscope.read_image(tmp_path / "photo.jpg", (3, 8, 8), norm=[1 / 255], bgr=True).tofile(tmp_path / "app.raw")
     (tmp_path / "phone.txt").write_text("Convolution   conv7   0.42ms   |  [ 8, 8, 3 *1] -> [ 8, 8, 1 *4]\n")
     archive(tmp_path / "app.apk", {"lib/arm64-v8a/libncnn.so": elf(ARM64)})
     with chdir(tmp_path):
