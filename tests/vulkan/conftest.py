@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from systems import WINDOWS
 
 from layerscope.engine import vulkan
 from layerscope.engine.config import Config
@@ -23,7 +24,7 @@ if not subprocess.run([sys.executable, "-c", _FIND_LAYER], capture_output=True).
 
 @pytest.fixture(scope="session", autouse=True)
 def adapter():
-    if not (vulkan.devices() and os.environ.get(VALIDATION)):
+    if not (vulkan.devices() and (os.environ.get(VALIDATION) or WINDOWS)):  # Wine loads no layers
         excuse = pytest.fail if os.environ.get("CI") else pytest.skip
         excuse("these tests need a Vulkan driver and the validation layer")
     from layerscope.engine.vulkan.instance import adapters
