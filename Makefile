@@ -5,7 +5,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes
 
 TRACER := engine/runners/ncnn/tracer
-NATIVE := CMakeLists.txt $(shell find engine/simd engine/shaders -type f) $(wildcard $(TRACER)/*.[ch] $(TRACER)/*.txt)
+NATIVE := CMakeLists.txt $(shell find cmake engine/simd engine/shaders -type f) $(wildcard $(TRACER)/*.[ch] $(TRACER)/*.txt)
 # A test that hangs fails with every thread's stack. Unlike a timer in Python, this needs no interpreter lock.
 WATCHDOG := -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 REQUIRES := import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
@@ -16,7 +16,8 @@ WITH_ARM := LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root || :)
 # The tests that call `fix`. tests/replay.py runs what they write in ncnn on Arm.
 CURING = $(shell grep -rliw fix tests --include 'test_*.py')
 
-.PHONY: run kernels arm-device test lint test-coopmat test-wheel test-arm test-exhaustive test-cross test-devices test-sanitizers clean
+.PHONY: run kernels arm-device wheels test lint test-coopmat test-wheel test-arm test-arm-wheel test-exhaustive test-cross \
+	test-devices test-sanitizers test-windows clean
 .NOTPARALLEL:
 
 run: system-run .venv/built
@@ -31,6 +32,10 @@ kernels: system-run .venv/created
 arm-device: system-run .venv/built
 	root=$$(PYTHON="$(BIN)/python" scripts/arm-root) && \
 		"$(BIN)/layerscope" devices --add arm -- env "PATH=$$root/bin:/usr/bin:/bin" sh -c
+
+# Cross-builds into dist/. `make wheels PLATFORMS="macos-arm64 windows-x86_64"` builds only those.
+wheels: system-run .venv/tools
+	scripts/wheels $(PLATFORMS)
 
 test: lint
 	$(WITH_ARM) "$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet --cov $(WATCHDOG)
@@ -48,15 +53,19 @@ test-coopmat: system-test .venv/tools
 
 # One build folder serves the editable install and the wheel, so each kernel is compiled once.
 test-wheel: system-test .venv/tools
-	rm -rf dist
+	rm -rf build/test-wheel
 	"$(BIN)/pip" wheel --quiet --no-deps --no-build-isolation --config-settings build-dir=build/native \
-		--config-settings cmake.define.LAYERSCOPE_ISAS=all --wheel-dir dist .
-	scripts/check-wheel "$(BIN)/python" dist/*.whl
+		--config-settings cmake.define.LAYERSCOPE_ISAS=all --wheel-dir build/test-wheel .
+	scripts/check-wheel "$(BIN)/python" build/test-wheel/*.whl
 
 test-arm: system-test .venv/tools
 	LAYERSCOPE_ARM_ROOT=$$(PYTHON="$(BIN)/python" scripts/arm-root) && export LAYERSCOPE_ARM_ROOT && \
 		"$(BIN)/pytest" --numprocesses auto --quiet -m "arm" && \
 		LAYERSCOPE_REPLAY=1 "$(BIN)/pytest" --numprocesses auto --quiet $(CURING)
+
+test-arm-wheel: system-run .venv/tools
+	scripts/wheels linux-aarch64
+	scripts/check-arm-wheel "$(BIN)/python" dist/*manylinux*_aarch64.whl
 
 test-exhaustive: system-test .venv/tools
 	"$(BIN)/pytest" --numprocesses auto --quiet -m exhaustive --ignore tests/cpu/test_replay.py
@@ -71,6 +80,9 @@ test-devices: system-test .venv/tools
 
 test-sanitizers: system-test .venv/tools
 	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k sanitized
+
+test-windows: system-test .venv/tools
+	scripts/test-windows
 
 # An sdist cannot hold these links.
 .typing:
