@@ -1,6 +1,7 @@
 import os
 import random
 import re
+import signal
 import struct
 import subprocess
 import sys
@@ -242,6 +243,18 @@ def test_an_unplugged_phone_is_reported_and_serves_again_once_it_is_back(phone, 
             runner.run(inputs)
         phone.attach(PIXEL)
         assert (runner.run(inputs)["b"] == expected).all()
+
+
+def test_an_agent_that_the_phone_kills_lacked_memory_on_any_host(phone, app, monkeypatch):
+    need("ncnn")
+    agent = connect()
+    pythons = [x for x in processes_of(phone) if x.cmdline()[-1].endswith("agent.py") and "-S" not in x.cmdline()]
+    process, write = min(pythons, key=lambda x: len(x.parents())), agent._channel.write
+    with monkeypatch.context() as patch:
+        patch.setattr(agent._channel, "write", lambda *parts: os.kill(process.pid, 9) or write(*parts))
+        patch.delattr(signal, "SIGKILL")  # as on Windows
+        with pytest.raises(Error, match="on Pixel 7 was killed, most likely for lack of memory"):
+            agent.read(["/proc/meminfo"])
 
 
 def test_the_command_remembers_a_release_zip(listed_phone, tmp_path, monkeypatch, capsys):

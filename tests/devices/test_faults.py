@@ -15,6 +15,7 @@ import psutil
 import pytest
 from devices.shims import script
 from graphs import noise
+from troubled import need
 
 import layerscope
 from layerscope.app.cli.main import main
@@ -65,8 +66,11 @@ def befall(monkeypatch, fault):
 
 
 @pytest.fixture(params=["local", "ssh:board"])
-def prepared(request, board, branching):
+def prepared(request, branching):
     """A runner whose agent is the only one, and that agent's processes."""
+    need("ncnn")
+    if request.param != "local":
+        request.getfixturevalue("board")
     link.disconnect()
     earlier = agents(psutil.Process())
     with layerscope.prepare(layerscope.load(branching.path), f"ncnn,on={request.param}") as ready:
@@ -77,8 +81,12 @@ def prepared(request, board, branching):
 def test_a_crash_costs_one_inference(prepared, monkeypatch):
     run, processes = prepared
     expected = run()
-    befall(monkeypatch, lambda: processes[0].send_signal(signal.SIGSEGV))
-    with pytest.raises(Crash, match=r"net\.param: ncnn crashed.*segmentation fault"):
+    # On Windows, this ends the process with that status.
+    fault, words = (
+        (0xC0000005 - 2**32, "Access violation") if os.name == "nt" else (signal.SIGSEGV, "segmentation fault")
+    )
+    befall(monkeypatch, lambda: os.kill(processes[0].pid, fault))
+    with pytest.raises(Crash, match=rf"net\.param: ncnn crashed.*{words}"):
         run()
     assert all_end(processes)
     assert run() == expected
@@ -87,7 +95,7 @@ def test_a_crash_costs_one_inference(prepared, monkeypatch):
 def test_a_hang_is_ended_on_both_sides(prepared, monkeypatch):
     run, processes = prepared
     monkeypatch.setattr(link, "PATIENCE_SECONDS", 0.3)
-    processes[0].suspend()
+    processes[-1 if os.name == "nt" else 0].suspend()  # there, an environment's python only starts the real one
     with pytest.raises(Crash, match=r"gave no answer in \d s.*hangs"):
         run()
     assert all_end(processes)

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
@@ -27,16 +28,23 @@ def _enlarge(*pipes: int) -> None:
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
+def _set_apart(may_prompt: bool) -> dict[str, Any]:
+    """Returns the arguments of `Popen` that keep Ctrl+C from a command, since that is ours to handle.
+
+    One that `may_prompt` for a password gets a session of its own, which has no terminal to wait on.
+    """
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True} if may_prompt else {"process_group": 0}
+
+
 class Channel:
     """While `patience` is not None, that many seconds without a byte in either direction end the command."""
 
     def __init__(self, command: list[str], patience: float | None, may_prompt: bool = True) -> None:
-        """A command that `may_prompt` for a password gets a session of its own, which has no terminal to wait on."""
-        pipe, group = subprocess.PIPE, None if may_prompt else 0  # either way, Ctrl+C is ours to handle
+        pipe = subprocess.PIPE
         try:
-            self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=may_prompt, process_group=group
-            )
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, **_set_apart(may_prompt))
         except OSError as error:
             raise Unavailable(f"{command[0]} cannot be started: {error.strerror}. Install it.") from None
         assert self._process.stdin is not None

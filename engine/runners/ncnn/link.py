@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from ...config import LOCAL, Config
 from ...ir.backend import Unavailable
 from ...support.errors import EngineError, Error, InputError
+from ...support.exits import exit_cause
 from ...support.progress import Progress, silent
 from .linux import Local
 from .options import POWERSAVE
@@ -26,6 +26,8 @@ PATIENCE_SECONDS = 60
 
 _EMULATED_SLOWER = 10
 _ONLY_COUNT = -1  # the cores
+# A device's signals, whose numbers the module `signal` may lack here.
+_KILLED = 9
 _CRASHES = {4: "illegal instruction", 6: "abort", 7: "bus error", 8: "arithmetic fault", 11: "segmentation fault"}
 _INNER_TYPES = "Cast Clip Crop Flatten Gemm HardSwish Mish Packing Padding ReLU Sigmoid Softmax"
 """Other layers create these, and ncnn crashes if a trimmed build lacks one."""
@@ -189,11 +191,11 @@ class Link:
             advice = f"It hangs{cable}. To find the layer, run part of the model with --blob."
             return Crash(f"ncnn{where} gave no answer in {channel.patience:.0f} s, and was stopped. {advice}")
         number = (channel.status or 0) - 128 if self.remote else -(channel.status or 0)
-        if number == getattr(signal, "SIGKILL", None):
+        if number == _KILLED:
             return EngineError(f"ncnn{where} was killed, most likely for lack of memory. Use a smaller input.")
         if self.remote and number not in _CRASHES:
             return EngineError(lost)
-        cause = "; ".join(filter(None, [_CRASHES.get(number, f"status {channel.status}"), channel.last_words()]))
+        cause = "; ".join(filter(None, [_CRASHES.get(number) or exit_cause(channel.status), channel.last_words()]))
         advice = "`layerscope info` lists the model's problems. To find the layer, run part of the model with --blob."
         if self._trimmed:
             advice = (

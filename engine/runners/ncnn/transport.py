@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from ...ir.backend import Unavailable
+from ...support.exits import exit_cause
 from ...support.files import stamp
 from .channel import Channel
 from .protocol import CHUNK, Ended, printable, read_until
@@ -85,7 +86,7 @@ class Transport(ABC):
         """Closes a channel whose output has ended, and says why it did and what to do. `printed` is that output."""
         channel.close(grace=2)
         said = channel.last_words() or printable(printed[-400:])
-        ended = f"exit status {channel.status}" if channel.status else "the connection closed"  # adb then gives 0
+        ended = exit_cause(channel.status) if channel.status else "the connection closed"  # adb may then give 0
         cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else ended
         why = "; ".join(filter(None, [cause * (channel.timed_out or not said), said.rstrip(".")]))
         return f"{self.label} {doing} ({why}). {self.advice(said)}"
