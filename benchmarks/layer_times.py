@@ -1,6 +1,6 @@
 """Sets the C agent's layer times beside those that a build with NCNN_BENCHMARK prints, as a Markdown table.
 
-    scripts/host-ncnn build/ncnn
+    scripts/host-ncnn build/ncnn --benchmark
     python benchmarks/layer_times.py build/ncnn MODEL.param:CxHxW...
 
 Both builds have the same kernels, and run on one thread, taking turns. A layer's time is its least in several
