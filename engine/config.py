@@ -153,7 +153,7 @@ class Config:
     on: str = _option("Run on", "Where ncnn runs: here, or on a phone or board.")
     cores: str = _option(
         "Cores",
-        "Which of the device's cores ncnn is bound to, with a thread for each; auto: ncnn's default.",
+        "Which of the device's cores ncnn is bound to, with a thread for each; auto: a device's big ones.",
         "auto big little all",
     )
     mimic: str = _option(

@@ -54,6 +54,8 @@ def _variants(model: Model, device: Device, config: Config, key: str) -> Iterato
     for value in (*_FEWER_VALUES.get(key, OPTIONS[key].values), *more):
         if key == "cores" and "cores=little" in device.lacks:
             continue
+        if (key, value) == ("cores", "big") and device.on != LOCAL:  # which `auto` binds there
+            continue
         if key == "weights" and config.precision != "fp32":
             continue
         if key == "conv" and not any(

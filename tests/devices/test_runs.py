@@ -133,7 +133,7 @@ def test_a_sweep_tries_the_devices_own_options(named, branching, monkeypatch):
     tried = {f"{key}={value}" for config in configs for key, value in config.settings().items()}
     assert {"threads=1", "threads=4", "cores=little", "cores=all", "precision=fp16a", "conv=winograd43"} <= tried
     assert Config("ncnn-vulkan", "fp16s", on="box") in configs
-    assert "precision=bf16" not in tried
+    assert not {"precision=bf16", "cores=big"} & tried
 
 
 def test_fix_searches_and_verifies_through_sshd(board, tmp_path):
