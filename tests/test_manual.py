@@ -138,6 +138,7 @@ def test_the_python_examples_call_every_function_and_get_what_the_page_says(belo
     assert (got.image.dtype, got.image.shape) == (np.float32, (3, 224, 224))
     assert {name: array.dtype for name, array in got.outputs.items()} == {"y": np.float32}
     assert (got.report.reached, [run.config for run in got.report.runs]) == (True, ["cpu", "cpu,precision=fp16s"])
+    assert [step.layer for step in got.layers] == [layer.name for layer in got.model.layers]
     assert "conv7" in [row["layer"] for row in got.rows]
     assert type(got.best) is dict
     assert got.best.keys() - {"time"} == {"memory", "error"}  # a busy machine's times have no winner

@@ -55,7 +55,7 @@ def quantize(request: Quantize, workload: Workload, progress: Progress) -> Outco
     quantizer = Quantizer(repaired.with_model(result.model), kept, rewrites.has_half_weights(workload.model))
     with quantizer.study, study_of_original(workload, repaired, config) as study:
         if calibrates:
-            quantizer.steps.append(f"Calibrated on {counted(len(calibrating), 'input')}; {len(held)} were held back.")
+            quantizer.steps.append(f"Calibrated on {counted(len(calibrating), 'input')}, and held back {len(held)}.")
         if table is None:
             quantizer.calibrate(calibrating, portion(progress, 0, 0.4))
         else:
