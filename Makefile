@@ -75,8 +75,8 @@ test-cross: system-test system-cross .venv/tools
 
 test-devices: system-test .venv/tools
 	scripts/host-ncnn build/ncnn
-	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --quiet $(WATCHDOG) -m exhaustive -k "agent or copied" \
-		tests/runners/test_ncnn.py tests/devices
+	LAYERSCOPE_HOST_NCNN=build/ncnn/libncnn.so "$(BIN)/pytest" --numprocesses auto --maxprocesses 8 --quiet $(WATCHDOG) \
+		-m exhaustive -k "agent or copied" tests/runners/test_ncnn.py tests/devices
 
 test-sanitizers: system-test .venv/tools
 	"$(BIN)/pytest" --quiet -m exhaustive tests/cpu/test_replay.py -k sanitized
