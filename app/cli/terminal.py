@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -51,8 +51,19 @@ class _Console(Console):
             raise InputError(f"The output cannot be written: {error.strerror}.") from None
 
 
+def _is_other_device(stream: TextIO) -> bool:
+    """Windows calls every device a terminal, NUL too. Only a real one has a size."""
+    try:
+        if stream.isatty():
+            os.get_terminal_size(stream.fileno())
+    except OSError:
+        return True
+    return False
+
+
 def console(stderr: bool = False) -> Console:
-    made = _Console(stderr=stderr, highlight=False)
+    is_device = _is_other_device(sys.stderr if stderr else sys.stdout)
+    made = _Console(stderr=stderr, highlight=False, force_terminal=False if is_device else None)
     if not made.is_terminal:
         made.width = 1000  # nothing is cut or wrapped in a pipe
     return made

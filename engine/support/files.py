@@ -38,7 +38,7 @@ def is_stream(path: StrPath) -> bool:
 
 def _descriptor(path: StrPath) -> int | None:
     """The number that a name such as /dev/stdout stands for; or that of our output, if it goes to this file."""
-    if named := _DESCRIPTOR.fullmatch(os.fspath(path)):
+    if named := _DESCRIPTOR.fullmatch(os.fspath(path).replace(os.sep, "/")):
         return int(named[1]) if named[1] else 1 if named[2] == "out" else 2
     for number in (1, 2):
         with suppress(OSError, ValueError):
