@@ -112,7 +112,7 @@ def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, repla
         elif program != "make":
             assert program == "layerscope"
             printed += output_of(words)
-            if words[0] == "fix" and "on=" not in (flags := arguments.parse(words)).config:
+            if words[0] == "fix" and ",on=" not in (flags := arguments.parse(words)).config:
                 replay(replace(arguments.spec_of(flags), path=flags.out), flags.config, flags.max_error)
     assert [quote for quote in quotes(page) if quote not in " ".join(printed.split())] == []
 
