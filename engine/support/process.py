@@ -192,8 +192,8 @@ class Worker:
             raise
         finally:
             self._idle.set()
-        if kind == "error":
-            raise content
+        if kind == "error":  # a worker that is being killed may still report the loss of its children
+            raise content if self._process is process else Cancelled("Cancelled.")
         result: T = content
         return result
 
