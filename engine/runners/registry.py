@@ -82,7 +82,7 @@ class _Ncnn(Engine):
 
     def devices(self) -> list[Device]:
         try:
-            return ncnn_devices(self.traits.on_gpu)
+            return self.devices_on(LOCAL)
         except Unavailable:
             return []
 

@@ -225,7 +225,10 @@ def test_the_runtimes_that_a_library_needs_are_opened_before_it(phone, tmp_path)
 
 def test_a_full_phone_keeps_no_part_of_a_file(phone, app):
     (phone.folder / "full").touch()
-    with pytest.raises(Error, match=r"storage is full.*/data/local/tmp/layerscope"):
+    with pytest.raises(
+        Error,
+        match=r"\(remote write failed: No space left on device\). Its storage is full.*/data/local/tmp/layerscope",
+    ):
         connect()
     assert phone.files() == set()
 

@@ -60,7 +60,8 @@ def shell(words):
 def push(source, target):
     """As the real one, it keeps the file's time, and prints its errors on standard output."""
     if (FOLDER / "full").exists():
-        write(1, f"adb: error: failed to copy '{source}' to '{target}': remote No space left on device\n".encode())
+        reason = "remote write failed: No space left on device"
+        write(1, f"adb: error: failed to copy '{source}' to '{target}': {reason}\n{source}: 1 file pushed\n".encode())
         return 1
     shutil.copy2(source, on_the_phone(target))
     os.chmod(on_the_phone(target), 0o666)

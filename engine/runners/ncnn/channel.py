@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -49,7 +49,8 @@ class Channel:
             raise Unavailable(f"{command[0]} cannot be started: {error.strerror}. Install it.") from None
         assert self._process.stdin is not None
         assert self._process.stdout is not None
-        self._input, self._output = self._process.stdin, self._process.stdout
+        self._input: IO[bytes] = self._process.stdin
+        self._output: IO[bytes] = self._process.stdout
         _enlarge(self._input.fileno(), self._output.fileno())
         self.patience, self.timed_out = patience, False
         self._silence, self._said = 0.0, b""

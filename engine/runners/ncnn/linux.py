@@ -1,6 +1,5 @@
 """The transports of the Python agent: this machine, ssh, and a command that the user has named."""
 
-import re
 import sys
 from collections.abc import Hashable, Sequence
 from importlib.util import find_spec
@@ -11,7 +10,7 @@ from ...ir.backend import Unavailable
 from . import versions
 from .channel import Channel
 from .tracer.build import shipped_tracer
-from .transport import CONNECT_SECONDS, Launch, Transport
+from .transport import CONNECT_SECONDS, Launch, Transport, advice_for
 
 _AGENT = Path(__file__).with_name("agent.py")
 _INSTALL = "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --user --no-deps ncnn"
@@ -49,8 +48,7 @@ class Command(Transport):
         return Launch(f'python3 -c "import sys; exec(sys.stdin.buffer.read({len(source)}))"', source)
 
     def advice(self, said: str) -> str:
-        found = (text.format(host=self._host) for pattern, text in _ADVICE.items() if re.search(pattern, said))
-        return next(found, super().advice(said))
+        return advice_for(said, _ADVICE).format(host=self._host) or super().advice(said)
 
 
 def ssh(on: str) -> Command:
@@ -67,7 +65,7 @@ class Local(Command):
 
     def __init__(self, version: int | None = None) -> None:
         self._release = versions.folder_of(version) if version else None
-        super().__init__(LOCAL, [sys.executable, "-P", str(_AGENT)])
+        super().__init__(LOCAL, [sys.executable, "-P", str(_AGENT), *([str(self._release)] if self._release else [])])
         self.label, self.version = "ncnn's process", version
         if not self._release and find_spec("ncnn") is None:
             raise Unavailable("The ncnn package is not installed. Add it with: pip install ncnn")
@@ -77,8 +75,7 @@ class Local(Command):
         return self.on, self.version, self._release
 
     def start(self) -> Channel:
-        command = self.command(str(self._release)) if self._release else list(self._words)
-        return Channel(command, CONNECT_SECONDS, may_prompt=False)
+        return Channel(list(self._words), CONNECT_SECONDS, may_prompt=False)
 
     def tracer(self, machine: str) -> Path:
         return shipped_tracer()

@@ -69,10 +69,8 @@ def _making(config: Config, language: str, declares: bool) -> list[str]:
     if not declares:
         made = ["net.opt = ncnn::Option();  // chooses them again, since the net was made earlier"]
     bind = scope + "set_cpu_powersave({})" + end
-    first, widen = (
-        bind.format(POWERSAVE["little" if config.cores == "little" else "big"]),
-        bind.format(POWERSAVE["all"]),
-    )
+    first = bind.format(POWERSAVE["little" if config.cores == "little" else "big"])
+    widen = bind.format(POWERSAVE["all"])
     lines = [f"{first}  {comment} on the thread that extracts, before a new Net chooses its kernels", *made]
     if config.cores == "all":
         lines.append(widen)

@@ -5,7 +5,7 @@ import re
 import secrets
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from ...ir.backend import Unavailable
 from ...support.exits import exit_cause
 from ...support.files import stamp
 from .channel import Channel
-from .protocol import CHUNK, Ended, printable, read_until
+from .protocol import CHUNK, Ended, read_until
 from .tracer.build import linux_tracer
 
 CONNECT_SECONDS = 30
@@ -82,10 +82,13 @@ class Transport(ABC):
         channel.write(launch.preamble)
         return channel
 
-    def failure(self, channel: Channel, doing: str, printed: str = "") -> str:
-        """Closes a channel whose output has ended, and says why it did and what to do. `printed` is that output."""
+    def failure(self, channel: Channel, doing: str, reason: str = "") -> str:
+        """Closes a channel whose output has ended, and says why it did and what to do.
+
+        `reason` serves if the command said nothing on standard error.
+        """
         channel.close(grace=2)
-        said = channel.last_words() or printable(printed[-400:])
+        said = channel.last_words() or reason
         ended = exit_cause(channel.status) if channel.status else "the connection closed"  # adb may then give 0
         cause = f"no answer in {channel.patience:.0f} s" if channel.timed_out else ended
         why = "; ".join(filter(None, [cause * (channel.timed_out or not said), said.rstrip(".")]))
@@ -141,6 +144,11 @@ class Transport(ABC):
         # The login shell may be of any kind. `exit` keeps sh alive, to turn the signal of a crash into a status.
         script = f"umask 077; ulimit -c 0; mkdir -p {self.folder} && cd {self.folder} && {line}; exit $?"
         return self.command(f"sh -c {shlex.quote(script)}")
+
+
+def advice_for(said: str, known: Mapping[str, str]) -> str:
+    """Returns the advice of the first pattern in `known` that is found in what a command `said`, if any."""
+    return next((advice for pattern, advice in known.items() if re.search(pattern, said)), "")
 
 
 def stored_name(file: Path) -> str:

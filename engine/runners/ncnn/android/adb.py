@@ -15,7 +15,7 @@ from ....support.files import stamp
 from ..channel import Channel
 from ..protocol import CHUNK, printable
 from ..tracer.build import tracer_for
-from ..transport import CONNECT_SECONDS, Launch, Place, Transport
+from ..transport import CONNECT_SECONDS, Launch, Place, Transport, advice_for
 from .build import ABIS, agent_for
 from .escaping import EscapedChannel
 from .library import NAME_ONE, RELEASE, Library, read_libraries, remembered
@@ -36,6 +36,7 @@ _STATES = {
     **dict.fromkeys(["bootloader", "recovery", "rescue", "sideload"], "It is not running Android. Restart it."),
 }
 _LISTED = re.compile(rf"(?m)^(\S.*?)[ \t]+({'|'.join(_STATES)})\b(?:.* model:(\S+))?")
+_PUSH_ERROR = re.compile(r"error: (?:failed to copy .*': )?(.*)")
 _ADVICE = {
     "unauthorized|still authorizing": _ALLOW,
     "device offline": _REPLUG,
@@ -84,8 +85,7 @@ class Adb(Transport):
         return self.shell("dumpsys thermalservice || :")  # it came with Android 10
 
     def advice(self, said: str) -> str:
-        known = (advice for words, advice in _ADVICE.items() if re.search(words, said))
-        return next(known, "Check its cable, see that `adb devices` lists it, and try again.")
+        return advice_for(said, _ADVICE) or "Check its cable, see that `adb devices` lists it, and try again."
 
     def _send(self, file: Path, name: str, then: str) -> None:
         """Uses `adb push`, which is binary on every host."""
@@ -95,7 +95,8 @@ class Adb(Transport):
             printed = channel.read(CHUNK).decode(errors="replace")
             channel.close(grace=CONNECT_SECONDS)
             if channel.status != 0:
-                raise Unavailable(self.failure(channel, "did not take a file", printed))
+                why = _PUSH_ERROR.search(printed)
+                raise Unavailable(self.failure(channel, "did not take a file", printable(why[1]) if why else ""))
         self.shell(then)
 
     def _phone(self) -> Place:
