@@ -68,7 +68,7 @@ def test_numpy_numbers_are_saved_as_numbers(report, tmp_path):
     assert Report.from_json(tmp_path / "out.json").runs[0].steps == (step,)
 
 
-@pytest.mark.parametrize("name", ["report-format-1.json", "report-format-1-sets.json"])
+@pytest.mark.parametrize("name", ["report-format-1.json", "report-format-1-sets.json", "report-format-1-options.json"])
 def test_a_saved_report_of_format_1_opens_whole(tmp_path, name):
     saved = Path(__file__).with_name(name)
     Report.from_json(saved).to_json(tmp_path / "again.json")
@@ -84,6 +84,21 @@ def test_a_saved_report_keeps_its_sets_names_and_devices():
     assert (emulated.emulated, emulated.made_up, on_a_board.conditions.threads) == (True, True, 1)
     assert (detector.decoder, detector.info.cut_at, unsaved.subject.origin) == ("rows", ("head",), "original.param")
     assert (from_python.subject.is_from_memory, "NaN" in from_python.unjudged) == (True, True)
+
+
+def test_a_saved_report_keeps_its_options_versions_and_times_on_the_gpu():
+    runs = Report.from_json(Path(__file__).with_name("report-format-1-options.json")).runs
+    full, half, old_ncnn, new_ncnn, on_a_board, dumped, exported, decoder = runs
+    assert (full.config, half.config) == ("vulkan,storage=image", "vulkan,precision=fp16s,storage=image")
+    assert (half.value_range, list(half.unreadable), len(half.opinions)) == ((0, 1), ["torn.png"], 1)
+    assert (old_ncnn.ncnn_version, new_ncnn.ncnn_version) == ("1.0.20250503", "1.0.20261020")
+    assert min(new_ncnn.shaders_ms, new_ncnn.dispatch_ms, layer_rows(new_ncnn)["y"].time_ms) > 0
+    assert layer_rows(new_ncnn)["y"].dispatches == 2  # its padding, and itself
+    assert {"setup", "recording", "waiting"} <= {step.layer for step in new_ncnn.steps if step.kind == "other"}
+    assert (on_a_board.conditions.threads, on_a_board.conditions.throttled) == (1, None)
+    assert (dumped.baseline, dumped.findings[0].topic) == ("app.raw", "app")
+    assert (exported.info.metadata.classes, exported.task, exported.task_guessed) == (2, "classify", False)
+    assert (decoder.info.states, decoder.info.context.past) == (("k", "v"), 3)
 
 
 @pytest.mark.parametrize(
