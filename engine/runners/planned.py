@@ -23,6 +23,7 @@ from ..support.errors import TooLarge
 from ..support.host import available_bytes, default_threads
 from ..support.progress import Progress
 from ..support.units import format_bytes
+from ..support.usage import has_fine_thread_clock
 from .plans import Planned
 from .runner import Blobs, Request, Scanner
 from .walk import Host, Walking
@@ -132,7 +133,8 @@ class PlannedRunner(Walking):
     def _count_threads(self) -> None:
         """NumPy may use every core, and a plugin's layer may wait for anything."""
         built, uses_numpy = self._executables.values(), any(action.node.evaluated for action in self._plan.actions)
-        self.leaves_out_waits = not uses_numpy and all(executable.leaves_out_waits for executable in built)
+        can_leave_out = has_fine_thread_clock() and not uses_numpy  # a model that only passes blobs on builds nothing
+        self.leaves_out_waits = can_leave_out and all(executable.leaves_out_waits for executable in built)
         self.threads = max(executable.threads for executable in built) if built else default_threads()
 
     def run(self, inputs: Blobs, times_ms: Array | None = None) -> dict[str, Array]:
