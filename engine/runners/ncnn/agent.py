@@ -74,6 +74,8 @@ class Agent:
         return ([-1 if text is None else len(text) for text in found], *filter(None, found))
 
     def memory(self, data: bytes) -> tuple[Any, ...]:
+        if os.name == "nt":  # under Wine, /proc/self exists, and is Wine's server
+            return [0], b""
         with suppress(AttributeError, OSError, TypeError):  # only glibc has it
             ctypes.CDLL(None).malloc_trim(0)
         status = head(b"/proc/self/status") or b""
