@@ -9,7 +9,7 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # ncnn's threads would spin against the other tests
 os.environ.setdefault("GALLIVM_PERF", "nopt")  # lavapipe then compiles in two thirds of the time
 os.environ["LAYERSCOPE_ASSUME_QUIET"] = "1"  # the tests run beside each other, and must not depend on that
-pytest_plugins = ["phones", "releases", "replay"]
+pytest_plugins = ["left_out", "phones", "releases", "replay"]
 
 
 @pytest.fixture(scope="session")

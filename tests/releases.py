@@ -10,7 +10,10 @@ from layerscope.engine.runners.ncnn import link
 
 # It is the installed ncnn under another name, after the lines of `change`.
 _PACKAGE = """
+import os
 __path__[:] = {path!r}
+if os.name == "nt":
+    os.add_dll_directory(__path__[0] + ".libs")
 from . import ncnn as _inner
 from .ncnn import *
 __version__ = "1.0.{version}"

@@ -106,13 +106,14 @@ def test_without_pnnx_the_way_to_get_it_is_given(tmp_path, monkeypatch):
 @pytest.fixture
 def pnnx(tmp_path_factory, monkeypatch):
     """Stands a Python script in for the converter."""
-    if os.name == "nt":
-        pytest.skip("a script is not a program on Windows")
-    program = tmp_path_factory.mktemp("pnnx") / "pnnx"
-    monkeypatch.setattr(convert, "find_pnnx", lambda: program)
+    program = starter = tmp_path_factory.mktemp("pnnx") / "pnnx"
+    if os.name == "nt":  # a batch file is read in an old code page, which may lack the letters of Python's path
+        monkeypatch.setenv("PNNX_PYTHON", sys.executable)
+        (starter := program.with_suffix(".cmd")).write_text('@"%PNNX_PYTHON%" "%~dp0pnnx" %*')
+    monkeypatch.setattr(convert, "find_pnnx", lambda: starter)
 
     def install(code):
-        program.write_text(f"#!{sys.executable}\nimport sys\n{code}")
+        program.write_text(f"#!{sys.executable}\nimport sys\n{code}", "utf-8")
         program.chmod(0o755)
 
     return install

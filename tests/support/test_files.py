@@ -158,7 +158,6 @@ def test_a_folder_is_not_moved_aside(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["m.bin"]
 
 
-@pytest.mark.skipif(WINDOWS, reason="links and modes are POSIX's")
 def test_links_and_permissions_stay(tmp_path):
     fill(tmp_path, {"m.param": b"old", "real.bin": b"old"})
     (tmp_path / "m.bin").symlink_to("real.bin")

@@ -89,7 +89,7 @@ def test_portability_drivers_are_enumerated(monkeypatch):
     from layerscope.engine.vulkan.instance import VALIDATION_VARIABLE, _create_instance
 
     offered = [SimpleNamespace(extensionName="VK_KHR_portability_enumeration")]
-    monkeypatch.delenv(VALIDATION_VARIABLE)
+    monkeypatch.delenv(VALIDATION_VARIABLE, raising=False)
     monkeypatch.setattr(vk, "vkEnumerateInstanceExtensionProperties", lambda layer: offered)
     monkeypatch.setattr(vk, "vkCreateInstance", lambda info, allocator: (info.flags, info.enabledExtensionCount))
     assert _create_instance() == (vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR, 1)
