@@ -61,7 +61,8 @@ def test_the_time_in_which_the_thread_did_not_run_is_left_out(model, monkeypatch
 def test_a_model_that_computes_nothing_is_not_timed_by_a_clock_that_moves_in_ticks(tmp_path, monkeypatch):
     monkeypatch.setattr("layerscope.engine.runners.planned.has_fine_thread_clock", lambda: False)
     monkeypatch.setattr(runners, "thread_time", lambda: 0.015625)
-    assert layerscope.profile(graph(tmp_path, source((4,)), "Noop a x>a"), None, "cpu", runs=3).runs[0].total_ms > 0
+    model = graph(tmp_path, source((3, 4, 4)), "Noop a x>a")
+    assert layerscope.profile(model, None, "cpu", runs=3).runs[0].total_ms > 0
 
 
 def test_the_counters_of_a_machine_include_our_agent(model):
