@@ -16,7 +16,7 @@ def write_graph(path, *lines):
         inputs, outputs = ([blob for blob in side.split(",") if blob] for side in wiring.rsplit(">", 1))
         blobs.update(outputs)
         rows.append(" ".join([type, name, str(len(inputs)), str(len(outputs)), *inputs, *outputs, *params]))
-    path.write_text("\n".join(["7767517", f"{len(rows)} {len(blobs)}", *rows, ""]), encoding="utf-8")
+    path.write_text("\n".join(["7767517", f"{len(rows)} {len(blobs)}", *rows, ""]), encoding="utf-8", newline="\n")
     return path
 
 

@@ -8,7 +8,6 @@ ON_WINDOWS = {
     "its device is played by a POSIX shell": [
         "agent",
         "named",
-        "own_devices",
         "phone",
         "sshd",
         "test_a_board_that_needs_a_compiler_keeps_its_total",
@@ -21,7 +20,12 @@ ON_WINDOWS = {
         "test_a_gpu_without_timestamps_keeps_its_total_and_memory",
         "wheel_as_library",
     ],
-    "it makes a symbolic link, which takes a privilege": ["test_links_and_permissions_stay"],
+    "it makes a symbolic link, which takes a privilege": [
+        "test_a_folder_with_two_names_is_read_once",
+        "test_a_linked_subfolder_is_read",
+        "test_a_loop_or_a_broken_link_adds_nothing",
+        "test_links_and_permissions_stay",
+    ],
     "it hides the Vulkan driver by a variable that Wine does not read": [
         "test_without_a_driver_it_says_how_to_get_one",
         "test_without_a_vulkan_driver_the_window_runs_on_the_cpu_and_says_why",

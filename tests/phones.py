@@ -34,11 +34,12 @@ def archive(path, members):
 class Phone:
     def __init__(self, folder):
         self.folder, self.storage = folder, folder / "storage" / "layerscope"
-        start = f'"{sys.executable}" -I -S "{PROGRAMS / "adb.py"}" "{folder}"'
-        if sys.platform == "win32":
-            self.adb = self.program("adb.cmd", f"@{start} %*\n")
+        start = f'"{sys.executable}" -I -S "{PROGRAMS / "adb.py"}"'
+        if sys.platform == "win32":  # a batch file is read in an old code page, which may lack a path's letters
+            os.environ["ADB_STAND_IN"] = start
+            self.adb = self.program("adb.cmd", '@%ADB_STAND_IN% "%~dp0." %*\n')
         else:
-            self.adb = self.program("adb", f'#!/bin/sh\nexec {start} "$@"\n')
+            self.adb = self.program("adb", f'#!/bin/sh\nexec {start} "{folder}" "$@"\n')
         (folder / "text-mode").touch()
         self.attach(PIXEL)
         self.has_abis("arm64-v8a,armeabi-v7a,armeabi")
@@ -76,8 +77,6 @@ def listed_phone(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def phone(listed_phone, monkeypatch):
     """The Python agent stands in for the C agent, and so ignores any library."""
-    if sys.platform == "win32":
-        pytest.skip("the phone's shell is played by this machine's sh")
     python, python_agent = f'"{sys.executable}" -P', Path(link.__file__).with_name("agent.py")
     start = f'{python} -S "{PROGRAMS / "with_escapes.py"}" {python} "{python_agent}"'
     agent = listed_phone.program("agent", f"#!/bin/sh\nexec {start}\n")

@@ -18,6 +18,7 @@ from devices.conftest import sshd  # noqa: F401
 from graphs import conv, graph, noise, source, with_weights, write_graph
 from phones import ARM64, archive, elf
 from PIL import Image
+from systems import WINDOWS
 
 import layerscope
 from layerscope.app.cli import arguments
@@ -95,18 +96,21 @@ def own_devices(phone, sshd, arm_python, monkeypatch, tmp_path):  # noqa: F811
 
 
 def output_of(words):
-    done = subprocess.run([sys.executable, "-m", "layerscope", *words], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", "layerscope", *words], capture_output=True, encoding="utf-8")
     assert done.returncode == 0, (words, done.stdout, done.stderr)
     return done.stdout
 
 
 @pytest.mark.parametrize("page", [*GUIDES, "README.md", "docs/reference/command-line.md"])
 def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, replay, request):
-    if any("on=adb" in word for words in commands(page) for word in words):
+    lines = commands(page)
+    if WINDOWS:  # the devices' stand-ins need a POSIX shell, and the rest of the page must still run
+        lines = [words for words in lines if ",on=" not in " ".join(words)]
+    elif any("on=adb" in word for words in lines for word in words):
         request.getfixturevalue("own_devices")
-    assert any(words[0] == "layerscope" for words in commands(page))
+    assert any(words[0] == "layerscope" for words in lines)
     printed = ""
-    for program, *words in commands(page):
+    for program, *words in lines:
         if "pip" in [program, *words]:  # the tests' own environment must have what the reader installs
             assert all(distribution(name) for name in words[words.index("install") + 1 :] if name[0] != "-")
         elif program != "make":

@@ -78,8 +78,6 @@ def board(sshd, monkeypatch):
 def named(tmp_path):
     """Names this machine as a new device, whose programs in `bin` come first. Its folder has an awkward name."""
     need("ncnn")
-    if sys.platform == "win32":
-        pytest.skip("the device's shell is played by this machine's sh")
     home = tmp_path / "it's $(a) home"
     places.add("box", ["env", f"XDG_CACHE_HOME={home}", f"PATH={tmp_path}/bin:{PATH}", "sh", "-c"])
     yield home / "layerscope" / "device"

@@ -1,10 +1,6 @@
-import sys
-
 import pytest
 
 from layerscope.engine.inputs.sets import files_in
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="making a link takes a privilege there")
 
 
 @pytest.fixture

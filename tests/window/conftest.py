@@ -43,7 +43,7 @@ class Desk:
     def write(self, *layers, name="net.param"):
         layers = layers or SMALL
         blobs = sum(int(layer.split()[3]) for layer in layers)
-        (self.folder / name).write_text("\n".join(["7767517", f"{len(layers)} {blobs}", *layers, ""]), "utf-8")
+        (self.folder / name).write_bytes("\n".join(["7767517", f"{len(layers)} {blobs}", *layers, ""]).encode())
         return self.folder / name
 
     def settle(self):

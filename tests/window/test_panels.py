@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtGui import QAction, QGuiApplication, QTextDocumentFragment
-from PySide6.QtWidgets import QLabel
+from PySide6.QtWidgets import QLabel, QMenu
 
 from layerscope.app.views.plots.charts import KINDS
 from layerscope.app.views.plots.panel import Panel
@@ -261,7 +261,7 @@ def test_a_split_has_a_row_only_while_it_is_selected_or_searched_for(desk):
 
 def test_the_columns_menu_lists_every_column_in_a_group(two_runs):
     view = two_runs.bench.table
-    groups = {x.text(): [item.text() for item in x.menu().actions()] for x in view.column_menu.actions()}
+    groups = {x.title(): [item.text() for item in x.actions()] for x in view.column_menu.findChildren(QMenu)}
     assert list(groups) == ["Layer", "Time", "Memory", "Error", "How it ran", "Range of values"]
     assert sum(map(len, groups.values())) == len(TABLE_COLUMNS)
     assert "Time before" in groups["Time"]
