@@ -217,7 +217,7 @@ def _weights(layer: Layer, nodes: Sequence[Layer], original: Original) -> Iterat
         if not alike or (error := _least_error(ours, alike)) <= rounding:
             continue
         text = f"Its {block.name.replace('_', ' ')} values differ by {format_error(error)}"
-        if layer.op.weights[block.name].encoding is Encoding.FP16:
+        if any(stored.name == block.name and stored.encoding is Encoding.FP16 for stored in layer.blocks):
             zeroed = [np.where(np.abs(x) < _LEAST_NORMAL_HALF, 0, x) for x in alike]
             if _least_error(ours, zeroed) <= rounding:
                 text += (
