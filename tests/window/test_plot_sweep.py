@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import asking
+import numpy as np
 import pyqtgraph as pg
 import pytest
 from graphs import point
@@ -103,3 +104,12 @@ def test_smaller_inputs_are_plotted_and_a_point_opens_its_size(desk):
     view.open(memory.points[0])
     desk.settle()
     assert desk.state.current.run.info.blobs["data"].shape == (3, 16, 16)
+
+
+def test_a_sweep_without_a_baseline_shows_no_error(desk):
+    desk.open()
+    view = plots(desk)
+    view.show_result(Ranking(desk.state.spec, tuple(replace(run, output_error=None) for run in POINTS[1:])))
+    desk.settle()
+    assert np.isnan(view.plots[0].ys).all()
+    assert [view.table.topLevelItem(row).text(2) for row in range(3)] == ["", "", ""]

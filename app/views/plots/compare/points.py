@@ -57,7 +57,7 @@ class PointPlot(Plot):
         return tooltip(
             point.device,
             f"Time: {format_time(point.shown('total_ms'))}, load {format_time(point.load_ms or 0)}",
-            f"Error: {format_error(point.error)}",
+            "" if point.output_error is None else f"Error: {format_error(point.error)}",
             f"Peak memory: {Unit.BYTES.format(point.peak_bytes)}" if point.peak_bytes else "",
             agreement_text(point),
             "Click to open its run.",
@@ -113,11 +113,13 @@ class Frontier(PointPlot):
 
     def _heights(self) -> tuple[Array, tuple[float, float]]:
         """An exact result lies on the floor of the error's axis, and a broken one at its ceiling."""
-        values = figures(getattr(point, self.key) for point in self.points)
         if self.key != "error":
+            values = figures(point.peak_bytes for point in self.points)
             return values, extent(0, values * 1.12)
+        values = figures(point.output_error for point in self.points)
         low, high = extent(logarithms(values), margin=0.12, least=2)
         heights = np.where(values == 0, low, np.where(np.isfinite(values), logarithms(values), high))
+        heights[[point.output_error is None for point in self.points]] = np.nan  # without a baseline, none is exact
         return heights, extent(low, high, margin=0.06)
 
 

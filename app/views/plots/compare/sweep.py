@@ -14,7 +14,7 @@ from .....engine.results.matrix import has_same_inputs
 from .....engine.results.metrics import metrics_text
 from .....engine.results.run import Run
 from .....engine.support.errors import Error
-from .....engine.support.units import Unit, format_error, format_time
+from .....engine.support.units import Unit, format_time
 from .....engine.tasks.requests import Profile, Sweep
 from ....session.session import Session
 from ....widgets.controls import button, frame, row
@@ -160,7 +160,7 @@ class SweepView(Panel):
                 )
             cells = [
                 format_time(point.shown("total_ms")),
-                format_error(point.error),
+                Unit.ERROR.format(point.output_error),
                 Unit.BYTES.format(point.peak_bytes),
             ]
             item = add_row(self.table, [result.label(point), *cells, f"  {wins or remark}"], _FIGURES)
