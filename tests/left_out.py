@@ -24,6 +24,7 @@ ON_WINDOWS = {
         "test_a_folder_with_two_names_is_read_once",
         "test_a_linked_subfolder_is_read",
         "test_a_loop_or_a_broken_link_adds_nothing",
+        "test_an_onnx_baseline_gives_the_size_and_may_link_to_its_weights[symlink_to]",
         "test_links_and_permissions_stay",
     ],
     "it hides the Vulkan driver by a variable that Wine does not read": [
@@ -36,7 +37,7 @@ _REASONS = {name: f"on Windows: {reason}" for reason, names in ON_WINDOWS.items(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    if reason := _REASONS.get(item.originalname):
+    if reason := _REASONS.get(item.name) or _REASONS.get(item.originalname):
         pytest.skip(reason)
 
 

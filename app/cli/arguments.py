@@ -108,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         commands[name].add_argument("--baseline", metavar="WHAT", default=DEFAULT_BASELINE, help=help)
     for name in ("profile", "sweep", "fix", "tune", "quantize"):
-        help = "exit 1 unless the limit holds, such as 'flops<=1e9' or 'psnr_db>=30'; repeatable"
+        help = 'exit 1 unless the limit holds, such as "flops<=1e9" or "psnr_db>=30"; repeatable'
         _add_repeatable(commands[name], "--require", "LIMIT", help, Limit.parse)
     commands["sample"].add_argument("name", choices=SAMPLES)
     commands["sample"].add_argument("--out", metavar="FOLDER", help="where to write it; default: your cache folder")

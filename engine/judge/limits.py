@@ -63,7 +63,7 @@ class Limit:
     @staticmethod
     def parse(text: str) -> "Limit":
         if not (found := _GRAMMAR.fullmatch(text)):
-            raise InputError(f"\"{text}\" is not a limit. Write 'KEY<=V' or 'KEY>=V', in quotes: 'flops<=1e9'.")
+            raise InputError(f'"{text}" is not a limit. Write "KEY<=V" or "KEY>=V", in double quotes: "flops<=1e9".')
         key, sign, number, suffix = found.groups()
         if key not in KEYS:
             raise InputError(f'There is no figure "{key}".{did_you_mean(key, KEYS)} Choose from {", ".join(KEYS)}.')

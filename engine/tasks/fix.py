@@ -30,7 +30,7 @@ def fix(request: Fix, workload: Workload, progress: Progress) -> Outcome:
     """Searches for masks, and writes the cured model to the request's `out` if it holds in ncnn too."""
     config, limits = request.config, limits_of(request.max_error, request.required)
     if not (of_outputs := on_outputs(limits)):
-        raise InputError("fix needs a limit on the outputs, such as --max-error 0.01 or --require 'psnr_db>=40'.")
+        raise InputError('fix needs a limit on the outputs, such as --max-error 0.01 or --require "psnr_db>=40".')
     if config.traits.is_reference:
         raise InputError("Masks change nothing on the reference. Fix a configuration such as vulkan,precision=fp16a.")
     if request.baseline == NO_BASELINE:
