@@ -67,7 +67,8 @@ class Case:
         lines = [*(f"Input {blob} 0 1 {blob}" for blob in self.given), *self.lines]
         path = Path(tempfile.mkdtemp(dir=_folder()), "case.param")
         path.write_text(
-            "\n".join(["7767517", f"{len(lines)} {sum(int(line.split()[3]) for line in lines)}", *lines, ""])
+            "\n".join(["7767517", f"{len(lines)} {sum(int(line.split()[3]) for line in lines)}", *lines, ""]),
+            newline="\n",
         )
         rng = self._rng("weights")
         blocks = [block for layer in load(path).layers if layer.op for block in layer.op.blocks()]

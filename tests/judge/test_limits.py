@@ -37,7 +37,7 @@ def test_a_limit_is_read_as_people_type_it(text, limit):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("psnr_db", "in quotes"),  # what a shell leaves of an unquoted psnr_db>=30
+        ("psnr_db", "in double quotes"),  # what a shell leaves of an unquoted psnr_db>=30
         ("flops<=nan", "not a limit"),
         ("flops<=1e999", "not a value of flops"),
         ("flops<=3ms", "not a value of flops"),
