@@ -4,6 +4,7 @@ import csv
 import inspect
 import json
 import re
+import tomllib
 from operator import attrgetter
 from pathlib import Path
 
@@ -19,7 +20,8 @@ from layerscope.engine.results.exports.matrix import write_matrix
 from layerscope.engine.results.metrics import METRICS
 from layerscope.engine.results.run import RECORDING, SETUP, UNPLACED, WAITING
 
-SAVED = Path(__file__).parent / "results" / "report-format-1-sets.json"
+ROOT = Path(__file__).parents[1]
+SAVED = ROOT / "tests" / "results" / "report-format-1-sets.json"
 
 CLASSES = "CustomLayer Decoder EngineError Error Images InputError Model ModelError Report Runner"
 GUESSED = "task='auto', decoder='auto', value_range=None"
@@ -134,6 +136,11 @@ def test_the_public_names_keep_their_arguments():
     assert {name: arguments_of(attrgetter(name)(layerscope)) for name in promised} == promised
 
 
+def test_the_programs_keep_their_names():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert ([*project["scripts"]], [*project["gui-scripts"]]) == (["layerscope"], ["layerscope-window"])
+
+
 def test_the_public_classes_keep_their_bases_and_defaults():
     assert issubclass(layerscope.ModelError, layerscope.InputError)
     assert all(issubclass(kind, layerscope.Error) for kind in (layerscope.InputError, layerscope.EngineError))
@@ -188,7 +195,7 @@ def test_the_rows_of_the_hosts_work_keep_their_names():
 
 
 def test_every_key_that_the_manual_offers_to_scripts_is_promised():
-    page = (Path(__file__).parents[1] / "docs" / "reference" / "reports.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "reports.md").read_text("utf-8")
     rows = re.findall(r"(?m)^\|[^|]*\|(.*)\|$", page.partition("## JSON")[2])
     offered = set(re.findall(r"`(\w+)`", " ".join(rows)))
     promised = f"{OF_A_MODEL} {OF_A_RUN} model_index {OF_AN_INPUT} {OF_A_FINDING} {OF_CONDITIONS}"
