@@ -1,5 +1,7 @@
 """The Compare view, and toggles that run by themselves."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from graphs import with_weights
@@ -158,3 +160,12 @@ def test_the_settings_menu_names_its_run_and_the_button_what_is_left_out(opened)
     assert "since cpu lacks it here: storage=image" in view.picks.run_button.toolTip()
     opened.run(precision="bf16")
     assert view.settings_subject() == "Selected: cpu,precision=bf16"
+
+
+def test_a_run_against_another_file_takes_the_place_of_its_column(opened):
+    original = opened.folder / "original.param"
+    original.write_bytes(Path(opened.state.spec.path).read_bytes())
+    for baseline in ("auto", str(original), "auto"):
+        opened.session.choose_baseline(baseline)
+        opened.run()
+    assert [entry.number for entry in opened.show("Compare").columns.entries] == [3]

@@ -1,5 +1,6 @@
 """The runs that stand side by side, with errors that are all of one input and against one baseline."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -27,7 +28,7 @@ class Columns:
         for entry in state.runs if state.current else ():
             run = entry.run
             if state.current and run.shape == state.current.run.shape and state.comparison.is_related(entry):
-                key = (run.subject, run.config, run.device, run.contents, run.name) if run.subject else entry.number
+                key = _identity(run) if run.subject else entry.number
                 if newest.get(key) is not state.current:
                     newest[key] = entry
         self.entries = sorted(newest.values(), key=lambda entry: entry.number)
@@ -88,3 +89,10 @@ class Columns:
         others = (self.with_errors(entry) for entry in self.entries if not (self.is_by_values and entry is anchor))
         same = [found.run for found in others if isinstance(found, Entry) and found.run.output_error == 0]
         return f"{text} {identical_note(same)}".strip()
+
+
+def _identity(run: Run) -> tuple[object, ...]:
+    """Returns what makes a run a column of its own. Its baseline does not, since errors can be taken again."""
+    own = {os.path.abspath(path) for path in (run.info.path, run.info.weights_path) if path}
+    digests = tuple(digest for path, digest in run.contents if path in own)
+    return run.subject, run.config, run.device, digests, run.name
