@@ -1,6 +1,7 @@
 """Small models with a known numeric trouble, each as a `Spec` with its input."""
 
 import os
+from contextlib import suppress
 
 import asking
 import numpy as np
@@ -42,8 +43,9 @@ def crash_ncnn(monkeypatch):
     def dying(net, weights, *more):
         if weights:
             for process in psutil.Process().children(recursive=True):
-                if any(word.endswith("agent.py") for word in process.cmdline()):
-                    process.kill()
+                with suppress(psutil.NoSuchProcess):  # on Windows, the real Python ends with the one that started it
+                    if any(word.endswith("agent.py") for word in process.cmdline()):
+                        process.kill()
         return load(net, weights, *more)
 
     monkeypatch.setattr(Net, "load_weights", dying)

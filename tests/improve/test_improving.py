@@ -187,7 +187,8 @@ def test_a_wrong_table_is_refused_at_its_line(uneven, tmp_path, text, message):
 
 def test_wild_scales_are_flagged(tmp_path):
     (tmp_path / "net.table").write_text("a_param_0 50 inf\nb_param_0 50 60 9e9\na 0.00001\nb 30\n")
-    assert [warning.split(":")[1] for warning in tasks.explain_table(str(tmp_path / "net.table"))[1]] == ["1", "2", "3"]
+    warnings = tasks.explain_table(str(tmp_path / "net.table"))[1]
+    assert [warning.removeprefix(str(tmp_path)).split(":")[1] for warning in warnings] == ["1", "2", "3"]
 
 
 def test_python_gets_results_that_can_be_saved(uneven, tmp_path):
