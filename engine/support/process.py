@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
 from . import parent
@@ -65,12 +66,15 @@ def _python_and_options() -> tuple[str, dict[str, Any]]:
     """Returns the program that runs a worker, and further arguments for `Popen`."""
     if sys.platform != "win32":
         return sys.executable, {}
-    folder, name = os.path.split(sys.executable)
-    if name.lower() == "pythonw.exe":
+    # An environment's python.exe only starts the real one, and leaves it suspended for ever if it is killed just then.
+    # So the real one is started, and told of the environment, as the module `multiprocessing` does.
+    real, seeming = (Path(path) for path in (vars(sys)["_base_executable"], sys.executable))
+    options: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}  # which Ctrl+C does not reach
+    if seeming.name.lower() == "pythonw.exe":
         # Without a hidden console to inherit, each adb or pnnx that the worker starts would open a visible one.
+        real, seeming = real.with_name("python.exe"), seeming.with_name("python.exe")
         options = {"creationflags": subprocess.CREATE_NO_WINDOW, "stderr": subprocess.DEVNULL}
-        return os.path.join(folder, "python.exe"), options
-    return sys.executable, {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}  # which Ctrl+C does not reach
+    return str(real), options | {"env": os.environ | {"__PYVENV_LAUNCHER__": str(seeming)}}
 
 
 class _Process(subprocess.Popen[bytes]):

@@ -21,20 +21,10 @@ def worker(monkeypatch):
         yield worker
 
 
-def family_of(worker):
-    """On Windows, an environment's Python only starts the real one."""
-    process = psutil.Process(worker.pid)
-    return [process, *process.children(recursive=True)]
-
-
-def pids(worker):
-    return {process.pid for process in family_of(worker)}
-
-
 def test_a_task_runs_elsewhere_whatever_it_prints(worker):
     seen = []
     pid = worker.call(worker_tasks.chatter, progress=lambda *state: seen.append(state))
-    assert pid in pids(worker) - {os.getpid()}
+    assert pid == worker.pid != os.getpid()
     assert seen == [("Chatting", 0.5)]
 
 
@@ -50,7 +40,7 @@ def test_errors_arrive_and_the_worker_stays(worker):
 def test_a_crash_is_an_error_and_the_next_task_works(worker):
     with pytest.raises(EngineError, match=r"ended without a result \((Segmentation fault|Access violation)"):
         worker.call(worker_tasks.crash)
-    assert worker.call(worker_tasks.chatter) in pids(worker)
+    assert worker.call(worker_tasks.chatter) == worker.pid
 
 
 @pytest.mark.parametrize(
@@ -65,14 +55,14 @@ def test_cancelling_ends_a_hung_task_and_its_children(worker):
     family = []
 
     def cancel(activity, share):
-        family.extend(family_of(worker))
+        family.extend([psutil.Process(worker.pid), *psutil.Process(worker.pid).children(recursive=True)])
         threading.Thread(target=worker.cancel).start()
 
     with pytest.raises(Cancelled):
         worker.call(worker_tasks.hang, progress=cancel)
     assert len(family) >= 2
     assert still_running(family) == []
-    assert worker.call(worker_tasks.chatter) in pids(worker)
+    assert worker.call(worker_tasks.chatter) == worker.pid
 
 
 def test_the_worker_ends_with_its_parent(worker):
@@ -113,7 +103,7 @@ def test_a_task_that_answers_is_cancelled_without_losing_the_workers_memory(work
             worker.call(worker_tasks.count_for_ever, interim=cancel)
     assert counts == [1, 2]
     worker.cancel()
-    assert worker.call(worker_tasks.chatter) in pids(worker)
+    assert worker.call(worker_tasks.chatter) == worker.pid
 
 
 def still_running(processes):
