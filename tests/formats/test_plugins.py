@@ -103,6 +103,13 @@ def test_without_pnnx_the_way_to_get_it_is_given(tmp_path, monkeypatch):
         load(archive(tmp_path / "net.zip", "net.param"))
 
 
+PRELUDE = """
+import io, sys
+def open(name, mode):  # as the real one, it ends lines with LF on Windows too
+    return io.open(name, mode, newline=None if "b" in mode else "")
+"""
+
+
 @pytest.fixture
 def pnnx(tmp_path_factory, monkeypatch):
     """Stands a Python script in for the converter."""
@@ -113,7 +120,7 @@ def pnnx(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(convert, "find_pnnx", lambda: starter)
 
     def install(code):
-        program.write_text(f"#!{sys.executable}\nimport sys\n{code}", "utf-8")
+        program.write_text(f"#!{sys.executable}\n{PRELUDE}{code}", "utf-8")
         program.chmod(0o755)
 
     return install
