@@ -108,6 +108,7 @@ def test_the_commands_run_and_print_what_the_page_quotes(page, belongings, repla
         lines = [words for words in lines if ",on=" not in " ".join(words)]
     elif any("on=adb" in word for words in lines for word in words):
         request.getfixturevalue("own_devices")
+        lines = commands(page)  # now with the stand-in's name for the board
     assert any(words[0] == "layerscope" for words in lines)
     printed = ""
     for program, *words in lines:
