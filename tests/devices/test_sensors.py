@@ -2,6 +2,7 @@
 
 import csv
 import json
+from types import SimpleNamespace
 
 import asking
 import pytest
@@ -162,3 +163,8 @@ def test_a_phone_that_hides_its_zones_is_asked_through_its_thermal_service(phone
     assert sensors.sensors(link.connect(Config("ncnn", on="adb"))).read().celsius == celsius
     asked = sum("dumpsys thermalservice" in words[-1] for words in phone.calls())
     assert asked == (2 if celsius else 1)
+
+
+def test_a_system_without_the_kernels_counters_gives_no_memory():
+    agent = SimpleNamespace(emulated=False, remote=False, ask=lambda code: SimpleNamespace(data=b""))
+    assert sensors.memory(agent) is None

@@ -63,17 +63,11 @@ class Channel:
         return self._process.poll()
 
     @property
-    def resident_bytes(self) -> int:
-        with suppress(psutil.Error):
-            process = psutil.Process(self._process.pid)  # on Windows, an environment's python only starts the real one
-            return sum(part.memory_info().rss for part in (process, *process.children()))
-        return 0
-
-    @property
     def worked_s(self) -> dict[int, float]:
         """The processor time of each of the agent's processes, by its id."""
         with suppress(psutil.Error):
             process = psutil.Process(self._process.pid)
+            # On Windows, an environment's python only starts the real one.
             parts = [process, *process.children()] if os.name == "nt" else [process]
             return {part.pid: sum(part.cpu_times()[:2]) for part in parts}
         return {}

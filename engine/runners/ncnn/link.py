@@ -69,11 +69,6 @@ class Link:
         return self._channel.status is None
 
     @property
-    def resident_bytes(self) -> int:
-        """Of a local agent."""
-        return self._channel.resident_bytes
-
-    @property
     def worked_s(self) -> dict[int, float]:
         """The processor time of a local agent, by process."""
         return self._channel.worked_s

@@ -134,8 +134,8 @@ def memory(link: Link) -> tuple[int, int] | None:
         return None
     reply = link.ask(Code.MEMORY)
     kib = {name: int(size) for name, size in re.findall(rb"(?m)^(\w+):\s+(\d{1,12}) kB", bytes(reply.data))}
-    if b"VmRSS" not in kib:
-        return None if link.remote else (link.resident_bytes,) * 2
+    if b"VmRSS" not in kib:  # as on Windows and macOS, where a net may grow unseen into an earlier one's freed heap
+        return None
     now = kib.get(b"RssAnon", kib[b"VmRSS"])
     beyond = max(kib.get(b"VmHWM", 0) - kib[b"VmRSS"], 0) if reply.first(1)[0] else 0
     return 1024 * now, 1024 * (now + beyond)
