@@ -37,7 +37,7 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
         return Advice(_why_not_ranked(runs), _accuracy_alone(runs, limits))
     in_ncnn = [run for run in timed if Config.parse(run.config).traits.is_ncnn]
     pool = in_ncnn if len(in_ncnn) > 1 else timed
-    names = dict(zip(map(id, pool), _names(pool), strict=True))
+    names = _names(pool)
     judged = _judged(pool)
     good = [run for run in judged if not unmet(run, limits)]
     if judged and not good:
@@ -77,12 +77,13 @@ def _why_not_ranked(runs: Sequence[Run]) -> str:
 
 def _judged(runs: Sequence[Run]) -> list[Run]:
     """Returns the runs whose errors prove something, and can be compared with each other."""
-    return [run for run in runs if not why_unjudged(run) and has_same_inputs(run, _plainest(runs))]
+    plainest = _plainest(runs)
+    return [run for run in runs if not why_unjudged(run) and has_same_inputs(run, plainest)]
 
 
 def _accuracy_alone(runs: Sequence[Run], limits: Sequence[Limit]) -> str:
     """Says which runs keep the limits. That holds even when their times cannot be ranked."""
-    names, judged = dict(zip(map(id, runs), _names(runs), strict=True)), _judged(runs)
+    names, judged = _names(runs), _judged(runs)
     good = [run for run in judged if not unmet(run, limits)]
     rejected = [run for run in judged if unmet(run, limits)]
     sentences = []
@@ -97,13 +98,13 @@ def _accuracy_alone(runs: Sequence[Run], limits: Sequence[Limit]) -> str:
     return " ".join(sentences)
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
-    """Returns names such as "vulkan with fp16s, image"."""
-    names = []
+def _names(runs: Sequence[Run]) -> dict[int, str]:
+    """Returns names such as "vulkan with fp16s image", by each run's `id`."""
+    names = {}
     for run, words in zip(runs, headers(runs), strict=True):
         engine = Config.parse(run.config).engine
         rest = [word for word in words if word and word != engine and not word.endswith((" auto", " off"))]
-        names.append(f"{engine} with {' '.join(rest)}" if rest else engine)
+        names[id(run)] = f"{engine} with {' '.join(rest)}" if rest else engine
     return names
 
 

@@ -76,9 +76,10 @@ class Picks(QFrame):
 
     def _left_out(self) -> Iterator[str]:
         """Yields a line for each ticked engine that lacks some of the ticked values."""
+        ticked = [(key, value) for key in _KEYS for value in self._ticks(key)]
         for engine in self._ticks("engine"):
-            ticked = ((key, value) for key in _KEYS for value in self._ticks(key))
-            if lacking := [f"{key}={x}" for key, x in ticked if not self._has(self._plain(engine), key, x)]:
+            plain = self._plain(engine)
+            if lacking := [f"{key}={value}" for key, value in ticked if not self._has(plain, key, value)]:
                 yield f"Left out, since {engine} lacks it here: {', '.join(lacking)}"
 
     def _ticks(self, key: str) -> list[str]:
