@@ -67,7 +67,7 @@ def _check(request: Tune, workload: Workload, config: Config, limits: Sequence[L
     check_budget(request.budget_s)
     if request.smaller and not any(limit.key in METRICS for limit in limits):
         raise InputError(
-            "A smaller input changes the outputs, so it needs a limit on the answers, such as 'detection_recall>=0.9'."
+            'A smaller input changes the outputs, so it needs a limit on the answers, such as "detection_recall>=0.9".'
         )
     if request.out is not None:
         check_destination(workload, request.out, new_weights=True)
