@@ -12,6 +12,7 @@ from ..config import Config, Mask
 from ..ir.tensor import UNKNOWN, Shape
 from ..ops.attention import SDPA, MultiHeadAttention
 from ..ops.convolution import Convolution, ConvolutionDepthWise
+from ..ops.deconvolution import Deconvolution, DeconvolutionDepthWise
 from ..ops.dense import InnerProduct
 from ..ops.filters import WithKernel
 from ..ops.fused import Activation
@@ -64,7 +65,7 @@ class Behaviour:
     gives_16_bits: bool
     half_arithmetic: bool
     half_sums: bool  # a sum that it takes has to fit fp16
-    algorithm: str = ""  # of a float Convolution, as a value of the `conv` key
+    algorithm: str = ""  # a value of the `conv` key: of a float Convolution, or of a Deconvolution with fp16 sums
     winograd: Winograd | None = None
     wrong_column: int | None = None  # of the output, which a fault in ncnn's kernel computes from a wrong cell
     wrong_channels: bool = False  # a fault in its shader reads each channel one value later than the one before
@@ -105,6 +106,9 @@ def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Beh
         return replace(found, wrong_channels=_shifts_channels(layer.op, shapes))
     if isinstance(layer.op, ConvolutionDepthWise) and sums and not on_gpu and config.pack != "1":
         return replace(found, wrong_column=_wrong_column(layer.op, shapes))
+    if isinstance(layer.op, Deconvolution) and sums:
+        by_taps = _allows_gemm(config) and _multiplies_by_taps(layer.op, on_gpu, shapes)
+        return replace(found, algorithm="gemm" if by_taps else "direct")
     if not isinstance(layer.op, Convolution) or layer.op.quantizes:
         return found
     algorithm = (_on_vulkan if on_gpu else _on_arm)(_Sizes.of(layer.op, shapes), config)
@@ -182,6 +186,17 @@ def _shifts_channels(op: Permute, shapes: Sequence[Shape]) -> bool:
     if not _known(shapes) or not op.order or len(x := shapes[0]) < 3:
         return False
     return op.transposition(x)[1][0] == 0 and x[0] % 4 == 0 and prod(x[1:]) % 2 == 1
+
+
+def _multiplies_by_taps(op: Deconvolution, on_gpu: bool, shapes: Sequence[Shape]) -> bool:
+    """Whether ncnn sums over the input channels for each tap apart, as a matrix product, and then adds the taps."""
+    grouped = isinstance(op, DeconvolutionDepthWise)
+    if op.dynamic_weight and not _known(shapes):
+        return not grouped
+    outputs, inputs, *kernel = op.kernel_shape(shapes[1:])
+    if on_gpu:
+        return not grouped and min(inputs, outputs * prod(kernel)) >= 8
+    return not grouped or (outputs, inputs) != (op.group, 1)
 
 
 def _known(shapes: Sequence[Shape]) -> bool:

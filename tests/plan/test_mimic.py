@@ -127,6 +127,26 @@ def test_sums_start_from_the_bias_on_arm(group):
     assert (run(case, f"{PHONE},mimic=off")[0].ravel() > case.weights["bias"]).all()
 
 
+@pytest.mark.parametrize("config", [PHONE, GPU])
+@pytest.mark.parametrize("mask", [0, 32])
+def test_a_deconvolution_sums_each_tap_apart_unless_gemm_is_masked(config, mask):
+    """The middle cell has one tap with 2,048, and two with 16 quarters each. A half has no room for 1 beside 2,048."""
+    x = np.full((16, 1, 3), 0.25, np.float32)
+    x[:, 0, 1] = 0
+    x[0, 0, 1] = 2048
+    case = chain(x, f"Deconvolution 0=8 1=3 11=1 4=1 14=0 6=384 31={mask}")
+    case.weights["weight"] = np.ones(384)
+    y, [row] = run(case, config)
+    assert (y[:, 0, 1] == 2056).all() == ("several steps" in row.note) == (not mask)
+
+
+@pytest.mark.parametrize(("config", "every"), [(PHONE, 1), (GPU, 4)])
+def test_deconvolutions_are_still_right_tap_by_tap(config, every):
+    for case in [case for case in CASES if case.types & {"Deconvolution", "DeconvolutionDepthWise"}][::every]:
+        wanted = [*expected(case).values()][-1]
+        assert_close(run(case, config)[0], wanted, tolerance(case, Config.parse(config)), case.describe())
+
+
 @pytest.mark.parametrize(("width", "mask", "wrong"), [(14, 0, [5]), (8, 0, []), (14, 1, [])])
 def test_a_depthwise_layer_has_arms_wrong_column(width, mask, wrong):
     case = chain((8, 6, width), f"{conv(8, 8, 3, 8, stride_w=2, pad_left=1)} 31={mask}")

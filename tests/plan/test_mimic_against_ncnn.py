@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 
 import pytest
+from cases import layer
 from extremes import ARM, COMPARABLE, LARGE, RUINED, VULKAN, error, errors, extreme_inputs, is_judged, job, type_of
 from ncnn_jobs import run_jobs
 from trained import float_models
@@ -42,6 +43,16 @@ def test_a_sample_is_ruined_where_ncnn_ruins_it(sides):
     found = [verdict for of_type in verdicts(*sides, cases, 8).values() for verdict in of_type]
     assert {theirs for _, _, theirs in found} == {False, True}
     assert [name for name, ours, theirs in found if ours != theirs] == []
+
+
+def test_a_deconvolution_with_many_taps_has_about_ncnns_error(sides):
+    """As one sum, its 1,600 terms would have over three times that error."""
+    config, python = sides
+    case = layer("Deconvolution", (64, 12, 12), num_output=8, kernel_w=5, pad_left=2, weight_data_size=12800)
+    inputs = [{"x0": case.inputs["x0"] + 2}]  # far from the subnormal numbers
+    [result] = run_jobs(python, [job(case, config, inputs)])
+    [(_, ours, theirs)] = errors(case, config, inputs, result["outputs"])
+    assert theirs / 2 <= ours <= 2 * theirs
 
 
 @pytest.mark.exhaustive

@@ -11,6 +11,7 @@ from ...config import Config
 from ...ir.primitives import (
     Convolution,
     Copy,
+    Deconvolution,
     Dense,
     Elementwise,
     MatMul,
@@ -31,7 +32,7 @@ from ...ops.base import Op
 from ...ops.builder import Builder
 from ...ops.interp import Interp
 from ...support.records import updated
-from . import faults, functions, sums, winograd
+from . import deconvolution, faults, functions, sums, winograd
 
 
 def configure(config: Config, behaviour: Behaviour) -> Config:
@@ -84,6 +85,8 @@ def _steps(builder: Builder, op: Op, p: Primitive, behaviour: Behaviour) -> Tens
             return functions.apply(builder, convolved, p.epilogue.activation, on_gpu)
         case Convolution() if behaviour.wrong_column:
             return faults.with_wrong_column(builder, p, behaviour.wrong_column)
+        case Deconvolution() if behaviour.algorithm == "gemm":
+            return functions.apply(builder, deconvolution.by_taps(builder, p, on_gpu), p.epilogue.activation, on_gpu)
         case Weighted():
             return functions.after_product(builder, p, on_gpu)
         case Pool() if behaviour.half_sums:
