@@ -145,6 +145,8 @@ class _Diagnosis:
         if cause := bad_input.cause(self._evidence, step):
             return cause
         in_ncnn, like_phone = self._evidence.behaviour(step), self._like_ncnn and self._in_half
+        if self._like_ncnn and in_ncnn.undefined:
+            return in_ncnn.known_cause
         if self._in_half:
             incoming = max(map(peak, self._evidence.parents(step)), default=0)
             if incoming > HALF_MAX:

@@ -17,6 +17,7 @@ from ..ops.dense import InnerProduct
 from ..ops.filters import WithKernel
 from ..ops.fused import Activation
 from ..ops.gemm import Gemm
+from ..ops.normalization import Normalize
 from ..ops.pooling import Pooling, PoolKind
 from ..ops.quantization import Cast, NumberFormat
 from ..ops.rearranging import Permute
@@ -69,6 +70,7 @@ class Behaviour:
     winograd: Winograd | None = None
     wrong_column: int | None = None  # of the output, which a fault in ncnn's kernel computes from a wrong cell
     wrong_channels: bool = False  # a fault in its shader reads each channel one value later than the one before
+    undefined: bool = False  # a fault in its shader multiplies by a variable that was never set, in any precision
     half_positions: bool = False  # it computes in fp16 where in its input to read
 
     @property
@@ -76,6 +78,8 @@ class Behaviour:
         """A note on what ncnn gets wrong here, beyond rounding. Empty if nothing."""
         if self.wrong_column:
             return f"a fault in ncnn's fp16 kernel gives wrong values in column {self.wrong_column}"
+        if self.undefined:
+            return "a fault in ncnn's shader leaves the result undefined, in any precision"
         return "a fault in ncnn's 16-bit shader shifts the channels' values" if self.wrong_channels else ""
 
     @property
@@ -102,6 +106,8 @@ def behaviour(layer: Layer, config: Config, shapes: Sequence[Shape] = ()) -> Beh
     found = Behaviour(on_gpu, narrow, narrow and (on_gpu or not _gives_fp32(layer)), arithmetic, sums)
     if layer.type == "Interp" and on_gpu and arithmetic:
         return replace(found, half_positions=True)
+    if isinstance(layer.op, Normalize) and on_gpu:
+        return replace(found, undefined=not (layer.op.across_spatial or layer.op.across_channel))
     if isinstance(layer.op, Permute) and on_gpu and narrow:
         return replace(found, wrong_channels=_shifts_channels(layer.op, shapes))
     if isinstance(layer.op, ConvolutionDepthWise) and sums and not on_gpu and config.pack != "1":

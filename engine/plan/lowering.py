@@ -53,6 +53,8 @@ class Node:
 
     def evaluate(self, model: Model, arrays: Sequence[Array]) -> list[Array]:
         op, mimics, inputs = self.layer.op, self.mimics, list(map(self.rounded, arrays))
+        if mimics and mimics.undefined:
+            return [np.zeros_like(inputs[0])]
         if mimics and mimics.on_gpu and isinstance(op, PriorBox):
             return list(map(self.rounded, prior_boxes(op, mimics, arrays)))
         if mimics and mimics.half_arithmetic and isinstance(op, RNN | GRU | LSTM) and op.quantizes and inputs[0].size:
@@ -153,6 +155,8 @@ class Lowering:
         builder = Builder(not node.config.on_gpu and self.backends(node.engine).has_attention(node.config))
         outputs = node.layer.op.lower(builder, *node.inputs)
         assert [y.shape for y in outputs] == [y.shape for y in node.outputs], f"{node.layer} is lowered to other shapes"
+        if node.mimics and node.mimics.undefined:  # a driver may give anything, and lavapipe often gives zeros
+            outputs = [builder.affine(y, 0.0) for y in outputs]
         plain = builder.primitives
         primitives = mimic.rewrite(node.layer.op, plain, node.mimics) if node.mimics else plain
         self._choose_engine(node, primitives)

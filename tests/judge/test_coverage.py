@@ -6,6 +6,7 @@ from dataclasses import replace
 import asking
 import numpy as np
 import pytest
+from cases import layer
 from graphs import conv, noise, point, source, with_weights, write_graph
 from PIL import Image
 
@@ -114,6 +115,13 @@ def test_interps_positions_are_named_as_the_cause(tmp_path):
     model, inputs = model_of(tmp_path, "Input x >x", "Interp y x>y 0=2 1=2.0 2=2.0"), {"x": noise((4, 2, 1500))}
     (run,) = layerscope.profile(model, inputs, "vulkan,precision=fp16a,mimic=on", runs=1).runs
     assert "positions in fp16" in next(finding.text for finding in run.findings if finding.topic == "diverges")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16a"])
+def test_an_undefined_result_is_named_as_the_cause(precision):
+    case = layer("Normalize", SHAPE, across_spatial=0, across_channel=0, channel_shared=1, scale_size=1)
+    (run,) = layerscope.profile(case.model, case.inputs, f"vulkan,precision={precision},mimic=on", runs=1).runs
+    assert "undefined" in next(finding.text for finding in run.findings if finding.topic == "diverges")
 
 
 def test_our_own_int8_file_is_no_faulty_conversion(tmp_path):

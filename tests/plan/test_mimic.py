@@ -153,3 +153,16 @@ def test_a_depthwise_layer_has_arms_wrong_column(width, mask, wrong):
     y, [row] = run(case, PHONE)
     assert np.flatnonzero(np.abs(y - expected(case)["y0"]).max((0, 1)) > 0.05).tolist() == wrong
     assert ("fault" in row.note) == bool(wrong)
+
+
+@pytest.mark.parametrize(
+    ("config", "mask", "wrong"), [(GPU, 0, True), ("vulkan,mimic=on", 0, True), (GPU, 16, False), (PHONE, 0, False)]
+)
+def test_normalize_over_no_axis_is_undefined_on_vulkan(config, mask, wrong):
+    ones, idle = np.ones((4, 3, 3), np.float32), f"0=0 1=1 3=1 4=0 31={mask}"
+    lines = ["MemoryData m 0 1 c 0=3 1=3 2=4", f"Normalize of_constant 1 1 c a {idle}", f"Normalize n 1 1 x b {idle}"]
+    case = graph("\n".join([*lines, "BinaryOp add 2 1 a b y"]), x=ones)
+    case.weights["data"] = ones
+    y, rows = run(case, config)
+    assert (y == (0 if wrong else 2)).all()
+    assert ["undefined" in row.note for row in rows if row.type == "Normalize"] == [wrong] * 2
