@@ -162,6 +162,11 @@ class Executable(ABC):
         Each one's time goes into the float64 array `times_ms[start:stop]`, or NaN if there is no clock.
         """
 
+    def run_and_read(self, start: int, stop: int, slots: Sequence[Slot]) -> list[Array]:
+        """As `run`, and then `read` of each slot. A device can do it all with one wait."""
+        self.run(start, stop)
+        return [self.read(slot) for slot in slots]
+
     @abstractmethod
     def close(self) -> None:
         """Frees everything. It may be called twice."""

@@ -17,7 +17,7 @@ from ..model.graph import Layer
 from ..model.shapes import Inference
 from ..plan.plan import Plan
 from ..plan.rows import Rows
-from ..plan.schedule import Action
+from ..plan.schedule import Action, Segment
 from ..results.run import Allocation, Kind, Step
 from ..support.errors import TooLarge
 from ..support.host import available_bytes, default_threads
@@ -144,9 +144,11 @@ class PlannedRunner(Walking):
         try:
             for segment, before, launches in self._stages:
                 self._perform_all(before, host, times_ms)
+                if launches and times_ms is None:
+                    self._run_and_download(segment, launches, host)
+                    continue
                 if launches:
-                    clocks = None if times_ms is None else self._clocks[segment.engine]
-                    self._executables[segment.engine].run(launches.start, launches.stop, clocks)
+                    self._executables[segment.engine].run(launches.start, launches.stop, self._clocks[segment.engine])
                 self._perform_all(segment.downloads, host, times_ms)
         finally:
             for executable in self._executables.values():
@@ -155,6 +157,11 @@ class PlannedRunner(Walking):
             for engine, owners in self._owners.items():
                 times_ms += np.bincount(owners, self._clocks[engine], len(times_ms))
         return self._results(host)
+
+    def _run_and_download(self, segment: Segment, launches: range, host: Host) -> None:
+        tensors = {slot: tensor for action in segment.downloads for slot, tensor in action.reads.items()}
+        arrays = self._executables[segment.engine].run_and_read(launches.start, launches.stop, list(tensors))
+        host.update(zip(tensors.values(), arrays, strict=True))
 
     def _results(self, host: Host) -> dict[str, Array]:
         results, fresh = {}, set(self._plan.downloaded)

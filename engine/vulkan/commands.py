@@ -26,8 +26,7 @@ class Commands:
     def __init__(self, scope: Scope, pool: Handle) -> None:
         self._context = scope.context
         info = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=1)
-        self._array = vk.vkAllocateCommandBuffers(scope.device, info)
-        self.handle = self._array[0]
+        self.handle = vk.vkAllocateCommandBuffers(scope.device, info)[0]
 
     @contextmanager
     def recording(self) -> Iterator["Commands"]:
@@ -35,8 +34,9 @@ class Commands:
         yield self
         check(raw.vkEndCommandBuffer(self.handle))
 
-    def execute(self) -> None:
-        self._context.execute(self._array)
+    def execute(self, following: Iterable["Commands"] = ()) -> None:
+        """Runs these commands and then the `following`, in one submit, and waits."""
+        self._context.execute([self.handle, *(commands.handle for commands in following)])
 
     def barrier(
         self,

@@ -3,7 +3,7 @@
 import atexit
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from time import perf_counter
 from typing import Any
@@ -46,20 +46,21 @@ class Context:
         self.allocated_bytes = 0  # all device memory that is held, staging included
         self._queue = vk.vkGetDeviceQueue(self.device, adapter.queue_family, 0)
         self._fences = ffi.new("VkFence[]", [vk.vkCreateFence(self.device, vk.VkFenceCreateInfo(), None)])
-        self._submit = ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "commandBufferCount": 1})
+        self._submit = ffi.new("VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO})
         self._lock = threading.Lock()
         self._released: deque[ExitStack] = deque()
         self._polling_s = 0.0 if adapter.capabilities.software else _POLLING_S
         self._pending = False
         self._users: set[ExitStack] = set()
 
-    def execute(self, command_buffers: Any) -> None:
-        """Submits the one command buffer in a C array, and waits for it."""
+    def execute(self, command_buffers: Sequence[Handle]) -> None:
+        """Submits the command buffers together, and waits for them."""
+        array = ffi.new("VkCommandBuffer[]", command_buffers)
         with self._lock:
             if self.lost:
                 raise self.lost.with_traceback(None)
             self._settle()
-            self._submit.pCommandBuffers = command_buffers
+            self._submit.commandBufferCount, self._submit.pCommandBuffers = len(array), array
             self._pending = True
             if result := raw.vkQueueSubmit(self._queue, 1, self._submit, self._fences[0]):
                 self._pending = False

@@ -27,7 +27,7 @@ from .ordering import BoundDispatch, Span
 from .pipelines import DESCRIPTOR_TYPES, Variant, specialize
 from .recording import Recording
 from .resources import Resources
-from .results import Result
+from .results import Landing, Result
 from .spirv import Shader
 from .transfers import Transfers
 
@@ -164,8 +164,9 @@ class VulkanExecutable(Executable):
             return copy_into(np.empty_like(view), view)
         self._check_open()
         with attempting("reading a blob"):
-            if slot.layout.storage == RESULT and (lent := self._result(slot).fetch()) is not None:
-                return lent.view(slot.layout.element.numpy).reshape(slot.shape)
+            if landing := self._free_landing(slot):
+                landing.commands.execute()
+                return _as_array(landing.lend(), slot)
             return decode(self._transfers.read(self._resources.of_slot(slot)), slot.shape, slot.layout)
 
     def stored(self, slot: Slot) -> Values:
@@ -188,10 +189,14 @@ class VulkanExecutable(Executable):
             self._transfers.write(self._resources.of_slot(slot), values.raw)
             self._transfers.finish()
 
-    def _result(self, slot: Slot) -> Result:
-        region = self._resources.of_slot(slot)
-        assert isinstance(region, Region)
-        return self._results.get(slot) or self._results.setdefault(slot, Result(self._scope, self._pool, region))
+    def _free_landing(self, slot: Slot) -> Landing | None:
+        if slot.layout.storage != RESULT:
+            return None
+        if slot not in self._results:
+            region = self._resources.of_slot(slot)
+            assert isinstance(region, Region)
+            self._results[slot] = Result(self._scope, self._pool, region)
+        return self._results[slot].free_landing()
 
     def _map(self, slot: Slot) -> tuple[Buffer, Array]:
         self._check_open()
@@ -202,7 +207,7 @@ class VulkanExecutable(Executable):
 
     def run(self, start: int, stop: int, times_ms: Array | None = None) -> None:
         timed = times_ms is not None and self._capabilities.timestamp_bits > 0 and start < stop
-        recording = self._recordings.get((start, stop, timed)) or self._record(start, stop, timed)
+        recording = self._recording(start, stop, timed)
         started = perf_counter()
         for commands in recording.submits:
             commands.execute()
@@ -210,7 +215,18 @@ class VulkanExecutable(Executable):
             wall_ms = (perf_counter() - started) * 1000
             times_ms[start:stop] = recording.times_ms(len(self._steps), wall_ms)[start:stop] if timed else np.nan
 
-    def _record(self, start: int, stop: int, timed: bool) -> Recording:
+    def run_and_read(self, start: int, stop: int, slots: Sequence[Slot]) -> list[Array]:
+        """The large results are copied in the run's last submit."""
+        submits = self._recording(start, stop, timed=False).submits
+        landings = {slot: landing for slot in slots if (landing := self._free_landing(slot))}
+        copies = [landing.commands for landing in landings.values()]
+        for commands in submits:
+            commands.execute(copies if commands is submits[-1] else ())
+        return [_as_array(landings[slot].lend(), slot) if slot in landings else self.read(slot) for slot in slots]
+
+    def _recording(self, start: int, stop: int, timed: bool) -> Recording:
+        if known := self._recordings.get((start, stop, timed)):
+            return known
         self._check_open()
         steps = list(chain.from_iterable(self._steps[start:stop]))
         with attempting("recording commands"):
@@ -228,6 +244,10 @@ class VulkanExecutable(Executable):
         if self._release.alive and not self._scope.context.lost:
             self._scope.context.pipelines.disk.save(unless_within_s=10)
         self._release()
+
+
+def _as_array(raw: Array, slot: Slot) -> Array:
+    return raw.view(slot.layout.element.numpy).reshape(slot.shape)
 
 
 def _is_plain(slot: Slot) -> bool:

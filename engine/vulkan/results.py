@@ -20,7 +20,7 @@ from .memory import Region, borrow
 _MOST_LANDINGS = 2  # a caller's loop holds one result while it gets the next
 
 
-class _Landing:
+class Landing:
     """Host memory, and the recorded copy of one region into it."""
 
     def __init__(self, scope: Scope, pool: Handle, source: Region) -> None:
@@ -30,35 +30,38 @@ class _Landing:
         whole = np.frombuffer(self._pages, np.uint8)
         self._start = -whole.ctypes.data % alignment
         target = borrow(scope, whole[self._start :][:size])
-        self._commands = Commands(scope, pool)
-        with self._commands.recording() as commands:
+        self.commands = Commands(scope, pool)
+        with self.commands.recording() as commands:
             commands.barrier(SHADERS, COPIES)
             region = ffi.new("VkBufferCopy*", (source.offset, 0, source.nbytes))
             raw.vkCmdCopyBuffer(commands.handle, source.block.handle, target, 1, region)
             commands.barrier(COPIES, HOST)
         self.lent: Callable[[], Array | None] = lambda: None
 
-    def fetch(self) -> Array:
-        self._commands.execute()
+    def lend(self) -> Array:
+        """Returns the bytes that `commands` copied. They must not run again while anyone holds those."""
         result = np.frombuffer(self._pages, np.uint8, self._nbytes, self._start)
         self.lent = weakref.ref(result)  # every view keeps it alive
         return result
 
 
 class Result:
-    """Fetches one region again and again, never into memory that an earlier result still has."""
+    """The landings of one region."""
 
     def __init__(self, scope: Scope, pool: Handle, source: Region) -> None:
-        self._new_landing = partial(_Landing, scope, pool, source)
-        self._landings: list[_Landing] = []
+        self._new_landing = partial(Landing, scope, pool, source)
+        self._landings: list[Landing] = []
         self._room = _MOST_LANDINGS
 
-    def fetch(self) -> Array | None:
-        """None while the caller holds too many earlier ones, or if the driver takes no more of the host's memory."""
+    def free_landing(self) -> Landing | None:
+        """Returns one that no earlier result still has.
+
+        There is none while the caller holds too many of those, or if the driver takes no more of the host's memory.
+        """
         free = next((landing for landing in self._landings if landing.lent() is None), None)
         if free is None and len(self._landings) < self._room:
             try:
                 self._landings.append(free := self._new_landing())
             except (vk.VkError, OSError):
                 self._room = 0
-        return free.fetch() if free else None
+        return free

@@ -50,3 +50,16 @@ def test_large_results_are_the_callers_own(as_gpu):
     for scale, view in enumerate(views, 2):
         view /= scale
         assert_close(view, want[1:], 1e-6)
+
+
+def test_several_large_results_take_no_submit_of_their_own(as_gpu, monkeypatch):
+    from layerscope.engine.vulkan.context import Context
+
+    case = graph("Split split 1 2 x a b\nReLU relu 1 1 a y\nAbsVal abs 1 1 b z", x=(4, 130, 130))
+    submitted, execute = [], Context.execute
+    with layerscope.prepare(case.model, "vulkan", case.shapes) as runner:
+        monkeypatch.setattr(Context, "execute", lambda *call: (submitted.append(call), execute(*call)))
+        found = runner.run(case.inputs)
+    assert len(submitted) == 1
+    for blob, want in expected(case).items():
+        assert_close(found[blob], want, 0)
