@@ -61,5 +61,5 @@ def test_several_large_results_take_no_submit_of_their_own(as_gpu, monkeypatch):
         monkeypatch.setattr(Context, "execute", lambda *call: (submitted.append(call), execute(*call)))
         found = runner.run(case.inputs)
     assert len(submitted) == 1
-    for blob, want in expected(case).items():
-        assert_close(found[blob], want, 0)
+    for blob in "yz":
+        assert_close(found[blob], expected(case)[blob], 0)
