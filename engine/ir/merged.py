@@ -5,7 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .primitives import Border, Convolution, Copy, Epilogue, Normalize, Pad, Pair, Primitive, Resample, Taps
+from .primitives import (
+    Border,
+    Convolution,
+    Copy,
+    Elementwise,
+    Epilogue,
+    Normalize,
+    Pad,
+    Pair,
+    Primitive,
+    Resample,
+    Taps,
+)
 from .tensor import DType, Tensor, strides_of
 
 
@@ -37,6 +49,18 @@ class Separable(Convolution):
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return (self.depthwise.x, *super().inputs[1:])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Formula(Primitive):
+    """Several elementwise `steps`, in order. Only the last one's result is written; later steps read the others'."""
+
+    steps: tuple[Elementwise, ...]
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        results = {step.y for step in self.steps}
+        return tuple(dict.fromkeys(x for step in self.steps for x in step.inputs if x not in results))
 
 
 @dataclass(frozen=True)

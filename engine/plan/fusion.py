@@ -65,7 +65,9 @@ class Fusion:
         """Goes once through the primitives. With `asking`, a rule's result is taken only where it is welcome."""
         for node in self._nodes:
             for original in list(node.primitives):
-                primitive = self._absorb_earlier(node, original, prepend, asking)
+                primitive = original
+                while merged := self._absorb_earlier(node, primitive, prepend, asking):
+                    primitive = merged
                 self._record(node, primitive)
                 if isinstance(primitive, Elementwise):
                     self._join_earlier(node, primitive, append, asking)
@@ -89,7 +91,8 @@ class Fusion:
                 self.readers.subtract(primitive.inputs)
                 node.primitives.remove(primitive)
 
-    def _absorb_earlier(self, node: Node, primitive: Primitive, rule: Prepend, asking: bool) -> Primitive:
+    def _absorb_earlier(self, node: Node, primitive: Primitive, rule: Prepend, asking: bool) -> Primitive | None:
+        """Gives the primitive the work of one that feeds it, if the rule allows any, and returns the result."""
         for x in primitive.inputs:
             writer = self._sole_writer(x, node)
             if writer and (merged := rule(writer[1], primitive)) and (not asking or self.is_welcome(node, merged)):
@@ -98,7 +101,7 @@ class Fusion:
                 self._remove(*writer, into=node)
                 node.primitives[node.primitives.index(primitive)] = merged
                 return merged
-        return primitive
+        return None
 
     def _join_earlier(self, node: Node, primitive: Elementwise, rule: Append, asking: bool) -> None:
         x = max(primitive.inputs, key=self._position)  # of a sum's terms, only the later's kernel can read the other

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from ..ir.merged import FinishedNormalize, Remap, Remapped, ScaledEpilogue, Separable, remap_of
+from ..ir.merged import FinishedNormalize, Formula, Remap, Remapped, ScaledEpilogue, Separable, remap_of
 from ..ir.primitives import (
     IDENTITY,
     Convolution,
@@ -36,6 +36,7 @@ def fuse_on_gpu(nodes: Sequence[Node], wanted: Iterable[Tensor], backends: Backe
     remaps = _take_remaps(fusion, nodes)
     fusion.merge_plain()
     fusion.merge(prepend=_separable, append=_finish, asking=True)
+    fusion.merge(prepend=_formula, append=lambda earlier, later: None, asking=True)
     for node in nodes:
         node.primitives = [_remapped(primitive, remaps) for primitive in node.primitives]
     fusion.annotate()
@@ -86,6 +87,20 @@ def _separable(earlier: Primitive, later: Primitive) -> Primitive | None:
     if depthwise and floats and later.groups == 1 and later.is_pointwise:
         return Separable(**_members(later), depthwise=earlier)
     return None
+
+
+def _formula(earlier: Primitive, later: Primitive) -> Primitive | None:
+    """Elementwise work doing the elementwise work before it too."""
+    first, second = _float_steps(earlier), _float_steps(later)
+    return Formula(y=later.y, steps=first + second) if first and second else None
+
+
+def _float_steps(primitive: Primitive) -> tuple[Elementwise, ...]:
+    if isinstance(primitive, Formula):
+        return primitive.steps
+    if isinstance(primitive, Elementwise) and all(x.dtype is DType.FLOAT for x in (*primitive.inputs, primitive.y)):
+        return (primitive,)
+    return ()
 
 
 def _finish(earlier: Primitive, later: Elementwise) -> Primitive | None:

@@ -104,6 +104,55 @@ def test_a_normalisation_has_an_epilogue(options, need):
     assert running(case, need(f"vulkan,fuse=on,{options}")) == ["norm"]
 
 
+GATE = graph(
+    """Split fork 1 2 z z1 z2
+    BinaryOp rest 1 1 z1 a 0=7 1=1 2=1.0
+    BinaryOp kept 2 1 a h b 0=2
+    TanH squash 1 1 c d
+    BinaryOp new 2 1 z2 d e 0=2
+    BinaryOp add 2 1 b e y""",
+    z=(10, 5, 7),
+    h=(10, 1, 1),
+    c=(1, 5, 7),
+)
+
+
+@pytest.mark.parametrize("options", LAYOUTS)
+def test_up_to_four_elementwise_steps_are_one_formula(options, need):
+    assert running(GATE, need(f"vulkan,fuse=on,{options}")) == ["new", "add"]
+
+
+def test_a_formula_reads_through_an_upsampling():
+    case = graph(
+        """Split fork 1 2 x a b
+        BinaryOp gate 2 1 a scale c 0=2
+        BinaryOp skip 2 1 b c d
+        Interp grow 1 1 small e 0=1 1=2.0 2=2.0
+        BinaryOp add 2 1 d e y""",
+        x=(8, 4, 6),
+        scale=(8, 1, 1),
+        small=(8, 2, 3),
+    )
+    assert running(case, "vulkan,fuse=on") == ["add"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_elementwise_graphs_keep_their_values(seed):
+    rng = np.random.default_rng(seed)
+    shapes = {"p": (6, 3, 5), "q": (6, 1, 1), "r": (1, 3, 5), "s": (6, 3, 5), "t": (6, 3, 1)}
+    unread, lines = list(shapes), []
+    for number in range(9):
+        x = unread.pop(rng.integers(len(unread)))
+        if unread and (rng.random() < 0.5 or len(unread) >= 9 - number):
+            other = unread.pop(rng.integers(len(unread)))
+            lines.append(f"BinaryOp l{number} 2 1 {x} {other} b{number} 0={rng.choice([0, 1, 2, 4, 5, 7])}")
+        else:
+            kind, params = rng.choice([("Sigmoid", ""), ("AbsVal", ""), ("BinaryOp", "0=7 1=1 2=0.5"), ("ReLU", "")])
+            lines.append(f"{kind} l{number} 1 1 {x} b{number} {params}")
+        unread.append(f"b{number}")
+    assert len(running(graph("\n".join(lines), **shapes), "vulkan,fuse=on")) < 7
+
+
 SEPARABLE = graph(
     """ConvolutionDepthWise filter 1 1 x a 0=21 1=3 11=2 3=2 2=2 4=1 5=1 6=126 7=21 9=4 18=0.25
     BinaryOp times 1 1 a b 0=2 1=1 2=1.5

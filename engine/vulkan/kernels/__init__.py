@@ -7,7 +7,7 @@ from typing import Any
 from ...config import Config
 from ...ir import primitives as p
 from ...ir.layouts import Layout
-from ...ir.merged import FinishedNormalize, Remapped, Separable
+from ...ir.merged import FinishedNormalize, Formula, Remapped, Separable
 from ...ir.tensor import Shape
 from ...support.units import format_bytes
 from ..capabilities import Capabilities, Workaround
@@ -33,6 +33,7 @@ _WRITERS: Mapping[type, Callable[[Recipe, Any], GpuKernel]] = {
     p.Sample: pointwise.sample,
     p.Softmax: reductions.softmax,
     FinishedNormalize: reductions.normalize,
+    Formula: pointwise.formula,
     Separable: separable.separable,
 }
 MOST_BUFFERS = 6  # that a shader declares, used or not
@@ -53,7 +54,11 @@ def choose(
 
 
 def gains_from(merged: p.Primitive, config: Config, capabilities: Capabilities) -> bool:
-    return not isinstance(merged, Separable) or separable.pays(Recipe(config, capabilities), merged)
+    if isinstance(merged, Separable):
+        return separable.pays(Recipe(config, capabilities), merged)
+    if isinstance(merged, Formula):
+        return pointwise.holds(merged)
+    return True
 
 
 def _packs(primitive: p.Primitive, offered: Sequence[Layout | None], config: Config) -> list[int | bool]:

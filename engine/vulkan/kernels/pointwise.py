@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from ...ir.primitives import Elementwise, Filter, Resample, Sample, Taps
+from ...ir.merged import Formula
+from ...ir.primitives import Elementwise, Filter, Operation, Resample, Sample, Taps
 from ...ir.tensor import Array, DType, Tensor
 from .moves import four_axes
 from .recipe import GpuKernel, Operand, Recipe, Values, as_float, flattened_if_alike, function_values, padded
 
 _NUMBER, _SAME_POSITIONS, _ONE_POSITION, _STRIDED = range(4)
+_FORMULA_TENSORS, _FORMULA_STEPS = "abcd", 4
 
 
 def elementwise(recipe: Recipe, elementwise: Elementwise) -> GpuKernel:
@@ -24,6 +26,37 @@ def elementwise(recipe: Recipe, elementwise: Elementwise) -> GpuKernel:
     bound = flattened_if_alike(operands)
     recipe.each("elementwise", bound["y"].threads(), bound, values, recipe.arithmetic if all_float else "fp32")
     return recipe.kernel("elementwise", recipe.config.precision if all_float else None)
+
+
+def holds(formula: Formula) -> bool:
+    """Whether the shader has room for the formula, and knows all its steps."""
+    is_plain = all(step.operation <= Operation.PRELU and step.function.is_activation for step in formula.steps)
+    return is_plain and len(formula.steps) <= _FORMULA_STEPS and len(formula.inputs) <= len(_FORMULA_TENSORS)
+
+
+def formula(recipe: Recipe, formula: Formula) -> GpuKernel:
+    operands = {"y": recipe.y}
+    values: dict[str, int | float] = {"STEPS": len(formula.steps)}
+    values |= {f"{name}_FORM": _NUMBER for name in _FORMULA_TENSORS}
+    for name, x in zip(_FORMULA_TENSORS, recipe.inputs, strict=False):
+        operands[name] = x
+        values |= _stretching(name, x, recipe.y)
+
+    sources = {x: index for index, x in enumerate(formula.inputs)}
+    for number, step in enumerate(formula.steps):
+        values[f"step{number}_OPERATION"] = step.operation
+        values |= function_values(f"step{number}_function", step.function)
+        for name, operand in zip("abc", (*step.operands, 0.0, 0.0), strict=False):
+            prefix = f"step{number}_{name}"
+            if isinstance(operand, Tensor):
+                values[f"{prefix}_SOURCE"] = sources[operand]
+            else:
+                values |= {f"{prefix}_SOURCE": -1, f"{prefix}_number": as_float(operand)}
+        sources[step.y] = len(_FORMULA_TENSORS) + number
+
+    bound = flattened_if_alike(operands)
+    recipe.each("formula", bound["y"].threads(), bound, values, recipe.arithmetic)
+    return recipe.kernel("formula", recipe.config.precision)
 
 
 def _stretching(name: str, x: Operand, y: Operand) -> Values:
