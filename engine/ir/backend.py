@@ -178,6 +178,7 @@ class Backend(ABC, Generic[K]):
     device: Device
     alignment: int = 64  # of slots
     view_alignment: int = 1  # of views, within their parent
+    runs_side_by_side = False  # launches that share no memory
 
     def refusal(self, primitive: Primitive, config: Config) -> str | None:
         """Why this engine cannot run `primitive`. If it can, it can also with any epilogue or padding fused in."""

@@ -134,6 +134,7 @@ class Fusion:
         for node, host in self._merged.items():
             while not host.primitives:
                 host = self._merged[host]
+            node.merged_into = host
             node.notes.append(f"{'partly ' if node.primitives else ''}merged into {host.layer.name}")
             guests.setdefault(host, []).append(f"part of {node.layer.name}" if node.primitives else node.layer.name)
         for host, names in guests.items():

@@ -41,6 +41,7 @@ class Node:
     mimics: Behaviour | None = None
     rounds_to: Element = Element.FP32  # what it reads and writes, even where the reference runs it
     emulated: bool = False  # its primitives stand for ncnn's rounding, and take longer than a kernel would
+    merged_into: "Node | None" = None  # which took over some or all of its primitives
 
     @property
     def engine(self) -> str:

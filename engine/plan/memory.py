@@ -50,6 +50,10 @@ def lay_out(actions: Sequence[Action], backends: Backends, reuse: bool) -> tuple
             life.last_moment, life.last_action = moment, len(actions) - 1
         arenas[life.arena].append(life)
     sizes = {arena: _pack(members, backends(arena[0]).alignment) for arena, members in arenas.items()}
+    if reuse and (parallel := [arena for arena in arenas if backends(arena[0]).runs_side_by_side]):
+        levels = _levels(actions)
+        for arena in parallel:
+            _keep_branches_apart(arenas[arena], levels, sizes[arena], backends(arena[0]).alignment)
     for slot in slots:
         slot.offset = _offset(slot)
     return list(lives.values()), sizes
@@ -100,6 +104,41 @@ def _pack(lives: list[Life], alignment: int) -> int:
         life.slot.offset = _lowest_gap(starts[rivals], stops[rivals], size)
         starts[number], stops[number] = life.slot.offset, life.slot.offset + size
     return int(stops.max())
+
+
+def _levels(actions: Sequence[Action]) -> dict[Slot, tuple[int, int]]:
+    """Returns the first and the last level at which each slot is used.
+
+    A launch's level is the length of the longest chain of launches whose results it needs.
+    """
+    written: dict[Slot, int] = {}
+    levels: dict[Slot, tuple[int, int]] = {}
+    for launch in (launch for action in actions for launch in action.launches):
+        level = max((written.get(slot.root, 0) for slot in launch.inputs), default=0)
+        written[launch.output.root] = max(written.get(launch.output.root, 0), level + 1)
+        for slot in filter(None, [*launch.inputs, launch.output, launch.workspace]):
+            first, last = levels.get(slot.root, (level, level))
+            levels[slot.root] = min(first, level), max(last, level)
+    return levels
+
+
+def _keep_branches_apart(lives: list[Life], levels: dict[Slot, tuple[int, int]], size: int, alignment: int) -> None:
+    """Moves each slot that would make two independent launches wait for each other, if the arena has room for that."""
+    first, last = np.array([(life.first_moment, life.last_moment) for life in lives]).T
+    first_level, last_level = np.array([levels.get(life.slot, (0, 0)) for life in lives]).T
+    starts = np.array([life.slot.offset for life in lives], np.int64)
+    stops = starts + [round_up(life.slot.nbytes, alignment) for life in lives]
+    for at, life in enumerate(lives):
+        is_over = (last < first[at]) & (last_level < first_level[at])
+        is_to_come = (first > last[at]) & (first_level > last_level[at])
+        is_rival = ~(is_over | is_to_come)
+        is_rival[at] = False
+        if not (is_rival & (starts < stops[at]) & (stops > starts[at])).any():
+            continue
+        nbytes = int(stops[at] - starts[at])
+        offset = _lowest_gap(starts[is_rival], stops[is_rival], nbytes)
+        if offset + nbytes <= size:
+            life.slot.offset, starts[at], stops[at] = offset, offset, offset + nbytes
 
 
 def _lowest_gap(starts: Array, stops: Array, size: int) -> int:

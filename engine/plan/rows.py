@@ -7,6 +7,7 @@ from ..ir.backend import Slot
 from ..ir.tensor import UNKNOWN, Constant, DType, Tensor
 from ..results.run import Allocation, Kind, Step
 from ..support.records import updated
+from .lowering import Node
 from .memory import bytes_over_time, live_bytes
 from .plan import Plan
 from .schedule import Action
@@ -105,11 +106,18 @@ class Rows:
             row = updated(row, kernel="numpy", precision=precision, weight_bytes=weights, traffic_bytes=traffic)
         elif node.primitives and not action.launches:
             row = updated(row, kernel="view", note=row.note or "shares its input's memory")
+        elif node.merged_into and not action.launches:
+            row = updated(row, precision=self._merged_precision(node.merged_into))
         if slots := [self._homes[y] for y in node.outputs if y in self._homes] or list(action.writes.values()):
             return _stored_in(row, slots)
         if all(y in self._on_host or isinstance(y, Constant) for y in node.outputs):
             return updated(row, pack=1, storage=HOST, output_bytes=sum(map(_host_bytes, node.outputs)))
         return row
+
+    def _merged_precision(self, host: Node) -> str:
+        """A merged layer computes as its host does, unless that is in int8: what follows the sums is not."""
+        main = self._plan.layer_actions[host.layer.index].main
+        return main.precision if main and main.precision != "int8" else ""
 
     def _move_row(self, action: Action) -> Step:
         """A conversion or a transfer has one tensor, in one or two slots."""

@@ -23,6 +23,8 @@ _LARGE_RESULT = 1 << 16  # values, from which a second submit is quicker than a 
 
 
 class VulkanBackend(Backend[GpuKernel]):
+    runs_side_by_side = True
+
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self.capabilities = adapter.capabilities

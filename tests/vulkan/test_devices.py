@@ -235,3 +235,28 @@ def test_peaks_are_measured():
     peaks = vulkan.open_backend(Config("vulkan")).measure_peaks(Config("vulkan"))
     assert 0 < peaks.gflops < 1e7
     assert 0 < peaks.gigabytes_per_second < 1e5
+
+
+def test_branches_get_memory_of_their_own_where_the_arena_has_room(monkeypatch):
+    from layerscope.engine.vulkan import recording
+
+    case = graph(
+        """Pooling shrink 1 1 x small 1=4 2=4
+        Split fork 1 2 small a b
+        TanH a1 1 1 a a1
+        TanH a2 1 1 a1 a2
+        TanH a3 1 1 a2 a3
+        Sigmoid b1 1 1 b b1
+        Sigmoid b2 1 1 b1 b2
+        Sigmoid b3 1 1 b2 b3
+        BinaryOp add 2 1 a3 b3 y""",
+        x=(8, 32, 32),
+    )
+    recorded, waves = [], recording.waves
+    monkeypatch.setattr(recording, "waves", lambda *call: recorded.append(waves(*call)) or recorded[-1])
+    with prepare(case.model, Config("vulkan"), case.shapes) as program:
+        found = program.run(case.inputs)
+        in_buffers = [place for place in program.allocations if place.arena == "vulkan buffer"]
+    np.testing.assert_allclose(found["y"], expected(case)["y"], atol=1e-5)
+    assert [len(wave) for wave in recorded[0]] == [1, 1, 2, 2, 2, 1, 1]
+    assert max(place.offset + place.bytes for place in in_buffers) == 4 * 8 * (32 * 32 + 8 * 8)

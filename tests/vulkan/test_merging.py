@@ -185,3 +185,11 @@ def test_a_depthwise_convolution_is_merged_unless_too_many_blocks_repeat_it(chan
     config = Config.parse("vulkan,precision=fp16p")
     merged = Separable(x=between, y=y, weights=weights, depthwise=depthwise)
     assert open_backend(config).gains_from(merged, config) == merges
+
+
+def test_a_merged_layer_has_the_precision_of_its_host(need):
+    rows = check(SEPARABLE, need("vulkan,fuse=on,precision=fp16a"))
+    assert {row.layer: row.precision for row in rows if row.layer in ("times", "add")} == {
+        "times": "fp16a",
+        "add": "fp16a",
+    }
