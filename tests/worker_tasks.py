@@ -52,3 +52,25 @@ def count_for_ever(progress, interim):
         with suppress(Exception):  # as a task does that goes on after an error
             progress("Working", 0)
         time.sleep(0.001)
+
+
+_idle_log = []
+
+
+def leave_endless_work(progress):
+    from layerscope.engine.support import idle
+
+    def endless():
+        _idle_log.append("started")
+        try:
+            while True:
+                time.sleep(0.001)
+                yield
+        finally:
+            _idle_log.append("closed")
+
+    idle.leave(endless)
+
+
+def idle_log(progress):
+    return _idle_log

@@ -49,5 +49,6 @@ def start_profile(
         if not isinstance(error, Cancelled):
             state.failed.emit(error)
 
+    request = replace(request, anticipates=True)
     what = request.configs[0] if len(request.configs) == 1 else f"{len(request.configs)} configurations"
     state.work(f"Profiling on {what}", request, ready=ready, interim=found, done=done, failed=failed)

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 
 from ..config import ENGINES, LOCAL, Config
 from ..support.errors import EngineError, InputError
+from ..support.idle import Pauses
 from .layouts import Element, Layout
 from .primitives import Copy, Primitive
 from .stored import Values, plain
@@ -208,6 +209,10 @@ class Backend(ABC, Generic[K]):
         self, launches: Sequence[Launch[K]], arenas: Mapping[str, int], progress: Callable[[float], None]
     ) -> Executable:
         """Allocates `arenas` bytes for each storage, and streams the weights in."""
+
+    def compile_ahead(self, launches: Sequence[Launch[K]]) -> Pauses:
+        """Does the part of `build` that allocates nothing, so that a later `build` finds it done."""
+        yield from ()
 
     @abstractmethod
     def available_bytes(self) -> int:

@@ -1,6 +1,6 @@
 """A plan, built on our own engines and ready to replay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -15,16 +15,18 @@ from ..ir.tensor import Array, Constant, Tensor
 from ..model.checks import check_request
 from ..model.graph import Layer
 from ..model.shapes import Inference
+from ..plan.lowering import Backends
 from ..plan.plan import Plan
 from ..plan.rows import Rows
 from ..plan.schedule import Action, Segment
 from ..results.run import Allocation, Kind, Step
 from ..support.errors import TooLarge
 from ..support.host import available_bytes, default_threads
+from ..support.idle import Pauses
 from ..support.progress import Progress
 from ..support.units import format_bytes
 from ..support.usage import has_fine_thread_clock
-from .plans import Planned
+from .plans import KeptPlans, Planned
 from .runner import Blobs, Request, Scanner
 from .walk import Host, Walking
 
@@ -34,6 +36,31 @@ _MAX_EVICTIONS = 64
 
 def backends_for(config: Config, open_backend: Callable[[Config], Backend[Any]]) -> Callable[[str], Backend[Any]]:
     return cache(lambda engine: open_backend(config if engine == config.engine else config.fallback()))
+
+
+def _plan_key(request: Request, device: Device, blobs: Sequence[str]) -> object:
+    return request.config, device.name, blobs, *request.shapes.items()
+
+
+def _new_plan(
+    request: Request, inference: Inference, blobs: Sequence[str], backends: Backends, evicted: dict[int, str]
+) -> Planned:
+    started = perf_counter()
+    plan = Plan(request.model, inference, blobs, request.config, backends, evicted)
+    return Planned(plan, Rows(plan), (perf_counter() - started) * 1000)
+
+
+def plan_ahead(request: Request, open_backend: Callable[[Config], Backend[Any]]) -> Pauses:
+    """Plans a runner and compiles its kernels, so that it is soon ready if it is asked for."""
+    model, config, plans = request.model, request.config, request.plans or KeptPlans()
+    blobs, inference = check_request(model, request.shapes, request.blobs)
+    backends = backends_for(config, open_backend)
+    backend = backends(config.engine)
+    key = _plan_key(request, backend.device, blobs)
+    planned = plans.get(model, key) or _new_plan(request, inference, blobs, backends, {})
+    plans.keep(model, key, planned)
+    yield
+    yield from backend.compile_ahead(planned.plan.launches[config.engine])
 
 
 class PlannedRunner(Walking):
@@ -47,12 +74,12 @@ class PlannedRunner(Walking):
         self.device = NUMPY if config.traits.is_reference else self._backends(config.engine).device
         self._engine = config.engine
         plans, evicted = request.plans if request.timed else None, dict[int, str]()
-        key = config, self.device.name, self.blobs, *request.shapes.items()
+        key = _plan_key(request, self.device, self.blobs)
         planned = plans.get(model, key) if plans else None
         self.load_ms = planned.planning_ms if planned else 0  # the figure is that of a program which loads it anew
         while True:
             progress("Planning", 0)
-            self._planned = planned or self._new_plan(inference, config, evicted)
+            self._planned = planned or _new_plan(request, inference, self.blobs, self._backends, evicted)
             self._plan, host_bytes = self._planned.plan, self._planned.rows.host_bytes(resident=request.timed)
             self._check_fits(host_bytes)
             if not (eviction := self._build(progress, may_evict=len(evicted) < _MAX_EVICTIONS)):
@@ -67,11 +94,6 @@ class PlannedRunner(Walking):
                 action.node.layer = _with_resident_weights(action.layer)
         self._prepare_replay()
         self._count_threads()
-
-    def _new_plan(self, inference: Inference, config: Config, evicted: dict[int, str]) -> Planned:
-        started = perf_counter()
-        plan = Plan(self._model, inference, self.blobs, config, self._backends, evicted)
-        return Planned(plan, Rows(plan), (perf_counter() - started) * 1000)
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]

@@ -29,8 +29,11 @@ class Candidate:
 
     def prepare(self, inputs: Blobs, progress: Progress = silent, timed: bool = False) -> Runner:
         """Builds a runner for the shapes of `inputs`. One that is not `timed` may hold less memory."""
-        shapes = {blob: values.shape for blob, values in inputs.items() if blob in self.model.inputs}
-        return prepare(self.model, self.config, shapes, self.blobs, progress, timed, self.plans)
+        return prepare(self.model, self.config, self.shapes(inputs), self.blobs, progress, timed, self.plans)
+
+    def shapes(self, inputs: Blobs) -> dict[str, Shape]:
+        """Returns the shapes of those `inputs` that its model takes."""
+        return {blob: values.shape for blob, values in inputs.items() if blob in self.model.inputs}
 
     def infer(self, inputs: Blobs, progress: Progress = silent) -> dict[str, Array]:
         """Runs one inference, and keeps no runner."""

@@ -17,7 +17,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
-from . import parent
+from . import idle, parent
 from .errors import EngineError, Error
 from .exits import exit_cause
 from .files import write_stream
@@ -277,6 +277,7 @@ def serve() -> None:
             if wants_interim:
                 options["interim"] = partial(parent.tell, "interim")
             _send(answers, _perform(partial(task, *arguments, **options)))
+            idle.work_until(lambda: not inbox.empty())
     _leave()
 
 

@@ -14,6 +14,7 @@ from ..model.spec import Spec
 from ..results.report import Report, Ruling
 from ..results.run import Finding, Importance, Run
 from ..study.alternatives import why_lacking
+from ..study.anticipation import anticipate
 from ..study.baselines import open_baseline
 from ..study.counterpart import needs_opinion
 from ..study.profiler import Profiler
@@ -117,6 +118,8 @@ def _study(
                 for x, at in entries.items()
             }
             runs = short | runs
+        if request.anticipates and entries and not workload.info.is_heavy:
+            anticipate(list(entries)[-1].candidate, study.dataset.first.arrays)
     if profiler.failures:  # the others have reached the caller as interim results
         raise profiler.failures[0]
     return runs

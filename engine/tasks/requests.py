@@ -4,7 +4,7 @@ Calling a request performs it. Its task is imported only then, so that the windo
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
 from ..config import DEFAULT_BASELINE, Config
@@ -65,6 +65,7 @@ class Profile(Request):
     saved: "SavedRuns | None" = None  # a report to compare with
     max_slowdown: float | None = None
     logs: Sequence[Run] = ()  # imported runs, which join the report
+    anticipates: bool = field(default=False, compare=False)  # whether a worker then prepares the likely next toggles
 
     def __call__(self, progress: Progress = silent, interim: Interim = lambda *_: None) -> Report:
         from .profile import profile

@@ -9,6 +9,7 @@ from ..ir.layouts import Element, Layout
 from ..ir.primitives import Primitive
 from ..ir.tensor import DType, Shape, Tensor, round_up
 from ..support import host
+from ..support.idle import Pauses
 from . import kernels, waking
 from .adapter import Adapter
 from .api import attempting
@@ -18,6 +19,7 @@ from .kernels.placement import DOWNLOAD, IMAGE, RESULT, UPLOAD, ImageShape, imag
 from .kernels.recipe import GpuKernel
 from .memory import Image
 from .peaks import measure_peaks
+from .pipelines import specialize
 
 _LARGE_RESULT = 1 << 16  # values, from which a second submit is quicker than a copy on the host
 
@@ -51,6 +53,11 @@ class VulkanBackend(Backend[GpuKernel]):
         context = context_of(self._adapter)
         yardstick = waking.yardstick_of(context)  # it wakes the GPU while the pipelines compile
         return VulkanExecutable(context, launches, arenas, progress, yardstick.run if yardstick else None)
+
+    def compile_ahead(self, launches: Sequence[Launch[GpuKernel]]) -> Pauses:
+        dispatches = (dispatch for launch in launches for dispatch in launch.kernel.dispatches)
+        variants = {specialize(dispatch, shapes_too=not self.capabilities.software)[0] for dispatch in dispatches}
+        yield from context_of(self._adapter).pipelines.compile_ahead(variants)
 
     def is_awake(self) -> bool:
         yardstick = waking.yardstick_of(context_of(self._adapter))

@@ -4,12 +4,13 @@ import os
 import struct
 import threading
 from collections import Counter, deque
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 from platformdirs import user_cache_path
 
+from ..support.idle import Pauses
 from .adapter import Adapter
 from .api import Handle, chain, check, ffi, raw, vk
 from .capabilities import Workaround
@@ -25,6 +26,7 @@ DESCRIPTOR_TYPES = {
 }
 _PUSHED, _PUSH_SLOTS = 0x7FFFFFE0, 32  # as in common.glsl
 _IDLE_PIPELINES = 512
+_PAUSE_S = 0.005
 
 
 class Variant(NamedTuple):
@@ -85,6 +87,16 @@ class Pipelines:
                 self._trim()
             finally:
                 self._lock.release()
+
+    def compile_ahead(self, variants: Collection[Variant]) -> Pauses:
+        """Compiles pipelines that nothing uses yet. If it is broken off, it waits for those that are under way."""
+        compiling = [self.acquire(variant) for variant in variants]
+        try:
+            while wait(compiling, _PAUSE_S).not_done:
+                yield
+        finally:
+            self.release(variants)  # which cancels those that have not started
+            wait([pipeline for pipeline in compiling if not pipeline.cancelled()])
 
     def _trim(self) -> None:
         """Some unused pipelines are kept, since the next plan often resembles the last."""

@@ -28,6 +28,15 @@ def test_a_task_runs_elsewhere_whatever_it_prints(worker):
     assert seen == [("Chatting", 0.5)]
 
 
+def test_idle_work_is_closed_before_a_task_and_starts_anew_after_it(worker):
+    worker.call(worker_tasks.leave_endless_work)
+    log = []
+    while len(log) < 4:
+        time.sleep(0.01)
+        log = worker.call(worker_tasks.idle_log)
+    assert log == ["started", "closed"] * 2
+
+
 def test_errors_arrive_and_the_worker_stays(worker):
     pid = worker.call(worker_tasks.chatter)
     with pytest.raises(InputError, match="bad"):
