@@ -9,7 +9,7 @@ from ..model.metadata import as_exported
 from ..model.spec import FITS, InputSpec, specs_by_blob
 from ..results.exports.calls import float_list
 from ..results.run import Finding, Importance, Run
-from ..study.app_mistakes import Diagnosis
+from ..study.input_mistakes import Diagnosis
 from ..support.units import format_error
 from .evidence import Evidence, with_findings
 

@@ -104,5 +104,8 @@ def smaller_sizes(model: Model, inputs: Blobs) -> list[list[InputSpec]]:
         if (shape := next((x for x in choices if fits(model, {**shapes, blob: x})), None)) and shape != shapes[blob]:
             found[shape] = None
     if not found:
-        raise InputError(f"{model.path}: no smaller input fits this model. Name sizes with --shape.")
+        raise InputError(
+            f"{model.path}: no smaller input fits this model. If its graph is tied to one size, export it again at a "
+            "smaller one. Otherwise name sizes with --shape."
+        )
     return [[InputSpec(blob, shape=shape)] for shape in found]

@@ -10,13 +10,14 @@ from ..formats.content import reading
 from ..inputs.arrays import map_array
 from ..ir.tensor import UNKNOWN, Array, Shape, format_shape
 from ..support.errors import InputError
+from .input_mistakes import are_inputs
 from .workload import Workload
 
 
 def npy_dump(path: Path, workload: Workload) -> dict[str, Array]:
     """Returns the file's array under the name of its blob."""
     values = np.array(map_array(path))
-    if found := _as_one_blob(path, values, workload):
+    if found := _as_input(values, workload) or _as_one_blob(path, values, workload):
         return found
     raise _misfit(path, f"is {format_shape(values.shape)}", workload)
 
@@ -27,7 +28,12 @@ def raw_dump(path: Path, workload: Workload) -> dict[str, Array]:
         size = path.stat().st_size
         values = np.fromfile(file, "<f4") if size % 4 == 0 else np.zeros(0, np.float32)
     inputs, outputs = _shapes(workload)
-    found = _parted(values, inputs | outputs) or _parted(values, outputs) or _as_one_blob(path, values, workload)
+    found = (
+        _parted(values, inputs | outputs)
+        or _as_input(values, workload)
+        or _parted(values, outputs)
+        or _as_one_blob(path, values, workload)
+    )
     if found and values.size:
         return found
     raise _misfit(path, f"has {size:,} bytes, or {size / 4:,.12g} floats", workload)
@@ -50,6 +56,13 @@ def _parted(values: Array, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         return {}
     pieces = np.split(values, np.cumsum([prod(shape) for shape in shapes.values()])[:-1])
     return {blob: piece.reshape(shapes[blob]) for blob, piece in zip(shapes, pieces, strict=False)}
+
+
+def _as_input(values: Array, workload: Workload) -> dict[str, Array]:
+    """Returns the values as the inputs if they show themselves to be those, since an output may have the same size."""
+    inputs, _ = _shapes(workload)
+    found = _parted(values.ravel(), inputs) if values.dtype == np.float32 else {}
+    return found if found and are_inputs(workload.dataset.first, found) else {}
 
 
 def _as_one_blob(path: Path, values: Array, workload: Workload) -> dict[str, Array]:

@@ -22,8 +22,8 @@ from ..runners.runner import Blobs, Runner, digest_of
 from ..support.errors import Error
 from ..support.host import default_threads
 from ..support.units import format_error
-from .app_mistakes import Diagnosis
 from .candidate import Candidate
+from .input_mistakes import Diagnosis
 from .workload import Workload
 
 MUCH_WINOGRAD_BYTES = 1 << 20

@@ -19,10 +19,11 @@ from ..runners.runner import Blobs, Runner, digest_of
 from ..support.errors import Error
 from ..support.progress import Progress, portion, silent
 from ..support.records import updated
-from .app_mistakes import INFERENCES, Diagnosis, diagnose
+from .app_mistakes import INFERENCES, diagnose
 from .baselines import Baseline
 from .candidate import RunnerPerShape
 from .counterpart import with_opinions
+from .input_mistakes import Diagnosis
 from .probes import Probes, cpu_ms, int8_error, with_int8_error
 from .study import Entry, Study
 

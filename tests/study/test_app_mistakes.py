@@ -163,3 +163,14 @@ def test_an_onnx_baseline_gives_the_size_and_may_link_to_its_weights(tmp_path, l
     run = asking.profile(Spec(str(path)), "cpu", str(folder / "net.onnx"), runs=1)
     assert run.shape == (3, 24, 40)
     assert run.output_error == 0
+
+
+@pytest.mark.parametrize("dumped", ["input", "output"])
+def test_a_dump_of_the_size_of_both_ends_is_told_by_its_values(app, dumped):
+    lines = "Input x >x", conv("y", "x", 3, 3, kernel=1)
+    app.model = layerscope.load(with_weights(write_graph(app.folder / "filter.param", *lines)))
+    fed = np.float32(normalised(app.levels()[::-1]))
+    (fed if dumped == "input" else app.outputs(fed)).tofile(app.folder / "app.raw")
+    text = app.run("app.raw").findings[0].text
+    assert "BGR in place of RGB" in text
+    assert f"reproduces the {dumped}" in text
