@@ -8,8 +8,8 @@ from heapq import nlargest
 from ...engine.judge.ranking import Ranking
 from ...engine.results.change import change_between
 from ...engine.results.comparison import Comparison, Entry
-from ...engine.results.exports.matrix import errors_caption, layer_rows
-from ...engine.results.matrix import NOISE, Measure, has_same_inputs, headers
+from ...engine.results.exports.matrix import errors_caption, layer_rows, output_errors
+from ...engine.results.matrix import NOISE, Measure, headers
 from ...engine.results.metrics import METRICS, metrics_text, task_text
 from ...engine.results.run import COLUMNS, HEADLINES, Importance, Kind, Run, Step
 from ...engine.results.tokens import token_rate
@@ -85,10 +85,10 @@ def _print_matrix(runs: Sequence[Run], every_step: bool) -> None:
     chosen = most(Measure.TIME, _MOST_STEPS, 0) | most(Measure.OWN_ERROR, _MOST_INACCURATE, NOISE)
     shown = [(layer, steps) for layer, steps in rows if every_step or layer.index in chosen]
     columns = {}
-    for position, (run, words) in enumerate(zip(runs, headers(runs), strict=True)):
+    for position, (run, words, error) in enumerate(zip(runs, headers(runs), output_errors(runs), strict=True)):
         own = (steps[position] for _, steps in shown)
         cells = [cell(run, step.time_ms, step.local_rel_error) if step else "" for step in own]
-        whole = cell(run, run.total_ms, run.output_error if has_same_inputs(run, runs[0]) else None)
+        whole = cell(run, run.total_ms, error)
         columns["\n".join([f"Run {position + 1}", *words])] = [*cells, whole]
     names, at_once = (
         [*(x.name for x, _ in shown), "Whole model"],

@@ -203,9 +203,8 @@ class Session(QObject):
 
     def close_all(self) -> None:
         self.start_afresh()
-        self.withdrawn.emit("removed")
         self.state.clear()
 
     def _withdraw_last_outcome(self) -> None:
-        self.withdrawn.emit("error")
-        self.withdrawn.emit(OFFERED)
+        for topic in ("error", "removed", OFFERED):
+            self.withdrawn.emit(topic)

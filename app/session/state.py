@@ -1,13 +1,13 @@
 """What the window shows. Views read it, listen to its signals and change it through its methods."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from PySide6.QtCore import QObject, Signal
 
-from ...engine.config import LOCAL
+from ...engine.config import LOCAL, OPTIONS
 from ...engine.ir.backend import Device
 from ...engine.model.changes import Diff
 from ...engine.model.spec import Spec
@@ -155,13 +155,14 @@ class State(QObject):
         self.side_lane.close()
 
     def _compare(self) -> None:
-        """Sets the current run beside the pinned ones, or else beside the last earlier run of a related model."""
+        """Sets the current run beside the pinned ones, or else beside an earlier run of a related model."""
         comparison = self.comparison.with_model(self.model)
         if comparison.diff and not (self.model and self.model.path == comparison.diff.new):
             comparison = comparison.with_diff(None)
         if not (others := [entry for entry in self.pinned if entry is not self.current]):
             earlier = list(takewhile(lambda entry: entry is not self.current, self.runs))
-            others = list(islice(filter(comparison.is_related, reversed(earlier)), 1))
+            related = list(filter(comparison.is_related, reversed(earlier)))
+            others = [_origin(self.current, related)] if self.current and related else []
         self.comparison = comparison.with_entries((self.current, *others) if self.current else ())
 
     def _show(self, model: ModelInfo | None, spec: Spec | None, current: Entry | None) -> None:
@@ -178,3 +179,17 @@ class State(QObject):
         self.runs_changed.emit()
         if new_graph:
             self.selection_changed.emit()
+
+
+def _origin(entry: Entry, earlier: Sequence[Entry]) -> Entry:
+    """Returns the run that `entry` is a toggle of: the latest that differs in at most one option, or else the latest.
+
+    `earlier` has the latest first.
+    """
+
+    def is_near(other: Entry) -> bool:
+        if not (entry.config and other.config) or other.run.subject != earlier[0].run.subject:
+            return False
+        return sum(getattr(entry.config, key) != getattr(other.config, key) for key in ("engine", *OPTIONS)) <= 1
+
+    return next(filter(is_near, earlier), earlier[0])

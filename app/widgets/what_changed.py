@@ -42,8 +42,8 @@ class WhatChanged(QFrame):
         pairs = {
             index: (step, before[index]) for index, step in steps.items() if index in before and step.type != "Split"
         }
-        is_busy = any(entry.run.busy for entry in comparison.entries[:2])
-        times = {} if is_busy else {index: added_time(*pair) or 0 for index, pair in pairs.items()}
+        is_unranked = any(entry.run.busy or entry.run.emulated for entry in comparison.entries[:2])
+        times = {} if is_unranked else {index: added_time(*pair) or 0 for index, pair in pairs.items()}
         errors = {index: _added_error(*pair) for index, pair in pairs.items()}
         self._show("Gained most", {index: -time for index, time in times.items()}, lambda time: signed_time(-time))
         self._show("Lost most", times, signed_time)
@@ -67,7 +67,10 @@ class WhatChanged(QFrame):
 
 
 def _added_error(step: Step, before: Step) -> float:
-    """Returns the step's own error if that has clearly grown, and otherwise 0."""
-    if step.local_rel_error is None or before.local_rel_error is None or step.type == "Input":
+    """Returns the step's own error if that has clearly grown, or if there is none to compare with; and otherwise 0.
+
+    There is none when the two runs show the errors of different photos of a set.
+    """
+    if step.local_rel_error is None or step.type == "Input":
         return 0
-    return step.local_rel_error if step.local_rel_error > max(NOISE, 2 * before.local_rel_error) else 0
+    return step.local_rel_error if step.local_rel_error > max(NOISE, 2 * (before.local_rel_error or 0)) else 0

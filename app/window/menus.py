@@ -190,6 +190,8 @@ class Menus(QObject):
             self.state.restore_run(entry, position)
 
         self.state.remove_runs([entry])
+        if self.state.current:  # the toolbar follows the run that takes its place
+            self.session.show_run(self.state.current)
         self.session.posted.emit(Notice("removed", "info", f"Removed run {entry.label}.", {"Undo": undo}))
 
     def _list_recent(self) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..config import Config
 from ..results.change import change_between
-from ..results.matrix import NOISE, has_same_inputs, headers
+from ..results.matrix import NOISE, anchor_of, has_same_inputs, short_names
 from ..results.metrics import METRICS, metrics_text
 from ..results.run import Run
 from ..support.phrases import counted
@@ -28,11 +28,10 @@ class Advice:
 
 def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
     """Chooses the fastest run that keeps the limits. Real ncnn decides, if at least two of the runs are its."""
-    runs = [run for run in runs if run.time_ms and not run.imported]
-    runs = [run for run in runs if run.shape == runs[0].shape]
+    runs = _rivals(runs)
     timed = [run for run in runs if not (run.busy or run.emulated)]
     if len(runs) < 2:
-        return Advice("Run at least two configurations to see which to ship.")
+        return Advice("Run at least two configurations on the same input to see which to ship.")
     if len(timed) < 2:
         return Advice(_why_not_ranked(runs), _accuracy_alone(runs, limits))
     in_ncnn = [run for run in timed if Config.parse(run.config).traits.is_ncnn]
@@ -47,7 +46,7 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
         )
     fastest = min(good or pool, key=lambda run: run.time_ms)
     tied = [run for run in good or pool if not change_between(fastest, run).clear]
-    best = min(tied, key=lambda run: (max(run.error, NOISE), len(Config.parse(run.config).settings()), run.time_ms))
+    best = min(tied, key=lambda run: (max(run.error, NOISE), _settings(run), run.time_ms))
     engine = Config.parse(best.config).engine
     short = {run: name.removeprefix(f"{engine} with ") for run, name in names.items()}
     ties = _some([short[id(run)] for run in tied if run is not best])
@@ -66,7 +65,28 @@ def advice(runs: Sequence[Run], limits: Sequence[Limit]) -> Advice:
         verdict = "faster, but" if is_faster else "no faster, and"
         sentences.append(f"{short[id(rival)]} is {verdict} {_loss(rival, limits)}.")
     headline = f"Ship {names[id(best)]}: {', and '.join(filter(None, (speed, _kept(best))))}."
-    return Advice(headline, " ".join([*sentences, *_cautions(best, runs)]), best)
+    return Advice(headline, " ".join([*sentences, *_of_emulated(best, runs, limits), *_cautions(best, runs)]), best)
+
+
+def _rivals(runs: Sequence[Run]) -> list[Run]:
+    """Returns the measured runs of one input size. Those on a made-up input count only while there are no others."""
+    runs = [run for run in runs if run.time_ms and not run.imported]
+    if not runs:
+        return []
+    anchor = anchor_of(runs)
+    return [run for run in runs if run.shape == anchor.shape and (anchor.made_up or not run.made_up)]
+
+
+def _of_emulated(best: Run, runs: Sequence[Run], limits: Sequence[Limit]) -> list[str]:
+    """Says how accurate the emulated runs are. They cannot be ranked here, but may be the fastest on a device."""
+    names = _names(runs)
+    emulated = [run for run in runs if run.emulated and not why_unjudged(run) and has_same_inputs(run, best)]
+    sentences = []
+    if missing := [names[id(run)] for run in emulated if unmet(run, limits)]:
+        sentences.append(f"The limit is missed by {_some(missing)}.")
+    if keeping := [names[id(run)] for run in emulated if not unmet(run, limits)]:
+        sentences.append(f"The limit is also kept by {_some(keeping)}, which only a device can time.")
+    return sentences
 
 
 def _why_not_ranked(runs: Sequence[Run]) -> str:
@@ -77,8 +97,8 @@ def _why_not_ranked(runs: Sequence[Run]) -> str:
 
 def _judged(runs: Sequence[Run]) -> list[Run]:
     """Returns the runs whose errors prove something, and can be compared with each other."""
-    plainest = _plainest(runs)
-    return [run for run in runs if not why_unjudged(run) and has_same_inputs(run, plainest)]
+    anchor = anchor_of(sorted(runs, key=_settings))
+    return [run for run in runs if not why_unjudged(run) and has_same_inputs(run, anchor)]
 
 
 def _accuracy_alone(runs: Sequence[Run], limits: Sequence[Limit]) -> str:
@@ -101,9 +121,9 @@ def _accuracy_alone(runs: Sequence[Run], limits: Sequence[Limit]) -> str:
 def _names(runs: Sequence[Run]) -> dict[int, str]:
     """Returns names such as "vulkan with fp16s image", by each run's `id`."""
     names = {}
-    for run, words in zip(runs, headers(runs), strict=True):
+    for run, words in zip(runs, short_names(runs), strict=True):
         engine = Config.parse(run.config).engine
-        rest = [word for word in words if word and word != engine and not word.endswith((" auto", " off"))]
+        rest = [word for word in words if word != engine]
         names[id(run)] = f"{engine} with {' '.join(rest)}" if rest else engine
     return names
 
@@ -114,14 +134,15 @@ def _some(names: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
-def _plainest(runs: Sequence[Run]) -> Run:
-    return min(runs, key=lambda run: len(Config.parse(run.config).settings()))
+def _settings(run: Run) -> int:
+    """Returns how many of the run's options are not at their defaults."""
+    return len(Config.parse(run.config).settings())
 
 
 def _gain(best: Run, pool: Sequence[Run], names: dict[int, str]) -> str:
     """Says how much faster `best` is than its engine's plainest run; or if it is that run, than the next fastest."""
     engine, others = Config.parse(best.config).engine, [run for run in pool if run is not best]
-    plain = _plainest([run for run in pool if Config.parse(run.config).engine == engine])
+    plain = min((run for run in pool if Config.parse(run.config).engine == engine), key=_settings)
     other = min(others, key=lambda run: run.time_ms) if plain is best else plain
     if other.time_ms > best.time_ms and change_between(best, other).clear:
         return f"{other.time_ms / best.time_ms:.1f}× as fast as {names[id(other)]}"
@@ -157,7 +178,7 @@ def _loss(run: Run, limits: Sequence[Limit]) -> str:
 def _cautions(best: Run, runs: Sequence[Run]) -> list[str]:
     cautions = []
     if not Config.parse(best.config).traits.is_ncnn:
-        cautions.append("These times are of Layerscope's own engine, not of ncnn.")
+        cautions.append("It was timed on Layerscope's own engine: ncnn on a phone may rank them otherwise.")
     if best.software:
         cautions.append("A software driver says nothing of a real GPU's speed.")
     if busy := sum(run.busy for run in runs):

@@ -88,6 +88,11 @@ def headers(runs: Sequence[Run]) -> list[list[str]]:
     return [[each[key] for key in keys or ["engine"]] for each in facts]
 
 
+def short_names(runs: Sequence[Run]) -> list[list[str]]:
+    """Returns the `headers` as a sentence needs them, without the options that are at their defaults."""
+    return [[word for word in words if word and not word.endswith((" auto", " off"))] for words in headers(runs)]
+
+
 def _facts(run: Run) -> dict[str, str]:
     blobs, config, engine = run.info.blobs, Config(), run.config
     with suppress(InputError):  # an imported log has no configuration
@@ -113,6 +118,20 @@ def _setting(key: str, config: Config) -> str:
     if key in _TELLING_VALUES and value != "auto":
         return str(value)
     return f"{key} {'auto' if value is None else value}"
+
+
+def anchor_of(runs: Sequence[Run]) -> Run:
+    """Returns the run whose inputs and baseline decide which errors stand side by side.
+
+    It is the first of the most runs that share them. Runs that have errors come first, and then the user's own inputs.
+    """
+    groups: list[list[Run]] = []
+    for run in runs:
+        if group := next((group for group in groups if has_same_inputs(run, group[0])), None):
+            group.append(run)
+        else:
+            groups.append([run])
+    return max(groups, key=lambda group: (group[0].output_error is not None, not group[0].made_up, len(group)))[0]
 
 
 def has_same_inputs(run: Run, other: Run) -> bool:

@@ -4,6 +4,7 @@ from graphs import point
 
 from layerscope.engine.judge.advice import advice
 from layerscope.engine.judge.limits import limits_of
+from layerscope.engine.model.spec import InputSpec, Spec
 from layerscope.engine.results.run import Opinion
 
 LIMITS = limits_of(0.02)
@@ -59,3 +60,21 @@ def test_times_that_cannot_be_ranked_still_leave_a_word_on_accuracy():
     assert advice(busy[:2], LIMITS).detail == "The limit is kept by each of them: at worst, all 41 detections are kept."
     assert advice(busy, LIMITS).detail.endswith("The limit is missed by ncnn-vulkan with fp16a.")
     assert advice([replace(run, seeded=True) for run in busy], LIMITS).detail == ""
+
+
+def test_a_first_run_on_a_made_up_input_does_not_decide():
+    first = replace(timed("ncnn-vulkan", 5), made_up=True, subject=Spec("net.param", inputs=(InputSpec(seed=1),)))
+    found = advice([first, FULL, HALF], LIMITS)
+    assert found.run is HALF
+    assert "made up" not in found.detail
+    assert advice([first, HALF], LIMITS).run is None
+
+
+def test_emulated_runs_are_not_ranked_but_their_accuracy_is_told():
+    ours = [timed("cpu", 5), timed("cpu,precision=fp16s", 6, 2e-3)]
+    broken = timed("cpu,precision=fp16a", 30, 0.5, kept=3, emulated=True)
+    cured = timed("cpu,precision=fp16a,conv=gemm", 30, 0.01, emulated=True)
+    assert advice([*ours, broken, cured], LIMITS).detail.startswith(
+        "The limit is missed by cpu with fp16a. "
+        "The limit is also kept by cpu with fp16a gemm, which only a device can time."
+    )

@@ -73,6 +73,15 @@ def test_errors_of_another_input_or_baseline_never_stand_beside(model, tmp_path,
     assert comparison.compared_steps[1].rel_error is None
 
 
+def test_a_first_run_on_a_made_up_input_does_not_blank_the_errors_of_the_others(model, tmp_path):
+    (first,) = layerscope.profile(model, configs="cpu", runs=1).runs
+    (given,) = layerscope.profile(model, {"x": noise(SHAPE)}, HALF, runs=1).runs
+    rows = table(layerscope.Report((first, given)), tmp_path)
+    for row in (rows["<b>"], rows[WHOLE]):
+        assert row[f"rel_error ({HALF})"]
+        assert not row["rel_error (cpu)"]
+
+
 def test_the_page_and_a_notebook_show_the_heat_map_as_text(model, tmp_path):
     report = layerscope.profile(model, configs=["cpu", HALF], runs=1)
     write_page(report, tmp_path / "page.html", advice="Ship <i>.")

@@ -96,6 +96,36 @@ def test_errors_against_another_baseline_are_taken_again_and_make_no_was(opened)
     assert ours == theirs
 
 
+def test_a_run_on_a_made_up_input_makes_way_for_those_on_a_photo(opened):
+    opened.run()
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)).save(opened.folder / "a.png")
+    opened.session.change(inputs=(InputSpec(file=str(opened.folder / "a.png")),))
+    opened.settle()
+    opened.run()
+    opened.run(precision="fp16s")
+    view = opened.show("Compare")
+    assert [entry.number for entry in view.columns.entries] == [2, 3]
+    assert "made up" not in view.detail.text()
+    opened.state.toggle_pin(opened.state.runs[0])
+    opened.settle()
+    assert opened.bench.headline.what_changed.ranked["Least accurate"]
+
+
+def test_a_toggle_is_set_against_the_run_that_it_changes(opened):
+    opened.run(precision="fp16s")
+    opened.run(precision="bf16", pack="1")
+    opened.run(precision="fp16s", pack="auto", conv="gemm")
+    assert [entry.number for entry in opened.state.comparison.entries] == [3, 1]
+    opened.run(conv="auto")
+    assert [entry.number for entry in opened.state.comparison.entries] == [4, 3]
+
+
+def test_the_layer_that_suffers_most_is_the_same_whichever_run_is_shown(opened):
+    opened.run(precision="bf16")
+    opened.run(precision="fp16s")
+    assert "in run #1 bf16" in opened.show("Compare").worst.text()
+
+
 def test_errors_of_another_photo_are_not_shown(opened):
     for seed in (1, 2):
         path = opened.folder / f"{seed}.png"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...config import baseline_name
 from ...support.files import StrPath
 from ..comparison import Comparison, Entry
-from ..matrix import has_same_inputs, has_same_photo, headers, identical_note
+from ..matrix import anchor_of, has_same_inputs, has_same_photo, headers, identical_note
 from ..report import Report, write_csv
 from ..run import LayerInfo, Run, Step
 
@@ -16,9 +16,16 @@ WHOLE = "(whole model)"
 
 def layer_rows(runs: Sequence[Run]) -> list[tuple[LayerInfo, list[Step | None]]]:
     """Returns each layer of the first run's model with its row in every run. Errors are only comparable ones."""
-    comparison = Comparison(runs[0].info, tuple(Entry(number, run) for number, run in enumerate(runs, 1)))
-    columns = list(map(comparison.steps, comparison.entries))
+    entries, anchor = [Entry(number, run) for number, run in enumerate(runs, 1)], anchor_of(runs)
+    comparison = Comparison(runs[0].info, tuple(sorted(entries, key=lambda entry: entry.run is not anchor)))
+    columns = list(map(comparison.steps, entries))
     return [(layer, [steps.get(layer.index) for steps in columns]) for layer in runs[0].info.layers]
+
+
+def output_errors(runs: Sequence[Run]) -> list[float | None]:
+    """Returns each run's error of the whole model, if it is comparable with the others."""
+    anchor = anchor_of(runs) if runs else None
+    return [run.output_error if anchor and has_same_inputs(run, anchor) else None for run in runs]
 
 
 def write_matrix(report: Report, path: StrPath) -> None:
@@ -31,8 +38,8 @@ def write_matrix(report: Report, path: StrPath) -> None:
         figures = [step and getattr(step, key) for step in steps for key in _KEYS]
         rows.append([layer.index, layer.name, layer.type, shape, *figures])
     whole: list[object] = [None, WHOLE, "", ""]
-    for run in runs:
-        whole += [run.total_ms, run.peak_bytes, run.output_error if has_same_inputs(run, runs[0]) else None, None]
+    for run, error in zip(runs, output_errors(runs), strict=True):
+        whole += [run.total_ms, run.peak_bytes, error, None]
     write_csv(path, heads, [*rows, whole])
 
 
@@ -47,7 +54,7 @@ def _names(runs: Sequence[Run]) -> list[str]:
 
 def errors_caption(runs: Sequence[Run]) -> str:
     """Says what the layers' errors in `layer_rows` are measured against, and on which input."""
-    first = runs[0]
+    first = anchor_of(runs)
     if first.output_error is None:
         return ""
     photo = f", on {first.input_name}" if first.input_name and not first.made_up else ""

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from ...support.units import Unit
-from ..matrix import Measure, has_same_inputs, headers
+from ..matrix import Measure, headers
 from ..run import COLUMNS, HEADLINES, Column, Kind, Run, Step
-from .matrix import layer_rows
+from .matrix import layer_rows, output_errors
 
 _KEYS = (
     *("layer_index", "layer", "type", "shape", "kernel", "precision", "pack", "time_ms", "time_share", "gflops"),
@@ -50,10 +50,10 @@ def heat_map(runs: Sequence[Run], measure: Measure, most: int | None = None) -> 
             cells.append(f'<td class="number"{_sortable(value)}{style}>{escape(measure.text(value, run))}</td>')
         return f"<tr>{''.join(cells)}</tr>"
 
-    names = ("<br>".join(map(escape, words)) for words in headers(runs))
+    names = ("<br>".join(map(escape, [f"Run {number}", *words])) for number, words in enumerate(headers(runs), 1))
     heads = '<th class="number"><button>#</button></th><th class="text"><button>Layer</button></th>'
     heads += "".join(f'<th class="number"><button>{name}</button></th>' for name in names)
-    whole = [measure.of_run(run) if not measure.is_error or has_same_inputs(run, runs[0]) else None for run in runs]
+    whole = output_errors(runs) if measure.is_error else list(map(measure.of_run, runs))
     lines = [] if measure is Measure.OWN_ERROR else [line("", "Whole model", whole, measure.is_error)]
     lines += [line(str(layer.index), layer.name, values) for layer, values in rows]
     return _wrapped(heads, lines)

@@ -23,11 +23,14 @@ class Columns:
         self._rechecked: dict[tuple[Entry, str, str], Entry | Error | None] = {}  # None: it is being computed
 
     def update(self) -> None:
-        """Takes the newest run of each configuration of the shown model, and of the models made from it."""
+        """Takes the newest run of each configuration of the shown model, and of the models made from it.
+
+        Runs on a made-up input, such as the first, are left out while the current one has the user's own.
+        """
         state, newest = self._state, dict[object, Entry]()
         for entry in state.runs if state.current else ():
             run = entry.run
-            if state.current and run.shape == state.current.run.shape and state.comparison.is_related(entry):
+            if state.current and _stands_beside(run, state.current.run) and state.comparison.is_related(entry):
                 key = _identity(run) if run.subject else entry.number
                 if newest.get(key) is not state.current:
                     newest[key] = entry
@@ -89,6 +92,10 @@ class Columns:
         others = (self.with_errors(entry) for entry in self.entries if not (self.is_by_values and entry is anchor))
         same = [found.run for found in others if isinstance(found, Entry) and found.run.output_error == 0]
         return f"{text} {identical_note(same)}".strip()
+
+
+def _stands_beside(run: Run, current: Run) -> bool:
+    return run.shape == current.shape and (current.made_up or current.imported or not run.made_up)
 
 
 def _identity(run: Run) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QMenu, QStackedWidget
 from .....engine.judge.advice import Advice, advice
 from .....engine.model.blocks import Outline, find_blocks
 from .....engine.results.comparison import Entry
-from .....engine.results.matrix import NOISE, Measure, headers
+from .....engine.results.matrix import NOISE, Measure, headers, short_names
 from .....engine.results.run import ModelInfo, Run
 from .....engine.runners.ncnn.settings import ncnn_settings
 from .....engine.support.errors import Error
@@ -136,20 +136,20 @@ class CompareView(View):
         self.headline.setText(self.advice.headline)
         self.detail.setText(self.advice.detail)
         self.detail.setVisible(bool(self.advice.detail))
-        names = dict(zip(entries, headers([entry.run for entry in entries]), strict=True))
+        names = dict(zip(entries, short_names([entry.run for entry in entries]), strict=True))
         own = (
             (step.local_rel_error, entry, index, step.layer)
             for entry in entries
             for index, step in self.state.comparison.matched(entry).items()
             if step.local_rel_error and step.local_rel_error > NOISE and step.type not in ("Split", "Input")
         )
-        worst = max(own, key=lambda found: (found[1] is self.state.current, found[0]), default=None)
+        worst = max(own, key=lambda found: found[0], default=None)
         self.worst.setVisible(worst is not None)
         if worst:
             error, entry, index, name = worst
-            self._worst, under = (entry, index), " ".join(filter(None, names[entry]))
+            self._worst, under = (entry, index), " ".join([f"#{entry.number}", *names[entry]])
             self.worst.setText(
-                f'"{printable(name, 60)}" suffers most: with {under}, it adds an error of {format_error(error)}.'
+                f'"{printable(name, 60)}" suffers most: in run {under}, it adds an error of {format_error(error)}.'
             )
 
     def _found_outline(self, outline: Outline) -> None:
