@@ -152,8 +152,9 @@ def timed_run(case):
 
 
 def test_a_long_run_takes_several_submits(monkeypatch):
-    from layerscope.engine.vulkan import context, executable
+    from layerscope.engine.vulkan import context, executable, waking
 
+    monkeypatch.setattr(waking, "_yardsticks", {})  # on a real GPU, one would submit while the pipelines compile
     submitted, execute = [], context.Context.execute
     monkeypatch.setattr(context.Context, "execute", lambda *call: (submitted.append(call), execute(*call)))
     timed_run(SMALL)
