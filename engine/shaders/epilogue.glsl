@@ -12,6 +12,7 @@ FLAG(70, HAS_TABLE);
 FLAG(71, HAS_RESIDUAL);
 FLAG(72, Y_IS_ROWS); // whether the channels are the last axis of y, and not the first
 FLAG(95, PAIRS);
+FLAG(96, SUMS_BY_QUADS); // as ncnn's convolutions do, which in half rounds less
 PARAMETER(73, row_length);
 FLOAT_PARAMETER(74, scale);
 FLOAT_PARAMETER(81, shift);
@@ -92,7 +93,8 @@ void finish_share(int quad, int position, real4 lower, real4 upper, Addends adde
 
 // Adds to four channels' sums the products of four values with each channel's four weights.
 real4 multiply_add(real4 sums, real4 weights[4], real4 values) {
+    real4 total = SUMS_BY_QUADS ? real4(0) : sums;
     [[unroll]] for (int k = 0; k < 4; k++)
-        sums += real4(weights[0][k], weights[1][k], weights[2][k], weights[3][k]) * values[k];
-    return sums;
+        total += real4(weights[0][k], weights[1][k], weights[2][k], weights[3][k]) * values[k];
+    return SUMS_BY_QUADS ? sums + total : total;
 }

@@ -73,3 +73,15 @@ def test_trained_models_have_about_ncnns_error(sides, shared):
         if not theirs / 2 <= ours <= 2 * theirs:
             apart[model.name] = ours, theirs
     assert len(apart) <= 2, apart
+
+
+@pytest.mark.parametrize("kernel", [1, 5])
+def test_a_deep_convolution_has_ncnns_error(sides, kernel):
+    """With each product added alone, Vulkan's would be about 1.8 times ncnn's."""
+    config, python = sides
+    settings = {"num_output": 16, "kernel_w": kernel, "weight_data_size": 16 * 256 * kernel**2}
+    case = layer("Convolution", (256, 9, 9), **settings)
+    inputs = [{"x0": case.inputs["x0"] + 2}]
+    [result] = run_jobs(python, [job(case, config, inputs)])
+    [(_, ours, theirs)] = errors(case, config, inputs, result["outputs"])
+    assert theirs / 1.25 <= ours <= 1.25 * theirs

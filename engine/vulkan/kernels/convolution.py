@@ -27,6 +27,8 @@ def convolution(recipe: Recipe, layer: Convolution) -> GpuKernel:
         arithmetic = arithmetic.without_matrices()
     method = _method(recipe, layer, arithmetic)
     finish = finish_of(recipe, layer.epilogue, layer.y.shape[0])
+    if recipe.config.mimics and arithmetic.sums == "half":
+        finish = Finish(finish.operands, {**finish.values, "SUMS_BY_QUADS": True})
     if method == "direct":
         name = direct(recipe, layer, arithmetic.without_matrices(), finish)
     elif method == "gemm":
