@@ -82,10 +82,10 @@ def _of_emulated(best: Run, runs: Sequence[Run], limits: Sequence[Limit]) -> lis
     names = _names(runs)
     emulated = [run for run in runs if run.emulated and not why_unjudged(run) and has_same_inputs(run, best)]
     sentences = []
-    if missing := [names[id(run)] for run in emulated if unmet(run, limits)]:
-        sentences.append(f"The limit is missed by {_some(missing)}.")
     if keeping := [names[id(run)] for run in emulated if not unmet(run, limits)]:
         sentences.append(f"The limit is also kept by {_some(keeping)}, which only a device can time.")
+    if missing := [names[id(run)] for run in emulated if unmet(run, limits)]:
+        sentences.append(f"The limit is missed by {_some(missing)}.")
     return sentences
 
 
@@ -178,7 +178,7 @@ def _loss(run: Run, limits: Sequence[Limit]) -> str:
 def _cautions(best: Run, runs: Sequence[Run]) -> list[str]:
     cautions = []
     if not Config.parse(best.config).traits.is_ncnn:
-        cautions.append("It was timed on Layerscope's own engine: ncnn on a phone may rank them otherwise.")
+        cautions.append("The ranking is by Layerscope's own engine, and may differ in ncnn on a phone.")
     if best.software:
         cautions.append("A software driver says nothing of a real GPU's speed.")
     if busy := sum(run.busy for run in runs):

@@ -75,6 +75,6 @@ def test_emulated_runs_are_not_ranked_but_their_accuracy_is_told():
     broken = timed("cpu,precision=fp16a", 30, 0.5, kept=3, emulated=True)
     cured = timed("cpu,precision=fp16a,conv=gemm", 30, 0.01, emulated=True)
     assert advice([*ours, broken, cured], LIMITS).detail.startswith(
-        "The limit is missed by cpu with fp16a. "
-        "The limit is also kept by cpu with fp16a gemm, which only a device can time."
+        "The limit is also kept by cpu with fp16a gemm, which only a device can time. "
+        "The limit is missed by cpu with fp16a."
     )

@@ -1,6 +1,7 @@
 """Runs side by side: in a CSV, in HTML and in a notebook."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from layerscope.engine.config import Config
 from layerscope.engine.results.comparison import Comparison, Entry
 from layerscope.engine.results.exports.matrix import WHOLE, write_matrix
 from layerscope.engine.results.exports.page import write_page
-from layerscope.engine.results.matrix import headers
+from layerscope.engine.results.exports.tables import heat_map
+from layerscope.engine.results.matrix import Measure, headers
 
 SHAPE = (3, 8, 8)
 HALF = "cpu,precision=fp16s"
@@ -80,6 +82,14 @@ def test_a_first_run_on_a_made_up_input_does_not_blank_the_errors_of_the_others(
     for row in (rows["<b>"], rows[WHOLE]):
         assert row[f"rel_error ({HALF})"]
         assert not row["rel_error (cpu)"]
+
+
+def test_an_emulated_time_takes_no_heat_from_the_real_ones(model):
+    (real,) = layerscope.profile(model, configs="cpu", runs=1).runs
+    slow = replace(real, emulated=True, steps=tuple(replace(step, time_ms=1e3) for step in real.steps))
+    lines = heat_map([real, slow], Measure.TIME).split("<tr>")
+    assert sum("/ 0.80)" in line for line in lines) >= 1
+    assert not any("background" in line.rpartition("<td")[2] for line in lines)
 
 
 def test_the_page_and_a_notebook_show_the_heat_map_as_text(model, tmp_path):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from itertools import compress
 
 from ...support.units import Unit
 from ..matrix import Measure, headers
@@ -14,12 +15,15 @@ _KEYS = (
     *("weight_bytes", "output_bytes", "live_bytes", "rel_error", "local_rel_error", "nonfinite", "note"),
 )
 _WITH_BARS = ("time_ms", "weight_bytes", "output_bytes", "live_bytes")
-_NAMES = {"model": "Model", "config": "Configuration", "device": "Device"}
 _IN_A_NOTEBOOK = 20  # layers
 
 
 def summary_table(runs: Sequence[Run]) -> str:
-    columns = {key: Column(label, Unit.TEXT, "") for key, label in _NAMES.items()} | HEADLINES
+    """Returns a row for each run. Its long names come last, so that a narrow page shows the figures."""
+    shown = "Worst input" if any(len(run.inputs) > 1 for run in runs) else "Input"
+    labels = {"input_name": shown, "model": "Model", "device": "Device"}
+    context = {key: Column(label, Unit.TEXT, "") for key, label in labels.items()}
+    columns = {"config": Column("Configuration", Unit.TEXT, ""), **HEADLINES, **context}
     rows = [[number, *map(run.shown, columns)] for number, run in enumerate(runs, 1)]
     return _table({"run": Column("Run", Unit.NUMBER, "")} | columns, rows)
 
@@ -40,12 +44,14 @@ def heat_map(runs: Sequence[Run], measure: Measure, most: int | None = None) -> 
     if not rows:
         return ""
     rows = sorted(sorted(rows, key=lambda row: -_largest(row[1]))[:most], key=lambda row: row[0].index)
-    largest = _largest(value for _, values in rows for value in values)
+    # An emulated or a busy time would outshine the real ones.
+    are_ranked = [measure is not Measure.TIME or not (run.emulated or run.busy) for run in runs]
+    largest = _largest(value for _, values in rows for value in compress(values, are_ranked))
 
     def line(first: str, name: str, values: Sequence[float | None], is_heated: bool = True) -> str:
         cells = [f'<td class="number" data-value="{first or -1}">{first}</td><td class="text">{escape(name)}</td>']
-        for run, value in zip(runs, values, strict=True):
-            heat = measure.heat(value, largest) if is_heated else 0
+        for run, value, is_ranked in zip(runs, values, are_ranked, strict=True):
+            heat = measure.heat(value, largest) if is_heated and is_ranked else 0
             style = f' style="background:rgb(230 110 20 / {0.8 * heat:.2f})"' if heat else ""
             cells.append(f'<td class="number"{_sortable(value)}{style}>{escape(measure.text(value, run))}</td>')
         return f"<tr>{''.join(cells)}</tr>"
