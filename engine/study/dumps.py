@@ -62,7 +62,11 @@ def _as_input(values: Array, workload: Workload) -> dict[str, Array]:
     """Returns the values as the inputs if they show themselves to be those, since an output may have the same size."""
     inputs, _ = _shapes(workload)
     found = _parted(values.ravel(), inputs) if values.dtype == np.float32 else {}
-    return found if found and are_inputs(workload.dataset.first, found) else {}
+    if not (found and are_inputs(workload.dataset.first, found)):
+        return {}
+    if values.ndim == 1:
+        return found
+    return dict.fromkeys(found, values) if len(found) == 1 else {}  # its own shape may say that the channels are last
 
 
 def _as_one_blob(path: Path, values: Array, workload: Workload) -> dict[str, Array]:

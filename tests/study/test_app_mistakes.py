@@ -174,3 +174,8 @@ def test_a_dump_of_the_size_of_both_ends_is_told_by_its_values(app, dumped):
     text = app.run("app.raw").findings[0].text
     assert "BGR in place of RGB" in text
     assert f"reproduces the {dumped}" in text
+
+
+def test_an_input_saved_with_its_channels_last_is_no_mistake(app):
+    np.save(app.folder / "app.npy", np.float32(normalised(app.levels())).transpose(1, 2, 0))
+    assert not any("interleaved" in finding.text.lower() for finding in app.run("app.npy").findings)
