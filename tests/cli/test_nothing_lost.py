@@ -87,13 +87,14 @@ def test_a_signal_stops_it_quietly_and_leaves_nothing(run, tmp_path, number, at_
             while not (command.children() and any(temporary.glob("layerscope-*" if at_start else "*/plugin*"))):
                 assert command.poll() is None
                 time.sleep(0.005)
-            children = [child for child in command.children(recursive=True) if "python" in child.name()]
+            children = command.children(recursive=True)  # one that is just starting may not tell its name yet
             (os.kill if number == signal.SIGTERM else signal_terminal)(command.pid, number)
             assert (command.communicate(timeout=120)[1], command.wait()) == (b"", 128 + number)
         finally:
             with suppress(psutil.NoSuchProcess):
                 command.kill()
-    assert (list(temporary.iterdir()), [child for child in children if child.is_running()]) == ([], [])
+    survivors = [child for child in children if child.is_running() and "python" in child.name()]
+    assert (list(temporary.iterdir()), survivors) == ([], [])
 
 
 INTERRUPTING = """
