@@ -56,7 +56,7 @@ class VulkanBackend(Backend[GpuKernel]):
 
     def compile_ahead(self, launches: Sequence[Launch[GpuKernel]]) -> Pauses:
         dispatches = (dispatch for launch in launches for dispatch in launch.kernel.dispatches)
-        variants = {specialize(dispatch, shapes_too=not self.capabilities.software)[0] for dispatch in dispatches}
+        variants = {specialize(dispatch, self.capabilities)[0] for dispatch in dispatches}
         yield from context_of(self._adapter).pipelines.compile_ahead(variants)
 
     def is_awake(self) -> bool:

@@ -70,8 +70,7 @@ class VulkanExecutable(Executable):
     ) -> None:
         scope, pipelines = self._scope, self._scope.context.pipelines
         work = [(number, dispatch) for number, launch in enumerate(launches) for dispatch in launch.kernel.dispatches]
-        # A software driver takes longer to compile a pipeline for each shape than to run the model.
-        specialized = [specialize(dispatch, shapes_too=not self._capabilities.software) for _, dispatch in work]
+        specialized = [specialize(dispatch, self._capabilities) for _, dispatch in work]
         held: list[Variant] = []
         scope.defer(pipelines.release, held)
         compiling = []

@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from ..support.idle import Pauses
 from .adapter import Adapter
 from .api import Handle, chain, check, ffi, raw, vk
-from .capabilities import Workaround
+from .capabilities import Capabilities, Workaround
 from .disk_cache import DiskCache
 from .folding import with_constants_folded
 from .kernels.recipe import Dispatch
@@ -41,9 +41,11 @@ class Signature(NamedTuple):
     layout: Handle
 
 
-def specialize(dispatch: Dispatch, shapes_too: bool) -> tuple[Variant, list[int]]:
+def specialize(dispatch: Dispatch, capabilities: Capabilities) -> tuple[Variant, list[int]]:
     """The dispatch's pipeline, and its push constants. The first of those is left for the first workgroup."""
     shader = load_shader(dispatch.shader)
+    # A software driver takes longer to compile a pipeline for each shape than to run the model.
+    shapes_too = not capabilities.software
     constants, pushed = dict.fromkeys(shader.parameters.values(), 0), [0]
     for name, value in dispatch.values.items():
         bits = struct.unpack("i", struct.pack("f", value))[0] if isinstance(value, float) else int(value)
