@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..config import Config
 from ..results.change import change_between
-from ..results.matrix import NOISE, anchor_of, has_same_inputs, short_names
+from ..results.matrix import NOISE, anchor_of, has_same_inputs, short_names, stands_beside
 from ..results.metrics import METRICS, metrics_text
 from ..results.run import Run
 from ..support.phrases import counted
@@ -74,7 +74,7 @@ def _rivals(runs: Sequence[Run]) -> list[Run]:
     if not runs:
         return []
     anchor = anchor_of(runs)
-    return [run for run in runs if run.shape == anchor.shape and (anchor.made_up or not run.made_up)]
+    return [run for run in runs if stands_beside(run, anchor)]
 
 
 def _of_emulated(best: Run, runs: Sequence[Run], limits: Sequence[Limit]) -> list[str]:

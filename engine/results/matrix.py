@@ -134,6 +134,11 @@ def anchor_of(runs: Sequence[Run]) -> Run:
     return max(groups, key=lambda group: (group[0].output_error is not None, not group[0].made_up, len(group)))[0]
 
 
+def stands_beside(run: Run, anchor: Run) -> bool:
+    """Whether a run has the anchor's input size, and is not on a made-up input while the anchor has the user's own."""
+    return run.shape == anchor.shape and (anchor.made_up or anchor.imported or not run.made_up)
+
+
 def has_same_inputs(run: Run, other: Run) -> bool:
     """Whether two runs' errors of the whole model are comparable: they have one baseline, and one set of inputs."""
     ours, theirs = ([_input_key(side, result.name) for result in side.inputs] for side in (run, other))

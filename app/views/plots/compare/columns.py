@@ -6,7 +6,7 @@ from functools import partial
 
 from .....engine.config import NO_BASELINE, baseline_name
 from .....engine.results.comparison import Entry
-from .....engine.results.matrix import has_same_inputs, has_same_photo, identical_note
+from .....engine.results.matrix import has_same_inputs, has_same_photo, identical_note, stands_beside
 from .....engine.results.run import Run
 from .....engine.support.errors import Error
 from ....session import tasks
@@ -30,7 +30,7 @@ class Columns:
         state, newest = self._state, dict[object, Entry]()
         for entry in state.runs if state.current else ():
             run = entry.run
-            if state.current and _stands_beside(run, state.current.run) and state.comparison.is_related(entry):
+            if state.current and stands_beside(run, state.current.run) and state.comparison.is_related(entry):
                 key = _identity(run) if run.subject else entry.number
                 if newest.get(key) is not state.current:
                     newest[key] = entry
@@ -92,10 +92,6 @@ class Columns:
         others = (self.with_errors(entry) for entry in self.entries if not (self.is_by_values and entry is anchor))
         same = [found.run for found in others if isinstance(found, Entry) and found.run.output_error == 0]
         return f"{text} {identical_note(same)}".strip()
-
-
-def _stands_beside(run: Run, current: Run) -> bool:
-    return run.shape == current.shape and (current.made_up or current.imported or not run.made_up)
 
 
 def _identity(run: Run) -> tuple[object, ...]:
